@@ -1,0 +1,1 @@
+//! Reads and the life of data.

@@ -1,0 +1,3 @@
+//! The bucket: store access, formats, journal and sequencer.
+
+pub mod store;

@@ -1,0 +1,62 @@
+//! Access to the bucket. Everything above this module sees only the [`Store`] trait.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+/// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
+///
+/// Each call is one attempt: callers own time-outs, retries and hedging, so the simulation covers them.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Stores `bytes` unless the key is taken. After an error the object may or may not exist, now or later.
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError>;
+
+    /// Reads part of an object; `None` means that the store said the key is absent.
+    ///
+    /// A range is cut to the object's end, so a truncated object gives fewer bytes, possibly none.
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError>;
+
+    /// Lists the objects under a folder, such as `wal` or `journal/000`, at any depth and in no promised order.
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>>;
+
+    /// Removes objects. An absent key is no error.
+    async fn delete(&self, keys: &[String]) -> Result<(), StoreError>;
+}
+
+/// The store's answer to a conditional create.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Created {
+    Stored,
+    /// The key may hold anyone's bytes, our own earlier attempt, or (after a 409) nothing yet.
+    AlreadyExists,
+}
+
+/// Which bytes of an object to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Part {
+    Whole,
+    Range(Range<u64>),
+    /// The last bytes, or the whole of a shorter object.
+    Suffix(u64),
+}
+
+/// One object of a listing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    pub key: String,
+    pub size: u64,
+}
+
+/// A failed request, sorted by what the caller should do next. The text names the cause and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Trying again may work: a time-out, a reset, a 503.
+    #[error("{0}")]
+    Transient(String),
+    /// Only an operator can help: wrong credentials, a missing bucket, a read-only directory.
+    #[error("{0}")]
+    Refused(String),
+}

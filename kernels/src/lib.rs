@@ -1,1 +1,21 @@
-//! Proved decisions.
+//! Proved decisions: small pure functions on which data depends.
+//!
+//! Each takes facts and gives a decision, and panics for no input. The broker calls these very bodies and holds no
+//! second copy of a decision. `docs/verification.md` lists what is proved of each.
+#![no_std]
+
+pub mod broker;
+pub mod diskless;
+mod iterate;
+pub mod journal;
+pub mod lookup;
+pub mod offset_allocator;
+pub mod produce;
+pub mod producer;
+
+/// A half-open range of offsets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OffsetRange {
+    pub base: i64,
+    pub end: i64,
+}

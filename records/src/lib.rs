@@ -1,1 +1,32 @@
-//! Kafka record batches as bytes.
+//! Kafka record batches (message format 2) as bytes.
+//!
+//! | to | use |
+//! |---|---|
+//! | accept a producer's batch | [`validate`] |
+//! | give it its place in a log | [`patch`], [`stamp_log_append_time`] |
+//! | walk stored batches | [`batches`], [`Header`], [`verify_checksum`] |
+//! | look inside one | [`records`], [`timestamps`], [`Marker::read`] |
+//! | make one | [`BatchBuilder`], [`control_batch`] |
+//!
+//! Nothing here does I/O or reads a clock, and no length that a batch states is trusted.
+
+mod builder;
+mod codec;
+mod control;
+mod error;
+mod header;
+mod iterate;
+mod layout;
+mod source;
+mod validate;
+
+#[cfg(test)]
+mod tests;
+
+pub use builder::{BatchBuilder, NewRecord, Producer};
+pub use codec::Codec;
+pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
+pub use error::BatchError;
+pub use header::{HEADER_BYTES, Header, batches, crc32c, patch, stamp_log_append_time, verify_checksum};
+pub use iterate::{Record, RecordHeader, records, timestamps};
+pub use validate::{Rules, ValidBatch, validate};

@@ -1,0 +1,86 @@
+//! Snappy as librdkafka writes it (one raw block) and as Java does (blocks in xerial's framing).
+
+use std::io::{self, Cursor, ErrorKind, Read};
+
+use bytes::BufMut;
+
+use crate::source::Stream;
+
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_VERSION: i32 = 1;
+const XERIAL_BLOCK_BYTES: usize = 32 * 1024;
+
+/// Snappy's densest element spends 3 bytes on a copy of 64, so a block that claims more than this is lying.
+const EXPANSION_MAX: usize = 22;
+
+pub(super) fn open(bytes: &[u8], bytes_max: usize) -> Option<Stream<'_>> {
+    let (rest, framed) = match bytes.strip_prefix(XERIAL_MAGIC) {
+        Some(rest) => {
+            let (version, rest) = rest.split_first_chunk()?;
+            let (_compatible_version, rest) = rest.split_first_chunk::<4>()?;
+            (i32::from_be_bytes(*version) >= XERIAL_VERSION).then_some((rest, true))?
+        }
+        None => (bytes, false),
+    };
+    Some(Stream::new(Decoder { rest, framed, block: Cursor::default(), bytes_left: bytes_max }, bytes_max))
+}
+
+struct Decoder<'a> {
+    rest: &'a [u8],
+    framed: bool,
+    block: Cursor<Vec<u8>>,
+    bytes_left: usize,
+}
+
+impl<'a> Decoder<'a> {
+    fn next_compressed(&mut self) -> Option<&'a [u8]> {
+        if !self.framed {
+            return Some(std::mem::take(&mut self.rest));
+        }
+        let length;
+        (length, self.rest) = self.rest.split_first_chunk()?;
+        self.rest.split_off(..u32::from_be_bytes(*length) as usize)
+    }
+
+    fn decompress_block(&mut self) -> io::Result<()> {
+        let compressed = self.next_compressed().ok_or(ErrorKind::UnexpectedEof)?;
+        let length = snap::raw::decompress_len(compressed)?;
+        if length > compressed.len().saturating_mul(EXPANSION_MAX) {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        self.bytes_left = self.bytes_left.checked_sub(length).ok_or(ErrorKind::FileTooLarge)?;
+        self.block.set_position(0);
+        let block = self.block.get_mut();
+        block.reserve_exact(length.saturating_sub(block.len()));
+        block.resize(length, 0);
+        snap::raw::Decoder::new().decompress(compressed, block)?;
+        Ok(())
+    }
+}
+
+impl Read for Decoder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.block.read(buffer)?;
+            if count > 0 || self.rest.is_empty() {
+                return Ok(count);
+            }
+            self.decompress_block()?;
+        }
+    }
+}
+
+/// Writes xerial's framing, which every client reads.
+pub(super) fn compress(records: &[u8], batch: &mut Vec<u8>) -> io::Result<()> {
+    batch.put_slice(XERIAL_MAGIC);
+    batch.put_i32(XERIAL_VERSION);
+    batch.put_i32(XERIAL_VERSION);
+    let mut encoder = snap::raw::Encoder::new();
+    let mut compressed = vec![0; snap::raw::max_compress_len(XERIAL_BLOCK_BYTES)];
+    for block in records.chunks(XERIAL_BLOCK_BYTES) {
+        let length = encoder.compress(block, &mut compressed)?;
+        batch.put_u32(length as u32);
+        batch.put_slice(&compressed[..length]);
+    }
+    Ok(())
+}

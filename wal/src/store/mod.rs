@@ -1,10 +1,14 @@
 //! Access to the bucket. Everything above this module sees only the [`Store`] trait.
 
+mod memory;
+
 use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
+
+pub use memory::MemoryStore;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///
@@ -41,6 +45,17 @@ pub enum Part {
     Range(Range<u64>),
     /// The last bytes, or the whole of a shorter object.
     Suffix(u64),
+}
+
+impl Part {
+    /// The bytes that this part covers in an object of `size` bytes.
+    fn within(&self, size: u64) -> Range<u64> {
+        match self {
+            Part::Whole => 0..size,
+            Part::Range(range) => range.start.min(size)..range.end.max(range.start).min(size),
+            Part::Suffix(length) => size.saturating_sub(*length)..size,
+        }
+    }
 }
 
 /// One object of a listing.

@@ -1,1 +1,3 @@
 //! The Kafka face.
+
+mod guard;

@@ -1,49 +1,122 @@
 //! One LZ4 frame of independent blocks, the only kind that Kafka's Java client reads.
+//!
+//! The frame is read here and only its blocks by the library. The library's frame reader clears a buffer of the stated
+//! block size, up to 4 MiB for the smallest batch, and forgives a missing end mark, which consumers do not.
 
-use std::io::{self, Read, Write};
+use std::hash::Hasher;
+use std::io::{self, Cursor, ErrorKind, Read, Write};
 
-use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use bytes::Buf;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use twox_hash::XxHash32;
 
 use crate::source::Stream;
 
 const MAGIC: &[u8] = b"\x04\x22\x4d\x18";
-const INDEPENDENT_BLOCKS: u8 = 0x20;
+/// Version 1 and independent blocks, with no dictionary.
+const REQUIRED_FLAGS: u8 = 0x60;
 const BLOCK_CHECKSUMS: u8 = 0x10;
 const CONTENT_SIZE: u8 = 0x08;
 const CONTENT_CHECKSUM: u8 = 0x04;
-const BLOCK_LENGTH_BITS: u32 = 0x7fff_ffff;
+const END_MARK: u32 = 0;
+const STORED_BLOCK: u32 = 1 << 31;
+
+/// One byte of a block adds at most this many to a match.
+const EXPANSION_MAX: usize = 255;
 
 pub(super) fn open(bytes: &[u8], bytes_max: usize) -> Option<Stream<'_>> {
-    after_frame(bytes)?.is_empty().then(|| Stream::new(Decoder(FrameDecoder::new(bytes)), bytes_max))
-}
-
-/// What follows the first frame. The library forgives a missing end mark and other things that consumers do not.
-fn after_frame(bytes: &[u8]) -> Option<&[u8]> {
-    let (&[flags, _block_size], rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
-    if flags & INDEPENDENT_BLOCKS == 0 {
+    let descriptor = bytes.strip_prefix(MAGIC)?;
+    let (&[flags, block_size], mut rest) = descriptor.split_first_chunk()?;
+    let block_bytes_max = match block_size {
+        0x40 => 64 << 10,
+        0x50 => 256 << 10,
+        0x60 => 1 << 20,
+        0x70 => 4 << 20,
+        _ => return None,
+    };
+    let content_bytes_left = if flags & CONTENT_SIZE == 0 { None } else { Some(rest.try_get_u64_le().ok()?) };
+    let checksum = (XxHash32::oneshot(0, &descriptor[..descriptor.len() - rest.len()]) >> 8) as u8;
+    if rest.try_get_u8().ok()? != checksum
+        || flags & !(BLOCK_CHECKSUMS | CONTENT_SIZE | CONTENT_CHECKSUM) != REQUIRED_FLAGS
+    {
         return None;
     }
-    let optional = |flag: u8, count: usize| if flags & flag == 0 { 0 } else { count };
-    let (_descriptor_checksum, mut rest) = rest.get(optional(CONTENT_SIZE, 8)..)?.split_first()?;
-    loop {
-        let (word, block) = rest.split_first_chunk()?;
-        rest = match u32::from_le_bytes(*word) {
-            0 => return block.get(optional(CONTENT_CHECKSUM, 4)..),
-            word => block.get((word & BLOCK_LENGTH_BITS) as usize + optional(BLOCK_CHECKSUMS, 4)..)?,
-        };
-    }
+    let decoder = Decoder {
+        rest,
+        block_bytes_max,
+        block_checksums: flags & BLOCK_CHECKSUMS != 0,
+        content_bytes_left,
+        content_hasher: (flags & CONTENT_CHECKSUM != 0).then(|| XxHash32::with_seed(0)),
+        block: Cursor::default(),
+        ended: false,
+    };
+    Some(Stream::new(decoder, bytes_max))
 }
 
-struct Decoder<'a>(FrameDecoder<&'a [u8]>);
+struct Decoder<'a> {
+    rest: &'a [u8],
+    block_bytes_max: usize,
+    block_checksums: bool,
+    content_bytes_left: Option<u64>,
+    content_hasher: Option<XxHash32>,
+    block: Cursor<Vec<u8>>,
+    ended: bool,
+}
+
+impl Decoder<'_> {
+    fn next_block(&mut self) -> Option<()> {
+        let word = self.rest.try_get_u32_le().ok()?;
+        if word == END_MARK {
+            return self.end();
+        }
+        let data = self.rest.split_off(..(word & !STORED_BLOCK) as usize)?;
+        if data.len() > self.block_bytes_max {
+            return None;
+        }
+        if self.block_checksums {
+            self.checksum(XxHash32::oneshot(0, data))?;
+        }
+
+        self.block.set_position(0);
+        let block = self.block.get_mut();
+        if word & STORED_BLOCK == 0 {
+            block.resize(self.block_bytes_max.min(data.len() * EXPANSION_MAX), 0);
+            let length = lz4_flex::block::decompress_into(data, block).ok()?;
+            block.truncate(length);
+        } else {
+            data.clone_into(block);
+        }
+
+        if let Some(hasher) = &mut self.content_hasher {
+            hasher.write(block);
+        }
+        if let Some(left) = &mut self.content_bytes_left {
+            *left = left.checked_sub(block.len() as u64)?;
+        }
+        Some(())
+    }
+
+    fn end(&mut self) -> Option<()> {
+        if let Some(hasher) = self.content_hasher.take() {
+            self.checksum(hasher.finish_32())?;
+        }
+        self.ended = true;
+        (self.rest.is_empty() && matches!(self.content_bytes_left, None | Some(0))).then_some(())
+    }
+
+    fn checksum(&mut self, computed: u32) -> Option<()> {
+        (self.rest.try_get_u32_le().ok()? == computed).then_some(())
+    }
+}
 
 impl Read for Decoder<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // The library reports an empty block as the end, which would hide the blocks after it.
         loop {
-            let count = self.0.read(buffer)?;
-            if count > 0 || self.0.get_ref().is_empty() {
+            let count = self.block.read(buffer)?;
+            if count > 0 || self.ended {
                 return Ok(count);
             }
+            self.next_block().ok_or(ErrorKind::InvalidData)?;
         }
     }
 }

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | gzip | a window of 32 KiB |
 //! | snappy | one block, at most 22 times its compressed size and within the limit on decompressed bytes |
-//! | lz4 | one block of at most 4 MiB, compressed and not |
+//! | lz4 | one block, at most 255 times its compressed size and at most 4 MiB |
 //! | zstd | a window of at most 32 MiB, less under a lower limit on decompressed bytes |
 
 mod lz4;

@@ -103,6 +103,26 @@ fn lz4_is_read_with_every_option_that_java_reads() {
 }
 
 #[test]
+fn every_lz4_checksum_and_the_content_size_are_tested() {
+    let plain = sample(Codec::None);
+    let records = &plain[HEADER_BYTES..];
+    let frame = FrameInfo::new().block_checksums(true).content_checksum(true);
+    let sized = |bytes: &[u8]| lz4(frame.clone().content_size(Some(bytes.len() as u64)), bytes);
+    let good = sized(records);
+    assert_eq!(check_as(&plain, Codec::Lz4, |_| good.clone()), Ok(()));
+    for at in 0..good.len() {
+        let mut damaged = good.clone();
+        damaged[at] ^= 1;
+        assert_eq!(check_as(&plain, Codec::Lz4, |_| damaged), Err(UNDECODABLE), "byte {at}");
+    }
+    let blocks_at = 15;
+    for other in [&records[1..], &plain[..]] {
+        let misstated = [&sized(other)[..blocks_at], &good[blocks_at..]].concat();
+        assert_eq!(check_as(&plain, Codec::Lz4, |_| misstated), Err(UNDECODABLE));
+    }
+}
+
+#[test]
 fn an_empty_lz4_block_hides_nothing() {
     let result = check_as(&sample(Codec::None), Codec::Lz4, |bytes| {
         let frame = lz4(FrameInfo::new(), bytes);

@@ -1,1 +1,8 @@
-fn main() {}
+//! Compiles the Protobuf schemas without `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let schemas = protox::compile(["cluster.proto"], ["proto"])?;
+    prost_build::Config::new().btree_map(["."]).compile_fds(schemas)?;
+    Ok(())
+}

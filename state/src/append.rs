@@ -1,0 +1,161 @@
+//! Giving the batches of a flush their offsets.
+
+use std::collections::BTreeMap;
+
+use sakia_kernels::OffsetRange;
+use sakia_kernels::offset_allocator::reserve_offsets;
+use sakia_kernels::producer::{ProducerDecision, ProducerFacts, producer_decision};
+
+use crate::draft::Decision;
+use crate::proto::{
+    Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, Run, Sequence, SequencedBatch, fact, outcome,
+};
+use crate::{ApplyError, Draft, Extent, ObjectId, PartitionId, Source, State, WalSource, Window};
+
+/// An extent is read whole, so it stops growing here.
+const RUN_BYTES_MAX: u64 = 1 << 20;
+
+/// One flush being decided. Its batches must see those before them, which are not in the state yet.
+struct Appending<'state> {
+    state: &'state State,
+    payload_position: u64,
+    ends: BTreeMap<PartitionId, i64>,
+    windows: BTreeMap<(i64, PartitionId), Window>,
+    runs: Vec<Run>,
+}
+
+impl Appending<'_> {
+    fn batch(&mut self, batch: &BatchDescription) -> Result<BatchOutcome, Code> {
+        let partition = PartitionId::new(batch.topic, batch.partition);
+        let topic = self.state.topic_of(partition).ok_or(Code::UnknownTopicOrPartition)?;
+        let append_time = topic.settings.log_append_time;
+        let end = self.ends.get(&partition).copied().or_else(|| self.state.log(partition).map(|log| log.end));
+        let count = i64::from(batch.record_count);
+        let offsets = end.and_then(|end| reserve_offsets(end, count)).ok_or(Code::InvalidRecord)?;
+        if let Some(sequence) = &batch.sequence
+            && let Some(base_offset) = self.sequence(partition, sequence, batch.record_count, offsets.base)?
+        {
+            let append_time_ms = self.append_time_at(partition, base_offset, append_time);
+            return Ok(BatchOutcome { base_offset, count, append_time_ms, ..Default::default() });
+        }
+        self.ends.insert(partition, offsets.end);
+        self.extend_runs(batch, offsets, append_time);
+        let append_time_ms = append_time.then_some(self.state.time_ms);
+        Ok(BatchOutcome { base_offset: offsets.base, count, append_time_ms, ..Default::default() })
+    }
+
+    /// Checks a batch against its producer's window. Gives the first offset of its original if it is a duplicate.
+    fn sequence(
+        &mut self,
+        partition: PartitionId,
+        sequence: &Sequence,
+        count: i32,
+        base: i64,
+    ) -> Result<Option<i64>, Code> {
+        if sequence.transactional {
+            return Err(Code::InvalidTxnState);
+        }
+        let producers = &self.state.producers;
+        let key = (sequence.producer_id, partition);
+        let window = self.windows.get(&key).or_else(|| producers.window(key.0, partition)).copied();
+        let facts = ProducerFacts {
+            window: window.map(|window| window.batches),
+            history_complete: producers.history_complete(key.0),
+            epoch: i16::try_from(sequence.epoch).map_err(|_| Code::InvalidRecord)?,
+            base_sequence: sequence.base_sequence,
+            last_offset_delta: count - 1,
+        };
+        match producer_decision(facts) {
+            ProducerDecision::Append if window.is_none() && producers.is_full() => Err(Code::StorageError),
+            ProducerDecision::Append => {
+                self.windows.insert(key, Window::after(window, sequence, count, base, self.state.time_ms));
+                Ok(None)
+            }
+            ProducerDecision::Duplicate { base_offset, .. } => Ok(Some(base_offset)),
+            ProducerDecision::OutOfOrder => Err(Code::OutOfOrderSequenceNumber),
+            ProducerDecision::Fenced => Err(Code::InvalidProducerEpoch),
+        }
+    }
+
+    /// The time that a duplicate's original was stamped with, as far as its extent tells.
+    fn append_time_at(&self, partition: PartitionId, offset: i64, append_time: bool) -> Option<i64> {
+        let extent = self.state.log(partition)?.extents_from(offset).next();
+        append_time.then(|| extent.map_or(self.state.time_ms, |extent| extent.max_timestamp))
+    }
+
+    fn extend_runs(&mut self, batch: &BatchDescription, offsets: OffsetRange, append_time: bool) {
+        let position = self.payload_position.saturating_add(batch.position);
+        let continued = self.runs.pop_if(|run| {
+            (run.topic, run.partition) == (batch.topic, batch.partition)
+                && run.position.saturating_add(run.length) == position
+                && run.length + u64::from(batch.length) <= RUN_BYTES_MAX
+        });
+        let mut run = continued.unwrap_or(Run {
+            topic: batch.topic,
+            partition: batch.partition,
+            base_offset: offsets.base,
+            position,
+            max_timestamp: i64::MIN,
+            append_time,
+            ..Default::default()
+        });
+        if batch.sequence.is_some() {
+            let BatchDescription { sequence, record_count, .. } = *batch;
+            run.sequenced.push(SequencedBatch { sequence, offset_delta: run.count, record_count });
+        }
+        run.count = offsets.end - run.base_offset;
+        run.length += u64::from(batch.length);
+        run.checksum = WalSource::fold_checksum(run.checksum, batch.header_checksum);
+        run.max_timestamp = if append_time { self.state.time_ms } else { run.max_timestamp.max(batch.max_timestamp) };
+        self.runs.push(run);
+    }
+}
+
+impl Draft {
+    pub(crate) fn append(&mut self, append: &Append, inline_position: u64) -> Decision {
+        let mut appending = Appending {
+            state: &self.state,
+            payload_position: if append.upload.is_some() { 0 } else { inline_position },
+            ends: BTreeMap::new(),
+            windows: BTreeMap::new(),
+            runs: Vec::new(),
+        };
+        let refused = |code: Code| BatchOutcome { code: code.into(), ..Default::default() };
+        let batches = append.batches.iter().map(|batch| appending.batch(batch).unwrap_or_else(refused)).collect();
+        let Appending { runs, payload_position: position, .. } = appending;
+        if !runs.is_empty() {
+            self.record(fact::Kind::Appended(Appended { upload: append.upload, runs }))?;
+        }
+        Ok(outcome::Kind::Appended(AppendOutcome {
+            batches,
+            upload: append.upload,
+            entry: self.state.slot.0,
+            position,
+        }))
+    }
+}
+
+impl State {
+    pub(crate) fn apply_appended(&mut self, appended: &Appended) -> Result<(), ApplyError> {
+        let object = appended.upload.map_or(ObjectId::Entry(self.slot), ObjectId::Upload);
+        for run in &appended.runs {
+            let partition = PartitionId::new(run.topic, run.partition);
+            self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+            let Run { position, length, checksum, append_time, .. } = *run;
+            let extent = Extent {
+                offsets: OffsetRange { base: run.base_offset, end: run.base_offset.saturating_add(run.count) },
+                leader_epoch: self.leader_epoch,
+                max_timestamp: run.max_timestamp,
+                committed_ms: self.time_ms,
+                source: Source::Wal(WalSource { object, position, length, checksum, append_time }),
+            };
+            self.logs.extend(partition, extent)?;
+            for batch in &run.sequenced {
+                let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
+                let base = run.base_offset.saturating_add(batch.offset_delta);
+                self.producers.remember(partition, sequence, batch.record_count, base, self.time_ms);
+            }
+        }
+        Ok(())
+    }
+}

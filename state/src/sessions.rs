@@ -1,0 +1,67 @@
+//! Each broker's commands are applied once and in its order, however often they are sent (R3).
+
+use std::sync::Arc;
+
+use crate::proto::{Outcome, Settled, Submission, fact};
+use crate::{ApplyError, Draft, Membership, State};
+
+/// Where a submission stands in its broker's order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Next,
+    /// An earlier command has not arrived yet.
+    Early,
+    /// It has been decided, or its membership has ended.
+    Past,
+}
+
+impl Membership {
+    /// The outcome of a command, from when it is decided until the process confirms it.
+    pub fn outcome(&self, number: u64) -> Option<&Outcome> {
+        self.outcomes.get(&number).map(Arc::as_ref)
+    }
+}
+
+impl State {
+    pub fn turn(&self, submission: &Submission) -> Turn {
+        match self.member(submission.nonce) {
+            Some(member) if member.session.0 == submission.session && submission.number > member.last_number => {
+                if submission.number - 1 == member.last_number {
+                    Turn::Next
+                } else {
+                    Turn::Early
+                }
+            }
+            _ => Turn::Past,
+        }
+    }
+
+    pub(crate) fn apply_settled(&mut self, settled: &Settled) -> Result<(), ApplyError> {
+        let member = self.members.live.get_mut(&settled.nonce).ok_or_else(|| ApplyError::missing(settled.nonce))?;
+        member.last_number = settled.number;
+        while let Some(&(oldest, _)) = member.outcomes.get_min().filter(|(number, _)| *number <= settled.confirmed) {
+            member.outcomes.remove(&oldest);
+        }
+        member.outcomes.insert(settled.number, Arc::new(settled.outcome.clone().unwrap_or_default()));
+        Ok(())
+    }
+}
+
+impl Draft {
+    /// Decides a submission if it is its broker's next, and keeps the outcome in the state for that broker to read.
+    ///
+    /// `inline_position` is where the caller will put the submission's record bytes in the entry.
+    pub fn submit(&mut self, submission: &Submission, inline_position: u64) -> Result<Turn, ApplyError> {
+        let turn = self.state.turn(submission);
+        if turn != Turn::Next {
+            return Ok(turn);
+        }
+        let outcome = self.decide_at(submission.command.as_ref().unwrap_or(&Default::default()), inline_position)?;
+        // The command may have ended the membership.
+        if self.state.member(submission.nonce).is_some() {
+            let Submission { nonce, number, confirmed, .. } = *submission;
+            self.record(fact::Kind::Settled(Settled { nonce, number, confirmed, outcome: Some(outcome) }))?;
+        }
+        Ok(turn)
+    }
+}

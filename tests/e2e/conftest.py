@@ -1,0 +1,174 @@
+"""Fixtures. Each test has its own stores, ports and brokers; only the MinIO server is shared."""
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.broker import Broker, Sakia  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
+from harness.proxy import Proxy  # noqa: E402
+from harness.stores import Bucket, Directory, Minio  # noqa: E402
+from harness.workload import Workload  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+MINIO = pytest.StashKey[str | None]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
+    parser.addoption("--sakia", type=Path, default=ROOT / "target/debug/sakia", help="the binary to test")
+
+
+def pytest_configure(config):
+    """The main process starts MinIO, and its workers are told the address."""
+    if hasattr(config, "workerinput"):
+        config.stash[MINIO] = config.workerinput["minio"]
+    elif binary := shutil.which("minio"):
+        directory = tempfile.TemporaryDirectory(prefix="sakia-minio-")
+        config.add_cleanup(directory.cleanup)
+        server = Minio(binary, Path(directory.name))
+        config.add_cleanup(server.close)
+        config.stash[MINIO] = server.address
+    else:
+        config.stash[MINIO] = None
+
+
+def pytest_configure_node(node):
+    node.workerinput["minio"] = node.config.stash[MINIO]
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"with CI=true nothing may be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def need():
+    """Skips the test unless a program is on PATH."""
+
+    def check(program):
+        if program and not shutil.which(program):
+            pytest.skip(f"{program} is not on PATH")
+
+    return check
+
+
+@pytest.fixture
+def sakia(pytestconfig, tmp_path):
+    return Sakia(pytestconfig.getoption("--sakia").resolve(strict=True), tmp_path)
+
+
+@pytest.fixture(scope="session")
+def text():
+    """A real text file."""
+    return (ROOT / "LICENSE").read_bytes()
+
+
+@pytest.fixture
+def minio(pytestconfig):
+    return pytestconfig.stash[MINIO] or pytest.skip("minio is not on PATH")
+
+
+@pytest.fixture
+def bucket(minio):
+    return Bucket.create(minio)
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return Directory(tmp_path / "store")
+
+
+@pytest.fixture(params=["directory", "bucket"])
+def store(request):
+    """Each kind of durable store in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def new_proxy(minio, cleanup):
+    return lambda: cleanup.enter_context(closing(Proxy(minio)))
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy()
+
+
+@pytest.fixture
+def new_broker(sakia, cleanup):
+    """Makes a broker that is not started yet. Its log is shown if the test fails."""
+
+    def make(store, **settings):
+        broker = Broker(sakia, store, **settings)
+        cleanup.callback(lambda: print(broker.log[-20_000:]))
+        cleanup.callback(broker.close)
+        return broker
+
+    return make
+
+
+@pytest.fixture
+def broker(new_broker, directory):
+    """A running broker with the default settings, on `directory`."""
+    return new_broker(directory).start()
+
+
+@pytest.fixture
+def connect(cleanup):
+    return lambda broker, **options: cleanup.enter_context(broker.connect(**options))
+
+
+@pytest.fixture
+def client(broker, connect):
+    """A raw connection to `broker`."""
+    return connect(broker)
+
+
+@pytest.fixture
+def topic(client):
+    """An empty topic of one partition on `broker`."""
+    return client.create_topic("events").name
+
+
+@pytest.fixture
+def cluster(new_broker, bucket):
+    """Three running brokers on `bucket`."""
+    return Cluster([new_broker(bucket) for _ in range(3)]).start()
+
+
+@pytest.fixture
+def new_workload(cleanup):
+    """Creates a topic, starts a workload on it, and waits for the first acks."""
+
+    def make(*brokers, partitions=6, **options):
+        with brokers[0].connect() as client:
+            client.create_topic("load", partitions, {"max.message.bytes": str(4 << 20)})
+        bootstrap = Cluster(brokers).bootstrap
+        workload = cleanup.enter_context(closing(Workload(bootstrap, "load", partitions, **options)))
+        workload.wait_for_progress()
+        return workload
+
+    return make

@@ -1,0 +1,16 @@
+"""Runs the built `sakia` binary as its users do, for the end-to-end tests and the benchmarks.
+
+| module     | holds                                                                |
+|------------|----------------------------------------------------------------------|
+| `broker`   | one `sakia serve` process, and the other commands of the binary      |
+| `cluster`  | several brokers on one store                                         |
+| `stores`   | a directory, MinIO and its buckets                                   |
+| `proxy`    | a proxy before MinIO that injects faults and counts requests         |
+| `wire`     | a connection that sends any Kafka request at any version             |
+| `client`   | the common requests, as methods of that connection                   |
+| `batches`  | record batches made by hand, valid or not                            |
+| `clients`  | the real Kafka clients behind one interface                          |
+| `workload` | a real producer and consumer that check a cluster while it is abused |
+
+Everything listens and connects on loopback only.
+"""

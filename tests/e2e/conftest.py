@@ -165,7 +165,7 @@ def new_workload(cleanup):
 
     def make(*brokers, partitions=6, **options):
         with brokers[0].connect() as client:
-            client.create_topic("load", partitions, {"max.message.bytes": str(4 << 20)})
+            partitions = client.create_spread_topic("load", partitions, {"max.message.bytes": str(4 << 20)})
         bootstrap = Cluster(brokers).bootstrap
         workload = cleanup.enter_context(closing(Workload(bootstrap, "load", partitions, **options)))
         workload.wait_for_progress()

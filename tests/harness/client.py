@@ -62,6 +62,16 @@ class Client(Connection):
     def create_topic(self, name: str, partitions: int = 1, settings: Mapping[str, str] | None = None) -> Any:
         return _succeeded(self.try_create_topic(name, partitions, settings))
 
+    def create_spread_topic(self, name: str, partitions: int, settings: Mapping[str, str] | None = None) -> int:
+        """Adds partitions until every broker leads one, so that no broker dies unnoticed. Returns their count."""
+        self.create_topic(name, partitions, settings)
+        for count in range(partitions, partitions + 100):
+            if set(self.leaders(name).values()) == set(self.brokers().values()):
+                return count
+            grown = {"name": name, "count": count + 1, "assignments": None}
+            _succeeded(self.call("CreatePartitions", 3, topics=[grown], timeout_ms=30_000).results[0])
+        raise AssertionError(f"some broker leads no partition of {name}")
+
     def delete_topic(self, name: str) -> None:
         _succeeded(self.call("DeleteTopics", 5, topic_names=[name], timeout_ms=30_000).responses[0])
 

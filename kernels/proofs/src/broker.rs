@@ -1,0 +1,90 @@
+use sakia_harness::{any, assume, cover, proofs, wide};
+use sakia_kernels::broker::*;
+
+proofs!(
+    fetch_visibility_shows_exactly_what_the_isolation_level_allows,
+    delete_records_trim_decision_deletes_exactly_what_was_asked,
+    delete_records_trim_application_moves_the_journal_first,
+    preferred_rebalance_admission_allows_exactly_capped_moves_into_the_zone,
+);
+
+pub fn any_fetch() -> FetchFacts {
+    FetchFacts {
+        fetch_offset: any(),
+        log_start: any(),
+        high_watermark: any(),
+        first_unstable: any(),
+        read_committed: any(),
+    }
+}
+
+pub fn any_trim() -> TrimFacts {
+    TrimFacts { requested: any(), log_start: any(), high_watermark: any(), deletion_allowed: any() }
+}
+
+pub fn any_progress() -> TrimProgress {
+    TrimProgress { target: any(), wal_start: any(), local_start: any() }
+}
+
+fn fetch_visibility_shows_exactly_what_the_isolation_level_allows() {
+    let facts = any_fetch();
+    let view = fetch_visibility(facts);
+    assume(facts.log_start <= facts.high_watermark);
+    let log = facts.log_start..=facts.high_watermark;
+    assert_eq!(view.in_range, log.contains(&facts.fetch_offset));
+    assert!(log.contains(&view.read_limit) && log.contains(&view.last_stable_offset));
+
+    let record: i64 = any();
+    assume((facts.log_start..facts.high_watermark).contains(&record));
+    let stable = facts.first_unstable.is_none_or(|first| record < first);
+    assert_eq!(record < view.last_stable_offset, stable);
+    assert_eq!(record < view.read_limit, stable || !facts.read_committed);
+    cover(record >= view.read_limit);
+}
+
+fn delete_records_trim_decision_deletes_exactly_what_was_asked() {
+    let facts = any_trim();
+    let decision = delete_records_trim_decision(facts);
+    assume(0 <= facts.log_start && facts.log_start <= facts.high_watermark);
+    let valid = (-1..=facts.high_watermark).contains(&facts.requested);
+    assert_eq!(decision == TrimDecision::PolicyViolation, !facts.deletion_allowed);
+    assert_eq!(decision == TrimDecision::OutOfRange, facts.deletion_allowed && !valid);
+
+    let (TrimDecision::Unchanged { log_start } | TrimDecision::Advance { log_start }) = decision else { return };
+    assert!((facts.log_start..=facts.high_watermark).contains(&log_start));
+    assert_eq!(matches!(decision, TrimDecision::Advance { .. }), log_start != facts.log_start);
+    let record: i64 = any();
+    assume((facts.log_start..facts.high_watermark).contains(&record));
+    assert_eq!(record < log_start, facts.requested == -1 || record < facts.requested);
+}
+
+fn delete_records_trim_application_moves_the_journal_first() {
+    let progress = any_progress();
+    let TrimProgress { target, wal_start, local_start } = progress;
+    match delete_records_trim_application(progress) {
+        TrimStep::TrimWal { to } => assert!(to == target && to > wal_start),
+        TrimStep::TrimLocal { to } => assert!(to == wal_start && to > local_start && to >= target),
+        TrimStep::Done => assert!(target <= wal_start && wal_start <= local_start),
+    }
+}
+
+fn preferred_rebalance_admission_allows_exactly_capped_moves_into_the_zone() {
+    let facts = RebalanceFacts {
+        current_node: any(),
+        current_in_client_zone: any(),
+        target_node: any(),
+        target_live: any(),
+        target_in_client_zone: any(),
+        moved: any(),
+        moves_max: any(),
+    };
+    let pointless = facts.current_in_client_zone || facts.current_node == facts.target_node;
+    let harmful = !facts.target_live || !facts.target_in_client_zone;
+    match preferred_rebalance_admission(facts) {
+        Rebalance::Move { node, moved } => {
+            assert!(node == facts.target_node && !pointless && !harmful);
+            assert!(wide(moved) == wide(facts.moved) + 1 && moved <= facts.moves_max);
+        }
+        Rebalance::Stay => assert!(pointless || harmful || wide(facts.moved) + 1 > wide(facts.moves_max)),
+    }
+}

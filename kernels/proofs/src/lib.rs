@@ -1,0 +1,32 @@
+//! The kernels' contracts: one module for each module of `sakia-kernels`, and `chains` for what holds between kernels.
+//!
+//! `kernels/prove` proves each function named in a `proofs!` list, and `cargo test` samples it. A contract says both
+//! what a kernel never does and what it must do, in other terms than its body: wider integers, or a drawn offset
+//! that stands for every offset.
+#![cfg(test)]
+
+mod broker;
+mod chains;
+mod diskless;
+mod journal;
+mod lookup;
+mod offset_allocator;
+mod produce;
+mod producer;
+
+use sakia_harness::{any, wide};
+use sakia_kernels::OffsetRange;
+
+/// Any two offsets, in either order.
+fn any_range() -> OffsetRange {
+    OffsetRange { base: any(), end: any() }
+}
+
+/// How many offsets a range holds: negative if it runs backwards.
+fn count(range: OffsetRange) -> i128 {
+    wide(range.end) - wide(range.base)
+}
+
+fn holds(range: OffsetRange, offset: i64) -> bool {
+    (range.base..range.end).contains(&offset)
+}

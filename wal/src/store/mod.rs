@@ -1,6 +1,15 @@
 //! Access to the bucket. Everything above this module sees only the [`Store`] trait.
 
+mod directory;
+mod fitness;
+mod location;
 mod memory;
+mod metered;
+mod open;
+mod probe;
+mod s3;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
@@ -8,7 +17,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
+pub use fitness::{Finding, Fitness, Verdict, prepare};
+pub use location::Location;
 pub use memory::MemoryStore;
+pub use open::{OpenOptions, open};
+pub use probe::probe;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///

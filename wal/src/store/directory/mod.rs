@@ -1,0 +1,65 @@
+//! A directory as a store, as durable as a bucket. Several processes may share one.
+
+mod root;
+mod walk;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use self::root::Root;
+use self::walk::Walk;
+use super::{Created, Listed, Part, Store, StoreError};
+
+/// Runs the blocking work of [`Root`] off the async threads.
+pub(super) struct DirectoryStore {
+    root: Arc<Root>,
+}
+
+impl DirectoryStore {
+    pub(super) async fn open(path: &Path) -> Result<Self, StoreError> {
+        let path = path.to_owned();
+        Ok(DirectoryStore { root: Arc::new(blocking(move || Root::open(&path)).await?) })
+    }
+}
+
+#[async_trait]
+impl Store for DirectoryStore {
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        let (root, key) = (self.root.clone(), key.to_owned());
+        blocking(move || root.create(&key, &bytes)).await
+    }
+
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        let (root, key) = (self.root.clone(), key.to_owned());
+        blocking(move || root.get(&key, &part)).await
+    }
+
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        stream::try_unfold(Walk::new(self.root.clone(), folder), |mut walk| {
+            blocking(move || {
+                let page = walk.next_page()?;
+                Ok((!page.is_empty()).then(|| (stream::iter(page).map(Ok), walk)))
+            })
+        })
+        .try_flatten()
+        .boxed()
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
+        let (root, keys) = (self.root.clone(), keys.to_owned());
+        blocking(move || root.delete(&keys)).await
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| StoreError::Transient(format!("a request to the store's directory was cut short: {error}")))?
+}

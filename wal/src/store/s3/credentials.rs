@@ -1,0 +1,125 @@
+//! Hands the AWS credential chain to `object_store`, and renews credentials before they expire.
+
+#![expect(clippy::disallowed_methods, reason = "credentials expire by the wall clock, and no simulation uses S3")]
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use object_store::CredentialProvider;
+use object_store::aws::AwsCredential;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio::task::JoinHandle;
+
+use super::explain::causes;
+use crate::store::StoreError;
+
+const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
+/// The least time between two renewals, so that a failing or short-lived source is not asked on every request.
+const RENEW_PAUSE: Duration = Duration::from_secs(10);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct CachedCredentials {
+    source: SharedCredentialsProvider,
+    cached: Arc<Mutex<Option<Cached>>>,
+    loading: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Debug, Clone)]
+struct Cached {
+    credential: Arc<AwsCredential>,
+    expires: Option<SystemTime>,
+    asked: SystemTime,
+}
+
+impl CachedCredentials {
+    pub(super) fn new(source: SharedCredentialsProvider) -> Self {
+        CachedCredentials { source, cached: Arc::default(), loading: Arc::default() }
+    }
+
+    pub(super) async fn at(&self, now: SystemTime) -> Result<Arc<AwsCredential>, StoreError> {
+        let valid = || self.cached.lock().clone().filter(|cached| cached.expires.is_none_or(|end| now < end));
+        if let Some(cached) = valid() {
+            if cached.expires.is_some_and(|end| now + RENEW_AHEAD >= end)
+                && now >= cached.asked + RENEW_PAUSE
+                && let Ok(turn) = self.loading.clone().try_lock_owned()
+            {
+                self.load(now, turn);
+            }
+            return Ok(cached.credential);
+        }
+        let turn = self.loading.clone().lock_owned().await;
+        match valid() {
+            Some(loaded_meanwhile) => Ok(loaded_meanwhile.credential),
+            None => self.load(now, turn).await.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string()))),
+        }
+    }
+
+    /// Loads in a task of its own, so that no commit waits for a renewal and no caller's time-out cancels one.
+    fn load(&self, now: SystemTime, turn: OwnedMutexGuard<()>) -> JoinHandle<Result<Arc<AwsCredential>, StoreError>> {
+        let (source, cached) = (self.source.clone(), self.cached.clone());
+        tokio::spawn(async move {
+            let _turn = turn;
+            let loaded = tokio::time::timeout(LOAD_TIMEOUT, source.provide_credentials()).await;
+            match loaded.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(LOAD_TIMEOUT))) {
+                Ok(loaded) => {
+                    let credential = Arc::new(AwsCredential {
+                        key_id: loaded.access_key_id().to_owned(),
+                        secret_key: loaded.secret_access_key().to_owned(),
+                        token: loaded.session_token().map(str::to_owned),
+                    });
+                    check_printable(&credential)?;
+                    *cached.lock() =
+                        Some(Cached { credential: credential.clone(), expires: loaded.expiry(), asked: now });
+                    Ok(credential)
+                }
+                Err(error) => {
+                    let error = explain(&error);
+                    if let Some(cached) = cached.lock().as_mut() {
+                        tracing::warn!(%error, "cannot renew the AWS credentials");
+                        cached.asked = now;
+                    }
+                    Err(error)
+                }
+            }
+        })
+    }
+}
+
+/// The signer panics on text that cannot go into a header, such as a line end left by an environment file.
+fn check_printable(credential: &AwsCredential) -> Result<(), StoreError> {
+    let parts = [&credential.key_id, &credential.secret_key].into_iter().chain(&credential.token);
+    if parts.flat_map(|part| part.chars()).any(char::is_control) {
+        let message = "the AWS credentials contain a line end or another control character; remove it";
+        return Err(StoreError::Refused(message.to_owned()));
+    }
+    Ok(())
+}
+
+fn explain(error: &CredentialsError) -> StoreError {
+    match error {
+        CredentialsError::CredentialsNotLoaded(_) => StoreError::Refused(
+            "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile in \
+             AWS_PROFILE, or give this machine a role"
+                .to_owned(),
+        ),
+        CredentialsError::InvalidConfiguration(_) => {
+            StoreError::Refused(format!("cannot load AWS credentials: {}; check the AWS profile", causes(error)))
+        }
+        _ => StoreError::Transient(format!("cannot load AWS credentials: {}; check the role or log in", causes(error))),
+    }
+}
+
+#[async_trait]
+impl CredentialProvider for CachedCredentials {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let credential = self.at(SystemTime::now()).await;
+        credential.map_err(|error| object_store::Error::Generic { store: "S3", source: Box::new(error) })
+    }
+}

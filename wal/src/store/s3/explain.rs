@@ -1,0 +1,131 @@
+//! Turns a failed S3 request into a [`StoreError`] that names the cause and the remedy.
+
+use std::error::Error;
+
+use object_store::client::{HttpError, HttpErrorKind};
+
+use super::transport::Rejection;
+use crate::store::StoreError;
+
+/// The bucket that requests go to.
+#[derive(Debug)]
+pub(super) struct Target {
+    pub bucket: String,
+    /// Scheme, host and port.
+    pub endpoint: String,
+    /// The bucket's own URL.
+    pub url: String,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Action {
+    Create,
+    Read,
+    List,
+    Delete,
+}
+
+impl Action {
+    fn verb(self) -> &'static str {
+        match self {
+            Action::Create => "create",
+            Action::Read => "read",
+            Action::List => "list",
+            Action::Delete => "delete",
+        }
+    }
+
+    fn permission(self) -> &'static str {
+        match self {
+            Action::Create => "s3:PutObject",
+            Action::Read => "s3:GetObject and s3:ListBucket",
+            Action::List => "s3:ListBucket",
+            Action::Delete => "s3:DeleteObject",
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn explain(&self, action: Action, subject: &str, error: &object_store::Error) -> StoreError {
+        let Target { bucket, endpoint, .. } = self;
+        let failure = format!("cannot {} {subject} in bucket {bucket:?} at {endpoint}", action.verb());
+        if let Some(about_credentials) = find_cause::<StoreError>(error) {
+            return about_credentials.clone();
+        }
+        if let Some(rejection) = find_cause::<Rejection>(error) {
+            return self.explain_rejection(action, &failure, rejection);
+        }
+        let Some(http) = find_cause::<HttpError>(error) else {
+            // A bulk delete reports each key's failure inside a 200, and `object_store` keeps only its text.
+            let cause = error.to_string();
+            return if cause.contains("(code: AccessDenied)") {
+                StoreError::Refused(format!("{failure}: access is denied; allow {}", action.permission()))
+            } else {
+                StoreError::Transient(format!("{failure}: {}", cause.escape_debug()))
+            };
+        };
+        let cause = chain(http).last().map(ToString::to_string).unwrap_or_default();
+        match http.kind() {
+            HttpErrorKind::Connect if cause.contains("invalid peer certificate") => StoreError::Refused(format!(
+                "{failure}: {cause}; check the host name, and put a private CA's certificate in AWS_CA_BUNDLE"
+            )),
+            HttpErrorKind::Connect | HttpErrorKind::Timeout => StoreError::Transient(format!(
+                "cannot reach {endpoint}: {cause}; check that the store is running, and AWS_ENDPOINT_URL"
+            )),
+            _ => StoreError::Transient(format!("{failure}: {cause}")),
+        }
+    }
+
+    fn explain_rejection(&self, action: Action, failure: &str, rejection: &Rejection) -> StoreError {
+        let Target { bucket, endpoint, .. } = self;
+        let Rejection { status, code, message, region } = rejection;
+        let remedy = match (*status, code.as_str()) {
+            (_, "NoSuchBucket") => {
+                return StoreError::Refused(format!(
+                    "bucket {bucket:?} does not exist at {endpoint}; create it, or run: sakia init --store s3://{bucket}"
+                ));
+            }
+            (_, "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "InvalidTokenId") => {
+                "the credentials are wrong: check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE".into()
+            }
+            (_, "ExpiredToken" | "TokenRefreshRequired") => "the credentials have expired: renew them".into(),
+            (_, "RequestTimeTooSkewed") => "set this machine's clock".into(),
+            (301, _) | (_, "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException") => match region {
+                Some(region) => format!("set AWS_REGION to the bucket's region, {region:?}"),
+                None => "set AWS_REGION to the bucket's region, and check AWS_ENDPOINT_URL".into(),
+            },
+            (_, "KMS.ThrottlingException" | "RequestTimeout" | "BadDigest" | "IncompleteBody" | "SlowDown")
+            | (_, "XAmzContentSHA256Mismatch" | "XAmzContentChecksumMismatch")
+            | (307 | 408 | 409 | 429 | 499 | 500 | 502.., _) => {
+                return StoreError::Transient(format!("{failure}: the store answered {rejection}"));
+            }
+            _ if code.starts_with("KMS") || message.to_ascii_lowercase().contains("kms") => {
+                "check --sse-kms-key, and allow kms:GenerateDataKey and kms:Decrypt on that key".into()
+            }
+            (_, "InvalidObjectState") => "restore the object, and remove the lifecycle rule that archived it".into(),
+            (401 | 403, _) => format!("allow these credentials {}", action.permission()),
+            (501, _) => "use a store that supports conditional writes, such as Amazon S3 or a current MinIO".into(),
+            _ => "check the bucket's name, and that AWS_ENDPOINT_URL is the address of an S3 API".to_owned(),
+        };
+        StoreError::Refused(format!("{failure}: the store answered {rejection}; {remedy}"))
+    }
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(super) fn find_cause<T: Error + 'static>(error: &object_store::Error) -> Option<&T> {
+    chain(error).find_map(|cause| cause.downcast_ref())
+}
+
+/// Whether the request itself failed, as opposed to the reading of a successful reply.
+pub(super) fn is_from_transport(error: &object_store::Error) -> bool {
+    find_cause::<HttpError>(error).is_some() || find_cause::<StoreError>(error).is_some()
+}
+
+/// An error and all its causes, on one line.
+pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+    let text = chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    text.split(char::is_control).map(str::trim).collect::<Vec<_>>().join(" ")
+}

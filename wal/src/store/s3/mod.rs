@@ -1,0 +1,177 @@
+//! S3 and its work-alikes as a store. `object_store` carries the data; [`sdk`] does what it lacks.
+
+mod credentials;
+mod explain;
+mod sdk;
+mod transport;
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
+use object_store::path::Path;
+use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
+
+use self::credentials::CachedCredentials;
+use self::explain::{Action, Target, find_cause};
+pub(super) use self::sdk::{Bucket, is_amazon};
+use self::transport::{ChecksumEchoed, Rejection, Transport};
+use super::{Created, Listed, OpenOptions, Part, Store, StoreError};
+
+/// Beyond any object, yet within what every store can parse in a `Range` header.
+const POSITION_MAX: u64 = 1 << 50;
+
+pub(super) struct S3Store {
+    /// Signs each body's SHA-256, which every store checks.
+    signed: AmazonS3,
+    /// Sends a CRC in its place, which is far cheaper but which a store may refuse or ignore.
+    checksummed: AmazonS3,
+    /// Learnt from the first PUT that succeeds, which is the probe's.
+    checks_crc: OnceLock<bool>,
+    /// Empty, or ends with a slash.
+    prefix: String,
+    target: Arc<Target>,
+}
+
+impl S3Store {
+    pub(super) async fn open(bucket: &str, prefix: &str, options: &OpenOptions) -> Result<Self, StoreError> {
+        let found = Bucket::find(bucket).await?;
+        let transport = Transport::new(&found.url, found.ca_bundle.as_deref())?;
+        let builder = AmazonS3Builder::new()
+            .with_region(&found.region)
+            .with_s3_express(found.is_amazon() && bucket.ends_with("--x-s3"))
+            .with_credentials(Arc::new(CachedCredentials::new(found.credentials()?)));
+        let target = Target { bucket: bucket.to_owned(), endpoint: found.endpoint(), url: found.url };
+        Self::new(builder, transport, target, prefix, options)
+    }
+
+    fn new(
+        builder: AmazonS3Builder,
+        transport: Transport,
+        target: Target,
+        prefix: &str,
+        options: &OpenOptions,
+    ) -> Result<Self, StoreError> {
+        let mut builder = builder
+            .with_bucket_name(&target.bucket)
+            // The URL names the bucket already, in its host or its path; this keeps it as it is.
+            .with_virtual_hosted_style_request(true)
+            .with_endpoint(&target.url)
+            .with_http_connector(transport)
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
+        if let Some(key) = &options.sse_kms_key {
+            builder = builder.with_sse_kms_encryption(key);
+        }
+        let build = |builder: AmazonS3Builder| {
+            builder.build().map_err(|error| StoreError::Refused(format!("cannot use {}: {error}", target.url)))
+        };
+        Ok(S3Store {
+            signed: build(builder.clone())?,
+            checksummed: build(builder.with_unsigned_payload(true).with_checksum_algorithm(Checksum::CRC64NVME))?,
+            checks_crc: OnceLock::new(),
+            prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
+            target: Arc::new(target),
+        })
+    }
+
+    fn path_of(&self, key: &str) -> Result<Path, StoreError> {
+        Path::parse(format!("{}{key}", self.prefix))
+            .map_err(|error| StoreError::Refused(format!("{key:?} is not a key: {error}")))
+    }
+
+    async fn put(&self, path: &Path, bytes: Bytes) -> object_store::Result<PutResult> {
+        let put = async |client: &AmazonS3| client.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await;
+        if let Some(&checks_crc) = self.checks_crc.get() {
+            return put(if checks_crc { &self.checksummed } else { &self.signed }).await;
+        }
+        let stored = match put(&self.checksummed).await {
+            Err(error) if matches!(status(&error), Some(400 | 403 | 501)) => put(&self.signed).await?,
+            other => other?,
+        };
+        self.checks_crc.get_or_init(|| stored.extensions.get::<ChecksumEchoed>().is_some());
+        Ok(stored)
+    }
+
+    async fn read(&self, path: &Path, part: Part) -> object_store::Result<Bytes> {
+        let range = match &part {
+            Part::Whole => None,
+            // HTTP cannot ask for no bytes, and a HEAD would not tell a missing key from a missing bucket.
+            _ if part.within(POSITION_MAX).is_empty() => Some(GetRange::Bounded(0..1)),
+            Part::Range(_) => Some(GetRange::Bounded(part.within(POSITION_MAX))),
+            Part::Suffix(length) => Some(GetRange::Suffix(POSITION_MAX.min(*length))),
+        };
+        match self.signed.get_opts(path, GetOptions { range, ..GetOptions::default() }).await {
+            Ok(_) if part.within(POSITION_MAX).is_empty() => Ok(Bytes::new()),
+            Ok(found) => found.bytes().await,
+            Err(error) if status(&error) == Some(416) => Ok(Bytes::new()),
+            // Stores answer a suffix of an empty object in ways that `object_store` takes for broken.
+            Err(error) if matches!(part, Part::Suffix(_)) && !explain::is_from_transport(&error) => {
+                match self.signed.head(path).await {
+                    Ok(found) if found.size == 0 => Ok(Bytes::new()),
+                    _ => Err(error),
+                }
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn status(error: &object_store::Error) -> Option<u16> {
+    find_cause::<Rejection>(error).map(|rejection| rejection.status)
+}
+
+#[async_trait]
+impl Store for S3Store {
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        let path = self.path_of(key)?;
+        match self.put(&path, bytes).await {
+            Ok(_) => Ok(Created::Stored),
+            // A 409 stays an error: it does not show that the condition was tested, and the probe must know that.
+            Err(error) if matches!(status(&error), Some(304 | 412)) => Ok(Created::AlreadyExists),
+            Err(error) => Err(self.target.explain(Action::Create, path.as_ref(), &error)),
+        }
+    }
+
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        let path = self.path_of(key)?;
+        match self.read(&path, part).await {
+            Ok(bytes) => Ok(Some(bytes)),
+            // A missing bucket, a proxy and a wrong endpoint answer 404 too.
+            Err(error) if find_cause::<Rejection>(&error).is_some_and(Rejection::is_missing_key) => Ok(None),
+            Err(error) => Err(self.target.explain(Action::Read, path.as_ref(), &error)),
+        }
+    }
+
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        let path = match self.path_of(folder) {
+            Ok(path) => path,
+            Err(error) => return stream::iter([Err(error)]).boxed(),
+        };
+        let (prefix, target) = (self.prefix.clone(), self.target.clone());
+        self.signed
+            .list(Some(&path))
+            .map_err(move |error| target.explain(Action::List, path.as_ref(), &error))
+            .try_filter_map(move |object| {
+                let key = object.location.as_ref().strip_prefix(&prefix);
+                std::future::ready(Ok(key.map(|key| Listed { key: key.to_owned(), size: object.size })))
+            })
+            .boxed()
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
+        let paths = keys.iter().map(|key| self.path_of(key)).collect::<Result<Vec<_>, _>>()?;
+        let subject = match paths.as_slice() {
+            [only] => only.to_string(),
+            many => format!("{} objects", many.len()),
+        };
+        let deleted = self.signed.delete_stream(stream::iter(paths).map(Ok).boxed());
+        let result = deleted.try_for_each(|_| std::future::ready(Ok(()))).await;
+        result.map_err(|error| self.target.explain(Action::Delete, &subject, &error))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,212 @@
+//! The only use of `aws-sdk-s3`: finding a bucket as AWS's own tools would, creating it, and reading its settings.
+
+use std::time::Duration;
+
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::Builder;
+use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::presigning::PresigningConfig;
+use aws_sdk_s3::types::{BucketVersioningStatus, CreateBucketConfiguration, ExpirationStatus, LifecycleRule};
+use aws_smithy_http_client::Connector;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use reqwest::Url;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::explain::causes;
+use crate::store::StoreError;
+use crate::store::fitness::Rule;
+
+const DEFAULT_REGION: &str = "us-east-1";
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A bucket, with the endpoint, region and credentials that the AWS variables and profile give it.
+pub(in crate::store) struct Bucket {
+    name: String,
+    config: SdkConfig,
+    /// Names the bucket in its host or its path, and has no final slash.
+    pub(super) url: String,
+    pub(super) region: String,
+    pub(super) ca_bundle: Option<Vec<u8>>,
+}
+
+impl Bucket {
+    pub(in crate::store) async fn find(name: &str) -> Result<Bucket, StoreError> {
+        let ca_bundle = read_ca_bundle()?;
+        let config = loader(ca_bundle.as_deref())?
+            .region(RegionProviderChain::default_provider().or_else(DEFAULT_REGION))
+            .timeout_config(TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build())
+            .load()
+            .await;
+        let region = config.region().map_or(DEFAULT_REGION, Region::as_ref).to_owned();
+        if region.is_empty() || !region.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(StoreError::Refused(format!("{region:?} is not a region; correct AWS_REGION")));
+        }
+        Ok(Bucket { name: name.to_owned(), url: bucket_url(&config, name).await?, config, region, ca_bundle })
+    }
+
+    pub(super) fn is_amazon(&self) -> bool {
+        is_amazon_url(&self.url)
+    }
+
+    pub(super) fn endpoint(&self) -> String {
+        self.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+    }
+
+    pub(super) fn credentials(&self) -> Result<SharedCredentialsProvider, StoreError> {
+        let missing = || StoreError::Refused("the AWS SDK offers no source of credentials".to_owned());
+        self.config.credentials_provider().ok_or_else(missing)
+    }
+
+    fn client(&self) -> Client {
+        Client::from_conf(Builder::from(&self.config).force_path_style(!self.is_amazon()).build())
+    }
+
+    /// Returns whether it made the bucket.
+    pub(in crate::store) async fn create_if_missing(&self) -> Result<bool, StoreError> {
+        let client = self.client();
+        // A HEAD's other failures carry no reason. The probe meets them next, and can explain them.
+        let head = client.head_bucket().bucket(&self.name).send().await;
+        if !head.is_err_and(|error| error.raw_response().is_some_and(|reply| reply.status().as_u16() == 404)) {
+            return Ok(false);
+        }
+        let placement = (self.is_amazon() && self.region != DEFAULT_REGION)
+            .then(|| CreateBucketConfiguration::builder().location_constraint(self.region.as_str().into()).build());
+        match client.create_bucket().bucket(&self.name).set_create_bucket_configuration(placement).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("BucketAlreadyOwnedByYou") => Ok(false),
+            Err(error) => Err(StoreError::Refused(format!(
+                "cannot create bucket {:?} at {}: {}; check its name and AWS_ENDPOINT_URL, and allow s3:CreateBucket \
+                 or create it yourself",
+                self.name,
+                self.endpoint(),
+                describe(&error)
+            ))),
+        }
+    }
+
+    pub(in crate::store) async fn lifecycle_rules(&self) -> Result<Vec<Rule>, String> {
+        match self.client().get_bucket_lifecycle_configuration().bucket(&self.name).send().await {
+            Ok(found) => {
+                Ok(found.rules().iter().filter(|rule| rule.status != ExpirationStatus::Disabled).map(reduce).collect())
+            }
+            Err(error) if error.code() == Some("NoSuchLifecycleConfiguration") => Ok(Vec::new()),
+            Err(error) => Err(describe(&error)),
+        }
+    }
+
+    pub(in crate::store) async fn is_versioned(&self) -> Result<bool, String> {
+        let found = self.client().get_bucket_versioning().bucket(&self.name).send().await;
+        let status = found.map_err(|error| describe(&error))?.status;
+        Ok(status.is_some_and(|status| status != BucketVersioningStatus::Suspended))
+    }
+}
+
+pub(in crate::store) async fn is_amazon(bucket: &str) -> bool {
+    // Neither region nor credentials change the answer, and finding them can take requests.
+    let Ok(loader) = loader(None) else { return false };
+    let config = loader.region(DEFAULT_REGION).no_credentials().load().await;
+    bucket_url(&config, bucket).await.is_ok_and(|url| is_amazon_url(&url))
+}
+
+pub(super) fn is_amazon_url(url: &str) -> bool {
+    let domains = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".api.aws"];
+    Url::parse(url).is_ok_and(|url| url.domain().is_some_and(|host| domains.iter().any(|end| host.ends_with(end))))
+}
+
+fn loader(ca_bundle: Option<&[u8]>) -> Result<ConfigLoader, StoreError> {
+    let trust = ca_bundle.into_iter().fold(TrustStore::default(), TrustStore::with_pem_certificate);
+    let tls = TlsContext::builder().with_trust_store(trust).build();
+    let tls = tls.map_err(|error| StoreError::Refused(format!("cannot set up TLS: {}", causes(&error))))?;
+    let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {
+        let mut builder = Connector::builder().proxy_config(ProxyConfig::from_env());
+        builder.set_connector_settings(settings.cloned());
+        builder.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
+    });
+    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http))
+}
+
+/// Reads the file that `AWS_CA_BUNDLE` names, and checks it, since the SDK panics on a bad one.
+fn read_ca_bundle() -> Result<Option<Vec<u8>>, StoreError> {
+    let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) else { return Ok(None) };
+    let refuse = |cause: &dyn std::fmt::Display| {
+        StoreError::Refused(format!("cannot use AWS_CA_BUNDLE={path:?}: {cause}; name a file of PEM certificates"))
+    };
+    let pem = std::fs::read(&path).map_err(|error| refuse(&error))?;
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+    let mut roots = rustls::RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem) {
+        roots.add(certificate.map_err(|error| refuse(&error))?).map_err(|error| refuse(&error))?;
+    }
+    if roots.is_empty() { Err(refuse(&"it holds no certificate")) } else { Ok(Some(pem.to_vec())) }
+}
+
+/// Asks the SDK where the bucket is, so that every way of setting an endpoint works as in AWS's tools.
+///
+/// The SDK shows a resolved address only in a presigned request, which is made here and never sent.
+async fn bucket_url(config: &SdkConfig, bucket: &str) -> Result<String, StoreError> {
+    let resolve = async |path_style: bool| -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
+        let config = Builder::from(config)
+            .credentials_provider(Credentials::new("unused", "unused", None, None, "sakia"))
+            .disable_s3_express_session_auth(true)
+            .force_path_style(path_style);
+        let request = Client::from_conf(config.build()).get_object().bucket(bucket).key("key");
+        let request = request.presigned(PresigningConfig::expires_in(OPERATION_TIMEOUT)?).await?;
+        let mut url = Url::parse(request.uri())?;
+        url.set_query(None);
+        match url.as_str().strip_suffix("/key") {
+            Some(bucket_url) if matches!(url.scheme(), "http" | "https") => Ok(bucket_url.to_owned()),
+            _ => Err("it is not an HTTP address".into()),
+        }
+    };
+    // Self-hosted stores seldom have a host name for each bucket.
+    let url = match resolve(false).await {
+        Ok(url) if is_amazon_url(&url) => Ok(url),
+        _ => resolve(true).await,
+    };
+    url.map_err(|error| {
+        StoreError::Refused(format!(
+            "cannot work out the address of bucket {bucket:?}: {}; check AWS_REGION, and that AWS_ENDPOINT_URL is \
+             unset or looks like http://127.0.0.1:9000",
+            causes(error.as_ref())
+        ))
+    })
+}
+
+fn reduce(rule: &LifecycleRule) -> Rule {
+    let filter = rule.filter();
+    let all = filter.and_then(|filter| filter.and());
+    #[expect(deprecated, reason = "older rules keep their prefix outside the filter")]
+    let prefixes = [all.and_then(|all| all.prefix()), filter.and_then(|filter| filter.prefix()), rule.prefix()];
+    let sizes = [
+        filter.map(|filter| [filter.object_size_greater_than, filter.object_size_less_than]),
+        all.map(|all| [all.object_size_greater_than, all.object_size_less_than]),
+    ];
+    let mut tags = filter.and_then(|filter| filter.tag()).into_iter().chain(all.into_iter().flat_map(|all| all.tags()));
+    Rule {
+        id: rule.id().unwrap_or_default().to_owned(),
+        prefix: prefixes.into_iter().flatten().find(|prefix| !prefix.is_empty()).unwrap_or_default().to_owned(),
+        needs_tag: tags.any(|tag| !tag.key().is_empty()),
+        limits_size: sizes.into_iter().flatten().flatten().flatten().any(|size| size > 0),
+        expires_current: rule.expiration().is_some_and(|end| end.date.is_some() || end.days.is_some_and(|n| n > 0)),
+        transitions: rule.transitions().iter().filter_map(|to| Some(to.storage_class()?.as_str().to_owned())).collect(),
+        expires_all_old_versions: rule
+            .noncurrent_version_expiration()
+            .is_some_and(|end| end.newer_noncurrent_versions.unwrap_or(0) == 0),
+    }
+}
+
+fn describe<E: ProvideErrorMetadata + std::error::Error + 'static>(error: &E) -> String {
+    match error.code() {
+        Some(code) => format!("the store answered {code:?} {:?}", error.message().unwrap_or_default()),
+        None => causes(error),
+    }
+}

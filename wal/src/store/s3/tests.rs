@@ -1,0 +1,131 @@
+//! The S3 store against a scripted server, for the answers that a healthy MinIO never gives.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
+
+use aws_credential_types::Credentials;
+use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_credential_types::provider::error::CredentialsError;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+
+use super::*;
+
+/// A status, extra header lines and an error code.
+type Reply = (u16, &'static str, &'static str);
+
+const STORED: Reply = (200, "", "");
+
+/// Runs `calls` against a server that gives `replies` in turn, and returns the heads of the requests too.
+async fn against<T>(replies: &[Reply], calls: impl AsyncFnOnce(&S3Store) -> T) -> (T, Vec<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let target = Target { bucket: "logs".into(), url: format!("{endpoint}/logs"), endpoint };
+    let builder = AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
+    let transport = Transport::new(&target.url, None).unwrap();
+    let store = S3Store::new(builder, transport, target, "pre", &OpenOptions::default()).unwrap();
+    let serve = async move {
+        let mut heads = Vec::new();
+        for (status, headers, code) in replies {
+            let mut socket = BufReader::new(listener.accept().await.unwrap().0);
+            let mut head = String::new();
+            while socket.read_line(&mut head).await.unwrap() > 2 {}
+            let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+            socket.read_exact(&mut vec![0; length.map_or(0, |length| length.parse().unwrap())]).await.unwrap();
+            let body = if code.is_empty() { String::new() } else { format!("<Error><Code>{code}</Code></Error>") };
+            let reply = format!(
+                "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"e\"\r\n{headers}content-length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            socket.write_all(reply.as_bytes()).await.unwrap();
+            heads.push(head);
+        }
+        heads
+    };
+    tokio::time::timeout(Duration::from_secs(60), async { futures::join!(calls(&store), serve) }).await.unwrap()
+}
+
+async fn get(reply: Reply) -> Result<Option<Bytes>, StoreError> {
+    against(&[reply], async |store| store.get("a", Part::Whole).await).await.0
+}
+
+async fn create(store: &S3Store) -> Result<Created, StoreError> {
+    store.create("a", Bytes::from_static(b"123456789")).await
+}
+
+#[tokio::test]
+async fn only_a_missing_key_reads_as_absent() {
+    assert_eq!(get((404, "", "NoSuchKey")).await, Ok(None));
+    for (reply, remedy) in [
+        ((404, "", "NoSuchBucket"), "sakia init --store s3://logs"),
+        ((404, "", ""), "AWS_ENDPOINT_URL"),
+        ((403, "", "AccessDenied"), "s3:ListBucket"),
+        ((403, "", "SignatureDoesNotMatch"), "AWS_SECRET_ACCESS_KEY"),
+        ((301, "x-amz-bucket-region: eu-west-1\r\n", "PermanentRedirect"), "eu-west-1"),
+    ] {
+        let result = get(reply).await;
+        assert!(matches!(&result, Err(StoreError::Refused(text)) if text.contains(remedy)), "{result:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_create_is_one_conditional_request_whatever_the_answer() {
+    for (reply, settled) in [
+        (STORED, Some(Created::Stored)),
+        ((412, "", "PreconditionFailed"), Some(Created::AlreadyExists)),
+        ((409, "", "ConditionalRequestConflict"), None),
+        ((503, "", "SlowDown"), None),
+        ((307, "location: /elsewhere\r\n", ""), None),
+    ] {
+        let (result, heads) = against(&[reply], create).await;
+        assert!(heads[0].starts_with("PUT /logs/pre/a ") && heads[0].contains("if-none-match: *"), "{heads:?}");
+        match result {
+            Ok(created) => assert_eq!(Some(created), settled),
+            Err(StoreError::Transient(text)) => assert!(text.contains(&format!("answered {}", reply.0)), "{text}"),
+            Err(refused) => panic!("{refused}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn payloads_go_unsigned_only_to_a_store_that_checks_the_crc() {
+    let echo = (200, "x-amz-checksum-crc64nvme: rosUhgp5mIg=\r\n", "");
+    for (replies, unsigned) in [
+        (vec![echo, echo], vec![true, true]),
+        (vec![STORED, STORED], vec![true, false]),
+        (vec![(400, "", "InvalidRequest"), STORED, STORED], vec![true, false, false]),
+    ] {
+        let (results, heads) = against(&replies, async |store| [create(store).await, create(store).await]).await;
+        assert_eq!(results, [Ok(Created::Stored), Ok(Created::Stored)]);
+        assert_eq!(heads.iter().map(|head| head.contains("UNSIGNED-PAYLOAD")).collect::<Vec<_>>(), unsigned);
+    }
+}
+
+#[test]
+fn amazon_is_known_by_its_host() {
+    assert!(sdk::is_amazon_url("https://logs.s3.eu-west-1.amazonaws.com"));
+    assert!(!sdk::is_amazon_url("http://127.0.0.1:9000/s3.amazonaws.com"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_are_renewed_ahead_and_outlive_a_failed_renewal() {
+    let at = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+    let loads = Arc::new(AtomicU32::new(0));
+    let counter = loads.clone();
+    let cache = CachedCredentials::new(SharedCredentialsProvider::new(provide_credentials_fn(move || {
+        std::future::ready(match counter.fetch_add(1, Ordering::Relaxed) {
+            0 => Ok(Credentials::new("old", "s", None, Some(at(1000)), "test")),
+            2 => Ok(Credentials::new("new", "s", None, Some(at(2000)), "test")),
+            _ => Err(CredentialsError::provider_error("down")),
+        })
+    })));
+    for (now, key, loads_after) in
+        [(0, "old", 1), (600, "old", 1), (800, "old", 2), (801, "old", 2), (820, "old", 3), (821, "new", 3)]
+    {
+        assert_eq!(cache.at(at(now)).await.unwrap().key_id, key);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_eq!(loads.load(Ordering::Relaxed), loads_after, "at {now}");
+    }
+    assert!(matches!(cache.at(at(2000)).await, Err(StoreError::Transient(_))));
+}

@@ -1,0 +1,115 @@
+//! The HTTP client under `object_store`. It keeps S3's error codes, which that library folds into a few kinds.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+
+use super::explain::causes;
+use crate::store::StoreError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Callers give up far sooner. This only ends a request that nobody is timing.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
+/// Shorter than the time after which stores close an idle connection, so that no request races that close.
+const IDLE_MAX: Duration = Duration::from_secs(15);
+const ERROR_BYTES_MAX: usize = 16 * 1024;
+
+/// An answer other than success.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{status} {code:?} {message:?}")]
+pub(super) struct Rejection {
+    pub status: u16,
+    /// Empty if the body was not an S3 error.
+    pub code: String,
+    pub message: String,
+    /// Where the bucket is, if the store said.
+    pub region: Option<String>,
+}
+
+impl Rejection {
+    pub(super) fn is_missing_key(&self) -> bool {
+        self.status == 404 && self.code == "NoSuchKey"
+    }
+}
+
+/// Marks a reply that repeats the CRC which was sent, as a store does when it has checked it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ChecksumEchoed;
+
+#[derive(Debug, Clone)]
+pub(super) struct Transport(reqwest::Client);
+
+impl Transport {
+    pub(super) fn new(url: &str, ca_bundle: Option<&[u8]>) -> Result<Transport, StoreError> {
+        // It fails only if a provider is installed already.
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let build = || {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("sakia/", env!("CARGO_PKG_VERSION")))
+                .http1_only()
+                // Following a redirect can turn a PUT into a GET, whose 200 would read as "stored".
+                .redirect(reqwest::redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(SILENCE_MAX)
+                .pool_idle_timeout(IDLE_MAX);
+            let private = reqwest::Certificate::from_pem_bundle(ca_bundle.unwrap_or_default())?;
+            // Plain HTTP has to work on a machine that has no root certificates.
+            if url.starts_with("http://") { builder.tls_certs_only(private) } else { builder.tls_certs_merge(private) }
+                .build()
+        };
+        build().map(Transport).map_err(|error| {
+            let cause = causes(&error);
+            StoreError::Refused(format!("cannot set up TLS: {cause}; install root certificates or set AWS_CA_BUNDLE"))
+        })
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        const CRC: &str = "x-amz-checksum-crc64nvme";
+        let crc = request.headers().get(CRC).cloned();
+        let mut response = self.0.call(request).await?;
+        if response.status().is_success() {
+            if crc.is_some() && response.headers().get(CRC) == crc.as_ref() {
+                response.extensions_mut().insert(ChecksumEchoed);
+            }
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        let (mut chunks, mut body) = (body.bytes_stream(), Vec::new());
+        while body.len() < ERROR_BYTES_MAX
+            && let Some(chunk) = chunks.next().await
+        {
+            body.extend_from_slice(&chunk?);
+        }
+        let body = String::from_utf8_lossy(&body);
+        let region = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
+        let rejection = Rejection {
+            status: head.status.as_u16(),
+            code: element(&body, "Code").unwrap_or_default().to_owned(),
+            message: element(&body, "Message").unwrap_or_default().to_owned(),
+            region: region.or(element(&body, "Region")).map(str::to_owned),
+        };
+        Err(HttpError::new(HttpErrorKind::Unknown, rejection))
+    }
+}
+
+/// The text of an element of S3's flat error document.
+fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    let (_, rest) = xml.split_once(&format!("<{name}>"))?;
+    Some(rest.split_once("</")?.0.trim())
+}

@@ -1,0 +1,5 @@
+mod contract;
+mod directory;
+mod fitness;
+mod location;
+mod probe;

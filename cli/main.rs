@@ -1,1 +1,89 @@
-fn main() {}
+//! The `sakia` binary: flags, settings and output. It wires the other crates together and renders what they say.
+//!
+//! [`serve`] runs a broker. The other [`commands`] talk to a store, or to a broker through the Kafka [`client`].
+
+#![allow(clippy::disallowed_methods, reason = "this is where real time, randomness and tasks are handed in")]
+
+mod address;
+mod client;
+mod commands;
+mod http;
+mod listen;
+mod logging;
+mod output;
+mod serve;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::commands::{consume, init, produce, topic};
+use crate::settings::Flags;
+
+/// A Kafka-compatible broker whose only durable state is a bucket
+#[derive(Debug, Parser)]
+#[command(
+    name = "sakia",
+    version,
+    after_help = "Examples:
+  sakia serve
+  echo hello | sakia produce greetings
+  sakia consume greetings"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a broker
+    #[command(after_help = "Examples:
+  sakia serve
+  sakia serve --store s3://logs/prod --listen 0.0.0.0:9092 --advertise kafka.example.com:9092
+  sakia serve --config sakia.toml")]
+    Serve(Flags),
+
+    /// Create a missing bucket or directory, and check that it is fit to hold a cluster
+    #[command(
+        mut_args(init::hide_unused),
+        after_help = "Examples:
+  sakia init --store s3://logs/prod
+  AWS_ENDPOINT_URL=http://127.0.0.1:9000 sakia init --store s3://logs"
+    )]
+    Init(Flags),
+
+    Topic(topic::Topic),
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            logging::report_fatal(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(flags) => serve::run(flags).await,
+            Command::Init(flags) => init::run(flags).await,
+            Command::Topic(topic) => topic.run().await,
+            Command::Produce(produce) => produce.run().await,
+            Command::Consume(consume) => consume.run().await,
+        }
+    });
+    // A blocked name lookup or file call must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,268 @@
+//! The brokers of a cluster: who leads what, and the connections to them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+use super::connection::{Api, Connection};
+use super::error::{Error, Retry, check};
+use crate::address::Address;
+
+/// The times by which ListOffsets asks for the two ends of a log.
+pub const EARLIEST: i64 = -2;
+pub const LATEST: i64 = -1;
+
+const REQUEST_TIMEOUT_MAX: Duration = Duration::from_secs(30);
+/// Kafka calls a topic unknown for a moment after a request has created it.
+const CREATION_ATTEMPTS: usize = 5;
+
+/// Which records of transactions a reader sees. The numbers are Kafka's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Isolation {
+    Uncommitted = 0,
+    Committed = 1,
+}
+
+/// A topic's partitions at one moment.
+#[derive(Debug, Clone)]
+pub struct Topic {
+    pub name: String,
+    pub id: String,
+    /// Each partition's leader, if it has one.
+    pub leaders: BTreeMap<i32, Option<Address>>,
+}
+
+impl Topic {
+    /// Fails unless the topic has this partition.
+    pub(super) fn require(&self, partition: i32) -> Result<(), Error> {
+        if self.leaders.contains_key(&partition) {
+            return Ok(());
+        }
+        let (name, last) = (&self.name, self.leaders.len() - 1);
+        Err(Error::Fatal(format!("topic {name:?} has no partition {partition}; its partitions are 0 to {last}")))
+    }
+
+    /// Sorts things that each belong to a partition by that partition's leader.
+    pub(super) fn by_leader<T>(
+        &self,
+        things: impl IntoIterator<Item = (i32, T)>,
+    ) -> Result<BTreeMap<Address, Vec<T>>, Error> {
+        let mut sorted = BTreeMap::<_, Vec<_>>::new();
+        for (partition, thing) in things {
+            let Some(Some(leader)) = self.leaders.get(&partition) else {
+                return Err(Error::Unavailable(format!("partition {partition} of {:?} has no leader", self.name)));
+            };
+            sorted.entry(leader.clone()).or_default().push(thing);
+        }
+        Ok(sorted)
+    }
+}
+
+pub struct Cluster {
+    bootstrap: Vec<Address>,
+    brokers: BTreeMap<i32, Address>,
+    connections: BTreeMap<Address, Connection>,
+    timeout: Duration,
+}
+
+impl Cluster {
+    /// Fails at once if no address answers. From then on, each step is retried for up to `timeout`.
+    pub async fn connect(bootstrap: &[Address], timeout: Duration) -> Result<Cluster, Error> {
+        let mut cluster =
+            Cluster { bootstrap: bootstrap.to_vec(), brokers: BTreeMap::new(), connections: BTreeMap::new(), timeout };
+        match cluster.take_any().await {
+            Ok(connection) => cluster.keep(connection),
+            Err(error) => {
+                return Err(Error::Fatal(format!(
+                    "{error}; start a broker with `sakia serve`, or name a running one with --bootstrap HOST:PORT"
+                )));
+            }
+        }
+        Ok(cluster)
+    }
+
+    /// How long a broker may take over a request: a little less than the client waits for the reply.
+    pub fn broker_timeout_ms(&self) -> i32 {
+        (self.request_timeout().as_millis() * 5 / 6) as i32
+    }
+
+    fn request_timeout(&self) -> Duration {
+        self.timeout.min(REQUEST_TIMEOUT_MAX)
+    }
+
+    pub(super) fn retry(&self) -> Retry {
+        Retry::new(self.timeout)
+    }
+
+    /// Borrows the connection to a broker. Whoever meets no error gives it back with [`Cluster::keep`].
+    pub(super) async fn take(&mut self, address: &Address) -> Result<Connection, Error> {
+        match self.connections.remove(address) {
+            Some(connection) => Ok(connection),
+            None => Connection::open(address, self.request_timeout()).await,
+        }
+    }
+
+    pub(super) fn keep(&mut self, connection: Connection) {
+        self.connections.insert(connection.address().clone(), connection);
+    }
+
+    /// Closes the connections, with whatever replies they still owe.
+    pub(super) fn disconnect(&mut self) {
+        self.connections.clear();
+    }
+
+    async fn take_any(&mut self) -> Result<Connection, Error> {
+        if let Some((_, connection)) = self.connections.pop_first() {
+            return Ok(connection);
+        }
+        let mut failure = Error::Fatal("no broker is named".to_owned());
+        for address in self.bootstrap.iter().chain(self.brokers.values()) {
+            match Connection::open(address, self.request_timeout()).await {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+        let mut connection = self.take_any().await?;
+        let response = connection.call(request).await?;
+        self.keep(connection);
+        Ok(response)
+    }
+
+    /// Sends a request that any broker can serve, again and again while it or `read` fails in a retriable way.
+    pub async fn ask<R: Api, T>(
+        &mut self,
+        request: &R,
+        mut read: impl FnMut(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut retry = self.retry();
+        loop {
+            match self.call_any(request).await.and_then(&mut read) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => retry.after(error).await?,
+            }
+        }
+    }
+
+    /// Looks a topic up. With `create`, the broker may create it.
+    pub async fn topic(&mut self, name: &str, create: bool) -> Result<Topic, Error> {
+        let (mut retry, mut attempts_left) = (self.retry(), if create { CREATION_ATTEMPTS } else { 0 });
+        loop {
+            match self.look_up(name, create).await {
+                Ok(Some(topic)) => return Ok(topic),
+                Ok(None) if attempts_left == 0 => {
+                    let remedy = format!("create it with: sakia topic create {name}");
+                    return Err(Error::Fatal(format!("topic {name:?} does not exist; {remedy}")));
+                }
+                Ok(None) => {
+                    attempts_left -= 1;
+                    retry.after(Error::Unavailable(format!("topic {name:?} does not exist"))).await?;
+                }
+                Err(error) => retry.after(error).await?,
+            }
+        }
+    }
+
+    /// One attempt to learn the present leaders of a topic that is known to have existed.
+    pub(super) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
+        match self.look_up(&topic.name, false).await? {
+            Some(fresh) if fresh.id == topic.id => *topic = fresh,
+            Some(_) => return Err(Error::Fatal(format!("topic {:?} was deleted and created again", topic.name))),
+            None => return Err(Error::Fatal(format!("topic {:?} was deleted", topic.name))),
+        }
+        Ok(())
+    }
+
+    async fn look_up(&mut self, name: &str, create: bool) -> Result<Option<Topic>, Error> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(create);
+        let MetadataResponse { brokers, topics, .. } = self.call_any(&request).await?;
+        self.brokers = brokers
+            .iter()
+            .filter_map(|broker| {
+                Some((broker.node_id.0, Address { host: broker.host.to_string(), port: broker.port.try_into().ok()? }))
+            })
+            .collect();
+        let incomplete = || Error::Unavailable(format!("the broker lists no partitions of {name:?}"));
+        let topic = topics.first().ok_or_else(incomplete)?;
+        if topic.error_code == ResponseError::UnknownTopicOrPartition.code() {
+            return Ok(None);
+        }
+        check(topic.error_code, None)?;
+        if topic.partitions.is_empty() {
+            return Err(incomplete());
+        }
+        let leaders = topic.partitions.iter().map(|p| (p.partition_index, self.brokers.get(&p.leader_id.0).cloned()));
+        Ok(Some(Topic { name: name.to_owned(), id: topic.topic_id.to_string(), leaders: leaders.collect() }))
+    }
+
+    /// Each partition's first offset at or after `time_ms`, or -1 where there is none.
+    pub async fn offsets(
+        &mut self,
+        topic: &mut Topic,
+        time_ms: i64,
+        isolation: Isolation,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>, Error> {
+        let mut retry = self.retry();
+        loop {
+            match self.list_offsets(topic, time_ms, isolation, partitions).await {
+                Ok(offsets) => return Ok(offsets),
+                Err(error) => self.recover(topic, &mut retry, error).await?,
+            }
+        }
+    }
+
+    /// After a failure at a leader: starts afresh, with new connections and the present leaders.
+    pub(super) async fn recover(&mut self, topic: &mut Topic, retry: &mut Retry, error: Error) -> Result<(), Error> {
+        self.disconnect();
+        retry.after(error).await?;
+        while let Err(error) = self.refresh(topic).await {
+            retry.after(error).await?;
+        }
+        Ok(())
+    }
+
+    async fn list_offsets(
+        &mut self,
+        topic: &Topic,
+        time_ms: i64,
+        isolation: Isolation,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>, Error> {
+        let wanted =
+            |&index| (index, ListOffsetsPartition::default().with_partition_index(index).with_timestamp(time_ms));
+        let mut offsets = BTreeMap::new();
+        for (leader, wanted) in topic.by_leader(partitions.iter().map(wanted))? {
+            let wanted = ListOffsetsTopic::default().with_name(topic_name(&topic.name)).with_partitions(wanted);
+            let request = ListOffsetsRequest::default()
+                .with_replica_id((-1).into())
+                .with_isolation_level(isolation as i8)
+                .with_topics(vec![wanted]);
+            let mut connection = self.take(&leader).await?;
+            let response = connection.call(&request).await?;
+            self.keep(connection);
+            for answer in response.topics.iter().flat_map(|topic| &topic.partitions) {
+                check(answer.error_code, None)?;
+                offsets.insert(answer.partition_index, answer.offset);
+            }
+        }
+        match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+            Some(partition) => Err(Error::Unavailable(format!("the broker gave no offset for partition {partition}"))),
+            None => Ok(offsets),
+        }
+    }
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(StrBytes::from_string(name.to_owned()))
+}

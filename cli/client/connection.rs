@@ -1,0 +1,161 @@
+//! One connection to one broker: framing, version negotiation and pipelining.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::{self, ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::error::{Error, check};
+use crate::address::Address;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FRAME_BYTES_MAX: usize = 128 << 20;
+/// The first reply is a short list. The greeting of another protocol reads as a far greater length.
+const FIRST_FRAME_BYTES_MAX: usize = 64 << 10;
+
+/// A request that this client can fill in.
+pub trait Api: Request {
+    /// The versions in which the fields that the client sets mean what it expects.
+    const SPOKEN: RangeInclusive<i16>;
+}
+
+macro_rules! spoken {
+    ($($request:ident $versions:expr,)*) => {
+        $(impl Api for messages::$request { const SPOKEN: RangeInclusive<i16> = $versions; })*
+    };
+}
+
+// Later versions of Produce, Fetch and DeleteTopics name topics differently.
+spoken! {
+    CreateTopicsRequest 4..=7,
+    DeleteTopicsRequest 1..=5,
+    DescribeConfigsRequest 1..=4,
+    FetchRequest 4..=12,
+    InitProducerIdRequest 0..=4,
+    ListOffsetsRequest 2..=7,
+    MetadataRequest 4..=12,
+    ProduceRequest 3..=12,
+}
+
+/// After any error a connection is out of step, and must be dropped.
+pub(super) struct Connection {
+    socket: TcpStream,
+    address: Address,
+    timeout: Duration,
+    versions: BTreeMap<i16, RangeInclusive<i16>>,
+    correlation_id: i32,
+}
+
+/// A request whose reply has not been read. Replies must be read in the order of their requests.
+pub(super) struct Pending<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+impl Connection {
+    /// Connects and learns the broker's versions. `timeout` limits each later write and read.
+    pub(super) async fn open(address: &Address, timeout: Duration) -> Result<Connection, Error> {
+        let connect = TcpStream::connect((address.host.as_str(), address.port));
+        let socket = within(timeout.min(CONNECT_TIMEOUT), connect)
+            .await
+            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))?;
+        let mut connection =
+            Connection { socket, address: address.clone(), timeout, versions: BTreeMap::new(), correlation_id: 0 };
+
+        // Every broker answers version 0. It is read by hand, since the peer may not be a broker at all.
+        let pending = connection.send_as(&ApiVersionsRequest::default(), 0).await?;
+        let mut reply = connection.read_body(&pending, FIRST_FRAME_BYTES_MAX).await?;
+        let (Ok(code), Ok(_count)) = (reply.try_get_i16(), reply.try_get_i32()) else {
+            return Err(connection.not_kafka());
+        };
+        check(code, None)?;
+        while let (Ok(key), Ok(min), Ok(max)) = (reply.try_get_i16(), reply.try_get_i16(), reply.try_get_i16()) {
+            connection.versions.insert(key, min..=max);
+        }
+        Ok(connection)
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(super) async fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+        let pending = self.send(request).await?;
+        self.receive(pending).await
+    }
+
+    pub(super) async fn send<R: Api>(&mut self, request: &R) -> Result<Pending<R>, Error> {
+        let shared = |served: &RangeInclusive<i16>| R::SPOKEN.rev().find(|version| served.contains(version));
+        let Some(version) = self.versions.get(&R::KEY).and_then(shared) else {
+            let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
+            return Err(Error::Fatal(format!("{} does not serve {api} in versions {:?}", self.address, R::SPOKEN)));
+        };
+        self.send_as(request, version).await
+    }
+
+    async fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>, Error> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(StrBytes::from_static_str("sakia")));
+        let mut frame = BytesMut::new();
+        frame.put_u32(0);
+        header
+            .encode(&mut frame, R::header_version(version))
+            .and_then(|()| request.encode(&mut frame, version))
+            .map_err(|error| Error::Fatal(format!("cannot encode a request: {error}")))?;
+        let length = (frame.len() - 4) as u32;
+        frame[..4].copy_from_slice(&length.to_be_bytes());
+        within(self.timeout, self.socket.write_all(&frame)).await.map_err(|error| self.lost(&error))?;
+        Ok(Pending { correlation_id: self.correlation_id, version, request: PhantomData })
+    }
+
+    pub(super) async fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, Error> {
+        let mut body = self.read_body(&pending, FRAME_BYTES_MAX).await?;
+        R::Response::decode(&mut body, pending.version)
+            .map_err(|error| Error::Fatal(format!("{} sent a malformed reply: {error}", self.address)))
+    }
+
+    async fn read_body<R: Request>(&mut self, pending: &Pending<R>, bytes_max: usize) -> Result<Bytes, Error> {
+        let read = async {
+            let length = self.socket.read_u32().await? as usize;
+            if length > bytes_max {
+                return Ok(None);
+            }
+            let mut frame = vec![0; length];
+            self.socket.read_exact(&mut frame).await.map(|_| Some(Bytes::from(frame)))
+        };
+        let frame = within(self.timeout, read).await.map_err(|error| self.lost(&error))?;
+        let mut frame = frame.ok_or_else(|| self.not_kafka())?;
+        match ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version)) {
+            Ok(header) if header.correlation_id == pending.correlation_id => Ok(frame),
+            _ => Err(self.not_kafka()),
+        }
+    }
+
+    fn lost(&self, error: &io::Error) -> Error {
+        Error::Unavailable(match error.kind() {
+            io::ErrorKind::UnexpectedEof => format!("{} closed the connection", self.address),
+            _ => format!("the connection to {} failed: {error}", self.address),
+        })
+    }
+
+    fn not_kafka(&self) -> Error {
+        Error::Fatal(format!("the reply of {} is not plain Kafka, or is too large; check the port", self.address))
+    }
+}
+
+async fn within<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}

@@ -1,0 +1,244 @@
+//! Reads one topic without a group, with one fetch in flight to each leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{ControlFlow, Range};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use sakia_records::{BatchError, HEADER_BYTES, Header, Marker, Outcome, Record};
+use tokio::time::Instant;
+
+use super::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
+use super::connection::Connection;
+use super::error::{Error, check};
+use crate::address::Address;
+
+const WAIT_MS_MAX: i32 = 500;
+const FETCH_BYTES_MAX: i32 = 16 << 20;
+const PARTITION_BYTES_MAX: i32 = 4 << 20;
+const DECOMPRESSED_BYTES_MAX: usize = 1 << 30;
+/// How often a follower looks for new partitions.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Where to begin in each partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Beginning,
+    Latest,
+    Offset(i64),
+    TimeMs(i64),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ConsumerOptions {
+    pub partition: Option<i32>,
+    pub start: Start,
+    /// Whether to go on past the offsets at which the partitions ended when the consumer started.
+    pub follow: bool,
+    pub isolation: Isolation,
+}
+
+pub struct Consumer {
+    cluster: Cluster,
+    topic: Topic,
+    options: ConsumerOptions,
+    /// The offsets still to read in each partition.
+    unread: BTreeMap<i32, Range<i64>>,
+    fetches: FuturesUnordered<BoxFuture<'static, Result<(Connection, FetchResponse), Error>>>,
+    fetching_from: BTreeSet<Address>,
+    turn: usize,
+    refreshed: Instant,
+}
+
+impl Consumer {
+    pub async fn start(mut cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
+        let mut topic = cluster.topic(topic, false).await?;
+        let partitions: Vec<_> = match options.partition {
+            Some(partition) => topic.require(partition).map(|()| vec![partition])?,
+            None => topic.leaders.keys().copied().collect(),
+        };
+        let mut offsets = async |time_ms| cluster.offsets(&mut topic, time_ms, options.isolation, &partitions).await;
+        // The ends come first, so that a record which arrives between the two questions is not skipped.
+        let ends = offsets(LATEST).await?;
+        let starts = match options.start {
+            Start::Latest => ends.clone(),
+            Start::TimeMs(time_ms) => offsets(time_ms).await?,
+            Start::Beginning | Start::Offset(_) => offsets(EARLIEST).await?,
+        };
+        let mut unread = BTreeMap::new();
+        for partition in &partitions {
+            let (start, end) = (starts[partition], ends[partition]);
+            let start = match options.start {
+                Start::Offset(_) if partitions.len() > 1 => {
+                    return Err(Error::Fatal("an offset belongs to one partition; name it with --partition".into()));
+                }
+                Start::Offset(offset) if (start..=end).contains(&offset) => offset,
+                Start::Offset(offset) => {
+                    let range = format!("starts at offset {start} and ends before {end}");
+                    return Err(Error::Fatal(format!(
+                        "offset {offset} is out of range: partition {partition} {range}"
+                    )));
+                }
+                _ if start < 0 => end,
+                _ => start,
+            };
+            unread.insert(*partition, start..if options.follow { i64::MAX } else { end });
+        }
+        let (fetches, fetching_from) = Default::default();
+        Ok(Consumer { cluster, topic, options, unread, fetches, fetching_from, turn: 0, refreshed: Instant::now() })
+    }
+
+    /// Gives the records of the next reply to `deliver`, each with its partition. A follower's reply may have none.
+    ///
+    /// It breaks when every partition is at its end, or when `deliver` does.
+    pub async fn poll(
+        &mut self,
+        mut deliver: impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Error> {
+        let mut retry = self.cluster.retry();
+        while !self.unread.values().all(Range::is_empty) {
+            match self.attempt(&mut deliver).await {
+                Ok(ControlFlow::Continue(Progress::None)) if !self.options.follow => {
+                    retry.after(Error::Unavailable("the broker has more records but sends none".to_owned())).await?;
+                }
+                Ok(flow) => return Ok(flow.map_continue(|_| ())),
+                Err(error) => {
+                    (self.fetches, self.fetching_from) = Default::default();
+                    self.cluster.recover(&mut self.topic, &mut retry, error).await?;
+                }
+            }
+        }
+        Ok(ControlFlow::Break(()))
+    }
+
+    async fn attempt(
+        &mut self,
+        deliver: &mut impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<(), Progress>, Error> {
+        if self.options.follow && self.refreshed.elapsed() >= REFRESH_INTERVAL {
+            self.refresh().await?;
+        }
+        self.send_fetches().await?;
+        let Some(fetched) = self.fetches.next().await else { return Ok(ControlFlow::Break(())) };
+        let (connection, response) = fetched?;
+        self.fetching_from.remove(connection.address());
+        self.cluster.keep(connection);
+        check(response.error_code, None)?;
+
+        let (mut progress, mut outcome) = (Progress::None, Ok(()));
+        for data in response.responses.iter().flat_map(|topic| &topic.partitions) {
+            let partition = data.partition_index;
+            let Some(unread) = self.unread.get_mut(&partition) else { continue };
+            let offset = unread.start;
+            if data.error_code == ResponseError::OffsetOutOfRange.code() {
+                return Err(Error::Fatal(format!("offset {offset} of partition {partition} was deleted unread")));
+            }
+            outcome = outcome.and(check(data.error_code, None));
+            let flow = read_partition(data, unread, &mut |record| deliver(partition, record)).map_err(|error| {
+                Error::Fatal(format!("cannot read partition {partition} at offset {}: {error}", unread.start))
+            })?;
+            if flow.is_break() {
+                return Ok(ControlFlow::Break(()));
+            } else if unread.start > offset {
+                progress = Progress::Some;
+            }
+        }
+        // A partition that failed fails again in the next fetch, by when the others' records have been handed over.
+        if progress == Progress::None {
+            outcome?;
+        }
+        Ok(ControlFlow::Continue(progress))
+    }
+
+    async fn refresh(&mut self) -> Result<(), Error> {
+        // Leaders may change, and a partition must not be in two fetches at once.
+        (self.fetches, self.fetching_from) = Default::default();
+        self.cluster.refresh(&mut self.topic).await?;
+        if self.options.partition.is_none() {
+            let added: Vec<_> = self.topic.leaders.keys().filter(|p| !self.unread.contains_key(p)).copied().collect();
+            let starts = self.cluster.offsets(&mut self.topic, EARLIEST, self.options.isolation, &added).await?;
+            self.unread.extend(starts.into_iter().map(|(partition, start)| (partition, start..i64::MAX)));
+        }
+        self.refreshed = Instant::now();
+        Ok(())
+    }
+
+    async fn send_fetches(&mut self) -> Result<(), Error> {
+        let wanted = self.unread.iter().filter(|(_, unread)| !unread.is_empty()).map(|(&partition, unread)| {
+            let wanted = FetchPartition::default().with_partition(partition).with_fetch_offset(unread.start);
+            (partition, wanted.with_partition_max_bytes(PARTITION_BYTES_MAX))
+        });
+        self.turn += 1;
+        for (leader, mut wanted) in self.topic.by_leader(wanted)? {
+            if self.fetching_from.contains(&leader) {
+                continue;
+            }
+            // Brokers fill a reply in the request's order, so each partition takes a turn at the front.
+            let first = self.turn % wanted.len();
+            wanted.rotate_left(first);
+            let wanted = FetchTopic::default().with_topic(topic_name(&self.topic.name)).with_partitions(wanted);
+            let request = FetchRequest::default()
+                .with_max_wait_ms(WAIT_MS_MAX.min(self.cluster.broker_timeout_ms()))
+                .with_min_bytes(1)
+                .with_max_bytes(FETCH_BYTES_MAX)
+                .with_isolation_level(self.options.isolation as i8)
+                .with_topics(vec![wanted]);
+            let mut connection = self.cluster.take(&leader).await?;
+            self.fetching_from.insert(leader);
+            self.fetches
+                .push(Box::pin(async move { connection.call(&request).await.map(|reply| (connection, reply)) }));
+        }
+        Ok(())
+    }
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    None,
+    Some,
+}
+
+/// Delivers the records within `unread` that are neither markers nor aborted, and moves `unread` past what it saw.
+pub(super) fn read_partition(
+    data: &PartitionData,
+    unread: &mut Range<i64>,
+    deliver: &mut impl FnMut(&Record<'_>) -> ControlFlow<()>,
+) -> Result<ControlFlow<()>, BatchError> {
+    let mut aborts: BTreeSet<_> =
+        data.aborted_transactions.iter().flatten().map(|abort| (abort.first_offset, abort.producer_id.0)).collect();
+    let mut aborting = BTreeSet::new();
+    let mut rest = data.records.as_deref().unwrap_or_default();
+    // Kafka may cut a reply short in the middle of its last batch.
+    while rest.len() >= HEADER_BYTES && !unread.is_empty() {
+        let header = Header::parse(rest)?;
+        let Some((batch, later)) = rest.split_at_checked(header.length) else { break };
+        rest = later;
+        sakia_records::verify_checksum(batch)?;
+        while aborts.first().is_some_and(|&(first_offset, _)| first_offset < header.end_offset()) {
+            aborting.extend(aborts.pop_first().map(|(_, producer)| producer));
+        }
+        if header.is_control() {
+            if Marker::read(batch)?.is_some_and(|marker| marker.outcome == Outcome::Abort) {
+                aborting.remove(&header.producer_id);
+            }
+        } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
+            for record in sakia_records::records(batch, DECOMPRESSED_BYTES_MAX) {
+                let record = record?;
+                if unread.contains(&record.offset) {
+                    unread.start = record.offset + 1;
+                    if deliver(&record).is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+        }
+        unread.start = unread.start.max(header.end_offset());
+    }
+    Ok(ControlFlow::Continue(()))
+}

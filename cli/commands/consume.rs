@@ -1,0 +1,186 @@
+//! `sakia consume`: prints a topic's records, one a line.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use clap::{Args, ValueEnum};
+use sakia_records::Record;
+use serde::Serialize;
+
+use super::{Connect, separator};
+use crate::client::{Consumer, ConsumerOptions, Isolation, Start};
+use crate::output::{escape, unless_closed};
+use crate::settings::values;
+
+/// Print a topic's records, one a line
+#[derive(Debug, Args)]
+#[command(after_help = "Records are in order within a partition, and in no order across partitions.
+
+Examples:
+  sakia consume greetings
+  sakia consume orders --from 10m --follow --format json
+  sakia consume orders --partition 2 --from 1500 --max 10")]
+pub struct Consume {
+    topic: String,
+
+    /// beginning, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m)
+    #[arg(long, value_name = "START", default_value = "beginning", value_parser = start)]
+    from: Start,
+
+    /// Read only this partition
+    #[arg(short, long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Stop after this many records
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    max: Option<u64>,
+
+    /// Wait for new records instead of stopping at the end; implied by --from latest
+    #[arg(short, long)]
+    follow: bool,
+
+    /// plain prints values; json adds partition, offset, timestamp, key and headers
+    #[arg(long, default_value = "plain", ignore_case = true)]
+    format: Format,
+
+    /// In plain format, print each key and this text before the value; \t is a tab
+    #[arg(short, long, value_name = "TEXT", value_parser = separator)]
+    key_separator: Option<String>,
+
+    /// Which records of transactions to print
+    #[arg(long, default_value = "committed", ignore_case = true)]
+    isolation: Isolation,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Format {
+    Plain,
+    Json,
+}
+
+pub(super) fn start(text: &str) -> Result<Start, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "beginning" | "earliest" => return Ok(Start::Beginning),
+        "latest" | "end" => return Ok(Start::Latest),
+        _ => {}
+    }
+    if let Ok(offset @ 0..) = text.parse() {
+        return Ok(Start::Offset(offset));
+    }
+    let time = moment(text)
+        .or_else(|| SystemTime::now().checked_sub(values::duration(text).ok()?))
+        .ok_or("write beginning, latest, an offset, a time such as 2026-01-31T12:00:00Z, or an age such as 10m")?;
+    Ok(Start::TimeMs(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64))
+}
+
+/// A date, or a date and time in the form of RFC 3339. With no zone it is UTC.
+fn moment(text: &str) -> Option<SystemTime> {
+    let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "00:00:00"));
+    // The library takes only UTC, and after a fraction of a second it ignores any other zone.
+    let (time, zone) = time.split_at(time.find(['+', '-']).unwrap_or(time.len()));
+    let local = humantime::parse_rfc3339_weak(&format!("{date}T{time}")).ok()?;
+    let Some((sign, shift)) = zone.split_at_checked(1) else { return Some(local) };
+    let shift = humantime::parse_rfc3339(&format!("1970-01-01T{shift}:00Z")).ok()?.duration_since(UNIX_EPOCH).ok()?;
+    if sign == "+" { local.checked_sub(shift) } else { local.checked_add(shift) }
+}
+
+impl Consume {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let follow = self.follow || self.from == Start::Latest;
+        let options =
+            ConsumerOptions { partition: self.partition, start: self.from, follow, isolation: self.isolation };
+        let mut consumer = Consumer::start(self.connect.cluster().await?, &self.topic, options).await?;
+        let is_terminal = io::stdout().is_terminal();
+        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let mut left = self.max.unwrap_or(u64::MAX);
+        let mut written = Ok(());
+        while left > 0 && written.is_ok() {
+            let polled = consumer
+                .poll(|partition, record| {
+                    written = match self.format {
+                        Format::Plain => write_plain(&mut out, record, self.key_separator.as_deref(), is_terminal),
+                        Format::Json => write_json(&mut out, &self.topic, partition, record),
+                    };
+                    left -= 1;
+                    if left > 0 && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                })
+                .await;
+            written = written.and_then(|()| out.flush());
+            if polled?.is_break() {
+                break;
+            }
+        }
+        unless_closed(written)
+    }
+}
+
+/// Writes the bytes as they are, except to a terminal, which would obey what they say.
+pub(super) fn write_plain(
+    out: &mut impl Write,
+    record: &Record<'_>,
+    key_separator: Option<&str>,
+    is_terminal: bool,
+) -> io::Result<()> {
+    let write = |out: &mut dyn Write, bytes: Option<&[u8]>| match bytes.unwrap_or_default() {
+        bytes if is_terminal => out.write_all(escape(&String::from_utf8_lossy(bytes)).as_bytes()),
+        bytes => out.write_all(bytes),
+    };
+    if let Some(separator) = key_separator {
+        write(out, record.key())?;
+        out.write_all(separator.as_bytes())?;
+    }
+    write(out, record.value())?;
+    out.write_all(b"\n")
+}
+
+#[derive(Serialize)]
+struct JsonRecord<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: i64,
+    key: Option<JsonBytes<'a>>,
+    value: Option<JsonBytes<'a>>,
+    headers: Vec<JsonHeader<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonHeader<'a> {
+    key: JsonBytes<'a>,
+    value: Option<JsonBytes<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum JsonBytes<'a> {
+    Text(&'a str),
+    Binary { hex: String },
+}
+
+impl<'a> JsonBytes<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        let digits =
+            || bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).flat_map(|n| char::from_digit(n.into(), 16));
+        str::from_utf8(bytes).map_or_else(|_| JsonBytes::Binary { hex: digits().collect() }, JsonBytes::Text)
+    }
+}
+
+pub(super) fn write_json(out: &mut impl Write, topic: &str, partition: i32, record: &Record<'_>) -> io::Result<()> {
+    let json = serde_json::to_string(&JsonRecord {
+        topic,
+        partition,
+        offset: record.offset,
+        timestamp: record.timestamp,
+        key: record.key().map(JsonBytes::new),
+        value: record.value().map(JsonBytes::new),
+        headers: record
+            .headers()
+            .map(|header| JsonHeader { key: JsonBytes::new(header.key), value: header.value.map(JsonBytes::new) })
+            .collect(),
+    })?;
+    writeln!(out, "{}", escape(&json))
+}

@@ -1,0 +1,39 @@
+//! `sakia init`: makes a store and reports whether it is fit.
+
+use anyhow::{Context, bail};
+use clap::Arg;
+use sakia_wal::store::{self, Verdict};
+
+use crate::settings::Flags;
+use crate::{logging, output};
+
+/// `init` accepts every setting, so that it can share a broker's file and flags, but shows only those that it uses.
+pub fn hide_unused(arg: Arg) -> Arg {
+    let is_used = matches!(arg.get_long(), Some("config" | "store" | "sse-kms-key"));
+    arg.hide(!is_used)
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let settings = flags.resolve()?;
+    logging::start(settings.log_format, settings.log_level)?;
+    let location = &settings.store;
+    let fitness = store::prepare(location, &settings.open_options(), rand::random()).await;
+    let fitness = fitness.with_context(|| format!("cannot prepare {location}"))?;
+
+    output::line(&format!("store: {location}{}", if fitness.created { " (created)" } else { "" }))?;
+    for finding in &fitness.findings {
+        let verdict = match finding.verdict {
+            Verdict::Fine => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Unchecked => "could not check",
+            Verdict::Unfit => "FAILED",
+        };
+        output::line(&format!("{}: {verdict}: {}", finding.subject, finding.detail))?;
+    }
+    match fitness.findings.iter().map(|finding| finding.verdict).max() {
+        Some(Verdict::Fine) => output::line("The store is fit."),
+        Some(Verdict::Warning) => output::line("The store will keep data safe, but see the warning."),
+        Some(Verdict::Unchecked) | None => output::line("The store works, but not everything could be checked."),
+        Some(Verdict::Unfit) => bail!("{location} is not fit to hold a cluster; mend what failed and run this again"),
+    }
+}

@@ -1,0 +1,150 @@
+//! `sakia produce`: writes each line of its input as a record.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sakia_records::{Codec, NewRecord, RecordHeader};
+use tokio::sync::mpsc::Receiver;
+
+use super::{Connect, key_and_value, lines, separator};
+use crate::client::{self, Producer, ProducerOptions};
+use crate::output::escape;
+use crate::settings::values;
+
+const LINE_BYTES_MAX: usize = 64 << 20;
+/// After this long with no input, the outstanding replies are collected, so that a failure shows without delay.
+const INPUT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Write each line of a file or of standard input as a record
+#[derive(Debug, Args)]
+#[command(after_help = "A record holds every byte of its line but the final LF.
+
+Examples:
+  echo hello | sakia produce greetings
+  sakia produce orders orders.txt --key-separator : --header source=import --codec zstd")]
+pub struct Produce {
+    /// Created on first use, unless the broker forbids that
+    topic: String,
+
+    /// [default: standard input]
+    file: Option<PathBuf>,
+
+    /// Take what comes before this text in each line as the key; \t is a tab
+    #[arg(short, long, value_name = "TEXT", value_parser = separator)]
+    key_separator: Option<String>,
+
+    /// Write to this partition [default: by the key's hash, as Java clients do, or else each in turn]
+    #[arg(short, long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// A header for every record; may be repeated
+    #[arg(short = 'H', long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    header: Vec<(String, String)>,
+
+    /// How to compress batches
+    #[arg(short = 'z', long, default_value = "none", ignore_case = true, value_parser = codec())]
+    codec: Codec,
+
+    /// The most to put in one batch, before compression
+    #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = values::size)]
+    batch_size: u64,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+fn codec() -> impl TypedValueParser<Value = Codec> {
+    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
+        .try_map(|name| Codec::ALL.into_iter().find(|codec| name.eq_ignore_ascii_case(codec.name())).ok_or("unknown"))
+}
+
+impl Produce {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let file = self.file.as_ref().filter(|path| path.as_os_str() != "-");
+        let input: Box<dyn Read + Send> = match file {
+            Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
+            None => Box::new(io::stdin()),
+        };
+        let options =
+            ProducerOptions { partition: self.partition, codec: self.codec, batch_bytes_max: self.batch_size as usize };
+        let mut producer = Producer::start(self.connect.cluster().await?, &self.topic, options).await?;
+        if file.is_none() && io::stdin().is_terminal() {
+            note("Type one record a line, and Ctrl-D to end.");
+        }
+
+        let outcome = self.send(&mut producer, lines::read(input, LINE_BYTES_MAX)).await;
+        let count = match producer.acknowledged() {
+            1 => "1 record".to_owned(),
+            count => format!("{count} records"),
+        };
+        match outcome {
+            Ok(Ok(())) => {
+                note(&format!("wrote {count} to {}", self.topic));
+                Ok(())
+            }
+            Ok(Err(bad_input)) => Err(anyhow!("{bad_input}; wrote the {count} before it and nothing else")),
+            Err(error) => Err(anyhow!("{error}; {count} acknowledged, and others may have been written")),
+        }
+    }
+
+    /// Sends lines until the input ends or is bad, which is the inner error, and waits for their acknowledgement.
+    async fn send(
+        &self,
+        producer: &mut Producer,
+        mut chunks: Receiver<io::Result<Vec<u8>>>,
+    ) -> Result<Result<(), String>, client::Error> {
+        let headers = self.header.iter();
+        let headers: Vec<_> =
+            headers.map(|(key, value)| RecordHeader { key: key.as_bytes(), value: Some(value.as_bytes()) }).collect();
+        let mut number = 1u64;
+        let outcome = 'input: loop {
+            let chunk = match next(producer, &mut chunks).await? {
+                Some(Ok(chunk)) => chunk,
+                Some(Err(error)) => break Err(format!("cannot read line {number}: {error}")),
+                None => break Ok(()),
+            };
+            let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+            for line in lines::split(&chunk) {
+                let (key, value) = match &self.key_separator {
+                    None => (None, line),
+                    Some(separator) => match split_key(line, separator.as_bytes()) {
+                        Some((key, value)) => (Some(key), value),
+                        None => break 'input Err(format!("line {number} has no key separator {separator:?}")),
+                    },
+                };
+                producer.push(NewRecord { timestamp, key, value: Some(value), headers: &headers }).await?;
+                number += 1;
+            }
+        };
+        producer.flush().await?;
+        Ok(outcome)
+    }
+}
+
+/// The next chunk. Records never wait for input that has not come.
+async fn next<T>(producer: &mut Producer, chunks: &mut Receiver<T>) -> Result<Option<T>, client::Error> {
+    if let Ok(chunk) = chunks.try_recv() {
+        return Ok(Some(chunk));
+    }
+    producer.dispatch().await?;
+    if let Ok(chunk) = tokio::time::timeout(INPUT_PAUSE, chunks.recv()).await {
+        return Ok(chunk);
+    }
+    producer.flush().await?;
+    Ok(chunks.recv().await)
+}
+
+pub(super) fn split_key<'a>(line: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let start = line.windows(separator.len()).position(|window| window == separator)?;
+    Some((&line[..start], &line[start + separator.len()..]))
+}
+
+/// Tells the user something without adding to the output of a pipeline.
+fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(text));
+}

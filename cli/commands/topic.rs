@@ -1,0 +1,196 @@
+//! `sakia topic`: creates, lists, describes and deletes topics.
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, MetadataRequest};
+
+use super::{Connect, key_and_value};
+use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, check, topic_name};
+use crate::output;
+use crate::settings::values;
+
+/// Kafka's numbers for a topic as a resource, and for a setting that was made on the topic itself.
+const TOPIC_RESOURCE: i8 = 2;
+const SET_ON_TOPIC: i8 = 1;
+const BROKER_DEFAULT: i16 = -1;
+
+/// Create, list, describe and delete topics
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  sakia topic create orders --partitions 6
+  sakia topic list")]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Create a topic
+    #[command(after_help = "Example:\n  sakia topic create orders --partitions 6 --config retention.ms=86400000")]
+    Create {
+        topic: String,
+
+        /// The number of partitions [default: the broker's]
+        #[arg(short, long, value_name = "COUNT", value_parser = values::partitions)]
+        partitions: Option<u32>,
+
+        /// A Kafka topic setting; may be repeated
+        #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+        config: Vec<(String, String)>,
+
+        /// Succeed if the topic exists, whatever its settings
+        #[arg(long)]
+        if_not_exists: bool,
+    },
+
+    /// List the topics
+    #[command(after_help = "Example:\n  sakia topic list --bootstrap kafka.example.com:9092")]
+    List,
+
+    /// Show a topic's partitions, offsets and settings
+    #[command(after_help = "Example:\n  sakia topic describe orders")]
+    Describe {
+        topic: String,
+
+        /// Show the settings that have their defaults too
+        #[arg(long)]
+        all: bool,
+    },
+
+    /// Delete a topic and its records
+    #[command(after_help = "Example:\n  sakia topic delete orders")]
+    Delete {
+        topic: String,
+
+        /// Succeed if there is no such topic
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+impl Topic {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let cluster = &mut self.connect.cluster().await?;
+        match self.action {
+            Action::Create { topic, partitions, config, if_not_exists } => {
+                match create(cluster, &topic, partitions, config).await {
+                    Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) if if_not_exists => {
+                        output::line(&format!("topic {topic} already exists"))
+                    }
+                    Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) => {
+                        bail!("topic {topic:?} already exists; add --if-not-exists if that is fine")
+                    }
+                    Err(error) => Err(error).with_context(|| format!("cannot create topic {topic:?}")),
+                    Ok(()) => output::line(&format!("created topic {topic}")),
+                }
+            }
+            Action::List => list(cluster).await,
+            Action::Describe { topic, all } => describe(cluster, &topic, all).await,
+            Action::Delete { topic, if_exists } => {
+                match delete(cluster, &topic).await.with_context(|| format!("cannot delete topic {topic:?}"))? {
+                    true => output::line(&format!("deleted topic {topic}")),
+                    false if if_exists => output::line(&format!("topic {topic} does not exist")),
+                    false => bail!("topic {topic:?} does not exist; see: sakia topic list"),
+                }
+            }
+        }
+    }
+}
+
+async fn create(
+    cluster: &mut Cluster,
+    name: &str,
+    partitions: Option<u32>,
+    config: Vec<(String, String)>,
+) -> Result<(), Error> {
+    let setting = |(key, value): (String, String)| {
+        CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
+    };
+    let topic = CreatableTopic::default()
+        .with_name(topic_name(name))
+        .with_num_partitions(partitions.map_or(BROKER_DEFAULT.into(), u32::cast_signed))
+        .with_replication_factor(BROKER_DEFAULT)
+        .with_configs(config.into_iter().map(setting).collect());
+    let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(cluster.broker_timeout_ms());
+    cluster
+        .ask(&request, |reply| {
+            let answer = only(reply.topics)?;
+            check(answer.error_code, answer.error_message.as_deref())
+        })
+        .await
+}
+
+/// Returns whether there was such a topic.
+async fn delete(cluster: &mut Cluster, name: &str) -> Result<bool, Error> {
+    let request = DeleteTopicsRequest::default()
+        .with_topic_names(vec![topic_name(name)])
+        .with_timeout_ms(cluster.broker_timeout_ms());
+    cluster
+        .ask(&request, |reply| {
+            let answer = only(reply.responses)?;
+            match check(answer.error_code, answer.error_message.as_deref()) {
+                Err(Error::Answered(ResponseError::UnknownTopicOrPartition, _)) => Ok(false),
+                other => other.map(|()| true),
+            }
+        })
+        .await
+}
+
+async fn list(cluster: &mut Cluster) -> anyhow::Result<()> {
+    let reply = cluster.ask(&MetadataRequest::default().with_topics(None), Ok).await?;
+    let mut rows: Vec<_> = reply
+        .topics
+        .iter()
+        .filter_map(|topic| Some([topic.name.as_ref()?.to_string(), topic.partitions.len().to_string()]))
+        .collect();
+    rows.sort();
+    output::table(["TOPIC", "PARTITIONS"], rows)
+}
+
+async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Result<()> {
+    let mut topic = cluster.topic(name, false).await?;
+    let partitions: Vec<_> = topic.leaders.keys().copied().collect();
+    let starts = cluster.offsets(&mut topic, EARLIEST, Isolation::Uncommitted, &partitions).await?;
+    let ends = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await?;
+    output::line(&format!("topic: {name}"))?;
+    output::line(&format!("id: {}", topic.id))?;
+    output::line("")?;
+    let rows = partitions.iter().map(|partition| {
+        let leader = topic.leaders.get(partition).and_then(Option::as_ref).map_or("none".into(), ToString::to_string);
+        [partition.to_string(), leader, starts[partition].to_string(), ends[partition].to_string()]
+    });
+    output::table(["PARTITION", "LEADER", "START", "END"], rows)?;
+
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(name.to_owned().into())
+        .with_configuration_keys(None);
+    let settings = cluster
+        .ask(&DescribeConfigsRequest::default().with_resources(vec![resource]), |reply| {
+            let answer = only(reply.results)?;
+            check(answer.error_code, answer.error_message.as_deref()).map(|()| answer.configs)
+        })
+        .await?;
+    let mut rows: Vec<_> = settings
+        .iter()
+        .filter(|setting| all || setting.config_source == SET_ON_TOPIC)
+        .map(|setting| [setting.name.to_string(), setting.value.as_deref().unwrap_or_default().to_owned()])
+        .collect();
+    rows.sort();
+    output::line("")?;
+    if rows.is_empty() {
+        return output::line("Every setting has its default; --all shows them.");
+    }
+    output::table(["SETTING", "VALUE"], rows)
+}
+
+fn only<T>(answers: Vec<T>) -> Result<T, Error> {
+    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply leaves the topic out".to_owned()))
+}

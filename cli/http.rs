@@ -1,0 +1,93 @@
+//! The HTTP port: `/healthz`, `/readyz` and `/metrics`.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::get;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use tokio::io::{DuplexStream, copy_bidirectional, duplex};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+const SECONDS_BUCKETS: [f64; 15] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+const CONNECTIONS_MAX: usize = 128;
+const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+
+/// Starts recording. A metric made before this call is never exported.
+///
+/// A histogram named `*_seconds` gets buckets from 0.5 ms to 30 s, and any other the powers of 4 up to 64 Mi.
+pub fn record_metrics() -> anyhow::Result<PrometheusHandle> {
+    let counts: Vec<f64> = (0..=13).map(|power| 4f64.powi(power)).collect();
+    let metrics = PrometheusBuilder::new()
+        .set_buckets(&counts)?
+        .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &SECONDS_BUCKETS)?
+        .install_recorder()?;
+    metrics::gauge!("sakia_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    // Samples pile up until they are folded into buckets, whether or not anyone scrapes.
+    let upkept = metrics.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            upkept.run_upkeep();
+        }
+    });
+    Ok(metrics)
+}
+
+/// Serves in the background until the process ends. `ready` gives the reason why clients should stay away, if any.
+pub fn start(
+    socket: TcpListener,
+    metrics: PrometheusHandle,
+    ready: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+) {
+    let ready = Arc::new(ready);
+    let readiness = move || async move {
+        match ready() {
+            Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+            Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
+        }
+    };
+    let scrape = move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render()) };
+    let router = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape))
+        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /healthz, /readyz or /metrics\n"))
+        .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)));
+    tokio::spawn(axum::serve(Bounded { socket, connections: JoinSet::new() }, router).into_future());
+}
+
+/// Limits the number and the life of connections (R12), which axum does not. Each serves one request.
+struct Bounded {
+    socket: TcpListener,
+    connections: JoinSet<()>,
+}
+
+impl axum::serve::Listener for Bounded {
+    type Io = DuplexStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
+        if self.connections.len() >= CONNECTIONS_MAX {
+            self.connections.join_next().await;
+        }
+        let (mut client, address) = axum::serve::Listener::accept(&mut self.socket).await;
+        let (mut near, far) = duplex(16 * 1024);
+        self.connections.spawn(async move {
+            let _ = tokio::time::timeout(CONNECTION_LIFE, copy_bidirectional(&mut client, &mut near)).await;
+        });
+        (far, address)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+}

@@ -1,0 +1,34 @@
+//! Binds the broker's ports.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+
+use anyhow::anyhow;
+use tokio::net::TcpListener;
+
+use crate::address::Address;
+
+pub struct Listener {
+    pub socket: TcpListener,
+    pub bound: SocketAddr,
+    /// Where others are told to connect. Its port is never 0.
+    pub advertised: Address,
+}
+
+/// Listens on `address`, which came from the setting `flag`. An advertised port of 0 stands for the bound port.
+pub async fn bind(flag: &str, address: &Address, advertise: Option<&Address>) -> anyhow::Result<Listener> {
+    let socket = TcpListener::bind((address.host.as_str(), address.port)).await.map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => "stop what uses that port, or choose another",
+            ErrorKind::PermissionDenied => "choose a port above 1023",
+            _ => "choose an address of this machine",
+        };
+        anyhow!("cannot listen on {address}: {error}; {remedy} with {flag}")
+    })?;
+    let bound = socket.local_addr()?;
+    let mut advertised = advertise.unwrap_or(address).clone();
+    if advertised.port == 0 {
+        advertised.port = bound.port();
+    }
+    Ok(Listener { socket, bound, advertised })
+}

@@ -1,0 +1,46 @@
+//! Text for a terminal. Whatever came from a client, a broker or a store is escaped here.
+
+use std::borrow::Cow;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::Context;
+
+/// Spells out the characters that could move a cursor, start a line or reorder text. The result is valid inside a
+/// JSON string wherever the input was.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => escaped.extend(c.escape_default()),
+            c if is_active(c) => escaped.push_str(&format!("\\u{:04x}", u32::from(c))),
+            c => escaped.push(c),
+        }
+    }
+    escaped.into()
+}
+
+/// Prints one line.
+pub fn line(text: &str) -> anyhow::Result<()> {
+    unless_closed(writeln!(io::stdout(), "{}", escape(text)))
+}
+
+/// Prints rows in aligned columns.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell).into_owned())));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    unless_closed(writeln!(io::stdout(), "{}", table.trim_fmt()))
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn unless_closed(written: io::Result<()>) -> anyhow::Result<()> {
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot write to standard output"),
+    }
+}

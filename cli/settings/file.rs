@@ -1,0 +1,86 @@
+//! Reads the TOML file as editors save it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use toml::de::{DeTable, DeValue};
+
+const FILE_BYTES_MAX: usize = 1 << 20;
+
+pub(super) struct Entry<'a> {
+    /// The setting's own name, however the key was spelled.
+    pub name: &'a str,
+    pub value: String,
+    pub line: usize,
+}
+
+pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Entry<'a>>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
+        .context("cannot read the file that --config names")?;
+    ensure!(bytes.len() <= FILE_BYTES_MAX, "it is over 1 MiB, which is too large for a settings file");
+    let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+    let line_at = |position: usize| text.bytes().take(position).filter(|&byte| byte == b'\n').count() + 1;
+
+    let table = DeTable::parse(&text).map_err(|error| {
+        let line = line_at(error.span().map_or(0, |span| span.start));
+        let found: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
+        let found = found.replace('\u{a0}', "<no-break space>");
+        anyhow!("line {line}: `{found}` is not TOML: {}; write key = \"value\", in straight quotes", error.message())
+    })?;
+    let mut pairs: Vec<_> = table.get_ref().iter().collect();
+    pairs.sort_by_key(|(key, _)| key.span().start);
+
+    let mut entries: Vec<Entry> = Vec::new();
+    for (key, value) in pairs {
+        let (line, key) = (line_at(key.span().start), key.get_ref());
+        let value = match value.get_ref() {
+            DeValue::String(text) => text.trim().to_owned(),
+            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+                .with_context(|| format!("line {line}: {key}"))?
+                .to_string(),
+            DeValue::Float(number) => number.as_str().trim_end_matches(".0").to_owned(),
+            DeValue::Boolean(switch) => switch.to_string(),
+            DeValue::Table(_) => bail!("line {line}: {key:?} is a section; settings are top-level keys, with no dots"),
+            DeValue::Array(_) | DeValue::Datetime(_) => bail!("line {line}: {key:?} takes one value, in quotes"),
+        };
+        let name = recognise(key, names).with_context(|| format!("line {line}"))?;
+        if let Some(earlier) = entries.iter().find(|entry| entry.name == name) {
+            bail!("line {line}: {name} is already set on line {}; remove one", earlier.line);
+        }
+        entries.push(Entry { name, value, line });
+    }
+    Ok(entries)
+}
+
+/// Finds the setting that a key means, whatever its letter case and word separators.
+fn recognise<'a>(key: &str, names: &[&'a str]) -> anyhow::Result<&'a str> {
+    let fold = |name: &str| name.replace(['-', '_', ' '], "").to_lowercase();
+    let folded = fold(key);
+    if let Some(name) = names.iter().find(|name| fold(name) == folded) {
+        return Ok(name);
+    }
+    let bare = folded.strip_prefix("sakia").unwrap_or(&folded);
+    let likeness = |name: &str| strsim::jaro_winkler(bare, &fold(name)) + strsim::sorensen_dice(bare, &fold(name));
+    let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).copied().unwrap_or_default();
+    bail!("unknown key {key:?}; the nearest known one is {nearest:?}")
+}
+
+/// Takes UTF-8 and UTF-16. TOML starts with an ASCII character, so a zero byte shows UTF-16 that has no mark.
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks::<2>();
+        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let text = text.filter(|text| !text.contains('\0')).context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

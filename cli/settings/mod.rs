@@ -1,0 +1,139 @@
+//! The broker's settings. Each field of [`Settings`] is a flag, a `SAKIA_*` variable and a key of the TOML file.
+
+mod file;
+mod sources;
+#[cfg(test)]
+mod tests;
+pub mod values;
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::Args;
+use sakia_wal::store::{Location, OpenOptions};
+
+pub use self::sources::Flags;
+use self::values::PutBudget;
+use crate::address::Address;
+use crate::logging;
+
+const AMAZON_PUTS_PER_SECOND: Option<NonZeroU32> = NonZeroU32::new(10);
+
+#[derive(Debug, Clone, PartialEq, Args)]
+pub struct Settings {
+    /// Where the data lives: a directory, s3://bucket/prefix or memory://
+    #[arg(long, default_value = "./sakia-data")]
+    pub store: Location,
+
+    /// The address for Kafka clients; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    pub listen: Address,
+
+    /// The address that clients are told to connect to [default: --listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::advertised)]
+    pub advertise: Option<Address>,
+
+    /// The address for other brokers
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]
+    pub peer_listen: Address,
+
+    /// The address that other brokers are told to connect to [default: --peer-listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::advertised)]
+    pub peer_advertise: Option<Address>,
+
+    /// The address for /healthz, /readyz and /metrics
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9090")]
+    pub http_listen: Address,
+
+    /// This broker's availability zone
+    #[arg(long, value_parser = values::word)]
+    pub zone: Option<String>,
+
+    /// Partitions of a topic that is created with no count
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = values::partitions)]
+    pub default_partitions: u32,
+
+    /// Whether a client that asks for an unknown topic creates it
+    #[arg(long, value_name = "true|false", default_value = "true", value_parser = values::switch)]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub auto_create_topics: bool,
+
+    /// PUTs a second to spend on part-filled objects [default: 10 on Amazon S3, else unlimited]
+    #[arg(long, value_name = "COUNT|unlimited")]
+    pub put_budget: Option<PutBudget>,
+
+    /// One budget for buffers and the in-memory tier; at least 32MiB
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = values::memory)]
+    pub memory: u64,
+
+    /// A directory for the local tier on disk; needs --cache-size
+    #[arg(long, value_name = "DIRECTORY")]
+    pub cache_dir: Option<PathBuf>,
+
+    /// The most that --cache-dir may hold
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub cache_size: Option<u64>,
+
+    /// How often tiering, retention, compaction, checkpoints and GC are due
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::interval)]
+    pub tier_interval: Duration,
+
+    // It has no default here, because only a value that someone chose may lengthen a cluster's history.
+    /// How far back a restore can reach; lengthens but never shortens an existing cluster's [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub history: Option<Duration>,
+
+    /// The id, ARN or alias of a KMS key with which S3 encrypts new objects
+    #[arg(long, value_name = "KEY", value_parser = values::word)]
+    pub sse_kms_key: Option<String>,
+
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: logging::Format,
+
+    /// The least severe events to log
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    pub log_level: logging::Level,
+}
+
+impl Settings {
+    /// Refuses what is wrong only in combination.
+    pub fn check_for_serving(&self) -> anyhow::Result<()> {
+        for (side, listen, advertise) in
+            [("", &self.listen, &self.advertise), ("peer-", &self.peer_listen, &self.peer_advertise)]
+        {
+            ensure!(
+                advertise.is_some() || !listen.is_wildcard(),
+                "--{side}listen {listen} is a wildcard, which cannot be advertised; give the address at which others \
+                 reach this machine with --{side}advertise HOST:{}",
+                listen.port
+            );
+        }
+        ensure!(
+            self.cache_dir.is_some() == self.cache_size.is_some(),
+            "--cache-dir and --cache-size go together; give both or neither"
+        );
+        Ok(())
+    }
+
+    pub fn open_options(&self) -> OpenOptions {
+        OpenOptions { sse_kms_key: self.sse_kms_key.clone() }
+    }
+
+    /// The PUT budget that applies to this store; `None` is unlimited.
+    pub async fn puts_per_second(&self) -> Option<NonZeroU32> {
+        match self.put_budget {
+            Some(PutBudget::PerSecond(puts)) => Some(puts),
+            None if self.store.is_amazon().await => AMAZON_PUTS_PER_SECOND,
+            Some(PutBudget::Unlimited) | None => None,
+        }
+    }
+
+    pub fn log(&self, puts_per_second: Option<NonZeroU32>) {
+        let put_budget = puts_per_second.map_or("unlimited".to_owned(), |puts| puts.to_string());
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), store = %self.store, %put_budget, "started");
+        tracing::debug!(settings = ?self);
+    }
+}

@@ -1,0 +1,85 @@
+use clap::{Arg, Args, Command, FromArgMatches};
+
+use super::{Flags, Settings};
+
+fn resolve(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u8]>) -> Result<Settings, String> {
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(saved.path(), file).unwrap();
+    let words = ["sakia", "--config", saved.path().to_str().unwrap()].into_iter().chain(flags.iter().copied());
+    let matches = Flags::augment_args(Command::new("sakia")).try_get_matches_from(words).map_err(|e| e.to_string())?;
+    let environment = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
+    let settings = Flags::from_arg_matches(&matches).unwrap().resolve_in(environment);
+    settings.and_then(|settings| settings.check_for_serving().map(|()| settings)).map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let partitions = |flags, variables, file| resolve(flags, variables, file).unwrap().default_partitions;
+    let (variable, file) = ("SAKIA_DEFAULT_PARTITIONS", "default-partitions = 2");
+    let (set, empty) = ([(variable, "3\r")], [(variable, "")]);
+    assert_eq!(partitions(&[], &[], ""), 1);
+    assert_eq!(partitions(&[], &empty, file), 2);
+    assert_eq!(partitions(&[], &set, file), 3);
+    assert_eq!(partitions(&["--default-partitions", "1"], &set, file), 1);
+}
+
+#[test]
+fn files_work_as_editors_save_them() {
+    let flags = ["--http-listen=[::1]:0", "--auto-create-topics=false", "--put-budget=1000", "--tier-interval=5m"];
+    let expected = resolve(&flags, &[], "").unwrap();
+    let plain = "http-listen = \"[::1]:0\"\nauto-create-topics = false\nput-budget = 1_000\ntier-interval = '5M'\n";
+    let marked = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
+    for file in [
+        plain.into(),
+        plain.replace('-', "_").into(),
+        plain.replace("http-listen", "httpListen").replace("put-budget", "PUT_BUDGET").into(),
+        marked.clone().into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        plain.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>(),
+    ] {
+        assert_eq!(resolve(&[], &[], &file).as_ref(), Ok(&expected), "{file:?}");
+    }
+}
+
+#[test]
+fn a_bad_file_names_the_line_and_the_remedy() {
+    for (file, expected) in [
+        ("\nlissen = 'a:1'", "line 2: unknown key \"lissen\"; the nearest known one is \"listen\""),
+        ("partitions = 3", "\"default-partitions\""),
+        ("put_budget = 1\nput-budget = 2", "line 2: put-budget is already set on line 1"),
+        ("memory = '31MiB'", "line 1: memory: invalid value \"31MiB\": the broker needs at least 32MiB"),
+        ("history = 60", "with its unit"),
+        ("put-budget = 0", "unlimited"),
+        ("log-format = 'xml'", "one of text, json"),
+        ("[broker]\nzone = 'a'", "section"),
+        ("zone = 'a'\nstore = s3://logs", "line 2: `store = s3://logs` is not TOML"),
+        ("cache-dir = 'cache'", "--cache-size"),
+    ] {
+        let error = resolve(&[], &[], file).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert!(resolve(&[], &[], b"zone = '\xe9'").unwrap_err().contains("UTF-8"));
+}
+
+#[test]
+fn a_bad_variable_is_named() {
+    assert!(resolve(&[], &[("SAKIA_LISTEN", "9092")], "").unwrap_err().starts_with("SAKIA_LISTEN: invalid value"));
+}
+
+#[test]
+fn a_wildcard_is_never_advertised() {
+    for flag in ["--listen", "--advertise", "--peer-listen", "--peer-advertise"] {
+        for address in ["0.0.0.0:1", "[::]:1", "0:1"] {
+            assert!(resolve(&[flag, address], &[], "").unwrap_err().contains("wildcard"), "{flag} {address}");
+        }
+    }
+    assert!(resolve(&["--listen=0.0.0.0:1", "--advertise=kafka:1", "--http-listen=0.0.0.0:2"], &[], "").is_ok());
+}
+
+#[test]
+fn the_manual_lists_every_setting() {
+    let manual = include_str!("../../docs/configuration.md");
+    for name in Settings::augment_args(Command::new("sakia")).get_arguments().filter_map(Arg::get_long) {
+        assert!(manual.contains(&format!("| `{name}` |")), "{name}");
+    }
+}

@@ -1,0 +1,74 @@
+//! How the values of flags, variables and keys are written. Each error says what to write.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::{ByteSize, MIB};
+
+use crate::address::Address;
+
+const MEMORY_MIN: u64 = 32 * MIB;
+/// Far beyond any use, and safe to add to a clock.
+const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PutBudget {
+    PerSecond(NonZeroU32),
+    Unlimited,
+}
+
+impl FromStr for PutBudget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("unlimited") {
+            return Ok(PutBudget::Unlimited);
+        }
+        text.parse().map(PutBudget::PerSecond).map_err(|_| "write a whole number above 0, or unlimited")
+    }
+}
+
+pub fn advertised(text: &str) -> Result<Address, String> {
+    let address: Address = text.parse()?;
+    if address.is_wildcard() {
+        return Err("nobody can connect to a wildcard; give the address at which others reach this machine".into());
+    }
+    Ok(address)
+}
+
+pub fn word(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=2048).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic());
+    fits.then(|| text.to_owned()).ok_or("write ASCII letters, digits and punctuation, with no spaces")
+}
+
+pub fn partitions(text: &str) -> Result<u32, &'static str> {
+    text.parse::<i32>().ok().filter(|&count| count > 0).map(i32::unsigned_abs).ok_or("write a whole number above 0")
+}
+
+pub fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|bytes| (1..1 << 60).contains(bytes)).ok_or("write a size above 0, such as 512MiB or 2GiB")
+}
+
+pub fn memory(text: &str) -> Result<u64, &'static str> {
+    Some(size(text)?).filter(|&bytes| bytes >= MEMORY_MIN).ok_or("the broker needs at least 32MiB")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    // The library reads a capital M as months, where people mean minutes.
+    let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+    duration.filter(|&duration| duration <= DURATION_MAX).ok_or("write a duration with its unit, such as 30s or 2h")
+}
+
+pub fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|&duration| duration >= Duration::from_millis(1)).ok_or("write at least 1ms")
+}

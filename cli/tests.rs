@@ -1,0 +1,62 @@
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::CommandFactory;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::listen::bind;
+use crate::logging::OneLine;
+use crate::{Cli, http};
+
+#[test]
+fn every_help_has_an_example() {
+    Cli::command().debug_assert();
+    let mut commands = vec![Cli::command()];
+    while let Some(mut command) = commands.pop() {
+        commands.extend(command.get_subcommands().cloned());
+        let help = command.render_help().to_string();
+        assert!(help.split_once("Example").is_some_and(|(_, rest)| rest.contains(command.get_name())), "{help}");
+    }
+}
+
+#[test]
+fn a_log_event_stays_one_line_of_plain_text() {
+    let mut log = OneLine(Vec::new());
+    log.write_all("client=a\nERROR forged\u{1b}[2J\u{9b}\u{202e}é\n".as_bytes()).unwrap();
+    assert_eq!(String::from_utf8(log.0).unwrap(), "client=a\\nERROR forged\\u001b[2J\\u009b\\u202eé\n");
+}
+
+#[tokio::test]
+async fn port_zero_is_advertised_as_the_bound_port_and_a_taken_port_names_its_flag() {
+    let first = bind("--listen", &"127.0.0.1:0".parse().unwrap(), None).await.unwrap();
+    assert_eq!(first.advertised.to_string(), first.bound.to_string());
+    let error = bind("--peer-listen", &first.advertised, None).await.err().unwrap();
+    assert!(error.to_string().contains("--peer-listen"), "{error}");
+}
+
+#[tokio::test]
+async fn http_reports_health_readiness_and_metrics() {
+    let web = bind("--http-listen", &"127.0.0.1:0".parse().unwrap(), None).await.unwrap();
+    let ready = Arc::new(AtomicBool::new(false));
+    let seen = ready.clone();
+    let readiness = move || if seen.load(Ordering::Relaxed) { Ok(()) } else { Err("replaying".to_owned()) };
+    http::start(web.socket, http::record_metrics().unwrap(), readiness);
+    let get = async |path: &str| {
+        let (mut socket, mut reply) = (TcpStream::connect(web.bound).await.unwrap(), String::new());
+        socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").as_bytes()).await.unwrap();
+        socket.read_to_string(&mut reply).await.unwrap();
+        reply
+    };
+
+    let unready = get("/readyz").await;
+    assert!(unready.starts_with("HTTP/1.1 503") && unready.contains("replaying"), "{unready}");
+    for _ in 0..300 {
+        assert!(get("/healthz").await.starts_with("HTTP/1.1 200"));
+    }
+    ready.store(true, Ordering::Relaxed);
+    assert!(get("/readyz").await.starts_with("HTTP/1.1 200"));
+    metrics::histogram!("test_seconds").record(0.2);
+    assert!(get("/metrics").await.contains("test_seconds_bucket{le=\"0.25\"} 1"));
+}

@@ -22,6 +22,7 @@ Examples:
   sakia consume orders --from 10m --follow --format json
   sakia consume orders --partition 2 --from 1500 --max 10")]
 pub struct Consume {
+    /// The topic to read
     topic: String,
 
     /// beginning, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m)

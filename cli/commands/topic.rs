@@ -35,6 +35,7 @@ enum Action {
     /// Create a topic
     #[command(after_help = "Example:\n  sakia topic create orders --partitions 6 --config retention.ms=86400000")]
     Create {
+        /// Up to 249 letters, digits, dots, hyphens and underscores
         topic: String,
 
         /// The number of partitions [default: the broker's]
@@ -57,6 +58,7 @@ enum Action {
     /// Show a topic's partitions, offsets and settings
     #[command(after_help = "Example:\n  sakia topic describe orders")]
     Describe {
+        /// The topic to show
         topic: String,
 
         /// Show the settings that have their defaults too
@@ -67,6 +69,7 @@ enum Action {
     /// Delete a topic and its records
     #[command(after_help = "Example:\n  sakia topic delete orders")]
     Delete {
+        /// The topic to delete
         topic: String,
 
         /// Succeed if there is no such topic

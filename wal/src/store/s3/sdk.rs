@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use aws_config::meta::region::RegionProviderChain;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_credential_types::Credentials;
@@ -40,11 +39,12 @@ pub(in crate::store) struct Bucket {
 impl Bucket {
     pub(in crate::store) async fn find(name: &str) -> Result<Bucket, StoreError> {
         let ca_bundle = read_ca_bundle()?;
-        let config = loader(ca_bundle.as_deref())?
-            .region(RegionProviderChain::default_provider().or_else(DEFAULT_REGION))
-            .timeout_config(TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build())
-            .load()
-            .await;
+        let mut config = loader(ca_bundle.as_deref())?.load().await;
+        if config.region().is_none() {
+            // Loaded again, as the providers of credentials need a region too. A region chain made outside the
+            // loader would lack its HTTP client, and panic.
+            config = loader(ca_bundle.as_deref())?.region(DEFAULT_REGION).load().await;
+        }
         let region = config.region().map_or(DEFAULT_REGION, Region::as_ref).to_owned();
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_graphic()) {
             return Err(StoreError::Refused(format!("{region:?} is not a region; correct AWS_REGION")));
@@ -131,7 +131,8 @@ fn loader(ca_bundle: Option<&[u8]>) -> Result<ConfigLoader, StoreError> {
         builder.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
         builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
     });
-    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http))
+    let timeouts = TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build();
+    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http).timeout_config(timeouts))
 }
 
 /// Reads the file that `AWS_CA_BUNDLE` names, and checks it, since the SDK panics on a bad one.

@@ -87,6 +87,7 @@ impl Produce {
                 note(&format!("wrote {count} to {}", self.topic));
                 Ok(())
             }
+            Ok(Err(bad_input)) if producer.acknowledged() == 0 => Err(anyhow!("{bad_input}; wrote nothing")),
             Ok(Err(bad_input)) => Err(anyhow!("{bad_input}; wrote the {count} before it and nothing else")),
             Err(error) => Err(anyhow!("{error}; {count} acknowledged, and others may have been written")),
         }

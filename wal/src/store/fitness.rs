@@ -77,7 +77,7 @@ pub(super) fn judge_lifecycle(folder: &str, rules: &Result<Vec<Rule>, String>) -
     let rules = match rules {
         Ok(rules) => rules,
         Err(cause) => {
-            let remedy = "allow s3:GetLifecycleConfiguration, or make sure yourself that no rule expires objects";
+            let remedy = "make sure yourself that no rule expires objects (asking needs s3:GetLifecycleConfiguration)";
             return finding(Verdict::Unchecked, format!("{cause}; {remedy}"));
         }
     };
@@ -115,7 +115,9 @@ pub(super) fn judge_versioning(
         rule.expires_all_old_versions && !rule.needs_tag && !rule.limits_size && folder.starts_with(&rule.prefix)
     };
     let (verdict, detail) = match (versioned, rules) {
-        (Err(cause), _) => (Verdict::Unchecked, format!("{cause}; allow s3:GetBucketVersioning, or look yourself")),
+        (Err(cause), _) => {
+            (Verdict::Unchecked, format!("{cause}; look yourself (asking needs s3:GetBucketVersioning)"))
+        }
         (Ok(false), _) => (Verdict::Fine, "off, so deletes free space".to_owned()),
         (Ok(true), Err(_)) => {
             (Verdict::Unchecked, "on, and without the lifecycle rules it is unknown if old versions expire".to_owned())

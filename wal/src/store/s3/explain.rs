@@ -99,7 +99,7 @@ impl Target {
             | (307 | 408 | 409 | 429 | 499 | 500 | 502.., _) => {
                 return StoreError::Transient(format!("{failure}: the store answered {rejection}"));
             }
-            _ if code.starts_with("KMS") || message.to_ascii_lowercase().contains("kms") => {
+            _ if [code, message].iter().any(|text| text.to_ascii_lowercase().contains("kms")) => {
                 "check --sse-kms-key, and allow kms:GenerateDataKey and kms:Decrypt on that key".into()
             }
             (_, "InvalidObjectState") => "restore the object, and remove the lifecycle rule that archived it".into(),

@@ -20,6 +20,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::explain::causes;
+use super::transport::has_system_roots;
 use crate::store::StoreError;
 use crate::store::fitness::Rule;
 
@@ -122,7 +123,9 @@ pub(super) fn is_amazon_url(url: &str) -> bool {
 }
 
 fn loader(ca_bundle: Option<&[u8]>) -> Result<ConfigLoader, StoreError> {
-    let trust = ca_bundle.into_iter().fold(TrustStore::default(), TrustStore::with_pem_certificate);
+    // A debug build of the SDK panics if it is told to use the system's root certificates and there are none.
+    let trust = TrustStore::default().with_native_roots(!cfg!(debug_assertions) || has_system_roots());
+    let trust = ca_bundle.into_iter().fold(trust, TrustStore::with_pem_certificate);
     let tls = TlsContext::builder().with_trust_store(trust).build();
     let tls = tls.map_err(|error| StoreError::Refused(format!("cannot set up TLS: {}", causes(&error))))?;
     let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {

@@ -46,11 +46,8 @@ pub(super) struct Transport(reqwest::Client);
 
 impl Transport {
     pub(super) fn new(url: &str, ca_bundle: Option<&[u8]>) -> Result<Transport, StoreError> {
-        // It fails only if a provider is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let build = || {
-            let builder = reqwest::Client::builder()
+            let builder = client_builder()
                 .user_agent(concat!("sakia/", env!("CARGO_PKG_VERSION")))
                 .http1_only()
                 // Following a redirect can turn a PUT into a GET, whose 200 would read as "stored".
@@ -69,6 +66,17 @@ impl Transport {
             StoreError::Refused(format!("cannot set up TLS: {cause}; install root certificates or set AWS_CA_BUNDLE"))
         })
     }
+}
+
+fn client_builder() -> reqwest::ClientBuilder {
+    // It fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder()
+}
+
+pub(super) fn has_system_roots() -> bool {
+    client_builder().build().is_ok()
 }
 
 impl HttpConnector for Transport {

@@ -62,7 +62,7 @@ class Executor:
         self._program = program
         self.solver = Solver()
         self.hooks = Hooks(program, self.solver, unroll)
-        # The blocks that were entered, by function name and label.
+        # The blocks that were entered, by symbol and label.
         self.visited: set[tuple[str, str]] = set()
         self._pending: list[Path] = []
 
@@ -199,7 +199,7 @@ class Executor:
             chosen[phi.result] = self._value(frame, phi.operands[phi.labels.index(frame.block)])
         frame.registers.update(chosen)
         frame.block, frame.position = label, len(chosen)
-        self.visited.add((frame.function.name, label))
+        self.visited.add((frame.function.symbol, label))
 
     def _enter(self, path: Path, symbol: str, arguments: Sequence[Value], result: str | None) -> None:
         function = self._program.function(symbol)
@@ -209,7 +209,7 @@ class Executor:
             raise Undecided("recursion has no end in sight; write loops with `iterate`")
         entry = next(iter(function.blocks))
         path.frames.append(Frame(function, dict(zip(function.parameters, arguments, strict=True)), result, entry))
-        self.visited.add((function.name, entry))
+        self.visited.add((symbol, entry))
 
     def _call(self, path: Path, instruction: Instruction, operands: list[Value]) -> None:
         callee, *arguments = operands

@@ -98,6 +98,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Function:
+    symbol: str
+    # The Rust path, which closures and instances of a generic share.
     name: str
     parameters: tuple[str, ...]
     # The entry block comes first.

@@ -66,14 +66,18 @@ def fate(build: Build, program: Program, trial: Trial) -> Fate:
         (directory / "src" / trial.file).write_text(trial.mutant.applied(trial.text), encoding="utf-8")
         shutil.copy(build.directory / "libsakia_harness.rmeta", directory)
         mutated = replace(build, directory=directory, kernels=directory / "src" / build.kernels.name)
+        # A generic or inline function is compiled with its callers. For others the proofs' old IR usually serves.
+        generic = any(program.name(symbol).endswith(f"::{trial.mutant.function}") for symbol in proofs.functions)
         try:
             kernels = mutated.kernels_ir()
-            # A generic or inline function is compiled with its callers, so they must be built again.
-            if any(proofs.names.get(symbol, "").endswith(f"::{trial.mutant.function}") for symbol in proofs.functions):
-                proofs = mutated.proofs_ir()
+            if not generic and (result := _judge(Program([harness, kernels, proofs]), trial)) is not Fate.UNDECIDED:
+                return result
+            return _judge(Program([harness, kernels, mutated.proofs_ir()]), trial)
         except BuildError:
             return Fate.INVALID
-    broken = Program([harness, kernels, proofs])
+
+
+def _judge(broken: Program, trial: Trial) -> Fate:
     undecided = False
     for proof in trial.proofs:
         status = decide(broken, proof).status

@@ -81,7 +81,7 @@ class Definition:
         tokens = TOKEN.findall(self.text)
         return {self.module.symbol(token) for token in tokens if token[0] == "@"}
 
-    def function(self, name: str) -> ir.Function:
+    def function(self, symbol: str, name: str) -> ir.Function:
         joined_switches = re.sub(r"\[\n[^\]]*\]", lambda cases: cases[0].replace("\n", " "), self.text)
         header, *lines, _ = joined_switches.splitlines()
         cursor = _Cursor(self.module, header[header.index("@") :])
@@ -95,7 +95,7 @@ class Definition:
                 block = blocks["%" + label[1]] = []
             elif line and not line.startswith(";"):
                 block.append(self._instruction(line))
-        return ir.Function(name, tuple(parameters), blocks)
+        return ir.Function(symbol, name, tuple(parameters), blocks)
 
     def _instruction(self, line: str) -> Instruction:
         cursor = _Cursor(self.module, line)

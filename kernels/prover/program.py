@@ -35,7 +35,7 @@ class Program:
 
     def function(self, symbol: str) -> ir.Function | None:
         if symbol not in self._parsed and symbol in self._functions:
-            self._parsed[symbol] = self._functions[symbol].function(self.name(symbol))
+            self._parsed[symbol] = self._functions[symbol].function(symbol, self.name(symbol))
         return self._parsed.get(symbol)
 
     def reachable(self, proof: str) -> set[str]:

@@ -47,9 +47,12 @@ def _source_line(location: Location) -> str:
 
 def _label(item: Input) -> str:
     """The field or the variables that the source gives the value to."""
-    before = _source_line(item.location)[: item.location.column - 1]
+    line = _source_line(item.location)
+    before, call = line[: item.location.column - 1], line[item.location.column - 1 :]
     match = re.search(r"(\w+): $", before) or re.search(r"let (?:mut )?(\w+|\(.*?\))", before)
     name = match[1] if match else "any"
+    if call.startswith("Table::any"):
+        return f"{name}.len"
     return f"{name}[{item.index}]" if item.function else name
 
 

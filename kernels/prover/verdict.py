@@ -108,7 +108,7 @@ def _idle_claims(program: Program, proof: str, executor: Executor) -> Iterator[V
         if function is None:
             continue
         own = f"{function.name}::".startswith(f"sakia_proofs::{proof}::")
-        entered = [block for label, block in function.blocks.items() if (function.name, label) in executor.visited]
+        entered = [block for label, block in function.blocks.items() if (symbol, label) in executor.visited]
         in_question = {label for block in entered for label in block[-1].labels}
         for label, block in function.blocks.items():
             for instruction in block:

@@ -45,6 +45,8 @@ fn fetch_visibility_shows_exactly_what_the_isolation_level_allows() {
 fn delete_records_trim_decision_deletes_exactly_what_was_asked() {
     let facts = any_trim();
     let decision = delete_records_trim_decision(facts);
+    // -1 also stands for a watermark that is not known, and nothing is trimmed to that.
+    assert!(facts.high_watermark >= 0 || matches!(decision, TrimDecision::OutOfRange | TrimDecision::PolicyViolation));
     assume(0 <= facts.log_start && facts.log_start <= facts.high_watermark);
     let valid = (-1..=facts.high_watermark).contains(&facts.requested);
     assert_eq!(decision == TrimDecision::PolicyViolation, !facts.deletion_allowed);

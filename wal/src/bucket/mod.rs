@@ -1,0 +1,198 @@
+//! One cluster's objects: reads that check what they get, and creates that settle their own outcome.
+
+pub mod frame;
+pub mod keys;
+mod members;
+mod put;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use sakia_state::FORMAT_VERSION;
+use tokio::time::{sleep, timeout};
+
+use self::frame::{Flaw, Kind, Opened};
+pub use self::put::Settled;
+use crate::Host;
+use crate::proto::ClusterBody;
+use crate::store::{Listed, Part, Store, StoreError};
+
+/// Most metadata fits in this many of an object's last bytes, and then takes one GET.
+const METADATA_GUESS_BYTES: u64 = 64 << 10;
+const READ_ATTEMPTS: u32 = 3;
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BucketError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("object {key} is damaged: {reason}; put it back from a backup or from an older version of the object")]
+    Damaged { key: String, reason: String },
+    #[error(
+        "object {key} needs format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade Sakia"
+    )]
+    TooNew { key: String, version: u32 },
+}
+
+impl BucketError {
+    pub fn damaged(key: &str, reason: impl ToString) -> Self {
+        BucketError::Damaged { key: key.into(), reason: reason.to_string() }
+    }
+}
+
+impl Flaw {
+    pub fn at(self, key: &str) -> BucketError {
+        match self {
+            Flaw::Damaged(reason) => BucketError::damaged(key, reason),
+            Flaw::TooNew(version) => BucketError::TooNew { key: key.into(), version },
+        }
+    }
+}
+
+/// A store that holds a cluster.
+pub struct Bucket {
+    store: Arc<dyn Store>,
+    cluster_id: u128,
+    pace: Mutex<put::Pace>,
+}
+
+impl Bucket {
+    /// Opens the cluster in a store, and writes nothing. `None` means that there is none.
+    pub async fn open(store: Arc<dyn Store>) -> Result<Option<Bucket>, BucketError> {
+        let unnamed = Bucket { store, cluster_id: 0, pace: Mutex::default() };
+        let Some(object) = unnamed.get(keys::CLUSTER, Part::Whole).await? else {
+            return Ok(None);
+        };
+        let opened = frame::open(&object, Kind::Cluster).and_then(|opened| opened.payload(&object).map(|_| opened));
+        let id = opened.map_err(|flaw| flaw.at(keys::CLUSTER))?.envelope.cluster_id;
+        let id = id.as_ref().try_into().map_err(|_| BucketError::damaged(keys::CLUSTER, "it holds no cluster id"))?;
+        Ok(Some(Bucket { cluster_id: u128::from_be_bytes(id), ..unnamed }))
+    }
+
+    /// Opens the cluster in a store, and founds one if the store has never held any.
+    pub async fn open_or_create(store: Arc<dyn Store>, host: &Arc<dyn Host>) -> Result<Bucket, BucketError> {
+        retry_at_start(|| async {
+            if let Some(bucket) = Bucket::open(Arc::clone(&store)).await? {
+                return Ok(bucket);
+            }
+            let new = Bucket { store: Arc::clone(&store), cluster_id: host.random_u128(), pace: Mutex::default() };
+            // A new id on top of an old journal would hide its loss.
+            let first_entry = timeout(LIST_TIMEOUT, store.list(keys::JOURNAL).next()).await;
+            if first_entry.map_err(|_| timed_out(keys::JOURNAL))?.transpose()?.is_none() {
+                let object = new.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: host.now_ms() });
+                new.put_within(keys::CLUSTER, object, LIST_TIMEOUT).await?;
+            }
+            let missing = || BucketError::damaged(keys::CLUSTER, "it is missing, though the store holds a journal");
+            Bucket::open(Arc::clone(&store)).await?.ok_or_else(missing)
+        })
+        .await
+    }
+
+    pub fn cluster_id(&self) -> u128 {
+        self.cluster_id
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    /// Makes an object of this cluster, of a kind that has not changed since the first format.
+    pub fn seal(&self, payload: Vec<u8>, kind: Kind, body: &impl Message) -> Bytes {
+        frame::seal(payload, kind, self.cluster_id, 1, body)
+    }
+
+    /// Checks the metadata at the end of `tail`, and that the object is this cluster's.
+    pub fn unseal(&self, tail: &Bytes, kind: Kind) -> Result<Opened, Flaw> {
+        let opened = frame::open(tail, kind)?;
+        if opened.envelope.cluster_id != self.cluster_id.to_be_bytes()[..] {
+            return Err("it belongs to another cluster".into());
+        }
+        Ok(opened)
+    }
+
+    /// Reads unchecked bytes, with a time-out and a few quick retries.
+    pub async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        let patience = match &part {
+            Part::Whole => request_timeout(16 << 20),
+            Part::Range(range) => request_timeout(range.end.saturating_sub(range.start)),
+            Part::Suffix(length) => request_timeout(*length),
+        };
+        let mut attempt = 1;
+        loop {
+            match timeout(patience, self.store.get(key, part.clone())).await.map_err(|_| timed_out(key))? {
+                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS => sleep(backoff(attempt)).await,
+                result => return result,
+            }
+            attempt += 1;
+        }
+    }
+
+    /// Reads an object's metadata, and little or none of its payload.
+    pub async fn read_metadata(&self, key: &str, kind: Kind) -> Result<Option<Opened>, BucketError> {
+        let Some(mut tail) = self.get(key, Part::Suffix(METADATA_GUESS_BYTES)).await? else {
+            return Ok(None);
+        };
+        let length = frame::metadata_length(&tail).map_err(|flaw| flaw.at(key))?;
+        if length > tail.len() {
+            let Some(longer) = self.get(key, Part::Suffix(length as u64)).await? else {
+                return Ok(None);
+            };
+            tail = longer;
+        }
+        self.unseal(&tail, kind).map(Some).map_err(|flaw| flaw.at(key))
+    }
+
+    /// Reads the body of an object whose payload is of no interest.
+    pub async fn read_body<M: Message + Default>(&self, key: &str, kind: Kind) -> Result<Option<M>, BucketError> {
+        self.read_metadata(key, kind).await?.map(|opened| opened.body().map_err(|flaw| flaw.at(key))).transpose()
+    }
+
+    /// Reads a whole object, and gives its body and its checked payload.
+    pub async fn read<M: Message + Default>(&self, key: &str, kind: Kind) -> Result<Option<(M, Bytes)>, BucketError> {
+        let Some(object) = self.get(key, Part::Whole).await? else {
+            return Ok(None);
+        };
+        let read = self.unseal(&object, kind).and_then(|opened| Ok((opened.body()?, opened.payload(&object)?)));
+        read.map(Some).map_err(|flaw| flaw.at(key))
+    }
+
+    /// Lists a folder that is known to be small.
+    pub async fn list(&self, folder: &str) -> Result<Vec<Listed>, StoreError> {
+        timeout(LIST_TIMEOUT, self.store.list(folder).try_collect()).await.map_err(|_| timed_out(folder))?
+    }
+}
+
+/// Rides out a store that is slow to wake, such as one that answers 503, for about a minute.
+pub(crate) async fn retry_at_start<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, BucketError>
+where
+    F: Future<Output = Result<T, BucketError>>,
+{
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Err(BucketError::Store(StoreError::Transient(reason))) if tokio::time::Instant::now() < deadline => {
+                tracing::warn!(reason, "the store failed during start-up; trying again");
+                failures += 1;
+                sleep(backoff(failures)).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+fn request_timeout(bytes: u64) -> Duration {
+    Duration::from_secs(5 + (bytes >> 20).min(120))
+}
+
+fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(5 << failures.min(7))
+}
+
+fn timed_out(key: &str) -> StoreError {
+    StoreError::Transient(format!("the store did not answer in time for {key}"))
+}

@@ -1,0 +1,124 @@
+//! Rule R3: a PUT has three outcomes, and the unknown one is settled by offering the same bytes again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Bucket, backoff, request_timeout, timed_out};
+use crate::store::{Created, Part, StoreError};
+
+/// Hedges are earned, one for this many PUTs, so a store that is slow for everyone does not get twice the load.
+const PUTS_PER_HEDGE: u32 = 10;
+const HEDGES_SAVED_MAX: u32 = 4;
+/// Below this, a second request gains less than scheduling noise.
+const HEDGE_DELAY_MIN: Duration = Duration::from_millis(50);
+/// About this many bytes take as long to upload as a request takes with none.
+const BYTES_PER_ROUND_TRIP: f64 = (3 << 20) as f64;
+
+/// Whose bytes a key holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Settled {
+    Ours,
+    /// In the journal this does not prove that ours were never there: only a floor can (R3).
+    Foreign,
+}
+
+/// How fast this store has been.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    /// A moving average, scaled to an empty object.
+    latency: Option<Duration>,
+    hedge_credit: u32,
+}
+
+impl Pace {
+    fn observe(&mut self, sample: Duration) {
+        // One outlier must not push the next hedge out.
+        self.latency =
+            Some(self.latency.map_or(sample, |mean| (mean * 7 + sample.min(mean * 3 + HEDGE_DELAY_MIN)) / 8));
+        self.hedge_credit = (self.hedge_credit + 1).min(PUTS_PER_HEDGE * HEDGES_SAVED_MAX);
+    }
+
+    fn take_hedge(&mut self) -> bool {
+        let earned = self.hedge_credit >= PUTS_PER_HEDGE;
+        self.hedge_credit -= if earned { PUTS_PER_HEDGE } else { 0 };
+        earned
+    }
+}
+
+impl Bucket {
+    /// How long a small PUT has been taking.
+    pub fn put_latency(&self) -> Duration {
+        self.pace.lock().latency.unwrap_or_default()
+    }
+
+    /// Creates an object, and goes on until it is known whose bytes the key holds.
+    pub async fn put(&self, key: &str, object: Bytes) -> Settled {
+        let mut failures = 0_u32;
+        loop {
+            match self.hedged(key, &object).await {
+                Ok(settled) => return settled,
+                Err(error) if failures.is_power_of_two() => {
+                    tracing::warn!(key, %error, "a PUT is unsettled; repeating it")
+                }
+                Err(_) => {}
+            }
+            sleep(backoff(failures)).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    /// As [`Bucket::put`], for an object that nothing points to yet: after an error it may still appear, as an orphan.
+    pub async fn put_within(&self, key: &str, object: Bytes, patience: Duration) -> Result<Settled, StoreError> {
+        timeout(patience, self.put(key, object)).await.map_err(|_| timed_out(key))
+    }
+
+    /// One attempt, and a second with the same bytes if the first is slow.
+    async fn hedged(&self, key: &str, object: &Bytes) -> Result<Settled, StoreError> {
+        let scale = 1.0 + object.len() as f64 / BYTES_PER_ROUND_TRIP;
+        let hedge_at = Instant::now() + self.put_latency().mul_f64(2.0 * scale).max(HEDGE_DELAY_MIN);
+        let mut attempts = FuturesUnordered::new();
+        attempts.push(self.attempt(key, object, scale));
+        let mut may_hedge = true;
+        loop {
+            tokio::select! {
+                biased;
+                Some(result) = attempts.next() => {
+                    if result.is_ok() || attempts.is_empty() {
+                        return result;
+                    }
+                }
+                () = sleep_until(hedge_at), if may_hedge => {
+                    may_hedge = false;
+                    if self.pace.lock().take_hedge() {
+                        metrics::counter!("sakia_hedged_puts_total").increment(1);
+                        attempts.push(self.attempt(key, object, scale));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn attempt(&self, key: &str, object: &Bytes, scale: f64) -> Result<Settled, StoreError> {
+        let started = Instant::now();
+        let created = timeout(request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
+        let unknown = match created.unwrap_or_else(|_| Err(timed_out(key))) {
+            Ok(Created::Stored) => {
+                self.pace.lock().observe(started.elapsed().div_f64(scale));
+                return Ok(Settled::Ours);
+            }
+            Ok(Created::AlreadyExists) => StoreError::Transient(format!("{key} is being written by another request")),
+            Err(error) => error,
+        };
+        // One byte more than ours tells a longer object from an equal one.
+        match self.get(key, Part::Suffix(object.len() as u64 + 1)).await {
+            Ok(Some(found)) if found == object => Ok(Settled::Ours),
+            Ok(Some(_)) => Ok(Settled::Foreign),
+            // An empty slot settles nothing: the attempt may yet land.
+            Ok(None) | Err(_) => Err(unknown),
+        }
+    }
+}

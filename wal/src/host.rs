@@ -1,0 +1,19 @@
+//! What a process gets from its surroundings (R13). Timers are Tokio's, which the simulation makes virtual.
+
+use futures::future::BoxFuture;
+
+pub trait Host: Send + Sync + 'static {
+    /// Milliseconds since 1970. It may jump either way; safety never rests on it.
+    fn now_ms(&self) -> i64;
+
+    fn random(&self) -> u64;
+
+    /// Runs a task until it ends or the process does.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+}
+
+impl dyn Host {
+    pub fn random_u128(&self) -> u128 {
+        u128::from(self.random()) << 64 | u128::from(self.random())
+    }
+}

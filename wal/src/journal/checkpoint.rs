@@ -1,0 +1,114 @@
+//! Checkpoints: the state after one entry, so that a start need not replay from the first.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use sakia_records::crc32c;
+use sakia_state::proto::{ObjectName, Record};
+use sakia_state::{Slot, State};
+
+use super::{Journal, View};
+use crate::bucket::frame::{self, Kind, sha256};
+use crate::bucket::{BucketError, Settled, keys};
+use crate::proto::{CheckpointBody, PartBody};
+
+/// Parts end where their content says, so a change in one record leaves the other parts as they were.
+const PART_BYTES_MIN: usize = 1 << 20;
+const PART_BYTES_SPREAD: usize = 2 << 20;
+const PARTS_READ_AT_ONCE: usize = 4;
+const PUT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The parts of the checkpoint written last, by digest.
+///
+/// Reuse is safe only within one epoch: until a later sequencer's checkpoint exists, no floor passes this one.
+#[derive(Debug, Default)]
+pub struct Parts(BTreeMap<Bytes, ObjectName>);
+
+impl Journal {
+    /// Stores a checkpoint of `view`, reusing those of `previous` parts that have not changed.
+    pub async fn write_checkpoint(
+        &self,
+        view: &View,
+        previous: &Parts,
+        mut new_name: impl FnMut() -> ObjectName,
+    ) -> Result<Parts, BucketError> {
+        let mut parts = Vec::new();
+        let mut payload = Vec::new();
+        for record in view.state.records() {
+            let record = record.encode_length_delimited_to_vec();
+            payload.extend_from_slice(&record);
+            if payload.len() >= PART_BYTES_MIN && crc32c(&record) as usize % PART_BYTES_SPREAD < record.len() {
+                let payload = std::mem::take(&mut payload);
+                let digest = Bytes::copy_from_slice(&sha256(&payload));
+                let reused = previous.0.get(&digest).copied();
+                let name = reused.unwrap_or_else(&mut new_name);
+                let part = PartBody { name: Some(name), digest };
+                if reused.is_none() {
+                    let object = self.bucket.seal(payload, Kind::CheckpointPart, &part);
+                    self.put_new(&keys::checkpoint_part(name), object).await?;
+                }
+                parts.push(part);
+                tokio::task::yield_now().await;
+            }
+        }
+        let slot = view.state.slot();
+        let body =
+            CheckpointBody { slot: slot.0, writer: view.writer, hash: Bytes::copy_from_slice(&view.hash), parts };
+        let object =
+            frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.reader_version(), &body);
+        self.put_new(&keys::checkpoint(slot), object).await?;
+        Ok(Parts(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect()))
+    }
+
+    async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
+        match self.bucket.put_within(key, object, PUT_PATIENCE).await? {
+            Settled::Ours => Ok(()),
+            Settled::Foreign => Err(BucketError::damaged(key, "it exists already, with other bytes")),
+        }
+    }
+
+    /// The slots that have a checkpoint, in no order.
+    pub async fn list_checkpoints(&self) -> Result<Vec<Slot>, BucketError> {
+        let listed = self.bucket.list(keys::CHECKPOINTS).await?;
+        Ok(listed.iter().filter_map(|object| keys::slot_in(&object.key, keys::checkpoint)).collect())
+    }
+
+    pub async fn read_checkpoint(&self, slot: Slot) -> Result<View, BucketError> {
+        let key = keys::checkpoint(slot);
+        let read = self.bucket.read::<CheckpointBody>(&key, Kind::Checkpoint).await?;
+        let (body, last_payload) = read.ok_or_else(|| BucketError::damaged(&key, "it is missing"))?;
+        let mut state = State::default();
+        let mut payloads = stream::iter(body.parts).map(|part| self.read_part(part)).buffered(PARTS_READ_AT_ONCE);
+        while let Some(payload) = payloads.try_next().await? {
+            restore(&mut state, payload, &key)?;
+        }
+        restore(&mut state, last_payload, &key)?;
+        match body.hash.as_ref().try_into() {
+            Ok(hash) if body.slot == slot.0 && state.slot() == slot => {
+                Ok(View { state: Arc::new(state), writer: body.writer, hash })
+            }
+            _ => Err(BucketError::damaged(&key, "it is not the checkpoint that its name says")),
+        }
+    }
+
+    async fn read_part(&self, part: PartBody) -> Result<Bytes, BucketError> {
+        let key = keys::checkpoint_part(part.name.unwrap_or_default());
+        match self.bucket.read::<PartBody>(&key, Kind::CheckpointPart).await? {
+            Some((body, payload)) if body == part && part.digest == sha256(&payload)[..] => Ok(payload),
+            Some(_) => Err(BucketError::damaged(&key, "it is not the part that its checkpoint lists")),
+            None => Err(BucketError::damaged(&key, "it is missing")),
+        }
+    }
+}
+
+fn restore(state: &mut State, mut payload: Bytes, key: &str) -> Result<(), BucketError> {
+    while !payload.is_empty() {
+        let record = Record::decode_length_delimited(&mut payload).map_err(|error| BucketError::damaged(key, error))?;
+        state.restore(record).map_err(|error| BucketError::damaged(key, error))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Floors: garbage collection's promises about which entries may be gone (R5).
+
+use sakia_state::Slot;
+
+use super::Journal;
+use crate::bucket::frame::Kind;
+use crate::bucket::{BucketError, keys};
+use crate::proto::FloorBody;
+
+/// Number 0 stands for "no floor yet".
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Floor {
+    pub number: u64,
+    /// Entries below this checkpoint may be gone.
+    pub checkpoint: Slot,
+}
+
+impl Journal {
+    /// Reads the newest floor: one at least as high as any that existed when the call began. It never lists.
+    pub async fn read_floor(&self) -> Result<Floor, BucketError> {
+        let mut floor = *self.floor.lock();
+        let mut stride = 1;
+        loop {
+            let number = floor.number.saturating_add(stride);
+            let key = keys::floor(number);
+            match self.bucket.read_body::<FloorBody>(&key, Kind::Floor).await? {
+                Some(body) if body.number == number && body.checkpoint >= floor.checkpoint.0 => {
+                    floor = Floor { number, checkpoint: Slot(body.checkpoint) };
+                    stride = stride.saturating_mul(2);
+                }
+                Some(_) => return Err(BucketError::damaged(&key, "it does not continue the floors before it")),
+                None if stride == 1 => break,
+                None => stride = (stride / 4).max(1),
+            }
+        }
+        let mut known = self.floor.lock();
+        *known = floor.max(*known);
+        Ok(*known)
+    }
+}

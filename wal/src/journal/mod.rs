@@ -1,0 +1,31 @@
+//! The journal as it lies in the bucket, and how to read it without being fooled by garbage collection.
+
+pub mod checkpoint;
+mod entry;
+mod floor;
+mod replay;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::entry::{Entry, View};
+pub use self::floor::Floor;
+use crate::bucket::Bucket;
+
+/// A reader of one cluster's journal.
+pub struct Journal {
+    bucket: Arc<Bucket>,
+    /// The newest floor seen so far.
+    floor: Mutex<Floor>,
+}
+
+impl Journal {
+    pub fn new(bucket: Arc<Bucket>) -> Self {
+        Journal { bucket, floor: Mutex::default() }
+    }
+
+    pub fn bucket(&self) -> &Arc<Bucket> {
+        &self.bucket
+    }
+}

@@ -1,0 +1,109 @@
+//! Reading the journal to its end (R5, R6), and looking beyond the end for a hole (R10).
+
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use sakia_kernels::journal::{ReplayStep, SlotContent, latest_checkpoint_index, replay_cursor_decision};
+use sakia_state::Slot;
+
+use super::{Entry, Journal, View};
+use crate::bucket::frame::Kind;
+use crate::bucket::{BucketError, keys};
+
+const READ_AHEAD_MAX: usize = 32;
+/// How many folders from the journal's end a cold start lists. Checkpoints come more often, and show wider holes.
+const FOLDERS_SEARCHED: u64 = 3;
+
+impl Journal {
+    pub async fn read_entry(&self, slot: Slot) -> Result<Option<Entry>, BucketError> {
+        let key = keys::entry(slot);
+        let opened = self.bucket.read_metadata(&key, Kind::Entry).await?;
+        opened.map(|opened| Entry::read(&opened).map_err(|flaw| flaw.at(&key))).transpose()
+    }
+
+    /// The view of the newest sound checkpoint that is not below the floor, or the empty one if no entry is gone.
+    pub async fn newest_checkpoint(&self) -> Result<View, BucketError> {
+        loop {
+            let floor = self.read_floor().await?;
+            let mut slots = self.list_checkpoints().await?;
+            let mut flaw = BucketError::damaged(&keys::checkpoint(floor.checkpoint), "it is missing");
+            while let Some(index) = latest_checkpoint_index(slots.len(), |at| slots[at].0, floor.checkpoint.0, u64::MAX)
+            {
+                match self.read_checkpoint(slots.swap_remove(index)).await {
+                    Err(error @ BucketError::Damaged { .. }) => {
+                        tracing::warn!(%error, "passing over a checkpoint");
+                        flaw = error;
+                    }
+                    result => return result,
+                }
+            }
+            if floor.number == 0 {
+                return Ok(View::default());
+            }
+            // Only a floor that has moved on explains why nothing at or above this one could be read.
+            if self.read_floor().await? == floor {
+                return Err(flaw);
+            }
+        }
+    }
+
+    /// Replays from `view`, shows each later view to `seen`, and returns the last.
+    ///
+    /// The result is a barrier: it holds every entry that was stored before the call began.
+    pub async fn catch_up(&self, mut view: View, mut seen: impl FnMut(&View)) -> Result<View, BucketError> {
+        let mut reads = FuturesOrdered::new();
+        let mut found_in_a_row = 0_usize;
+        loop {
+            let slot = view.next_slot();
+            // Most calls find nothing new, so read-ahead grows only with success.
+            while reads.len() < found_in_a_row.clamp(1, READ_AHEAD_MAX) {
+                reads.push_back(self.read_entry(Slot(slot.0 + reads.len() as u64)));
+            }
+            let Some(read) = reads.next().await else { continue };
+            let (content, extended) = match read {
+                Ok(None) => (SlotContent::Missing, Ok(view.clone())),
+                Ok(Some(entry)) => match view.extend(&entry) {
+                    Ok(next) if entry.is_takeover() => (SlotContent::Takeover, Ok(next)),
+                    Ok(next) => (SlotContent::Entry, Ok(next)),
+                    Err(flaw) => (SlotContent::Broken, Err(flaw.at(&keys::entry(slot)))),
+                },
+                Err(damage @ BucketError::Damaged { .. }) => (SlotContent::Broken, Err(damage)),
+                Err(error) => return Err(error),
+            };
+            let mut floor = None;
+            view = loop {
+                match replay_cursor_decision(slot.0, content, floor) {
+                    ReplayStep::ReadFloor => floor = Some(self.read_floor().await?.checkpoint.0),
+                    ReplayStep::Apply => break extended?,
+                    ReplayStep::AtEnd | ReplayStep::Damaged => return extended,
+                    ReplayStep::Reload => {
+                        (reads, found_in_a_row) = (FuturesOrdered::new(), 0);
+                        break self.newest_checkpoint().await?;
+                    }
+                }
+            };
+            found_in_a_row += 1;
+            seen(&view);
+        }
+    }
+
+    /// Replays from `view` to the end, and refuses a journal that goes on after a missing slot.
+    pub async fn catch_up_cold(&self, view: View) -> Result<View, BucketError> {
+        let view = self.catch_up(view, |_| ()).await?;
+        let mut known = self.list_checkpoints().await?;
+        for folder in 0..FOLDERS_SEARCHED {
+            let folder = keys::entry_folder(Slot(view.next_slot().0 + folder * keys::ENTRIES_PER_FOLDER));
+            let listed = self.bucket.list(&folder).await?;
+            known.extend(listed.iter().filter_map(|object| keys::slot_in(&object.key, keys::entry)));
+        }
+        let Some(furthest) = known.into_iter().max().filter(|furthest| *furthest > view.state.slot()) else {
+            return Ok(view);
+        };
+        // A live cluster has simply written more; only a slot that stays missing is a hole.
+        let view = self.catch_up(view, |_| ()).await?;
+        if view.state.slot() < furthest {
+            let reason = format!("it is missing, though the journal goes on to entry {furthest}");
+            return Err(BucketError::damaged(&keys::entry(view.next_slot()), reason));
+        }
+        Ok(view)
+    }
+}

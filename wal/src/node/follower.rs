@@ -1,0 +1,89 @@
+//! Following the sequencer: heartbeats go out, entries come back, and the bucket fills any gap.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use sakia_kernels::journal::{StreamFacts, StreamMutation, replica_fetch_mutation};
+use sakia_state::Slot;
+use sakia_state::proto::Process;
+use tokio::time::{Instant, sleep};
+
+use super::Node;
+use super::inbox::HEARTBEAT;
+use crate::bucket::frame::{Flaw, Kind};
+use crate::journal::Entry;
+use crate::proto::{Follow, peer_reply, peer_request};
+
+const CALL_TIMEOUT: Duration = HEARTBEAT.saturating_mul(6);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Garbage collection clears an evicted process's key, so one that is trying to join puts it back this often.
+const REPUBLISH_INTERVAL: Duration = Duration::from_secs(3);
+
+impl Node {
+    pub(super) async fn run_follower(&self) {
+        loop {
+            let foreign =
+                |state: &_| (!self.leads(state)).then(|| Some((state.epoch(), state.sequencer()?.clone())))?;
+            let (epoch, sequencer) = self.when(foreign).await;
+            tokio::select! {
+                biased;
+                () = self.epoch_ended(epoch) => {}
+                () = self.follow(epoch, &sequencer) => {}
+            }
+        }
+    }
+
+    pub(super) async fn run_republisher(&self) {
+        loop {
+            self.when(|state| self.wanted_join(state)).await;
+            sleep(REPUBLISH_INTERVAL).await;
+            if self.wanted_join(&self.state()).is_some()
+                && let Err(error) = self.bucket().publish_member(&self.process, &self.config.public_key).await
+            {
+                tracing::warn!(%error, "cannot publish this broker's peer key");
+            }
+        }
+    }
+
+    async fn follow(&self, epoch: Slot, sequencer: &Process) {
+        loop {
+            let state = self.state();
+            let healthy = self.barriers.trouble().is_none();
+            let follow = Follow { next_slot: state.slot().next().0, healthy, join: self.wanted_join(&state) };
+            let reply = self.ask(sequencer, peer_request::Kind::Follow(follow), CALL_TIMEOUT).await;
+            let Some(peer_reply::Kind::Entries(entries)) = reply else {
+                sleep(RETRY_PAUSE).await;
+                continue;
+            };
+            *self.heard.lock() = (epoch, Instant::now());
+            if !entries.metadata.iter().all(|metadata| self.apply_streamed(metadata).unwrap_or(false)) {
+                // The bucket is the truth, and says what is wrong if anything is. Heartbeats go on meanwhile.
+                let _ = tokio::time::timeout(HEARTBEAT, self.barrier()).await;
+            }
+        }
+    }
+
+    /// Says whether the replica holds the entry now.
+    fn apply_streamed(&self, metadata: &Bytes) -> Result<bool, Flaw> {
+        let entry = Entry::read(&self.bucket().unseal(metadata, Kind::Entry)?)?;
+        let view = self.view();
+        let facts = StreamFacts {
+            next_slot: view.next_slot().0,
+            known_epoch: view.state.epoch().0,
+            entry_slot: entry.body.slot,
+            entry_epoch: entry.body.epoch,
+        };
+        match replica_fetch_mutation(facts) {
+            StreamMutation::Apply => self.advance(&view.extend(&entry)?),
+            StreamMutation::Ignore => {}
+            StreamMutation::CatchUp | StreamMutation::StaleEpoch => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Whether a process answers as the sequencer.
+    pub(super) async fn answers(&self, sequencer: &Process) -> bool {
+        let follow = Follow { next_slot: u64::MAX, healthy: false, join: None };
+        self.ask(sequencer, peer_request::Kind::Follow(follow), CALL_TIMEOUT).await.is_some()
+    }
+}

@@ -1,0 +1,52 @@
+//! The way to other brokers. It may lose, delay and repeat messages; nothing that is durable depends on it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sakia_state::proto::Process;
+use tokio::time::timeout;
+
+use super::Node;
+use crate::proto::{Declined, PeerReply, PeerRequest, peer_reply, peer_request};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct LinkError(pub String);
+
+#[async_trait]
+pub trait PeerLink: Send + Sync + 'static {
+    /// Has [`Node::answer_peer`] of exactly that process answer; another one at its address is an error.
+    ///
+    /// The caller owns the time-out, and may drop the future at any moment.
+    async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError>;
+}
+
+pub(super) const DECLINED: peer_reply::Kind = peer_reply::Kind::Declined(Declined {});
+
+impl Node {
+    /// Answers a process that has proved to hold the key published under `members/<from>`.
+    pub async fn answer_peer(&self, from: u64, request: PeerRequest) -> PeerReply {
+        let kind = match request.kind {
+            Some(peer_request::Kind::Follow(follow)) => self.answer_follow(from, follow).await,
+            Some(peer_request::Kind::Submit(submit)) => self.answer_submit(submit),
+            None => DECLINED,
+        };
+        PeerReply { kind: Some(kind) }
+    }
+
+    pub(crate) async fn ask(
+        &self,
+        to: &Process,
+        request: peer_request::Kind,
+        patience: Duration,
+    ) -> Option<peer_reply::Kind> {
+        let reply = timeout(patience, self.link.call(to, PeerRequest { kind: Some(request) })).await;
+        match reply.unwrap_or_else(|_| Err(LinkError("no answer in time".into()))) {
+            Ok(reply) => reply.kind,
+            Err(error) => {
+                tracing::debug!(peer = to.peer_address, %error, "a peer call failed");
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! One flush: the batches of many requests laid out in one buffer, and the way back from its outcome to each request.
+
+use sakia_kernels::OffsetRange;
+use sakia_kernels::offset_allocator::wal_reservation_response;
+use sakia_kernels::produce::{
+    BatchAdmission, BatchFacts, Durability, produce_batch_admission, produce_durability_frontier,
+};
+use sakia_records::{Header, ValidBatch, header_checksum};
+use sakia_state::proto::{BatchDescription, BatchOutcome, Code, Sequence};
+use sakia_state::{Log, PartitionId, State};
+use tokio::sync::oneshot;
+
+use super::Lane;
+
+/// Room for the envelope and trailer, so that sealing an upload does not move its payload.
+const METADATA_ROOM: usize = 256;
+
+/// A batch on its way into a partition.
+#[derive(Debug, Clone)]
+pub struct NewBatch {
+    pub partition: PartitionId,
+    pub batch: ValidBatch,
+    /// Transaction version 2: the write itself adds the partition to its transaction.
+    pub joins_transaction: bool,
+}
+
+/// The batches of one produce request.
+pub(crate) struct Request {
+    pub batches: Vec<NewBatch>,
+    pub waiter: Waiter,
+}
+
+impl Request {
+    pub(super) fn bytes(&self) -> usize {
+        self.batches.iter().map(|new| new.batch.bytes.len()).sum()
+    }
+}
+
+/// Who waits for a request. Dropped without an answer, it breaks its lane.
+pub(crate) struct Waiter {
+    lane: Lane,
+    reply: Option<oneshot::Sender<Vec<BatchOutcome>>>,
+    outcomes: Vec<BatchOutcome>,
+    /// The request's share of the buffer budget, held for as long as its bytes are, even if its client has gone.
+    _memory: Box<dyn Send + Sync>,
+}
+
+impl Waiter {
+    pub(crate) fn new(lane: Lane, memory: Box<dyn Send + Sync>) -> (Self, oneshot::Receiver<Vec<BatchOutcome>>) {
+        let (reply, answer) = oneshot::channel();
+        (Waiter { lane, reply: Some(reply), outcomes: Vec::new(), _memory: memory }, answer)
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        if self.reply.is_some() {
+            self.lane.give_up();
+        }
+    }
+}
+
+pub(super) struct Flush {
+    /// Each batch, with the index of its request and its index in that request.
+    batches: Vec<(BatchDescription, usize, usize)>,
+    waiters: Vec<Waiter>,
+}
+
+impl Flush {
+    /// Lays the batches out by partition, each partition's in their order of arrival, so that they share extents.
+    pub(super) fn seal(requests: Vec<Request>) -> (Flush, Vec<u8>) {
+        let mut payload = Vec::with_capacity(requests.iter().map(Request::bytes).sum::<usize>() + METADATA_ROOM);
+        let mut arrived = Vec::new();
+        let mut waiters = Vec::with_capacity(requests.len());
+        for Request { batches, mut waiter } in requests {
+            let refused = BatchOutcome { code: Code::InvalidRecord.into(), ..Default::default() };
+            waiter.outcomes = vec![refused; batches.len()];
+            arrived.extend(batches.into_iter().enumerate().map(|(index, batch)| (batch, waiters.len(), index)));
+            waiters.push(waiter);
+        }
+        arrived.sort_by_key(|(new, ..)| new.partition);
+        let mut batches = Vec::with_capacity(arrived.len());
+        for (new, request, index) in arrived {
+            if let Some(description) = describe(&new, payload.len()) {
+                payload.extend_from_slice(&new.batch.bytes);
+                batches.push((description, request, index));
+            }
+        }
+        (Flush { batches, waiters }, payload)
+    }
+
+    /// Leaves out the batches of broken lanes, and describes the rest for the sequencer.
+    pub(super) fn descriptions(&mut self) -> Vec<BatchDescription> {
+        let broken: Vec<bool> = self.waiters.iter().map(|waiter| waiter.lane.is_broken()).collect();
+        self.batches.retain(|(_, request, _)| !broken[*request]);
+        for (waiter, _) in self.waiters.iter_mut().zip(broken).filter(|(_, broken)| *broken) {
+            waiter.reply = None;
+        }
+        self.batches.iter().map(|(description, ..)| *description).collect()
+    }
+
+    /// Answers every request, if the outcomes fit the batches and `state`, which is stored, holds them (R1).
+    pub(super) fn answer(mut self, outcomes: &[BatchOutcome], state: &State) {
+        if outcomes.len() != self.batches.len()
+            || !self.batches.iter().zip(outcomes).all(|(batch, outcome)| holds(&batch.0, outcome, state))
+        {
+            return tracing::error!("the outcome of a flush does not fit it; its clients are told nothing");
+        }
+        for ((_, request, index), outcome) in self.batches.iter().zip(outcomes) {
+            self.waiters[*request].outcomes[*index] = *outcome;
+        }
+        for waiter in &mut self.waiters {
+            if let Some(reply) = waiter.reply.take() {
+                // A client that has gone does not undo its commit.
+                let _ = reply.send(std::mem::take(&mut waiter.outcomes));
+            }
+        }
+    }
+}
+
+fn holds(batch: &BatchDescription, outcome: &BatchOutcome, state: &State) -> bool {
+    if outcome.code != i32::from(Code::None) {
+        return true;
+    }
+    let answer = OffsetRange { base: outcome.base_offset, end: outcome.base_offset.saturating_add(outcome.count) };
+    wal_reservation_response(batch.record_count.into(), answer).is_some_and(|offsets| {
+        // A topic that was deleted right after the append has no log left to compare with.
+        let end = state.log(PartitionId::new(batch.topic, batch.partition)).map_or(offsets.end, Log::end);
+        matches!(produce_durability_frontier(offsets, end), Durability::Durable { .. })
+    })
+}
+
+fn describe(new: &NewBatch, position: usize) -> Option<BatchDescription> {
+    let NewBatch { partition, ref batch, joins_transaction } = *new;
+    let Header { record_count, last_offset_delta, producer_id, producer_epoch, base_sequence, .. } = batch.header;
+    let admission = produce_batch_admission(BatchFacts {
+        record_count,
+        last_offset_delta,
+        producer_id,
+        producer_epoch,
+        base_sequence,
+        transactional: batch.header.is_transactional(),
+        control: batch.header.is_control(),
+    });
+    let sequence = |transactional| Sequence {
+        producer_id,
+        epoch: producer_epoch.into(),
+        base_sequence,
+        transactional,
+        joins_transaction: transactional && joins_transaction,
+    };
+    Some(BatchDescription {
+        topic: partition.topic.0,
+        partition: partition.index,
+        position: position as u64,
+        length: batch.bytes.len().try_into().ok()?,
+        header_checksum: header_checksum(&batch.bytes),
+        record_count,
+        max_timestamp: batch.header.max_timestamp,
+        sequence: match admission {
+            BatchAdmission::Plain => None,
+            BatchAdmission::Idempotent => Some(sequence(false)),
+            BatchAdmission::Transactional => Some(sequence(true)),
+            BatchAdmission::Refused => return None,
+        },
+    })
+}

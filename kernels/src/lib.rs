@@ -12,6 +12,7 @@ pub mod lookup;
 pub mod offset_allocator;
 pub mod produce;
 pub mod producer;
+pub mod transaction;
 
 /// A half-open range of offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

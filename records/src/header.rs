@@ -171,6 +171,11 @@ pub fn verify_checksum(batch: &[u8]) -> Result<(), BatchError> {
     header.verify(batch)
 }
 
+/// The CRC-32C of the header bytes that a batch's own checksum leaves out, and of that checksum.
+pub fn header_checksum(batch: &[u8]) -> u32 {
+    crc32c(batch.get(..ATTRIBUTES_AT).unwrap_or(batch))
+}
+
 /// Gives a batch its place in a log. Both fields lie outside the checksum.
 ///
 /// # Panics

@@ -27,6 +27,8 @@ pub use builder::{BatchBuilder, NewRecord, Producer};
 pub use codec::Codec;
 pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
 pub use error::BatchError;
-pub use header::{HEADER_BYTES, Header, batches, crc32c, patch, stamp_log_append_time, verify_checksum};
+pub use header::{
+    HEADER_BYTES, Header, batches, crc32c, header_checksum, patch, stamp_log_append_time, verify_checksum,
+};
 pub use iterate::{Record, RecordHeader, records, timestamps};
 pub use validate::{Rules, ValidBatch, validate};

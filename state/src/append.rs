@@ -52,9 +52,6 @@ impl Appending<'_> {
         count: i32,
         base: i64,
     ) -> Result<Option<i64>, Code> {
-        if sequence.transactional {
-            return Err(Code::InvalidTxnState);
-        }
         let producers = &self.state.producers;
         let key = (sequence.producer_id, partition);
         let window = self.windows.get(&key).or_else(|| producers.window(key.0, partition)).copied();
@@ -65,7 +62,11 @@ impl Appending<'_> {
             base_sequence: sequence.base_sequence,
             last_offset_delta: count - 1,
         };
-        match producer_decision(facts) {
+        let decision = producer_decision(facts);
+        if !matches!(decision, ProducerDecision::Duplicate { .. }) {
+            self.state.transactions.admit(partition, sequence)?;
+        }
+        match decision {
             ProducerDecision::Append if window.is_none() && producers.is_full() => Err(Code::StorageError),
             ProducerDecision::Append => {
                 self.windows.insert(key, Window::after(window, sequence, count, base, self.state.time_ms));
@@ -154,6 +155,9 @@ impl State {
                 let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
                 let base = run.base_offset.saturating_add(batch.offset_delta);
                 self.producers.remember(partition, sequence, batch.record_count, base, self.time_ms);
+                if sequence.transactional {
+                    self.apply_transactional_batch(sequence.producer_id, partition, base)?;
+                }
             }
         }
         Ok(())

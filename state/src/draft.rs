@@ -104,6 +104,12 @@ impl Draft {
             Some(Kind::Trim(trim)) => self.trim(trim),
             Some(Kind::RegisterProducer(_)) => self.register_producer(),
             Some(Kind::ExpireProducers(_)) => self.expire_producers(),
+            Some(Kind::InitTransactions(init)) => self.init_transactions(init),
+            Some(Kind::AddToTransaction(add)) => self.add_to_transaction(add),
+            Some(Kind::EndTransaction(end)) => self.end_transaction(end),
+            Some(Kind::ExpireTransactions(expire)) => self.expire_transactions(expire),
+            Some(Kind::Group(command)) => self.decide_group(command),
+            Some(Kind::Tiering(command)) => self.decide_tiering(command),
             None => Err(Refusal::unsupported().into()),
         };
         match decision {

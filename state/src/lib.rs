@@ -8,6 +8,7 @@
 
 mod append;
 mod draft;
+pub mod groups;
 mod ids;
 mod logs;
 mod members;
@@ -18,7 +19,9 @@ mod state;
 mod steering;
 #[cfg(test)]
 mod tests;
+pub mod tiering;
 mod topics;
+mod transactions;
 
 /// Commands, facts and checkpoint records, generated from `proto/`.
 #[allow(clippy::large_enum_variant)]
@@ -36,3 +39,4 @@ pub use state::{ApplyError, FORMAT_VERSION, State};
 pub use steering::Steering;
 pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};
 pub use topics::{Topic, check_topic_name};
+pub use transactions::Transaction;

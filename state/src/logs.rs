@@ -9,7 +9,7 @@ use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::offset_allocator::wal_reservation_frontier;
 
 use crate::draft::Decision;
-use crate::proto::{Code, Refusal, Trim, fact, outcome};
+use crate::proto::{Aborted, Code, MarkerSource, Refusal, Trim, fact, outcome};
 use crate::topics::unknown_topic;
 use crate::{ApplyError, Draft, ObjectId, PartitionId, State, TopicId};
 
@@ -27,6 +27,8 @@ pub struct Extent {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
     Wal(WalSource),
+    /// No object holds it yet.
+    Marker(MarkerSource),
 }
 
 /// Batches as their producers sent them, without offsets.
@@ -53,6 +55,7 @@ impl Extent {
     pub fn stored(&self) -> Option<(ObjectId, u64)> {
         match &self.source {
             Source::Wal(wal) => Some((wal.object, wal.length)),
+            Source::Marker(_) => None,
         }
     }
 }
@@ -63,6 +66,10 @@ pub struct Log {
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) extents: Vector<Arc<Extent>>,
+    /// The first offset of each open transaction that has written here.
+    pub(crate) unstable: Vec<i64>,
+    /// In the order of their markers.
+    pub(crate) aborts: Vector<Arc<Aborted>>,
 }
 
 impl Log {
@@ -168,6 +175,9 @@ impl State {
         }
         let log = self.logs.log_mut(partition);
         log.start = trim.log_start;
+        for _ in 0..log.aborts_before(log.start) {
+            log.aborts.pop_front();
+        }
         let trimmed = log.extent_index(log.start).unwrap_or(log.extents.len());
         let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.pop_front()).collect();
         trimmed.iter().for_each(|extent| self.logs.release(extent));

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use sakia_kernels::producer::{ProducerWindow, RememberedBatch, increment_sequence, producer_id_block_allocation};
 
 use crate::draft::{DONE, Decision, Halt};
-use crate::proto::{Code, ProducerRegistered, ProducersExpired, Refusal, Sequence, fact, outcome};
+use crate::proto::{Code, ProducerIdentity, ProducerRegistered, ProducersExpired, Refusal, Sequence, fact, outcome};
 use crate::{Draft, PartitionId, State, TopicId};
 
 const PRODUCERS_MAX: usize = 100_000;
@@ -124,7 +124,7 @@ impl State {
 
 impl Draft {
     pub(crate) fn register_producer(&mut self) -> Decision {
-        Ok(outcome::Kind::Producer(ProducerRegistered { producer_id: self.allocate_producer()? }))
+        Ok(outcome::Kind::Identity(ProducerIdentity { producer_id: self.allocate_producer()?, epoch: 0 }))
     }
 
     pub(crate) fn allocate_producer(&mut self) -> Result<i64, Halt> {

@@ -24,6 +24,9 @@ impl State {
             .chain(self.topics().map(|topic| Kind::Topic(topic.record())))
             .chain(self.logs().flat_map(|(partition, log)| log_records(partition, log)).map(Kind::Log))
             .chain(producers.map(Kind::Producer))
+            .chain(self.transaction_records())
+            .chain(self.group_records().map(Kind::Group))
+            .chain(self.tiering_records().map(Kind::Tiering))
             .map(|kind| Record { kind: Some(kind) })
     }
 
@@ -36,6 +39,10 @@ impl State {
             Kind::Topic(topic) => self.topics.insert(&topic)?,
             Kind::Log(log) => self.restore_log(log)?,
             Kind::Producer(producer) => self.restore_producer(producer),
+            Kind::Aborts(aborts) => self.restore_aborts(aborts),
+            Kind::Transaction(transaction) => self.restore_transaction(&transaction),
+            Kind::Group(record) => self.restore_group(record)?,
+            Kind::Tiering(record) => self.restore_tiering(record)?,
         }
         Ok(())
     }
@@ -154,6 +161,7 @@ fn log_records(partition: PartitionId, log: &Log) -> impl Iterator<Item = LogRec
 impl From<&Extent> for ExtentRecord {
     fn from(extent: &Extent) -> Self {
         let source = match extent.source {
+            Source::Marker(marker) => extent_record::Source::Marker(marker),
             Source::Wal(WalSource { object, position, length, checksum, append_time }) => {
                 let object = Some(match object {
                     ObjectId::Entry(slot) => wal_source_record::Object::Entry(slot.0),
@@ -178,6 +186,7 @@ impl TryFrom<ExtentRecord> for Extent {
 
     fn try_from(record: ExtentRecord) -> Result<Self, ApplyError> {
         let source = match record.source.ok_or_else(ApplyError::unknown_kind)? {
+            extent_record::Source::Marker(marker) => Source::Marker(marker),
             extent_record::Source::Wal(WalSourceRecord { object, position, length, checksum, append_time }) => {
                 let object = match object.ok_or_else(ApplyError::unknown_kind)? {
                     wal_source_record::Object::Entry(slot) => ObjectId::Entry(Slot(slot)),

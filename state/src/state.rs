@@ -3,11 +3,14 @@
 use imbl::Vector;
 
 use crate::Slot;
+use crate::groups::Groups;
 use crate::logs::Logs;
 use crate::members::Members;
 use crate::producers::Producers;
 use crate::proto::{Fact, Process, fact};
+use crate::tiering::Tiering;
 use crate::topics::Topics;
+use crate::transactions::Transactions;
 
 /// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -26,6 +29,9 @@ pub struct State {
     pub(crate) topics: Topics,
     pub(crate) logs: Logs,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
+    pub(crate) groups: Groups,
+    pub(crate) tiering: Tiering,
 }
 
 /// A fact or record that does not fit the state. The journal is damaged, or from a newer release.
@@ -117,6 +123,12 @@ impl State {
             Kind::Trimmed(trim) => self.apply_trimmed(trim)?,
             Kind::ProducerRegistered(registered) => self.producers.register(registered.producer_id, self.time_ms),
             Kind::ProducersExpired(expired) => self.producers.expire(&expired.producer_ids),
+            Kind::TransactionBound(bound) => self.apply_bound(bound),
+            Kind::TransactionExtended(extended) => self.apply_extended(extended)?,
+            Kind::TransactionEnded(ended) => self.apply_ended(ended)?,
+            Kind::TransactionsExpired(expired) => self.transactions.expire(&expired.producer_ids),
+            Kind::Group(fact) => self.apply_group(fact)?,
+            Kind::Tiering(fact) => self.apply_tiering(fact)?,
         }
         Ok(())
     }

@@ -152,6 +152,8 @@ impl State {
         self.topics.partitions -= i64::from(topic.partitions);
         self.logs.remove_topic(topic.id);
         self.producers.forget_topic(topic.id);
+        self.groups.forget_topic(topic.id);
+        self.tiering.forget_topic(topic.id);
         // Clients ignore the leaders of a topic that comes back under this name unless its epoch is higher.
         self.raise_leader_epoch()
     }

@@ -1,0 +1,86 @@
+//! Transactions: what is stable, which aborts a reader must know of, and how one ends.
+
+use crate::OffsetRange;
+use crate::iterate::iterate;
+
+/// The lowest of the first offsets of a partition's open transactions.
+pub fn first_unstable_offset(len: usize, first_offset_at: impl Fn(usize) -> i64) -> Option<i64> {
+    if len == 0 {
+        return None;
+    }
+    let (_, lowest) = iterate(
+        (1, 0),
+        |(next, lowest): (usize, usize)| next <= len && lowest < next,
+        |(next, _)| len - next,
+        |(next, lowest)| {
+            if next == len {
+                return None;
+            }
+            Some((next + 1, if first_offset_at(next) < first_offset_at(lowest) { next } else { lowest }))
+        },
+    );
+    Some(first_offset_at(lowest))
+}
+
+/// Whether a reply that covers `fetched` must list an aborted transaction, which spans its first record to its marker.
+pub fn aborted_transaction_overlaps(transaction: OffsetRange, fetched: OffsetRange) -> bool {
+    transaction.base.max(fetched.base) < transaction.end.min(fetched.end)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransactionStatus {
+    /// None has begun since the producer was initialised.
+    Empty,
+    Open,
+    Committed,
+    Aborted,
+}
+
+/// How a request's producer id and epoch relate to those of its transactional id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    Current,
+    /// Those before the last bump, which the same producer caused.
+    Previous,
+    Other,
+}
+
+/// An EndTxn request.
+#[derive(Debug, Clone, Copy)]
+pub struct CompletionFacts {
+    pub status: TransactionStatus,
+    pub claim: Claim,
+    pub commit: bool,
+    /// Transaction version 2: ending bumps the epoch.
+    pub bumps_epoch: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Completion {
+    Complete,
+    /// It has ended this way already: answer as before, and change nothing.
+    Repeat,
+    Fenced,
+    InvalidState,
+}
+
+/// Decides EndTxn as Kafka does. Under version 2 a delayed request carries an old epoch, so it never ends a later one.
+pub fn transaction_completion_decision(facts: CompletionFacts) -> Completion {
+    use TransactionStatus::{Aborted, Committed, Empty, Open};
+    let ended_so = facts.status == if facts.commit { Committed } else { Aborted };
+    let repeat = if ended_so { Completion::Repeat } else { Completion::InvalidState };
+    match (facts.claim, facts.bumps_epoch, facts.status) {
+        (Claim::Other, ..) | (Claim::Previous, false, _) | (Claim::Previous, true, Empty | Open) => Completion::Fenced,
+        (Claim::Current, _, Open) => Completion::Complete,
+        // The producer cannot know whether its writes opened a transaction; the bump fences those still on their way.
+        (Claim::Current, true, _) if !facts.commit => Completion::Complete,
+        (Claim::Current, true, _) => Completion::InvalidState,
+        (Claim::Current, false, _) | (Claim::Previous, true, _) => repeat,
+    }
+}
+
+/// Whether a transaction has been open for longer than its time-out.
+pub fn should_abort_idle_transaction(status: TransactionStatus, started_ms: i64, timeout_ms: i32, now_ms: i64) -> bool {
+    status == TransactionStatus::Open
+        && started_ms.checked_add(timeout_ms.max(0).into()).is_some_and(|due| due < now_ms)
+}

@@ -1,0 +1,202 @@
+//! Beginning, extending, ending and expiring transactions, in the older protocol and in KIP-890's version 2.
+
+use sakia_kernels::offset_allocator::reserve_offsets;
+use sakia_kernels::producer::exact_epoch_successor;
+use sakia_kernels::transaction::{
+    Claim, Completion, CompletionFacts, TransactionStatus, should_abort_idle_transaction,
+    transaction_completion_decision,
+};
+
+use super::Transaction;
+use crate::draft::{DONE, Decision, Halt};
+use crate::proto::{
+    AddToTransaction, Code, EndTransaction, ExpireTransactions, InitTransactions, PartitionOffset, ProducerIdentity,
+    Refusal, TransactionBound, TransactionEnded, TransactionExtended, TransactionsExpired, fact, outcome,
+};
+use crate::topics::unknown_topic;
+use crate::{Draft, PartitionId, State};
+
+const IDS_MAX: usize = 100_000;
+const ID_BYTES_MAX: usize = 1024;
+/// Kafka's `transaction.max.timeout.ms`.
+const TIMEOUT_MS_MAX: i32 = 15 * 60 * 1000;
+/// Kafka's `transactional.id.expiration.ms`.
+const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
+/// No producer is given the last epoch, which is kept for the markers that fence the one before it.
+const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
+
+fn fenced() -> Refusal {
+    Refusal::new(Code::ProducerFenced, "a newer producer has this transactional id, or the transaction timed out")
+}
+
+fn invalid_state() -> Refusal {
+    Refusal::new(Code::InvalidTxnState, "no transaction is open, or it has ended the other way")
+}
+
+impl Transaction {
+    fn claim(&self, producer: Option<ProducerIdentity>) -> Claim {
+        match producer {
+            Some(producer) if producer == self.producer => Claim::Current,
+            Some(_) if producer == self.previous => Claim::Previous,
+            _ => Claim::Other,
+        }
+    }
+}
+
+impl State {
+    fn claimed(
+        &self,
+        transactional_id: &str,
+        producer: Option<ProducerIdentity>,
+    ) -> Result<(&Transaction, Claim), Refusal> {
+        let known =
+            |identity: Option<ProducerIdentity>| identity.map(|it| it.producer_id) == producer.map(|it| it.producer_id);
+        (self.transaction(transactional_id))
+            .filter(|transaction| known(Some(transaction.producer)) || known(transaction.previous))
+            .map(|transaction| (transaction, transaction.claim(producer)))
+            .ok_or_else(|| {
+                Refusal::new(Code::InvalidProducerIdMapping, "the transactional id does not have this producer id")
+            })
+    }
+
+    /// The transactional id's state, if `producer` is its present holder.
+    pub(crate) fn held_transaction(
+        &self,
+        id: &str,
+        producer: Option<ProducerIdentity>,
+    ) -> Result<&Transaction, Refusal> {
+        match self.claimed(id, producer)? {
+            (transaction, Claim::Current) => Ok(transaction),
+            _ => Err(fenced()),
+        }
+    }
+}
+
+impl Draft {
+    pub(crate) fn init_transactions(&mut self, init: &InitTransactions) -> Decision {
+        if !(1..=ID_BYTES_MAX).contains(&init.transactional_id.len()) {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                format!("a transactional id has 1 to {ID_BYTES_MAX} bytes"),
+            )
+            .into());
+        }
+        if !(1..=TIMEOUT_MS_MAX).contains(&init.timeout_ms) {
+            let limit = format!("a transaction's time-out is at most {TIMEOUT_MS_MAX} ms");
+            return Err(Refusal::new(Code::InvalidTransactionTimeout, limit).into());
+        }
+        let producer = match self.state.transaction(&init.transactional_id).cloned() {
+            None if self.state.transactions.by_id.len() >= IDS_MAX => {
+                return Err(
+                    Refusal::new(Code::CoordinatorNotAvailable, format!("{IDS_MAX} transactional ids exist")).into()
+                );
+            }
+            None => ProducerIdentity { producer_id: self.allocate_producer()?, epoch: 0 },
+            Some(transaction) => match transaction.claim(init.producer) {
+                Claim::Previous => return Ok(outcome::Kind::Identity(transaction.producer)),
+                Claim::Other if init.producer.is_some() => return Err(fenced().into()),
+                _ => {
+                    let next = self.successor(transaction.producer)?;
+                    if transaction.status == TransactionStatus::Open {
+                        self.write_markers(&transaction, false, true)?;
+                    }
+                    next
+                }
+            },
+        };
+        self.bind(&init.transactional_id, producer, init.producer, Some(init.timeout_ms))
+    }
+
+    pub(crate) fn add_to_transaction(&mut self, add: &AddToTransaction) -> Decision {
+        let transaction = self.state.held_transaction(&add.transactional_id, add.producer)?;
+        if add.partitions.iter().any(|&partition| self.state.topic_of(partition.into()).is_none()) {
+            return Err(unknown_topic().into());
+        }
+        let new = add
+            .partitions
+            .iter()
+            .filter(|&&partition| !transaction.partitions.contains_key(&PartitionId::from(partition)));
+        let extended =
+            TransactionExtended { producer_id: transaction.producer.producer_id, partitions: new.copied().collect() };
+        if transaction.status != TransactionStatus::Open || !extended.partitions.is_empty() {
+            self.record(fact::Kind::TransactionExtended(extended))?;
+        }
+        DONE
+    }
+
+    pub(crate) fn end_transaction(&mut self, end: &EndTransaction) -> Decision {
+        let (transaction, claim) = self.state.claimed(&end.transactional_id, end.producer)?;
+        let EndTransaction { commit, bumps_epoch, .. } = *end;
+        match transaction_completion_decision(CompletionFacts {
+            status: transaction.status,
+            claim,
+            commit,
+            bumps_epoch,
+        }) {
+            Completion::Fenced => Err(fenced().into()),
+            Completion::InvalidState => Err(invalid_state().into()),
+            Completion::Repeat => Ok(outcome::Kind::Identity(transaction.producer)),
+            Completion::Complete => self.complete(&transaction.clone(), commit, bumps_epoch),
+        }
+    }
+
+    pub(crate) fn expire_transactions(&mut self, expire: &ExpireTransactions) -> Decision {
+        let now_ms = self.state.time_ms;
+        let open =
+            self.state.transactions.open.iter().filter_map(|&producer_id| self.state.transaction_of(producer_id));
+        let late = open.filter(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms));
+        for transaction in late.cloned().collect::<Vec<_>>() {
+            self.complete(&transaction, false, true)?;
+        }
+        let unused = |it: &&Transaction| {
+            it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(IDLE_MS_MAX)
+        };
+        let unused = self.state.transactions().take_while(|_| expire.ids).filter(unused);
+        let producer_ids: Vec<i64> = unused.map(|transaction| transaction.producer.producer_id).collect();
+        if !producer_ids.is_empty() {
+            self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
+        }
+        DONE
+    }
+
+    fn complete(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Decision {
+        // The successor comes first: it alone can be refused, and a refusal must leave no marker behind.
+        let next = if bumps_epoch { Some(self.successor(transaction.producer)?) } else { None };
+        self.write_markers(transaction, commit, bumps_epoch)?;
+        match next {
+            Some(next) => self.bind(&transaction.id, next, Some(transaction.producer), None),
+            None => Ok(outcome::Kind::Identity(transaction.producer)),
+        }
+    }
+
+    fn write_markers(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Result<(), Halt> {
+        let marker = |&partition| {
+            let offset = reserve_offsets(self.state.log(partition)?.end(), 1)?.base;
+            Some(PartitionOffset { partition: Some(partition.into()), offset: Some(offset) })
+        };
+        let markers = transaction.partitions.keys().filter_map(marker).collect();
+        let producer =
+            ProducerIdentity { epoch: transaction.producer.epoch + i32::from(bumps_epoch), ..transaction.producer };
+        Ok(self.record(fact::Kind::TransactionEnded(TransactionEnded { producer: Some(producer), commit, markers }))?)
+    }
+
+    /// The next epoch, or a new producer id when the epochs are used up.
+    fn successor(&mut self, producer: ProducerIdentity) -> Result<ProducerIdentity, Halt> {
+        Ok(match exact_epoch_successor(producer.epoch, EPOCH_MAX) {
+            Some(epoch) => ProducerIdentity { epoch, ..producer },
+            None => ProducerIdentity { producer_id: self.allocate_producer()?, epoch: 0 },
+        })
+    }
+
+    fn bind(
+        &mut self,
+        id: &str,
+        producer: ProducerIdentity,
+        previous: Option<ProducerIdentity>,
+        timeout_ms: Option<i32>,
+    ) -> Decision {
+        let bound = TransactionBound { transactional_id: id.into(), producer: Some(producer), previous, timeout_ms };
+        self.record(fact::Kind::TransactionBound(bound))?;
+        Ok(outcome::Kind::Identity(producer))
+    }
+}

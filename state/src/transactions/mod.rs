@@ -1,0 +1,208 @@
+//! Transactional ids, their open transactions, and what those mean for a log's readers.
+
+mod decide;
+mod snapshot;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use sakia_kernels::OffsetRange;
+use sakia_kernels::broker::{FetchFacts, Visibility, fetch_visibility};
+use sakia_kernels::diskless::diskless_logical_range;
+use sakia_kernels::transaction::{TransactionStatus, aborted_transaction_overlaps, first_unstable_offset};
+
+use crate::proto::{
+    Aborted, Code, MarkerSource, ProducerIdentity, Sequence, TransactionBound, TransactionEnded, TransactionExtended,
+};
+use crate::{ApplyError, Extent, Log, PartitionId, Source, State};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Transactions {
+    by_producer: OrdMap<i64, Arc<Transaction>>,
+    by_id: OrdMap<Arc<str>, i64>,
+    open: OrdSet<i64>,
+}
+
+/// A transactional id, and its open or last transaction.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transaction {
+    pub id: Arc<str>,
+    pub producer: ProducerIdentity,
+    previous: Option<ProducerIdentity>,
+    pub timeout_ms: i32,
+    pub status: TransactionStatus,
+    pub started_ms: i64,
+    updated_ms: i64,
+    /// The partitions of the open transaction, each with the first offset written to it.
+    pub partitions: OrdMap<PartitionId, Option<i64>>,
+}
+
+impl Transactions {
+    fn insert(&mut self, transaction: Transaction) {
+        let producer_id = transaction.producer.producer_id;
+        if transaction.status == TransactionStatus::Open {
+            self.open.insert(producer_id);
+        }
+        self.by_id.insert(Arc::clone(&transaction.id), producer_id);
+        self.by_producer.insert(producer_id, Arc::new(transaction));
+    }
+
+    fn get_mut(&mut self, producer_id: i64) -> Result<&mut Transaction, ApplyError> {
+        self.by_producer.get_mut(&producer_id).map(Arc::make_mut).ok_or_else(|| ApplyError::missing(producer_id))
+    }
+
+    /// The producer's open transaction, which begins now if there is none.
+    fn opened(&mut self, producer_id: i64, now_ms: i64) -> Result<&mut Transaction, ApplyError> {
+        self.open.insert(producer_id);
+        let transaction = self.get_mut(producer_id)?;
+        if transaction.status != TransactionStatus::Open {
+            (transaction.status, transaction.started_ms, transaction.previous) =
+                (TransactionStatus::Open, now_ms, None);
+        }
+        transaction.updated_ms = now_ms;
+        Ok(transaction)
+    }
+
+    pub(crate) fn expire(&mut self, producer_ids: &[i64]) {
+        for gone in producer_ids.iter().filter_map(|producer_id| self.by_producer.remove(producer_id)) {
+            self.by_id.remove(&gone.id);
+        }
+    }
+
+    /// Whether a batch may enter a partition: a transactional one only into an open transaction of its epoch.
+    pub(crate) fn admit(&self, partition: PartitionId, sequence: &Sequence) -> Result<(), Code> {
+        let transaction = self.by_producer.get(&sequence.producer_id);
+        let added = transaction.is_some_and(|transaction| transaction.partitions.contains_key(&partition));
+        match transaction {
+            None if sequence.transactional => Err(Code::InvalidProducerIdMapping),
+            None => Ok(()),
+            Some(transaction) if transaction.producer.epoch != sequence.epoch => Err(Code::InvalidProducerEpoch),
+            Some(_) if sequence.transactional && (added || sequence.joins_transaction) => Ok(()),
+            Some(_) => Err(Code::InvalidTxnState),
+        }
+    }
+}
+
+impl Log {
+    /// What a reader at `fetch_offset` may see.
+    pub fn visibility(&self, fetch_offset: i64, read_committed: bool) -> Visibility {
+        let first_unstable = first_unstable_offset(self.unstable.len(), |index| self.unstable[index]);
+        fetch_visibility(FetchFacts {
+            fetch_offset,
+            log_start: self.start,
+            high_watermark: self.end,
+            first_unstable,
+            read_committed,
+        })
+    }
+
+    /// The aborted transactions that have records or their marker in `offsets`.
+    pub fn aborted_in(&self, offsets: OffsetRange) -> Vec<Aborted> {
+        let mut found = Vec::new();
+        for aborted in (self.aborts_before(offsets.base)..self.aborts.len()).map(|index| *self.aborts[index]) {
+            let span = OffsetRange { base: aborted.first_offset, end: aborted.marker_offset + 1 };
+            found.extend(aborted_transaction_overlaps(span, offsets).then_some(aborted));
+            if aborted.stable_offset >= offsets.end {
+                break;
+            }
+        }
+        found
+    }
+
+    /// How many aborted transactions have their marker below `offset`.
+    pub(crate) fn aborts_before(&self, offset: i64) -> usize {
+        let count = self.aborts.len();
+        diskless_logical_range(count, |index| self.aborts[index].marker_offset + 1, offset).unwrap_or(count)
+    }
+}
+
+impl State {
+    pub fn transaction(&self, transactional_id: &str) -> Option<&Transaction> {
+        self.transaction_of(*self.transactions.by_id.get(transactional_id)?)
+    }
+
+    pub fn transaction_of(&self, producer_id: i64) -> Option<&Transaction> {
+        self.transactions.by_producer.get(&producer_id).map(Arc::as_ref)
+    }
+
+    /// Every transactional id, by producer id.
+    pub fn transactions(&self) -> impl Iterator<Item = &Transaction> {
+        self.transactions.by_producer.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn apply_bound(&mut self, bound: &TransactionBound) {
+        let before = self.transaction(&bound.transactional_id).cloned();
+        let kept = before.as_ref().filter(|_| bound.timeout_ms.is_none());
+        self.transactions.expire(before.as_ref().map(|old| old.producer.producer_id).as_slice());
+        self.transactions.insert(Transaction {
+            id: bound.transactional_id.as_str().into(),
+            producer: bound.producer.unwrap_or_default(),
+            previous: bound.previous,
+            timeout_ms: kept.map_or(bound.timeout_ms(), |old| old.timeout_ms),
+            status: kept.map_or(TransactionStatus::Empty, |old| old.status),
+            started_ms: kept.map_or(-1, |old| old.started_ms),
+            updated_ms: self.time_ms,
+            partitions: OrdMap::new(),
+        });
+    }
+
+    pub(crate) fn apply_extended(&mut self, extended: &TransactionExtended) -> Result<(), ApplyError> {
+        let transaction = self.transactions.opened(extended.producer_id, self.time_ms)?;
+        for &partition in &extended.partitions {
+            transaction.partitions.entry(partition.into()).or_default();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply_transactional_batch(
+        &mut self,
+        producer_id: i64,
+        partition: PartitionId,
+        offset: i64,
+    ) -> Result<(), ApplyError> {
+        let first = self.transactions.opened(producer_id, self.time_ms)?.partitions.entry(partition).or_default();
+        if first.is_none() {
+            *first = Some(offset);
+            self.logs.log_mut(partition).mark_unstable(offset);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply_ended(&mut self, ended: &TransactionEnded) -> Result<(), ApplyError> {
+        let ProducerIdentity { producer_id, epoch } = ended.producer.unwrap_or_default();
+        self.transactions.open.remove(&producer_id);
+        let transaction = self.transactions.get_mut(producer_id)?;
+        transaction.status = if ended.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
+        transaction.updated_ms = self.time_ms;
+        let partitions = std::mem::take(&mut transaction.partitions);
+        for marker in &ended.markers {
+            let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
+            self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+            let extent = Extent {
+                offsets: OffsetRange { base: marker_offset, end: marker_offset.saturating_add(1) },
+                leader_epoch: self.leader_epoch,
+                max_timestamp: self.time_ms,
+                committed_ms: self.time_ms,
+                source: Source::Marker(MarkerSource { producer_id, epoch, commit: ended.commit }),
+            };
+            self.logs.extend(partition, extent)?;
+            if let Some(&Some(first_offset)) = partitions.get(&partition) {
+                let log = self.logs.log_mut(partition);
+                log.unstable.retain(|offset| *offset != first_offset);
+                if !ended.commit {
+                    let stable_offset = log.visibility(log.end, true).last_stable_offset;
+                    log.aborts.push_back(Arc::new(Aborted { producer_id, first_offset, marker_offset, stable_offset }));
+                }
+            }
+        }
+        self.groups.end_transaction(producer_id, ended.commit, self.time_ms);
+        Ok(())
+    }
+}
+
+impl Log {
+    fn mark_unstable(&mut self, offset: i64) {
+        // In order, so that a restored state equals a replayed one.
+        self.unstable.insert(self.unstable.partition_point(|other| *other < offset), offset);
+    }
+}

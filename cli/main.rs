@@ -7,6 +7,7 @@
 mod address;
 mod client;
 mod commands;
+mod host;
 mod http;
 mod listen;
 mod logging;

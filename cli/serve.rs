@@ -1,13 +1,23 @@
 //! `sakia serve`: starts a broker and stops it on a signal.
 
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
 use anyhow::Context;
-use sakia_wal::store;
+use sakia_broker::{Broker, BrokerConfig};
+use sakia_state::FORMAT_VERSION;
+use sakia_state::proto::{Endpoint, Member, Process};
+use sakia_wal::bucket::Bucket;
+use sakia_wal::{Host, store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::listen::bind;
-use crate::settings::Flags;
-use crate::{commands, http, logging, output};
+use crate::address::Address;
+use crate::listen::{Listener, bind};
+use crate::settings::{Flags, Settings};
+use crate::{commands, host, http, logging, output};
+
+const JOIN_REMINDER: Duration = Duration::from_secs(10);
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
@@ -19,27 +29,81 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let kafka = bind("--listen", &settings.listen, settings.advertise.as_ref()).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
+    let peers_bound = peers.bound;
 
-    let start = async {
-        let store = store::open(&settings.store, &settings.open_options()).await?;
-        store::probe(store.as_ref(), rand::random()).await.map(|()| store)
+    let serving = Arc::new(OnceLock::<Arc<Broker>>::new());
+    let (observed, stopping) = (Arc::clone(&serving), stop.clone());
+    http::start(web.socket, metrics, move || match observed.get() {
+        _ if stopping.is_cancelled() => Err("stopping".into()),
+        Some(broker) => broker.node().readiness().map_err(|reason| reason.to_string()),
+        None => Err("starting".into()),
+    });
+
+    let Some(started) = stop.run_until_cancelled(start(&settings, &kafka.advertised, peers)).await else {
+        return Ok(());
     };
-    let Some(started) = stop.run_until_cancelled(start).await else { return Ok(()) };
-    let _store = started.with_context(|| format!("cannot start on {}", settings.store))?;
+    let broker = started.with_context(|| format!("cannot start on {}", settings.store))?;
+    tokio::spawn(Arc::clone(&broker).serve(kafka.socket));
+    serving.get_or_init(|| Arc::clone(&broker));
 
-    let stopping = stop.clone();
-    http::start(web.socket, metrics, move || if stopping.is_cancelled() { Err("stopping".into()) } else { Ok(()) });
-
-    settings.log(settings.puts_per_second().await);
     output::line(&format!("store: {}", settings.store))?;
     output::line(&format!("kafka: {}", kafka.bound))?;
-    output::line(&format!("peers: {}", peers.bound))?;
+    output::line(&format!("peers: {peers_bound}"))?;
     output::line(&format!("http: http://{}", web.bound))?;
     output::line(&format!("try: {}", commands::suggestion(&kafka.advertised)))?;
 
-    stop.cancelled().await;
+    if let Some(error) = stop.run_until_cancelled(broker.node().failed()).await {
+        return Err(error).context("the broker cannot go on");
+    }
     tracing::info!("stopping");
+    broker.stop().await;
     Ok(())
+}
+
+/// Opens the store and joins its cluster.
+async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> anyhow::Result<Arc<Broker>> {
+    let host: Arc<dyn Host> = Arc::new(host::ThisHost);
+    let nonce = host.random();
+    let store = store::open(&settings.store, &settings.open_options()).await?;
+    store::probe(store.as_ref(), nonce).await?;
+    let bucket = Arc::new(Bucket::open_or_create(store, &host).await?);
+
+    let put_budget = settings.puts_per_second().await;
+    let config = BrokerConfig {
+        member: Member {
+            process: Some(Process { nonce, peer_address: peers.advertised.to_string(), host: host::name() }),
+            zone: settings.zone.clone().unwrap_or_default(),
+            endpoints: vec![Endpoint {
+                listener: String::new(),
+                host: advertised.host.clone(),
+                port: advertised.port.into(),
+            }],
+            reader_version: FORMAT_VERSION,
+            software_version: env!("CARGO_PKG_VERSION").into(),
+        },
+        public_key: Default::default(),
+        put_budget: put_budget.map(|puts| puts.get().into()),
+        memory_bytes: settings.memory.try_into()?,
+        tier_interval: settings.tier_interval,
+        history: settings.history,
+        default_partitions: settings.default_partitions.try_into()?,
+        auto_create_topics: settings.auto_create_topics,
+    };
+    let link = Arc::new(Alone);
+    let broker = Broker::start(config, host, bucket, Arc::clone(&link) as _).await?;
+    std::mem::forget(peers.socket);
+    loop {
+        if let Ok(joined) = tokio::time::timeout(JOIN_REMINDER, broker.joined()).await {
+            break joined?;
+        }
+        let sequencer = broker.node().state().sequencer().map(|process| process.peer_address.clone());
+        tracing::warn!(
+            sequencer,
+            "still joining; check that the store and the sequencer's peer address can be reached"
+        );
+    }
+    settings.log(put_budget);
+    Ok(broker)
 }
 
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
@@ -52,4 +116,16 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
         });
     }
     Ok(stop)
+}
+
+struct Alone;
+
+impl sakia_wal::PeerLink for Alone {
+    fn call<'a: 'c, 'b: 'c, 'c>(
+        &'a self,
+        _: &'b Process,
+        _: sakia_wal::proto::PeerRequest,
+    ) -> futures::future::BoxFuture<'c, Result<sakia_wal::proto::PeerReply, sakia_wal::LinkError>> {
+        Box::pin(async { Err(sakia_wal::LinkError("this broker runs alone".into())) })
+    }
 }

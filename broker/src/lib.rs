@@ -1,3 +1,23 @@
-//! The Kafka face.
+//! The Kafka face of Sakia.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `connection` | framing, read-ahead, and answering in order |
+//! | `guard` | the check of untrusted bytes before they are decoded |
+//! | `api` | the table of APIs, which drives dispatch and ApiVersions |
+//! | `handlers` | one handler per API: request to command or read, result to response |
+//! | `groups` | consumer groups |
+//! | `peer` | the transport between brokers |
+//! | `lifecycle`, `data`, `memory` | starting and stopping, the tiers, and the shares of `--memory` |
 
+mod api;
+mod connection;
+mod data;
+mod groups;
 mod guard;
+mod handlers;
+mod lifecycle;
+mod memory;
+
+pub use api::served_apis;
+pub use lifecycle::{Broker, BrokerConfig};

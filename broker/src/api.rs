@@ -1,0 +1,127 @@
+//! The table of APIs. It drives dispatch, ApiVersions and the list in the docs, so nothing is advertised unserved.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use futures::future::BoxFuture;
+use kafka_protocol::messages::ResponseHeader;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+use parking_lot::Mutex;
+use sakia_wal::Unsettled;
+
+use crate::connection::Client;
+use crate::memory::Loan;
+use crate::{Broker, groups, handlers};
+
+/// One request, apart from its body.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub broker: Arc<Broker>,
+    pub client: Arc<Client>,
+    pub client_id: StrBytes,
+    pub version: i16,
+    pub correlation_id: i32,
+    /// Memory that stays borrowed until the reply has been written.
+    pub loans: Arc<Mutex<Vec<Loan>>>,
+}
+
+/// The connection must close, for this reason. It is the one answer that tells a client nothing definite.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Close(pub String);
+
+impl Close {
+    pub(crate) fn because(reason: impl Display) -> Self {
+        Close(reason.to_string())
+    }
+}
+
+impl From<Unsettled> for Close {
+    fn from(unsettled: Unsettled) -> Self {
+        Close::because(unsettled)
+    }
+}
+
+/// A response frame with its length, or none for a request that takes no response.
+pub(crate) type Answer = Result<Option<Vec<u8>>, Close>;
+
+pub(crate) struct Api {
+    pub key: i16,
+    pub name: &'static str,
+    pub versions: RangeInclusive<i16>,
+    /// Absent for Produce, whose requests overlap, and which the connection therefore begins itself.
+    pub serve: Option<fn(Call, Bytes) -> BoxFuture<'static, Answer>>,
+}
+
+/// A row of the table: a request type, served at every version that the protocol crate has, and its handler.
+macro_rules! api {
+    ($request:ident => $handler:path) => {
+        $crate::api::Api::of::<$request>(
+            stringify!($request),
+            Some(|call, body| Box::pin($crate::api::serve(call, body, $handler))),
+        )
+    };
+}
+pub(crate) use api;
+
+impl Api {
+    pub(crate) const fn of<R: Request>(
+        name: &'static str,
+        serve: Option<fn(Call, Bytes) -> BoxFuture<'static, Answer>>,
+    ) -> Api {
+        let name = name.split_at(name.len() - "Request".len()).0;
+        Api { key: R::KEY, name, versions: R::VERSIONS.min..=R::VERSIONS.max, serve }
+    }
+}
+
+pub(crate) fn apis() -> impl Iterator<Item = &'static Api> {
+    handlers::APIS.iter().chain(groups::APIS)
+}
+
+/// The name of every API that is served, with its versions.
+pub fn served_apis() -> impl Iterator<Item = (&'static str, RangeInclusive<i16>)> {
+    apis().map(|api| (api.name, api.versions.clone()))
+}
+
+pub(crate) async fn serve<R: Request, F>(call: Call, body: Bytes, handler: fn(Call, R) -> F) -> Answer
+where
+    F: Future<Output = Result<R::Response, Close>>,
+{
+    let request = call.decode(body)?;
+    let response = handler(call.clone(), request).await?;
+    call.encode(&response)
+}
+
+impl Call {
+    /// The frame must have passed the guard.
+    pub(crate) fn decode<R: Request>(&self, mut body: Bytes) -> Result<R, Close> {
+        R::decode(&mut body, self.version)
+            .map_err(|error| Close::because(format_args!("a request does not decode: {error}")))
+    }
+
+    pub(crate) fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> Answer {
+        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
+        let header_version = R::header_version(self.version);
+        let encoded = response.compute_size(self.version).and_then(|size| {
+            let length = size + header.compute_size(header_version)?;
+            let mut frame = Vec::with_capacity(4 + length);
+            frame.put_i32(length.try_into()?);
+            header.encode(&mut frame, header_version)?;
+            response.encode(&mut frame, self.version)?;
+            Ok(frame)
+        });
+        encoded.map(Some).map_err(|error| Close::because(format_args!("a response does not encode: {error}")))
+    }
+
+    /// The zone that the client names in its id, in Sakia's spelling or in one that people migrate with.
+    pub(crate) fn zone(&self) -> Option<&str> {
+        let mut words = self.client_id.split([',', ';', '&', ' ']);
+        words.find_map(|word| {
+            let (key, zone) = word.rsplit_once('=')?;
+            let named =
+                |name: &&str| key.strip_suffix(*name).is_some_and(|before| !before.ends_with(char::is_alphanumeric));
+            ["zone", "ws_az", "diskless_az", "automq_az"].iter().any(named).then_some(zone)
+        })
+    }
+}

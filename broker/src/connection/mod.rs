@@ -1,0 +1,166 @@
+//! One client connection: it is read ahead and answered in order.
+//!
+//! Only produce requests overlap each other. Any other request waits for those before it, and holds up those after it.
+
+mod frame;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ProduceRequest, RequestHeader};
+use kafka_protocol::protocol::{Decodable, Request};
+use parking_lot::Mutex;
+use sakia_wal::Lane;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use self::frame::Frame;
+use crate::api::{Answer, Call, Close, apis};
+use crate::handlers::{self, FetchMemory};
+use crate::memory::Pool;
+use crate::{Broker, guard};
+
+const REQUESTS_AHEAD_MAX: usize = 4096;
+const PARTITIONS_AHEAD_MAX: usize = 32_768;
+const READ_BUFFER_BYTES: usize = 4096;
+const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+/// A request goes on for this long after its client has stopped sending, in case the client still listens.
+const HANG_UP_PATIENCE: Duration = Duration::from_secs(5);
+/// A stopping broker waits this long for a request other than Produce, such as a JoinGroup that waits for others.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What lasts for as long as a connection does.
+pub(crate) struct Client {
+    pub host: String,
+    pub lane: Lane,
+    /// Bounds the partitions whose produce responses are waiting.
+    pub partitions_ahead: Pool,
+    pub fetches: Mutex<FetchMemory>,
+}
+
+/// A response in the making. Its call holds the memory that was borrowed for it.
+struct Pending {
+    call: Call,
+    answer: BoxFuture<'static, Answer>,
+    /// Dropped when the response has been written.
+    _written: Option<oneshot::Sender<()>>,
+}
+
+pub(crate) async fn serve(broker: Arc<Broker>, stream: impl AsyncRead + AsyncWrite, host: String) {
+    let partitions_ahead = Pool::new(PARTITIONS_AHEAD_MAX);
+    let client = Arc::new(Client { host, lane: Lane::default(), partitions_ahead, fetches: Mutex::default() });
+    let (input, output) = tokio::io::split(stream);
+    let (queue, pending) = mpsc::channel(REQUESTS_AHEAD_MAX);
+    let reading = read_requests(&broker, &client, BufReader::with_capacity(READ_BUFFER_BYTES, input), queue);
+    let mut writing = std::pin::pin!(write_responses(output, pending));
+    let result = tokio::select! {
+        biased;
+        // What was read before a bad frame is still answered.
+        read = reading => match read {
+            Ok(Ending::Abandoned) => Ok(()),
+            read => writing.await.and(read.map(drop)),
+        },
+        written = &mut writing => written,
+    };
+    if let Err(Close(reason)) = result {
+        metrics::counter!("sakia_connections_closed_total").increment(1);
+        tracing::info!(client = client.host, reason, "closed a connection");
+    }
+}
+
+enum Ending {
+    /// Answer what has been read.
+    Orderly,
+    /// Nobody waits for the last answer any more.
+    Abandoned,
+}
+
+async fn read_requests(
+    broker: &Arc<Broker>,
+    client: &Arc<Client>,
+    mut socket: impl AsyncBufRead + Unpin,
+    queue: mpsc::Sender<Pending>,
+) -> Result<Ending, Close> {
+    loop {
+        let next = broker.closing.run_until_cancelled(frame::read(&mut socket, &broker.memory)).await;
+        let Some(frame) = next.transpose()?.flatten() else { return Ok(Ending::Orderly) };
+        let (call, answer, overlaps) = begin(broker, client, frame).await?;
+        let (written, turn) = oneshot::channel();
+        if queue.send(Pending { call, answer, _written: (!overlaps).then_some(written) }).await.is_err() {
+            return Ok(Ending::Orderly);
+        }
+        let given_up = async {
+            tokio::select! {
+                biased;
+                () = broker.closing.cancelled() => sleep(CLOSING_PATIENCE).await,
+                true = async { !matches!(socket.fill_buf().await, Ok([_, ..])) } => sleep(HANG_UP_PATIENCE).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = turn => {}
+            () = given_up => return Ok(Ending::Abandoned),
+        }
+    }
+}
+
+/// Checks a frame and starts on it. Says too whether the next request may begin before this one is answered.
+async fn begin(
+    broker: &Arc<Broker>,
+    client: &Arc<Client>,
+    frame: Frame,
+) -> Result<(Call, BoxFuture<'static, Answer>, bool), Close> {
+    let Frame { mut bytes, loans } = frame;
+    let &[k0, k1, v0, v1, c0, c1, c2, c3] = bytes.first_chunk::<{ frame::PREFIX_BYTES }>().unwrap_or(&[0xff; 8]);
+    let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
+    let mut call = Call {
+        broker: Arc::clone(broker),
+        client: Arc::clone(client),
+        client_id: Default::default(),
+        version,
+        correlation_id: i32::from_be_bytes([c0, c1, c2, c3]),
+        loans: Arc::default(),
+    };
+    let Some(api) = apis().find(|api| api.key == key && api.versions.contains(&version)) else {
+        let answer = match key {
+            ApiVersionsRequest::KEY => Call { version: 0, ..call.clone() }.encode(&handlers::unsupported_api_version()),
+            ProduceRequest::KEY if (0..3).contains(&version) => handlers::refuse_old_produce(&call, &bytes),
+            _ => Err(Close(format!("version {version} of API {key} is not served"))),
+        };
+        return Ok((call, Box::pin(std::future::ready(answer)), false));
+    };
+    guard::check(&bytes).map_err(Close::because)?;
+    let header_version = ApiKey::try_from(key).map_or(1, |key| key.request_header_version(version));
+    let header = RequestHeader::decode(&mut bytes, header_version).map_err(Close::because)?;
+    // A copy, since a slice would keep the whole frame alive for as long as the id is.
+    call.client_id = header.client_id.map(|id| id.to_string()).unwrap_or_default().into();
+    metrics::counter!("sakia_requests_total", "api" => api.name).increment(1);
+    match api.serve {
+        Some(serve) => {
+            *call.loans.lock() = loans;
+            Ok((call.clone(), serve(call, bytes), false))
+        }
+        None => {
+            let answer = handlers::begin_produce(call.clone(), call.decode(bytes)?, loans).await?;
+            Ok((call, answer, true))
+        }
+    }
+}
+
+async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pending>) -> Result<(), Close> {
+    let mut socket = std::pin::pin!(socket);
+    let mut listening = true;
+    while let Some(Pending { call, answer, _written }) = pending.recv().await {
+        if let Some(response) = answer.await?.filter(|_| listening) {
+            let written = timeout(WRITE_PATIENCE, socket.write_all(&response)).await;
+            // If the client has gone, reading goes on to its end: a batch that was received whole still commits.
+            listening = written.map_err(|_| Close::because("the client does not read its responses"))?.is_ok();
+        }
+        if call.client.lane.is_broken() {
+            return Err(Close::because("a flush was given up, and no later batch may overtake it"));
+        }
+    }
+    Ok(())
+}

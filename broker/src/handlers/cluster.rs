@@ -1,0 +1,159 @@
+//! The cluster as one client is shown it; DescribeCluster and DescribeTopicPartitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+use kafka_protocol::protocol::StrBytes;
+use sakia_state::{Membership, PartitionId, State, Steering, Topic, check_topic_name};
+use uuid::Uuid;
+
+use super::{address_of, text};
+use crate::api::{Call, Close};
+
+/// Kafka's bit for each operation that applies to the resource. With no authorisation, all are allowed.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Kafka's `max.request.partition.size.limit`.
+const PAGE_PARTITIONS_MAX: i32 = 2000;
+const BROKER_ENDPOINTS: i8 = 1;
+
+pub(super) fn operations(asked: bool, allowed: i32) -> i32 {
+    if asked { allowed } else { i32::MIN }
+}
+
+pub(super) fn cluster_id(call: &Call) -> StrBytes {
+    text(Uuid::from_u128(call.broker.node.bucket().cluster_id()))
+}
+
+pub(super) fn rack_of(member: &Membership) -> Option<StrBytes> {
+    (!member.member.zone.is_empty()).then(|| text(&member.member.zone))
+}
+
+/// Where a client is steered (R11).
+pub(super) struct Layout<'state> {
+    state: &'state State,
+    client: Steering<'state>,
+    zones: Vec<Steering<'state>>,
+}
+
+impl<'state> Layout<'state> {
+    pub(super) fn new(call: &Call, state: &'state State) -> Self {
+        let zones: BTreeSet<&str> =
+            state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
+        let zones = zones.into_iter().map(|zone| state.steering(Some(zone))).collect();
+        Layout { state, client: state.steering(call.zone()), zones }
+    }
+
+    /// One for each node id: processes that share an address are one broker to clients.
+    pub(super) fn brokers(&self) -> impl Iterator<Item = &'state Membership> {
+        self.state.members().map(|member| (member.node_id(), member)).collect::<BTreeMap<_, _>>().into_values()
+    }
+
+    /// Any broker serves administrative requests, but clients want to be told one.
+    pub(super) fn controller(&self) -> BrokerId {
+        self.client.owner(0).map_or(-1, Membership::node_id).into()
+    }
+
+    /// A partition's error code, leader and replicas. The replicas are its leaders in the other zones, because the
+    /// Java consumer follows a preferred read replica only to a listed one.
+    pub(super) fn place(&self, topic: &Topic, index: i32) -> (i16, BrokerId, Vec<BrokerId>) {
+        let partition = PartitionId { topic: topic.id, index };
+        let mut replicas: Vec<BrokerId> = Vec::with_capacity(self.zones.len().max(1));
+        for leader in [&self.client].into_iter().chain(&self.zones).filter_map(|steering| steering.leader(partition)) {
+            if !replicas.contains(&leader.node_id().into()) {
+                replicas.push(leader.node_id().into());
+            }
+        }
+        match replicas.first() {
+            Some(&leader) => (0, leader, replicas),
+            None => (ResponseError::LeaderNotAvailable.code(), BrokerId(-1), replicas),
+        }
+    }
+}
+
+pub(super) async fn describe_cluster(
+    call: Call,
+    request: DescribeClusterRequest,
+) -> Result<DescribeClusterResponse, Close> {
+    if request.endpoint_type != BROKER_ENDPOINTS {
+        return Ok(DescribeClusterResponse::default()
+            .with_error_code(ResponseError::MismatchedEndpointType.code())
+            .with_error_message(Some(text("Sakia has brokers only, and no controllers"))));
+    }
+    let state = call.broker.node.state();
+    let layout = Layout::new(&call, &state);
+    let brokers = layout.brokers().map(|member| {
+        let (host, port) = address_of(member);
+        DescribeClusterBroker::default()
+            .with_broker_id(member.node_id().into())
+            .with_host(host)
+            .with_port(port)
+            .with_rack(rack_of(member))
+    });
+    Ok(DescribeClusterResponse::default()
+        .with_cluster_id(cluster_id(&call))
+        .with_controller_id(layout.controller())
+        .with_brokers(brokers.collect())
+        .with_cluster_authorized_operations(operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        )))
+}
+
+pub(super) async fn describe_topic_partitions(
+    call: Call,
+    request: DescribeTopicPartitionsRequest,
+) -> Result<DescribeTopicPartitionsResponse, Close> {
+    let state = call.broker.node.barrier().await?;
+    let layout = Layout::new(&call, &state);
+    let names: BTreeSet<&str> = match request.topics.is_empty() {
+        true => state.topics().map(|topic| &*topic.name).collect(),
+        false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
+    };
+    let (from_name, from_index) =
+        request.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index.max(0)));
+    let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX);
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for &name in names.range(from_name..) {
+        let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()));
+        let Some(topic) = state.topic_named(name) else {
+            let error = check_topic_name(name)
+                .map_or(ResponseError::InvalidTopicException, |()| ResponseError::UnknownTopicOrPartition);
+            response.topics.push(answer.with_error_code(error.code()));
+            continue;
+        };
+        let first = if name == from_name { from_index.min(topic.partitions) } else { 0 };
+        let end = topic.partitions.min(first + room);
+        if room > 0 {
+            let partitions = (first..end).map(|index| describe_partition(&layout, topic, index)).collect();
+            let answer =
+                answer.with_topic_id(Uuid::from_u128(topic.uuid)).with_topic_authorized_operations(TOPIC_OPERATIONS);
+            response.topics.push(answer.with_partitions(partitions));
+        }
+        room -= end - first;
+        if end < topic.partitions {
+            response.next_cursor = Some(Cursor::default().with_topic_name(text(name).into()).with_partition_index(end));
+            break;
+        }
+    }
+    Ok(response)
+}
+
+fn describe_partition(layout: &Layout<'_>, topic: &Topic, index: i32) -> DescribeTopicPartitionsResponsePartition {
+    let (error_code, leader, replicas) = layout.place(topic, index);
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_error_code(error_code)
+        .with_partition_index(index)
+        .with_leader_id(leader)
+        .with_leader_epoch(layout.state.leader_epoch())
+        .with_isr_nodes(replicas.clone())
+        .with_replica_nodes(replicas)
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+}

@@ -1,0 +1,163 @@
+//! Fetch: wait until a commit brings enough, then read. A slow store gives an empty reply, never a time-out code.
+
+mod plan;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use sakia_kernels::OffsetRange;
+use sakia_state::State;
+use sakia_tiering::{Read, ReadError};
+use tokio::time::{Instant, sleep_until};
+
+use self::plan::{Part, Plan};
+pub(crate) use self::session::FetchMemory;
+use self::session::Wanted;
+use crate::api::{Call, Close};
+
+const WAIT_MAX: Duration = Duration::from_secs(300);
+/// A read that takes longer goes on in the background, and the consumer's next fetch finds its bytes.
+const READ_PATIENCE: Duration = Duration::from_secs(3);
+const STORAGE_ERROR_VERSION: i16 = 6;
+
+pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResponse, Close> {
+    let new_id = (call.broker.node.host().random() >> 33).max(1) as i32;
+    let begun = call.client.fetches.lock().begin(&request, new_id);
+    let (mut wanted, first) = match begun {
+        Ok(begun) => begun,
+        Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
+    };
+    let (state, fresh) = long_poll(&call, &request, &wanted, first).await;
+    let mut plan = Plan::new(&call, &request, &wanted, first, &state);
+    for part in &mut plan.parts {
+        if call.broker.is_handing_over() || (part.is_err() && !fresh) {
+            *part = Err(ResponseError::NotLeaderOrFollower.code());
+        }
+    }
+    let (reads, starved) = read(&call, &request, &plan, first, &state).await;
+
+    let mut responses: Vec<FetchableTopicResponse> = Vec::new();
+    for ((wanted, part), read) in wanted.iter_mut().zip(plan.parts).zip(reads) {
+        let data = partition_data(&call, &request, wanted, part, read);
+        let watermarks =
+            (data.error_code == 0).then_some([data.high_watermark, data.last_stable_offset, data.log_start_offset]);
+        let has_news =
+            data.records.as_ref().is_some_and(|records| !records.is_empty()) || *data.preferred_read_replica >= 0;
+        // Within a session, a partition with nothing new is left out.
+        if std::mem::replace(&mut wanted.sent, watermarks) == watermarks && watermarks.is_some() && !has_news {
+            continue;
+        }
+        match responses.last_mut().filter(|topic| topic.topic == wanted.name && topic.topic_id == wanted.id) {
+            Some(topic) => topic.partitions.push(data),
+            None => {
+                let topic = FetchableTopicResponse::default().with_topic(wanted.name.clone()).with_topic_id(wanted.id);
+                responses.push(topic.with_partitions(vec![data]));
+            }
+        }
+    }
+    let mut memory = call.client.fetches.lock();
+    memory.keep(wanted, starved);
+    Ok(FetchResponse::default().with_session_id(memory.session_id).with_responses(responses))
+}
+
+/// The state to answer from, and whether it has passed a barrier.
+async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first: usize) -> (Arc<State>, bool) {
+    let (broker, node) = (&call.broker, &call.broker.node);
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    let is_due = |state: &State| Plan::new(call, request, wanted, first, state).is_due(call, request);
+    loop {
+        tokio::select! {
+            biased;
+            () = node.when(|state| (broker.is_handing_over() || is_due(state)).then_some(())) => {}
+            () = broker.closing.cancelled() => {}
+            () = sleep_until(deadline) => {}
+        }
+        let state = node.state();
+        if !Plan::new(call, request, wanted, first, &state).refuses() {
+            return (state, false);
+        }
+        let Ok(fresh) = node.barrier().await else { return (state, false) };
+        if is_due(&fresh) || Instant::now() >= deadline {
+            return (fresh, true);
+        }
+    }
+}
+
+/// Reads every partition at once. Gives the index of the first one, from `first` on, that had records and got none.
+async fn read(
+    call: &Call,
+    request: &FetchRequest,
+    plan: &Plan<'_>,
+    first: usize,
+    state: &State,
+) -> (Vec<Result<Read, ReadError>>, Option<usize>) {
+    if plan.bytes > 0 {
+        let loan = call.broker.memory.replies.borrow(plan.bytes as usize).await;
+        call.loans.lock().push(loan);
+    }
+    let deadline = Instant::now() + READ_PATIENCE;
+    let planned = plan.parts.iter().enumerate().filter_map(|(index, part)| match part {
+        Ok(Part { log, read: Some(read), .. }) => Some((index, *log, *read)),
+        _ => None,
+    });
+    let planned: Vec<_> = planned
+        .map(|(index, log, read)| async move { (index, call.broker.tiers.read(state, log, read, deadline).await) })
+        .collect();
+    let mut reads = vec![Ok(Read::default()); plan.parts.len()];
+    for (index, read) in join_all(planned).await {
+        reads[index] = read;
+    }
+    // The plan went by estimates, and the reply's limit is exact but for its first batch.
+    let (mut taken, mut starved) = (0, None);
+    for index in (first..reads.len()).chain(0..first) {
+        let Ok(read) = &mut reads[index] else { continue };
+        if taken > 0 && taken + read.records.len() as u64 > plan::bytes_max(call, request) {
+            *read = Read::default();
+        }
+        taken += read.records.len() as u64;
+        if read.records.is_empty() && matches!(plan.parts[index], Ok(Part { has_records: true, .. })) {
+            starved = starved.or(Some(index));
+        }
+    }
+    metrics::counter!("sakia_fetched_bytes_total").increment(taken);
+    (reads, starved)
+}
+
+fn partition_data(
+    call: &Call,
+    request: &FetchRequest,
+    wanted: &Wanted,
+    part: Result<Part<'_>, i16>,
+    read: Result<Read, ReadError>,
+) -> PartitionData {
+    let data = PartitionData::default().with_partition_index(wanted.index).with_aborted_transactions(None);
+    let (part, read) = match (part, read) {
+        (Ok(part), Ok(read)) => (part, read),
+        (Ok(part), Err(ReadError::Unavailable)) => (part, Read::default()),
+        (Ok(_), Err(ReadError::Damaged { .. })) => {
+            let known = call.version >= STORAGE_ERROR_VERSION;
+            let error = if known { ResponseError::KafkaStorageError } else { ResponseError::NotLeaderOrFollower };
+            return data.with_error_code(error.code()).with_high_watermark(-1);
+        }
+        (Err(code), _) => return data.with_error_code(code).with_high_watermark(-1),
+    };
+    let aborted = (request.isolation_level == 1).then(|| {
+        let aborted = part.log.aborted_in(OffsetRange { base: wanted.offset, end: read.end_offset }).into_iter();
+        aborted
+            .map(|it| {
+                AbortedTransaction::default().with_producer_id(it.producer_id.into()).with_first_offset(it.first_offset)
+            })
+            .collect()
+    });
+    data.with_high_watermark(part.log.end())
+        .with_last_stable_offset(part.visibility.last_stable_offset)
+        .with_log_start_offset(part.log.start())
+        .with_preferred_read_replica(part.redirect.unwrap_or(-1).into())
+        .with_aborted_transactions(aborted)
+        .with_records(Some(read.records.into()))
+}

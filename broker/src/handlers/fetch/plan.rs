@@ -1,0 +1,126 @@
+//! What a fetch would get from one state. It does no I/O, so a long poll can repeat it at every commit.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use sakia_kernels::OffsetRange;
+use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
+use sakia_state::{Log, PartitionId, State, Steering};
+use sakia_tiering::{ReadRequest, readable_bytes};
+
+use super::session::Wanted;
+use crate::api::Call;
+use crate::handlers::{Failure, find_topic};
+
+/// One reply sends a consumer elsewhere for at most this many partitions; the next reply moves more.
+const REDIRECTS_MAX: u32 = 1000;
+
+pub(super) struct Plan<'state> {
+    /// In the order of the request. An error is a Kafka code.
+    pub parts: Vec<Result<Part<'state>, i16>>,
+    /// About how many bytes the reads will give.
+    pub bytes: u64,
+}
+
+pub(super) struct Part<'state> {
+    pub log: &'state Log,
+    pub visibility: Visibility,
+    /// A broker in the consumer's zone that it should read from instead.
+    pub redirect: Option<i32>,
+    pub has_records: bool,
+    pub read: Option<ReadRequest>,
+}
+
+impl<'state> Plan<'state> {
+    /// Shares out the reply's bytes, beginning with partition `first`.
+    pub(super) fn new(
+        call: &Call,
+        request: &FetchRequest,
+        wanted: &[Wanted],
+        first: usize,
+        state: &'state State,
+    ) -> Self {
+        let mut redirects = Redirects::new(call, &request.rack_id, state);
+        let mut room = bytes_max(call, request);
+        let mut plan = Plan { parts: Vec::with_capacity(wanted.len()), bytes: 0 };
+        for wanted in wanted[first..].iter().chain(&wanted[..first]) {
+            let part = locate(state, wanted, request.isolation_level == 1).map_err(|failure| failure.code);
+            plan.parts.push(part.map(|(partition, log, visibility)| {
+                let redirect = redirects.as_mut().and_then(|redirects| redirects.admit(partition));
+                let offsets = OffsetRange { base: wanted.offset, end: visibility.read_limit };
+                let (bytes_max, must_progress) = (wanted.bytes_max.min(room), plan.bytes == 0);
+                let bytes = if redirect.is_some() { 0 } else { readable_bytes(log, offsets, bytes_max) };
+                let read = (bytes > 0 && (bytes_max > 0 || must_progress)).then_some(ReadRequest {
+                    offsets,
+                    bytes_max,
+                    must_progress,
+                });
+                let taken = bytes.min(bytes_max.max(must_progress.into()));
+                (plan.bytes, room) = (plan.bytes + taken, room.saturating_sub(taken));
+                Part { log, visibility, redirect, has_records: bytes > 0, read }
+            }));
+        }
+        plan.parts.rotate_right(first);
+        plan
+    }
+
+    /// The reply would say "no" for some partition, which only a fresh state may (R6).
+    pub(super) fn refuses(&self) -> bool {
+        self.parts.iter().any(Result::is_err)
+    }
+
+    /// There is no reason to wait any longer.
+    pub(super) fn is_due(&self, call: &Call, request: &FetchRequest) -> bool {
+        let enough = (request.min_bytes.max(0) as u64).min(bytes_max(call, request).max(1));
+        self.bytes >= enough
+            || self.parts.is_empty()
+            || self.parts.iter().any(|part| !matches!(part, Ok(Part { redirect: None, .. })))
+    }
+}
+
+pub(super) fn bytes_max(call: &Call, request: &FetchRequest) -> u64 {
+    (request.max_bytes.max(0) as u64).min(call.broker.memory.fetch_bytes_max() as u64)
+}
+
+fn locate<'state>(
+    state: &'state State,
+    wanted: &Wanted,
+    read_committed: bool,
+) -> Result<(PartitionId, &'state Log, Visibility), Failure> {
+    let partition = find_topic(state, &wanted.name, wanted.id)?.partition(wanted.index);
+    let (partition, log) = partition.and_then(|id| Some((id, state.log(id)?))).ok_or_else(Failure::unknown_topic)?;
+    let visibility = log.visibility(wanted.offset, read_committed);
+    if visibility.in_range { Ok((partition, log, visibility)) } else { Err(ResponseError::OffsetOutOfRange.into()) }
+}
+
+/// Sends a consumer that names its rack to the brokers of that zone (KIP-392).
+struct Redirects<'plan> {
+    steering: Steering<'plan>,
+    rack: &'plan str,
+    current_node: i32,
+    current_in_client_zone: bool,
+    moved: u32,
+}
+
+impl<'plan> Redirects<'plan> {
+    fn new(call: &Call, rack: &'plan str, state: &'plan State) -> Option<Self> {
+        let own = state.member(call.broker.node.nonce()).filter(|_| !rack.is_empty())?;
+        let (current_node, current_in_client_zone) = (own.node_id(), own.member.zone == rack);
+        Some(Redirects { steering: state.steering(Some(rack)), rack, current_node, current_in_client_zone, moved: 0 })
+    }
+
+    fn admit(&mut self, partition: PartitionId) -> Option<i32> {
+        let target = self.steering.leader(partition)?;
+        let facts = RebalanceFacts {
+            current_node: self.current_node,
+            current_in_client_zone: self.current_in_client_zone,
+            target_node: target.node_id(),
+            target_live: !target.draining,
+            target_in_client_zone: target.member.zone == self.rack,
+            moved: self.moved,
+            moves_max: REDIRECTS_MAX,
+        };
+        let Rebalance::Move { node, moved } = preferred_rebalance_admission(facts) else { return None };
+        self.moved = moved;
+        Some(node)
+    }
+}

@@ -1,0 +1,75 @@
+//! How one memory budget is shared out (R12).
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Kafka's `socket.request.max.bytes`.
+const FRAME_BYTES_MAX: usize = 100 << 20;
+const FETCH_BYTES_MAX: usize = 16 << 20;
+
+/// In eighths: two for requests, one for replies, one for reads from the store, one for background jobs and three for
+/// the local tier.
+pub(crate) struct Memory {
+    eighth: usize,
+    pub requests: Pool,
+    /// Lets one frame finish when frames that are still arriving have taken the whole pool between them.
+    pub overdraft: Pool,
+    pub replies: Pool,
+}
+
+/// Bytes that can be borrowed. Borrowers are served in order.
+pub(crate) struct Pool {
+    free: Arc<Semaphore>,
+    size: usize,
+}
+
+pub(crate) type Loan = Option<OwnedSemaphorePermit>;
+
+impl Pool {
+    pub(crate) fn new(size: usize) -> Self {
+        let size = size.min(u32::MAX as usize);
+        Pool { free: Arc::new(Semaphore::new(size)), size }
+    }
+
+    /// Waits for `amount`, or for the whole pool if that is less.
+    pub(crate) async fn borrow(&self, amount: usize) -> Loan {
+        Arc::clone(&self.free).acquire_many_owned(amount.min(self.size) as u32).await.ok()
+    }
+
+    pub(crate) fn lent(&self) -> usize {
+        self.size - self.free.available_permits()
+    }
+}
+
+impl Memory {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let eighth = bytes / 8;
+        // A reply's records exist twice while it is being encoded.
+        Memory { eighth, requests: Pool::new(2 * eighth), overdraft: Pool::new(1), replies: Pool::new(eighth / 2) }
+    }
+
+    pub(crate) fn request_bytes(&self) -> usize {
+        self.requests.size
+    }
+
+    pub(crate) fn frame_bytes_max(&self) -> usize {
+        FRAME_BYTES_MAX.min(self.eighth)
+    }
+
+    pub(crate) fn fetch_bytes_max(&self) -> usize {
+        FETCH_BYTES_MAX.min(self.replies.size / 2)
+    }
+
+    pub(crate) fn loading_bytes(&self) -> usize {
+        self.eighth
+    }
+
+    pub(crate) fn job_bytes(&self) -> usize {
+        self.eighth
+    }
+
+    pub(crate) fn local_tier_bytes(&self) -> usize {
+        3 * self.eighth
+    }
+}

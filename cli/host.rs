@@ -1,0 +1,29 @@
+//! The real surroundings of a broker: this machine's clock, randomness and threads.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures::future::BoxFuture;
+
+pub struct ThisHost;
+
+impl sakia_wal::Host for ThisHost {
+    fn now_ms(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+}
+
+/// Equal for processes that share a loopback interface. Containers have names of their own, and cloned machines ids.
+pub fn name() -> String {
+    let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    let name = gethostname::gethostname().to_string_lossy().into_owned();
+    // The machine id is confidential, so only a digest of it goes into the bucket.
+    format!("{name}/{:08x}", sakia_records::crc32c(machine.as_bytes()))
+}

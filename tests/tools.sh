@@ -4,17 +4,22 @@
 MINIO_VERSION=2025.01.20.14.49.07
 VENV=$PWD/target/venv
 
-# install_python REQUIREMENTS: makes sure that $VENV has what the file pins.
+has_python() {
+    python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+}
+
+# install_python FILE...: makes sure that $VENV has what each requirements file pins.
 install_python() {
-    local stamp pins
-    stamp=$VENV/installed-$(echo "$1" | tr / -)
-    pins=$(cat tests/requirements.txt "$1")
-    [ -f "$stamp" ] && [ "$(cat "$stamp")" = "$pins" ] && return
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || return
-    [ -x "$VENV/bin/pip" ] || python3 -m venv "$VENV" || return
-    echo "Installing $1 into target/venv"
-    "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --requirement "$1" || return
-    echo "$pins" >"$stamp"
+    local file installed
+    for file in "$@"; do
+        installed=$VENV/installed-${file//\//-}
+        [ -x "$VENV/bin/python" ] && cmp -s "$file" "$installed" && continue
+        has_python || return
+        [ -x "$VENV/bin/python" ] && [ -x "$VENV/bin/pip" ] || python3 -m venv --clear "$VENV" || return
+        echo "Installing $file into target/venv"
+        "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --requirement "$file" || return
+        cp "$file" "$installed"
+    done
 }
 
 # Makes sure that `minio` is on PATH, from conda-forge if it is not there already.

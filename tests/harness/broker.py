@@ -26,8 +26,8 @@ def _dead_end() -> Port:
 
 
 def _environment(extra: Mapping[str, str]) -> dict[str, str]:
-    """Inherits no setting, credential or proxy, and keeps any S3 client on loopback."""
-    inherited = {name: os.environ[name] for name in ("PATH", "RUST_LOG", "LLVM_PROFILE_FILE") if name in os.environ}
+    """Inherits no credential, proxy or setting but the log level, and keeps any S3 client on loopback."""
+    inherited = {name: os.environ[name] for name in ("PATH", "SAKIA_LOG_LEVEL") if name in os.environ}
     return {
         **inherited,
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -175,7 +175,7 @@ class Broker:
                 self.kill()
         finally:
             for port in self._ports:
-                port.release()
+                port.close()
         assert "panicked at" not in self.log, f"{self} panicked"
 
     def connect(self, client_id: str = "harness") -> Client:

@@ -28,7 +28,7 @@ class Port:
     def __str__(self) -> str:
         return f"{HOST}:{self.number}"
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._claim.close()
 
 

@@ -62,7 +62,7 @@ class Proxy:
         self.heal()
         self._server.shutdown()
         self._server.server_close()
-        self._port.release()
+        self._port.close()
 
 
 class _Server(ThreadingHTTPServer):

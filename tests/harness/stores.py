@@ -156,4 +156,4 @@ class Minio:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._port.release()
+        self._port.close()

@@ -18,6 +18,7 @@ mod guard;
 mod handlers;
 mod lifecycle;
 mod memory;
+pub mod peer;
 
 pub use api::served_apis;
 pub use lifecycle::{Broker, BrokerConfig};

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use sakia_broker::peer::{GrpcLink, PeerKey};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Endpoint, Member, Process};
@@ -68,6 +69,7 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
     store::probe(store.as_ref(), nonce).await?;
     let bucket = Arc::new(Bucket::open_or_create(store, &host).await?);
 
+    let key = PeerKey::generate(nonce)?;
     let put_budget = settings.puts_per_second().await;
     let config = BrokerConfig {
         member: Member {
@@ -81,7 +83,7 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
             reader_version: FORMAT_VERSION,
             software_version: env!("CARGO_PKG_VERSION").into(),
         },
-        public_key: Default::default(),
+        public_key: key.public_key(),
         put_budget: put_budget.map(|puts| puts.get().into()),
         memory_bytes: settings.memory.try_into()?,
         tier_interval: settings.tier_interval,
@@ -89,9 +91,9 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
     };
-    let link = Arc::new(Alone);
+    let link = GrpcLink::new(key, Arc::clone(&bucket), Arc::clone(&host))?;
     let broker = Broker::start(config, host, bucket, Arc::clone(&link) as _).await?;
-    std::mem::forget(peers.socket);
+    tokio::spawn(link.serve(peers.socket, Arc::clone(broker.node())));
     loop {
         if let Ok(joined) = tokio::time::timeout(JOIN_REMINDER, broker.joined()).await {
             break joined?;
@@ -116,16 +118,4 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
         });
     }
     Ok(stop)
-}
-
-struct Alone;
-
-impl sakia_wal::PeerLink for Alone {
-    fn call<'a: 'c, 'b: 'c, 'c>(
-        &'a self,
-        _: &'b Process,
-        _: sakia_wal::proto::PeerRequest,
-    ) -> futures::future::BoxFuture<'c, Result<sakia_wal::proto::PeerReply, sakia_wal::LinkError>> {
-        Box::pin(async { Err(sakia_wal::LinkError("this broker runs alone".into())) })
-    }
 }

@@ -26,6 +26,8 @@ const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
 const HAND_OVER: Duration = Duration::from_millis(400);
 /// Each step of stopping waits this long for a store that is away, so that all three fit Kubernetes' 30 seconds.
 const STOP_STEP_PATIENCE: Duration = Duration::from_secs(8);
+/// Lets the entry that frees the sequencer's place reach the followers, who would otherwise wait for a heartbeat.
+const LAST_WORD: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const CHORE_INTERVAL: Duration = Duration::from_secs(1);
 const CHORES_PER_SWEEP: u64 = 60;
@@ -146,6 +148,9 @@ impl Broker {
         let answered = timeout(STOP_STEP_PATIENCE, self.connections.wait()).await.is_ok();
         if timeout(STOP_STEP_PATIENCE, self.node.leave()).await.is_err() || !answered {
             tracing::warn!("stopping with work unfinished; none of it was acknowledged");
+        }
+        if !alone {
+            sleep(LAST_WORD).await;
         }
     }
 

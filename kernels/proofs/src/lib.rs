@@ -13,6 +13,7 @@ mod lookup;
 mod offset_allocator;
 mod produce;
 mod producer;
+mod transaction;
 
 use sakia_harness::{any, wide};
 use sakia_kernels::OffsetRange;

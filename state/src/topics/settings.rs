@@ -142,11 +142,11 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
 
 /// Refuses unknown names and values that Kafka would refuse.
 pub(crate) fn check(overrides: &BTreeMap<String, String>) -> Result<(), Refusal> {
-    for (name, value) in overrides {
-        let value = value.trim();
+    for (name, written) in overrides {
+        let value = written.trim();
         let known = |choices: &[&str], word: &str| choices.is_empty() || choices.contains(&word);
         let (valid, expected) = match find(name)?.kind {
-            _ if value.len() > VALUE_BYTES_MAX => (false, format!("at most {VALUE_BYTES_MAX} bytes")),
+            _ if written.len() > VALUE_BYTES_MAX => (false, format!("at most {VALUE_BYTES_MAX} bytes")),
             SettingKind::Boolean => (value.to_ascii_lowercase().parse::<bool>().is_ok(), "true or false".into()),
             SettingKind::Int(min) => {
                 (value.parse().is_ok_and(|number: i32| number >= min), format!("a 32-bit integer from {min}"))

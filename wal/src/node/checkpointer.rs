@@ -36,7 +36,13 @@ impl Node {
             if written.epoch != epoch {
                 written.parts = Parts::default();
             }
-            let parts = self.journal.write_checkpoint(&view, &written.parts, || self.new_object_name()).await?;
+            let parts = match self.journal.write_checkpoint(&view, &written.parts, || self.new_object_name()).await {
+                // An attempt that was given up has landed after all, with parts of other names.
+                Err(BucketError::Damaged { .. }) if self.journal.read_checkpoint(slot).await? == view => {
+                    Parts::default()
+                }
+                result => result?,
+            };
             *written = Written { slot, epoch, parts };
             tracing::debug!(slot = slot.0, "wrote a checkpoint");
         }

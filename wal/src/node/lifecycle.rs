@@ -187,19 +187,12 @@ impl Node {
     /// other host's broker still runs, so this one takes over and sees whether it comes back.
     async fn refuse_loopback_across_hosts(&self) -> Result<(), NodeError> {
         let apart = |other: &&Process| other.is_cut_off_from(&self.process);
-        let refuse = |other: Option<&Process>| match other {
-            Some(other) => Err(NodeError::LoopbackAcrossHosts {
-                ours: self.process.peer_address.clone(),
-                theirs: other.peer_address.clone(),
-            }),
-            None => Ok(()),
-        };
         let before = self.state();
         let Some(sequencer) = before.sequencer() else { return Ok(()) };
         let mut processes = before.members().filter_map(|member| member.member.process.as_ref()).chain([sequencer]);
         let Some(other) = processes.find(apart) else { return Ok(()) };
         if self.answers(sequencer).await {
-            return refuse(Some(other));
+            return self.refuse_if_cut_off(Some(other));
         }
         tracing::info!(host = other.host, "checking whether a broker on another host is still running");
         let mut state = self.fresh_state_after(PATIENCE).await;
@@ -207,7 +200,14 @@ impl Node {
             self.take_over().await?;
             state = self.fresh_state_after(CHALLENGE).await;
         }
-        refuse(state.sequencer().filter(apart))
+        self.refuse_if_cut_off(state.sequencer())
+    }
+
+    pub(super) fn refuse_if_cut_off(&self, other: Option<&Process>) -> Result<(), NodeError> {
+        other.filter(|other| other.is_cut_off_from(&self.process)).map_or(Ok(()), |other| {
+            let (ours, theirs) = (self.process.peer_address.clone(), other.peer_address.clone());
+            Err(NodeError::LoopbackAcrossHosts { ours, theirs })
+        })
     }
 
     async fn fresh_state_after(&self, pause: Duration) -> Arc<State> {

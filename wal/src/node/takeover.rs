@@ -28,18 +28,25 @@ impl Node {
         let mut back_off = Duration::ZERO;
         // This process holds the peer port now, so a sequencer that had it is gone.
         let mut at_once = self.state().sequencer().is_none_or(|sequencer| sequencer.shares_port_with(&self.process));
+        let (started_at, mut has_led) = (self.state().slot(), false);
         loop {
             let mut deposed = None;
             if !self.is_sequencer() {
                 if !std::mem::take(&mut at_once) {
                     self.await_vacancy(&mut back_off).await;
                 }
-                deposed = self.state().sequencer().map(|sequencer| sequencer.nonce);
+                let view = self.view();
+                if !has_led && view.state.epoch() > started_at && view.state.member(self.nonce()).is_none() {
+                    // It took over after this process started, so it is no leftover of an earlier run.
+                    self.refuse_if_cut_off(view.state.sequencer())?;
+                }
+                deposed = view.state.sequencer().map(|sequencer| sequencer.nonce);
+                drop(view);
                 self.take_over().await?;
             }
             let state = self.state();
             if self.leads(&state) {
-                at_once = false;
+                (at_once, has_led) = (false, true);
                 let (epoch, since) = (state.epoch(), Instant::now());
                 drop(state);
                 self.report_role(epoch, true);
@@ -48,6 +55,10 @@ impl Node {
                 self.report_role(epoch, false);
                 let quarrel = if since.elapsed() < QUARREL_OVER_AFTER { back_off * 2 } else { Duration::ZERO };
                 back_off = quarrel.clamp(Duration::from_secs(1), BACK_OFF_MAX);
+                // A newcomer on another host is asking whether this one still runs, and waits only so long.
+                if self.refuse_if_cut_off(self.state().sequencer()).is_err() {
+                    back_off = Duration::ZERO;
+                }
             }
         }
     }

@@ -50,6 +50,13 @@ impl Waiter {
         let (reply, answer) = oneshot::channel();
         (Waiter { lane, reply: Some(reply), outcomes: Vec::new(), _memory: memory }, answer)
     }
+
+    pub(super) fn answer(mut self) {
+        if let Some(reply) = self.reply.take() {
+            // A client that has gone does not undo its commit.
+            let _ = reply.send(std::mem::take(&mut self.outcomes));
+        }
+    }
 }
 
 impl Drop for Waiter {
@@ -109,12 +116,7 @@ impl Flush {
         for ((_, request, index), outcome) in self.batches.iter().zip(outcomes) {
             self.waiters[*request].outcomes[*index] = *outcome;
         }
-        for waiter in &mut self.waiters {
-            if let Some(reply) = waiter.reply.take() {
-                // A client that has gone does not undo its commit.
-                let _ = reply.send(std::mem::take(&mut waiter.outcomes));
-            }
-        }
+        self.waiters.into_iter().for_each(Waiter::answer);
     }
 }
 

@@ -69,6 +69,14 @@ struct Ready {
 }
 
 impl Buffer {
+    fn push(&self, request: Request) {
+        let mut contents = self.contents.lock();
+        contents.bytes += request.bytes();
+        contents.requests.push_back(request);
+        drop(contents);
+        self.changed.raise();
+    }
+
     /// Waits until every batch that was received has been answered.
     pub(crate) async fn drained(&self) {
         let idle = |contents: &Contents| contents.requests.is_empty() && contents.flushes_unsettled == 0;
@@ -131,12 +139,11 @@ impl Node {
         memory: Box<dyn Send + Sync>,
     ) -> impl Future<Output = Result<Vec<BatchOutcome>, Unsettled>> + use<> {
         let (waiter, answer) = Waiter::new(lane.clone(), memory);
-        let request = Request { batches, waiter };
-        let mut contents = self.buffer.contents.lock();
-        contents.bytes += request.bytes();
-        contents.requests.push_back(request);
-        drop(contents);
-        self.buffer.changed.raise();
+        if batches.is_empty() {
+            waiter.answer();
+        } else {
+            self.buffer.push(Request { batches, waiter });
+        }
         async { answer.await.map_err(|_| Unsettled) }
     }
 

@@ -61,19 +61,7 @@ impl BatchBuilder {
         if self.is_empty() {
             self.base_timestamp = record.timestamp;
         }
-        let fields = &mut self.fields;
-        fields.clear();
-        fields.push(0); // A record's attributes are unused.
-        put_varint(fields, record.timestamp.wrapping_sub(self.base_timestamp));
-        put_varint(fields, self.record_count as i64);
-        put_field(fields, record.key);
-        put_field(fields, record.value);
-        put_varint(fields, record.headers.len() as i64);
-        for header in record.headers {
-            put_field(fields, Some(header.key));
-            put_field(fields, header.value);
-        }
-        put_field(&mut self.records, Some(fields));
+        put_record(&mut self.records, &mut self.fields, record, self.base_timestamp, self.record_count as i64);
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         self.record_count += 1;
     }
@@ -132,6 +120,28 @@ impl BatchBuilder {
             record_count: self.record_count as i32,
         }
     }
+}
+
+/// `fields` is scratch space.
+pub(crate) fn put_record(
+    out: &mut Vec<u8>,
+    fields: &mut Vec<u8>,
+    record: NewRecord<'_>,
+    base_timestamp: i64,
+    offset_delta: i64,
+) {
+    fields.clear();
+    fields.push(0); // A record's attributes are unused.
+    put_varint(fields, record.timestamp.wrapping_sub(base_timestamp));
+    put_varint(fields, offset_delta);
+    put_field(fields, record.key);
+    put_field(fields, record.value);
+    put_varint(fields, record.headers.len() as i64);
+    for header in record.headers {
+        put_field(fields, Some(header.key));
+        put_field(fields, header.value);
+    }
+    put_field(out, Some(fields));
 }
 
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {

@@ -6,6 +6,7 @@
 //! | give it its place in a log | [`patch`], [`stamp_log_append_time`] |
 //! | walk stored batches | [`batches`], [`Header`], [`verify_checksum`] |
 //! | look inside one | [`records`], [`timestamps`], [`Marker::read`] |
+//! | take records out of one | [`filter`], [`emptied`] |
 //! | make one | [`BatchBuilder`], [`control_batch`] |
 //!
 //! Nothing here does I/O or reads a clock, and no length that a batch states is trusted.
@@ -14,6 +15,7 @@ mod builder;
 mod codec;
 mod control;
 mod error;
+mod filter;
 mod header;
 mod iterate;
 mod layout;
@@ -27,6 +29,7 @@ pub use builder::{BatchBuilder, NewRecord, Producer};
 pub use codec::Codec;
 pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
 pub use error::BatchError;
+pub use filter::{emptied, filter};
 pub use header::{
     HEADER_BYTES, Header, batches, crc32c, header_checksum, patch, stamp_log_append_time, verify_checksum,
 };

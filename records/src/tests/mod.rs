@@ -1,6 +1,7 @@
 //! Shared makers of batches; the tests are in the modules below.
 
 mod codecs;
+mod filter;
 mod properties;
 mod refusals;
 

@@ -1,0 +1,56 @@
+use crate::*;
+
+const LIMIT: usize = 1 << 20;
+const HEADERS: [RecordHeader<'static>; 2] =
+    [RecordHeader { key: b"h", value: None }, RecordHeader { key: b"h", value: Some(b"2") }];
+
+/// Offsets 100 to 104, with timestamps that fall.
+fn stored(codec: Codec) -> Vec<u8> {
+    let mut builder =
+        BatchBuilder::new(codec).with_producer(Producer { id: 7, epoch: 2, base_sequence: 40, transactional: true });
+    for index in 0..5 {
+        let value = (index != 3).then_some(&b"value"[..]);
+        builder.push(NewRecord { timestamp: 1000 - i64::from(index), key: Some(&[index]), value, headers: &HEADERS });
+    }
+    let mut batch = builder.finish().unwrap().to_vec();
+    patch(&mut batch, 100, 9);
+    batch
+}
+
+#[test]
+fn filtering_keeps_offsets_timestamps_headers_span_producer_and_codec() {
+    for codec in [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
+        for horizon in [None, Some(5_000_000), Some(i64::MAX)] {
+            let batch = filter(&stored(codec), LIMIT, horizon, |record| record.offset % 2 == 1).unwrap().unwrap();
+            verify_checksum(&batch).unwrap();
+            let header = Header::parse(&batch).unwrap();
+            assert_eq!((header.base_offset, header.end_offset(), header.leader_epoch), (100, 105, 9));
+            assert_eq!((header.producer_id, header.producer_epoch, header.base_sequence), (7, 2, 40));
+            assert_eq!((header.codec(), header.is_transactional()), (codec, true));
+            assert_eq!((header.max_timestamp, header.delete_horizon()), (999, horizon));
+            let left: Vec<_> = records(&batch, LIMIT).map(Result::unwrap).collect();
+            let seen: Vec<_> = left.iter().map(|it| (it.offset, it.timestamp, it.key().unwrap(), it.value())).collect();
+            assert_eq!(seen, [(101, 999, &[1][..], Some(&b"value"[..])), (103, 997, &[3][..], None)]);
+            assert!(left.iter().all(|record| record.headers().eq(HEADERS)));
+        }
+    }
+}
+
+#[test]
+fn a_marker_with_a_horizon_still_reads_as_that_marker() {
+    let marker =
+        Marker { outcome: Outcome::Abort, producer_id: 7, producer_epoch: 2, coordinator_epoch: 0, timestamp: 1000 };
+    let batch = filter(&control_batch(marker), LIMIT, Some(i64::MAX), |_| true).unwrap().unwrap();
+    assert_eq!(Marker::read(&batch), Ok(Some(marker)));
+}
+
+#[test]
+fn a_batch_with_nothing_left_is_none_and_its_empty_form_keeps_the_span() {
+    let batch = stored(Codec::Zstd);
+    assert_eq!(filter(&batch, LIMIT, None, |_| false), Ok(None));
+    let empty = emptied(&Header::parse(&batch).unwrap());
+    verify_checksum(&empty).unwrap();
+    let header = Header::parse(&empty).unwrap();
+    assert_eq!((header.base_offset, header.end_offset(), header.is_transactional()), (100, 105, false));
+    assert_eq!(records(&empty, LIMIT).count(), 0);
+}

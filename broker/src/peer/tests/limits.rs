@@ -1,0 +1,62 @@
+use std::net::IpAddr;
+
+use futures::future::join_all;
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::*;
+use crate::peer::Tasks;
+use crate::peer::keyring::{FAILURE_LIFE, GUESSES_PER_PERIOD, KEYS_MAX, Keyring, PERIOD};
+use crate::peer::lobby::{GUESTS_MAX, Lobby};
+
+fn keyring(cluster: &Cluster) -> Keyring {
+    Keyring::new(cluster.bucket.clone(), Tasks(cluster.host.clone()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_invented_nonces_has_a_fixed_cost_and_a_new_key_is_still_found() {
+    let cluster = Cluster::new().await;
+    let keyring = keyring(&cluster);
+    for period in 1..=3 {
+        let key = cluster.publish(period).await;
+        let invented = (0..1000).map(|nonce| keyring.claimed_key(period * 1000 + nonce));
+        assert!(join_all(invented).await.iter().all(Result::is_err));
+        assert_eq!(keyring.claimed_key(period).await, Ok(key.public_key()));
+        assert_eq!(cluster.store.key_gets.load(Ordering::SeqCst), period * u64::from(GUESSES_PER_PERIOD + 1));
+        assert_eq!(cluster.store.key_listings.load(Ordering::SeqCst), period);
+        sleep(PERIOD).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_read_once_and_its_absence_is_soon_forgotten() {
+    let cluster = Cluster::new().await;
+    let keyring = keyring(&cluster);
+    assert!(keyring.claimed_key(1).await.is_err());
+    let key = cluster.publish(1).await;
+    sleep(FAILURE_LIFE).await;
+    for read in join_all((0..100).map(|_| keyring.claimed_key(1))).await {
+        assert_eq!(read, Ok(key.public_key()));
+    }
+    assert_eq!(cluster.store.key_gets.load(Ordering::SeqCst), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_keyring_is_bounded() {
+    let keyring = keyring(&Cluster::new().await);
+    for nonce in 0..KEYS_MAX as u64 + 10 {
+        drop(keyring.key(nonce));
+    }
+    assert_eq!(keyring.len(), KEYS_MAX);
+}
+
+#[test]
+fn a_full_lobby_turns_out_the_oldest_guests_of_the_most_crowded_address() {
+    let mut lobby = Lobby::default();
+    let mut member = lobby.enter(IpAddr::from([127, 0, 0, 2]));
+    let mut crowd: Vec<_> = (0..3 * GUESTS_MAX).map(|_| lobby.enter(IpAddr::from([127, 0, 0, 3]))).collect();
+
+    assert_eq!(member.try_recv(), Err(TryRecvError::Empty));
+    let seated: Vec<bool> = crowd.iter_mut().map(|seat| seat.try_recv() == Err(TryRecvError::Empty)).collect();
+    assert!(seated.is_sorted());
+    assert_eq!(seated.iter().filter(|seated| **seated).count(), GUESTS_MAX - 1);
+}

@@ -18,6 +18,7 @@ from harness.workload import Workload  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 MINIO = pytest.StashKey[str | None]()
+BROKERS = pytest.StashKey[list[Broker]]()
 
 
 def pytest_addoption(parser):
@@ -50,8 +51,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
+    if report.failed:
+        report.sections += [(f"Captured log of {each}", each.log[-20_000:]) for each in item.stash.get(BROKERS, [])]
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"
         report.longrepr = f"with CI=true nothing may be skipped: {report.longrepr}"
@@ -118,12 +121,12 @@ def proxy(new_proxy):
 
 
 @pytest.fixture
-def new_broker(sakia, cleanup):
+def new_broker(sakia, cleanup, request):
     """Makes a broker that is not started yet. Its log is shown if the test fails."""
 
     def make(store, **settings):
         broker = Broker(sakia, store, **settings)
-        cleanup.callback(lambda: print(broker.log[-20_000:]))
+        request.node.stash.setdefault(BROKERS, []).append(broker)
         cleanup.callback(broker.close)
         return broker
 

@@ -124,7 +124,7 @@ def test_a_mistake_is_named_and_changes_nothing(attempt, client, topic, subtests
         ("consume", "absent"): "absent",
         ("consume", topic, "--partition", "7"): "partition",
         ("produce", topic, "no-such-file"): "no-such-file",
-        ("produce", topic): "max.message.bytes",
+        ("produce", topic): "the limit is 1048588",
     }
     for arguments, phrase in mistakes.items():
         with subtests.test(" ".join(arguments)):

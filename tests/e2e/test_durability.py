@@ -185,9 +185,11 @@ def test_a_restart_from_a_checkpoint_has_everything(new_broker, store, connect):
     once = batch(b"0", b"1", producer=client.new_producer(), sequence=0)
     client.produce("t", once)
     client.try_delete_records("t", 1)
-    earlier = store.keys("checkpoints/")
     client.append("t", b"2")
-    wait_for("a new checkpoint", lambda: store.keys("checkpoints/") != earlier)
+    client.create_topic("filler")
+    earlier = store.keys("checkpoints/")
+    # A checkpoint is due only after enough entries.
+    wait_for("a new checkpoint", lambda: client.append("filler", b"v") and store.keys("checkpoints/") != earlier)
     client.append("t", b"3")
 
     broker.crash_and_restart()

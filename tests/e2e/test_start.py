@@ -2,10 +2,12 @@
 
 import json
 import socket
+import struct
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from crc32c import crc32c
 
 from harness.net import HOST, Port
 from harness.proxy import Faults
@@ -91,7 +93,7 @@ def test_json_logs_stay_one_object_a_line_whatever_a_client_calls_itself(new_bro
     assert broker.stop() == 0
     events = [json.loads(line) for line in broker.stderr.splitlines()]
     assert events
-    assert all({"timestamp", "level", "message"} <= set(event) for event in events)
+    assert all({"timestamp", "level", "target"} <= set(event) for event in events)
     assert "\x1b" not in broker.stderr
 
 
@@ -128,6 +130,44 @@ def test_a_store_that_ignores_conditional_writes_stops_the_start(new_broker, buc
     proxy.faults = Faults(ignore_conditions=True)
     assert_refused(new_broker(bucket.through(proxy.address)), "ignores conditional writes", "use a store that")
     assert bucket.keys() == []
+
+
+def as_written_by_a_newer_release(stored):
+    """Raises the reader version in an object's envelope. In Protobuf, the last value of a field counts."""
+    length, kind = struct.unpack(">IH", stored[-16:-10])
+    payload, envelope = stored[: -16 - length], stored[-16 - length : -16] + bytes([2 << 3, 99])
+    checked = envelope + struct.pack(">IHH", len(envelope), kind, 99)
+    return payload + checked + struct.pack(">I", crc32c(checked)) + b"SAKI"
+
+
+@pytest.fixture
+def used(broker, client, topic):
+    """A stopped broker, whose store holds a few entries."""
+    for _ in range(3):
+        client.append(topic, b"precious")
+    assert broker.stop() == 0
+    return broker
+
+
+@pytest.mark.parametrize("prefix", ["cluster", "journal/"])
+def test_a_newer_format_stops_the_start(used, directory, prefix):
+    key = directory.keys(prefix)[-1]
+    directory.write(key, as_written_by_a_newer_release(directory.read(key)))
+    journal = directory.keys("journal/")
+    assert_refused(used, key, "format version 99", "upgrade")
+    assert directory.keys("journal/") == journal
+
+
+@pytest.mark.parametrize("harm", ["missing", "damaged"])
+def test_a_hole_in_the_journal_stops_the_start(used, directory, harm):
+    key = next(key for key in directory.keys("journal/") if b"precious" in directory.read(key))
+    if harm == "missing":
+        (directory.path / key).unlink()
+    else:
+        directory.write(key, directory.read(key)[:-1])
+    journal = directory.keys("journal/")
+    assert_refused(used, key)
+    assert directory.keys("journal/") == journal
 
 
 def test_a_store_that_never_answers_stops_the_start(new_broker, bucket):

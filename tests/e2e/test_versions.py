@@ -120,8 +120,63 @@ def describe_topic_partitions(client, version):
     assert [each.leader_id for each in topic.partitions] == list(client.brokers())
 
 
+def transactional_producer(client):
+    response = client.call("InitProducerId", 4, transactional_id="tx", transaction_timeout_ms=60_000)
+    return {"transactional_id": "tx", "producer_id": response.producer_id, "producer_epoch": response.producer_epoch}
+
+
+def transaction(client):
+    (state,) = client.call("DescribeTransactions", 0, transactional_ids=["tx"]).transaction_states
+    return state.transaction_state, [(each.topic, each.partitions) for each in state.topics]
+
+
+def add_partitions_to_txn(client, version):
+    fields = transactional_producer(client) | {"topics": [{"name": "t", "partitions": [0]}]}
+    unbatched = {f"v3_and_below_{name}": value for name, value in fields.items()}
+    response = client.call("AddPartitionsToTxn", version, transactions=[fields], **unbatched)
+    topics = (
+        response.results_by_transaction[0].topic_results if version >= 4 else response.results_by_topic_v3_and_below
+    )
+    assert topics[0].results_by_partition[0].partition_error_code == Error.NONE
+    assert transaction(client) == ("Ongoing", [("t", [0])])
+
+
+def add_offsets_to_txn(client, version):
+    producer = transactional_producer(client)
+    assert client.call("AddOffsetsToTxn", version, group_id="group", **producer).error_code == Error.NONE
+    assert transaction(client)[0] == "Ongoing"
+    return producer
+
+
+def end_txn(client, version):
+    producer = add_offsets_to_txn(client, 3)
+    assert client.call("EndTxn", version, committed=True, **producer).error_code == Error.NONE
+    assert transaction(client) == ("CompleteCommit", [])
+
+
+def describe_transactions(client, version):
+    producer = transactional_producer(client)
+    (state,) = client.call("DescribeTransactions", version, transactional_ids=["tx"]).transaction_states
+    assert (state.transaction_state, state.producer_id) == ("Empty", producer["producer_id"])
+
+
+def list_transactions(client, version):
+    transactional_producer(client)
+    assert [each.transactional_id for each in client.call("ListTransactions", version).transaction_states] == ["tx"]
+
+
+def describe_producers(client, version):
+    producer = client.new_producer()
+    client.produce("t", batch(b"c", b"d", producer=producer, sequence=0))
+    response = client.call("DescribeProducers", version, topics=[{"name": "t", "partition_indexes": [0]}])
+    (active,) = response.topics[0].partitions[0].active_producers
+    assert (active.producer_id, active.producer_epoch, active.last_sequence) == (*producer, 1)
+
+
 #: The lowest and highest version of each API, and how to exercise it on a topic "t" that holds two records.
 APIS = {
+    "AddOffsetsToTxn": (0, 4, add_offsets_to_txn),
+    "AddPartitionsToTxn": (0, 5, add_partitions_to_txn),
     "AlterConfigs": (0, 2, alter("AlterConfigs")),
     "ApiVersions": (0, 4, api_versions),
     "CreatePartitions": (0, 3, create_partitions),
@@ -130,12 +185,16 @@ APIS = {
     "DeleteTopics": (1, 6, delete_topics),
     "DescribeCluster": (0, 2, describe_cluster),
     "DescribeConfigs": (1, 4, describe_configs),
+    "DescribeProducers": (0, 0, describe_producers),
     "DescribeTopicPartitions": (0, 0, describe_topic_partitions),
+    "DescribeTransactions": (0, 0, describe_transactions),
+    "EndTxn": (0, 5, end_txn),
     "Fetch": (4, 18, fetch),
     "FindCoordinator": (0, 6, find_coordinator),
     "IncrementalAlterConfigs": (0, 1, alter("IncrementalAlterConfigs")),
     "InitProducerId": (0, 5, init_producer_id),
     "ListOffsets": (1, 10, list_offsets),
+    "ListTransactions": (0, 2, list_transactions),
     "Metadata": (0, 13, metadata),
     "OffsetForLeaderEpoch": (2, 4, offset_for_leader_epoch),
     "Produce": (3, 13, produce),

@@ -1,0 +1,86 @@
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::proto::Drain;
+
+const PARTITIONS: usize = 6000;
+
+impl Cluster {
+    /// One broker for each of `zones`, numbered from 1.
+    fn spread_over(zones: &[&str]) -> Cluster {
+        let mut cluster = Cluster::default();
+        for (nonce, zone) in (1..).zip(zones) {
+            cluster.join(&member(nonce, nonce, zone));
+        }
+        cluster
+    }
+
+    /// The node of each partition, when topics have `width` partitions each.
+    fn leaders(&self, zone: Option<&str>, width: usize) -> Vec<i32> {
+        let steering = self.state.steering(zone);
+        let partition = |number: usize| PartitionId::new((1 + number / width) as u64, (number % width) as i32);
+        (0..PARTITIONS).map(|number| steering.leader(partition(number)).unwrap().node_id()).collect()
+    }
+
+    fn steered_to(&self, zone: Option<&str>) -> Vec<i32> {
+        self.leaders(zone, 100).into_iter().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+#[test]
+fn partitions_are_spread_evenly_whatever_the_topics_width() {
+    for (brokers, width) in [(2, 1), (3, 3), (6, 1), (6, 12), (6, PARTITIONS), (10, 100)] {
+        let leaders = Cluster::spread_over(&vec![""; brokers]).leaders(None, width);
+        for node in 1..=brokers as i32 {
+            let (led, fair) = (leaders.iter().filter(|leader| **leader == node).count(), PARTITIONS / brokers);
+            assert!(led.abs_diff(fair) < fair * 15 / 100, "node {node} of {brokers} leads {led}");
+        }
+    }
+}
+
+#[test]
+fn a_broker_that_joins_or_leaves_moves_only_its_own_partitions() {
+    let mut cluster = Cluster::spread_over(&[""; 4]);
+    let four = cluster.leaders(None, 10);
+    cluster.join(&member(5, 5, ""));
+    let five = cluster.leaders(None, 10);
+    assert!(five.contains(&5) && four.iter().zip(&five).all(|(before, after)| before == after || *after == 5));
+    cluster.depart(2, true);
+    let after = cluster.leaders(None, 10);
+    assert!(five.iter().zip(&after).all(|(before, after)| (before == after) != (*before == 2)));
+    cluster.join(&member(6, 2, ""));
+    assert_eq!(cluster.leaders(None, 10), five, "a restarted broker gets its partitions back");
+}
+
+#[test]
+fn a_client_stays_in_its_zone_if_that_has_a_broker() {
+    let cluster = Cluster::spread_over(&["a", "b", "a", ""]);
+    assert_eq!((cluster.steered_to(Some("a")), cluster.steered_to(Some("b"))), (vec![1, 3], vec![2]));
+    assert_eq!(cluster.steered_to(None), [1, 2, 3, 4]);
+    assert_eq!(cluster.leaders(Some("c"), 10), cluster.leaders(None, 10));
+}
+
+#[test]
+fn a_draining_broker_is_used_only_when_no_other_is_left() {
+    let mut cluster = Cluster::spread_over(&["a", "b"]);
+    cluster.run(Kind::Drain(Drain { nonce: 1 })).unwrap();
+    assert_eq!(cluster.steered_to(Some("a")), [2]);
+    cluster.depart(2, true);
+    assert_eq!(cluster.steered_to(Some("b")), [1]);
+    cluster.depart(1, false);
+    assert_eq!(cluster.state.steering(None).leader(PartitionId::new(1, 0)), None);
+}
+
+#[test]
+fn the_leader_epoch_rises_with_each_change_of_steering_and_not_otherwise() {
+    let mut cluster = Cluster::spread_over(&[""]);
+    let (drain, depart) = (Kind::Drain(Drain { nonce: 2 }), Kind::Depart(Depart { nonce: 2, evicted: true }));
+    for command in [Kind::Join(member(2, 2, "")), drain, depart] {
+        let before = cluster.state.leader_epoch();
+        cluster.run(command.clone()).unwrap();
+        let after = cluster.state.leader_epoch();
+        cluster.run(command).unwrap();
+        cluster.take_over(&member(1, 1, ""));
+        assert!(before < after && after == cluster.state.leader_epoch());
+    }
+}

@@ -16,6 +16,8 @@ pub mod journal;
 mod node;
 mod signal;
 pub mod store;
+#[cfg(test)]
+mod tests;
 mod write;
 
 /// Object metadata and peer messages, generated from `proto/`.

@@ -16,14 +16,14 @@ use crate::proto::{
 use crate::topics::unknown_topic;
 use crate::{Draft, PartitionId, State};
 
-const IDS_MAX: usize = 100_000;
+pub(super) const IDS_MAX: usize = 100_000;
 const ID_BYTES_MAX: usize = 1024;
 /// Kafka's `transaction.max.timeout.ms`.
 const TIMEOUT_MS_MAX: i32 = 15 * 60 * 1000;
 /// Kafka's `transactional.id.expiration.ms`.
-const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
+pub(super) const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
 /// No producer is given the last epoch, which is kept for the markers that fence the one before it.
-const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
+pub(super) const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
 
 fn fenced() -> Refusal {
     Refusal::new(Code::ProducerFenced, "a newer producer has this transactional id, or the transaction timed out")
@@ -146,7 +146,15 @@ impl Draft {
             self.state.transactions.open.iter().filter_map(|&producer_id| self.state.transaction_of(producer_id));
         let late = open.filter(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms));
         for transaction in late.cloned().collect::<Vec<_>>() {
-            self.complete(&transaction, false, true)?;
+            match self.complete(&transaction, false, true) {
+                // Its epochs are used up and no producer id is free. It must not hold readers back, so the id goes.
+                Err(Halt::Refused(_)) => {
+                    self.write_markers(&transaction, false, true)?;
+                    let producer_ids = vec![transaction.producer.producer_id];
+                    self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
+                }
+                other => drop(other?),
+            }
         }
         let unused = |it: &&Transaction| {
             it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(IDLE_MS_MAX)

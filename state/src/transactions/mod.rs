@@ -2,6 +2,8 @@
 
 mod decide;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,124 @@
+//! Topics that come and go, and records that are deleted.
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
+};
+use uuid::Uuid;
+
+use super::consumer::Reader;
+use super::{Client, producer};
+use crate::judge::{Place, Policy, Topic};
+use crate::run::Check;
+
+/// Makes sure that a topic exists, and then asks another broker for it.
+pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Policy, partitions: i32) -> Vec<Place> {
+    let settings = match policy {
+        Policy::Keep => vec![],
+        Policy::Expire(retention_ms) => vec![("retention.ms", retention_ms.to_string())],
+        Policy::Compact => vec![
+            ("cleanup.policy", "compact".into()),
+            ("delete.retention.ms", "3000".into()),
+            ("min.cleanable.dirty.ratio", "0.01".into()),
+            ("max.compaction.lag.ms", "2000".into()),
+        ],
+    };
+    let configs = (settings.into_iter())
+        .map(|(name, value)| CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into())));
+    let topic = (CreatableTopic::default().with_name(TopicName(name.into())).with_num_partitions(partitions))
+        .with_replication_factor(-1)
+        .with_configs(configs.collect());
+    let request = CreateTopicsRequest::default().with_topics(vec![topic]);
+    loop {
+        let code = client.call(7, &request).await.and_then(|response| Some(response.topics.first()?.error_code));
+        match code.map(|code| client.error("create topic", code, &[RequestTimedOut, TopicAlreadyExists])) {
+            Some(None | Some(TopicAlreadyExists)) => break,
+            _ => client.back_off().await,
+        }
+    }
+    loop {
+        client.hang_up();
+        if let Some(id) = describe(client, name).await {
+            return (0..partitions).map(|index| Place { topic: Topic { name, id, policy }, index }).collect();
+        }
+        client.back_off().await;
+    }
+}
+
+/// The id of a topic that is known to exist. Its leaders must be listed, and be the only ones of their epoch (R11).
+pub(crate) async fn describe(client: &mut Client, name: &'static str) -> Option<Uuid> {
+    let asked = MetadataRequestTopic::default().with_name(Some(TopicName(name.into())));
+    let response = client.call(12, &MetadataRequest::default().with_topics(Some(vec![asked]))).await?;
+    let topic = response.topics.first()?;
+    if client.error("metadata", topic.error_code, &[LeaderNotAvailable]).is_some() {
+        return None;
+    }
+    for partition in &topic.partitions {
+        let (leader, epoch) = (*partition.leader_id, partition.leader_epoch);
+        let is_listed = response.brokers.iter().any(|broker| *broker.node_id == leader);
+        client.demand(is_listed, Check::Steering, format_args!("{name} is led by {leader}, which is not listed"));
+        let place = (topic.topic_id, partition.partition_index, epoch);
+        let first = *client.world.leaders.lock().entry(place).or_insert(leader);
+        client.demand(first == leader, Check::Steering, format_args!("{first} and {leader} lead in epoch {epoch}"));
+    }
+    Some(topic.topic_id)
+}
+
+/// Creates a topic, uses it and deletes it, over and over under one name.
+pub(crate) async fn churn(mut client: Client) {
+    let mut deleted = Vec::new();
+    while client.rest().await {
+        let place = create(&mut client, "churn", Policy::Keep, 1).await[0];
+        // A broker that trails may still describe the topic that was deleted.
+        if deleted.contains(&place.topic.id) {
+            continue;
+        }
+        for _ in 0..client.dice().within(1..6) {
+            client.hang_up();
+            producer::write_one(&mut client, place).await;
+            client.rest().await;
+        }
+        Reader::new(place, 0, false).poll(&mut client, 0).await;
+        delete(&mut client, place.topic.id).await;
+        deleted.push(place.topic.id);
+    }
+}
+
+/// By id, so that a request which is held up cannot delete a later topic of the same name.
+pub(crate) async fn delete(client: &mut Client, id: Uuid) {
+    let request = DeleteTopicsRequest::default().with_topics(vec![DeleteTopicState::default().with_topic_id(id)]);
+    loop {
+        let code = client.call(6, &request).await.and_then(|response| Some(response.responses.first()?.error_code));
+        let handled = [RequestTimedOut, UnknownTopicId, UnknownTopicOrPartition];
+        match code.map(|code| client.error("delete topic", code, &handled)) {
+            None | Some(Some(RequestTimedOut)) => client.back_off().await,
+            _ => return client.world.run.count("topics deleted"),
+        }
+    }
+}
+
+pub(crate) async fn trim(mut client: Client, place: Place) {
+    while client.rest().await && client.rest().await {
+        let (start, end) = {
+            let ledger = client.world.ledger.lock();
+            (ledger.start(place), ledger.end(place))
+        };
+        let offset = client.dice().within(start.min(end) as u64..end as u64 + 1) as i64;
+        client.world.ledger.lock().trim_asked(place, offset);
+        let part = DeleteRecordsPartition::default().with_partition_index(place.index).with_offset(offset);
+        let topic = DeleteRecordsTopic::default().with_name(TopicName(place.topic.name.into()));
+        let request = DeleteRecordsRequest::default().with_topics(vec![topic.with_partitions(vec![part])]);
+        if let Some(response) = client.call(2, &request).await
+            && let Some(answer) = response.topics.first().and_then(|topic| topic.partitions.first())
+            && client.error("delete records", answer.error_code, &[RequestTimedOut, NotLeaderOrFollower]).is_none()
+        {
+            client.trace(format_args!("{place} is trimmed to {offset}"));
+            client.world.run.count("trims");
+            client.world.ledger.lock().trim_acknowledged(place, offset);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What is done to the cluster. Faults overlap, and each ends by itself or when everything heals.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sakia_wal::bucket::keys;
+use tokio::time::{sleep, timeout};
+
+use crate::surroundings::{Ambush, Target, Weather};
+use crate::world::{Instance, World};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Crash,
+    CrashAll,
+    Stop,
+    Pause,
+    /// Long enough for a takeover and for garbage collection to pass the sleeper's slot.
+    SequencerSleeps,
+    FollowerSleeps,
+    /// A candidate sleeps between reading the journal and creating its entry. The sequencer is dead, or only dozed.
+    CandidateSleeps,
+    Ambush,
+    ClockJump,
+    CutOneWay,
+    Isolate,
+    LinkStorm,
+    StoreFlaky,
+    StoreAway,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 14] = {
+        use Fault::*;
+        [
+            Crash,
+            CrashAll,
+            Stop,
+            Pause,
+            SequencerSleeps,
+            FollowerSleeps,
+            CandidateSleeps,
+            Ambush,
+            ClockJump,
+            CutOneWay,
+            Isolate,
+            LinkStorm,
+            StoreFlaky,
+            StoreAway,
+        ]
+    };
+}
+
+/// Injects faults until everything heals.
+pub(crate) async fn torment(world: Arc<World>) {
+    let (run, plan) = (&world.run, &world.plan);
+    while world.healed.run_until_cancelled(run.wait(1..plan.fault_gap_ms)).await.is_some() {
+        let instances = world.instances();
+        if !instances.is_empty() {
+            let victim = world.sequencer().filter(|_| run.dice.percent(40));
+            inject(&world, run.dice.pick(&plan.faults), &victim.unwrap_or_else(|| run.dice.pick(&instances)));
+        }
+    }
+}
+
+fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
+    let (run, dice) = (&world.run, &world.run.dice);
+    let longest_ms = dice.pick(&[500, 3000, 8000, 20_000]);
+    let (length, long_sleep) = (dice.millis(10..longest_ms), dice.millis(7000..20_000));
+    let nobody_sleeps = world.instances().iter().all(|instance| !instance.process.is_paused());
+    let seats = 0..world.plan.brokers;
+    run.trace("faults", format_args!("{fault:?}, {}, {length:?}", victim.process.name));
+    run.count("faults");
+    match fault {
+        Fault::Crash => victim.process.kill(),
+        Fault::CrashAll => world.instances().iter().for_each(|instance| instance.process.kill()),
+        Fault::Stop => {
+            let (run, own) = (Arc::clone(run), Arc::clone(victim));
+            victim.process.start(async move {
+                if let Some(broker) = own.serving() {
+                    broker.stop().await;
+                    run.count("graceful stops");
+                }
+                own.process.kill();
+            });
+        }
+        Fault::Pause => world.pause(&victim.process, length),
+        Fault::SequencerSleeps => {
+            if let Some(sequencer) = world.sequencer().filter(|_| nobody_sleeps) {
+                world.pause(&sequencer.process, long_sleep);
+            }
+        }
+        Fault::FollowerSleeps if nobody_sleeps => {
+            world.pause(&victim.process, long_sleep);
+            // With no stream to catch up from, it has only the bucket to go by.
+            isolate(world, victim.seat, long_sleep + dice.millis(0..5000));
+        }
+        Fault::FollowerSleeps => {}
+        Fault::CandidateSleeps => {
+            if let Some(sequencer) = world.sequencer().filter(|_| nobody_sleeps) {
+                *world.ambush.lock() = Some(Ambush { target: Target::Takeover, sleep: Some(long_sleep) });
+                if dice.percent(30) {
+                    return sequencer.process.kill();
+                }
+                sequencer.process.pause();
+                let own = Arc::clone(world);
+                world.outside.start(async move {
+                    let sprung = async {
+                        while own.ambush.lock().is_some() {
+                            sleep(Duration::from_millis(20)).await;
+                        }
+                    };
+                    let _ = timeout(long_sleep, sprung).await;
+                    sequencer.process.resume();
+                });
+            }
+        }
+        Fault::Ambush => {
+            let folder = dice.pick(&[keys::JOURNAL, keys::WAL, keys::CHECKPOINTS, keys::FLOORS, "segments"]);
+            let target = if dice.percent(20) { Target::Delete } else { Target::Create(folder) };
+            *world.ambush.lock() = Some(Ambush { target, sleep: dice.pick(&[None, Some(length), Some(long_sleep)]) });
+        }
+        Fault::ClockJump => {
+            let size_ms = dice.pick(&[1000, 60_000, 7_200_000]);
+            let error_ms = dice.within(0..2 * size_ms) as i64 - size_ms as i64;
+            world.clock_lead_ms.fetch_max(error_ms, Ordering::Relaxed);
+            victim.process.set_clock_error(error_ms);
+        }
+        Fault::CutOneWay => {
+            let (inward, only) = (dice.percent(50), dice.percent(50).then(|| dice.within(0..seats.end as u64)));
+            for other in seats.filter(|other| only.is_none_or(|only| only as usize == *other)) {
+                cut(world, if inward { (other, victim.seat) } else { (victim.seat, other) }, length);
+            }
+        }
+        Fault::Isolate => isolate(world, victim.seat, length),
+        Fault::LinkStorm => {
+            world.network.lock().storms += 1;
+            world.later(length, |world| world.network.lock().storms -= 1);
+        }
+        Fault::StoreFlaky | Fault::StoreAway => {
+            let weather = match fault {
+                Fault::StoreFlaky => Weather::Flaky(dice.pick(&[5, 20, 60])),
+                _ => dice.pick(&[Weather::Slow, Weather::Refusing, Weather::Silent, Weather::HoldingWrites]),
+            };
+            run.trace("faults", format_args!("{weather:?}"));
+            let everywhere = dice.percent(35);
+            for spell in seats.filter(|seat| everywhere || *seat == victim.seat).map(|seat| (seat, weather)) {
+                world.weather.lock().push(spell);
+                world.later(length, move |world| remove_one(&mut world.weather.lock(), &spell));
+            }
+        }
+    }
+}
+
+fn isolate(world: &Arc<World>, seat: usize, length: Duration) {
+    for other in 0..world.plan.brokers {
+        cut(world, (other, seat), length);
+        cut(world, (seat, other), length);
+    }
+}
+
+fn cut(world: &Arc<World>, way: (usize, usize), length: Duration) {
+    world.network.lock().cuts.push(way);
+    world.later(length, move |world| remove_one(&mut world.network.lock().cuts, &way));
+}
+
+fn remove_one<T: PartialEq>(all: &mut Vec<T>, one: &T) {
+    if let Some(index) = all.iter().position(|each| each == one) {
+        all.remove(index);
+    }
+}

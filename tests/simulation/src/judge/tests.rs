@@ -1,0 +1,80 @@
+//! Each of the ledger's checks can fail.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::*;
+use crate::run::{Check, Run};
+
+fn place(policy: Policy) -> Place {
+    Place { topic: Topic { name: "t", id: Uuid::nil(), policy }, index: 0 }
+}
+
+/// The checks that fail when `story` is told of three records of one writer and key, the last a tombstone.
+fn failures(policy: Policy, story: impl FnOnce(&mut Ledger, Place)) -> Vec<Check> {
+    let (run, place) = (Arc::new(Run::new(0, false)), place(policy));
+    let mut ledger = Ledger::new(&run);
+    for length in [Some(1), Some(1), None] {
+        ledger.send(Sent { place, writer: Some(1), transaction: None, key: 0, length, timestamp: 100 });
+    }
+    story(&mut ledger, place);
+    run.report().violations.iter().map(|violation| violation.check).collect()
+}
+
+fn finding(policy: Policy, cells: &[(i64, Value)], then: impl FnOnce(&mut Ledger, Place)) -> Vec<Check> {
+    failures(policy, |ledger, place| {
+        cells.iter().for_each(|&(offset, value)| ledger.found(place, offset, Cell::Record(value)));
+        then(ledger, place);
+    })
+}
+
+#[test]
+fn accounts_of_a_log_must_agree() {
+    let found = |cells: &[(i64, Value)]| finding(Policy::Keep, cells, |_, _| ());
+    assert_eq!(found(&[(0, 0), (1, 1), (0, 0)]), []);
+    assert_eq!(found(&[(0, 0), (0, 1)])[0], Check::TwoValues);
+    assert_eq!(found(&[(0, 0), (1, 0)]), [Check::Duplicate]);
+    assert_eq!(found(&[(0, 1), (1, 0)]), [Check::Reordered]);
+    assert_eq!(found(&[(0, 9)]), [Check::Phantom]);
+    assert_eq!(finding(Policy::Keep, &[(0, 0)], |ledger, _| ledger.refused(0)), [Check::Phantom]);
+    assert_eq!(failures(Policy::Keep, |ledger, place| ledger.passed_over(place, 3..4)), [Check::Skipped]);
+}
+
+#[test]
+fn a_log_starts_late_only_for_a_reason() {
+    finding(Policy::Keep, &[(0, 0), (1, 1)], |ledger, place| {
+        assert!(!ledger.may_start_at(place, 1, i64::MAX));
+        ledger.trim_asked(place, 1);
+        assert!(ledger.may_start_at(place, 1, 0) && !ledger.may_start_at(place, 2, 0));
+    });
+    finding(Policy::Expire(50), &[(0, 0)], |ledger, place| {
+        assert!(!ledger.may_start_at(place, 1, 149) && ledger.may_start_at(place, 1, 150));
+    });
+}
+
+#[test]
+fn compaction_keeps_each_keys_newest_record_and_revives_none() {
+    let read = |cells: &[(i64, Value)], present: &[i64]| {
+        finding(Policy::Compact, cells, |ledger, place| ledger.check_compacted(place, present))
+    };
+    assert_eq!(read(&[(0, 0), (1, 1)], &[1]), []);
+    assert_eq!(read(&[(0, 0), (1, 1)], &[0]), [Check::Lost]);
+    assert_eq!(read(&[(0, 0), (1, 2)], &[]), []);
+    assert_eq!(read(&[(0, 0), (1, 2)], &[0]), [Check::Phantom]);
+}
+
+#[test]
+fn a_transaction_has_one_end_and_commits_only_if_asked() {
+    use Verdict::*;
+    let told = |verdicts: &[Verdict]| {
+        failures(Policy::Keep, |ledger, _| {
+            let transaction = ledger.begin();
+            verdicts.iter().for_each(|verdict| ledger.judged(transaction, *verdict));
+        })
+    };
+    assert_eq!(told(&[CommitAsked, Committed, Committed]), []);
+    assert_eq!(told(&[Committed]), [Check::Isolation]);
+    assert_eq!(told(&[CommitAsked, Committed, Aborted]), [Check::Isolation]);
+    assert_eq!(told(&[Aborted, CommitAsked, Committed]), [Check::Isolation]);
+}

@@ -1,0 +1,127 @@
+//! What a seed decides before the run. Each seed leaves some faults and clients out, so the rest get further.
+
+use std::time::Duration;
+
+use crate::faults::Fault;
+use crate::judge::Policy;
+use crate::run::{Check, Dice};
+
+/// A rule broken on purpose, from outside the broker, to show that the checks notice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    /// R3: a PUT with an unknown outcome is taken as stored.
+    TrustUnknownPut,
+    /// R3: "already exists" is taken for our own first attempt.
+    TrustExistingSlot,
+    /// R4: takeover entries are collected like any other.
+    DeleteTakeovers,
+    /// R5: a process that has slept sees no new floor.
+    HideFloors,
+    /// R5: entries are deleted well before their floor is published.
+    DeleteBeforeFloor,
+    /// R6: a slot that was missing is still said to be, for a while.
+    CacheMissingSlots,
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub(crate) seed: u64,
+    pub(crate) sabotage: Option<Sabotage>,
+    pub(crate) sought: Vec<Check>,
+    pub(crate) brokers: usize,
+    pub(crate) zones: usize,
+    pub(crate) put_budget: Option<f64>,
+    pub(crate) memory_bytes: usize,
+    pub(crate) tier_interval: Duration,
+    pub(crate) history: Duration,
+    pub(crate) store_latency_ms: u64,
+    pub(crate) link_latency_ms: u64,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) fault_gap_ms: u64,
+    pub(crate) faults_last: Duration,
+    pub(crate) large_batch_percent: u64,
+    /// The longest that a client rests between its steps.
+    pub(crate) rest_ms: u64,
+    pub(crate) idempotent_producers: u64,
+    pub(crate) plain_producers: u64,
+    pub(crate) transactional_producers: u64,
+    pub(crate) consumers: u64,
+    pub(crate) probers: u64,
+    pub(crate) further_topics: Vec<(&'static str, Policy)>,
+    pub(crate) churns_topics: bool,
+    pub(crate) trims: bool,
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Plan {
+        let dice = Dice::new(seed);
+        let share = dice.pick(&[20, 50, 100]);
+        let mut faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| dice.percent(share)).collect();
+        faults.push(dice.pick(&Fault::ALL));
+        Plan {
+            seed,
+            sabotage: None,
+            sought: Vec::new(),
+            brokers: dice.pick(&[1, 2, 2, 3, 3, 3, 3, 4, 5]),
+            zones: dice.pick(&[1, 2, 2, 3]),
+            put_budget: dice.pick(&[None, None, Some(4.0), Some(10.0)]),
+            memory_bytes: dice.pick(&[1 << 20, 1 << 20, 4 << 20, 64 << 20]),
+            tier_interval: dice.millis(1000..3000),
+            history: dice.millis(1000..3000),
+            store_latency_ms: dice.pick(&[2, 10, 30, 80]),
+            link_latency_ms: dice.pick(&[1, 3, 20]),
+            faults,
+            fault_gap_ms: dice.pick(&[1500, 4000, 8000]),
+            faults_last: dice.millis(8000..28_000),
+            large_batch_percent: dice.pick(&[0, 0, 2, 10]),
+            rest_ms: dice.pick(&[400, 1000, 2000]),
+            idempotent_producers: dice.within(1..3),
+            plain_producers: dice.within(0..2),
+            transactional_producers: dice.within(0..3),
+            consumers: dice.within(0..3),
+            probers: dice.within(0..2),
+            further_topics: [("expiring", Policy::Expire(dice.within(1000..9000) as i64)), ("table", Policy::Compact)]
+                .into_iter()
+                .filter(|_| dice.percent(50))
+                .collect(),
+            churns_topics: dice.percent(40),
+            trims: dice.percent(50),
+        }
+    }
+
+    /// A plan whose faults lead to where a rule matters. The rule is still kept.
+    pub fn aimed_at(sabotage: Sabotage, seed: u64) -> Plan {
+        let faults = match sabotage {
+            Sabotage::TrustUnknownPut => vec![Fault::StoreFlaky],
+            Sabotage::TrustExistingSlot => vec![Fault::CutOneWay, Fault::Pause],
+            Sabotage::DeleteTakeovers => vec![Fault::SequencerSleeps],
+            Sabotage::HideFloors => vec![Fault::CandidateSleeps, Fault::FollowerSleeps],
+            Sabotage::DeleteBeforeFloor => vec![Fault::FollowerSleeps],
+            Sabotage::CacheMissingSlots => vec![Fault::CutOneWay],
+        };
+        Plan {
+            brokers: 3,
+            faults,
+            fault_gap_ms: 4000,
+            faults_last: Duration::from_secs(24),
+            store_latency_ms: 10,
+            tier_interval: Duration::from_secs(1),
+            history: Duration::from_secs(1),
+            large_batch_percent: 0,
+            rest_ms: 600,
+            idempotent_producers: 2,
+            plain_producers: 2,
+            transactional_producers: 0,
+            consumers: 1,
+            probers: 3,
+            further_topics: Vec::new(),
+            churns_topics: false,
+            ..Plan::new(seed)
+        }
+    }
+
+    /// Breaks the rule. The run ends as soon as one of `sought` fails.
+    pub fn with_sabotage(self, sabotage: Sabotage, sought: &[Check]) -> Plan {
+        Plan { sabotage: Some(sabotage), sought: sought.to_vec(), ..self }
+    }
+}

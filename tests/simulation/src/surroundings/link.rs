@@ -1,0 +1,95 @@
+//! A peer link that loses, delays and repeats messages, and watches what crosses zones.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use prost::Message;
+use sakia_state::proto::Process;
+use sakia_wal::proto::{PeerReply, PeerRequest, peer_request};
+use sakia_wal::{LinkError, PeerLink};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use crate::judge::RECORD_MARK;
+use crate::run::Check;
+use crate::world::{Instance, World};
+
+#[derive(Default)]
+pub(crate) struct Network {
+    /// From which seat to which nothing gets through. Faults overlap, so a pair may be here twice.
+    pub cuts: Vec<(usize, usize)>,
+    /// While above zero, messages are lost, held back and repeated.
+    pub storms: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct FaultyLink {
+    pub world: Arc<World>,
+    pub seat: usize,
+    pub nonce: u64,
+}
+
+impl FaultyLink {
+    /// How long a message takes, if it arrives.
+    fn passage(&self, from: usize, to: usize) -> Option<Duration> {
+        let (network, dice) = (self.world.network.lock(), &self.world.run.dice);
+        match network.storms > 0 {
+            _ if network.cuts.contains(&(from, to)) => None,
+            true if dice.percent(5) => None,
+            true if dice.percent(15) => Some(dice.millis(0..3000)),
+            _ => Some(dice.millis(1..self.world.plan.link_latency_ms + 1)),
+        }
+    }
+
+    fn inspect(&self, other: &Instance, message: &impl Message, has_payload: bool) {
+        if self.world.zone_of(self.seat) != self.world.zone_of(other.seat) {
+            let has_records = has_payload || message.encode_to_vec().array_windows().any(|it| *it == RECORD_MARK);
+            let detail = format_args!("records went between seats {} and {}", self.seat, other.seat);
+            self.world.run.demand(!has_records, Check::CrossedZones, detail);
+        } else if has_payload {
+            self.world.run.count("inline flushes sent to a peer");
+        }
+    }
+
+    /// The request goes on whether or not its caller still waits, or lives.
+    fn deliver(&self, to: Arc<Instance>, request: PeerRequest, delay: Duration) -> oneshot::Receiver<PeerReply> {
+        let (reply, answer) = oneshot::channel();
+        let from = self.nonce;
+        to.process.clone().start(async move {
+            sleep(delay).await;
+            if let Some(broker) = to.broker() {
+                let _ = reply.send(broker.node().answer_peer(from, request).await);
+            }
+        });
+        answer
+    }
+}
+
+#[async_trait]
+impl PeerLink for FaultyLink {
+    async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError> {
+        let run = &self.world.run;
+        let Some(to) = self.world.instances().into_iter().find(|instance| instance.nonce == to.nonce) else {
+            // A machine that is gone sends no reset.
+            if to.nonce.is_multiple_of(2) {
+                return pending().await;
+            }
+            run.wait(1..5).await;
+            return Err(LinkError("connection refused".into()));
+        };
+        let has_payload = matches!(&request.kind, Some(peer_request::Kind::Submit(submit))
+            if submit.parcels.iter().any(|parcel| !parcel.payload.is_empty()));
+        self.inspect(&to, &request, has_payload);
+        let Some(delay) = self.passage(self.seat, to.seat) else { return pending().await };
+        if self.world.network.lock().storms > 0 && run.dice.percent(20) {
+            run.count("peer messages repeated");
+            self.deliver(Arc::clone(&to), request.clone(), run.dice.millis(0..15_000));
+        }
+        let reply = self.deliver(Arc::clone(&to), request, delay).await;
+        let Some(delay) = self.passage(to.seat, self.seat) else { return pending().await };
+        sleep(delay).await;
+        reply.inspect(|reply| self.inspect(&to, reply, false)).map_err(|_| LinkError("connection reset".into()))
+    }
+}

@@ -1,0 +1,228 @@
+//! One process's way to the store: slow, failing, losing replies, and letting writes land long after they were given up.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use sakia_wal::bucket::keys;
+use sakia_wal::store::{Created, Listed, Part, Store, StoreError};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+
+use super::Process;
+use crate::judge::entry_in;
+use crate::plan::Sabotage;
+use crate::world::World;
+
+const MISSING_SLOT_CACHED_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Weather {
+    /// This percentage of requests goes wrong, each in a way of its own.
+    Flaky(u64),
+    Slow,
+    Refusing,
+    Silent,
+    /// Reads work, and every write lands late.
+    HoldingWrites,
+}
+
+/// A trap for whichever process next makes a certain request, since chance seldom stops one at just that step.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ambush {
+    pub target: Target,
+    /// The process sleeps this long before the request leaves; with `None` it dies just after.
+    pub sleep: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Target {
+    Takeover,
+    Create(&'static str),
+    Delete,
+}
+
+/// What becomes of one request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Served,
+    Slow,
+    Refused,
+    Swallowed,
+    ReplyLost,
+    /// The caller gets an error or nothing, and the request takes effect much later.
+    Late,
+    /// A create meets another in flight: "already exists", with nothing stored.
+    Conflict,
+}
+
+#[derive(Clone)]
+pub(crate) struct FaultyStore {
+    world: Arc<World>,
+    process: Process,
+    seat: usize,
+    missing_since: Arc<Mutex<BTreeMap<String, Instant>>>,
+}
+
+fn failure() -> StoreError {
+    StoreError::Transient("an injected failure".into())
+}
+
+impl FaultyStore {
+    pub fn new(world: &Arc<World>, process: &Process, seat: usize) -> Self {
+        FaultyStore { world: Arc::clone(world), process: process.clone(), seat, missing_since: Arc::default() }
+    }
+
+    fn fate(&self, writes: bool) -> Fate {
+        use Fate::*;
+        let dice = &self.world.run.dice;
+        let weather = self.world.weather.lock().iter().rfind(|(seat, _)| *seat == self.seat).map(|(_, it)| *it);
+        match weather {
+            Some(Weather::Flaky(percent)) if dice.percent(percent) => match writes {
+                true => dice.pick(&[Slow, Refused, Refused, Swallowed, ReplyLost, ReplyLost, Late, Late, Conflict]),
+                false => dice.pick(&[Slow, Slow, Refused, Refused, Refused, Refused, Refused, Swallowed]),
+            },
+            Some(Weather::Slow) => Slow,
+            Some(Weather::Refusing) => Refused,
+            Some(Weather::Silent) => Swallowed,
+            Some(Weather::HoldingWrites) if writes => Late,
+            _ => Served,
+        }
+    }
+
+    /// The time of one direction.
+    fn leg(&self, fate: Fate) -> Duration {
+        let longest_ms = if fate == Fate::Slow { 1200 } else { self.world.plan.store_latency_ms };
+        self.world.run.dice.millis(1..longest_ms + 1)
+    }
+
+    async fn read<T>(&self, effect: impl FnOnce() -> T) -> Result<T, StoreError> {
+        let fate = self.fate(false);
+        sleep(self.leg(fate)).await;
+        match fate {
+            Fate::Refused => return Err(failure()),
+            Fate::Swallowed => return pending().await,
+            _ => {}
+        }
+        let result = effect();
+        sleep(self.leg(fate)).await;
+        Ok(result)
+    }
+
+    /// Once sent, a write does not depend on its caller. `None` is a conflict.
+    async fn write<T: Send + 'static>(
+        &self,
+        is_target: impl Fn(Target) -> bool,
+        effect: impl FnOnce(&World) -> T + Send + 'static,
+    ) -> Result<Option<T>, StoreError> {
+        let (world, run) = (Arc::clone(&self.world), &self.world.run);
+        let ambush = world.ambush.lock().take_if(|ambush| self.seat < world.plan.brokers && is_target(ambush.target));
+        if let Some(Ambush { target, sleep: Some(length) }) = ambush {
+            run.count(if target == Target::Takeover { "candidates put to sleep" } else { "writers put to sleep" });
+            world.pause(&self.process, length);
+            tokio::task::yield_now().await;
+        }
+        let fate = self.fate(true);
+        let (reply, answer) = oneshot::channel();
+        if !matches!(fate, Fate::Refused | Fate::Swallowed | Fate::Conflict) {
+            let late_ms = if run.dice.percent(50) { 50..3000 } else { 3000..40_000 };
+            let delay = if fate == Fate::Late { run.dice.millis(late_ms) } else { self.leg(fate) };
+            self.world.outside.start(async move {
+                sleep(delay).await;
+                let _ = reply.send(effect(&world));
+            });
+        }
+        if let Some(Ambush { sleep: None, .. }) = ambush {
+            run.count("writers killed");
+            self.process.kill();
+            return pending().await;
+        }
+        let result = match fate {
+            Fate::Served | Fate::Slow => answer.await.map(Some).map_err(|_| failure()),
+            Fate::Conflict => Ok(None),
+            Fate::Refused => Err(failure()),
+            Fate::Swallowed => pending().await,
+            Fate::ReplyLost | Fate::Late => {
+                run.count(if fate == Fate::Late { "late writes" } else { "lost replies" });
+                if run.dice.percent(30) { pending().await } else { Err(failure()) }
+            }
+        };
+        sleep(self.leg(fate)).await;
+        result
+    }
+
+    /// Whether the sabotage makes this process take an object for absent.
+    fn is_hidden(&self, key: &str, exists: bool) -> bool {
+        let mut missing_since = self.missing_since.lock();
+        match self.world.plan.sabotage {
+            Some(Sabotage::HideFloors) => key.starts_with(keys::FLOORS) && self.process.has_slept(),
+            Some(Sabotage::CacheMissingSlots) if key.starts_with(keys::JOURNAL) => {
+                if !exists {
+                    missing_since.insert(key.into(), Instant::now());
+                }
+                missing_since.get(key).is_some_and(|since| since.elapsed() < MISSING_SLOT_CACHED_FOR)
+            }
+            _ => false,
+        }
+    }
+}
+
+#[async_trait]
+impl Store for FaultyStore {
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        let is_target = |target| match target {
+            Target::Takeover => entry_in(&bytes).is_some_and(|entry| entry.is_takeover()),
+            Target::Create(folder) => key.starts_with(folder),
+            Target::Delete => false,
+        };
+        let (name, owned_key, object) = (Arc::clone(&self.process.name), key.to_owned(), bytes.clone());
+        let created = self.write(is_target, move |world| world.witness.lock().create(&name, &owned_key, object)).await;
+        let created = created.map(|created| created.unwrap_or(Created::AlreadyExists));
+        match (self.world.plan.sabotage.filter(|_| key.starts_with(keys::JOURNAL)), created) {
+            (Some(Sabotage::TrustUnknownPut), Err(_)) => Ok(Created::Stored),
+            (Some(Sabotage::TrustExistingSlot), Ok(_)) => Ok(Created::Stored),
+            (_, created) => created,
+        }
+    }
+
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        let object = self.read(|| {
+            let object = self.world.witness.lock().get(key);
+            let object = if self.is_hidden(key, object.is_some()) { None } else { object };
+            self.world.run.trace(&self.process.name, format_args!("GET {key}: {}", object.is_some()));
+            object
+        });
+        Ok(object.await?.map(|object| cut(&object, &part)))
+    }
+
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        let (store, folder) = (self.clone(), folder.to_owned());
+        let listing = async move {
+            let mut listed = store.read(|| store.world.witness.lock().list(&folder)).await?;
+            listed.sort_by_cached_key(|_| store.world.run.dice.roll());
+            Ok(stream::iter(listed).map(Ok))
+        };
+        stream::once(listing).try_flatten().boxed()
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
+        let (name, keys) = (Arc::clone(&self.process.name), keys.to_vec());
+        let effect = move |world: &World| world.witness.lock().delete(&name, &keys);
+        self.write(|target| target == Target::Delete, effect).await?.ok_or_else(failure)
+    }
+}
+
+fn cut(object: &Bytes, part: &Part) -> Bytes {
+    let inside = |position: u64| object.len().min(position as usize);
+    match part {
+        Part::Whole => object.clone(),
+        Part::Range(range) => object.slice(inside(range.start)..inside(range.end.max(range.start))),
+        Part::Suffix(length) => object.slice(object.len() - inside(*length)..),
+    }
+}

@@ -1,0 +1,95 @@
+//! The quick set of seeds, and the proof that the checks notice a broken rule.
+#![cfg(test)]
+
+use std::collections::BTreeSet;
+
+use sakia_simulation::{Check, Plan, Report, Sabotage, simulate};
+
+const QUICK_SEEDS: u64 = 24;
+/// A sabotage must be noticed within this many seeds.
+const SABOTAGED_SEEDS_MAX: u64 = 30;
+
+fn passes(seed: u64) -> Report {
+    let report = simulate(Plan::new(seed), false).unwrap();
+    assert_eq!(report.violations, [], "see it with: cargo run -p sakia-simulation -- --replay {seed}");
+    report
+}
+
+#[test]
+fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
+    let reached: BTreeSet<_> = (0..QUICK_SEEDS).flat_map(|seed| passes(seed).counts.into_keys()).collect();
+    let wanted = [
+        "aborted records hidden",
+        "batches refused",
+        "batches sent after their abort",
+        "candidates put to sleep",
+        "committed records read",
+        "floors",
+        "graceful stops",
+        "idempotent retries",
+        "inline flushes sent to a peer",
+        "late writes",
+        "lost replies",
+        "peer messages repeated",
+        "topics deleted",
+        "trims",
+        "uploads",
+    ];
+    let missed: Vec<_> = wanted.iter().filter(|what| !reached.contains(*what)).collect();
+    assert!(missed.is_empty(), "no quick seed had {missed:?}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let hashes: BTreeSet<u64> = (100..104)
+        .map(|seed| {
+            let first = passes(seed);
+            assert_eq!(first, std::thread::spawn(move || passes(seed)).join().unwrap(), "seed {seed}");
+            first.trace_hash
+        })
+        .collect();
+    assert_eq!(hashes.len(), 4);
+}
+
+/// Some seed fails one of `checks` with the rule broken, and passes everything with the rule kept.
+fn is_noticed(sabotage: Sabotage, checks: &[Check]) {
+    let fails = |seed: &u64| {
+        let report = simulate(Plan::aimed_at(sabotage, *seed).with_sabotage(sabotage, checks), false).unwrap();
+        println!("seed {seed}: {:?}", report.violations);
+        report.violations.iter().any(|violation| checks.contains(&violation.check))
+    };
+    let seed = (0..SABOTAGED_SEEDS_MAX).find(fails).expect("no seed noticed");
+    assert_eq!(simulate(Plan::aimed_at(sabotage, seed), false).unwrap().violations, []);
+}
+
+const ACK_UNDONE: [Check; 2] = [Check::Lost, Check::TwoValues];
+
+#[test]
+fn breaking_r3_by_trusting_an_unknown_put_undoes_an_ack() {
+    is_noticed(Sabotage::TrustUnknownPut, &ACK_UNDONE);
+}
+
+#[test]
+fn breaking_r3_by_not_reading_back_undoes_an_ack() {
+    is_noticed(Sabotage::TrustExistingSlot, &ACK_UNDONE);
+}
+
+#[test]
+fn breaking_r4_by_deleting_takeover_entries_undoes_an_ack() {
+    is_noticed(Sabotage::DeleteTakeovers, &ACK_UNDONE);
+}
+
+#[test]
+fn breaking_r5_by_not_reading_floors_undoes_an_ack() {
+    is_noticed(Sabotage::HideFloors, &ACK_UNDONE);
+}
+
+#[test]
+fn breaking_r5_by_deleting_before_the_floor_gives_a_stale_no() {
+    is_noticed(Sabotage::DeleteBeforeFloor, &[Check::StaleNo]);
+}
+
+#[test]
+fn breaking_r6_by_caching_a_missing_slot_gives_a_stale_no() {
+    is_noticed(Sabotage::CacheMissingSlots, &[Check::StaleNo]);
+}

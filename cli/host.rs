@@ -27,3 +27,15 @@ pub fn name() -> String {
     // The machine id is confidential, so only a digest of it goes into the bucket.
     format!("{name}/{:08x}", sakia_records::crc32c(machine.as_bytes()))
 }
+
+/// Raises the limit on open files, and gives how many Kafka connections leave enough for the store, peers and HTTP.
+pub fn room_for_connections() -> usize {
+    const CONNECTIONS_MAX: u64 = 10_000;
+    const RESERVED_FILES: u64 = 4096;
+    let files = rlimit::increase_nofile_limit(CONNECTIONS_MAX + RESERVED_FILES).unwrap_or(1024);
+    let connections = CONNECTIONS_MAX.min(files - RESERVED_FILES.min(files / 2));
+    if connections < CONNECTIONS_MAX {
+        tracing::warn!(files, connections, "the limit on open files (ulimit -n) caps Kafka connections");
+    }
+    connections as usize
+}

@@ -26,6 +26,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     logging::start(settings.log_format, settings.log_level)?;
     let metrics = http::record_metrics()?;
     let stop = stop_on_signal()?;
+    let connections_max = host::room_for_connections();
 
     let kafka = bind("--listen", &settings.listen, settings.advertise.as_ref()).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
@@ -44,7 +45,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         return Ok(());
     };
     let broker = started.with_context(|| format!("cannot start on {}", settings.store))?;
-    tokio::spawn(Arc::clone(&broker).serve(kafka.socket));
+    tokio::spawn(Arc::clone(&broker).serve(kafka.socket, connections_max));
     serving.get_or_init(|| Arc::clone(&broker));
 
     output::line(&format!("store: {}", settings.store))?;

@@ -20,7 +20,6 @@ use crate::groups::Groups;
 use crate::memory::Memory;
 use crate::{connection, data};
 
-const CONNECTIONS_MAX: usize = 10_000;
 const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
 /// For this long a stopping broker answers "not the leader", which moves clients with no request left in doubt.
 const HAND_OVER: Duration = Duration::from_millis(400);
@@ -113,10 +112,13 @@ impl Broker {
         }
     }
 
-    /// Accepts Kafka clients until the broker stops.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+    /// Accepts Kafka clients, up to `connections_max` at once, until the broker stops.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, connections_max: usize) {
         while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
             match accepted.and_then(|(socket, address)| socket.set_nodelay(true).map(|()| (socket, address))) {
+                Ok(_) if self.connections.len() >= connections_max => {
+                    metrics::counter!("sakia_connections_refused_total").increment(1)
+                }
                 Ok((socket, address)) => self.connect(socket, address.ip().to_string()),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -128,7 +130,7 @@ impl Broker {
 
     /// Serves one client in the background, or closes the stream if this broker cannot.
     pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
-        if self.connections.len() >= CONNECTIONS_MAX || self.must_shed() {
+        if self.must_shed() {
             return metrics::counter!("sakia_connections_refused_total").increment(1);
         }
         let served = connection::serve(Arc::clone(self), stream, client_host);

@@ -7,6 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Kafka's `socket.request.max.bytes`.
 const FRAME_BYTES_MAX: usize = 100 << 20;
 const FETCH_BYTES_MAX: usize = 16 << 20;
+const REPLY_BYTES_FREE: usize = 64 << 10;
+const REPLY_BYTES_MIN: usize = 1 << 20;
 
 /// In eighths: two for requests, one for replies, one for reads from the store, one for background jobs and three for
 /// the local tier.
@@ -45,8 +47,7 @@ impl Pool {
 impl Memory {
     pub(crate) fn new(bytes: usize) -> Self {
         let eighth = bytes / 8;
-        // A reply's records exist twice while it is being encoded.
-        Memory { eighth, requests: Pool::new(2 * eighth), overdraft: Pool::new(1), replies: Pool::new(eighth / 2) }
+        Memory { eighth, requests: Pool::new(2 * eighth), overdraft: Pool::new(1), replies: Pool::new(eighth) }
     }
 
     pub(crate) fn request_bytes(&self) -> usize {
@@ -58,7 +59,22 @@ impl Memory {
     }
 
     pub(crate) fn fetch_bytes_max(&self) -> usize {
-        FETCH_BYTES_MAX.min(self.replies.size / 2)
+        FETCH_BYTES_MAX.min(self.replies.size / 4)
+    }
+
+    /// How many of `wanted` bytes a fetch reply may have. A busy pool makes replies smaller long before it makes one
+    /// wait, and a small reply never waits, so slow and cold consumers do not hold up those at the tail.
+    pub(crate) async fn borrow_for_reply(&self, wanted: usize) -> (usize, Loan) {
+        if wanted <= REPLY_BYTES_FREE {
+            return (wanted, None);
+        }
+        let granted = wanted.min((self.replies.free.available_permits() / 4).max(REPLY_BYTES_MIN));
+        (granted, self.replies.borrow(granted).await)
+    }
+
+    /// Some fetch may be waiting for memory.
+    pub(crate) fn is_short_of_replies(&self) -> bool {
+        self.replies.free.available_permits() < REPLY_BYTES_MIN
     }
 
     pub(crate) fn loading_bytes(&self) -> usize {

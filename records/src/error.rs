@@ -16,7 +16,9 @@ pub enum BatchError {
     OldFormat { magic: u8 },
 
     /// `MESSAGE_TOO_LARGE`.
-    #[error("the record batch has {bytes} bytes and the limit is {bytes_max}")]
+    #[error(
+        "the record batch has {bytes} bytes and the limit is {bytes_max}; send less, or raise the topic's max.message.bytes"
+    )]
     TooLarge { bytes: usize, bytes_max: usize },
 
     /// `MESSAGE_TOO_LARGE`, on which the Java producer splits the batch and tries again.

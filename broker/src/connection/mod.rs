@@ -19,13 +19,14 @@ use tokio::time::{sleep, timeout};
 use self::frame::Frame;
 use crate::api::{Answer, Call, Close, apis};
 use crate::handlers::{self, FetchMemory};
-use crate::memory::Pool;
+use crate::memory::{Memory, Pool};
 use crate::{Broker, guard};
 
 const REQUESTS_AHEAD_MAX: usize = 4096;
 const PARTITIONS_AHEAD_MAX: usize = 32_768;
 const READ_BUFFER_BYTES: usize = 4096;
-const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+const WRITE_PATIENCE_MIN: Duration = Duration::from_secs(2);
+const WRITE_PATIENCE_MAX: Duration = Duration::from_secs(60);
 /// A request goes on for this long after its client has stopped sending, in case the client still listens.
 const HANG_UP_PATIENCE: Duration = Duration::from_secs(5);
 /// A stopping broker waits this long for a request other than Produce, such as a JoinGroup that waits for others.
@@ -154,13 +155,28 @@ async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pe
     let mut listening = true;
     while let Some(Pending { call, answer, _written }) = pending.recv().await {
         if let Some(response) = answer.await?.filter(|_| listening) {
-            let written = timeout(WRITE_PATIENCE, socket.write_all(&response)).await;
             // If the client has gone, reading goes on to its end: a batch that was received whole still commits.
-            listening = written.map_err(|_| Close::because("the client does not read its responses"))?.is_ok();
+            listening = write(&mut socket, &response, &call.broker.memory).await?;
         }
         if call.client.lane.is_broken() {
             return Err(Close::because("a flush was given up, and no later batch may overtake it"));
         }
     }
     Ok(())
+}
+
+/// Says whether the client is still there. One that reads nothing is dropped, and soon if others wait for its memory.
+async fn write(socket: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], memory: &Memory) -> Result<bool, Close> {
+    let mut stalled_for = Duration::ZERO;
+    while !bytes.is_empty() {
+        match timeout(WRITE_PATIENCE_MIN, socket.write(bytes)).await {
+            Ok(Ok(written @ 1..)) => (bytes, stalled_for) = (&bytes[written..], Duration::ZERO),
+            Ok(_) => return Ok(false),
+            Err(_) if stalled_for < WRITE_PATIENCE_MAX && !memory.is_short_of_replies() => {
+                stalled_for += WRITE_PATIENCE_MIN
+            }
+            Err(_) => return Err(Close::because("the client does not read its responses")),
+        }
+    }
+    Ok(true)
 }

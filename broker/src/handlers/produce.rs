@@ -1,11 +1,11 @@
 //! Produce. Its first half runs as the request is read, and its second when the journal holds the outcome (R1).
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::TopicProduceData;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use sakia_records::{BatchError, Codec, Rules, validate};
 use sakia_state::proto::BatchOutcome;
@@ -13,7 +13,8 @@ use sakia_state::{Log, PartitionId, State, Topic};
 use sakia_wal::{NewBatch, Unsettled};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Failure, find_topic, text};
+use super::cluster::rack_of;
+use super::{Failure, address_of, find_topic, text};
 use crate::api::{Answer, Call, Close};
 use crate::memory::Loan;
 
@@ -21,6 +22,7 @@ use crate::memory::Loan;
 const PATIENCE_MIN: Duration = Duration::from_secs(5);
 const PATIENCE_MAX: Duration = Duration::from_secs(120);
 const ZSTD_VERSION: i16 = 7;
+const LEADER_HINT_VERSION: i16 = 10;
 const TRANSACTIONS_2_VERSION: i16 = 12;
 
 /// Validates and buffers a request's batches, and returns the rest of the work.
@@ -36,48 +38,26 @@ pub(crate) async fn begin_produce(
     call.loans.lock().push(ahead);
     call.broker.room_for_records().await;
 
-    let mut state = node.state();
-    let mut refusal = match request.acks {
+    let state = node.state();
+    let refusal = match request.acks {
         ..-1 | 2.. => Some(ResponseError::InvalidRequiredAcks.into()),
         // With no acks there is no way to say so, and the batch would be lost.
         acks if acks != 0 && call.broker.is_handing_over() => Some(ResponseError::NotLeaderOrFollower.into()),
         _ => None,
     };
-    if refusal.is_none() && !request.topic_data.iter().all(|data| is_known(&state, data)) {
+    let mut admitted = admit_all(&call, &request, &state, refusal.clone()).await;
+    // A topic, and the settings that refuse a batch, may just have changed on another broker (R6).
+    if refusal.is_none() && admitted.refused_some {
         match node.barrier().await {
-            Ok(fresh) => state = fresh,
-            Err(unsettled) => refusal = Some(Failure::new(ResponseError::NotEnoughReplicas, unsettled)),
-        }
-    }
-
-    let (mut batches, mut places, mut responses) = (Vec::new(), Vec::new(), Vec::new());
-    for data in request.topic_data {
-        let topic = refusal.clone().map_or_else(|| find_topic(&state, &data.name, data.topic_id), Err);
-        let mut answers = Vec::with_capacity(data.partition_data.len());
-        for part in data.partition_data {
-            let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
-            let records = part.records.unwrap_or_default();
-            let named = request.transactional_id.is_some();
-            match topic.clone().and_then(|topic| admit(&call, topic, part.index, records, named)) {
-                Ok(new) => {
-                    // Decompressing can take a while, and must not keep this thread from other connections.
-                    if new.batch.header.codec() != Codec::None {
-                        tokio::task::yield_now().await;
-                    }
-                    places.push((responses.len(), answers.len(), new.partition));
-                    batches.push(new);
-                }
-                Err(Failure { code, message }) => {
-                    (answer.error_code, answer.error_message) = (code, message);
-                    tokio::task::yield_now().await;
-                }
+            Ok(fresh) if fresh.slot() == state.slot() => {}
+            Ok(fresh) => admitted = admit_all(&call, &request, &fresh, None).await,
+            Err(unsettled) => {
+                let refusal = Failure::new(ResponseError::NotEnoughReplicas, unsettled);
+                admitted = admit_all(&call, &request, &state, Some(refusal)).await;
             }
-            answers.push(answer);
         }
-        // The name is copied, since a slice of the frame would keep all its records alive.
-        let response = TopicProduceResponse::default().with_name(text(&*data.name).into()).with_topic_id(data.topic_id);
-        responses.push(response.with_partition_responses(answers));
     }
+    let Admitted { batches, places, mut responses, .. } = admitted;
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
     let appended = (!batches.is_empty()).then(|| node.append(&call.client.lane, batches, Box::new(memory)));
@@ -89,7 +69,12 @@ pub(crate) async fn begin_produce(
             let state = call.broker.node.state();
             for (index, &(topic, place, partition)) in places.iter().enumerate() {
                 let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]).map_err(|unsettled| *unsettled);
-                report(&mut responses[topic].partition_responses[place], outcome, partition, &state);
+                let TopicProduceResponse { name, partition_responses: answers, .. } = &mut responses[topic];
+                report(&mut answers[place], outcome, partition, &state);
+                // The name meant a deleted topic when the batch came, and means a new one now: the client must try again.
+                if answers[place].error_code == Failure::unknown_topic().code && state.topic_named(name).is_some() {
+                    answers[place].error_code = ResponseError::NotLeaderOrFollower.code();
+                }
             }
             if outcomes.is_ok() {
                 metrics::counter!("sakia_produced_bytes_total").increment(bytes as u64);
@@ -100,14 +85,79 @@ pub(crate) async fn begin_produce(
         match (acks, answers.find(|answer| answer.error_code != 0)) {
             (0, None) => Ok(None),
             (0, Some(failed)) => Err(Close(format!("a produce with acks=0 failed with error {}", failed.error_code))),
-            _ => call.encode(&ProduceResponse::default().with_responses(responses)),
+            _ => {
+                let mut response = ProduceResponse::default().with_responses(responses);
+                if call.broker.is_handing_over() && call.version >= LEADER_HINT_VERSION {
+                    point_to_leaders(&call, &mut response);
+                }
+                call.encode(&response)
+            }
         }
     }))
 }
 
-fn is_known(state: &State, data: &TopicProduceData) -> bool {
-    let topic = find_topic(state, &data.name, data.topic_id);
-    topic.is_ok_and(|topic| data.partition_data.iter().all(|part| topic.partition(part.index).is_some()))
+#[derive(Default)]
+struct Admitted {
+    batches: Vec<NewBatch>,
+    /// For each batch: the index of its topic in the response, its index there, and its partition.
+    places: Vec<(usize, usize, PartitionId)>,
+    /// With the errors of the batches that were refused.
+    responses: Vec<TopicProduceResponse>,
+    refused_some: bool,
+}
+
+/// Validates every batch against `state`, or refuses them all with `refusal`.
+async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal: Option<Failure>) -> Admitted {
+    let mut admitted = Admitted::default();
+    for data in &request.topic_data {
+        let topic = refusal.clone().map_or_else(|| find_topic(state, &data.name, data.topic_id), Err);
+        let mut answers = Vec::with_capacity(data.partition_data.len());
+        for part in &data.partition_data {
+            let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
+            let (records, named) = (part.records.clone().unwrap_or_default(), request.transactional_id.is_some());
+            let result = topic.clone().and_then(|topic| admit(call, topic, part.index, records, named));
+            // Decompressing can take a while, and must not keep this thread from other connections.
+            if topic.is_ok() && !result.as_ref().is_ok_and(|new| new.batch.header.codec() == Codec::None) {
+                tokio::task::yield_now().await;
+            }
+            match result {
+                Ok(new) => {
+                    admitted.places.push((admitted.responses.len(), answers.len(), new.partition));
+                    admitted.batches.push(new);
+                }
+                Err(Failure { code, message }) => {
+                    (answer.error_code, answer.error_message, admitted.refused_some) = (code, message, true);
+                }
+            }
+            answers.push(answer);
+        }
+        // The name is copied, since a slice of the frame would keep all its records alive.
+        let response = TopicProduceResponse::default().with_name(text(&*data.name).into()).with_topic_id(data.topic_id);
+        admitted.responses.push(response.with_partition_responses(answers));
+    }
+    admitted
+}
+
+/// Names each refused partition's new leader (KIP-951), so that the client goes there without asking Metadata first.
+fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
+    let state = call.broker.node.state();
+    let steering = state.steering(call.zone());
+    let mut leaders = BTreeMap::new();
+    for topic in &mut response.responses {
+        let Ok(known) = find_topic(&state, &topic.name, topic.topic_id) else { continue };
+        let refused = topic.partition_responses.iter_mut();
+        for answer in refused.filter(|answer| answer.error_code == ResponseError::NotLeaderOrFollower.code()) {
+            if let Some(leader) = known.partition(answer.index).and_then(|partition| steering.leader(partition)) {
+                answer.current_leader.leader_id = leader.node_id().into();
+                answer.current_leader.leader_epoch = state.leader_epoch();
+                leaders.insert(leader.node_id(), leader);
+            }
+        }
+    }
+    response.node_endpoints.extend(leaders.into_iter().map(|(node_id, leader)| {
+        let (host, port) = address_of(leader);
+        NodeEndpoint::default().with_node_id(node_id.into()).with_host(host).with_port(port).with_rack(rack_of(leader))
+    }));
 }
 
 fn admit(

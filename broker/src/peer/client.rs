@@ -45,6 +45,11 @@ type Connection = http2::Connection<TokioIo<TlsStream<TcpStream>>, Body, Tasks>;
 
 #[async_trait]
 impl PeerLink for GrpcLink {
+    async fn is_gone(&self, process: &Process) -> bool {
+        let connected = tokio::net::TcpStream::connect(&process.peer_address).await;
+        connected.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
+    }
+
     async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError> {
         if request.encoded_len() > MESSAGE_BYTES_MAX {
             return Err(LinkError(format!("a peer message may hold at most {MESSAGE_BYTES_MAX} bytes")));

@@ -32,6 +32,8 @@ pub(super) struct Pace {
     /// A moving average, scaled to an empty object.
     latency: Option<Duration>,
     hedge_credit: u32,
+    /// Since when PUTs have failed with none stored, and why.
+    failing: Option<(Instant, StoreError)>,
 }
 
 impl Pace {
@@ -53,6 +55,11 @@ impl Bucket {
     /// How long a small PUT has been taking.
     pub fn put_latency(&self) -> Duration {
         self.pace.lock().latency.unwrap_or_default()
+    }
+
+    /// For how long every PUT has been failing, and why.
+    pub(crate) fn put_trouble(&self) -> Option<(Duration, StoreError)> {
+        self.pace.lock().failing.as_ref().map(|(since, error)| (since.elapsed(), error.clone()))
     }
 
     /// Creates an object, and goes on until it is known whose bytes the key holds.
@@ -107,7 +114,9 @@ impl Bucket {
         let created = timeout(request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
         let unknown = match created.unwrap_or_else(|_| Err(timed_out(key))) {
             Ok(Created::Stored) => {
-                self.pace.lock().observe(started.elapsed().div_f64(scale));
+                let mut pace = self.pace.lock();
+                pace.observe(started.elapsed().div_f64(scale));
+                pace.failing = None;
                 return Ok(Settled::Ours);
             }
             Ok(Created::AlreadyExists) => StoreError::Transient(format!("{key} is being written by another request")),
@@ -115,10 +124,18 @@ impl Bucket {
         };
         // One byte more than ours tells a longer object from an equal one.
         match self.get(key, Part::Suffix(object.len() as u64 + 1)).await {
-            Ok(Some(found)) if found == object => Ok(Settled::Ours),
+            Ok(Some(found)) if found == object => {
+                self.pace.lock().failing = None;
+                Ok(Settled::Ours)
+            }
             Ok(Some(_)) => Ok(Settled::Foreign),
             // An empty slot settles nothing: the attempt may yet land.
-            Ok(None) | Err(_) => Err(unknown),
+            Ok(None) | Err(_) => {
+                let mut pace = self.pace.lock();
+                let since = pace.failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+                pace.failing = Some((since, unknown.clone()));
+                Err(unknown)
+            }
         }
     }
 }

@@ -48,7 +48,7 @@ impl Barriers {
     }
 
     /// Why the journal cannot be read, if it cannot.
-    pub(super) fn trouble(&self) -> Option<String> {
+    fn trouble(&self) -> Option<String> {
         let tickets = self.tickets.lock();
         let lost = tickets.looking_since.is_some_and(|since| since.elapsed() >= STORE_LOST_AFTER);
         lost.then(|| tickets.last_error.as_ref().map_or("the store does not answer".into(), ToString::to_string))
@@ -56,6 +56,24 @@ impl Barriers {
 }
 
 impl Node {
+    /// Why this process cannot use the store, if it cannot: to read the journal, or to write.
+    pub(super) fn store_trouble(&self) -> Option<String> {
+        let writes = || self.bucket().put_trouble().filter(|(failing_for, _)| *failing_for >= STORE_LOST_AFTER);
+        self.barriers.trouble().or_else(|| writes().map(|(_, error)| error.to_string()))
+    }
+
+    /// A broker whose PUTs fail loses its clients, and so needs a PUT of its own to learn that they work again.
+    pub(super) async fn run_write_probe(&self) {
+        loop {
+            sleep(LOOK_INTERVAL / 2).await;
+            if self.bucket().put_trouble().is_some_and(|(failing_for, _)| failing_for >= LOOK_INTERVAL / 2) {
+                let key = format!("probes/{:016x}-{}", self.nonce(), self.new_object_name().counter);
+                self.bucket().put(&key, "probe".into()).await;
+                let _ = timeout(BARRIER_PATIENCE, self.bucket().store().delete(&[key])).await;
+            }
+        }
+    }
+
     /// A state that holds everything that any broker acknowledged before this call.
     pub async fn barrier(&self) -> Result<Arc<State>, Unsettled> {
         let barriers = &self.barriers;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sakia_kernels::journal::{StreamFacts, StreamMutation, replica_fetch_mutation};
-use sakia_state::Slot;
 use sakia_state::proto::Process;
+use sakia_state::{Slot, State};
 use tokio::time::{Instant, sleep};
 
-use super::Node;
 use super::inbox::HEARTBEAT;
+use super::{Node, NodeError};
 use crate::bucket::frame::{Flaw, Kind};
 use crate::journal::Entry;
 use crate::proto::{Follow, peer_reply, peer_request};
@@ -18,6 +18,7 @@ const CALL_TIMEOUT: Duration = HEARTBEAT.saturating_mul(6);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Garbage collection clears an evicted process's key, so one that is trying to join puts it back this often.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(3);
+const RIVAL_PATIENCE: Duration = Duration::from_secs(15);
 
 impl Node {
     pub(super) async fn run_follower(&self) {
@@ -45,10 +46,22 @@ impl Node {
         }
     }
 
+    pub(super) async fn run_rival_watch(&self) {
+        loop {
+            let rival = self.when(|state| self.rival(state).map(|rival| rival.nonce)).await;
+            // A dead predecessor's late join looks the same, but it is soon evicted, and never becomes the sequencer.
+            let leads = |state: &State| state.sequencer().filter(|sequencer| sequencer.nonce == rival).map(drop);
+            let _ = tokio::time::timeout(RIVAL_PATIENCE, self.when(leads)).await;
+            if self.barrier().await.is_ok_and(|state| self.rival(&state).is_some_and(|other| other.nonce == rival)) {
+                return self.fail(NodeError::PeerAddressTaken(self.process.peer_address.clone()));
+            }
+        }
+    }
+
     async fn follow(&self, epoch: Slot, sequencer: &Process) {
         loop {
             let state = self.state();
-            let healthy = self.barriers.trouble().is_none();
+            let healthy = self.store_trouble().is_none();
             let follow = Follow { next_slot: state.slot().next().0, healthy, join: self.wanted_join(&state) };
             let reply = self.ask(sequencer, peer_request::Kind::Follow(follow), CALL_TIMEOUT).await;
             let Some(peer_reply::Kind::Entries(entries)) = reply else {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use sakia_state::Slot;
 use sakia_state::proto::Member;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
 use super::link::DECLINED;
@@ -26,6 +27,8 @@ const RECENT_BYTES_MAX: usize = 8 << 20;
 pub(super) struct Inbox {
     arrivals: Mutex<Arrivals>,
     arrived: Signal,
+    /// Members that have spoken since the last roll call.
+    present: Mutex<BTreeSet<u64>>,
     stream: Mutex<Stream>,
     streamed: Signal,
 }
@@ -36,6 +39,8 @@ pub(super) struct Arrivals {
     pub parcels: Vec<Parcel>,
     pub joins: BTreeMap<u64, Member>,
     pub heard: BTreeSet<u64>,
+    /// Members at whose address nothing listens.
+    pub gone: BTreeSet<u64>,
 }
 
 #[derive(Default)]
@@ -106,6 +111,7 @@ impl Node {
         if follow.healthy {
             let mut arrivals = self.inbox.arrivals.lock();
             arrivals.heard.insert(from);
+            self.inbox.present.lock().insert(from);
             if let Some(member) = follow.join.clone().filter(|member| member.nonce() == from) {
                 arrivals.joins.insert(from, member);
                 self.inbox.arrived.raise();
@@ -115,10 +121,25 @@ impl Node {
         peer_reply::Kind::Entries(Entries { metadata })
     }
 
+    /// Knocks at the port of each member that has missed a heartbeat, so that a killed one is not waited for.
+    pub(super) async fn run_roll_call(&self) {
+        loop {
+            self.when(|state| (self.leads(state) && state.members().nth(1).is_some()).then_some(())).await;
+            sleep(HEARTBEAT * 3 / 2).await;
+            let (state, present) = (self.state(), std::mem::take(&mut *self.inbox.present.lock()));
+            let others = state.members().filter_map(|member| member.member.process.as_ref());
+            let absent = others.filter(|other| other.nonce != self.nonce() && !present.contains(&other.nonce));
+            let knocks: Vec<_> =
+                absent.map(|other| async { self.is_gone(other).await.then_some(other.nonce) }).collect();
+            let gone = join_all(knocks).await;
+            self.inbox.arrivals.lock().gone.extend(gone.into_iter().flatten());
+        }
+    }
+
     /// This process cannot commit, whatever its title.
     pub(super) fn is_stalled(&self) -> bool {
         let patience = STALL_MIN.max(self.bucket().put_latency() * 5);
         let committing_since = self.inbox.stream.lock().committing_since;
-        committing_since.is_some_and(|since| since.elapsed() > patience) || self.barriers.trouble().is_some()
+        committing_since.is_some_and(|since| since.elapsed() > patience) || self.store_trouble().is_some()
     }
 }

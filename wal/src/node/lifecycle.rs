@@ -36,6 +36,8 @@ pub enum NodeError {
          different hosts cannot meet over loopback, so give each a --peer-listen address that the others can reach"
     )]
     LoopbackAcrossHosts { ours: String, theirs: String },
+    #[error("a newer broker advertises the same peer address, {0}; give each its own --peer-advertise")]
+    PeerAddressTaken(String),
 }
 
 /// Why a broker cannot do its job at present.
@@ -92,6 +94,7 @@ impl Node {
             objects_named: Default::default(),
             inbox: Default::default(),
             leaving: Default::default(),
+            has_joined: Default::default(),
             failure: Default::default(),
             stopped: Default::default(),
         });
@@ -105,6 +108,9 @@ impl Node {
         node.spawn(|node| Box::pin(async { node.run_roles().await.unwrap_or_else(|error| node.fail(error)) }));
         node.spawn(|node| Box::pin(node.run_follower()));
         node.spawn(|node| Box::pin(node.run_republisher()));
+        node.spawn(|node| Box::pin(node.run_write_probe()));
+        node.spawn(|node| Box::pin(node.run_rival_watch()));
+        node.spawn(|node| Box::pin(node.run_roll_call()));
         node.spawn(|node| Box::pin(node.run_courier()));
         node.spawn(|node| Box::pin(node.run_flusher()));
         node.spawn(|node| Box::pin(node.run_checkpointer()));
@@ -146,7 +152,7 @@ impl Node {
         let state = self.state();
         if self.leaving.load(Ordering::SeqCst) || self.stopped.is_cancelled() {
             Err(NotReady::Stopping)
-        } else if let Some(trouble) = self.barriers.trouble() {
+        } else if let Some(trouble) = self.store_trouble() {
             Err(NotReady::Store(trouble))
         } else if state.member(self.nonce()).is_none() {
             Err(NotReady::NotMember)

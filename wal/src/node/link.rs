@@ -19,7 +19,14 @@ pub trait PeerLink: Send + Sync + 'static {
     ///
     /// The caller owns the time-out, and may drop the future at any moment.
     async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError>;
+
+    /// Whether nothing listens at the process's address any more. It only shortens a wait, so it may be wrong.
+    async fn is_gone(&self, _process: &Process) -> bool {
+        false
+    }
 }
+
+const GONE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) const DECLINED: peer_reply::Kind = peer_reply::Kind::Declined(Declined {});
 
@@ -32,6 +39,10 @@ impl Node {
             None => DECLINED,
         };
         PeerReply { kind: Some(kind) }
+    }
+
+    pub(super) async fn is_gone(&self, process: &Process) -> bool {
+        timeout(GONE_PATIENCE, self.link.is_gone(process)).await.unwrap_or(false)
     }
 
     pub(crate) async fn ask(

@@ -74,6 +74,7 @@ pub struct Node {
     /// The epoch whose sequencer last answered a heartbeat, and when.
     heard: Mutex<(Slot, Instant)>,
     checkpoints: tokio::sync::Mutex<checkpointer::Written>,
+    has_joined: AtomicBool,
     leaving: AtomicBool,
     failure: Mutex<Option<NodeError>>,
     stopped: CancellationToken,
@@ -165,6 +166,7 @@ impl Node {
         let previous = std::mem::replace(&mut *current, view.clone());
         // Under the lock, so that nobody sees an offset before the tail holds its bytes, nor an ack before its offset.
         self.outbox.settle(&view.state);
+        self.has_joined.fetch_or(view.state.member(self.nonce()).is_some(), Ordering::SeqCst);
         drop(current);
         drop(previous);
         metrics::gauge!("sakia_journal_slot").set(view.state.slot().0 as f64);
@@ -189,6 +191,16 @@ impl Node {
     /// What to send the sequencer while this process should be a member and is none.
     fn wanted_join(&self, state: &State) -> Option<Member> {
         let wanted = state.member(self.nonce()).is_none() && !self.leaving.load(Ordering::SeqCst);
-        wanted.then(|| self.config.member.clone())
+        (wanted && self.rival(state).is_none()).then(|| self.config.member.clone())
+    }
+
+    /// The process that has put this one out of the cluster by claiming its peer address. Joining would do the same to it.
+    fn rival<'state>(&self, state: &'state State) -> Option<&'state Process> {
+        if !self.has_joined.load(Ordering::SeqCst) || state.member(self.nonce()).is_some() {
+            return None;
+        }
+        let mut processes =
+            state.sequencer().into_iter().chain(state.members().filter_map(|it| it.member.process.as_ref()));
+        processes.find(|other| other.nonce != self.nonce() && other.shares_port_with(&self.process))
     }
 }

@@ -39,6 +39,12 @@ impl Roster {
         }
     }
 
+    /// Counts a member as silent for long enough, unless it speaks before the next review.
+    pub(super) fn give_up_on(&mut self, nonce: u64) {
+        let voice = self.others.entry(nonce).or_default();
+        voice.silence = voice.silence.max(EVICT_AFTER);
+    }
+
     /// Accounts for `elapsed`, in which `heard` spoke. `members` are the members other than the sequencer.
     pub(super) fn review(
         &mut self,
@@ -95,6 +101,14 @@ mod tests {
     #[test]
     fn the_deposed_sequencer_goes_as_soon_as_half_the_cluster_is_heard() {
         assert_eq!(run(&mut Roster::new(Some(1)), &[1, 2], &[2], 1), [Verdict::Evict(vec![1])]);
+    }
+
+    #[test]
+    fn a_member_whose_port_is_closed_goes_at_once_unless_it_speaks() {
+        let mut roster = Roster::new(None);
+        roster.give_up_on(1);
+        roster.give_up_on(2);
+        assert_eq!(run(&mut roster, &[1, 2], &[2], 1), [Verdict::Evict(vec![1])]);
     }
 
     #[test]

@@ -106,6 +106,7 @@ impl Node {
 
             let others = view.state.members().map(|other| other.member.nonce()).filter(|nonce| *nonce != self.nonce());
             let elapsed = std::mem::replace(&mut reviewed, Instant::now()).elapsed();
+            arrivals.gone.iter().for_each(|&nonce| roster.give_up_on(nonce));
             let Verdict::Evict(silent) = roster.review(others, &arrivals.heard, elapsed) else {
                 sleep(TICK).await;
                 continue;

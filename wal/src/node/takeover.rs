@@ -90,7 +90,11 @@ impl Node {
             let Ok(state) = self.barrier().await else { continue };
             let moved = std::mem::replace(&mut last_slot, state.slot()) != state.slot();
             still_for = if moved { Duration::ZERO } else { still_for + began.elapsed().min(STEP_MAX) };
-            let patience = if state.sequencer().is_some() { PATIENCE + *back_off } else { Duration::ZERO };
+            let patience = match state.sequencer() {
+                None => Duration::ZERO,
+                Some(sequencer) if self.is_gone(sequencer).await => HEARTBEAT * 2 + *back_off,
+                Some(_) => PATIENCE + *back_off,
+            };
             let has_left = self.leaving.load(Ordering::SeqCst) && state.member(self.nonce()).is_none();
             if still_for >= patience + STAGGER * self.rank(&state) && !has_left {
                 return;

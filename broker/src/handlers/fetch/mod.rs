@@ -6,7 +6,7 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
@@ -23,6 +23,7 @@ use crate::api::{Call, Close};
 const WAIT_MAX: Duration = Duration::from_secs(300);
 /// A read that takes longer goes on in the background, and the consumer's next fetch finds its bytes.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
+const READS_AT_ONCE: usize = 64;
 const STORAGE_ERROR_VERSION: i16 = 6;
 
 pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResponse, Close> {
@@ -33,7 +34,12 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
         Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
     };
     let (state, fresh) = long_poll(&call, &request, &wanted, first).await;
-    let mut plan = Plan::new(&call, &request, &wanted, first, &state);
+    let mut plan = Plan::new(&call, &request, &wanted, first, plan::bytes_max(&call, &request), &state);
+    let (granted, loan) = call.broker.memory.borrow_for_reply(plan.bytes_max as usize).await;
+    call.loans.lock().push(loan);
+    if (granted as u64) < plan.bytes_max {
+        plan = Plan::new(&call, &request, &wanted, first, granted as u64, &state);
+    }
     for part in &mut plan.parts {
         if call.broker.is_handing_over() || (part.is_err() && !fresh) {
             *part = Err(ResponseError::NotLeaderOrFollower.code());
@@ -69,7 +75,8 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
 async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first: usize) -> (Arc<State>, bool) {
     let (broker, node) = (&call.broker, &call.broker.node);
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
-    let is_due = |state: &State| Plan::new(call, request, wanted, first, state).is_due(call, request);
+    let room = plan::bytes_max(call, request);
+    let is_due = |state: &State| Plan::new(call, request, wanted, first, room, state).is_due(call, request);
     loop {
         tokio::select! {
             biased;
@@ -78,7 +85,7 @@ async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first
             () = sleep_until(deadline) => {}
         }
         let state = node.state();
-        if !Plan::new(call, request, wanted, first, &state).refuses() {
+        if !Plan::new(call, request, wanted, first, room, &state).refuses() {
             return (state, false);
         }
         let Ok(fresh) = node.barrier().await else { return (state, false) };
@@ -96,10 +103,6 @@ async fn read(
     first: usize,
     state: &State,
 ) -> (Vec<Result<Read, ReadError>>, Option<usize>) {
-    if plan.bytes > 0 {
-        let loan = call.broker.memory.replies.borrow(plan.bytes as usize).await;
-        call.loans.lock().push(loan);
-    }
     let deadline = Instant::now() + READ_PATIENCE;
     let planned = plan.parts.iter().enumerate().filter_map(|(index, part)| match part {
         Ok(Part { log, read: Some(read), .. }) => Some((index, *log, *read)),
@@ -109,10 +112,10 @@ async fn read(
         .map(|(index, log, read)| async move { (index, call.broker.tiers.read(state, log, read, deadline).await) })
         .collect();
     let mut reads = vec![Ok(Read::default()); plan.parts.len()];
-    for (index, read) in join_all(planned).await {
+    for (index, read) in stream::iter(planned).buffer_unordered(READS_AT_ONCE).collect::<Vec<_>>().await {
         reads[index] = read;
     }
-    // The plan went by estimates, and the reply's limit is exact but for its first batch.
+    // A first batch above its own limit may have taken the others' room.
     let (mut taken, mut starved) = (0, None);
     for index in (first..reads.len()).chain(0..first) {
         let Ok(read) = &mut reads[index] else { continue };

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
+use sakia_records::CONTROL_BATCH_BYTES;
 use sakia_state::{Log, PartitionId, State, Steering};
 use sakia_tiering::{ReadRequest, readable_bytes};
 
@@ -18,7 +19,9 @@ pub(super) struct Plan<'state> {
     /// In the order of the request. An error is a Kafka code.
     pub parts: Vec<Result<Part<'state>, i16>>,
     /// About how many bytes the reads will give.
-    pub bytes: u64,
+    bytes: u64,
+    /// The most that they can give, a first batch above its limit aside.
+    pub bytes_max: u64,
 }
 
 pub(super) struct Part<'state> {
@@ -31,31 +34,32 @@ pub(super) struct Part<'state> {
 }
 
 impl<'state> Plan<'state> {
-    /// Shares out the reply's bytes, beginning with partition `first`.
+    /// Shares out `room` bytes, beginning with partition `first`.
     pub(super) fn new(
         call: &Call,
         request: &FetchRequest,
         wanted: &[Wanted],
         first: usize,
+        mut room: u64,
         state: &'state State,
     ) -> Self {
         let mut redirects = Redirects::new(call, &request.rack_id, state);
-        let mut room = bytes_max(call, request);
-        let mut plan = Plan { parts: Vec::with_capacity(wanted.len()), bytes: 0 };
+        let mut plan = Plan { parts: Vec::with_capacity(wanted.len()), bytes: 0, bytes_max: 0 };
         for wanted in wanted[first..].iter().chain(&wanted[..first]) {
             let part = locate(state, wanted, request.isolation_level == 1).map_err(|failure| failure.code);
             plan.parts.push(part.map(|(partition, log, visibility)| {
                 let redirect = redirects.as_mut().and_then(|redirects| redirects.admit(partition));
                 let offsets = OffsetRange { base: wanted.offset, end: visibility.read_limit };
-                let (bytes_max, must_progress) = (wanted.bytes_max.min(room), plan.bytes == 0);
-                let bytes = if redirect.is_some() { 0 } else { readable_bytes(log, offsets, bytes_max) };
+                let (limit, must_progress) = (wanted.bytes_max.min(room), plan.bytes == 0);
+                let bytes = if redirect.is_some() { 0 } else { readable_bytes(log, offsets, limit) };
+                let bytes_max = if bytes > 0 { whole_extent_bytes(log, offsets, limit) } else { 0 };
                 let read = (bytes > 0 && (bytes_max > 0 || must_progress)).then_some(ReadRequest {
                     offsets,
                     bytes_max,
                     must_progress,
                 });
-                let taken = bytes.min(bytes_max.max(must_progress.into()));
-                (plan.bytes, room) = (plan.bytes + taken, room.saturating_sub(taken));
+                plan.bytes += bytes.min(bytes_max.max(must_progress.into()));
+                (plan.bytes_max, room) = (plan.bytes_max + bytes_max, room - bytes_max);
                 Part { log, visibility, redirect, has_records: bytes > 0, read }
             }));
         }
@@ -79,6 +83,18 @@ impl<'state> Plan<'state> {
 
 pub(super) fn bytes_max(call: &Call, request: &FetchRequest) -> u64 {
     (request.max_bytes.max(0) as u64).min(call.broker.memory.fetch_bytes_max() as u64)
+}
+
+/// A read gives whole batches, so it is bounded only by the whole of the extents that it touches, and by `limit`.
+fn whole_extent_bytes(log: &Log, offsets: OffsetRange, limit: u64) -> u64 {
+    let mut total = 0;
+    for extent in log.extents_from(offsets.base).take_while(|extent| extent.offsets.base < offsets.end) {
+        total += extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |(_, length)| length);
+        if total >= limit {
+            break;
+        }
+    }
+    total.min(limit)
 }
 
 fn locate<'state>(

@@ -3,23 +3,30 @@
 use std::sync::Arc;
 
 use sakia_state::Log;
-use sakia_tiering::{LocalTier, Tiers};
+use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
 use sakia_wal::Node;
 
 use crate::memory::Memory;
 use crate::{Broker, BrokerConfig};
 
 pub(crate) fn start(node: &Arc<Node>, local: Arc<LocalTier>, config: &BrokerConfig, memory: &Memory) -> Arc<Tiers> {
-    let _ = (config.tier_interval, memory.job_bytes());
-    Tiers::new(Arc::clone(node), local, memory.loading_bytes())
+    let tiers = Tiers::new(Arc::clone(node), local, memory.loading_bytes());
+    Jobs::new(&tiers, config.tier_interval, JobLimits::new(memory.job_bytes())).start();
+    tiers
 }
 
 impl Broker {
-    /// Waits until the cluster can take more records.
-    pub(crate) async fn room_for_records(&self) {}
+    /// Waits until the cluster can take more records: tiering must keep up, or the state would grow without bound.
+    pub(crate) async fn room_for_records(&self) {
+        let limits = JobLimits::new(self.memory.job_bytes());
+        if !limits.has_room(&self.node.state()) {
+            metrics::counter!("sakia_tiering_backpressure_total").increment(1);
+            self.node.when(|state| limits.has_room(state).then_some(())).await;
+        }
+    }
 }
 
 /// The offset below which the remote tier holds a log.
 pub(crate) fn tiered_end(log: &Log) -> i64 {
-    log.start()
+    log.tiered_end()
 }

@@ -5,13 +5,17 @@
 #![no_std]
 
 pub mod broker;
+pub mod checkpoint;
 pub mod diskless;
+pub mod index;
 mod iterate;
 pub mod journal;
 pub mod lookup;
 pub mod offset_allocator;
 pub mod produce;
 pub mod producer;
+pub mod retention;
+pub mod storage;
 pub mod transaction;
 
 /// A half-open range of offsets.

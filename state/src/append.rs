@@ -8,7 +8,8 @@ use sakia_kernels::producer::{ProducerDecision, ProducerFacts, producer_decision
 
 use crate::draft::Decision;
 use crate::proto::{
-    Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, Run, Sequence, SequencedBatch, fact, outcome,
+    Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, Refusal, Run, Sequence, SequencedBatch,
+    fact, outcome,
 };
 use crate::{ApplyError, Draft, Extent, ObjectId, PartitionId, Source, State, WalSource, Window};
 
@@ -114,6 +115,9 @@ impl Appending<'_> {
 
 impl Draft {
     pub(crate) fn append(&mut self, append: &Append, inline_position: u64) -> Decision {
+        if self.state.is_fenced(append) {
+            return Err(Refusal::new(Code::StorageError, "the upload was born before the fence").into());
+        }
         let mut appending = Appending {
             state: &self.state,
             payload_position: if append.upload.is_some() { 0 } else { inline_position },
@@ -137,6 +141,11 @@ impl Draft {
 }
 
 impl State {
+    /// Garbage collection may have taken the flush's upload (R9).
+    pub(crate) fn is_fenced(&self, append: &Append) -> bool {
+        append.upload.is_some_and(|name| !self.objects().accepts(ObjectId::Upload(name)))
+    }
+
     pub(crate) fn apply_appended(&mut self, appended: &Appended) -> Result<(), ApplyError> {
         let object = appended.upload.map_or(ObjectId::Entry(self.slot), ObjectId::Upload);
         for run in &appended.runs {

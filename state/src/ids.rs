@@ -65,6 +65,17 @@ impl From<PartitionId> for PartitionName {
 pub enum ObjectId {
     Entry(Slot),
     Upload(ObjectName),
+    Segment(ObjectName),
+}
+
+impl ObjectId {
+    /// An entry has a slot instead.
+    pub fn name(self) -> Option<ObjectName> {
+        match self {
+            ObjectId::Entry(_) => None,
+            ObjectId::Upload(name) | ObjectId::Segment(name) => Some(name),
+        }
+    }
 }
 
 impl Ord for ObjectName {

@@ -1,4 +1,4 @@
-//! Each partition's log as a run of extents, the objects that they keep alive, and trimming.
+//! Each partition's log as a run of extents, and how extents come and go.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,9 +7,11 @@ use sakia_kernels::OffsetRange;
 use sakia_kernels::broker::{TrimDecision, TrimFacts, delete_records_trim_decision};
 use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::offset_allocator::wal_reservation_frontier;
+use sakia_kernels::retention::diskless_retention_prefix;
 
 use crate::draft::Decision;
-use crate::proto::{Aborted, Code, MarkerSource, Refusal, Trim, fact, outcome};
+use crate::proto::{Aborted, Code, MarkerSource, Refusal, Section, Trim, fact, outcome};
+use crate::tiering::Objects;
 use crate::topics::unknown_topic;
 use crate::{ApplyError, Draft, ObjectId, PartitionId, State, TopicId};
 
@@ -29,6 +31,18 @@ pub enum Source {
     Wal(WalSource),
     /// No object holds it yet.
     Marker(MarkerSource),
+    Section(Box<Section>),
+}
+
+impl Section {
+    pub fn object(&self) -> ObjectId {
+        ObjectId::Segment(self.segment.unwrap_or_default())
+    }
+
+    /// The bytes of its batches and its index.
+    pub fn length(&self) -> u64 {
+        self.batches_length.saturating_add(self.index_length.into())
+    }
 }
 
 /// Batches as their producers sent them, without offsets.
@@ -56,23 +70,42 @@ impl Extent {
         match &self.source {
             Source::Wal(wal) => Some((wal.object, wal.length)),
             Source::Marker(_) => None,
+            Source::Section(section) => Some((section.object(), section.length())),
         }
+    }
+
+    /// Where it lies in the remote tier, once it does.
+    pub fn section(&self) -> Option<&Section> {
+        if let Source::Section(section) = &self.source { Some(section) } else { None }
     }
 }
 
-/// The records of one partition. Its first extent may begin below `start`.
+/// The records of one partition. Its first extent may begin below `start`, and compaction leaves holes.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Log {
+    partition: Option<PartitionId>,
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) extents: Vector<Arc<Extent>>,
+    /// How many of the first extents are sections.
+    tiered: usize,
     /// The first offset of each open transaction that has written here.
     pub(crate) unstable: Vec<i64>,
-    /// In the order of their markers.
+    /// Those that segments do not list yet, in the order of their markers.
     pub(crate) aborts: Vector<Arc<Aborted>>,
 }
 
 impl Log {
+    /// `None` for a log that was never written.
+    pub fn partition(&self) -> Option<PartitionId> {
+        self.partition
+    }
+
+    /// The offset below which the remote tier holds the whole log.
+    pub fn tiered_end(&self) -> i64 {
+        self.extents.get(self.tiered).map_or(self.end, |extent| extent.offsets.base).max(self.start)
+    }
+
     pub fn start(&self) -> i64 {
         self.start
     }
@@ -96,24 +129,38 @@ impl Log {
         let first = self.extent_index(offset).unwrap_or(self.extents.len());
         (first..self.extents.len()).map(|index| &self.extents[index])
     }
+
+    fn count_tiered(&mut self) {
+        while self.extents.get(self.tiered).is_some_and(|extent| extent.section().is_some()) {
+            self.tiered += 1;
+        }
+    }
+}
+
+/// What tiering has still to move, in the whole cluster.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Untiered {
+    pub extents: u64,
+    pub bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Logs {
     /// Partitions that were never written have no log here.
     pub(crate) written: OrdMap<PartitionId, Arc<Log>>,
-    /// How many bytes of each object some extent holds.
-    live_bytes: OrdMap<ObjectId, u64>,
+    pub(crate) objects: Objects,
+    untiered: Untiered,
 }
 
 impl Logs {
     pub(crate) fn log_mut(&mut self, partition: PartitionId) -> &mut Log {
-        Arc::make_mut(self.written.entry(partition).or_default())
+        let new = || Arc::new(Log { partition: Some(partition), ..Log::default() });
+        Arc::make_mut(self.written.entry(partition).or_insert_with(new))
     }
 
     /// Adds an extent at the very end of a log.
     pub(crate) fn extend(&mut self, partition: PartitionId, extent: Extent) -> Result<(), ApplyError> {
-        self.hold(&extent);
+        self.commit(&extent)?;
         let log = self.log_mut(partition);
         log.end = wal_reservation_frontier(log.end, extent.offsets).ok_or_else(|| {
             ApplyError(format!("{:?} does not continue {partition:?} at {}", extent.offsets, log.end))
@@ -122,19 +169,63 @@ impl Logs {
         Ok(())
     }
 
-    pub(crate) fn hold(&mut self, extent: &Extent) {
+    /// Adds a log's next extent from a checkpoint.
+    pub(crate) fn restore(&mut self, partition: PartitionId, extent: Extent) {
         if let Some((object, length)) = extent.stored() {
-            let live = self.live_bytes.entry(object).or_default();
-            *live = live.saturating_add(length);
+            self.objects.hold(object, length);
         }
+        self.count(&extent, u64::saturating_add);
+        let log = self.log_mut(partition);
+        log.extents.push_back(Arc::new(extent));
+        log.count_tiered();
+    }
+
+    /// Puts `output` in the place of the extents in `offsets`, none of which may reach beyond them.
+    pub(crate) fn replace(
+        &mut self,
+        partition: PartitionId,
+        offsets: OffsetRange,
+        output: Option<Extent>,
+    ) -> Result<(), ApplyError> {
+        output.iter().try_for_each(|output| self.commit(output))?;
+        let log = self.log_mut(partition);
+        let first = log.extent_index(offsets.base).unwrap_or(log.extents.len());
+        let count = log.extents_in(offsets).count();
+        let mut later: Vec<_> = (first..log.extents.len()).filter_map(|_| log.extents.pop_back()).collect();
+        let replaced = later.split_off(later.len() - count);
+        let inside = |extent: &Extent| offsets.base <= extent.offsets.base && extent.offsets.end <= offsets.end;
+        if replaced.is_empty() || !replaced.iter().map(Arc::as_ref).chain(&output).all(inside) {
+            return Err(ApplyError(format!("{offsets:?} is not a run of extents of {partition:?}")));
+        }
+        log.extents.extend(output.map(Arc::new).into_iter().chain(later.into_iter().rev()));
+        log.tiered = log.tiered.min(first);
+        log.count_tiered();
+        replaced.iter().for_each(|extent| self.release(extent));
+        Ok(())
+    }
+
+    fn commit(&mut self, extent: &Extent) -> Result<(), ApplyError> {
+        match extent.stored() {
+            Some((entry @ ObjectId::Entry(_), length)) => self.objects.hold(entry, length),
+            Some((object, length)) => self.objects.commit(object, length)?,
+            None => {}
+        }
+        self.count(extent, u64::saturating_add);
+        Ok(())
     }
 
     fn release(&mut self, extent: &Extent) {
         if let Some((object, length)) = extent.stored() {
-            match self.live_bytes.get_mut(&object) {
-                Some(live) if *live > length => *live -= length,
-                _ => drop(self.live_bytes.remove(&object)),
-            }
+            self.objects.release(object, length);
+        }
+        self.count(extent, u64::saturating_sub);
+    }
+
+    fn count(&mut self, extent: &Extent, change: fn(u64, u64) -> u64) {
+        if extent.section().is_none() {
+            let bytes = extent.stored().map_or(0, |(_, length)| length);
+            self.untiered =
+                Untiered { extents: change(self.untiered.extents, 1), bytes: change(self.untiered.bytes, bytes) };
         }
     }
 
@@ -163,9 +254,8 @@ impl State {
         self.logs.written.iter().map(|(partition, log)| (*partition, log.as_ref()))
     }
 
-    /// How many bytes of an object the logs still refer to.
-    pub fn live_bytes(&self, object: ObjectId) -> u64 {
-        self.logs.live_bytes.get(&object).copied().unwrap_or(0)
+    pub fn untiered(&self) -> Untiered {
+        self.logs.untiered
     }
 
     pub(crate) fn apply_trimmed(&mut self, trim: &Trim) -> Result<(), ApplyError> {
@@ -178,8 +268,10 @@ impl State {
         for _ in 0..log.aborts_before(log.start) {
             log.aborts.pop_front();
         }
-        let trimmed = log.extent_index(log.start).unwrap_or(log.extents.len());
+        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end, log.start);
         let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.pop_front()).collect();
+        log.tiered = log.tiered.saturating_sub(trimmed.len());
+        log.count_tiered();
         trimmed.iter().for_each(|extent| self.logs.release(extent));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::proto::{Outcome, Settled, Submission, fact};
+use crate::proto::{Command, Depart, Outcome, Settled, Submission, command, fact};
 use crate::{ApplyError, Draft, Membership, State};
 
 /// Where a submission stands in its broker's order.
@@ -54,6 +54,13 @@ impl Draft {
     pub fn submit(&mut self, submission: &Submission, inline_position: u64) -> Result<Turn, ApplyError> {
         let turn = self.state.turn(submission);
         if turn != Turn::Next {
+            return Ok(turn);
+        }
+        if let Some(Command { kind: Some(command::Kind::Append(append)) }) = &submission.command
+            && self.state.is_fenced(append)
+        {
+            // Refusing this flush alone would let the process's later ones overtake it.
+            self.decide(&command::Kind::Depart(Depart { nonce: submission.nonce, evicted: true }).into())?;
             return Ok(turn);
         }
         let outcome = self.decide_at(submission.command.as_ref().unwrap_or(&Default::default()), inline_position)?;

@@ -89,11 +89,11 @@ impl State {
     }
 
     fn restore_log(&mut self, record: LogRecord) -> Result<(), ApplyError> {
-        let extents: Vec<Extent> = record.extents.into_iter().map(Extent::try_from).collect::<Result<_, _>>()?;
-        extents.iter().for_each(|extent| self.logs.hold(extent));
         let log = self.logs.log_mut(record.partition.into());
         (log.start, log.end) = (record.start, record.end);
-        log.extents.extend(extents.into_iter().map(Arc::new));
+        for extent in record.extents {
+            self.logs.restore(record.partition.into(), extent.try_into()?);
+        }
         Ok(())
     }
 
@@ -162,10 +162,11 @@ impl From<&Extent> for ExtentRecord {
     fn from(extent: &Extent) -> Self {
         let source = match extent.source {
             Source::Marker(marker) => extent_record::Source::Marker(marker),
+            Source::Section(ref section) => extent_record::Source::Section(**section),
             Source::Wal(WalSource { object, position, length, checksum, append_time }) => {
                 let object = Some(match object {
                     ObjectId::Entry(slot) => wal_source_record::Object::Entry(slot.0),
-                    ObjectId::Upload(name) => wal_source_record::Object::Upload(name),
+                    ObjectId::Upload(name) | ObjectId::Segment(name) => wal_source_record::Object::Upload(name),
                 });
                 extent_record::Source::Wal(WalSourceRecord { object, position, length, checksum, append_time })
             }
@@ -187,6 +188,7 @@ impl TryFrom<ExtentRecord> for Extent {
     fn try_from(record: ExtentRecord) -> Result<Self, ApplyError> {
         let source = match record.source.ok_or_else(ApplyError::unknown_kind)? {
             extent_record::Source::Marker(marker) => Source::Marker(marker),
+            extent_record::Source::Section(section) => Source::Section(Box::new(section)),
             extent_record::Source::Wal(WalSourceRecord { object, position, length, checksum, append_time }) => {
                 let object = match object.ok_or_else(ApplyError::unknown_kind)? {
                     wal_source_record::Object::Entry(slot) => ObjectId::Entry(Slot(slot)),

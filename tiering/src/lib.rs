@@ -1,15 +1,28 @@
 //! Reads, and the life of data.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `read`, `search` | from a log's extents to batches, by offset or by time |
+//! | `load`, `local`, `remote` | getting bytes: shared GETs, the local tier, indexes and read-ahead |
+//! | [`segment`] | the remote tier's format, and its one writer |
+//! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
+//! | `gc` | what the sequencer does for the bucket: fences, floors and deletes |
 
+mod gc;
+mod jobs;
 mod load;
 mod local;
 mod read;
+mod remote;
 mod search;
+pub mod segment;
 mod trim;
 
 use std::sync::Arc;
 
 use sakia_wal::Node;
 
+pub use jobs::{JobLimits, Jobs};
 pub use load::ReadError;
 pub use local::LocalTier;
 pub use read::{Read, ReadRequest, readable_bytes};
@@ -20,11 +33,14 @@ pub struct Tiers {
     node: Arc<Node>,
     local: Arc<LocalTier>,
     loads: Arc<load::Loads>,
+    remote: remote::Remote,
 }
 
 impl Tiers {
-    /// `local` is the tier that `node` was started with. At most `loading_bytes` are on their way from the store.
+    /// `local` is the tier that `node` was started with. At most `loading_bytes` are on their way from the store,
+    /// and read-ahead counts on about as much room in the cold share of `local`.
     pub fn new(node: Arc<Node>, local: Arc<LocalTier>, loading_bytes: usize) -> Arc<Self> {
-        Arc::new(Tiers { node, local, loads: Arc::new(load::Loads::new(loading_bytes)) })
+        let (loads, remote) = (Arc::new(load::Loads::new(loading_bytes)), remote::Remote::new(loading_bytes));
+        Arc::new(Tiers { node, local, loads, remote })
     }
 }

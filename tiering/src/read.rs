@@ -1,15 +1,19 @@
 //! Turning extents back into record batches with offsets. Every byte is checked before it is served (R10).
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use sakia_kernels::OffsetRange;
 use sakia_kernels::diskless::{BatchStep, BatchStepFacts, ExtentRest, diskless_batch_step, exact_wal_batch_range};
+use sakia_kernels::transaction::aborted_transaction_overlaps;
 use sakia_records::{CONTROL_BATCH_BYTES, Marker, Outcome, batches, control_batch, header_checksum};
 use sakia_records::{patch, stamp_log_append_time, verify_checksum};
-use sakia_state::proto::MarkerSource;
+use sakia_state::proto::{Aborted, MarkerSource};
 use sakia_state::{Extent, Log, Source, State, WalSource};
 use tokio::time::{Instant, timeout_at};
 
+use crate::segment::{Batch, Index};
 use crate::{ReadError, Tiers};
 
 const EXTENTS_PER_READ_MAX: usize = 4096;
@@ -30,6 +34,14 @@ pub struct Read {
     pub records: Vec<u8>,
     /// The offset after the last batch.
     pub end_offset: i64,
+    /// The aborted transactions that a `read_committed` consumer of these batches must know of, by marker offset.
+    pub aborted: Vec<Aborted>,
+}
+
+/// Batches of one extent. Those of a section are checked; of the others, only the headers are.
+pub(crate) struct Batches {
+    pub batches: Vec<Batch>,
+    pub index: Option<Arc<Index>>,
 }
 
 /// The extents that a read needs, each with about how many bytes of it lie in `offsets`.
@@ -58,33 +70,72 @@ impl Tiers {
         request: ReadRequest,
         deadline: Instant,
     ) -> Result<Read, ReadError> {
-        let (extents, sizes): (Vec<&Extent>, Vec<u64>) = extents_for(log, request.offsets, request.bytes_max).unzip();
-        let capacity = sizes.iter().sum::<u64>().min(request.bytes_max) as usize;
-        let mut read = Read { records: Vec::with_capacity(capacity), end_offset: request.offsets.base };
-        let mut loads = stream::iter(0..extents.len())
-            .map(|index| self.batches_of(state, extents[index]))
-            .buffered(EXTENTS_LOADED_AT_ONCE);
-        for extent in &extents {
-            let loaded = timeout_at(deadline, loads.next()).await.ok().flatten().unwrap_or(Err(ReadError::Unavailable));
-            match loaded.and_then(|batches| self.take(&mut read, extent, &batches, request)) {
-                Ok(true) => {}
-                Err(error) if read.records.is_empty() => return Err(error),
-                Ok(false) | Err(_) => break,
-            }
-        }
+        let window = self.remote.begin_read(log, request.offsets.base);
+        let read = self.read_within(state, log, request, window, deadline).await?;
+        self.end_read(log, OffsetRange { base: request.offsets.base, end: read.end_offset }, window);
         Ok(read)
     }
 
-    /// An extent's batches with their offsets. Their headers are checked, and their CRCs not yet.
-    async fn batches_of(&self, state: &State, extent: &Extent) -> Result<Vec<(OffsetRange, Bytes)>, ReadError> {
-        match &extent.source {
-            Source::Marker(marker) => Ok(vec![(extent.offsets, marker_batch(extent, marker))]),
-            Source::Wal(source) => {
-                let bytes = self.load(state, extent, source).await?;
-                tile(extent, source, &bytes)
-                    .ok_or_else(|| self.damage(source, "its batch headers are not those in the journal"))
+    /// As [`Tiers::read`], and a GET from a segment reads about `window` bytes if fewer are needed.
+    pub(crate) async fn read_within(
+        &self,
+        state: &State,
+        log: &Log,
+        request: ReadRequest,
+        window: u64,
+        deadline: Instant,
+    ) -> Result<Read, ReadError> {
+        let mut room = request.bytes_max;
+        let with_room = |(extent, bytes)| {
+            let left = room.saturating_sub(bytes);
+            (extent, std::mem::replace(&mut room, left))
+        };
+        let extents: Vec<(&Extent, u64)> =
+            extents_for(log, request.offsets, request.bytes_max).map(with_room).collect();
+        let records = Vec::with_capacity((request.bytes_max - room) as usize);
+        let mut read = Read { records, end_offset: request.offsets.base, aborted: Vec::new() };
+        let mut loads = stream::iter(0..extents.len())
+            .map(|at| self.batches_of(state, extents[at].0, request.offsets, extents[at].1, window))
+            .buffered(EXTENTS_LOADED_AT_ONCE);
+        let mut indexes = Vec::new();
+        for (extent, _) in &extents {
+            let loaded = timeout_at(deadline, loads.next()).await.ok().flatten().unwrap_or(Err(ReadError::Unavailable));
+            let taken = loaded.and_then(|Batches { batches, index }| {
+                indexes.extend(index);
+                self.take(&mut read, extent, &batches, request)
+            });
+            match taken {
+                // Only some of a section is loaded, and what follows it must not be served before its rest.
+                Ok(true) if read.end_offset >= extent.offsets.end => {}
+                Err(error) if read.records.is_empty() => return Err(error),
+                Ok(_) | Err(_) => break,
             }
         }
+        read.aborted = aborted_in(log, &indexes, OffsetRange { base: request.offsets.base, end: read.end_offset });
+        Ok(read)
+    }
+
+    /// An extent's batches: all, or of a section enough to give `bytes` of `offsets`.
+    async fn batches_of(
+        &self,
+        state: &State,
+        extent: &Extent,
+        offsets: OffsetRange,
+        bytes: u64,
+        window: u64,
+    ) -> Result<Batches, ReadError> {
+        let batches = match &extent.source {
+            Source::Section(section) => return self.section_batches(extent, section, offsets, bytes, window).await,
+            Source::Marker(marker) => vec![(extent.offsets, marker_batch(extent, marker))],
+            Source::Wal(source) => self.split(extent, source, &self.load(state, extent, source).await?)?,
+        };
+        Ok(Batches { batches, index: None })
+    }
+
+    /// A WAL extent's batches with their offsets. Their headers are checked, and their CRCs not yet.
+    pub(crate) fn split(&self, extent: &Extent, source: &WalSource, bytes: &Bytes) -> Result<Vec<Batch>, ReadError> {
+        tile(extent, source, bytes)
+            .ok_or_else(|| self.damage(source.object, "its batch headers are not those in the journal"))
     }
 
     /// Adds an extent's batches to a read, and says whether it has room for more.
@@ -92,7 +143,7 @@ impl Tiers {
         &self,
         read: &mut Read,
         extent: &Extent,
-        batches: &[(OffsetRange, Bytes)],
+        batches: &[Batch],
         request: ReadRequest,
     ) -> Result<bool, ReadError> {
         for (offsets, bytes) in batches {
@@ -111,27 +162,51 @@ impl Tiers {
                 BatchStep::Stop => return Ok(false),
                 BatchStep::Take { .. } => {}
             }
-            if let Source::Wal(source) = &extent.source {
-                verify_checksum(bytes).map_err(|error| self.damage(source, error))?;
-            }
+            self.check(extent, bytes)?;
             read.records.extend_from_slice(bytes);
-            patch(&mut read.records[start..], offsets.base, extent.leader_epoch);
-            if matches!(extent.source, Source::Wal(WalSource { append_time: true, .. })) {
-                stamp_log_append_time(&mut read.records[start..], extent.max_timestamp);
-            }
+            place(&mut read.records[start..], extent, *offsets);
             read.end_offset = offsets.end;
         }
         Ok(true)
     }
 
-    fn damage(&self, source: &WalSource, reason: impl ToString) -> ReadError {
-        // The copy may be at fault, or the object may be repaired: the next read asks the store again.
-        self.local.forget(source.object);
-        ReadError::damaged(source.object, reason)
+    /// Tests the CRC of a batch from the WAL.
+    pub(crate) fn check(&self, extent: &Extent, batch: &[u8]) -> Result<(), ReadError> {
+        match &extent.source {
+            Source::Wal(source) => verify_checksum(batch).map_err(|error| self.damage(source.object, error)),
+            Source::Marker(_) | Source::Section(_) => Ok(()),
+        }
     }
 }
 
-fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
+/// Makes a copy of an extent's batch what a consumer gets. In a section it is that already.
+pub(crate) fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
+    if extent.section().is_none() {
+        patch(batch, offsets.base, extent.leader_epoch);
+    }
+    if matches!(extent.source, Source::Wal(WalSource { append_time: true, .. })) {
+        stamp_log_append_time(batch, extent.max_timestamp);
+    }
+}
+
+/// Each is listed by the state, or by every section that has a batch of it, or by both.
+fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
+    let mut all = log.aborted_in(offsets);
+    for aborts in indexes.iter().map(|index| index.aborts()) {
+        for aborted in &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..] {
+            let span = OffsetRange { base: aborted.first_offset, end: aborted.marker_offset.saturating_add(1) };
+            all.extend(aborted_transaction_overlaps(span, offsets).then_some(*aborted));
+            if aborted.stable_offset >= offsets.end {
+                break;
+            }
+        }
+    }
+    all.sort_by_key(|aborted| aborted.marker_offset);
+    all.dedup();
+    all
+}
+
+pub(crate) fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
     let outcome = if marker.commit { Outcome::Commit } else { Outcome::Abort };
     let (producer_id, producer_epoch) = (marker.producer_id, marker.epoch as i16);
     control_batch(Marker {
@@ -145,7 +220,7 @@ fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
 }
 
 /// Splits an extent's bytes into batches, which must use up its offsets exactly and match its checksum.
-fn tile(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<(OffsetRange, Bytes)>> {
+fn tile(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
     let mut rest = ExtentRest { offsets: extent.offsets, bytes: source.length };
     let (mut tiles, mut checksum) = (Vec::new(), 0);
     for batch in batches(bytes) {

@@ -1,11 +1,14 @@
-//! Finding a record by its timestamp. Extents say where to look; only the records say which one it is.
+//! Finding a record by its timestamp. Extents and their indexes say where to look; only the records say which one it is.
+
+use std::sync::Arc;
 
 use sakia_kernels::OffsetRange;
 use sakia_kernels::lookup::first_timestamp_index;
 use sakia_records::{Rules, batches, timestamps};
 use sakia_state::{Extent, Log, State};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use crate::segment::Index;
 use crate::{ReadError, ReadRequest, Tiers};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,12 +30,7 @@ impl Tiers {
         let extents = log.extents();
         let mut from = 0;
         while let Some(index) = first_timestamp_index(from, extents.len(), |at| extents[at].max_timestamp, target) {
-            // The record that put the extent's timestamp there may have been trimmed.
-            let mut found = None;
-            self.scan(state, log, &extents[index], deadline, |record| {
-                found = found.or(Some(record).filter(|record| record.timestamp >= target));
-            })
-            .await?;
+            let found = self.first_in(state, log, &extents[index], target, deadline).await?;
             if found.is_some() {
                 return Ok(found);
             }
@@ -41,33 +39,67 @@ impl Tiers {
         Ok(None)
     }
 
-    /// The first of the records that have the highest timestamp.
-    pub async fn newest(&self, state: &State, log: &Log, deadline: Instant) -> Result<Option<Found>, ReadError> {
-        let mut newest = -1;
-        for extent in log.extents() {
-            if extent.offsets.base < log.start() {
-                self.scan(state, log, extent, deadline, |record| newest = record.timestamp.max(newest)).await?;
-            } else {
-                newest = extent.max_timestamp.max(newest);
-            }
-        }
-        if newest < 0 { Ok(None) } else { self.first_at(state, log, newest, deadline).await }
-    }
-
-    /// Shows `visit` each record of an extent that has not been trimmed.
-    async fn scan(
+    /// As [`Tiers::first_at`], within one extent.
+    pub(crate) async fn first_in(
         &self,
         state: &State,
         log: &Log,
         extent: &Extent,
+        target: i64,
+        deadline: Instant,
+    ) -> Result<Option<Found>, ReadError> {
+        let index = self.index_if_tiered(extent, deadline).await?;
+        let (mut from, mut found) = (extent.offsets.base.max(log.start()), None);
+        // The record that put a timestamp in the extent or the index may have been trimmed.
+        while found.is_none() && from < extent.offsets.end {
+            let rest = Some(OffsetRange { base: from, ..extent.offsets });
+            let Some(offsets) = index.as_ref().map_or(rest, |index| index.offsets_at_time(from, target)) else { break };
+            self.scan(state, log, offsets, deadline, |record| {
+                found = found.or(Some(record).filter(|record| record.timestamp >= target));
+            })
+            .await?;
+            from = offsets.end;
+        }
+        Ok(found)
+    }
+
+    /// The first of the records that have the highest timestamp.
+    pub async fn newest(&self, state: &State, log: &Log, deadline: Instant) -> Result<Option<Found>, ReadError> {
+        let mut newest = -1;
+        for extent in log.extents() {
+            if extent.offsets.base >= log.start() {
+                newest = extent.max_timestamp.max(newest);
+                continue;
+            }
+            let mut cut = OffsetRange { base: log.start(), end: extent.offsets.end };
+            if let Some(index) = self.index_if_tiered(extent, deadline).await?
+                && let Some([first, whole @ ..]) = index.block_at(cut).map(|at| &index.blocks()[at..])
+            {
+                cut.end = first.end_offset;
+                newest = whole.iter().map(|block| block.max_timestamp).fold(newest, i64::max);
+            }
+            self.scan(state, log, cut, deadline, |record| newest = record.timestamp.max(newest)).await?;
+        }
+        if newest < 0 { Ok(None) } else { self.first_at(state, log, newest, deadline).await }
+    }
+
+    async fn index_if_tiered(&self, extent: &Extent, deadline: Instant) -> Result<Option<Arc<Index>>, ReadError> {
+        let Some(section) = extent.section() else { return Ok(None) };
+        timeout_at(deadline, self.index(extent, section)).await.unwrap_or(Err(ReadError::Unavailable)).map(Some)
+    }
+
+    /// Shows `visit` each record in `offsets`, which end where a batch does.
+    async fn scan(
+        &self,
+        state: &State,
+        log: &Log,
+        mut offsets: OffsetRange,
         deadline: Instant,
         mut visit: impl FnMut(Found),
     ) -> Result<(), ReadError> {
-        let mut offsets = OffsetRange { base: extent.offsets.base.max(log.start()), end: extent.offsets.end };
         while offsets.base < offsets.end {
-            let read = self
-                .read(state, log, ReadRequest { offsets, bytes_max: 1 << 20, must_progress: true }, deadline)
-                .await?;
+            let request = ReadRequest { offsets, bytes_max: 1 << 20, must_progress: true };
+            let read = self.read_within(state, log, request, 0, deadline).await?;
             if read.records.is_empty() {
                 break;
             }

@@ -33,7 +33,7 @@ impl Tiers {
     }
 
     /// Drops the local copies of objects that held `log`'s records below `offset` and now hold nobody's.
-    fn forget_below(&self, log: &Log, offset: i64) {
+    pub(crate) fn forget_below(&self, log: &Log, offset: i64) {
         let state = self.node.state();
         let trimmed = log.extents().iter().take_while(|extent| extent.offsets.end <= offset);
         for (object, _) in trimmed.filter_map(|extent| extent.stored()) {

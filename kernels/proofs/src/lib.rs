@@ -7,12 +7,16 @@
 
 mod broker;
 mod chains;
+mod checkpoint;
 mod diskless;
+mod index;
 mod journal;
 mod lookup;
 mod offset_allocator;
 mod produce;
 mod producer;
+mod retention;
+mod storage;
 mod transaction;
 
 use sakia_harness::{any, wide};

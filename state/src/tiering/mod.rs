@@ -1,30 +1,133 @@
-use crate::draft::Decision;
-use crate::proto::{Refusal, TieringCommand, TieringFact, TieringRecord};
-use crate::{ApplyError, Draft, State, TopicId};
+//! The life of data in the state: segments replacing extents, retention, the fence, and holds on the history window.
+
+mod objects;
+mod replace;
+
+use sakia_kernels::checkpoint::{HistoryHold, history_window_start};
+
+pub use self::objects::Objects;
+use crate::draft::{DONE, Decision, Halt};
+pub use crate::logs::Untiered;
+use crate::proto::{
+    Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, tiering_command,
+    tiering_fact, tiering_record,
+};
+use crate::{ApplyError, Draft, ObjectId, State, TopicId};
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Tiering {}
+pub(crate) struct Tiering {
+    hold: Option<Hold>,
+}
 
 impl Tiering {
+    /// A topic's segments are let go with its logs, and a hold is of the whole cluster.
     pub(crate) fn forget_topic(&mut self, _: TopicId) {}
 }
 
 impl State {
-    pub(crate) fn apply_tiering(&mut self, _: &TieringFact) -> Result<(), ApplyError> {
-        Err(ApplyError::unknown_kind())
+    /// The hold on the history window, if one lasts beyond `now_ms`.
+    pub fn history_hold(&self, now_ms: i64) -> Option<Hold> {
+        self.tiering.hold.filter(|hold| now_ms < hold.until_ms)
+    }
+
+    /// Garbage collection keeps every state from this time on.
+    pub fn history_start_ms(&self, now_ms: i64) -> i64 {
+        let hold = self.tiering.hold.map(|Hold { start_ms, until_ms }| HistoryHold { start_ms, until_ms });
+        history_window_start(now_ms, self.history_ms, hold)
+    }
+
+    pub(crate) fn apply_tiering(&mut self, fact: &TieringFact) -> Result<(), ApplyError> {
+        use tiering_fact::Kind;
+        match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+            Kind::Replaced(replaced) => self.apply_replaced(replaced)?,
+            Kind::AbortsWritten(written) => self.apply_aborts_written(written)?,
+            Kind::Abandoned(name) => self.logs.objects.commit(ObjectId::Segment(*name), 0)?,
+            Kind::Fenced(fence) => self.logs.objects.raise_fence(fence.born_before),
+            Kind::Held(hold) => self.tiering.hold = Some(*hold).filter(|hold| hold.until_ms != 0),
+        }
+        Ok(())
     }
 
     pub(crate) fn tiering_records(&self) -> impl Iterator<Item = TieringRecord> + Send {
-        std::iter::empty()
+        use tiering_record::Kind;
+        let fence = Some(Fence { born_before: self.objects().fence() }).filter(|fence| fence.born_before > 0);
+        (fence.map(Kind::Fence).into_iter())
+            .chain(self.tiering.hold.map(Kind::Hold))
+            .chain(self.objects().released_records().into_iter().map(Kind::Released))
+            .map(|kind| TieringRecord { kind: Some(kind) })
     }
 
-    pub(crate) fn restore_tiering(&mut self, _: TieringRecord) -> Result<(), ApplyError> {
-        Err(ApplyError::unknown_kind())
+    pub(crate) fn restore_tiering(&mut self, record: TieringRecord) -> Result<(), ApplyError> {
+        use tiering_record::Kind;
+        match record.kind.ok_or_else(ApplyError::unknown_kind)? {
+            Kind::Fence(fence) => self.logs.objects.raise_fence(fence.born_before),
+            Kind::Hold(hold) => self.tiering.hold = Some(hold),
+            Kind::Released(released) => self.logs.objects.restore_released(released),
+        }
+        Ok(())
+    }
+}
+
+impl From<tiering_command::Kind> for crate::proto::command::Kind {
+    fn from(kind: tiering_command::Kind) -> Self {
+        Self::Tiering(TieringCommand { kind: Some(kind) })
     }
 }
 
 impl Draft {
-    pub(crate) fn decide_tiering(&mut self, _: &TieringCommand) -> Decision {
-        Err(Refusal::unsupported().into())
+    pub(crate) fn decide_tiering(&mut self, command: &TieringCommand) -> Decision {
+        use tiering_command::Kind;
+        match command.kind.as_ref().ok_or_else(Refusal::unsupported)? {
+            Kind::Replace(replace) => self.replace(replace),
+            Kind::Expire(expire) => self.expire(expire),
+            Kind::Fence(fence) => self.fence(fence),
+            Kind::Hold(hold) => self.hold_history(hold),
+        }
+    }
+
+    pub(crate) fn record_tiering(&mut self, kind: tiering_fact::Kind) -> Result<(), ApplyError> {
+        self.record(fact::Kind::Tiering(TieringFact { kind: Some(kind) }))
+    }
+
+    fn expire(&mut self, expire: &Expire) -> Decision {
+        for expiry in &expire.expiries {
+            let Some(trim) = expiry.trim.filter(|trim| trim.log_start >= 0) else { continue };
+            let settings = self.state.topic_of(trim.partition.into()).map(|topic| topic.settings);
+            let unchanged = settings.is_some_and(|now| {
+                now.delete && (now.retention_ms, now.retention_bytes) == (expiry.retention_ms, expiry.retention_bytes)
+            });
+            if unchanged && let Err(Halt::Broken(error)) = self.trim(&trim) {
+                return Err(error.into());
+            }
+        }
+        DONE
+    }
+
+    fn fence(&mut self, fence: &Fence) -> Decision {
+        // A broker that has applied everything until this entry names its next object after this entry's slot.
+        if fence.born_before > self.state.slot.0 {
+            return Err(Refusal::new(Code::InvalidRequest, "the fence cannot pass the journal's end").into());
+        }
+        if fence.born_before > self.state.objects().fence() {
+            self.record_tiering(tiering_fact::Kind::Fenced(*fence))?;
+        }
+        DONE
+    }
+
+    fn hold_history(&mut self, request: &HoldHistory) -> Decision {
+        let now_ms = self.state.time_ms;
+        let present = self.state.history_hold(now_ms);
+        let wanted = match request.for_ms {
+            ..0 => return Err(Refusal::new(Code::InvalidConfig, "a hold cannot last for less than no time").into()),
+            0 => None,
+            for_ms => Some(Hold {
+                start_ms: self.state.history_start_ms(now_ms),
+                until_ms: now_ms.saturating_add(for_ms).max(present.map_or(0, |hold| hold.until_ms)),
+            }),
+        };
+        if wanted != present {
+            self.record_tiering(tiering_fact::Kind::Held(wanted.unwrap_or_default()))?;
+        }
+        DONE
     }
 }

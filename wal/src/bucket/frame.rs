@@ -20,6 +20,7 @@ pub enum Kind {
     CheckpointPart = 5,
     Floor = 6,
     Member = 7,
+    Segment = 8,
 }
 
 /// Why bytes are not an object that this release can use.

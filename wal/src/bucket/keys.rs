@@ -6,9 +6,11 @@ use sakia_state::{ObjectId, Slot};
 pub const CLUSTER: &str = "cluster";
 pub const JOURNAL: &str = "journal";
 pub const WAL: &str = "wal";
+pub const SEGMENTS: &str = "segments";
 pub const CHECKPOINTS: &str = "checkpoints";
 pub const FLOORS: &str = "floors";
 pub const MEMBERS: &str = "members";
+pub const PROBES: &str = "probes";
 
 /// Self-hosted stores list a flat million slowly.
 pub const ENTRIES_PER_FOLDER: u64 = 1000;
@@ -41,6 +43,7 @@ pub fn object(object: ObjectId) -> String {
     match object {
         ObjectId::Entry(slot) => entry(slot),
         ObjectId::Upload(name) => named(WAL, name),
+        ObjectId::Segment(name) => named(SEGMENTS, name),
     }
 }
 
@@ -52,4 +55,54 @@ fn named(folder: &str, name: ObjectName) -> String {
 pub fn slot_in(key: &str, make: fn(Slot) -> String) -> Option<Slot> {
     let slot = Slot(key.rsplit('/').next()?.parse().ok()?);
     (make(slot) == key).then_some(slot)
+}
+
+/// What a key names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Key {
+    Cluster,
+    Object(ObjectId),
+    Checkpoint(Slot),
+    CheckpointPart(ObjectName),
+    Floor(u64),
+    Member(u64),
+    Probe(u64),
+}
+
+impl Key {
+    /// Reads a key that Sakia could have written, and no other.
+    pub fn parse(key: &str) -> Option<Key> {
+        let last = key.rsplit('/').next()?;
+        let (number, nonce) = (last.parse().ok(), u64::from_str_radix(last, 16).ok());
+        let parsed = match key.split('/').next()? {
+            CLUSTER => Key::Cluster,
+            JOURNAL => Key::Object(ObjectId::Entry(Slot(number?))),
+            WAL => Key::Object(ObjectId::Upload(name_in(last)?)),
+            SEGMENTS => Key::Object(ObjectId::Segment(name_in(last)?)),
+            CHECKPOINTS => number.map(|slot| Key::Checkpoint(Slot(slot))).or(name_in(last).map(Key::CheckpointPart))?,
+            FLOORS => Key::Floor(number?),
+            MEMBERS => Key::Member(nonce?),
+            PROBES => Key::Probe(nonce?),
+            _ => return None,
+        };
+        (parsed.text() == key).then_some(parsed)
+    }
+
+    pub fn text(self) -> String {
+        match self {
+            Key::Cluster => CLUSTER.into(),
+            Key::Object(id) => object(id),
+            Key::Checkpoint(slot) => checkpoint(slot),
+            Key::CheckpointPart(name) => checkpoint_part(name),
+            Key::Floor(number) => floor(number),
+            Key::Member(nonce) => member(nonce),
+            Key::Probe(nonce) => format!("{PROBES}/{nonce:016x}"),
+        }
+    }
+}
+
+fn name_in(text: &str) -> Option<ObjectName> {
+    let mut fields = text.split('-');
+    let mut field = |radix| u64::from_str_radix(fields.next()?, radix).ok();
+    Some(ObjectName { birth: field(10)?, nonce: field(16)?, counter: field(10)? })
 }

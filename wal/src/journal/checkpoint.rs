@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use prost::Message;
 use sakia_records::crc32c;
 use sakia_state::proto::{ObjectName, Record};
@@ -24,18 +25,20 @@ const PUT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The parts of the checkpoint written last, by digest.
 ///
-/// Reuse is safe only within one epoch: until a later sequencer's checkpoint exists, no floor passes this one.
+/// Garbage collection keeps an old part only if the floor's checkpoint lists it, so a part may be handed only to the
+/// very next checkpoint: within one epoch, and not past an attempt that failed and may have been stored all the same.
 #[derive(Debug, Default)]
-pub struct Parts(BTreeMap<Bytes, ObjectName>);
+pub struct Parts(Mutex<BTreeMap<Bytes, ObjectName>>);
 
 impl Journal {
-    /// Stores a checkpoint of `view`, reusing those of `previous` parts that have not changed.
+    /// Stores a checkpoint of `view`, reusing those of `previous` parts that have not changed. It empties `previous`.
     pub async fn write_checkpoint(
         &self,
         view: &View,
         previous: &Parts,
         mut new_name: impl FnMut() -> ObjectName,
     ) -> Result<Parts, BucketError> {
+        let previous = std::mem::take(&mut *previous.0.lock());
         let mut parts = Vec::new();
         let mut payload = Vec::new();
         for record in view.state.records() {
@@ -44,7 +47,7 @@ impl Journal {
             if payload.len() >= PART_BYTES_MIN && crc32c(&record) as usize % PART_BYTES_SPREAD < record.len() {
                 let payload = std::mem::take(&mut payload);
                 let digest = Bytes::copy_from_slice(&sha256(&payload));
-                let reused = previous.0.get(&digest).copied();
+                let reused = previous.get(&digest).copied();
                 let name = reused.unwrap_or_else(&mut new_name);
                 let part = PartBody { name: Some(name), digest };
                 if reused.is_none() {
@@ -56,12 +59,12 @@ impl Journal {
             }
         }
         let slot = view.state.slot();
-        let body =
-            CheckpointBody { slot: slot.0, writer: view.writer, hash: Bytes::copy_from_slice(&view.hash), parts };
+        let (hash, time_ms) = (Bytes::copy_from_slice(&view.hash), view.state.time_ms());
+        let body = CheckpointBody { slot: slot.0, writer: view.writer, hash, parts, time_ms };
         let object =
             frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.reader_version(), &body);
         self.put_new(&keys::checkpoint(slot), object).await?;
-        Ok(Parts(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect()))
+        Ok(Parts(Mutex::new(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect())))
     }
 
     async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
@@ -75,6 +78,12 @@ impl Journal {
     pub async fn list_checkpoints(&self) -> Result<Vec<Slot>, BucketError> {
         let listed = self.bucket.list(keys::CHECKPOINTS).await?;
         Ok(listed.iter().filter_map(|object| keys::slot_in(&object.key, keys::checkpoint)).collect())
+    }
+
+    /// A checkpoint's time and parts, without its state.
+    pub async fn describe_checkpoint(&self, slot: Slot) -> Result<CheckpointBody, BucketError> {
+        let key = keys::checkpoint(slot);
+        self.bucket.read_body(&key, Kind::Checkpoint).await?.ok_or_else(|| BucketError::damaged(&key, "it is missing"))
     }
 
     pub async fn read_checkpoint(&self, slot: Slot) -> Result<View, BucketError> {

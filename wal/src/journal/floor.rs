@@ -1,11 +1,15 @@
 //! Floors: garbage collection's promises about which entries may be gone (R5).
 
+use std::time::Duration;
+
 use sakia_state::Slot;
 
 use super::Journal;
 use crate::bucket::frame::Kind;
-use crate::bucket::{BucketError, keys};
+use crate::bucket::{BucketError, Settled, keys};
 use crate::proto::FloorBody;
+
+const PUT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Number 0 stands for "no floor yet".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +20,13 @@ pub struct Floor {
 }
 
 impl Journal {
+    /// Stores the floor after the newest, and says whether it stands: another collector may have taken the number.
+    pub async fn publish_floor(&self, floor: Floor) -> Result<bool, BucketError> {
+        let body = FloorBody { number: floor.number, checkpoint: floor.checkpoint.0 };
+        let object = self.bucket.seal(Vec::new(), Kind::Floor, &body);
+        Ok(self.bucket.put_within(&keys::floor(floor.number), object, PUT_PATIENCE).await? == Settled::Ours)
+    }
+
     /// Reads the newest floor: one at least as high as any that existed when the call began. It never lists.
     pub async fn read_floor(&self) -> Result<Floor, BucketError> {
         let mut floor = *self.floor.lock();

@@ -10,7 +10,6 @@ use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use sakia_kernels::OffsetRange;
 use sakia_state::State;
 use sakia_tiering::{Read, ReadError};
 use tokio::time::{Instant, sleep_until};
@@ -150,7 +149,7 @@ fn partition_data(
         (Err(code), _) => return data.with_error_code(code).with_high_watermark(-1),
     };
     let aborted = (request.isolation_level == 1).then(|| {
-        let aborted = part.log.aborted_in(OffsetRange { base: wanted.offset, end: read.end_offset }).into_iter();
+        let aborted = read.aborted.iter();
         aborted
             .map(|it| {
                 AbortedTransaction::default().with_producer_id(it.producer_id.into()).with_first_offset(it.first_offset)

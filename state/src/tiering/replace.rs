@@ -1,0 +1,117 @@
+//! A section of a segment takes the place of a run of extents, if they are still the ones that its job read (R8).
+
+use std::sync::Arc;
+
+use sakia_kernels::OffsetRange;
+use sakia_kernels::storage::{ReplaceDecision, ReplaceFacts, diskless_trim_decision};
+
+use crate::draft::Decision;
+use crate::proto::{
+    Aborted, AbortsWritten, Code, ExtentName, Refusal, Replace, Replaced, Replacement, TieringOutcome, outcome,
+    tiering_fact,
+};
+use crate::{ApplyError, Draft, Extent, Log, ObjectId, PartitionId, State};
+
+impl Extent {
+    pub fn name(&self) -> ExtentName {
+        ExtentName { end_offset: self.offsets.end, segment: self.section().and_then(|section| section.segment) }
+    }
+}
+
+impl Log {
+    /// The extents that have an offset in `offsets`.
+    pub fn extents_in(&self, offsets: OffsetRange) -> impl Iterator<Item = &Arc<Extent>> {
+        self.extents_from(offsets.base).take_while(move |extent| extent.offsets.base < offsets.end)
+    }
+
+    /// Every extent that the transaction reaches into is a section whose writer knew that it had aborted.
+    fn has_written(&self, aborted: &Aborted) -> bool {
+        let mut extents = self.extents_in(OffsetRange { base: aborted.first_offset, end: aborted.marker_offset + 1 });
+        extents.all(|extent| extent.section().is_some_and(|section| aborted.marker_offset < section.known_end))
+    }
+}
+
+impl Draft {
+    pub(crate) fn replace(&mut self, replace: &Replace) -> Decision {
+        let segment = replace.segment.map(ObjectId::Segment);
+        if segment.is_some_and(|segment| !self.state.objects().accepts(segment)) {
+            return Err(Refusal::new(Code::InvalidRequest, "the segment was born before the fence").into());
+        }
+        let mut accepted = Vec::with_capacity(replace.replacements.len());
+        for replacement in &replace.replacements {
+            let replaced = self.state.admit(replacement, segment);
+            accepted.push(replaced.is_some());
+            if let Some(replaced) = replaced {
+                let offsets = OffsetRange { base: replaced.base_offset, end: replaced.end_offset };
+                self.record_tiering(tiering_fact::Kind::Replaced(replaced))?;
+                self.forget_written_aborts(replacement.partition.into(), offsets)?;
+            }
+        }
+        if let Some(name) = replace.segment.filter(|name| self.state.live_bytes(ObjectId::Segment(*name)) == 0) {
+            self.record_tiering(tiering_fact::Kind::Abandoned(name))?;
+        }
+        Ok(outcome::Kind::Tiering(TieringOutcome { accepted }))
+    }
+
+    fn forget_written_aborts(&mut self, partition: PartitionId, offsets: OffsetRange) -> Result<(), ApplyError> {
+        let Some(log) = self.state.log(partition) else { return Ok(()) };
+        let written = log.aborted_in(offsets).into_iter().filter(|aborted| log.has_written(aborted));
+        let marker_offsets: Vec<i64> = written.map(|aborted| aborted.marker_offset).collect();
+        if marker_offsets.is_empty() {
+            return Ok(());
+        }
+        let written = AbortsWritten { partition: Some(partition.into()), marker_offsets };
+        self.record_tiering(tiering_fact::Kind::AbortsWritten(written))
+    }
+}
+
+impl State {
+    fn admit(&self, replacement: &Replacement, segment: Option<ObjectId>) -> Option<Replaced> {
+        let partition = replacement.partition.into();
+        let (topic, log) = self.topic_of(partition).zip(self.log(partition))?;
+        let replaced = OffsetRange { base: replacement.base_offset, end: replacement.read.last()?.end_offset };
+        // The log start may have passed some of them since, which changes none of the rest.
+        let read = replacement.read.iter().copied().filter(|name| name.end_offset > log.start);
+        let begins_inside = log.extents_in(replaced).next()?.offsets.base >= replaced.base;
+        if !begins_inside || !log.extents_in(replaced).map(|extent| extent.name()).eq(read) {
+            return None;
+        }
+        let output = replacement.output.map(Extent::try_from).transpose().ok()?;
+        if output.as_ref().is_some_and(|output| output.section().is_none_or(|it| Some(it.object()) != segment)) {
+            return None;
+        }
+        let output = match diskless_trim_decision(ReplaceFacts {
+            replaced,
+            log_start: log.start,
+            section: output.map(|output| output.offsets),
+            may_lose_records: replacement.compacted && topic.settings.compact,
+        }) {
+            ReplaceDecision::Replace if topic.settings.compact || !replacement.compacted => replacement.output,
+            ReplaceDecision::Remove => None,
+            ReplaceDecision::Replace | ReplaceDecision::Refuse => return None,
+        };
+        Some(Replaced {
+            partition: replacement.partition,
+            base_offset: replaced.base,
+            end_offset: replaced.end,
+            output,
+        })
+    }
+
+    pub(super) fn apply_replaced(&mut self, replaced: &Replaced) -> Result<(), ApplyError> {
+        let partition = replaced.partition.into();
+        self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+        let offsets = OffsetRange { base: replaced.base_offset, end: replaced.end_offset };
+        self.logs.replace(partition, offsets, replaced.output.map(Extent::try_from).transpose()?)
+    }
+
+    pub(super) fn apply_aborts_written(&mut self, written: &AbortsWritten) -> Result<(), ApplyError> {
+        let partition = written.partition.into();
+        self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+        let log = self.logs.log_mut(partition);
+        let kept =
+            log.aborts.iter().filter(|aborted| written.marker_offsets.binary_search(&aborted.marker_offset).is_err());
+        log.aborts = kept.cloned().collect();
+        Ok(())
+    }
+}

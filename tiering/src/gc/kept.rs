@@ -1,0 +1,65 @@
+//! What one floor keeps. This is the only place that says whether an entry, upload, segment or checkpoint may go.
+
+use std::collections::BTreeSet;
+
+use sakia_kernels::checkpoint::{CheckpointObject, checkpoint_id_retained};
+use sakia_kernels::storage::{StoredObject, diskless_object_reclaimable};
+use sakia_state::proto::ObjectName;
+use sakia_state::tiering::Objects;
+use sakia_state::{ObjectId, Slot};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::bucket::keys::Key;
+use sakia_wal::journal::Journal;
+
+/// What matters of a floor's checkpoint, as it was read back from the store.
+pub(super) struct Kept {
+    pub floor: Slot,
+    pub time_ms: i64,
+    objects: Objects,
+    takeovers: BTreeSet<Slot>,
+    parts: BTreeSet<ObjectName>,
+}
+
+impl Kept {
+    pub(super) async fn read(journal: &Journal, floor: Slot) -> Result<Kept, BucketError> {
+        let parts = journal.describe_checkpoint(floor).await?.parts.iter().filter_map(|part| part.name).collect();
+        let state = journal.read_checkpoint(floor).await?.state;
+        let (objects, takeovers) = (state.objects().clone(), state.takeovers().collect());
+        Ok(Kept { floor, time_ms: state.time_ms(), objects, takeovers, parts })
+    }
+
+    pub(super) fn lets_go(&self, key: Key) -> bool {
+        let floor = self.floor.0;
+        match key {
+            Key::Object(entry @ ObjectId::Entry(slot)) => {
+                let (takeover, live_bytes) = (self.takeovers.contains(&slot), self.objects.live_bytes(entry));
+                diskless_object_reclaimable(StoredObject::Entry { slot: slot.0, takeover, live_bytes }, floor)
+            }
+            Key::Object(object) => diskless_object_reclaimable(StoredObject::Named(self.objects.life(object)), floor),
+            Key::Checkpoint(slot) => !checkpoint_id_retained(CheckpointObject::Checkpoint { slot: slot.0 }, floor),
+            Key::CheckpointPart(name) => {
+                let part = CheckpointObject::Part { birth: name.birth, listed_by_floor: self.lists_part(name) };
+                !checkpoint_id_retained(part, floor)
+            }
+            Key::Cluster | Key::Floor(_) | Key::Member(_) | Key::Probe(_) => false,
+        }
+    }
+
+    pub(super) fn lists_part(&self, name: ObjectName) -> bool {
+        self.parts.contains(&name)
+    }
+
+    /// The keys that `before` kept and this floor may not: nearly all the garbage between them, with no listing.
+    pub(super) fn passed_since(&self, before: &Kept) -> impl Iterator<Item = Key> + Send {
+        let entries = (before.floor.0..self.floor.0).map(|slot| ObjectId::Entry(Slot(slot)));
+        let was_live =
+            before.objects.live().map(|(object, _)| object).filter(|it| *it != ObjectId::Entry(before.floor));
+        let short_lived = self
+            .objects
+            .released()
+            .filter(|object| before.objects.accepts(*object) && before.objects.live_bytes(*object) == 0);
+        (entries.chain(was_live).chain(short_lived).map(Key::Object))
+            .chain(before.parts.iter().copied().map(Key::CheckpointPart))
+            .chain([Key::Checkpoint(before.floor)])
+    }
+}

@@ -1,0 +1,162 @@
+//! Garbage collection, which the sequencer runs: checkpoint, wait for the history window, publish a floor, delete.
+//!
+//! Every delete rests on the checkpoint that a stored floor names, and on nothing that this process remembers or
+//! believes. So a collector may die at any step, or wake after a week and go on. Publishing and deleting write no
+//! entry, which is why a cluster with no traffic comes to rest.
+
+mod fence;
+mod kept;
+mod sweep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_kernels::checkpoint::{FloorFacts, checkpoint_floor_admission};
+use sakia_state::Slot;
+use sakia_wal::Node;
+use sakia_wal::bucket::BucketError;
+use sakia_wal::bucket::keys::Key;
+use sakia_wal::journal::Floor;
+use sakia_wal::store::StoreError;
+use tokio::time::{sleep, timeout};
+
+use self::fence::Fencer;
+use self::kept::Kept;
+use self::sweep::Sweeper;
+
+const KEYS_PER_DELETE: usize = 1000;
+const STORE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// One epoch's collector.
+struct Collector {
+    node: Arc<Node>,
+    /// What the newest floor seen keeps.
+    kept: Option<Kept>,
+    /// The journal's end at the last round.
+    slot_before: Slot,
+    fencer: Fencer,
+    sweeper: Sweeper,
+}
+
+pub(crate) async fn run(node: Arc<Node>, interval: Duration) {
+    loop {
+        let leads = |state: &sakia_state::State| state.sequencer().is_some_and(|it| it.nonce == node.nonce());
+        let epoch = node.when(|state| leads(state).then(|| state.epoch())).await;
+        let (fencer, sweeper) = (Fencer::default(), Sweeper::new(interval));
+        let mut collector = Collector { node: Arc::clone(&node), kept: None, slot_before: Slot(0), fencer, sweeper };
+        loop {
+            sleep(interval).await;
+            if !node.is_sequencer() || node.state().epoch() != epoch {
+                break;
+            }
+            if let Err(error) = collector.round().await {
+                metrics::counter!("sakia_gc_failures_total").increment(1);
+                tracing::warn!(%error, "garbage collection failed, and will be repeated");
+            }
+        }
+    }
+}
+
+impl Collector {
+    async fn round(&mut self) -> Result<(), BucketError> {
+        // The time is taken first: a hold that the barrier misses began later, so it starts no earlier than this window.
+        let now_ms = self.node.host().now_ms();
+        let Ok(state) = self.node.barrier().await else { return Ok(()) };
+        let (slot, window_start_ms) = (state.slot(), state.history_start_ms(now_ms));
+        self.fencer.step(&self.node, &state).await;
+        drop(state);
+        if self.kept.as_ref().is_none_or(|kept| kept.floor < slot) {
+            self.raise_floor(window_start_ms).await?;
+        }
+        self.slot_before = slot;
+        self.sweeper.step(&self.node, self.kept.as_ref(), &mut self.fencer).await
+    }
+
+    async fn raise_floor(&mut self, window_start_ms: i64) -> Result<(), BucketError> {
+        let node = Arc::clone(&self.node);
+        let journal = node.journal();
+        let floor = journal.read_floor().await?;
+        let mut slots = journal.list_checkpoints().await?;
+        slots.sort_unstable();
+        // Under traffic the node writes checkpoints unasked. These are for the last few entries.
+        if slots.last().copied().unwrap_or_default() < self.slot_before
+            && let Err(error) = node.checkpoint().await
+        {
+            tracing::warn!(%error, "could not write a checkpoint");
+        }
+        slots.retain(|slot| *slot > floor.checkpoint);
+        if let Some(next) = self.publish_floor(floor, &slots, window_start_ms).await? {
+            metrics::gauge!("sakia_floor_slot").set(next.floor.0 as f64);
+            let before = self.kept.take();
+            let next = self.kept.insert(next);
+            let Some(before) = before.filter(|before| before.floor == floor.checkpoint) else {
+                self.sweeper.hasten();
+                return Ok(());
+            };
+            let passed = next.passed_since(&before).chain(slots.into_iter().map(Key::Checkpoint));
+            return delete(&node, passed.filter(|key| next.lets_go(*key))).await.inspect_err(|_| self.sweeper.hasten());
+        }
+        if floor.number > 0 && self.kept.as_ref().is_none_or(|kept| kept.floor != floor.checkpoint) {
+            self.kept = Some(Kept::read(journal, floor.checkpoint).await?);
+            self.sweeper.hasten();
+        }
+        Ok(())
+    }
+
+    /// Makes the newest of `slots` that has left the history window, and reads back whole, the next floor (R5).
+    async fn publish_floor(
+        &self,
+        floor: Floor,
+        slots: &[Slot],
+        window_start_ms: i64,
+    ) -> Result<Option<Kept>, BucketError> {
+        let journal = self.node.journal();
+        let admit = |slot: Slot, time_ms| {
+            let (floor_number, floor_slot) = (floor.number, floor.checkpoint.0);
+            checkpoint_floor_admission(FloorFacts { slot: slot.0, time_ms, window_start_ms, floor_number, floor_slot })
+        };
+        let mut old_enough = 0;
+        for (at, &slot) in slots.iter().enumerate() {
+            match sound(journal.describe_checkpoint(slot).await)? {
+                Some(body) if admit(slot, body.time_ms).is_none() => break,
+                Some(_) => old_enough = at + 1,
+                None => {}
+            }
+        }
+        for &slot in slots[..old_enough].iter().rev() {
+            if let Some(kept) = sound(Kept::read(journal, slot).await)?
+                && let Some(number) = admit(slot, kept.time_ms)
+            {
+                return Ok(journal.publish_floor(Floor { number, checkpoint: slot }).await?.then_some(kept));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A damaged checkpoint is passed over, as a later one can serve as well.
+fn sound<T>(read: Result<T, BucketError>) -> Result<Option<T>, BucketError> {
+    match read {
+        Err(error @ BucketError::Damaged { .. }) => {
+            tracing::warn!(%error, "passing over a checkpoint");
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
+async fn delete(node: &Node, mut keys: impl Iterator<Item = Key>) -> Result<(), BucketError> {
+    loop {
+        let some: Vec<String> = keys.by_ref().take(KEYS_PER_DELETE).map(Key::text).collect();
+        if some.is_empty() {
+            return Ok(());
+        }
+        timeout(STORE_PATIENCE, node.bucket().store().delete(&some)).await.map_err(|_| too_slow("a delete"))??;
+        metrics::counter!("sakia_gc_deletes_total").increment(some.len() as u64);
+        tokio::task::yield_now().await;
+    }
+}
+
+fn too_slow(request: &str) -> StoreError {
+    StoreError::Transient(format!("the store did not answer {request} in time"))
+}

@@ -1,0 +1,165 @@
+//! What each broker does for its share of the partitions, once every tier interval.
+//!
+//! A job plans from one state, stores a segment, and then offers it to the sequencer, which takes it only where the
+//! extents are still those that were read. So a job may die at any step, or run twice, and costs only an orphan.
+
+mod inputs;
+mod limits;
+mod plan;
+mod purge;
+mod retention;
+mod rewrite;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use sakia_state::{Log, PartitionId, State};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub use self::limits::JobLimits;
+use self::plan::{Job, Run};
+use crate::{Tiers, gc};
+
+/// Records stay in the WAL for at least this long, or half an interval, so that tail readers find them in memory.
+const SETTLE_MAX: Duration = Duration::from_secs(5);
+const JOBS_AT_ONCE: usize = 8;
+/// A round writes at most this many segments of one partition each, so that a huge backlog does not hold up the rest.
+const SINGLES_PER_ROUND: usize = 64;
+/// After a round that moved nothing, the cluster's backlog is other brokers' or cannot be read.
+const PAUSE: Duration = Duration::from_millis(500);
+/// Planning looks at this many logs between yields.
+const LOGS_PER_YIELD: usize = 128;
+
+/// An extent, by its partition and its end.
+type ExtentKey = (PartitionId, i64);
+
+/// One broker's background work.
+pub struct Jobs {
+    pub(crate) tiers: Arc<Tiers>,
+    pub(crate) interval: Duration,
+    pub(crate) limits: JobLimits,
+    /// In KiB.
+    memory: Semaphore,
+    /// Extents that could not be read in this round. The next plans around them.
+    unreadable: Mutex<BTreeSet<ExtentKey>>,
+}
+
+/// What a round, or a step of one, has done.
+#[derive(Debug, Clone, Copy, Default)]
+struct Progress {
+    moved: bool,
+    left_some: bool,
+}
+
+impl Jobs {
+    pub fn new(tiers: &Arc<Tiers>, interval: Duration, limits: JobLimits) -> Arc<Self> {
+        let memory = Semaphore::new(kibibytes(limits.memory_bytes) as usize);
+        Arc::new(Jobs { tiers: Arc::clone(tiers), interval, limits, memory, unreadable: Mutex::default() })
+    }
+
+    /// Runs the jobs, and garbage collection whenever this broker is the sequencer, until the node stops.
+    pub fn start(self: &Arc<Self>) {
+        let node = &self.tiers.node;
+        node.spawn_until_stopped(Arc::clone(self).run());
+        node.spawn_until_stopped(gc::run(Arc::clone(node), self.interval));
+    }
+
+    /// Waits for `bytes` of the jobs' memory, or for all of it if that is less.
+    pub(crate) async fn borrow(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        self.memory.acquire_many(kibibytes(bytes.min(self.limits.memory_bytes))).await.ok()
+    }
+
+    /// The logs that are this broker's to look after: those that clients with no zone are steered to it for, so that
+    /// it has most of their bytes in memory.
+    pub(crate) fn owned<'state>(
+        &self,
+        state: &'state State,
+    ) -> impl Iterator<Item = (PartitionId, &'state Log)> + Send {
+        let (steering, nonce) = (state.steering(None), self.tiers.node.nonce());
+        state.logs().filter(move |(partition, log)| {
+            !log.extents().is_empty() && steering.leader(*partition).is_some_and(|owner| owner.member.nonce() == nonce)
+        })
+    }
+
+    async fn run(self: Arc<Self>) {
+        let node = &self.tiers.node;
+        let settle = SETTLE_MAX.min(self.interval / 2);
+        let urgent = || node.when(|state| self.limits.is_urgent(state).then_some(()));
+        let (mut due, mut purged_in) = (Instant::now() + self.interval - settle, None);
+        let mut progress = Progress::default();
+        loop {
+            let hurried = (progress.moved && progress.left_some) || timeout_at(due, urgent()).await.is_ok();
+            let began = Instant::now();
+            let state = node.state();
+            if !hurried {
+                let _ = timeout_at(began + settle, urgent()).await;
+            }
+            let suspects = std::mem::take(&mut *self.unreadable.lock());
+            progress = self.tier(&state, &suspects).await;
+            drop(state);
+            if began >= due {
+                due = began + self.interval;
+                self.expire().await;
+                // By the wall clock, so that restarts and changes of owner do not put a purge off.
+                let period = purge::period(node.host().now_ms(), self.interval);
+                if purged_in != Some(period) && self.purge().await {
+                    purged_in = Some(period);
+                }
+            }
+            progress.left_some |= self.merge(&suspects).await.left_some;
+            if !progress.moved {
+                sleep(PAUSE.min(settle)).await;
+            }
+        }
+    }
+
+    /// Moves what the WAL held in `settled` to the remote tier.
+    async fn tier(&self, settled: &State, suspects: &BTreeSet<ExtentKey>) -> Progress {
+        let state = self.tiers.node.state();
+        metrics::gauge!("sakia_untiered_extents").set(state.untiered().extents as f64);
+        metrics::gauge!("sakia_untiered_bytes").set(state.untiered().bytes as f64);
+        let plan = |partition, log: &Log| {
+            let end = settled.log(partition).map_or(0, Log::end);
+            plan::tiering(partition, log, end, suspects, &self.limits)
+        };
+        self.write(&state, self.plan(&state, plan).await, SINGLES_PER_ROUND).await
+    }
+
+    async fn merge(&self, suspects: &BTreeSet<ExtentKey>) -> Progress {
+        let state = self.tiers.node.state();
+        let plan = |partition, log: &Log| match state.topic_of(partition) {
+            Some(topic) => plan::merges(partition, log, &topic.settings, suspects, &self.limits),
+            None => Vec::new(),
+        };
+        self.write(&state, self.plan(&state, plan).await, SINGLES_PER_ROUND).await
+    }
+
+    async fn plan(&self, state: &State, plan: impl Fn(PartitionId, &Log) -> Vec<Run>) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for (seen, (partition, log)) in self.owned(state).enumerate() {
+            runs.extend(plan(partition, log));
+            if seen % LOGS_PER_YIELD == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        runs
+    }
+
+    async fn write(&self, state: &State, runs: Vec<Run>, singles_max: usize) -> Progress {
+        let (jobs, left_some) = plan::pack(runs, singles_max, &self.limits);
+        let write = |job: Job| async move { self.rewrite(state, &job).await };
+        let written: Vec<Progress> = stream::iter(jobs).map(write).buffer_unordered(JOBS_AT_ONCE).collect().await;
+        Progress {
+            moved: written.iter().any(|job| job.moved),
+            left_some: left_some || written.iter().any(|job| job.left_some),
+        }
+    }
+}
+
+fn kibibytes(bytes: u64) -> u32 {
+    bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,87 @@
+//! Deleted records must not live on in a segment that others keep alive, so its live sections are moved out.
+//!
+//! A section that was merely copied elsewhere is dead weight, and becomes deleted data when its records are deleted.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use sakia_state::proto::{Section, extent_record};
+use sakia_state::{Log, ObjectId, State};
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::bucket::keys;
+use sakia_wal::proto::{SectionBody, SegmentBody};
+
+use super::Jobs;
+use super::plan::Run;
+
+/// Often enough to be a promise, and seldom enough that a steady stream of deletes does not rewrite at every round.
+const INTERVALS_PER_PURGE: u32 = 30;
+const FOOTERS_READ_AT_ONCE: usize = 8;
+
+/// A purge is due whenever this changes.
+pub(super) fn period(now_ms: i64, interval: Duration) -> u128 {
+    u128::from(now_ms.unsigned_abs()) / (interval.as_millis() * u128::from(INTERVALS_PER_PURGE)).max(1)
+}
+
+impl Jobs {
+    /// Says whether it has finished.
+    pub(super) async fn purge(&self) -> bool {
+        let state = self.tiers.node.state();
+        if state.member(self.tiers.node.nonce()).is_none() {
+            return false;
+        }
+        let is_holed = |section: &Section| state.live_bytes(section.object()) < section.segment_length;
+        let is_cut = |section: &Section, log: &Log| log.start() >= section.first_batch_end;
+        let suspect = |partition, log: &Log| {
+            let suspects =
+                log.extents().iter().filter(|it| it.section().is_some_and(|it| is_holed(it) || is_cut(it, log)));
+            suspects.map(|extent| Run::of(partition, extent)).collect()
+        };
+        let runs = self.plan(&state, suspect).await;
+        let section_of =
+            |run: &Run| run.extents.first().and_then(|extent| extent.section()).copied().unwrap_or_default();
+        let holed =
+            runs.iter().map(section_of).filter(is_holed).map(|section| (section.object(), section.segment_length));
+        let judged: Vec<_> =
+            holed.collect::<BTreeMap<_, _>>().into_iter().map(|holed| self.judge(&state, holed)).collect();
+        let verdicts: BTreeMap<_, _> = stream::iter(judged).buffer_unordered(FOOTERS_READ_AT_ONCE).collect().await;
+
+        // Moving a cut section out leaves its records behind, so its neighbours move with it.
+        let cut = |run: &&Run| state.log(run.partition).is_some_and(|log| is_cut(&section_of(run), log));
+        let mut doomed: BTreeMap<ObjectId, bool> = verdicts;
+        doomed.extend(runs.iter().filter(cut).map(|run| (section_of(run).object(), true)));
+        let moving = |partition, log: &Log| {
+            let moving = log
+                .extents()
+                .iter()
+                .filter(|it| it.section().is_some_and(|it| doomed.get(&it.object()) == Some(&true)));
+            moving.map(|extent| Run::of(partition, extent)).collect()
+        };
+        !self.write(&state, self.plan(&state, moving).await, usize::MAX).await.left_some
+    }
+
+    /// Whether a segment with dead sections must go: it is mostly dead, or some of what it holds has been deleted.
+    async fn judge(&self, state: &State, (segment, length): (ObjectId, u64)) -> (ObjectId, bool) {
+        if state.live_bytes(segment) <= length / 2 {
+            return (segment, true);
+        }
+        let body = self.tiers.node.bucket().read_body::<SegmentBody>(&keys::object(segment), Kind::Segment).await;
+        // Moving the sections is always safe, so it is also the answer to a doubt.
+        let sound =
+            body.ok().flatten().is_some_and(|body| !body.sections.iter().any(|it| holds_deleted(state, segment, it)));
+        (segment, !sound)
+    }
+}
+
+fn holds_deleted(state: &State, segment: ObjectId, stored: &SectionBody) -> bool {
+    let Some((extent, Some(extent_record::Source::Section(section)))) = stored.extent.map(|it| (it, it.source)) else {
+        return false;
+    };
+    let partition = stored.partition.into();
+    let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { return true };
+    let live = log.extents_from(extent.base_offset).next().and_then(|extent| extent.section());
+    // Compaction may have dropped records from whatever took a section's place.
+    log.start() >= section.first_batch_end
+        || (topic.settings.compact && live.is_none_or(|live| live.object() != segment))
+}

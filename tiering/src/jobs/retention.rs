@@ -1,0 +1,120 @@
+//! `retention.ms` and `retention.bytes`: where each log may start. It runs by the clock, so an idle log expires too.
+
+use std::time::Duration;
+
+use sakia_kernels::retention::{Aged, ExpiryFacts, remote_retention_prefix, retention_delete_target};
+use sakia_state::proto::{Expire, Expiry, Trim, tiering_command};
+use sakia_state::{Extent, Log, PartitionId, State, TopicSettings};
+use tokio::time::{Instant, timeout};
+
+use super::plan::bytes_of;
+use super::{Jobs, LOGS_PER_YIELD};
+
+/// A section is cut, and so later rewritten, only when it keeps this part of the limit too much. Merges stay below it.
+const PARTS_OF_RETENTION: i64 = 4;
+const EXPIRIES_PER_COMMAND: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+fn aged(extent: &Extent) -> Aged {
+    // Kafka goes by the file's time when records have none.
+    let newest_ms = if extent.max_timestamp < 0 { extent.committed_ms } else { extent.max_timestamp };
+    Aged { newest_ms, bytes: extent.section().map_or(bytes_of(extent), |section| section.batches_length) }
+}
+
+impl Jobs {
+    pub(super) async fn expire(&self) {
+        let node = &self.tiers.node;
+        let (state, now_ms) = (node.state(), node.host().now_ms());
+        let deadline = Instant::now() + PATIENCE;
+        let mut expiries = Vec::new();
+        for (seen, (partition, log)) in self.owned(&state).enumerate() {
+            if let Some(topic) = state.topic_of(partition).filter(|topic| topic.settings.delete)
+                && let Some(log_start) = self.new_start(&state, log, &topic.settings, now_ms, deadline).await
+            {
+                let TopicSettings { retention_ms, retention_bytes, .. } = topic.settings;
+                let trim = Some(Trim { partition: Some(partition.into()), log_start });
+                expiries.push(Expiry { trim, retention_ms, retention_bytes });
+            }
+            if seen % LOGS_PER_YIELD == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        for expiries in expiries.chunks(EXPIRIES_PER_COMMAND) {
+            let expire = tiering_command::Kind::Expire(Expire { expiries: expiries.to_vec() });
+            if !matches!(timeout(PATIENCE, node.submit(expire.into())).await, Ok(Ok(_))) {
+                return;
+            }
+            // The journal first, then the local tier.
+            for trim in expiries.iter().filter_map(|expiry| expiry.trim) {
+                if let Some(log) = state.log(PartitionId::from(trim.partition)) {
+                    self.tiers.forget_below(log, trim.log_start);
+                }
+            }
+        }
+    }
+
+    async fn new_start(
+        &self,
+        state: &State,
+        log: &Log,
+        settings: &TopicSettings,
+        now_ms: i64,
+        deadline: Instant,
+    ) -> Option<i64> {
+        let extents = log.extents();
+        let cutoff_ms = settings.retention_ms.map_or(i64::MIN, |retention_ms| now_ms.saturating_sub(retention_ms));
+        let excess = settings.retention_bytes.map_or(0, |limit| {
+            extents.iter().map(|extent| aged(extent).bytes).sum::<u64>().saturating_sub(limit.cast_unsigned())
+        });
+        let (count, excess) = remote_retention_prefix(extents.len(), |at| aged(&extents[at]), cutoff_ms, excess);
+        let kept = extents.get(count);
+        let mut cut = None;
+        if let Some(kept) = kept {
+            let by_time = self.cut_by_time(state, log, kept, settings, cutoff_ms, deadline).await;
+            cut = by_time.max(self.cut_by_size(log, kept, settings, excess, deadline).await);
+        }
+        retention_delete_target(ExpiryFacts {
+            log_start: log.start(),
+            prefix_end: count.checked_sub(1).map(|last| extents[last].offsets.end),
+            cut,
+            kept_end: kept.map_or(log.end(), |kept| kept.offsets.end),
+        })
+    }
+
+    /// The first record that has not expired, in a section whose first ones did so long ago.
+    async fn cut_by_time(
+        &self,
+        state: &State,
+        log: &Log,
+        extent: &Extent,
+        settings: &TopicSettings,
+        cutoff_ms: i64,
+        deadline: Instant,
+    ) -> Option<i64> {
+        let section = extent.section().filter(|section| log.start() < section.first_batch_end)?;
+        let overdue_ms = cutoff_ms.saturating_sub(settings.retention_ms? / PARTS_OF_RETENTION);
+        if !(0..overdue_ms).contains(&section.first_timestamp) {
+            return None;
+        }
+        Some(self.tiers.first_in(state, log, extent, cutoff_ms, deadline).await.ok()??.offset)
+    }
+
+    /// The end of the last block that fits in `excess`, in a section that keeps its log well above its size limit.
+    async fn cut_by_size(
+        &self,
+        log: &Log,
+        extent: &Extent,
+        settings: &TopicSettings,
+        excess: u64,
+        deadline: Instant,
+    ) -> Option<i64> {
+        let section = extent.section()?;
+        if excess <= (settings.retention_bytes? / PARTS_OF_RETENTION).cast_unsigned() {
+            return None;
+        }
+        let index = tokio::time::timeout_at(deadline, self.tiers.index(extent, section)).await.ok()?.ok()?;
+        let block = |at| Aged { newest_ms: i64::MAX, bytes: index.block_range(at).end - index.block_range(at).start };
+        let (count, _) = remote_retention_prefix(index.blocks().len(), block, i64::MIN, excess);
+        Some(index.blocks()[count.checked_sub(1)?].end_offset).filter(|cut| *cut > log.start())
+    }
+}

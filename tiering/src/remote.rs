@@ -1,0 +1,199 @@
+//! Reading sections: their indexes, their blocks, and reading ahead of a consumer that goes through a log in order.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sakia_kernels::OffsetRange;
+use sakia_state::proto::Section;
+use sakia_state::{Extent, Log, ObjectId, PartitionId};
+use tokio::time::Instant;
+
+use crate::load::{GAP_BYTES_MAX, Piece};
+use crate::read::Batches;
+use crate::segment::{Index, index_range, section_range};
+use crate::{ReadError, Tiers};
+
+const WINDOW_BYTES_MAX: u64 = 16 << 20;
+const READERS_MAX: usize = 4096;
+const READER_IDLE: Duration = Duration::from_secs(20);
+/// What an index costs in the cache beyond its rows.
+const INDEX_OVERHEAD: usize = 256;
+const EXTENTS_PREFETCHED_MAX: usize = 8;
+
+pub(crate) struct Remote {
+    cold_bytes: u64,
+    indexes: Mutex<Indexes>,
+    readers: Mutex<Readers>,
+}
+
+/// Parsed indexes, by segment and position. The oldest goes first.
+#[derive(Default)]
+struct Indexes {
+    by_section: BTreeMap<(ObjectId, u64), Arc<Index>>,
+    order: VecDeque<(ObjectId, u64)>,
+    bytes: usize,
+}
+
+/// The last read of each consumer of the remote tier. A read that begins in one, or just after it, continues it.
+#[derive(Default)]
+struct Readers {
+    /// By partition and end offset: its first offset, and its time.
+    last_reads: BTreeMap<(PartitionId, i64), (i64, Instant)>,
+    swept: Option<Instant>,
+}
+
+impl Readers {
+    fn continued_by(&self, partition: PartitionId, offset: i64) -> Option<(PartitionId, i64)> {
+        let next = self.last_reads.range((partition, offset)..=(partition, i64::MAX)).next();
+        next.filter(|(_, (base, _))| *base <= offset).map(|(key, _)| *key)
+    }
+}
+
+impl Remote {
+    pub(crate) fn new(cold_bytes: usize) -> Self {
+        Remote { cold_bytes: cold_bytes as u64, indexes: Mutex::default(), readers: Mutex::default() }
+    }
+
+    /// How far a read from `offset` may read ahead: not at all unless it continues another.
+    pub(crate) fn begin_read(&self, log: &Log, offset: i64) -> u64 {
+        let Some(partition) = log.partition().filter(|_| offset < log.tiered_end()) else { return 0 };
+        let mut readers = self.readers.lock();
+        if readers.swept.is_none_or(|swept| swept.elapsed() >= READER_IDLE / 4) {
+            readers.last_reads.retain(|_, (_, time)| time.elapsed() < READER_IDLE);
+            readers.swept = Some(Instant::now());
+        }
+        // Each reader holds a window and part of the next. More than fits would be evicted before it is read.
+        let share = self.cold_bytes * 2 / (readers.last_reads.len() as u64 * 3 + 2);
+        readers.continued_by(partition, offset).map_or(0, |_| share.min(WINDOW_BYTES_MAX))
+    }
+
+    fn remember(&self, key: (ObjectId, u64), index: &Arc<Index>) {
+        let mut indexes = self.indexes.lock();
+        if indexes.by_section.insert(key, Arc::clone(index)).is_none() {
+            indexes.order.push_back(key);
+            indexes.bytes += index.memory_bytes() + INDEX_OVERHEAD;
+        }
+        while indexes.bytes as u64 > self.cold_bytes / 16
+            && indexes.order.len() > 1
+            && let Some(oldest) = indexes.order.pop_front()
+            && let Some(index) = indexes.by_section.remove(&oldest)
+        {
+            indexes.bytes -= index.memory_bytes() + INDEX_OVERHEAD;
+        }
+    }
+
+    fn known_index(&self, section: &Section) -> Option<Arc<Index>> {
+        self.indexes.lock().by_section.get(&(section.object(), section.position)).cloned()
+    }
+}
+
+/// Where a GET from `start` ends. What is left of the section is shared out evenly, so that no GET is a sliver.
+fn window_end(section: &Section, start: u64, window: u64) -> u64 {
+    let rest = section_range(section).end.saturating_sub(start);
+    if window == 0 { start } else { start + rest.div_ceil(rest.div_ceil(window + window / 8).max(1)) }
+}
+
+impl Tiers {
+    pub(crate) async fn index(&self, extent: &Extent, section: &Section) -> Result<Arc<Index>, ReadError> {
+        self.index_and_piece(extent, section, 0).await.map(|(index, _)| index)
+    }
+
+    /// A section of up to `whole_bytes` comes in one GET with its index.
+    async fn index_and_piece(
+        &self,
+        extent: &Extent,
+        section: &Section,
+        whole_bytes: u64,
+    ) -> Result<(Arc<Index>, Piece), ReadError> {
+        if let Some(index) = self.remote.known_index(section) {
+            return Ok((index, Piece::default()));
+        }
+        let (object, range) = (section.object(), index_range(section));
+        let wanted = if section.length() <= whole_bytes { section_range(section) } else { range.clone() };
+        let piece = self.load_cold(object, &wanted, wanted.end).await?;
+        let index = Index::read(extent.offsets, section, &piece.slice(&range).unwrap_or_default());
+        let index = Arc::new(index.map_err(|reason| self.damage(object, reason))?);
+        self.remote.remember((object, section.position), &index);
+        Ok((index, piece))
+    }
+
+    /// The batches of enough blocks to give `bytes` of `offsets`, or of those before one that cannot be read.
+    pub(crate) async fn section_batches(
+        &self,
+        extent: &Extent,
+        section: &Section,
+        offsets: OffsetRange,
+        bytes: u64,
+        window: u64,
+    ) -> Result<Batches, ReadError> {
+        let to_its_end = if offsets.end >= extent.offsets.end { bytes } else { 0 };
+        let whole_bytes = (window + window / 8).max(to_its_end).max(GAP_BYTES_MAX);
+        let (index, mut piece) = self.index_and_piece(extent, section, whole_bytes).await?;
+        let mut batches = Vec::new();
+        let Some(first) = index.block_at(offsets) else { return Ok(Batches { batches, index: None }) };
+        // Most of the first block may lie before the offsets, so it does not count.
+        let enough_at = index.block_range(first).end.saturating_add(bytes);
+        let is_last =
+            |at: &usize| index.block_range(*at).end >= enough_at || index.blocks()[*at].end_offset >= offsets.end;
+        let last = (first..index.blocks().len()).find(is_last).unwrap_or(index.blocks().len() - 1);
+        for block in first..=last {
+            let (object, range) = (section.object(), index.block_range(block));
+            let ahead_to = window_end(section, range.start, window).max(index.block_range(last).end);
+            let checked = async {
+                if piece.slice(&range).is_none() {
+                    piece = self.load_cold(object, &range, ahead_to).await?;
+                }
+                let bytes = piece.slice(&range).unwrap_or_default();
+                index.batches(block, &bytes).map_err(|reason| self.damage(object, reason))
+            };
+            match checked.await {
+                Ok(more) => batches.extend(more),
+                Err(error) if block == first => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(Batches { batches, index: Some(index) })
+    }
+
+    /// Notes a read of `offsets`, and if it continued another, begins the GET that the next few will need.
+    pub(crate) fn end_read(&self, log: &Log, offsets: OffsetRange, window: u64) {
+        let Some(partition) = log.partition().filter(|_| offsets.base < log.tiered_end()) else { return };
+        let mut readers = self.remote.readers.lock();
+        if let Some(earlier) = readers.continued_by(partition, offsets.base) {
+            readers.last_reads.remove(&earlier);
+        }
+        if offsets.end < log.tiered_end() && readers.last_reads.len() < READERS_MAX {
+            readers.last_reads.insert((partition, offsets.end), (offsets.base, Instant::now()));
+        }
+        drop(readers);
+        let mut horizon = window / 2;
+        for extent in log.extents_from(offsets.end).take(EXTENTS_PREFETCHED_MAX) {
+            match extent.section().filter(|_| horizon > 0) {
+                Some(section) => horizon = self.prefetch_section(section, offsets.end, horizon, window),
+                None => break,
+            }
+        }
+    }
+
+    /// Asks for the first bytes within `horizon` of `offset` that are not on hand, and gives what is left of it.
+    fn prefetch_section(&self, section: &Section, offset: i64, horizon: u64, window: u64) -> u64 {
+        let object = section.object();
+        let Some(index) = self.remote.known_index(section) else {
+            let start = section.position;
+            self.prefetch(object, &(start..start + 1), window_end(section, start, window));
+            self.prefetch(object, &index_range(section), 0);
+            return horizon.saturating_sub(section.length());
+        };
+        let Some(first) = index.block_at(OffsetRange { base: offset, end: i64::MAX }) else { return horizon };
+        let from = index.block_range(first).start;
+        for range in (first..index.blocks().len()).map(|block| index.block_range(block)) {
+            if range.start - from >= horizon || self.prefetch(object, &range, window_end(section, range.start, window))
+            {
+                return 0;
+            }
+        }
+        horizon.saturating_sub(section_range(section).end - from)
+    }
+}

@@ -1,0 +1,276 @@
+//! Building a segment, storing it, and only then offering its sections to the logs (R8).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use sakia_kernels::OffsetRange;
+use sakia_records::{Header, crc32c};
+use sakia_state::proto::{
+    Aborted, Replace, Replacement, Section, TopicRecord, extent_record, outcome, tiering_command,
+};
+use sakia_state::{Extent, Log, ObjectId, PartitionId, Source, State};
+use sakia_wal::Node;
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::bucket::{Settled, keys};
+use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
+use tokio::time::timeout;
+
+const BLOCK_BYTES: usize = 64 << 10;
+/// From a segment's naming to its commit. The fence trails by more.
+pub(crate) const PUT_PATIENCE: Duration = Duration::from_secs(60);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A batch that is not whole, overlaps the one before it, or lies outside the extents being replaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a batch does not fit its place in the log")]
+pub struct Misplaced;
+
+/// Nothing is lost either way: the extents stay until a fact replaces them, and an unused segment is collected.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    #[error("could not store {0}")]
+    NotStored(String),
+    #[error("the cluster did not take the segment, or did not answer")]
+    NotCommitted,
+}
+
+/// One segment, made from the extents of one state.
+pub struct SegmentWriter<'state> {
+    state: &'state State,
+    payload: Vec<u8>,
+    replacements: Vec<Replacement>,
+}
+
+/// One section. Dropped before [`SectionWriter::finish`], it leaves nothing in the segment.
+pub struct SectionWriter<'writer, 'state> {
+    segment: &'writer mut SegmentWriter<'state>,
+    partition: PartitionId,
+    log: &'state Log,
+    replaced: &'writer [Arc<Extent>],
+    /// Where it starts in the payload; what lies beyond is dropped with it.
+    position: usize,
+    first: Option<Header>,
+    leader_epoch: i32,
+    lacks_a_timestamp: bool,
+    blocks: Vec<Block>,
+    /// Where the last block starts in the payload.
+    block_position: usize,
+    /// The producer and base offset of each batch that belongs to a transaction.
+    transactional: BTreeSet<(i64, i64)>,
+    /// By marker offset.
+    aborts: BTreeMap<i64, Aborted>,
+}
+
+impl<'state> SegmentWriter<'state> {
+    /// Room for `batch_bytes` and their metadata is taken at once, so the payload is never moved.
+    pub fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+        let payload = Vec::with_capacity(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
+        SegmentWriter { state, payload, replacements: Vec::new() }
+    }
+
+    /// Begins what is to take the place of `replaced`: adjacent extents of the partition in this writer's state.
+    pub fn section<'writer>(
+        &'writer mut self,
+        partition: PartitionId,
+        replaced: &'writer [Arc<Extent>],
+    ) -> Option<SectionWriter<'writer, 'state>> {
+        let log = self.state.log(partition).filter(|_| !replaced.is_empty())?;
+        let position = self.payload.len();
+        Some(SectionWriter {
+            segment: self,
+            partition,
+            log,
+            replaced,
+            position,
+            first: None,
+            leader_epoch: -1,
+            lacks_a_timestamp: false,
+            blocks: Vec::new(),
+            block_position: position,
+            transactional: BTreeSet::new(),
+            aborts: BTreeMap::new(),
+        })
+    }
+
+    /// Stores the segment, and says for each finished section whether its log took it.
+    pub async fn commit(self, node: &Node) -> Result<Vec<bool>, WriteError> {
+        let replace = self.store(node).await?;
+        if replace.replacements.is_empty() {
+            return Ok(Vec::new());
+        }
+        let outcome = timeout(COMMIT_PATIENCE, node.submit(tiering_command::Kind::Replace(replace).into())).await;
+        match outcome.ok().and_then(Result::ok).and_then(|outcome| outcome.kind) {
+            Some(outcome::Kind::Tiering(outcome)) => Ok(outcome.accepted),
+            _ => Err(WriteError::NotCommitted),
+        }
+    }
+
+    /// Stores the segment, unless no section has a batch, and gives the command that commits it.
+    pub async fn store(self, node: &Node) -> Result<Replace, WriteError> {
+        let SegmentWriter { state, payload, mut replacements } = self;
+        if payload.is_empty() {
+            return Ok(Replace { segment: None, replacements });
+        }
+        let name = node.new_object_name();
+        for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
+            if let Some(extent_record::Source::Section(section)) = &mut output.source {
+                (section.segment, section.segment_length) = (Some(name), payload.len() as u64);
+            }
+        }
+        let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
+        let (key, object) = (keys::object(ObjectId::Segment(name)), node.bucket().seal(payload, Kind::Segment, &body));
+        let length = object.len() as u64;
+        if node.bucket().put_within(&key, object, PUT_PATIENCE).await != Ok(Settled::Ours) {
+            return Err(WriteError::NotStored(key));
+        }
+        metrics::counter!("sakia_segments_written_total").increment(1);
+        metrics::counter!("sakia_segment_bytes_written_total").increment(length);
+        Ok(Replace { segment: Some(name), replacements })
+    }
+}
+
+/// What a segment says of itself, so that it can be read with no journal.
+fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
+    let mut topics = BTreeMap::new();
+    let mut sections = Vec::new();
+    for replacement in replacements {
+        let partition = replacement.partition.into();
+        let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { continue };
+        topics.entry(topic.id).or_insert_with(|| TopicRecord {
+            id: topic.id.0,
+            name: topic.name.to_string(),
+            uuid: topic.uuid.to_be_bytes().to_vec(),
+            partitions: topic.partitions,
+            settings: topic.overrides.clone(),
+        });
+        sections.push(SectionBody {
+            partition: replacement.partition,
+            extent: replacement.output,
+            log_start: log.start(),
+            stable_offset: log.visibility(log.end(), true).last_stable_offset,
+            replaces_base: replacement.base_offset,
+            replaces_end: replacement.read.last().map_or(replacement.base_offset, |last| last.end_offset),
+        });
+    }
+    let topics = topics.into_values().collect();
+    SegmentBody { name: None, slot: state.slot().0, time_ms: state.time_ms(), topics, sections }
+}
+
+impl SectionWriter<'_, '_> {
+    /// Adds a batch that has its offsets and whose checksum the caller has tested. One that is deleted is left out.
+    pub fn push(&mut self, batch: &[u8]) -> Result<(), Misplaced> {
+        self.push_patched(batch, |_| ())
+    }
+
+    /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once it has been copied.
+    pub fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
+        let replaced = self.offsets();
+        let from = self.blocks.last().map_or(replaced.base, |block| block.end_offset);
+        let payload = &mut self.segment.payload;
+        let start = payload.len();
+        payload.extend_from_slice(batch);
+        patch(&mut payload[start..]);
+        let header = Header::parse(&payload[start..]).ok().filter(|header| {
+            let (base, end) = (header.base_offset, header.end_offset());
+            header.length == batch.len() && from <= base && base < end && end <= replaced.end
+        });
+        let Some(header) = header.filter(|header| header.end_offset() > self.log.start()) else {
+            payload.truncate(start);
+            return header.map(drop).ok_or(Misplaced);
+        };
+        let end_position = (payload.len() - self.position) as u64;
+        if self.blocks.is_empty() || start - self.block_position >= BLOCK_BYTES {
+            self.close_block(start);
+            self.blocks.push(Block { max_timestamp: i64::MIN, ..Block::default() });
+        }
+        if let Some(block) = self.blocks.last_mut() {
+            (block.end_offset, block.end_position) = (header.end_offset(), end_position);
+            block.max_timestamp = block.max_timestamp.max(header.max_timestamp);
+        }
+        self.first.get_or_insert(header);
+        self.leader_epoch = header.leader_epoch;
+        self.lacks_a_timestamp |= header.max_timestamp < 0;
+        if header.is_transactional() {
+            self.transactional.insert((header.producer_id, header.base_offset));
+        }
+        Ok(())
+    }
+
+    /// Carries over the aborted transactions that the replaced sections list. The state's own are added unasked, and
+    /// any that is left with neither a batch nor its marker here is dropped.
+    pub fn keep_aborts(&mut self, aborts: &[Aborted]) {
+        self.aborts.extend(aborts.iter().map(|aborted| (aborted.marker_offset, *aborted)));
+    }
+
+    /// Ends the section. `compacted` says that records were left out, even all of them.
+    pub fn finish(mut self, level: u32, compacted: bool) {
+        let output = self.write_index(level).map(|extent| (&extent).into());
+        self.segment.replacements.push(Replacement {
+            partition: Some(self.partition.into()),
+            base_offset: self.offsets().base,
+            read: self.replaced.iter().map(|extent| extent.name()).collect(),
+            output,
+            compacted,
+        });
+        self.position = self.segment.payload.len();
+    }
+
+    fn offsets(&self) -> OffsetRange {
+        let (first, last) = (self.replaced.first(), self.replaced.last());
+        OffsetRange { base: first.map_or(0, |it| it.offsets.base), end: last.map_or(0, |it| it.offsets.end) }
+    }
+
+    fn close_block(&mut self, end: usize) {
+        if let Some(block) = self.blocks.last_mut() {
+            block.checksum = crc32c(&self.segment.payload[self.block_position..end]);
+        }
+        self.block_position = end;
+    }
+
+    fn write_index(&mut self, level: u32) -> Option<Extent> {
+        let first = self.first?;
+        let batches_end = self.segment.payload.len();
+        self.close_block(batches_end);
+        let base = first.base_offset.min(self.offsets().base.max(self.log.start()));
+        let offsets = OffsetRange { base, end: self.blocks.last()?.end_offset };
+        let max_timestamp = self.blocks.iter().map(|block| block.max_timestamp).max()?;
+        self.keep_aborts(&self.log.aborted_in(offsets));
+        let is_here = |it: &Aborted| {
+            let from = self.transactional.range((it.producer_id, it.first_offset)..).next();
+            from.is_some_and(|&batch| batch <= (it.producer_id, it.marker_offset))
+        };
+        let aborts = self.aborts.values().copied().filter(is_here).collect();
+        let blocks = std::mem::take(&mut self.blocks);
+        let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts }.encode_to_vec();
+        self.segment.payload.extend_from_slice(&index);
+        let oldest = self.replaced.first()?;
+        let section = Section {
+            segment: None,
+            position: self.position as u64,
+            batches_length: (batches_end - self.position) as u64,
+            index_length: index.len() as u32,
+            index_checksum: crc32c(&index),
+            segment_length: 0,
+            level,
+            known_end: self.log.end(),
+            first_batch_end: first.end_offset(),
+            first_timestamp: if self.lacks_a_timestamp { -1 } else { first.max_timestamp },
+            first_committed_ms: oldest.section().map_or(oldest.committed_ms, |section| section.first_committed_ms),
+        };
+        Some(Extent {
+            offsets,
+            leader_epoch: self.leader_epoch,
+            max_timestamp,
+            committed_ms: self.replaced.last()?.committed_ms,
+            source: Source::Section(Box::new(section)),
+        })
+    }
+}
+
+impl Drop for SectionWriter<'_, '_> {
+    fn drop(&mut self) {
+        self.segment.payload.truncate(self.position);
+    }
+}

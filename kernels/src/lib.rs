@@ -4,8 +4,10 @@
 //! second copy of a decision. `docs/verification.md` lists what is proved of each.
 #![no_std]
 
+pub mod assignor;
 pub mod broker;
 pub mod checkpoint;
+pub mod coordinator;
 pub mod diskless;
 pub mod index;
 mod iterate;

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from kafka.protocol import admin, consumer, metadata, producer
 
+from harness import schemas
 from harness.net import read_until_closed
 from harness.wait import DEADLINE_S
 
@@ -60,7 +61,8 @@ class Error(IntEnum):
 
 
 def _message_class(name: str) -> Any:
-    return next(getattr(module, name) for module in (admin, consumer, metadata, producer) if hasattr(module, name))
+    modules = (admin, consumer, metadata, producer, schemas)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def api_key(api: str) -> int:

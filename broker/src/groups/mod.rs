@@ -1,39 +1,41 @@
-//! Consumer groups.
+//! Groups: both rebalance protocols, and offsets.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `handlers` | one handler per API |
+//! | `seats` | the groups that this broker coordinates, each with a task that keeps its time and saves its roster |
+//! | `coordinator` | one group's protocols, as a state machine that is told the time |
+//! | `assignors` | the assignors of the consumer protocol |
+//! | `embedded` | the subscriptions and assignments inside the classic protocol |
+//! | `survey`, `lag` | the round over all groups that adopts, expires and measures them |
 
-use std::sync::Arc;
+mod assignors;
+mod coordinator;
+mod embedded;
+mod handlers;
+mod lag;
+mod seats;
+mod survey;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::find_coordinator_response::Coordinator;
-use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
-use kafka_protocol::protocol::StrBytes;
-use sakia_wal::Node;
+use kafka_protocol::messages::*;
 
-use crate::api::{Api, Call, Close, api};
-use crate::handlers::address_of;
+use self::handlers::{admin, commit, describe, fetch, find, membership};
+pub(crate) use self::seats::Groups;
+use crate::api::{Api, api};
 
-pub(crate) const APIS: &[Api] = &[api!(FindCoordinatorRequest => find_coordinator)];
-
-pub(crate) struct Groups {}
-
-impl Groups {
-    pub(crate) fn start(_: &Arc<Node>) -> Arc<Groups> {
-        Arc::new(Groups {})
-    }
-}
-
-async fn find_coordinator(call: Call, request: FindCoordinatorRequest) -> Result<FindCoordinatorResponse, Close> {
-    let state = call.broker.node.state();
-    let find = |key: StrBytes| match state.steering(None).owner(sakia_records::crc32c(key.as_bytes()).into()) {
-        Some(member) => {
-            let (host, port) = address_of(member);
-            Coordinator::default().with_key(key).with_node_id(member.node_id().into()).with_host(host).with_port(port)
-        }
-        None => Coordinator::default().with_key(key).with_error_code(ResponseError::CoordinatorNotAvailable.code()),
-    };
-    let response = FindCoordinatorResponse::default();
-    if call.version >= 4 {
-        return Ok(response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect()));
-    }
-    let Coordinator { error_code, node_id, host, port, .. } = find(request.key);
-    Ok(response.with_error_code(error_code).with_node_id(node_id).with_host(host).with_port(port))
-}
+pub(crate) const APIS: &[Api] = &[
+    api!(FindCoordinatorRequest => find::find_coordinator),
+    api!(JoinGroupRequest => membership::join_group),
+    api!(SyncGroupRequest => membership::sync_group),
+    api!(HeartbeatRequest => membership::heartbeat),
+    api!(LeaveGroupRequest => membership::leave_group),
+    api!(ConsumerGroupHeartbeatRequest => membership::consumer_group_heartbeat),
+    api!(OffsetCommitRequest => commit::offset_commit),
+    api!(TxnOffsetCommitRequest => commit::txn_offset_commit),
+    api!(OffsetFetchRequest => fetch::offset_fetch),
+    api!(OffsetDeleteRequest => admin::offset_delete),
+    api!(DeleteGroupsRequest => admin::delete_groups),
+    api!(ListGroupsRequest => describe::list_groups),
+    api!(DescribeGroupsRequest => describe::describe_groups),
+    api!(ConsumerGroupDescribeRequest => describe::consumer_group_describe),
+];

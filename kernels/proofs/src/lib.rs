@@ -8,6 +8,7 @@
 mod broker;
 mod chains;
 mod checkpoint;
+mod coordinator;
 mod diskless;
 mod index;
 mod journal;

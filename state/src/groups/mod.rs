@@ -1,32 +1,153 @@
-use crate::draft::Decision;
-use crate::proto::{GroupCommand, GroupFact, GroupRecord, Refusal};
-use crate::{ApplyError, Draft, State, TopicId};
+//! Groups: who is in each, and its committed and pending offsets.
+//!
+//! The protocols run in the coordinating broker, which saves each change of a [`Roster`] before it tells a member.
+//! So commits are fenced here, and another broker can carry on from the state alone.
+
+mod decide;
+mod expiry;
+mod fence;
+mod offsets;
+mod roster;
+mod snapshot;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use sakia_kernels::coordinator::java_string_hash_partition;
+
+pub use self::decide::{GROUP_ID_BYTES_MAX, GROUPS_MAX, Growth};
+pub use self::offsets::Offsets;
+pub use self::roster::Roster;
+use crate::proto::{GroupCommand, GroupFact, command, group_command, group_fact};
+use crate::{ApplyError, Membership, State, Steering, TopicId};
+
+/// The protocol type of groups that read topics, as opposed to those of Kafka Connect and the like.
+pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
+/// Keys are hashed to this many shares, which are steered to brokers. Brokers of different releases must agree on it.
+const COORDINATOR_PARTITIONS: u32 = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Groups {}
+pub(crate) struct Groups {
+    by_id: OrdMap<Arc<str>, Arc<Group>>,
+    /// Each producer with the groups in which it has pending offsets.
+    pending: OrdSet<(i64, Arc<str>)>,
+    roster_bytes: usize,
+    offset_bytes: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Group {
+    pub roster: Roster,
+    /// The slot of the roster's last change; 0 if it has had none.
+    pub revision: u64,
+    pub offsets: Offsets,
+    changed_ms: i64,
+}
+
+impl GroupCommand {
+    pub fn of(group_id: &str, kind: group_command::Kind) -> command::Kind {
+        command::Kind::Group(GroupCommand { group_id: group_id.into(), kind: Some(kind) })
+    }
+}
 
 impl Groups {
-    pub(crate) fn forget_topic(&mut self, _: TopicId) {}
+    /// Changes a group, or a new one, and keeps the totals in step.
+    fn change(&mut self, id: &str, now_ms: i64, change: impl FnOnce(&mut Group)) {
+        let (id, mut group) =
+            self.remove(id).unwrap_or_else(|| (id.into(), Arc::new(Group { changed_ms: now_ms, ..Group::default() })));
+        change(Arc::make_mut(&mut group));
+        self.roster_bytes += group.roster.bytes();
+        self.offset_bytes += group.offsets.bytes();
+        self.by_id.insert(id, group);
+    }
 
-    pub(crate) fn end_transaction(&mut self, _producer_id: i64, _commit: bool, _now_ms: i64) {}
+    fn remove(&mut self, id: &str) -> Option<(Arc<str>, Arc<Group>)> {
+        let (id, group) = self.by_id.remove_with_key(id)?;
+        self.roster_bytes -= group.roster.bytes();
+        self.offset_bytes -= group.offsets.bytes();
+        Some((id, group))
+    }
+
+    /// Deletes offsets, and forgets the producers that have none pending afterwards.
+    fn delete_offsets(&mut self, id: &Arc<str>, delete: impl FnOnce(&mut Offsets)) {
+        let Some(before) = self.by_id.get(id).map(|group| group.offsets.clone()) else { return };
+        let mut after = before.clone();
+        delete(&mut after);
+        for producer_id in before.producers().filter(|&producer_id| !after.awaits(producer_id)) {
+            self.pending.remove(&(producer_id, Arc::clone(id)));
+        }
+        self.change(id, 0, |group| group.offsets = after);
+    }
+
+    pub(crate) fn forget_topic(&mut self, topic: TopicId) {
+        for (id, group) in &self.by_id.clone() {
+            let partitions = group.offsets.partitions_of(topic);
+            if !partitions.is_empty() {
+                self.delete_offsets(id, |offsets| partitions.into_iter().for_each(|it| offsets.delete(it)));
+            }
+        }
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer_id: i64, commit: bool, now_ms: i64) {
+        let from = self.pending.range((producer_id, Arc::<str>::from(""))..);
+        for key in from.take_while(|(other, _)| *other == producer_id).cloned().collect::<Vec<_>>() {
+            self.change(&key.1, now_ms, |group| group.offsets.end_transaction(producer_id, commit, now_ms));
+            self.pending.remove(&key);
+        }
+    }
+}
+
+impl<'state> Steering<'state> {
+    /// The broker for a group or a transactional id. Ask `steering(None)`: all zones must agree.
+    pub fn coordinator(&self, key: &str) -> Option<&'state Membership> {
+        let units: Vec<u16> = key.encode_utf16().collect();
+        self.owner(java_string_hash_partition(units.len(), |index| units[index], COORDINATOR_PARTITIONS)?.into())
+    }
 }
 
 impl State {
-    pub(crate) fn apply_group(&mut self, _: &GroupFact) -> Result<(), ApplyError> {
-        Err(ApplyError::unknown_kind())
+    pub fn group(&self, id: &str) -> Option<&Group> {
+        self.groups.by_id.get(id).map(Arc::as_ref)
     }
 
-    pub(crate) fn group_records(&self) -> impl Iterator<Item = GroupRecord> + Send {
-        std::iter::empty()
+    /// All groups, by id.
+    pub fn groups(&self) -> impl Iterator<Item = (&str, &Group)> {
+        self.groups.by_id.iter().map(|(id, group)| (&**id, &**group))
     }
 
-    pub(crate) fn restore_group(&mut self, _: GroupRecord) -> Result<(), ApplyError> {
-        Err(ApplyError::unknown_kind())
+    pub fn is_coordinator(&self, nonce: u64, group_id: &str) -> bool {
+        self.steering(None).coordinator(group_id).is_some_and(|owner| owner.member.nonce() == nonce)
     }
-}
 
-impl Draft {
-    pub(crate) fn decide_group(&mut self, _: &GroupCommand) -> Decision {
-        Err(Refusal::unsupported().into())
+    /// Changes whenever a topic is created or deleted, and seldom otherwise.
+    pub fn topic_list_version(&self) -> (u64, i32) {
+        (self.topics.last_id, self.leader_epoch)
+    }
+
+    pub(crate) fn apply_group(&mut self, fact: &GroupFact) -> Result<(), ApplyError> {
+        use group_fact::Kind;
+        let (id, groups, now_ms) = (fact.group_id.as_str(), &mut self.groups, self.time_ms);
+        match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+            Kind::RosterChanged(change) => groups.change(id, now_ms, |group| {
+                group.roster.apply(change);
+                (group.revision, group.changed_ms) = (self.slot.0, now_ms);
+            }),
+            Kind::OffsetsCommitted(committed) => {
+                groups.change(id, now_ms, |group| group.offsets.commit(committed, now_ms));
+                let pending = committed.producer_id.filter(|_| !committed.offsets.is_empty());
+                groups.pending.extend(pending.map(|producer_id| (producer_id, Arc::<str>::from(id))));
+            }
+            Kind::OffsetsDeleted(_) | Kind::GroupDeleted(_) if !groups.by_id.contains_key(id) => {
+                return Err(ApplyError::missing(id));
+            }
+            Kind::OffsetsDeleted(deleted) => groups.delete_offsets(&id.into(), |offsets| {
+                deleted.partitions.iter().for_each(|&partition| offsets.delete(partition.into()));
+            }),
+            Kind::GroupDeleted(_) => {
+                groups.delete_offsets(&id.into(), |offsets| *offsets = Offsets::default());
+                groups.remove(id);
+            }
+        }
+        Ok(())
     }
 }

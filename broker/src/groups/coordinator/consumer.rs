@@ -1,0 +1,272 @@
+//! ConsumerGroupHeartbeat, the one request of KIP-848's protocol.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response};
+use sakia_state::proto::group_header::Kind;
+use sakia_state::proto::{ConsumerPart, GroupMember};
+use sakia_state::{PartitionId, State, TopicId};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::timers::Timer;
+use super::{Awaited, Caller, Coordinator, Now, Reply, answered, check_names, targets};
+use crate::groups::assignors::{Assignor, Partitions};
+use crate::handlers::{Failure, text};
+
+const JOIN_EPOCH: i32 = 0;
+const LEAVE_EPOCH: i32 = -1;
+/// A static member leaves with this epoch when it means to come back, and has it until then.
+pub(super) const AWAY_EPOCH: i32 = -2;
+/// Kafka's `group.consumer.session.timeout.ms` and `group.consumer.heartbeat.interval.ms`.
+const SESSION_TIMEOUT_MS: i32 = 45_000;
+const INTERVAL_MS: i32 = 5000;
+/// Each step of a rebalance waits for a heartbeat, so they come faster during one and for a while after it.
+const BRISK_INTERVAL_MS: i32 = 250;
+const BRISK_FOR: Duration = Duration::from_secs(10);
+
+/// A heartbeat that is answered in the next step, so that many members' changes cost one assignment.
+pub(super) struct Beat {
+    pub member_id: String,
+    epoch: i32,
+    /// What the member says that it holds, if it says.
+    owned: Option<Partitions>,
+    /// It may have missed its assignment.
+    in_doubt: bool,
+    reply: Reply<Response>,
+}
+
+impl Coordinator {
+    pub(in crate::groups) fn consumer_heartbeat(
+        &mut self,
+        request: &Request,
+        caller: &Caller,
+        now: Now<'_>,
+    ) -> Result<Awaited<Response>, Failure> {
+        check(request, caller.version)?;
+        let epoch = request.member_epoch;
+        let owned = request.topic_partitions.as_ref().map(|topics| {
+            let known = topics.iter().filter_map(|it| Some((now.state.topic_with_uuid(it.topic_id.as_u128())?.id, it)));
+            known.flat_map(|(topic, it)| it.partitions.iter().map(move |&index| PartitionId { topic, index })).collect()
+        });
+        let member_id = match epoch {
+            LEAVE_EPOCH | AWAY_EPOCH => return self.consumer_leave(request, now),
+            JOIN_EPOCH => self.consumer_join(request, caller, now)?,
+            _ => self.consumer_update(request, owned.as_ref(), now)?,
+        };
+        self.renew_session(&member_id, now.at);
+        self.watch_topics(now);
+
+        // A client sends everything again after any error.
+        let whole = request.rebalance_timeout_ms >= 0 && owned.is_some();
+        let (reply, awaited) = oneshot::channel();
+        let beat = Beat { in_doubt: whole || !self.briefed.contains(&member_id), member_id, epoch, owned, reply };
+        match self.roster.member(&beat.member_id).cloned().filter(|member| self.is_at_rest(member, &beat)) {
+            Some(member) => Ok(answered(self.beaten(&member, &beat, false, now))),
+            None => {
+                self.beats.push(beat);
+                Ok(awaited)
+            }
+        }
+    }
+
+    pub(super) fn answer_beats(&mut self, now: Now<'_>) {
+        for beat in std::mem::take(&mut self.beats) {
+            let present =
+                |member: &&Arc<GroupMember>| member.consumer.as_ref().is_some_and(|it| it.epoch >= JOIN_EPOCH);
+            let Some(before) = self.roster.member(&beat.member_id).filter(present).cloned() else {
+                super::refuse([beat.reply], ResponseError::UnknownMemberId);
+                continue;
+            };
+            let member = self.reconcile(&before, beat.epoch, beat.owned.as_ref());
+            let [was, is] = [&*before, &member].map(|member| member.consumer.as_ref().map(|it| &it.assigned));
+            match member.consumer.as_ref().is_some_and(|consumer| consumer.revoking.is_empty()) {
+                true => self.timers.cancel(Timer::Duty, &member.id),
+                // It has given up what it was asked to, and is asked for more.
+                false if was != is => {
+                    self.timers.set(Timer::Duty, &member.id, now.at + super::millis(member.rebalance_timeout_ms))
+                }
+                false => self.demand(&member, now.at),
+            }
+            let response = self.beaten(&member, &beat, was != is, now);
+            self.hold(&beat.member_id, beat.reply, response);
+        }
+    }
+
+    /// The heartbeat changes nothing, and all that the answer says is saved.
+    fn is_at_rest(&self, member: &Arc<GroupMember>, beat: &Beat) -> bool {
+        let moves = |consumer| self.next_step(consumer, beat.epoch, beat.owned.as_ref()).is_some();
+        !self.outdated && self.saved.member(&member.id) == Some(member) && !member.consumer.as_ref().is_some_and(moves)
+    }
+
+    fn beaten(&mut self, member: &GroupMember, beat: &Beat, changed: bool, now: Now<'_>) -> Response {
+        let response = Response::default().with_member_id(Some(text(&member.id)));
+        let Some(consumer) = &member.consumer else { return response };
+        if beat.in_doubt {
+            self.briefed.insert(member.id.clone());
+        }
+        let brisk = !consumer.is_reconciled(self.roster.header.generation)
+            || self.retargeted.is_some_and(|at| now.at < at + BRISK_FOR);
+        // A millisecond for each member keeps a large group to a thousand heartbeats a second.
+        let brisk_ms = i32::try_from(self.roster.len()).unwrap_or(i32::MAX).clamp(BRISK_INTERVAL_MS, INTERVAL_MS);
+        let tell = changed || beat.in_doubt || beat.epoch != consumer.epoch;
+        response
+            .with_member_epoch(consumer.epoch)
+            .with_heartbeat_interval_ms(if brisk { brisk_ms } else { INTERVAL_MS })
+            .with_assignment(tell.then(|| assignment(now.state, consumer)))
+    }
+
+    fn consumer_member(&self, request: &Request) -> Result<(&Arc<GroupMember>, &ConsumerPart), Failure> {
+        let member = self.roster.identify(&request.member_id, request.instance_id.as_deref())?;
+        match (&member.classic, &member.consumer) {
+            (None, Some(consumer)) => Ok((member, consumer)),
+            _ => Err(Failure::new(ResponseError::UnknownMemberId, "the member speaks the classic protocol")),
+        }
+    }
+
+    fn consumer_leave(&mut self, request: &Request, now: Now<'_>) -> Result<Awaited<Response>, Failure> {
+        let (member, consumer) = self.consumer_member(request)?;
+        let id = member.id.clone();
+        if request.member_epoch == AWAY_EPOCH {
+            let consumer = ConsumerPart { epoch: AWAY_EPOCH, revoking: Vec::new(), ..consumer.clone() };
+            self.put(GroupMember { consumer: Some(consumer), ..GroupMember::clone(member) });
+            self.timers.cancel(Timer::Duty, &id);
+        } else {
+            self.dismiss(&id, now.at);
+        }
+        let response = Response::default().with_member_id(Some(text(&id))).with_member_epoch(request.member_epoch);
+        Ok(self.answer_when_saved(&id, response))
+    }
+
+    fn consumer_join(&mut self, request: &Request, caller: &Caller, now: Now<'_>) -> Result<String, Failure> {
+        let id = match request.member_id.as_str() {
+            "" => Uuid::from_u128(caller.random).to_string(),
+            id => id.into(),
+        };
+        let instance_id = request.instance_id.as_deref();
+        let holder = instance_id.and_then(|instance_id| self.roster.instance(instance_id));
+        let previous = match (self.roster.member(&id), holder) {
+            (Some(_), _) => Some(self.consumer_member(request)?.0),
+            (None, Some(it))
+                if it.classic.is_none() && it.consumer.as_ref().is_some_and(|it| it.epoch != AWAY_EPOCH) =>
+            {
+                let advice = "another member has this group.instance.id; stop it, or wait until its session ends";
+                return Err(Failure::new(ResponseError::UnreleasedInstanceId, advice));
+            }
+            (None, holder) => holder,
+        };
+        let previous_id = previous.map(|previous| previous.id.clone());
+        let mut member = GroupMember {
+            id: id.clone(),
+            instance_id: instance_id.map(Into::into),
+            client_id: caller.client_id.clone(),
+            client_host: caller.client_host.clone(),
+            session_timeout_ms: SESSION_TIMEOUT_MS,
+            ..GroupMember::default()
+        };
+        self.amend(&mut member, request)?;
+        self.admit(&member, previous.map(Arc::as_ref), now.state)?;
+        if self.kind() == Kind::Classic {
+            self.upgrade(now)?;
+        }
+
+        let previous = previous_id.and_then(|id| self.roster.member(&id).cloned());
+        if let (Some(consumer), Some(before)) =
+            (&mut member.consumer, previous.as_ref().and_then(|it| it.consumer.as_ref()))
+        {
+            // It keeps its place. What it was to give up it has, since it holds nothing now.
+            (consumer.target, consumer.assigned) = (before.target.clone(), before.assigned.clone());
+        }
+        self.outdated |= targets::wants_differ(previous.as_deref(), &member);
+        if let Some(previous) = previous {
+            self.forget(&previous.id, ResponseError::FencedInstanceId);
+        }
+        self.put(member);
+        Ok(id)
+    }
+
+    fn consumer_update(
+        &mut self,
+        request: &Request,
+        owned: Option<&Partitions>,
+        now: Now<'_>,
+    ) -> Result<String, Failure> {
+        let (before, consumer) = self.consumer_member(request)?;
+        let missed_answer = (consumer.previous_epoch..consumer.epoch).contains(&request.member_epoch)
+            && owned.is_none_or(|owned| owned.iter().all(|&partition| consumer.held_since(partition).is_some()));
+        if request.member_epoch != consumer.epoch && !missed_answer {
+            let advice = "the member has another epoch; it must give up its partitions and join again";
+            return Err(Failure::new(ResponseError::FencedMemberEpoch, advice));
+        }
+        let id = before.id.clone();
+        let texts = [&request.subscribed_topic_regex, &request.server_assignor, &request.rack_id];
+        if request.subscribed_topic_names.is_some()
+            || request.rebalance_timeout_ms >= 0
+            || texts.iter().any(|it| it.is_some())
+        {
+            let mut member = GroupMember::clone(before);
+            self.amend(&mut member, request)?;
+            self.admit(&member, Some(before), now.state)?;
+            self.outdated |= targets::wants_differ(Some(before), &member);
+            self.put(member);
+        }
+        Ok(id)
+    }
+
+    /// A request holds only what has changed.
+    fn amend(&self, member: &mut GroupMember, request: &Request) -> Result<(), Failure> {
+        if request.rebalance_timeout_ms >= 0 {
+            member.rebalance_timeout_ms = request.rebalance_timeout_ms;
+        }
+        let consumer = member.consumer.get_or_insert_default();
+        if let Some(names) = &request.subscribed_topic_names {
+            consumer.topics = names.iter().map(|name| name.to_string()).collect::<BTreeSet<_>>().into_iter().collect();
+        }
+        if let Some(pattern) = &request.subscribed_topic_regex {
+            self.check_pattern(pattern)?;
+            consumer.pattern = pattern.to_string();
+        }
+        consumer.assignor = request.server_assignor.as_deref().map(Into::into).or(consumer.assignor.take());
+        consumer.rack = request.rack_id.as_deref().map(Into::into).or(consumer.rack.take());
+        Ok(())
+    }
+}
+
+fn assignment(state: &State, consumer: &ConsumerPart) -> Assignment {
+    let topics = consumer.assigned.iter().filter_map(|share| {
+        let id = Uuid::from_u128(state.topic(TopicId(share.topic))?.uuid);
+        Some(TopicPartitions::default().with_topic_id(id).with_partitions(share.indexes.clone()))
+    });
+    Assignment::default().with_topic_partitions(topics.collect())
+}
+
+fn check(request: &Request, version: i16) -> Result<(), Failure> {
+    let joins = request.member_epoch == JOIN_EPOCH;
+    let (instance_id, rack) = (request.instance_id.as_deref(), request.rack_id.as_deref());
+    let subscribes = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
+    let faults = [
+        (request.member_id.is_empty() && (version > 0 || !joins), "the member id is empty"),
+        (instance_id == Some(""), "the instance id is empty"),
+        (rack == Some(""), "the rack is empty"),
+        (request.member_epoch < AWAY_EPOCH, "the member epoch is below -2"),
+        (request.member_epoch == AWAY_EPOCH && instance_id.is_none(), "only a static member may leave with epoch -2"),
+        (joins && request.rebalance_timeout_ms < 0, "a member that joins must state its rebalance time-out"),
+        (joins && !subscribes, "a member that joins must state its topics or a pattern"),
+        (
+            joins && request.topic_partitions.as_ref().is_none_or(|it| !it.is_empty()),
+            "a member that joins must hold nothing",
+        ),
+    ];
+    if let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) {
+        return Err(Failure::new(ResponseError::InvalidRequest, fault));
+    }
+    if request.server_assignor.as_deref().is_some_and(|name| Assignor::ALL.iter().all(|it| it.name() != name)) {
+        return Err(Failure::new(ResponseError::UnsupportedAssignor, "the assignors are uniform and range"));
+    }
+    let topics = request.subscribed_topic_names.iter().flatten().map(|name| name.as_str());
+    check_names(topics.chain([request.member_id.as_str()]).chain(instance_id).chain(rack))
+}

@@ -1,0 +1,133 @@
+//! A consumer group's topics, and each member's target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use regex::bytes::{Regex, RegexBuilder};
+use sakia_state::proto::{ConsumerPart, GroupMember, SubscribedTopic, Subscriptions};
+use sakia_state::{State, Topic, TopicId};
+use tokio::time::Instant;
+
+use super::{Coordinator, Now, shares};
+use crate::groups::assignors::{Assignor, Problem};
+use crate::handlers::Failure;
+
+const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Each is matched against every topic whenever one is created or deleted.
+const PATTERNS_MAX: usize = 64;
+const PATTERN_BYTES_MAX: usize = 32 << 10;
+const COMPILED_BYTES_MAX: usize = 2 << 20;
+
+#[derive(Default)]
+pub(super) struct Topics {
+    checked: Option<Instant>,
+    /// The topics that each pattern matches, and the version of the list of topics that they were found in.
+    matches: BTreeMap<String, Vec<TopicId>>,
+    listed: (u64, i32),
+}
+
+/// Whether the targets must be made again when `member` takes the place of `previous`.
+pub(super) fn wants_differ(previous: Option<&GroupMember>, member: &GroupMember) -> bool {
+    let [before, after] = [previous, Some(member)]
+        .map(|member| member?.consumer.as_ref().map(|it| (&it.topics, &it.pattern, &it.assignor)));
+    before != after
+}
+
+/// A pattern must match the whole name. Classes such as `\w` are ASCII, as in RE2, unless it asks for Unicode's.
+fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+    let build = |pattern: &str| {
+        let with = |unicode| RegexBuilder::new(pattern).unicode(unicode).size_limit(COMPILED_BYTES_MAX).build();
+        with(false).or_else(|_| with(true))
+    };
+    // Alone first, or it could close the parenthesis that is put around it.
+    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+}
+
+impl Coordinator {
+    pub(super) fn check_pattern(&self, pattern: &str) -> Result<(), Failure> {
+        let invalid = |reason: String| Failure::new(ResponseError::InvalidRegularExpression, reason);
+        if pattern.is_empty() || self.census.patterns.count(pattern) > 0 {
+            return Ok(());
+        }
+        if pattern.len() > PATTERN_BYTES_MAX {
+            return Err(invalid(format!("a pattern has at most {PATTERN_BYTES_MAX} bytes")));
+        }
+        if self.census.patterns.keys().len() >= PATTERNS_MAX {
+            return Err(invalid(format!("a group has at most {PATTERNS_MAX} different patterns")));
+        }
+        // The last line is the reason; those above it repeat the pattern.
+        compile(pattern).map(drop).map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default().into()))
+    }
+
+    /// Notices that a topic has been created, grown or deleted.
+    pub(super) fn watch_topics(&mut self, now: Now<'_>) {
+        if !self.outdated && self.topics.checked.is_none_or(|at| now.at >= at + TOPICS_CHECK_INTERVAL) {
+            self.topics.checked = Some(now.at);
+            self.outdated = self.subscriptions(now.state) != *self.roster.subscriptions;
+        }
+    }
+
+    /// Starts the next epoch with new targets, if anything that they rest on has changed.
+    pub(super) fn retarget(&mut self, now: Now<'_>) {
+        if !std::mem::take(&mut self.outdated) {
+            return;
+        }
+        self.retargeted = Some(now.at);
+        self.roster.subscriptions = Arc::new(self.subscriptions(now.state));
+        let votes = |assignor: &Assignor| self.census.assignors.count(assignor.name());
+        let assignor = Assignor::ALL.into_iter().rev().max_by_key(votes).unwrap_or(Assignor::Uniform);
+        let header = &mut self.roster.header;
+        (header.generation, header.protocol) = (header.generation.saturating_add(1), assignor.name().into());
+
+        // By instance id, so that a static member keeps its range under a new member id.
+        let roster = self.roster.clone();
+        let mut members: Vec<_> = roster.members().filter_map(|it| Some((it, it.consumer.as_ref()?))).collect();
+        members.sort_by_key(|(member, _)| (member.instance_id.is_none(), &member.instance_id));
+        let mut problem = Problem::default();
+        for (number, (_, consumer)) in members.iter().enumerate() {
+            problem.previous.push(shares::partitions(&consumer.target).collect());
+            for topic in self.topics_read_by(consumer, now.state) {
+                let demand = problem.topics.entry(topic.id).or_default();
+                demand.partitions = topic.partitions;
+                if demand.subscribers.last() != Some(&number) {
+                    demand.subscribers.push(number);
+                }
+            }
+        }
+        for ((member, consumer), target) in members.into_iter().zip(assignor.assign(&problem)) {
+            let target = shares::from_target(&target);
+            if target != consumer.target {
+                let consumer = Some(ConsumerPart { target, ..consumer.clone() });
+                self.put(GroupMember { consumer, ..GroupMember::clone(member) });
+            }
+        }
+    }
+
+    fn topics_read_by<'a>(&'a self, consumer: &'a ConsumerPart, state: &'a State) -> impl Iterator<Item = &'a Topic> {
+        let matched = self.topics.matches.get(&consumer.pattern).into_iter().flatten();
+        (consumer.topics.iter().filter_map(|name| state.topic_named(name)))
+            .chain(matched.filter_map(|&id| state.topic(id)))
+    }
+
+    fn subscriptions(&mut self, state: &State) -> Subscriptions {
+        let Topics { matches, listed, .. } = &mut self.topics;
+        let current = std::mem::replace(listed, state.topic_list_version()) == state.topic_list_version();
+        matches.retain(|pattern, _| current && self.census.patterns.count(pattern) > 0);
+        for pattern in self.census.patterns.keys() {
+            if !matches.contains_key(pattern) {
+                let regex = compile(pattern).ok();
+                let wanted = |topic: &&Topic| regex.as_ref().is_some_and(|regex| regex.is_match(topic.name.as_bytes()));
+                matches.insert(pattern.clone(), state.topics().filter(wanted).map(|topic| topic.id).collect());
+            }
+        }
+        let matched = matches.values().flatten().filter_map(|&id| Some(&*state.topic(id)?.name));
+        let names: BTreeSet<&str> = self.census.topics.keys().map(String::as_str).chain(matched).collect();
+        let topics = names.into_iter().map(|name| {
+            let (topic, partitions) = state.topic_named(name).map(|it| (it.id.0, it.partitions)).unwrap_or_default();
+            SubscribedTopic { name: name.into(), topic, partitions }
+        });
+        Subscriptions { known: true, topics: topics.collect() }
+    }
+}

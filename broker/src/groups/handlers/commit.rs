@@ -1,0 +1,176 @@
+//! OffsetCommit and TxnOffsetCommit.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+};
+use prost::Message;
+use sakia_state::State;
+use sakia_state::groups::GROUP_ID_BYTES_MAX;
+use sakia_state::proto::{
+    CommitOffsets, GroupCommand, GroupOffset, OffsetsTransaction, ProducerIdentity, group_command,
+};
+use sakia_wal::Unsettled;
+use tokio::time::timeout;
+
+use super::unavailable;
+use crate::api::{Call, Close};
+use crate::handlers::Failure;
+
+/// Kafka's `offset.metadata.max.bytes`.
+const METADATA_BYTES_MAX: usize = 4096;
+const COMMIT_BYTES_MAX: usize = 4 << 20;
+/// Kafka's `offsets.commit.timeout.ms`. The member's heartbeats wait behind its commit.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+const MEMBER_EPOCH_VERSION: i16 = 9;
+const JOINS_TRANSACTION_VERSION: i16 = 5;
+
+/// One partition of a request.
+struct Offered<'a> {
+    topic: &'a str,
+    index: i32,
+    offset: i64,
+    leader_epoch: i32,
+    metadata: Option<&'a str>,
+    retention_ms: Option<i64>,
+}
+
+impl Offered<'_> {
+    fn resolve(&self, state: &State) -> Result<GroupOffset, ResponseError> {
+        let partition = state.topic_named(self.topic).and_then(|topic| topic.partition(self.index));
+        let partition = Some(partition.ok_or(ResponseError::UnknownTopicOrPartition)?.into());
+        let Offered { offset, leader_epoch, retention_ms, .. } = *self;
+        match self.metadata.unwrap_or_default() {
+            metadata if metadata.len() > METADATA_BYTES_MAX => Err(ResponseError::OffsetMetadataTooLarge),
+            metadata => Ok(GroupOffset { partition, offset, leader_epoch, metadata: metadata.into(), retention_ms }),
+        }
+    }
+}
+
+pub(in crate::groups) async fn offset_commit(
+    call: Call,
+    request: OffsetCommitRequest,
+) -> Result<OffsetCommitResponse, Close> {
+    let offered = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| Offered {
+            topic: &topic.name,
+            index: partition.partition_index,
+            offset: partition.committed_offset,
+            leader_epoch: partition.committed_leader_epoch,
+            metadata: partition.committed_metadata.as_deref(),
+            retention_ms: Some(request.retention_time_ms).filter(|retention_ms| *retention_ms >= 0),
+        })
+    });
+    let command = CommitOffsets {
+        member_id: request.member_id.to_string(),
+        instance_id: request.group_instance_id.as_deref().map(Into::into),
+        generation: request.generation_id_or_member_epoch,
+        ..CommitOffsets::default()
+    };
+    let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
+    let mut codes = commit(&call, &request.group_id, command, offered.collect(), knows_epochs).await.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    Ok(OffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub(in crate::groups) async fn txn_offset_commit(
+    call: Call,
+    request: TxnOffsetCommitRequest,
+) -> Result<TxnOffsetCommitResponse, Close> {
+    let offered = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| Offered {
+            topic: &topic.name,
+            index: partition.partition_index,
+            offset: partition.committed_offset,
+            leader_epoch: partition.committed_leader_epoch,
+            metadata: partition.committed_metadata.as_deref(),
+            retention_ms: None,
+        })
+    });
+    let command = CommitOffsets {
+        member_id: request.member_id.to_string(),
+        instance_id: request.group_instance_id.as_deref().map(Into::into),
+        generation: request.generation_id,
+        transaction: Some(OffsetsTransaction {
+            transactional_id: request.transactional_id.to_string(),
+            producer: Some(ProducerIdentity {
+                producer_id: *request.producer_id,
+                epoch: request.producer_epoch.into(),
+            }),
+            joins: call.version >= JOINS_TRANSACTION_VERSION,
+        }),
+        ..CommitOffsets::default()
+    };
+    let mut codes = commit(&call, &request.group_id, command, offered.collect(), false).await.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    Ok(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+/// Gives each partition's error code.
+async fn commit(
+    call: &Call,
+    id: &str,
+    mut command: CommitOffsets,
+    offered: Vec<Offered<'_>>,
+    knows_epochs: bool,
+) -> Vec<i16> {
+    let node = &call.broker.node;
+    let resolve = |state: &State| -> Vec<_> { offered.iter().map(|offered| offered.resolve(state)).collect() };
+    let mut resolved = resolve(&node.state());
+    if resolved.contains(&Err(ResponseError::UnknownTopicOrPartition)) {
+        match node.barrier().await {
+            Ok(state) => resolved = resolve(&state),
+            Err(unsettled) => return vec![unavailable(unsettled).code; offered.len()],
+        }
+    }
+    command.coordinator = node.nonce();
+    command.offsets = resolved.iter().flatten().cloned().collect();
+    let failure = Failure::of(execute(call, id, command).await);
+    let code = match ResponseError::try_from_code(failure.code) {
+        Some(ResponseError::StaleMemberEpoch | ResponseError::GroupIdNotFound) if !knows_epochs => {
+            ResponseError::IllegalGeneration.code()
+        }
+        Some(ResponseError::ProducerFenced) => ResponseError::InvalidProducerEpoch.code(),
+        _ => failure.code,
+    };
+    resolved.iter().map(|offset| offset.as_ref().map_or_else(ResponseError::code, |_| code)).collect()
+}
+
+async fn execute(call: &Call, id: &str, command: CommitOffsets) -> Result<(), Failure> {
+    if id.len() > GROUP_ID_BYTES_MAX {
+        return Err(ResponseError::InvalidGroupId.into());
+    }
+    if command.encoded_len() > COMMIT_BYTES_MAX {
+        return Err(ResponseError::InvalidCommitOffsetSize.into());
+    }
+    // A producer may outlive the consumer that it speaks for.
+    let member = command.transaction.is_none().then(|| (command.member_id.clone(), command.generation));
+    let groups = &call.broker.groups;
+    let alive = || member.iter().for_each(|(member_id, generation)| groups.heard_from(id, member_id, *generation));
+    alive();
+    let command = GroupCommand::of(id, group_command::Kind::CommitOffsets(command));
+    let outcome = timeout(COMMIT_PATIENCE, groups.commit(command)).await.unwrap_or(Err(Unsettled));
+    alive();
+    outcome.map_err(unavailable)?.into_result()?;
+    Ok(())
+}

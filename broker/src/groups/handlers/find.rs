@@ -1,0 +1,54 @@
+//! FindCoordinator.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::protocol::StrBytes;
+use sakia_kernels::coordinator::{CoordinatorAdmission, CoordinatorFacts, find_coordinator_admission};
+use sakia_state::groups::GROUP_ID_BYTES_MAX;
+
+use crate::api::{Call, Close};
+use crate::handlers::{Failure, address_of, within_admin_limit};
+
+const BATCHED_VERSION: i16 = 4;
+
+pub(in crate::groups) async fn find_coordinator(
+    call: Call,
+    request: FindCoordinatorRequest,
+) -> Result<FindCoordinatorResponse, Close> {
+    within_admin_limit(request.coordinator_keys.len())?;
+    let state = call.broker.node.state();
+    let (steering, live_brokers) = (state.steering(None), state.members().count());
+    let find = |key: StrBytes| {
+        let facts = CoordinatorFacts {
+            key_type: request.key_type,
+            key_bytes: key.len(),
+            group_id_bytes_max: GROUP_ID_BYTES_MAX,
+            live_brokers,
+        };
+        let away = || Failure::new(ResponseError::CoordinatorNotAvailable, "no broker has joined the cluster yet");
+        let found = match find_coordinator_admission(facts) {
+            CoordinatorAdmission::Admit => steering.coordinator(&key).ok_or_else(away),
+            CoordinatorAdmission::NotAvailable => Err(away()),
+            CoordinatorAdmission::UnknownKeyType => {
+                Err(Failure::new(ResponseError::InvalidRequest, "only groups and transactions have coordinators"))
+            }
+            CoordinatorAdmission::InvalidGroupId => Err(Failure::new(
+                ResponseError::InvalidGroupId,
+                format_args!("a group id has at most {GROUP_ID_BYTES_MAX} bytes"),
+            )),
+        };
+        let (node_id, (host, port)) =
+            found.as_ref().map_or((-1, (StrBytes::default(), -1)), |member| (member.node_id(), address_of(member)));
+        let Failure { code, message } = Failure::of(found);
+        let coordinator = Coordinator::default().with_key(key).with_error_code(code).with_error_message(message);
+        coordinator.with_node_id(node_id.into()).with_host(host).with_port(port)
+    };
+    let response = FindCoordinatorResponse::default();
+    if call.version >= BATCHED_VERSION {
+        return Ok(response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect()));
+    }
+    let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
+    let response = response.with_error_code(error_code).with_error_message(error_message);
+    Ok(response.with_node_id(node_id).with_host(host).with_port(port))
+}

@@ -1,0 +1,66 @@
+//! How far each group is behind. A broker reports the groups that it coordinates, so sums over brokers are right.
+
+use std::collections::BTreeMap;
+
+use metrics::{Gauge, gauge};
+use sakia_state::groups::Group;
+use sakia_state::{State, TopicId};
+
+/// A series lasts for as long as the process, so this many pairs of group and topic get one, and no more.
+const SERIES_MAX: usize = 2000;
+
+/// One round's measurements.
+#[derive(Default)]
+pub(super) struct Lags<'state> {
+    groups: usize,
+    members: usize,
+    behind: Vec<(&'state str, &'state str, i64)>,
+}
+
+#[derive(Default)]
+pub(super) struct Gauges {
+    series: BTreeMap<(String, String), Gauge>,
+}
+
+impl<'state> Lags<'state> {
+    pub(super) fn add(&mut self, state: &'state State, id: &'state str, group: &Group) {
+        self.groups += 1;
+        self.members += group.roster.len();
+        let mut topics = BTreeMap::<TopicId, i64>::new();
+        for (partition, committed) in group.offsets.iter().filter(|(_, committed)| committed.offset >= 0) {
+            let lag = state.log(partition).map_or(0, |log| log.end() - committed.offset.max(log.start()));
+            let sum = topics.entry(partition.topic).or_default();
+            *sum = sum.saturating_add(lag.max(0));
+        }
+        // A group that has never been behind spends no series.
+        let behind = topics.into_iter().filter(|(_, lag)| *lag > 0);
+        self.behind.extend(behind.filter_map(|(topic, lag)| Some((id, &*state.topic(topic)?.name, lag))));
+    }
+}
+
+impl Gauges {
+    pub(super) fn publish(&mut self, mut lags: Lags<'_>) {
+        lags.behind.sort_by_key(|&(.., lag)| std::cmp::Reverse(lag));
+        let (mut listed, mut unlisted) = (BTreeMap::new(), 0.0);
+        for (group, topic, lag) in lags.behind {
+            let key = (group.to_owned(), topic.to_owned());
+            if self.series.len() < SERIES_MAX {
+                let series = || gauge!("sakia_group_lag", "group" => label(group), "topic" => topic.to_owned());
+                self.series.entry(key.clone()).or_insert_with(series);
+            }
+            match self.series.contains_key(&key) {
+                true => drop(listed.insert(key, lag as f64)),
+                false => unlisted += lag as f64,
+            }
+        }
+        self.series.iter().for_each(|(key, series)| series.set(listed.get(key).copied().unwrap_or_default()));
+        gauge!("sakia_group_lag_unlisted").set(unlisted);
+        gauge!("sakia_groups").set(lags.groups as f64);
+        gauge!("sakia_group_members").set(lags.members as f64);
+    }
+}
+
+/// The exporter takes a backslash for the start of an escape, and would give two groups one label.
+fn label(group: &str) -> String {
+    group.replace('\\', r"\\")
+}

@@ -1,0 +1,13 @@
+"""The messages that kafka-python lacks. It makes each class from the schema of that name in this directory."""
+
+from kafka.protocol.api_message import ApiMessage
+
+
+def _message(name: str) -> type:
+    return type(ApiMessage)(name, (ApiMessage,), {}, load_json=__name__)  # type: ignore[no-any-return]
+
+
+ConsumerGroupHeartbeatRequest = _message("ConsumerGroupHeartbeatRequest")
+ConsumerGroupHeartbeatResponse = _message("ConsumerGroupHeartbeatResponse")
+ConsumerGroupDescribeRequest = _message("ConsumerGroupDescribeRequest")
+ConsumerGroupDescribeResponse = _message("ConsumerGroupDescribeResponse")

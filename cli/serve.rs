@@ -94,6 +94,9 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
     };
     let link = GrpcLink::new(key, Arc::clone(&bucket), Arc::clone(&host))?;
     let broker = Broker::start(config, host, bucket, Arc::clone(&link) as _).await?;
+    if let Some((directory, bytes_max)) = settings.cache_dir.as_ref().zip(settings.cache_size) {
+        broker.keep_on_disk(directory, bytes_max).context("cannot start the disk tier")?;
+    }
     tokio::spawn(link.serve(peers.socket, Arc::clone(broker.node())));
     loop {
         if let Ok(joined) = tokio::time::timeout(JOIN_REMINDER, broker.joined()).await {

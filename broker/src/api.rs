@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
-use kafka_protocol::messages::ResponseHeader;
+use kafka_protocol::messages::{FetchRequest, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use parking_lot::Mutex;
 use sakia_wal::Unsettled;
@@ -89,8 +89,13 @@ where
     F: Future<Output = Result<R::Response, Close>>,
 {
     let request = call.decode(body)?;
-    let response = handler(call.clone(), request).await?;
-    call.encode(&response)
+    let frame = call.encode(&handler(call.clone(), request).await?)?;
+    // A fetch has borrowed for its records already, before it read them.
+    if R::KEY != FetchRequest::KEY {
+        let loan = call.broker.memory.cover_reply(frame.as_ref().map_or(0, Vec::len)).await?;
+        call.loans.lock().push(loan);
+    }
+    Ok(frame)
 }
 
 impl Call {
@@ -112,6 +117,20 @@ impl Call {
             Ok(frame)
         });
         encoded.map(Some).map_err(|error| Close::because(format_args!("a response does not encode: {error}")))
+    }
+
+    /// Produce and Fetch must send this client elsewhere: the broker is stopping, or the client's own zone has got a
+    /// broker since it connected. Any broker serves any partition, so nothing else would make it look again.
+    pub(crate) fn must_move(&self) -> bool {
+        let home_is_back = |zone: &str| {
+            let state = self.broker.node.state();
+            state.leader_epoch() > self.client.first_leader_epoch
+                && state.members().any(|it| !it.draining && it.member.zone == zone)
+        };
+        self.broker.is_handing_over()
+            || self
+                .zone()
+                .is_some_and(|zone| zone != self.broker.config.member.zone && !zone.is_empty() && home_is_back(zone))
     }
 
     /// The zone that the client names in its id, in Sakia's spelling or in one that people migrate with.

@@ -98,6 +98,11 @@ impl Broker {
         &self.node
     }
 
+    /// Extends the local tier to a directory.
+    pub fn keep_on_disk(&self, directory: &std::path::Path, bytes_max: u64) -> std::io::Result<()> {
+        self.tiers.keep_on_disk(directory, bytes_max)
+    }
+
     /// Waits until this broker is a member, and the cluster has its history window.
     pub async fn joined(&self) -> Result<(), NodeError> {
         loop {

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::api::Close;
+
 /// Kafka's `socket.request.max.bytes`.
 const FRAME_BYTES_MAX: usize = 100 << 20;
 const FETCH_BYTES_MAX: usize = 16 << 20;
+const SESSION_PARTITION_BYTES: usize = 256;
 const REPLY_BYTES_FREE: usize = 64 << 10;
 const REPLY_BYTES_MIN: usize = 1 << 20;
 
@@ -17,7 +20,9 @@ pub(crate) struct Memory {
     pub requests: Pool,
     /// Lets one frame finish when frames that are still arriving have taken the whole pool between them.
     pub overdraft: Pool,
-    pub replies: Pool,
+    replies: Pool,
+    /// Counts the partitions that fetch sessions remember.
+    session_partitions: Pool,
 }
 
 /// Bytes that can be borrowed. Borrowers are served in order.
@@ -39,6 +44,11 @@ impl Pool {
         Arc::clone(&self.free).acquire_many_owned(amount.min(self.size) as u32).await.ok()
     }
 
+    /// As [`Pool::borrow`], but gives `None` rather than wait.
+    pub(crate) fn try_borrow(&self, amount: usize) -> Loan {
+        Arc::clone(&self.free).try_acquire_many_owned(amount.min(self.size) as u32).ok()
+    }
+
     pub(crate) fn lent(&self) -> usize {
         self.size - self.free.available_permits()
     }
@@ -47,7 +57,13 @@ impl Pool {
 impl Memory {
     pub(crate) fn new(bytes: usize) -> Self {
         let eighth = bytes / 8;
-        Memory { eighth, requests: Pool::new(2 * eighth), overdraft: Pool::new(1), replies: Pool::new(eighth) }
+        Memory {
+            eighth,
+            requests: Pool::new(2 * eighth),
+            overdraft: Pool::new(1),
+            replies: Pool::new(eighth),
+            session_partitions: Pool::new(eighth / SESSION_PARTITION_BYTES),
+        }
     }
 
     pub(crate) fn request_bytes(&self) -> usize {
@@ -70,6 +86,23 @@ impl Memory {
         }
         let granted = wanted.min((self.replies.free.available_permits() / 4).max(REPLY_BYTES_MIN));
         (granted, self.replies.borrow(granted).await)
+    }
+
+    /// Covers a reply that has been built already. A large one must not wait, since it would do so uncounted.
+    pub(crate) async fn cover_reply(&self, bytes: usize) -> Result<Loan, Close> {
+        match bytes {
+            ..=REPLY_BYTES_FREE => Ok(None),
+            _ if bytes <= REPLY_BYTES_MIN => Ok(self.replies.borrow(bytes).await),
+            _ => self
+                .replies
+                .try_borrow(bytes)
+                .map(Some)
+                .ok_or_else(|| Close(format!("no memory is free for a reply of {bytes} bytes"))),
+        }
+    }
+
+    pub(crate) fn try_borrow_for_session(&self, partitions: usize) -> Loan {
+        self.session_partitions.try_borrow(partitions).filter(|_| partitions <= self.session_partitions.size)
     }
 
     /// Some fetch may be waiting for memory.

@@ -48,7 +48,7 @@ pub struct Settings {
     pub http_listen: Address,
 
     /// This broker's availability zone
-    #[arg(long, value_parser = values::word)]
+    #[arg(long, value_parser = values::zone)]
     pub zone: Option<String>,
 
     /// Partitions of a topic that is created with no count
@@ -82,7 +82,7 @@ pub struct Settings {
 
     // It has no default here, because only a value that someone chose may lengthen a cluster's history.
     /// How far back a restore can reach; lengthens but never shortens an existing cluster's [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::interval)]
     pub history: Option<Duration>,
 
     /// The id, ARN or alias of a KMS key with which S3 encrypts new objects

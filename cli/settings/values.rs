@@ -42,8 +42,13 @@ pub fn word(text: &str) -> Result<String, &'static str> {
     fits.then(|| text.to_owned()).ok_or("write ASCII letters, digits and punctuation, with no spaces")
 }
 
+/// Clients name a zone inside their id, where these characters separate its parts.
+pub fn zone(text: &str) -> Result<String, &'static str> {
+    Some(word(text)?).filter(|zone| !zone.contains([',', ';', '&', '='])).ok_or("a zone's name has none of , ; & =")
+}
+
 pub fn partitions(text: &str) -> Result<u32, &'static str> {
-    text.parse::<i32>().ok().filter(|&count| count > 0).map(i32::unsigned_abs).ok_or("write a whole number above 0")
+    text.parse().ok().filter(|count| (1..=100_000).contains(count)).ok_or("write a whole number above 0, up to 100000")
 }
 
 pub fn switch(text: &str) -> Result<bool, &'static str> {

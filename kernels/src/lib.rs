@@ -7,11 +7,13 @@
 pub mod assignor;
 pub mod broker;
 pub mod checkpoint;
+pub mod compaction;
 pub mod coordinator;
 pub mod diskless;
 pub mod index;
 mod iterate;
 pub mod journal;
+pub mod local;
 pub mod lookup;
 pub mod offset_allocator;
 pub mod produce;

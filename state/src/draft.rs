@@ -110,6 +110,7 @@ impl Draft {
             Some(Kind::ExpireTransactions(expire)) => self.expire_transactions(expire),
             Some(Kind::Group(command)) => self.decide_group(command),
             Some(Kind::Tiering(command)) => self.decide_tiering(command),
+            Some(Kind::Compacted(compacted)) => self.compacted(compacted),
             None => Err(Refusal::unsupported().into()),
         };
         match decision {

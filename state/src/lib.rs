@@ -7,6 +7,7 @@
 //! A [`State`] shares structure with its clones, so a clone is cheap and is a consistent cut of the whole cluster.
 
 mod append;
+mod compaction;
 mod draft;
 pub mod groups;
 mod ids;

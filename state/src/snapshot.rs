@@ -27,6 +27,7 @@ impl State {
             .chain(self.transaction_records())
             .chain(self.group_records().map(Kind::Group))
             .chain(self.tiering_records().map(Kind::Tiering))
+            .chain(self.compaction.records().map(Kind::Compacted))
             .map(|kind| Record { kind: Some(kind) })
     }
 
@@ -43,6 +44,7 @@ impl State {
             Kind::Transaction(transaction) => self.restore_transaction(&transaction),
             Kind::Group(record) => self.restore_group(record)?,
             Kind::Tiering(record) => self.restore_tiering(record)?,
+            Kind::Compacted(compacted) => self.compaction.insert(compacted),
         }
         Ok(())
     }

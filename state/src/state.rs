@@ -3,6 +3,7 @@
 use imbl::Vector;
 
 use crate::Slot;
+use crate::compaction::Compaction;
 use crate::groups::Groups;
 use crate::logs::Logs;
 use crate::members::Members;
@@ -32,6 +33,7 @@ pub struct State {
     pub(crate) transactions: Transactions,
     pub(crate) groups: Groups,
     pub(crate) tiering: Tiering,
+    pub(crate) compaction: Compaction,
 }
 
 /// A fact or record that does not fit the state. The journal is damaged, or from a newer release.
@@ -129,6 +131,7 @@ impl State {
             Kind::TransactionsExpired(expired) => self.transactions.expire(&expired.producer_ids),
             Kind::Group(fact) => self.apply_group(fact)?,
             Kind::Tiering(fact) => self.apply_tiering(fact)?,
+            Kind::Compacted(compacted) => self.compaction.insert(*compacted),
         }
         Ok(())
     }

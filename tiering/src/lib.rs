@@ -6,8 +6,10 @@
 //! | `load`, `local`, `remote` | getting bytes: shared GETs, the local tier, indexes and read-ahead |
 //! | [`segment`] | the remote tier's format, and its one writer |
 //! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
+//! | `compaction` | keeping each key's newest record, for the same share |
 //! | `gc` | what the sequencer does for the bucket: fences, floors and deletes |
 
+mod compaction;
 mod gc;
 mod jobs;
 mod load;
@@ -34,6 +36,7 @@ pub struct Tiers {
     local: Arc<LocalTier>,
     loads: Arc<load::Loads>,
     remote: remote::Remote,
+    asking: local::zone::Asking,
 }
 
 impl Tiers {
@@ -41,6 +44,8 @@ impl Tiers {
     /// and read-ahead counts on about as much room in the cold share of `local`.
     pub fn new(node: Arc<Node>, local: Arc<LocalTier>, loading_bytes: usize) -> Arc<Self> {
         let (loads, remote) = (Arc::new(load::Loads::new(loading_bytes)), remote::Remote::new(loading_bytes));
-        Arc::new(Tiers { node, local, loads, remote })
+        let tiers = Arc::new(Tiers { node, local, loads, remote, asking: Default::default() });
+        tiers.node.share_from(Arc::downgrade(&tiers) as _);
+        tiers
     }
 }

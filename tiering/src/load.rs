@@ -107,15 +107,28 @@ impl Tiers {
     /// The unchecked bytes of a WAL extent.
     pub(crate) async fn load(&self, state: &State, extent: &Extent, source: &WalSource) -> Result<Bytes, ReadError> {
         let (object, range) = (source.object, source.position..source.position + source.length);
-        let piece = match self.local.get(object, &range) {
+        let piece = match self.local.read(object, &range).await {
             Some(bytes) => return Ok(bytes),
             None if self.node.host().now_ms().saturating_sub(extent.committed_ms) < RECENT_MS => {
-                let load = self.share_get(object, &range, WHOLE, state.live_bytes(object), Share::Tail)?;
-                self.arrival(object, &range, load).await?
+                match self.load_from_zone(state, object, &range).await {
+                    Some(bytes) => return Ok(bytes),
+                    None => self.load_whole(state, object, &range).await?,
+                }
             }
             None => self.load_cold(object, &range, range.end).await?,
         };
         piece.slice(&range).ok_or(ReadError::Unavailable)
+    }
+
+    /// A whole WAL object from the store, which must cover `range`.
+    pub(crate) async fn load_whole(
+        &self,
+        state: &State,
+        object: ObjectId,
+        range: &Range<u64>,
+    ) -> Result<Piece, ReadError> {
+        let load = self.share_get(object, range, WHOLE, state.live_bytes(object), Share::Tail)?;
+        self.arrival(object, range, load).await
     }
 
     /// A piece that covers `range`. If that takes a GET, it reads on until `ahead_to`.
@@ -125,7 +138,7 @@ impl Tiers {
         range: &Range<u64>,
         ahead_to: u64,
     ) -> Result<Piece, ReadError> {
-        if let Some(bytes) = self.local.get(object, range) {
+        if let Some(bytes) = self.local.read(object, range).await {
             return Ok(Piece { start: range.start, bytes });
         }
         let load = self.share_get(object, range, range.start..ahead_to.max(range.end), 0, Share::Cold)?;
@@ -135,7 +148,7 @@ impl Tiers {
     /// Begins what [`Tiers::load_cold`] would do, and says whether that took a new GET.
     pub(crate) fn prefetch(&self, object: ObjectId, range: &Range<u64>, ahead_to: u64) -> bool {
         let coming = self.loads.pools[Share::Cold as usize].queue.lock().covering(object, range).is_some();
-        let missing = !coming && self.local.get(object, range).is_none();
+        let missing = !coming && !self.local.holds(object, range);
         missing && self.share_get(object, range, range.start..ahead_to.max(range.end), 0, Share::Cold).is_ok()
     }
 

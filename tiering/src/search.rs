@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sakia_kernels::OffsetRange;
 use sakia_kernels::lookup::first_timestamp_index;
-use sakia_records::{Rules, batches, timestamps};
+use sakia_records::{Header, Rules, batches, timestamps};
 use sakia_state::{Extent, Log, State};
 use tokio::time::{Instant, timeout_at};
 
@@ -54,10 +54,7 @@ impl Tiers {
         while found.is_none() && from < extent.offsets.end {
             let rest = Some(OffsetRange { base: from, ..extent.offsets });
             let Some(offsets) = index.as_ref().map_or(rest, |index| index.offsets_at_time(from, target)) else { break };
-            self.scan(state, log, offsets, deadline, |record| {
-                found = found.or(Some(record).filter(|record| record.timestamp >= target));
-            })
-            .await?;
+            found = self.scan(state, log, offsets, target, deadline).await?;
             from = offsets.end;
         }
         Ok(found)
@@ -78,7 +75,7 @@ impl Tiers {
                 cut.end = first.end_offset;
                 newest = whole.iter().map(|block| block.max_timestamp).fold(newest, i64::max);
             }
-            self.scan(state, log, cut, deadline, |record| newest = record.timestamp.max(newest)).await?;
+            newest = self.scan_newest(state, log, cut, deadline).await?.max(newest);
         }
         if newest < 0 { Ok(None) } else { self.first_at(state, log, newest, deadline).await }
     }
@@ -88,31 +85,77 @@ impl Tiers {
         timeout_at(deadline, self.index(extent, section)).await.unwrap_or(Err(ReadError::Unavailable)).map(Some)
     }
 
-    /// Shows `visit` each record in `offsets`, which end where a batch does.
+    /// The first record of `offsets` at or after `target`.
     async fn scan(
+        &self,
+        state: &State,
+        log: &Log,
+        offsets: OffsetRange,
+        target: i64,
+        deadline: Instant,
+    ) -> Result<Option<Found>, ReadError> {
+        let mut found = None;
+        self.walk(state, log, offsets, deadline, |header, batch| {
+            if header.max_timestamp >= target {
+                found = records_from(offsets.base, header, batch).find(|record| record.timestamp >= target);
+            }
+            found.is_none()
+        })
+        .await?;
+        Ok(found)
+    }
+
+    async fn scan_newest(
+        &self,
+        state: &State,
+        log: &Log,
+        offsets: OffsetRange,
+        deadline: Instant,
+    ) -> Result<i64, ReadError> {
+        let mut newest = -1;
+        self.walk(state, log, offsets, deadline, |header, batch| {
+            newest = match header.base_offset >= offsets.base {
+                true => newest.max(header.max_timestamp),
+                false => {
+                    records_from(offsets.base, header, batch).map(|record| record.timestamp).fold(newest, i64::max)
+                }
+            };
+            true
+        })
+        .await?;
+        Ok(newest)
+    }
+
+    /// Shows `visit` each batch of `offsets`, which end where a batch does, for as long as it says yes.
+    async fn walk(
         &self,
         state: &State,
         log: &Log,
         mut offsets: OffsetRange,
         deadline: Instant,
-        mut visit: impl FnMut(Found),
+        mut visit: impl FnMut(&Header, &[u8]) -> bool,
     ) -> Result<(), ReadError> {
         while offsets.base < offsets.end {
+            // Cached bytes never make a read wait, so nothing else would give up the thread or notice the deadline.
+            tokio::task::yield_now().await;
+            if Instant::now() >= deadline {
+                return Err(ReadError::Unavailable);
+            }
             let request = ReadRequest { offsets, bytes_max: 1 << 20, must_progress: true };
             let read = self.read_within(state, log, request, 0, deadline).await?;
-            if read.records.is_empty() {
+            if read.records.is_empty() || !batches(&read.records).flatten().all(|(header, batch)| visit(&header, batch))
+            {
                 break;
-            }
-            // These batches were parsed when they were produced, and have just passed their checksums.
-            for (header, batch) in batches(&read.records).flatten() {
-                for (offset, timestamp) in timestamps(batch, Rules::default().decompressed_bytes_max).flatten() {
-                    if offset >= offsets.base {
-                        visit(Found { offset, timestamp, leader_epoch: header.leader_epoch });
-                    }
-                }
             }
             offsets.base = read.end_offset;
         }
         Ok(())
     }
+}
+
+/// The batch was parsed when it was produced, and has just passed its checksum.
+fn records_from(base: i64, header: &Header, batch: &[u8]) -> impl Iterator<Item = Found> {
+    let records =
+        timestamps(batch, Rules::default().decompressed_bytes_max).flatten().filter(move |(offset, _)| *offset >= base);
+    records.map(|(offset, timestamp)| Found { offset, timestamp, leader_epoch: header.leader_epoch })
 }

@@ -27,6 +27,6 @@ pub mod proto {
 }
 
 pub use host::Host;
-pub use node::{LinkError, Node, NodeConfig, NodeError, NotReady, PeerLink, Tail};
+pub use node::{LinkError, Node, NodeConfig, NodeError, NotReady, PeerLink, Sharer, Tail};
 pub use signal::Signal;
 pub use write::{Lane, NewBatch, Unsettled};

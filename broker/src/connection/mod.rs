@@ -35,6 +35,7 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 /// What lasts for as long as a connection does.
 pub(crate) struct Client {
     pub host: String,
+    pub first_leader_epoch: i32,
     pub lane: Lane,
     /// Bounds the partitions whose produce responses are waiting.
     pub partitions_ahead: Pool,
@@ -51,7 +52,13 @@ struct Pending {
 
 pub(crate) async fn serve(broker: Arc<Broker>, stream: impl AsyncRead + AsyncWrite, host: String) {
     let partitions_ahead = Pool::new(PARTITIONS_AHEAD_MAX);
-    let client = Arc::new(Client { host, lane: Lane::default(), partitions_ahead, fetches: Mutex::default() });
+    let client = Arc::new(Client {
+        host,
+        first_leader_epoch: broker.node.state().leader_epoch(),
+        lane: Lane::default(),
+        partitions_ahead,
+        fetches: Mutex::default(),
+    });
     let (input, output) = tokio::io::split(stream);
     let (queue, pending) = mpsc::channel(REQUESTS_AHEAD_MAX);
     let reading = read_requests(&broker, &client, BufReader::with_capacity(READ_BUFFER_BYTES, input), queue);

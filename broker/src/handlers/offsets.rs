@@ -17,6 +17,7 @@ use sakia_tiering::Found;
 use tokio::time::Instant;
 
 use super::failure::settled;
+use super::topics::{once, repeated};
 use super::{Failure, within_admin_limit};
 use crate::api::{Call, Close};
 use crate::data::tiered_end;
@@ -40,12 +41,18 @@ pub(super) async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Res
     let state = call.broker.node.barrier().await.ok();
     let (call, state, read_committed) = (&call, state.as_deref(), request.isolation_level == 1);
     let deadline = Instant::now() + SEARCH_PATIENCE;
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.clone(), it.partition_index)));
+    let repeats = &repeated(asked);
     let mut topics = Vec::new();
     for topic in request.topics {
         let name = &topic.name;
         let answers = stream::iter(topic.partitions).map(|asked| async move {
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             let found = async {
+                once(repeats.contains(&(name.clone(), asked.partition_index)))?;
                 let (state, _, log) = fresh_log(state, name, asked.partition_index)?;
                 list_offset(call, state, log, asked.timestamp, read_committed, deadline).await
             };

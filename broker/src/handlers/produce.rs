@@ -42,7 +42,7 @@ pub(crate) async fn begin_produce(
     let refusal = match request.acks {
         ..-1 | 2.. => Some(ResponseError::InvalidRequiredAcks.into()),
         // With no acks there is no way to say so, and the batch would be lost.
-        acks if acks != 0 && call.broker.is_handing_over() => Some(ResponseError::NotLeaderOrFollower.into()),
+        acks if acks != 0 && call.must_move() => Some(ResponseError::NotLeaderOrFollower.into()),
         _ => None,
     };
     let mut admitted = admit_all(&call, &request, &state, refusal.clone()).await;
@@ -87,7 +87,7 @@ pub(crate) async fn begin_produce(
             (0, Some(failed)) => Err(Close(format!("a produce with acks=0 failed with error {}", failed.error_code))),
             _ => {
                 let mut response = ProduceResponse::default().with_responses(responses);
-                if call.broker.is_handing_over() && call.version >= LEADER_HINT_VERSION {
+                if call.must_move() && call.version >= LEADER_HINT_VERSION {
                     point_to_leaders(&call, &mut response);
                 }
                 call.encode(&response)

@@ -8,10 +8,12 @@
 mod broker;
 mod chains;
 mod checkpoint;
+mod compaction;
 mod coordinator;
 mod diskless;
 mod index;
 mod journal;
+mod local;
 mod lookup;
 mod offset_allocator;
 mod produce;

@@ -55,7 +55,7 @@ impl<'tiers> Inputs<'tiers> {
             self.waiting.next_if(|(_, range)| bytes == 0 || bytes + (range.end - range.start) <= self.window_bytes)
         {
             bytes += range.end - range.start;
-            let held = self.tiers.local.get(object, &range);
+            let held = self.tiers.local.read(object, &range).await;
             if held.is_none() {
                 missing.entry(object).or_default().push((range, self.loaded.len()));
             }

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::limits::JobLimits;
 use self::plan::{Job, Run};
-use crate::{Tiers, gc};
+use crate::{Tiers, compaction, gc, local};
 
 /// Records stay in the WAL for at least this long, or half an interval, so that tail readers find them in memory.
 const SETTLE_MAX: Duration = Duration::from_secs(5);
@@ -65,6 +65,8 @@ impl Jobs {
     pub fn start(self: &Arc<Self>) {
         let node = &self.tiers.node;
         node.spawn_until_stopped(Arc::clone(self).run());
+        node.spawn_until_stopped(compaction::run(Arc::clone(self)));
+        node.spawn_until_stopped(local::reconcile::run(Arc::clone(&self.tiers), self.interval));
         node.spawn_until_stopped(gc::run(Arc::clone(node), self.interval));
     }
 

@@ -37,7 +37,7 @@ impl Jobs {
         let extents = job.runs.iter().flat_map(|run| &run.extents).filter(|extent| !in_parts(extent));
         let mut inputs =
             Inputs::new(&self.tiers, extents.filter_map(|extent| location(extent)).collect(), window_bytes);
-        let mut segment = SegmentWriter::new(state, job.bytes as usize, job.runs.len());
+        let mut segment = SegmentWriter::new(state, job.bytes as usize, job.runs.len()).kept_in(&self.tiers.local);
         let (mut copied, mut unread) = (0, None);
         for run in &job.runs {
             let (Some(log), Some(mut section)) =

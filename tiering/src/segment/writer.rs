@@ -17,6 +17,8 @@ use sakia_wal::bucket::{Settled, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
+use crate::LocalTier;
+
 const BLOCK_BYTES: usize = 64 << 10;
 /// From a segment's naming to its commit. The fence trails by more.
 pub(crate) const PUT_PATIENCE: Duration = Duration::from_secs(60);
@@ -41,6 +43,7 @@ pub struct SegmentWriter<'state> {
     state: &'state State,
     payload: Vec<u8>,
     replacements: Vec<Replacement>,
+    local: Option<&'state LocalTier>,
 }
 
 /// One section. Dropped before [`SectionWriter::finish`], it leaves nothing in the segment.
@@ -67,7 +70,12 @@ impl<'state> SegmentWriter<'state> {
     /// Room for `batch_bytes` and their metadata is taken at once, so the payload is never moved.
     pub fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         let payload = Vec::with_capacity(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
-        SegmentWriter { state, payload, replacements: Vec::new() }
+        SegmentWriter { state, payload, replacements: Vec::new(), local: None }
+    }
+
+    /// The segment will also be put in the local tier.
+    pub(crate) fn kept_in(self, local: &'state LocalTier) -> Self {
+        SegmentWriter { local: Some(local), ..self }
     }
 
     /// Begins what is to take the place of `replaced`: adjacent extents of the partition in this writer's state.
@@ -109,7 +117,7 @@ impl<'state> SegmentWriter<'state> {
 
     /// Stores the segment, unless no section has a batch, and gives the command that commits it.
     pub async fn store(self, node: &Node) -> Result<Replace, WriteError> {
-        let SegmentWriter { state, payload, mut replacements } = self;
+        let SegmentWriter { state, payload, mut replacements, local } = self;
         if payload.is_empty() {
             return Ok(Replace { segment: None, replacements });
         }
@@ -122,8 +130,11 @@ impl<'state> SegmentWriter<'state> {
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
         let (key, object) = (keys::object(ObjectId::Segment(name)), node.bucket().seal(payload, Kind::Segment, &body));
         let length = object.len() as u64;
-        if node.bucket().put_within(&key, object, PUT_PATIENCE).await != Ok(Settled::Ours) {
+        if node.bucket().put_within(&key, object.clone(), PUT_PATIENCE).await != Ok(Settled::Ours) {
             return Err(WriteError::NotStored(key));
+        }
+        if let Some(local) = local {
+            local.keep_segment(ObjectId::Segment(name), object).await;
         }
         metrics::counter!("sakia_segments_written_total").increment(1);
         metrics::counter!("sakia_segment_bytes_written_total").increment(length);

@@ -93,6 +93,7 @@ impl Node {
             outgoing: Default::default(),
             objects_named: Default::default(),
             inbox: Default::default(),
+            sharer: Default::default(),
             leaving: Default::default(),
             has_joined: Default::default(),
             failure: Default::default(),

@@ -1,5 +1,6 @@
 //! The way to other brokers. It may lose, delay and repeat messages; nothing that is durable depends on it.
 
+use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -7,7 +8,7 @@ use sakia_state::proto::Process;
 use tokio::time::timeout;
 
 use super::Node;
-use crate::proto::{Declined, PeerReply, PeerRequest, peer_reply, peer_request};
+use crate::proto::{Declined, PeerReply, PeerRequest, Share, Shared, peer_reply, peer_request};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -26,6 +27,12 @@ pub trait PeerLink: Send + Sync + 'static {
     }
 }
 
+/// Gives this broker's neighbours bytes of WAL objects.
+#[async_trait]
+pub trait Sharer: Send + Sync + 'static {
+    async fn share(&self, wanted: Share) -> Option<Shared>;
+}
+
 const GONE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) const DECLINED: peer_reply::Kind = peer_reply::Kind::Declined(Declined {});
@@ -36,9 +43,24 @@ impl Node {
         let kind = match request.kind {
             Some(peer_request::Kind::Follow(follow)) => self.answer_follow(from, follow).await,
             Some(peer_request::Kind::Submit(submit)) => self.answer_submit(submit),
+            Some(peer_request::Kind::Share(wanted)) => match self.sharer.get().and_then(Weak::upgrade) {
+                Some(sharer) => sharer.share(wanted).await.map_or(DECLINED, peer_reply::Kind::Shared),
+                None => DECLINED,
+            },
             None => DECLINED,
         };
         PeerReply { kind: Some(kind) }
+    }
+
+    pub fn share_from(&self, sharer: Weak<dyn Sharer>) {
+        self.sharer.get_or_init(|| sharer);
+    }
+
+    pub async fn ask_to_share(&self, neighbour: &Process, wanted: Share, patience: Duration) -> Option<Shared> {
+        match self.ask(neighbour, peer_request::Kind::Share(wanted), patience).await? {
+            peer_reply::Kind::Shared(shared) => Some(shared),
+            _ => None,
+        }
     }
 
     pub(super) async fn is_gone(&self, process: &Process) -> bool {

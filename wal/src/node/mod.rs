@@ -10,8 +10,8 @@ mod roster;
 mod sequencer;
 mod takeover;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::lifecycle::{NodeError, NotReady};
-pub use self::link::{LinkError, PeerLink};
+pub use self::link::{LinkError, PeerLink, Sharer};
 use crate::bucket::Bucket;
 use crate::journal::{Journal, View};
 use crate::write::flusher::Buffer;
@@ -58,6 +58,7 @@ pub struct Node {
     journal: Journal,
     link: Arc<dyn PeerLink>,
     pub(crate) tail: Arc<dyn Tail>,
+    sharer: OnceLock<Weak<dyn Sharer>>,
 
     /// Always a view of stored entries, and only ever replaced by a later one.
     view: Mutex<View>,

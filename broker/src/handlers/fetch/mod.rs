@@ -27,7 +27,7 @@ const STORAGE_ERROR_VERSION: i16 = 6;
 
 pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResponse, Close> {
     let new_id = (call.broker.node.host().random() >> 33).max(1) as i32;
-    let begun = call.client.fetches.lock().begin(&request, new_id);
+    let begun = call.client.fetches.lock().begin(&request, new_id, &call.broker.memory);
     let (mut wanted, first) = match begun {
         Ok(begun) => begun,
         Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
@@ -39,8 +39,10 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
     if (granted as u64) < plan.bytes_max {
         plan = Plan::new(&call, &request, &wanted, first, granted as u64, &state);
     }
+    // A consumer that names its rack is moved by a preferred read replica instead.
+    let must_move = if request.rack_id.is_empty() { call.must_move() } else { call.broker.is_handing_over() };
     for part in &mut plan.parts {
-        if call.broker.is_handing_over() || (part.is_err() && !fresh) {
+        if must_move || (part.is_err() && !fresh) {
             *part = Err(ResponseError::NotLeaderOrFollower.code());
         }
     }

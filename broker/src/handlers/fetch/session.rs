@@ -1,4 +1,4 @@
-//! Fetch sessions (KIP-227). A connection has at most one, so sessions need no cache, eviction or limit of their own.
+//! Fetch sessions (KIP-227). A connection has at most one, which ends with it.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,10 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use uuid::Uuid;
 
 use crate::handlers::text;
+use crate::memory::{Loan, Memory};
 
-/// A larger fetch is served without a session.
-const SESSION_PARTITIONS_MAX: usize = 100_000;
+/// No topic has a longer name, and a session that is asked for one ends.
+const NAME_BYTES_MAX: usize = 249;
 const OPEN_EPOCH: i32 = 0;
 const CLOSE_EPOCH: i32 = -1;
 
@@ -38,13 +39,19 @@ pub(crate) struct FetchMemory {
     pub(super) session_id: i32,
     next_epoch: i32,
     partitions: Vec<Wanted>,
+    loan: Loan,
     /// The partition that the last reply had no room for. It goes first in the next, so that none starves.
     starved: Option<(Uuid, TopicName, i32)>,
 }
 
 impl FetchMemory {
     /// The partitions of a fetch, and the index of the one to serve first. Give them back with [`FetchMemory::keep`].
-    pub(super) fn begin(&mut self, request: &FetchRequest, new_id: i32) -> Result<(Vec<Wanted>, usize), ResponseError> {
+    pub(super) fn begin(
+        &mut self,
+        request: &FetchRequest,
+        new_id: i32,
+        memory: &Memory,
+    ) -> Result<(Vec<Wanted>, usize), ResponseError> {
         let incremental = !matches!(request.session_epoch, OPEN_EPOCH | CLOSE_EPOCH);
         if incremental && (request.session_id != self.session_id || self.session_id == 0) {
             return Err(ResponseError::FetchSessionIdNotFound);
@@ -56,10 +63,16 @@ impl FetchMemory {
         wanted.truncate(if incremental { wanted.len() } else { 0 });
         update(&mut wanted, request);
         self.next_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
+        // With no memory free for a session the fetch is served without one, as when Kafka's cache is full.
+        self.loan = None;
+        if request.session_epoch != CLOSE_EPOCH
+            && request.topics.iter().all(|topic| topic.topic.len() <= NAME_BYTES_MAX)
+        {
+            self.loan = memory.try_borrow_for_session(wanted.len());
+        }
         self.session_id = match request.session_epoch {
-            _ if wanted.len() > SESSION_PARTITIONS_MAX => 0,
+            _ if self.loan.is_none() => 0,
             OPEN_EPOCH => new_id,
-            CLOSE_EPOCH => 0,
             _ => self.session_id,
         };
         if incremental && self.session_id == 0 {

@@ -1,0 +1,67 @@
+//! Which logs are worth a pass, and how far it may go. No I/O.
+
+use std::time::Duration;
+
+use sakia_kernels::OffsetRange;
+use sakia_state::{Extent, Log, PartitionId, State};
+
+use crate::JobLimits;
+
+/// A log with little to gain is compacted once it has had no write for this many intervals for each segment's worth
+/// that it holds, so a trickle of writes cannot have a large log read over and over.
+const QUIET_INTERVALS: u64 = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Due {
+    pub partition: PartitionId,
+    /// The offsets whose keys no pass has seen. It may be empty, when only a horizon has come.
+    pub dirty: OffsetRange,
+    pub dirty_bytes: u64,
+}
+
+pub(super) fn length(extent: &Extent) -> u64 {
+    extent.stored().map_or(0, |(_, length)| length)
+}
+
+pub(super) fn due(
+    state: &State,
+    partition: PartitionId,
+    log: &Log,
+    now_ms: i64,
+    interval: Duration,
+    limits: &JobLimits,
+) -> Option<Due> {
+    let settings = state.topic_of(partition).map(|topic| topic.settings).filter(|settings| settings.compact)?;
+    let done = state.compacted(partition);
+    let base = done.clean_end.max(log.start());
+    let age_ms = |time_ms: i64| now_ms.saturating_sub(time_ms);
+    // As in Kafka, the lag goes by the records' own timestamps where they have any.
+    let too_young = |extent: &Extent| {
+        let newest_ms = if extent.max_timestamp < 0 { extent.committed_ms } else { extent.max_timestamp };
+        settings.min_compaction_lag_ms > 0 && age_ms(newest_ms) < settings.min_compaction_lag_ms
+    };
+    let settled_end = log.tiered_end().min(log.visibility(base, true).last_stable_offset);
+    let young = log.extents_in(OffsetRange { base, end: settled_end }).find(|extent| too_young(extent));
+    let dirty = OffsetRange { base, end: young.map_or(settled_end, |extent| extent.offsets.base).max(base) };
+    let horizon_has_come = done.horizon_ms.is_some_and(|horizon| horizon <= now_ms);
+    if dirty.base == dirty.end {
+        return horizon_has_come.then_some(Due { partition, dirty, dirty_bytes: 0 });
+    }
+
+    let bytes_in = |base| {
+        let offsets = OffsetRange { base, end: dirty.end };
+        let share = |extent: &Extent| {
+            let wanted = extent.offsets.end - extent.offsets.base.max(base);
+            (length(extent) as f64 * wanted as f64 / (extent.offsets.end - extent.offsets.base) as f64) as u64
+        };
+        log.extents_in(offsets).map(|extent| share(extent)).sum::<u64>()
+    };
+    let (dirty_bytes, all_bytes) = (bytes_in(base), bytes_in(log.start()));
+    let oldest = log.extents_from(base).next()?;
+    let oldest_ms = oldest.section().map_or(oldest.committed_ms, |section| section.first_committed_ms);
+    let quiet_ms = interval.as_millis() * u128::from(QUIET_INTERVALS * (1 + all_bytes / limits.segment_bytes));
+    let worthwhile = dirty_bytes as f64 >= all_bytes as f64 * settings.min_cleanable_dirty_ratio
+        || age_ms(oldest_ms) >= settings.max_compaction_lag_ms
+        || u128::try_from(age_ms(log.extents().last()?.committed_ms)).is_ok_and(|idle_ms| idle_ms >= quiet_ms);
+    (worthwhile || horizon_has_come).then_some(Due { partition, dirty, dirty_bytes })
+}

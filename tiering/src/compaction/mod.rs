@@ -1,0 +1,102 @@
+//! Compaction of the remote tier. It is a task of its own, so a long pass never holds up tiering.
+//!
+//! Small logs share a segment. A pass may die at any step: it leaves a log that is partly cleaner, and is begun again.
+
+mod due;
+mod keys;
+mod pass;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use sakia_state::proto::{Compacted, command};
+use tokio::time::{sleep, timeout};
+
+use self::due::{Due, due};
+use self::pass::{Pass, PassError};
+use crate::Jobs;
+use crate::segment::SegmentWriter;
+
+const SECTIONS_PER_SEGMENT_MAX: usize = 1024;
+const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(crate) async fn run(jobs: Arc<Jobs>) {
+    let node = &jobs.tiers.node;
+    loop {
+        sleep(jobs.interval).await;
+        let (state, now_ms) = (node.state(), node.host().now_ms());
+        let mut queue: Vec<Due> = (jobs.owned(&state))
+            .filter_map(|(partition, log)| due(&state, partition, log, now_ms, jobs.interval, &jobs.limits))
+            .collect();
+        drop(state);
+        queue.sort_by_key(|due| due.dirty_bytes);
+        let (mut queue, mut unfinished) = (VecDeque::from(queue), None);
+        while !queue.is_empty() || unfinished.is_some() {
+            unfinished = jobs.compact_one_segment(unfinished, &mut queue).await;
+        }
+    }
+}
+
+impl Jobs {
+    /// Takes one step of as many passes as fit a segment. Gives back the last of them if it has further to go.
+    async fn compact_one_segment(
+        &self,
+        mut resumed: Option<(Due, Pass)>,
+        queue: &mut VecDeque<Due>,
+    ) -> Option<(Due, Pass)> {
+        let node = &self.tiers.node;
+        // The first pass may take long to learn its keys, so it does that before the others' memory is borrowed.
+        if resumed.is_none() {
+            resumed = self.begin_pass(queue.pop_front()?).await;
+        }
+        let _memory = self.borrow(self.limits.segment_bytes).await;
+        let state = node.state();
+        let mut segment = SegmentWriter::new(&state, 0, 0).kept_in(&self.tiers.local);
+        // Each with the index of its section, if it wrote one.
+        let mut finished: Vec<(Due, Compacted, Option<usize>)> = Vec::new();
+        let (mut sections, mut bytes, mut unfinished) = (0, 0, None);
+        while let Some((due, mut pass)) = resumed.take() {
+            let Some(step) = report(pass.step(self, &state, &mut segment).await) else { break };
+            let section = step.wrote.then_some(sections);
+            (sections, bytes) = (sections + usize::from(step.wrote), bytes + step.bytes_read);
+            match pass.result() {
+                Some(result) => finished.push((due, result, section)),
+                None => unfinished = Some((due, pass, section)),
+            }
+            let room = unfinished.is_none() && finished.len() < SECTIONS_PER_SEGMENT_MAX;
+            if let Some(next) = queue.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
+            {
+                resumed = self.begin_pass(next).await;
+            }
+        }
+        let accepted = report(segment.commit(node).await).unwrap_or_default();
+        let stands = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
+        finished.retain(|(.., section)| stands(*section));
+        metrics::counter!("sakia_compaction_passes_total").increment(finished.len() as u64);
+        let recorded = finished.iter().map(|(_, result, _)| node.submit(command::Kind::Compacted(*result)));
+        let _ = timeout(COMMIT_PATIENCE, join_all(recorded)).await;
+        // A pass whose keys did not all fit is followed by another at once.
+        for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end) {
+            due.dirty.base = result.clean_end;
+            queue.push_back(due);
+        }
+        unfinished.filter(|(.., section)| stands(*section)).map(|(due, pass, _)| (due, pass))
+    }
+
+    async fn begin_pass(&self, due: Due) -> Option<(Due, Pass)> {
+        match Pass::begin(self, &self.tiers.node.state(), due).await {
+            Err(PassError::Gone) => None,
+            begun => report(begun).map(|pass| (due, pass)),
+        }
+    }
+}
+
+fn report<T>(result: Result<T, impl std::fmt::Display>) -> Option<T> {
+    let note = |error: &_| {
+        metrics::counter!("sakia_compaction_failures_total").increment(1);
+        tracing::warn!(%error, "a compaction pass stopped, and will be begun again");
+    };
+    result.inspect_err(note).ok()
+}

@@ -1,0 +1,239 @@
+//! One pass over one log: learn the newest offset of the dirty keys, then go through the log from its start.
+//!
+//! The order matters. A tombstone gets its horizon only once every older record of its key is gone, and a marker only
+//! once its transaction's records are, so each step must be committed before the next begins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_kernels::OffsetRange;
+use sakia_kernels::compaction::{RecordKind, Retain, RetainFacts, compute_horizon, retain_decision};
+use sakia_records::{BatchError, Header, Record, Rules, batches, emptied, filter, records};
+use sakia_state::proto::{Aborted, Compacted};
+use sakia_state::{Extent, Log, PartitionId, State};
+use tokio::time::Instant;
+
+use super::due::{Due, length};
+use super::keys::Keys;
+use crate::segment::{Misplaced, SegmentWriter};
+use crate::{Jobs, ReadError, ReadRequest};
+
+const READ_BYTES: u64 = 512 << 10;
+const READ_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PassError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Misplaced(#[from] Misplaced),
+    #[error("the topic is gone, or is no longer compacted")]
+    Gone,
+}
+
+pub(super) struct Pass {
+    pub partition: PartitionId,
+    keys: Keys,
+    /// The keys are those of all dirty records below this offset.
+    end: i64,
+    /// All below it has been gone through.
+    cursor: i64,
+    /// Producers with a record that was kept since their last marker.
+    with_records: BTreeSet<i64>,
+    horizon_ms: Option<i64>,
+}
+
+/// What one step has done.
+pub(super) struct Step {
+    pub bytes_read: u64,
+    /// It added a section to the segment.
+    pub wrote: bool,
+}
+
+/// One batch of a log.
+struct Seen<'read> {
+    header: Header,
+    bytes: &'read [u8],
+    /// Its transaction, if that was aborted.
+    abort: Option<Aborted>,
+}
+
+enum Cleaned {
+    Unchanged,
+    Changed(Vec<u8>),
+    Dropped,
+}
+
+fn decompressed_bytes_max() -> usize {
+    Rules::default().decompressed_bytes_max
+}
+
+impl Pass {
+    /// Reads the dirty records until their keys fill the memory.
+    pub(super) async fn begin(jobs: &Jobs, state: &State, due: Due) -> Result<Pass, PassError> {
+        let log = state.log(due.partition).ok_or(PassError::Gone)?;
+        let (mut keys, mut end) = (Keys::new(jobs.limits.memory_bytes / 4), due.dirty.end);
+        walk(jobs, state, log, due.dirty, |seen| {
+            if !seen.header.is_control() && seen.abort.is_none() {
+                for record in records(seen.bytes, decompressed_bytes_max()) {
+                    let record = record?;
+                    if record.offset >= due.dirty.base
+                        && record.key().is_some_and(|key| !keys.insert(key, record.offset))
+                    {
+                        end = record.offset;
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+        .await?;
+        keys.settle();
+        Ok(Pass { partition: due.partition, keys, end, cursor: 0, with_records: BTreeSet::new(), horizon_ms: None })
+    }
+
+    /// What to record, once the pass has reached its end.
+    pub(super) fn result(&self) -> Option<Compacted> {
+        let Pass { partition, end: clean_end, horizon_ms, .. } = *self;
+        (self.cursor >= clean_end).then_some(Compacted { partition: Some(partition.into()), clean_end, horizon_ms })
+    }
+
+    /// Goes through the next few sections of `state`, and writes them anew if that changes anything.
+    pub(super) async fn step(
+        &mut self,
+        jobs: &Jobs,
+        state: &State,
+        segment: &mut SegmentWriter<'_>,
+    ) -> Result<Step, PassError> {
+        let topic = state.topic_of(self.partition).filter(|topic| topic.settings.compact);
+        let (topic, log) = topic.zip(state.log(self.partition)).ok_or(PassError::Gone)?;
+        let (mut extents, mut bytes_read) = (Vec::<Arc<Extent>>::new(), 0);
+        for extent in log.extents_in(OffsetRange { base: self.cursor, end: self.end }) {
+            if !extents.is_empty() && bytes_read + length(extent) > jobs.limits.large_bytes() {
+                break;
+            }
+            bytes_read += length(extent);
+            extents.push(Arc::clone(extent));
+        }
+        let (Some(first), Some(last), Some(mut section)) =
+            (extents.first(), extents.last(), segment.section(self.partition, &extents))
+        else {
+            self.cursor = self.end;
+            return Ok(Step { bytes_read, wrote: false });
+        };
+        let offsets = OffsetRange { base: first.offsets.base.max(log.start()), end: last.offsets.end };
+        let (now_ms, mut wrote) = (jobs.tiers.node.host().now_ms(), false);
+        walk(jobs, state, log, offsets, |seen| {
+            section.keep_aborts(seen.abort.as_slice());
+            match self.clean(&seen, now_ms, topic.settings.delete_retention_ms, log.end())? {
+                Cleaned::Unchanged => section.push(seen.bytes)?,
+                Cleaned::Changed(batch) => (wrote, ()) = (true, section.push(&batch)?),
+                Cleaned::Dropped => wrote = true,
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+        .await?;
+        if wrote {
+            section.finish(
+                extents.iter().filter_map(|extent| extent.section()).map(|it| it.level).max().unwrap_or(0),
+                true,
+            );
+        }
+        self.cursor = offsets.end;
+        Ok(Step { bytes_read, wrote })
+    }
+
+    fn clean(
+        &mut self,
+        seen: &Seen<'_>,
+        now_ms: i64,
+        delete_retention_ms: i64,
+        log_end: i64,
+    ) -> Result<Cleaned, PassError> {
+        let header = &seen.header;
+        // A merge since the last step may have joined sections across the cursor or the end.
+        if header.end_offset() <= self.cursor || header.base_offset >= self.end {
+            return Ok(Cleaned::Unchanged);
+        }
+        // The keys of the rest of this batch did not fit, so nothing in it may start or end its wait yet.
+        let whole = header.end_offset() <= self.end;
+        let transaction_has_records = header.is_control() && self.with_records.remove(&header.producer_id);
+        let decide = |record: &Record<'_>| {
+            retain_decision(RetainFacts {
+                kind: match (record.key(), record.value()) {
+                    _ if header.is_control() => RecordKind::Marker,
+                    (None, _) => RecordKind::Keyless,
+                    (_, None) => RecordKind::Tombstone,
+                    _ => RecordKind::Value,
+                },
+                offset: record.offset,
+                newest_of_key: record.key().and_then(|key| self.keys.newest(key)),
+                aborted: seen.abort.is_some(),
+                transaction_has_records,
+                horizon_ms: header.delete_horizon().filter(|_| whole),
+                now_ms,
+            })
+        };
+        let (mut kept, mut waits) = (0, false);
+        for record in records(seen.bytes, decompressed_bytes_max()) {
+            let decision = decide(&record?);
+            kept += i32::from(decision != Retain::Drop);
+            waits |= decision == Retain::KeepUntilHorizon;
+        }
+        let horizon_ms = match waits && whole {
+            true => Some(compute_horizon(header.delete_horizon(), now_ms, delete_retention_ms)),
+            false => header.delete_horizon().filter(|_| waits),
+        };
+        let is_last = header.end_offset() == log_end;
+        let cleaned = if kept == header.record_count && horizon_ms == header.delete_horizon() && (kept > 0 || is_last) {
+            Cleaned::Unchanged
+        } else {
+            let left =
+                filter(seen.bytes, decompressed_bytes_max(), horizon_ms, |record| decide(record) != Retain::Drop)?;
+            // With no batch at the log's end, a consumer's position would never get there.
+            left.or_else(|| is_last.then(|| emptied(header))).map_or(Cleaned::Dropped, Cleaned::Changed)
+        };
+        if kept > 0 && header.is_transactional() && !header.is_control() {
+            self.with_records.insert(header.producer_id);
+        }
+        self.horizon_ms = self.horizon_ms.into_iter().chain(horizon_ms.filter(|_| whole)).min();
+        Ok(cleaned)
+    }
+}
+
+/// Shows `visit` each batch of `offsets`, which end at the end of a batch.
+async fn walk(
+    jobs: &Jobs,
+    state: &State,
+    log: &Log,
+    mut offsets: OffsetRange,
+    mut visit: impl FnMut(Seen<'_>) -> Result<ControlFlow<()>, PassError>,
+) -> Result<(), PassError> {
+    let window = jobs.limits.large_bytes() / 4;
+    while offsets.base < offsets.end && log.extents_in(offsets).next().is_some() {
+        let request = ReadRequest { offsets, bytes_max: READ_BYTES, must_progress: true };
+        let read = jobs.tiers.read_within(state, log, request, window, Instant::now() + READ_PATIENCE).await?;
+        if read.end_offset <= offsets.base {
+            // Only a hole may be passed over, and then the next batch lies beyond the offsets.
+            let beyond = log.extents_in(offsets).all(|extent| extent.offsets.end > offsets.end);
+            return if beyond { Ok(()) } else { Err(Misplaced.into()) };
+        }
+        let aborts: BTreeMap<_, _> = read.aborted.iter().map(|it| ((it.producer_id, it.marker_offset), *it)).collect();
+        for batch in batches(&read.records) {
+            let (header, bytes) = batch?;
+            let next = aborts.range((header.producer_id, header.base_offset)..=(header.producer_id, i64::MAX)).next();
+            let abort =
+                next.map(|(_, it)| *it).filter(|it| header.is_transactional() && it.first_offset <= header.base_offset);
+            if visit(Seen { header, bytes, abort })?.is_break() {
+                return Ok(());
+            }
+        }
+        offsets.base = read.end_offset;
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}

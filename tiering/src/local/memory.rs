@@ -1,0 +1,96 @@
+//! The local tier in memory.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use sakia_state::ObjectId;
+
+use crate::load::Piece;
+
+/// What a piece costs beyond its bytes: its keys, and the metadata that shares its allocation.
+const PIECE_OVERHEAD: usize = 512;
+
+/// Cold readers have a share of their own, and so cannot evict the tail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Share {
+    Tail = 0,
+    Cold = 1,
+}
+
+type Key = (ObjectId, u64);
+
+pub(super) struct Pieces {
+    by_key: BTreeMap<Key, (Bytes, Share, u64)>,
+    shares: [Queue; 2],
+    clock: u64,
+}
+
+/// One share's pieces, oldest first.
+struct Queue {
+    by_age: BTreeMap<u64, Key>,
+    bytes: usize,
+    bytes_max: usize,
+}
+
+impl Pieces {
+    pub(super) fn new(bytes_max: usize) -> Self {
+        let queue = |bytes_max| Queue { by_age: BTreeMap::new(), bytes: 0, bytes_max };
+        Pieces { by_key: BTreeMap::new(), shares: [queue(bytes_max / 3 * 2), queue(bytes_max / 3)], clock: 0 }
+    }
+
+    pub(super) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
+        let (&(_, start), (bytes, ..)) = self.by_key.range((object, 0)..=(object, range.start)).next_back()?;
+        (range.end <= start.saturating_add(bytes.len() as u64)).then(|| Piece { start, bytes: bytes.clone() })
+    }
+
+    /// Says whether the bytes are new here.
+    pub(super) fn insert(&mut self, object: ObjectId, position: u64, bytes: Bytes, share: Share) -> bool {
+        let range = position..position.saturating_add(bytes.len() as u64);
+        if self.piece(object, &range).is_some() {
+            return false;
+        }
+        self.remove_within(object, range);
+        self.remove((object, position));
+        self.clock += 1;
+        let (key, age) = ((object, position), self.clock);
+        self.shares[share as usize].bytes += bytes.len() + PIECE_OVERHEAD;
+        self.shares[share as usize].by_age.insert(age, key);
+        self.by_key.insert(key, (bytes, share, age));
+        while let queue = &self.shares[share as usize]
+            && queue.bytes > queue.bytes_max
+            && let Some(&oldest) = queue.by_age.values().next()
+        {
+            self.remove(oldest);
+        }
+        self.report();
+        true
+    }
+
+    pub(super) fn forget(&mut self, object: ObjectId) {
+        self.remove_within(object, 0..u64::MAX);
+        self.report();
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.by_key.keys().map(|(object, _)| *object)
+    }
+
+    fn report(&self) {
+        metrics::gauge!("sakia_local_tier_bytes").set(self.shares.iter().map(|queue| queue.bytes as f64).sum::<f64>());
+    }
+
+    /// Removes the pieces that begin in `range`, so that none hides a larger one before it.
+    fn remove_within(&mut self, object: ObjectId, range: Range<u64>) {
+        let keys: Vec<Key> =
+            self.by_key.range((object, range.start)..(object, range.end)).map(|(key, _)| *key).collect();
+        keys.into_iter().for_each(|key| self.remove(key));
+    }
+
+    fn remove(&mut self, key: Key) {
+        if let Some((bytes, share, age)) = self.by_key.remove(&key) {
+            self.shares[share as usize].bytes -= bytes.len() + PIECE_OVERHEAD;
+            self.shares[share as usize].by_age.remove(&age);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The local tier: memory, and a disk if there is one. Objects never change, so it is keyed by object and range and is
+//! never stale. It may lose anything at any time.
+
+mod disk;
+mod memory;
+pub(crate) mod reconcile;
+pub(crate) mod zone;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sakia_state::ObjectId;
+use sakia_wal::Tail;
+use sakia_wal::bucket::keys;
+
+use self::disk::DiskTier;
+use self::memory::Pieces;
+pub(crate) use self::memory::Share;
+use crate::Tiers;
+use crate::load::Piece;
+
+pub struct LocalTier {
+    memory: Mutex<Pieces>,
+    memory_bytes: usize,
+    disk: OnceLock<DiskTier>,
+}
+
+impl Tiers {
+    /// Extends the local tier to a directory, and reuses what an earlier run left there.
+    pub fn keep_on_disk(&self, directory: &Path, bytes_max: u64) -> std::io::Result<()> {
+        // What waits to be written is mostly in the memory tier too, and shares its bytes.
+        let disk = DiskTier::open(directory, bytes_max, self.node.bucket().cluster_id(), self.local.memory_bytes / 4)?;
+        self.local.disk.get_or_init(|| disk);
+        Ok(())
+    }
+}
+
+impl LocalTier {
+    pub fn new(memory_bytes: usize) -> Self {
+        LocalTier { memory: Mutex::new(Pieces::new(memory_bytes)), memory_bytes, disk: OnceLock::new() }
+    }
+
+    /// From memory alone.
+    pub(crate) fn get(&self, object: ObjectId, range: &Range<u64>) -> Option<Bytes> {
+        self.piece(object, range)?.slice(range)
+    }
+
+    /// All of the piece in memory that holds `range`.
+    fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
+        self.memory.lock().piece(object, range)
+    }
+
+    /// From memory, or else from the disk.
+    pub(crate) async fn read(&self, object: ObjectId, range: &Range<u64>) -> Option<Bytes> {
+        match self.get(object, range) {
+            None => self.disk.get()?.get(&keys::object(object), range).await,
+            held => held,
+        }
+    }
+
+    pub(crate) fn holds(&self, object: ObjectId, range: &Range<u64>) -> bool {
+        self.get(object, range).is_some()
+            || self.disk.get().is_some_and(|disk| disk.holds(&keys::object(object), range))
+    }
+
+    pub(crate) fn insert(&self, object: ObjectId, position: u64, bytes: Bytes, share: Share) {
+        if self.memory.lock().insert(object, position, bytes.clone(), share)
+            && let Some(disk) = self.disk.get()
+        {
+            disk.insert(keys::object(object), position, bytes);
+        }
+    }
+
+    /// Puts a segment that was just written on the disk, since the WAL's copies of its records are about to go.
+    pub(crate) async fn keep_segment(&self, object: ObjectId, bytes: Bytes) {
+        if let Some(disk) = self.disk.get() {
+            disk.insert_patiently(keys::object(object), bytes).await;
+        }
+    }
+
+    pub(crate) fn forget(&self, object: ObjectId) {
+        self.memory.lock().forget(object);
+        if let Some(disk) = self.disk.get() {
+            disk.forget(&keys::object(object));
+        }
+    }
+
+    /// The key of every object of which something is held, with its id if some of it is in memory.
+    fn objects(&self) -> impl Iterator<Item = (String, Option<ObjectId>)> + use<> {
+        let in_memory: BTreeSet<ObjectId> = self.memory.lock().objects().collect();
+        let on_disk = self.disk.get().map(DiskTier::objects).unwrap_or_default();
+        let in_memory = in_memory.into_iter().map(|object| (keys::object(object), Some(object)));
+        in_memory.chain(on_disk.into_iter().map(|key| (key, None)))
+    }
+}
+
+impl Tail for LocalTier {
+    fn written(&self, object: ObjectId, position: u64, bytes: Bytes) {
+        self.insert(object, position, bytes, Share::Tail);
+    }
+}

@@ -1,0 +1,63 @@
+//! Keeps the local tier to what the state refers to and the topics' `local.retention.*` settings allow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_kernels::local::local_retention_prefix;
+use sakia_kernels::retention::Aged;
+use sakia_state::{ObjectId, State};
+use sakia_wal::bucket::keys;
+use tokio::time::sleep;
+
+use crate::Tiers;
+
+const LOGS_PER_YIELD: usize = 256;
+
+pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
+    // An object is held from before its commit, so one that the state lacks gets a second chance.
+    let mut doubted = BTreeSet::new();
+    loop {
+        sleep(interval).await;
+        let held: Vec<_> = tiers.local.objects().collect();
+        if held.is_empty() {
+            continue;
+        }
+        let verdicts = verdicts(&tiers.node.state(), tiers.node.host().now_ms()).await;
+        let verdicts: BTreeMap<_, _> =
+            verdicts.into_iter().map(|(object, kept)| (keys::object(object), kept)).collect();
+        let doubted_before = std::mem::take(&mut doubted);
+        for (key, object) in held {
+            match (verdicts.get(&key), object) {
+                (Some(true), _) => {}
+                (None, _) if !doubted_before.contains(&key) => drop(doubted.insert(key)),
+                (_, Some(object)) => tiers.local.forget(object),
+                (_, None) => tiers.local.disk.get().into_iter().for_each(|disk| disk.forget(&key)),
+            }
+        }
+    }
+}
+
+/// Every object that the state refers to, and whether some log wants it kept locally.
+async fn verdicts(state: &State, now_ms: i64) -> BTreeMap<ObjectId, bool> {
+    let mut verdicts = BTreeMap::new();
+    for (seen, (partition, log)) in state.logs().enumerate() {
+        let Some(settings) = state.topic_of(partition).map(|topic| topic.settings) else { continue };
+        let extents = log.extents();
+        let piece_at =
+            |at: usize| Aged { newest_ms: extents[at].committed_ms, bytes: extents[at].stored().map_or(0, |it| it.1) };
+        let cutoff_ms = settings.local_retention_ms.map_or(i64::MIN, |limit| now_ms.saturating_sub(limit));
+        let bytes_max = settings.local_retention_bytes.map_or(u64::MAX, i64::cast_unsigned);
+        let expired = local_retention_prefix(extents.len(), piece_at, cutoff_ms, bytes_max);
+        for (at, extent) in extents.iter().enumerate() {
+            if let Some((object, _)) = extent.stored() {
+                // As in Kafka, nothing leaves for its age or size before the remote tier has it.
+                *verdicts.entry(object).or_default() |= at >= expired || extent.section().is_none();
+            }
+        }
+        if seen % LOGS_PER_YIELD == 0 {
+            tokio::task::yield_now().await;
+        }
+    }
+    verdicts
+}

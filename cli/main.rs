@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::commands::{consume, init, produce, topic};
+use crate::commands::{consume, group, init, produce, topic};
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
@@ -59,6 +59,7 @@ enum Command {
     Init(Flags),
 
     Topic(topic::Topic),
+    Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
 }
@@ -80,6 +81,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(flags) => serve::run(flags).await,
             Command::Init(flags) => init::run(flags).await,
             Command::Topic(topic) => topic.run().await,
+            Command::Group(group) => group.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
         }

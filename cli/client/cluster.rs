@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::connection::{Api, Connection};
@@ -40,7 +40,7 @@ pub struct Topic {
 
 impl Topic {
     /// Fails unless the topic has this partition.
-    pub(super) fn require(&self, partition: i32) -> Result<(), Error> {
+    pub fn require(&self, partition: i32) -> Result<(), Error> {
         if self.leaders.contains_key(&partition) {
             return Ok(());
         }
@@ -68,14 +68,15 @@ pub struct Cluster {
     bootstrap: Vec<Address>,
     brokers: BTreeMap<i32, Address>,
     connections: BTreeMap<Address, Connection>,
+    /// The group that was last asked about with success, and the broker that answered.
+    pub(super) coordinator: Option<(GroupId, Address)>,
     timeout: Duration,
 }
 
 impl Cluster {
     /// Fails at once if no address answers. From then on, each step is retried for up to `timeout`.
     pub async fn connect(bootstrap: &[Address], timeout: Duration) -> Result<Cluster, Error> {
-        let mut cluster =
-            Cluster { bootstrap: bootstrap.to_vec(), brokers: BTreeMap::new(), connections: BTreeMap::new(), timeout };
+        let mut cluster = Cluster::unconnected(bootstrap.to_vec(), BTreeMap::new(), timeout);
         match cluster.take_any().await {
             Ok(connection) => cluster.keep(connection),
             Err(error) => {
@@ -85,6 +86,15 @@ impl Cluster {
             }
         }
         Ok(cluster)
+    }
+
+    fn unconnected(bootstrap: Vec<Address>, brokers: BTreeMap<i32, Address>, timeout: Duration) -> Cluster {
+        Cluster { bootstrap, brokers, connections: BTreeMap::new(), coordinator: None, timeout }
+    }
+
+    /// The same brokers, over connections of its own.
+    pub(super) fn twin(&self) -> Cluster {
+        Cluster::unconnected(self.bootstrap.clone(), self.brokers.clone(), self.timeout)
     }
 
     /// How long a broker may take over a request: a little less than the client waits for the reply.
@@ -131,7 +141,14 @@ impl Cluster {
         Err(failure)
     }
 
-    async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+    pub(super) async fn call<R: Api>(&mut self, broker: &Address, request: &R) -> Result<R::Response, Error> {
+        let mut connection = self.take(broker).await?;
+        let response = connection.call(request).await?;
+        self.keep(connection);
+        Ok(response)
+    }
+
+    pub(super) async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
         let mut connection = self.take_any().await?;
         let response = connection.call(request).await?;
         self.keep(connection);
@@ -172,6 +189,18 @@ impl Cluster {
         }
     }
 
+    /// Looks up a topic that need not exist.
+    pub async fn find_topic(&mut self, name: &str) -> Result<Option<Topic>, Error> {
+        let mut retry = self.retry();
+        loop {
+            match self.look_up(name, false).await {
+                Err(Error::Answered(ResponseError::InvalidTopicException, _)) => return Ok(None),
+                Err(error) => retry.after(error).await?,
+                found => return found,
+            }
+        }
+    }
+
     /// One attempt to learn the present leaders of a topic that is known to have existed.
     pub(super) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
         match self.look_up(&topic.name, false).await? {
@@ -188,9 +217,7 @@ impl Cluster {
         let MetadataResponse { brokers, topics, .. } = self.call_any(&request).await?;
         self.brokers = brokers
             .iter()
-            .filter_map(|broker| {
-                Some((broker.node_id.0, Address { host: broker.host.to_string(), port: broker.port.try_into().ok()? }))
-            })
+            .filter_map(|broker| Some((broker.node_id.0, address(&broker.host, broker.port).ok()?)))
             .collect();
         let incomplete = || Error::Unavailable(format!("the broker lists no partitions of {name:?}"));
         let topic = topics.first().ok_or_else(incomplete)?;
@@ -248,9 +275,7 @@ impl Cluster {
                 .with_replica_id((-1).into())
                 .with_isolation_level(isolation as i8)
                 .with_topics(vec![wanted]);
-            let mut connection = self.take(&leader).await?;
-            let response = connection.call(&request).await?;
-            self.keep(connection);
+            let response = self.call(&leader, &request).await?;
             for answer in response.topics.iter().flat_map(|topic| &topic.partitions) {
                 check(answer.error_code, None)?;
                 offsets.insert(answer.partition_index, answer.offset);
@@ -261,6 +286,12 @@ impl Cluster {
             None => Ok(offsets),
         }
     }
+}
+
+/// A broker's address as a reply gives it.
+pub(super) fn address(host: &str, port: i32) -> Result<Address, Error> {
+    let port = port.try_into().map_err(|_| Error::Unavailable(format!("a broker is said to have port {port}")))?;
+    Ok(Address { host: host.to_owned(), port })
 }
 
 pub fn topic_name(name: &str) -> TopicName {

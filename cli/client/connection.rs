@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -32,16 +33,27 @@ macro_rules! spoken {
     };
 }
 
-// Later versions of Produce, Fetch and DeleteTopics name topics differently.
+// Later versions name topics, groups or members differently.
 spoken! {
+    ConsumerGroupDescribeRequest 0..=1,
     CreateTopicsRequest 4..=7,
+    DeleteGroupsRequest 0..=2,
     DeleteTopicsRequest 1..=5,
     DescribeConfigsRequest 1..=4,
+    DescribeGroupsRequest 0..=5,
     FetchRequest 4..=12,
+    FindCoordinatorRequest 1..=3,
+    HeartbeatRequest 0..=4,
     InitProducerIdRequest 0..=4,
+    JoinGroupRequest 2..=6,
+    LeaveGroupRequest 0..=2,
+    ListGroupsRequest 0..=5,
     ListOffsetsRequest 2..=7,
     MetadataRequest 4..=12,
+    OffsetCommitRequest 2..=8,
+    OffsetFetchRequest 7..=7,
     ProduceRequest 3..=12,
+    SyncGroupRequest 0..=4,
 }
 
 /// After any error a connection is out of step, and must be dropped.
@@ -97,7 +109,8 @@ impl Connection {
         let shared = |served: &RangeInclusive<i16>| R::SPOKEN.rev().find(|version| served.contains(version));
         let Some(version) = self.versions.get(&R::KEY).and_then(shared) else {
             let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
-            return Err(Error::Fatal(format!("{} does not serve {api} in versions {:?}", self.address, R::SPOKEN)));
+            let lack = format!("{} does not serve {api} in versions {:?}", self.address, R::SPOKEN);
+            return Err(Error::Answered(ResponseError::UnsupportedVersion, lack));
         };
         self.send_as(request, version).await
     }

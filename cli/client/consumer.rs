@@ -1,4 +1,4 @@
-//! Reads one topic without a group, with one fetch in flight to each leader.
+//! Reads one topic, with one fetch in flight to each leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
@@ -48,6 +48,7 @@ pub struct Consumer {
     cluster: Cluster,
     topic: Topic,
     options: ConsumerOptions,
+    takes_new_partitions: bool,
     /// The offsets still to read in each partition.
     unread: BTreeMap<i32, Range<i64>>,
     fetches: FuturesUnordered<BoxFuture<'static, Result<(Connection, FetchResponse), Error>>>,
@@ -57,24 +58,79 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub async fn start(mut cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
-        let mut topic = cluster.topic(topic, false).await?;
+    /// Reads the partition that `options` names, or all that the topic has and gains.
+    pub async fn start(cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
+        let mut consumer = Consumer::unassigned(cluster, topic, options).await?;
         let partitions: Vec<_> = match options.partition {
-            Some(partition) => topic.require(partition).map(|()| vec![partition])?,
-            None => topic.leaders.keys().copied().collect(),
+            Some(partition) => consumer.topic.require(partition).map(|()| vec![partition])?,
+            None => consumer.topic.leaders.keys().copied().collect(),
         };
-        let mut offsets = async |time_ms| cluster.offsets(&mut topic, time_ms, options.isolation, &partitions).await;
+        consumer.assign(&partitions, |_| None).await?;
+        consumer.takes_new_partitions = options.partition.is_none();
+        Ok(consumer)
+    }
+
+    /// Reads nothing until a [`Member`](super::Member) gives it partitions.
+    pub async fn unassigned(mut cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
+        Ok(Consumer {
+            topic: cluster.topic(topic, false).await?,
+            cluster,
+            options,
+            takes_new_partitions: false,
+            unread: BTreeMap::new(),
+            fetches: FuturesUnordered::new(),
+            fetching_from: BTreeSet::new(),
+            turn: 0,
+            refreshed: Instant::now(),
+        })
+    }
+
+    pub(super) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(super) fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// Each partition, with the next offset to read.
+    pub(super) fn positions(&self) -> impl Iterator<Item = (i32, i64)> {
+        self.unread.iter().map(|(&partition, unread)| (partition, unread.start))
+    }
+
+    pub(super) fn unassign(&mut self) {
+        (self.unread, self.fetches, self.fetching_from) = Default::default();
+    }
+
+    /// Begins each partition at its `committed` offset if it has one, and else where the options say.
+    pub(super) async fn assign(
+        &mut self,
+        partitions: &[i32],
+        committed: impl Fn(i32) -> Option<i64>,
+    ) -> Result<(), Error> {
+        let Consumer { cluster, topic, options, .. } = self;
+        let mut offsets = async |time_ms| cluster.offsets(topic, time_ms, options.isolation, partitions).await;
         // The ends come first, so that a record which arrives between the two questions is not skipped.
         let ends = offsets(LATEST).await?;
+        let firsts = offsets(EARLIEST).await?;
         let starts = match options.start {
             Start::Latest => ends.clone(),
             Start::TimeMs(time_ms) => offsets(time_ms).await?,
-            Start::Beginning | Start::Offset(_) => offsets(EARLIEST).await?,
+            Start::Beginning | Start::Offset(_) => firsts.clone(),
         };
-        let mut unread = BTreeMap::new();
-        for partition in &partitions {
+        for partition in partitions {
             let (start, end) = (starts[partition], ends[partition]);
             let start = match options.start {
+                _ if let Some(offset) = committed(*partition) => {
+                    let first = firsts[partition];
+                    if offset < first {
+                        eprintln!(
+                            "warning: offsets {offset} to {} of partition {partition} were deleted unread",
+                            first - 1
+                        );
+                    }
+                    offset.max(first)
+                }
                 Start::Offset(_) if partitions.len() > 1 => {
                     return Err(Error::Fatal("an offset belongs to one partition; name it with --partition".into()));
                 }
@@ -88,10 +144,9 @@ impl Consumer {
                 _ if start < 0 => end,
                 _ => start,
             };
-            unread.insert(*partition, start..if options.follow { i64::MAX } else { end });
+            self.unread.insert(*partition, start..if options.follow { i64::MAX } else { end });
         }
-        let (fetches, fetching_from) = Default::default();
-        Ok(Consumer { cluster, topic, options, unread, fetches, fetching_from, turn: 0, refreshed: Instant::now() })
+        Ok(())
     }
 
     /// Gives the records of the next reply to `deliver`, each with its partition. A follower's reply may have none.
@@ -102,7 +157,7 @@ impl Consumer {
         mut deliver: impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Error> {
         let mut retry = self.cluster.retry();
-        while !self.unread.values().all(Range::is_empty) {
+        while self.options.follow || !self.unread.values().all(Range::is_empty) {
             match self.attempt(&mut deliver).await {
                 Ok(ControlFlow::Continue(Progress::None)) if !self.options.follow => {
                     retry.after(Error::Unavailable("the broker has more records but sends none".to_owned())).await?;
@@ -125,7 +180,11 @@ impl Consumer {
             self.refresh().await?;
         }
         self.send_fetches().await?;
-        let Some(fetched) = self.fetches.next().await else { return Ok(ControlFlow::Break(())) };
+        let Some(fetched) = self.fetches.next().await else {
+            // A group may have more members than partitions.
+            tokio::time::sleep(Duration::from_millis(WAIT_MS_MAX.unsigned_abs().into())).await;
+            return Ok(ControlFlow::Continue(Progress::None));
+        };
         let (connection, response) = fetched?;
         self.fetching_from.remove(connection.address());
         self.cluster.keep(connection);
@@ -160,7 +219,7 @@ impl Consumer {
         // Leaders may change, and a partition must not be in two fetches at once.
         (self.fetches, self.fetching_from) = Default::default();
         self.cluster.refresh(&mut self.topic).await?;
-        if self.options.partition.is_none() {
+        if self.takes_new_partitions {
             let added: Vec<_> = self.topic.leaders.keys().filter(|p| !self.unread.contains_key(p)).copied().collect();
             let starts = self.cluster.offsets(&mut self.topic, EARLIEST, self.options.isolation, &added).await?;
             self.unread.extend(starts.into_iter().map(|(partition, start)| (partition, start..i64::MAX)));

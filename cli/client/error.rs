@@ -46,6 +46,9 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
     let fallback = match code {
         ResponseError::InvalidTopicException => "a topic's name is 1 to 249 letters, digits, '.', '_' and '-'",
         ResponseError::MessageTooLarge => "a batch is larger than the topic's max.message.bytes",
+        ResponseError::InconsistentGroupProtocol => {
+            "the group's members are not consumers that accept the range assignor"
+        }
         _ => "",
     };
     Err(Error::Answered(code, message.filter(|text| !text.is_empty()).unwrap_or(fallback).to_owned()))

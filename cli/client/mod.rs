@@ -1,11 +1,15 @@
-//! A small Kafka client for the commands. It works against any broker of Kafka 2.4 or later, over plain TCP.
+//! A small Kafka client for the commands. It works against any broker of Kafka 2.5 or later, over plain TCP.
 //!
-//! A [`Cluster`] knows the brokers and keeps connections to them; [`Producer`] and [`Consumer`] each own one.
+//! A [`Cluster`] knows the brokers and keeps connections to them; [`Producer`], [`Consumer`] and [`Member`] each own
+//! one.
 
+mod assignment;
 mod cluster;
 mod connection;
 mod consumer;
 mod error;
+mod groups;
+mod member;
 mod partitioner;
 mod producer;
 #[cfg(test)]
@@ -14,4 +18,6 @@ mod tests;
 pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, topic_name};
 pub use self::consumer::{Consumer, ConsumerOptions, Start};
 pub use self::error::{Error, check};
+pub use self::groups::{Offsets, Partition};
+pub use self::member::Member;
 pub use self::producer::{Producer, ProducerOptions};

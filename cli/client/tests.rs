@@ -1,3 +1,4 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -21,7 +22,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::consumer::read_partition;
 use super::partitioner::murmur2;
-use super::{Cluster, Producer, ProducerOptions};
+use super::{Cluster, Producer, ProducerOptions, assignment};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -30,6 +31,24 @@ fn keys_hash_as_in_the_java_client() {
     for (key, hash) in [("21", -973932308), ("abc", 479470107), ("foobar", -790332482), ("", 275646681)] {
         assert_eq!(murmur2(key.as_bytes()).cast_signed(), hash, "{key}");
     }
+}
+
+#[test]
+fn the_range_assignor_gives_each_partition_to_one_subscriber() {
+    let (both, other) = ("both".to_owned(), "other".to_owned());
+    let wants = |topics: &[&String]| topics.iter().copied().cloned().collect::<BTreeSet<_>>();
+    let subscriptions = BTreeMap::from([(1, wants(&[&both])), (2, wants(&[&both, &other])), (3, wants(&[]))]);
+    let topics = BTreeMap::from([(&both, vec![0, 1, 2]), (&other, vec![0])]);
+    let shares = assignment::by_range(&subscriptions, &topics);
+    let read: Vec<_> = shares.values().map(|share| assignment::read(&assignment::write(share)).unwrap()).collect();
+    assert_eq!(read, [vec![(both.clone(), 0), (both.clone(), 1)], vec![(both, 2), (other, 0)], vec![]]);
+}
+
+#[test]
+fn a_count_that_another_member_made_up_is_not_believed() {
+    let lie = b"\0\0\x7f\xff\xff\xff\0\x01t\x7f\xff\xff\xff";
+    assert_eq!((assignment::read(lie), assignment::read_subscription(lie)), (None, None));
+    assert_eq!(assignment::read_subscription(&assignment::write_subscription("t")), Some(["t".to_owned()].into()));
 }
 
 #[tokio::test]

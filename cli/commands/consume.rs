@@ -1,15 +1,18 @@
 //! `sakia consume`: prints a topic's records, one a line.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::ControlFlow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use sakia_records::Record;
 use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
-use super::{Connect, separator};
-use crate::client::{Consumer, ConsumerOptions, Isolation, Start};
+use super::{Connect, group_name, separator};
+use crate::client::{self, Consumer, ConsumerOptions, Isolation, Member, Start};
 use crate::output::{escape, unless_closed};
 use crate::settings::values;
 
@@ -20,7 +23,8 @@ use crate::settings::values;
 Examples:
   sakia consume greetings
   sakia consume orders --from 10m --follow --format json
-  sakia consume orders --partition 2 --from 1500 --max 10")]
+  sakia consume orders --partition 2 --from 1500 --max 10
+  sakia consume orders --group billing --follow")]
 pub struct Consume {
     /// The topic to read
     topic: String,
@@ -32,6 +36,10 @@ pub struct Consume {
     /// Read only this partition
     #[arg(short, long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
+
+    /// Share the partitions with this consumer group and resume from its offsets; --from applies where it has none
+    #[arg(short, long, value_name = "NAME", value_parser = group_name, conflicts_with = "partition")]
+    group: Option<String>,
 
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "COUNT")]
@@ -94,28 +102,98 @@ impl Consume {
         let follow = self.follow || self.from == Start::Latest;
         let options =
             ConsumerOptions { partition: self.partition, start: self.from, follow, isolation: self.isolation };
-        let mut consumer = Consumer::start(self.connect.cluster().await?, &self.topic, options).await?;
-        let is_terminal = io::stdout().is_terminal();
-        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-        let mut left = self.max.unwrap_or(u64::MAX);
-        let mut written = Ok(());
-        while left > 0 && written.is_ok() {
-            let polled = consumer
-                .poll(|partition, record| {
-                    written = match self.format {
-                        Format::Plain => write_plain(&mut out, record, self.key_separator.as_deref(), is_terminal),
-                        Format::Json => write_json(&mut out, &self.topic, partition, record),
-                    };
-                    left -= 1;
-                    if left > 0 && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-                })
-                .await;
-            written = written.and_then(|()| out.flush());
-            if polled?.is_break() {
-                break;
-            }
+        let Some(group) = &self.group else {
+            let mut consumer = Consumer::start(self.connect.cluster().await?, &self.topic, options).await?;
+            let mut printer = Printer::new(&self);
+            while printer.print_next(&mut consumer).await?.is_continue() {}
+            return unless_closed(printer.written);
+        };
+        if matches!(self.from, Start::Offset(_)) {
+            bail!("a group cannot start from an offset; move it with: sakia group reset-offsets");
         }
-        unless_closed(written)
+        let mut consumer = Consumer::unassigned(self.connect.cluster().await?, &self.topic, options).await?;
+        let mut member = Member::new(&consumer, group);
+        let printed = self.print_as(&mut member, &mut consumer).await;
+        member.leave().await;
+        printed.with_context(|| format!("cannot read as group {group:?}"))
+    }
+
+    /// A record is committed only after it has been written, so a failure may repeat records and never skips one.
+    async fn print_as(&self, member: &mut Member, consumer: &mut Consumer) -> anyhow::Result<()> {
+        let mut printer = Printer::new(self);
+        let printing = async {
+            loop {
+                member.keep_up(consumer).await?;
+                if printer.print_next(consumer).await?.is_break() {
+                    return Ok::<_, client::Error>(());
+                }
+            }
+        };
+        interruption()?.run_until_cancelled(printing).await.transpose()?;
+        match printer.written.and_then(|()| printer.out.flush()) {
+            Ok(()) => {
+                member.commit(consumer).await.context("the last records are not committed, and will be read again")
+            }
+            failed => unless_closed(failed),
+        }
+    }
+}
+
+/// Cancelled by SIGINT or SIGTERM. A second signal ends the process, which may be stuck on its output.
+fn interruption() -> io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                if stop.is_cancelled() {
+                    std::process::exit(1);
+                }
+                stop.cancel();
+            }
+        });
+    }
+    Ok(stop)
+}
+
+struct Printer<'a> {
+    flags: &'a Consume,
+    out: BufWriter<StdoutLock<'static>>,
+    is_terminal: bool,
+    left: u64,
+    written: io::Result<()>,
+}
+
+impl<'a> Printer<'a> {
+    fn new(flags: &'a Consume) -> Self {
+        let (out, is_terminal) = (BufWriter::with_capacity(64 << 10, io::stdout().lock()), io::stdout().is_terminal());
+        Printer { flags, out, is_terminal, left: flags.max.unwrap_or(u64::MAX), written: Ok(()) }
+    }
+
+    fn flow(&self) -> ControlFlow<()> {
+        if self.left > 0 && self.written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    /// Prints the records of one reply, and breaks when there are to be no more.
+    async fn print_next(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>, client::Error> {
+        if self.flow().is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+        let Consume { topic, format, key_separator, .. } = self.flags;
+        let polled = consumer
+            .poll(|partition, record| {
+                self.written = match format {
+                    Format::Plain => write_plain(&mut self.out, record, key_separator.as_deref(), self.is_terminal),
+                    Format::Json => write_json(&mut self.out, topic, partition, record),
+                };
+                self.left -= 1;
+                self.flow()
+            })
+            .await;
+        if self.written.is_ok() {
+            self.written = self.out.flush();
+        }
+        Ok(if polled?.is_break() { ControlFlow::Break(()) } else { self.flow() })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The commands other than `serve`, and the flags that they share.
 
 pub mod consume;
+pub mod group;
 pub mod init;
 mod lines;
 pub mod produce;
@@ -57,6 +58,10 @@ fn quoted(word: &str) -> String {
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+fn group_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("a group's name is not empty") } else { Ok(text.to_owned()) }
 }
 
 /// A tab is awkward to type in a shell, so `\t` stands for one.

@@ -1,0 +1,227 @@
+//! Consumer groups from the outside: their coordinator, their members and their committed offsets.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
+    ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::assignment::{self, CONSUMER_PROTOCOL};
+use super::cluster::{Cluster, address, topic_name};
+use super::connection::Api;
+use super::error::{Error, check};
+use crate::address::Address;
+
+/// A topic's name and a partition's number.
+pub type Partition = (String, i32);
+pub type Offsets = BTreeMap<Partition, i64>;
+
+/// The generation in which someone who is no member commits.
+pub(super) const NO_GENERATION: i32 = -1;
+
+#[derive(Debug, Clone)]
+pub struct GroupListing {
+    pub state: String,
+    pub protocol: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct GroupDescription {
+    pub state: String,
+    /// `classic` or `consumer`, as in a client's `group.protocol`.
+    pub protocol: &'static str,
+    pub assignor: String,
+    pub members: Vec<MemberDescription>,
+}
+
+#[derive(Debug, Clone)]
+pub struct MemberDescription {
+    pub id: String,
+    pub client: String,
+    pub host: String,
+    pub partitions: Vec<Partition>,
+}
+
+/// One group, which need not exist.
+pub struct Group<'cluster> {
+    cluster: &'cluster mut Cluster,
+    id: GroupId,
+}
+
+pub(super) fn group_id(name: &str) -> GroupId {
+    GroupId(name.to_owned().into())
+}
+
+impl Cluster {
+    pub fn group(&mut self, name: &str) -> Group<'_> {
+        Group { cluster: self, id: group_id(name) }
+    }
+
+    /// Every group, by name. Each broker lists the ones that it coordinates.
+    pub async fn groups(&mut self) -> Result<BTreeMap<String, GroupListing>, Error> {
+        let mut retry = self.retry();
+        loop {
+            match self.list_groups().await {
+                Ok(groups) => return Ok(groups),
+                Err(error) => retry.after(error).await?,
+            }
+        }
+    }
+
+    async fn list_groups(&mut self) -> Result<BTreeMap<String, GroupListing>, Error> {
+        let mut groups = BTreeMap::new();
+        for broker in self.call_any(&MetadataRequest::default().with_topics(Some(Vec::new()))).await?.brokers {
+            let reply = self.call(&address(&broker.host, broker.port)?, &ListGroupsRequest::default()).await?;
+            check(reply.error_code, None)?;
+            for group in reply.groups {
+                let protocol = if group.group_type.is_empty() { "classic" } else { group.group_type.as_str() };
+                let listing = GroupListing { state: group.group_state.to_string(), protocol: protocol.to_lowercase() };
+                groups.insert(group.group_id.to_string(), listing);
+            }
+        }
+        Ok(groups)
+    }
+}
+
+impl Group<'_> {
+    /// As [`Cluster::ask`], at the group's coordinator.
+    pub(super) async fn ask<R: Api, T>(
+        &mut self,
+        request: &R,
+        mut read: impl FnMut(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut retry = self.cluster.retry();
+        loop {
+            let attempt = async {
+                let coordinator = self.coordinator().await?;
+                let answer = read(self.cluster.call(&coordinator, request).await?)?;
+                self.cluster.coordinator = Some((self.id.clone(), coordinator));
+                Ok(answer)
+            };
+            match attempt.await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => retry.after(error).await?,
+            }
+        }
+    }
+
+    async fn coordinator(&mut self) -> Result<Address, Error> {
+        if let Some((_, known)) = self.cluster.coordinator.take().filter(|(group, _)| *group == self.id) {
+            return Ok(known);
+        }
+        let reply = self.cluster.call_any(&FindCoordinatorRequest::default().with_key(self.id.0.clone())).await?;
+        check(reply.error_code, reply.error_message.as_deref())?;
+        address(&reply.host, reply.port)
+    }
+
+    /// Nothing if there is no such group.
+    pub async fn describe(&mut self) -> Result<Option<GroupDescription>, Error> {
+        match self.describe_consumer_group().await {
+            Err(Error::Answered(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion, _)) => {
+                self.describe_classic_group().await
+            }
+            other => other.map(Some),
+        }
+    }
+
+    async fn describe_consumer_group(&mut self) -> Result<GroupDescription, Error> {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]);
+        self.ask(&request, |reply| {
+            let group = only(reply.groups)?;
+            check(group.error_code, group.error_message.as_deref())?;
+            let members = group.members.iter().map(|member| MemberDescription {
+                id: member.member_id.to_string(),
+                client: member.client_id.to_string(),
+                host: member.client_host.to_string(),
+                partitions: (member.assignment.topic_partitions.iter())
+                    .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
+                    .collect(),
+            });
+            let (state, assignor) = (group.group_state.to_string(), group.assignor_name.to_string());
+            Ok(GroupDescription { state, protocol: "consumer", assignor, members: members.collect() })
+        })
+        .await
+    }
+
+    async fn describe_classic_group(&mut self) -> Result<Option<GroupDescription>, Error> {
+        self.ask(&DescribeGroupsRequest::default().with_groups(vec![self.id.clone()]), |reply| {
+            let group = only(reply.groups)?;
+            check(group.error_code, None)?;
+            // Kafka Connect's groups, for one, assign other things than partitions.
+            let consumes = group.protocol_type.as_str() == CONSUMER_PROTOCOL;
+            let members = group.members.iter().map(|member| MemberDescription {
+                id: member.member_id.to_string(),
+                client: member.client_id.to_string(),
+                host: member.client_host.to_string(),
+                partitions: assignment::read(&member.member_assignment).filter(|_| consumes).unwrap_or_default(),
+            });
+            let (state, assignor) = (group.group_state.to_string(), group.protocol_data.to_string());
+            let described = GroupDescription { state, protocol: "classic", assignor, members: members.collect() };
+            Ok(Some(described).filter(|described| described.state != "Dead"))
+        })
+        .await
+    }
+
+    /// With `stable`, waits for any transaction that is committing offsets of the group to end.
+    pub async fn committed(&mut self, stable: bool) -> Result<Offsets, Error> {
+        let request =
+            OffsetFetchRequest::default().with_group_id(self.id.clone()).with_topics(None).with_require_stable(stable);
+        self.ask(&request, |reply| {
+            check(reply.error_code, None)?;
+            let mut offsets = Offsets::new();
+            for topic in &reply.topics {
+                for answer in &topic.partitions {
+                    check(answer.error_code, None)?;
+                    if answer.committed_offset >= 0 {
+                        offsets.insert((topic.name.to_string(), answer.partition_index), answer.committed_offset);
+                    }
+                }
+            }
+            Ok(offsets)
+        })
+        .await
+    }
+
+    /// Commits from outside the group, which a coordinator allows only while the group has no members.
+    pub async fn commit(&mut self, offsets: &Offsets) -> Result<(), Error> {
+        self.commit_as(StrBytes::default(), NO_GENERATION, offsets).await
+    }
+
+    pub(super) async fn commit_as(
+        &mut self,
+        member: StrBytes,
+        generation: i32,
+        offsets: &Offsets,
+    ) -> Result<(), Error> {
+        let mut topics = BTreeMap::<_, Vec<_>>::new();
+        for ((topic, index), &offset) in offsets {
+            let partition = OffsetCommitRequestPartition::default().with_partition_index(*index);
+            topics.entry(topic).or_default().push(partition.with_committed_offset(offset));
+        }
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            OffsetCommitRequestTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+        });
+        let request = OffsetCommitRequest::default()
+            .with_group_id(self.id.clone())
+            .with_member_id(member)
+            .with_generation_id_or_member_epoch(generation)
+            .with_topics(topics.collect());
+        self.ask(&request, |reply| {
+            reply.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|it| check(it.error_code, None))
+        })
+        .await
+    }
+
+    pub async fn delete(&mut self) -> Result<(), Error> {
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![self.id.clone()]);
+        self.ask(&request, |reply| check(only(reply.results)?.error_code, None)).await
+    }
+}
+
+fn only<T>(answers: Vec<T>) -> Result<T, Error> {
+    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply leaves the group out".to_owned()))
+}

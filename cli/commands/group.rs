@@ -1,0 +1,255 @@
+//! `sakia group`: lists, describes, rewinds and deletes consumer groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Args, Subcommand};
+use kafka_protocol::ResponseError;
+
+use super::consume::start;
+use super::{Connect, group_name};
+use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, Start};
+use crate::output;
+
+/// List, describe, rewind and delete consumer groups
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  sakia group list --lag
+  sakia group describe billing
+  sakia group reset-offsets billing --to 2h --dry-run")]
+pub struct Group {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// List the groups
+    #[command(after_help = "Example:\n  sakia group list --lag")]
+    List {
+        /// Show each group's total lag too, which takes a request for each
+        #[arg(long)]
+        lag: bool,
+    },
+
+    /// Show a group's members, and its offset and lag in each partition
+    #[command(after_help = "Example:\n  sakia group describe billing")]
+    Describe {
+        /// The group to show
+        #[arg(value_parser = group_name)]
+        group: String,
+    },
+
+    ResetOffsets(Reset),
+
+    /// Delete a group that has no members, and its offsets
+    #[command(after_help = "Example:\n  sakia group delete billing")]
+    Delete {
+        /// The group to delete
+        #[arg(value_parser = group_name)]
+        group: String,
+
+        /// Succeed if there is no such group
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+/// Move the committed offsets of a group that has no members
+#[derive(Debug, Args)]
+#[command(after_help = "An offset outside a partition becomes that partition's nearer end.
+
+Examples:
+  sakia group reset-offsets billing --to earliest --dry-run
+  sakia group reset-offsets billing --topic orders --to 2026-01-31T12:00:00Z
+  sakia group reset-offsets billing --topic orders --partition 2 --shift -100")]
+struct Reset {
+    /// The group to move; with --topic it may be new
+    #[arg(value_parser = group_name)]
+    group: String,
+
+    /// earliest, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m)
+    #[arg(long, value_name = "START", value_parser = start, required_unless_present = "shift")]
+    to: Option<Start>,
+
+    /// Move each committed offset by this much; a negative count goes back
+    #[arg(long, value_name = "COUNT", allow_negative_numbers = true, conflicts_with = "to")]
+    shift: Option<i64>,
+
+    /// Move only this topic; may be repeated [default: each topic in which the group has an offset]
+    #[arg(short, long)]
+    topic: Vec<String>,
+
+    /// Move only this partition of the topics; may be repeated
+    #[arg(short, long, value_name = "NUMBER", requires = "topic", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Vec<i32>,
+
+    /// Show the new offsets and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Group {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let cluster = &mut self.connect.cluster().await?;
+        match self.action {
+            Action::List { lag } => list(cluster, lag).await,
+            Action::Describe { group } => describe(cluster, &group).await,
+            Action::ResetOffsets(reset) => reset.run(cluster).await,
+            Action::Delete { group, if_exists } => match cluster.group(&group).delete().await {
+                Ok(()) => output::line(&format!("deleted group {group}")),
+                Err(Error::Answered(ResponseError::GroupIdNotFound, _)) if if_exists => {
+                    output::line(&format!("group {group} does not exist"))
+                }
+                Err(Error::Answered(ResponseError::GroupIdNotFound, _)) => Err(missing(&group)),
+                Err(Error::Answered(ResponseError::NonEmptyGroup, _)) => Err(live(&group)),
+                Err(error) => Err(error).with_context(|| format!("cannot delete group {group:?}")),
+            },
+        }
+    }
+}
+
+fn missing(group: &str) -> anyhow::Error {
+    anyhow!("group {group:?} does not exist; see: sakia group list")
+}
+
+fn live(group: &str) -> anyhow::Error {
+    anyhow!("group {group:?} has members; stop its consumers first (`sakia group describe` shows them)")
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+/// The end of each partition of the topics that `partitions` name and that still exist.
+async fn ends(cluster: &mut Cluster, partitions: impl Iterator<Item = &Partition>) -> Result<Offsets, Error> {
+    let mut ends = Offsets::new();
+    for name in partitions.map(|(topic, _)| topic).collect::<BTreeSet<_>>() {
+        if let Some(mut topic) = cluster.find_topic(name).await? {
+            let all: Vec<_> = topic.leaders.keys().copied().collect();
+            let found = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &all).await?;
+            ends.extend(found.into_iter().map(|(index, end)| ((name.clone(), index), end)));
+        }
+    }
+    Ok(ends)
+}
+
+fn lag(partition: &Partition, committed: &Offsets, ends: &Offsets) -> Option<i64> {
+    Some(ends.get(partition)?.saturating_sub(*committed.get(partition)?).max(0))
+}
+
+fn total_lag(committed: &Offsets, ends: &Offsets) -> Option<i64> {
+    committed.keys().filter_map(|partition| lag(partition, committed, ends)).reduce(i64::saturating_add)
+}
+
+async fn list(cluster: &mut Cluster, with_lag: bool) -> anyhow::Result<()> {
+    let groups = cluster.groups().await?.into_iter();
+    if !with_lag {
+        return output::table(["GROUP", "STATE", "PROTOCOL"], groups.map(|(name, it)| [name, it.state, it.protocol]));
+    }
+    let mut listed = Vec::new();
+    for (name, listing) in groups {
+        listed.push((cluster.group(&name).committed(false).await?, name, listing));
+    }
+    let ends = ends(cluster, listed.iter().flat_map(|(committed, ..)| committed.keys())).await?;
+    let rows =
+        listed.into_iter().map(|(offsets, name, it)| [name, it.state, it.protocol, cell(total_lag(&offsets, &ends))]);
+    output::table(["GROUP", "STATE", "PROTOCOL", "LAG"], rows)
+}
+
+async fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
+    let group = cluster.group(name).describe().await?.ok_or_else(|| missing(name))?;
+    let committed = cluster.group(name).committed(false).await?;
+    let owners: BTreeMap<_, _> =
+        group.members.iter().flat_map(|member| member.partitions.iter().map(|owned| (owned, &member.id))).collect();
+    let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).collect();
+    let ends = ends(cluster, partitions.iter().copied()).await?;
+
+    output::line(&format!("group: {name}"))?;
+    output::line(&format!("state: {}", group.state))?;
+    output::line(&format!("protocol: {}", group.protocol))?;
+    output::line(&format!("assignor: {}", cell(Some(&group.assignor).filter(|name| !name.is_empty()))))?;
+    output::line(&format!("lag: {}", cell(total_lag(&committed, &ends))))?;
+    if !partitions.is_empty() {
+        let rows = partitions.into_iter().map(|it| {
+            let (lag, owner) = (cell(lag(it, &committed, &ends)), cell(owners.get(it)));
+            [it.0.clone(), it.1.to_string(), cell(committed.get(it)), cell(ends.get(it)), lag, owner]
+        });
+        output::line("")?;
+        output::table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows)?;
+    }
+    if !group.members.is_empty() {
+        let rows = group.members.into_iter().map(|it| [it.id, it.client, it.host, it.partitions.len().to_string()]);
+        output::line("")?;
+        output::table(["MEMBER", "CLIENT", "HOST", "PARTITIONS"], rows.collect::<BTreeSet<_>>())?;
+    }
+    Ok(())
+}
+
+impl Reset {
+    async fn run(self, cluster: &mut Cluster) -> anyhow::Result<()> {
+        let name = &self.group;
+        let described = cluster.group(name).describe().await?;
+        let is_live = described.as_ref().is_some_and(|group| !group.members.is_empty());
+        if is_live && !self.dry_run {
+            return Err(live(name));
+        }
+        let old = cluster.group(name).committed(!self.dry_run).await?;
+        let topics: BTreeSet<_> = match self.topic.is_empty() {
+            true if described.is_none() => return Err(missing(name)),
+            true => old.keys().map(|(topic, _)| topic).collect(),
+            false => self.topic.iter().collect(),
+        };
+        let mut new = Offsets::new();
+        for topic in topics {
+            new.extend(self.plan(cluster, topic, &old).await?);
+        }
+        if new.is_empty() {
+            bail!("group {name:?} has no committed offset to move; give --topic and --to");
+        }
+        if !self.dry_run {
+            match cluster.group(name).commit(&new).await {
+                Err(Error::Answered(ResponseError::UnknownMemberId, _)) => return Err(live(name)),
+                other => other.with_context(|| format!("cannot move the offsets of group {name:?}"))?,
+            }
+        }
+        let rows =
+            new.iter().map(|(it, offset)| [it.0.clone(), it.1.to_string(), cell(old.get(it)), offset.to_string()]);
+        output::table(["TOPIC", "PARTITION", "OLD", "NEW"], rows)?;
+        match (self.dry_run, is_live) {
+            (false, _) => Ok(()),
+            (true, false) => output::line("Nothing was changed: this is a dry run."),
+            (true, true) => {
+                output::line("Nothing was changed: this is a dry run. Stop the consumers before the real one.")
+            }
+        }
+    }
+
+    /// The new offsets in one topic. A shift leaves out the partitions that have no offset.
+    async fn plan(&self, cluster: &mut Cluster, name: &str, old: &Offsets) -> Result<Offsets, Error> {
+        let mut topic = cluster.topic(name, false).await?;
+        self.partition.iter().try_for_each(|&index| topic.require(index))?;
+        let chosen = |index: &i32| self.partition.is_empty() || self.partition.contains(index);
+        let partitions: Vec<_> = topic.leaders.keys().copied().filter(chosen).collect();
+        let mut offsets =
+            async |time_ms| cluster.offsets(&mut topic, time_ms, Isolation::Uncommitted, &partitions).await;
+        let (starts, ends) = (offsets(EARLIEST).await?, offsets(LATEST).await?);
+        let at_time =
+            if let Some(Start::TimeMs(time_ms)) = self.to { offsets(time_ms).await? } else { BTreeMap::new() };
+        let moved = partitions.iter().filter_map(|index| {
+            let (partition, start, end) = ((name.to_owned(), *index), starts[index], ends[index]);
+            let wanted = match self.to {
+                Some(Start::Beginning) => start,
+                Some(Start::Offset(offset)) => offset,
+                Some(Start::TimeMs(_)) if at_time[index] >= 0 => at_time[index],
+                Some(Start::TimeMs(_) | Start::Latest) => end,
+                None => old.get(&partition)?.saturating_add(self.shift?),
+            };
+            Some((partition, wanted.min(end).max(start)))
+        });
+        Ok(moved.collect())
+    }
+}

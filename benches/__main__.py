@@ -8,12 +8,17 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from benches import failover, latency
+from benches import failover, groups, latency, transactions
 from benches.rig import Rig
 from harness.broker import Sakia
 from harness.stores import Minio
 
-BENCHMARKS = {"latency": latency.measure, "failover": failover.measure}
+BENCHMARKS = {
+    "latency": latency.measure,
+    "failover": failover.measure,
+    "transactions": transactions.measure,
+    "groups": groups.measure,
+}
 
 
 def main() -> int:

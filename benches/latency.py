@@ -29,7 +29,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
     bare, lone, queued = [], [], []
     # Taking turns lets a change in the machine's load touch all three alike.
     for number in range(ROUNDS):
-        bare.append(_time_bare_put(rig, store, f"bare/{number}"))
+        bare.append(time_bare_put(rig, store, f"bare/{number}"))
         lone.append(_time_requests(client, 1))
         queued.append(_time_requests(client, QUEUED))
     put_s = median(bare)
@@ -46,12 +46,12 @@ def measure(rig: Rig) -> Iterator[Figure]:
     yield Figure("resident memory when idle", broker.resident_bytes() / MIB, "MiB", goal=50)
 
 
-def _time_bare_put(rig: Rig, store: http.client.HTTPConnection, key: str) -> float:
+def time_bare_put(rig: Rig, store: http.client.HTTPConnection, key: str) -> float:
     """A conditional create on a kept connection. It is signed beforehand, so no SDK's time is counted."""
     signer = s3_client(rig.proxy.address)
     url = urlsplit(signer.generate_presigned_url("put_object", {"Bucket": rig.bucket.name, "Key": key}))
     body = batch(VALUE)
-    _rest()
+    rest()
     start = time.perf_counter()
     store.request("PUT", f"{url.path}?{url.query}", body, {"If-None-Match": "*"})
     response = store.getresponse()
@@ -64,7 +64,7 @@ def _time_bare_put(rig: Rig, store: http.client.HTTPConnection, key: str) -> flo
 def _time_requests(client: Client, count: int) -> float:
     """From sending `count` Produce requests at once to reading the last acknowledgement."""
     requests = b"".join(client.encode("Produce", 9, **produce_fields("bench", batch(VALUE))) for _ in range(count))
-    _rest()
+    rest()
     start = time.perf_counter()
     client.socket.sendall(requests)
     responses = [client.receive() for _ in range(count)]
@@ -73,6 +73,6 @@ def _time_requests(client: Client, count: int) -> float:
     return elapsed
 
 
-def _rest() -> None:
+def rest() -> None:
     """Lets the PUT budget refill, and whatever was measured last finish."""
     time.sleep(0.1)

@@ -50,7 +50,7 @@ pub(crate) struct Api {
     pub key: i16,
     pub name: &'static str,
     pub versions: RangeInclusive<i16>,
-    /// Absent for Produce, whose requests overlap, and which the connection therefore begins itself.
+    /// Absent for Produce and OffsetCommit, which the connection begins itself so as to serve several at once.
     pub serve: Option<fn(Call, Bytes) -> BoxFuture<'static, Answer>>,
 }
 

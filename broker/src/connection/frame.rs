@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
+use futures::FutureExt;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
@@ -27,6 +28,13 @@ pub(super) struct Frame {
     /// At least [`PREFIX_BYTES`].
     pub bytes: Bytes,
     pub loans: Vec<Loan>,
+}
+
+/// Whether a frame of this API and version has begun to arrive, and is small enough to be read without borrowing.
+pub(super) fn has_small(socket: &mut (impl AsyncBufRead + Unpin), key: i16, version: i16) -> bool {
+    let Some(Ok(mut arrived)) = socket.fill_buf().now_or_never() else { return false };
+    arrived.try_get_u32().is_ok_and(|length| length as usize <= SMALL_BYTES)
+        && (arrived.try_get_i16().ok(), arrived.try_get_i16().ok()) == (Some(key), Some(version))
 }
 
 /// Reads the next frame, or `None` if the client has closed the connection between frames.

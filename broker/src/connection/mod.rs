@@ -1,14 +1,16 @@
 //! One client connection: it is read ahead and answered in order.
 //!
 //! Only produce requests overlap each other. Any other request waits for those before it, and holds up those after it.
+//! Offset commits that have queued up meanwhile are served together.
 
 mod frame;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ProduceRequest, RequestHeader};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, OffsetCommitRequest, ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Request};
 use parking_lot::Mutex;
 use sakia_wal::Lane;
@@ -17,13 +19,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use self::frame::Frame;
-use crate::api::{Answer, Call, Close, apis};
+use crate::api::{Answer, Api, Call, Close, apis};
 use crate::handlers::{self, FetchMemory};
 use crate::memory::{Memory, Pool};
-use crate::{Broker, guard};
+use crate::{Broker, groups, guard};
 
 const REQUESTS_AHEAD_MAX: usize = 4096;
 const PARTITIONS_AHEAD_MAX: usize = 32_768;
+const COMMIT_RUN_BYTES_MAX: usize = 64 << 10;
 const READ_BUFFER_BYTES: usize = 4096;
 const WRITE_PATIENCE_MIN: Duration = Duration::from_secs(2);
 const WRITE_PATIENCE_MAX: Duration = Duration::from_secs(60);
@@ -94,7 +97,7 @@ async fn read_requests(
     loop {
         let next = broker.closing.run_until_cancelled(frame::read(&mut socket, &broker.memory)).await;
         let Some(frame) = next.transpose()?.flatten() else { return Ok(Ending::Orderly) };
-        let (call, answer, overlaps) = begin(broker, client, frame).await?;
+        let (call, answer, overlaps) = begin(broker, client, frame, &mut socket).await?;
         let (written, turn) = oneshot::channel();
         if queue.send(Pending { call, answer, _written: (!overlaps).then_some(written) }).await.is_err() {
             return Ok(Ending::Orderly);
@@ -119,8 +122,9 @@ async fn begin(
     broker: &Arc<Broker>,
     client: &Arc<Client>,
     frame: Frame,
+    socket: &mut (impl AsyncBufRead + Unpin),
 ) -> Result<(Call, BoxFuture<'static, Answer>, bool), Close> {
-    let Frame { mut bytes, loans } = frame;
+    let Frame { bytes, loans } = frame;
     let &[k0, k1, v0, v1, c0, c1, c2, c3] = bytes.first_chunk::<{ frame::PREFIX_BYTES }>().unwrap_or(&[0xff; 8]);
     let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
     let mut call = Call {
@@ -139,13 +143,13 @@ async fn begin(
         };
         return Ok((call, Box::pin(std::future::ready(answer)), false));
     };
-    guard::check(&bytes).map_err(Close::because)?;
-    let header_version = ApiKey::try_from(key).map_or(1, |key| key.request_header_version(version));
-    let header = RequestHeader::decode(&mut bytes, header_version).map_err(Close::because)?;
-    // A copy, since a slice would keep the whole frame alive for as long as the id is.
-    call.client_id = header.client_id.map(|id| id.to_string()).unwrap_or_default().into();
-    metrics::counter!("sakia_requests_total", "api" => api.name).increment(1);
+    let bytes = open(&mut call, api, bytes)?;
     match api.serve {
+        None if key == OffsetCommitRequest::KEY => {
+            *call.loans.lock() = loans;
+            let run = read_commits(call.clone(), api, bytes, socket).await?;
+            Ok((call, Box::pin(groups::serve_commits(run)), false))
+        }
         Some(serve) => {
             *call.loans.lock() = loans;
             Ok((call.clone(), serve(call, bytes), false))
@@ -155,6 +159,39 @@ async fn begin(
             Ok((call, answer, true))
         }
     }
+}
+
+/// Checks a frame of an API that is served, notes its header in `call`, and returns its body.
+fn open(call: &mut Call, api: &Api, mut bytes: Bytes) -> Result<Bytes, Close> {
+    guard::check(&bytes).map_err(Close::because)?;
+    let header_version = ApiKey::try_from(api.key).map_or(1, |key| key.request_header_version(call.version));
+    let header = RequestHeader::decode(&mut bytes, header_version).map_err(Close::because)?;
+    call.correlation_id = header.correlation_id;
+    // A copy, since a slice would keep the whole frame alive for as long as the id is.
+    call.client_id = header.client_id.map(|id| id.to_string()).unwrap_or_default().into();
+    metrics::counter!("sakia_requests_total", "api" => api.name).increment(1);
+    Ok(bytes)
+}
+
+/// An offset commit, and those that have already arrived behind it. A consumer that commits without waiting sends many
+/// in the time of one PUT; taken singly they would pile up, with its heartbeats behind them, until its session ended.
+async fn read_commits(
+    mut call: Call,
+    api: &Api,
+    body: Bytes,
+    socket: &mut (impl AsyncBufRead + Unpin),
+) -> Result<Vec<(Call, OffsetCommitRequest)>, Close> {
+    let mut run_bytes = body.len();
+    let mut run = vec![(call.clone(), call.decode(body)?)];
+    while run_bytes < COMMIT_RUN_BYTES_MAX
+        && frame::has_small(socket, api.key, call.version)
+        && let Some(Frame { bytes, .. }) = frame::read(socket, &call.broker.memory).await?
+    {
+        run_bytes += bytes.len();
+        let body = open(&mut call, api, bytes)?;
+        run.push((call.clone(), call.decode(body)?));
+    }
+    Ok(run)
 }
 
 async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pending>) -> Result<(), Close> {

@@ -19,6 +19,7 @@ mod survey;
 
 use kafka_protocol::messages::*;
 
+pub(crate) use self::handlers::commit::serve_commits;
 use self::handlers::{admin, commit, describe, fetch, find, membership};
 pub(crate) use self::seats::Groups;
 use crate::api::{Api, api};
@@ -30,7 +31,7 @@ pub(crate) const APIS: &[Api] = &[
     api!(HeartbeatRequest => membership::heartbeat),
     api!(LeaveGroupRequest => membership::leave_group),
     api!(ConsumerGroupHeartbeatRequest => membership::consumer_group_heartbeat),
-    api!(OffsetCommitRequest => commit::offset_commit),
+    Api::of::<OffsetCommitRequest>("OffsetCommitRequest", None),
     api!(TxnOffsetCommitRequest => commit::txn_offset_commit),
     api!(OffsetFetchRequest => fetch::offset_fetch),
     api!(OffsetDeleteRequest => admin::offset_delete),

@@ -20,7 +20,7 @@ use sakia_wal::Unsettled;
 use tokio::time::timeout;
 
 use super::unavailable;
-use crate::api::{Call, Close};
+use crate::api::{Answer, Call, Close};
 use crate::handlers::Failure;
 
 /// Kafka's `offset.metadata.max.bytes`.
@@ -53,11 +53,34 @@ impl Offered<'_> {
     }
 }
 
-pub(in crate::groups) async fn offset_commit(
-    call: Call,
-    request: OffsetCommitRequest,
-) -> Result<OffsetCommitResponse, Close> {
-    let offered = request.topics.iter().flat_map(|topic| {
+/// Serves commits that came one after another, and joins their responses. Neighbours from the same member and
+/// generation become one command, in which each partition's last offset counts.
+pub(crate) async fn serve_commits(run: Vec<(Call, OffsetCommitRequest)>) -> Answer {
+    fn sender(request: &OffsetCommitRequest) -> impl PartialEq {
+        (&request.group_id, &request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch)
+    }
+    let mut frames = Vec::new();
+    for same in run.chunk_by(|(_, earlier), (_, later)| sender(earlier) == sender(later)) {
+        let (call, first) = &same[0];
+        let command = CommitOffsets {
+            member_id: first.member_id.to_string(),
+            instance_id: first.group_instance_id.as_deref().map(Into::into),
+            generation: first.generation_id_or_member_epoch,
+            ..CommitOffsets::default()
+        };
+        let mut offered = Vec::new();
+        same.iter().for_each(|(_, request)| offered.extend(offered_in(request)));
+        let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
+        let mut codes = commit(call, &first.group_id, command, offered, knows_epochs).await.into_iter();
+        for (call, request) in same {
+            frames.extend(call.encode(&response_to(request, &mut codes))?.unwrap_or_default());
+        }
+    }
+    Ok(Some(frames))
+}
+
+fn offered_in(request: &OffsetCommitRequest) -> impl Iterator<Item = Offered<'_>> {
+    request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| Offered {
             topic: &topic.name,
             index: partition.partition_index,
@@ -66,24 +89,19 @@ pub(in crate::groups) async fn offset_commit(
             metadata: partition.committed_metadata.as_deref(),
             retention_ms: Some(request.retention_time_ms).filter(|retention_ms| *retention_ms >= 0),
         })
-    });
-    let command = CommitOffsets {
-        member_id: request.member_id.to_string(),
-        instance_id: request.group_instance_id.as_deref().map(Into::into),
-        generation: request.generation_id_or_member_epoch,
-        ..CommitOffsets::default()
-    };
-    let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
-    let mut codes = commit(&call, &request.group_id, command, offered.collect(), knows_epochs).await.into_iter();
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
+    })
+}
+
+fn response_to(request: &OffsetCommitRequest, codes: &mut impl Iterator<Item = i16>) -> OffsetCommitResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut *codes).map(|(partition, code)| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(code)
         });
-        OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+        OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name.clone())
     });
-    Ok(OffsetCommitResponse::default().with_topics(topics.collect()))
+    OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 pub(in crate::groups) async fn txn_offset_commit(

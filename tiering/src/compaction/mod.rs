@@ -75,7 +75,7 @@ impl Jobs {
         let stands = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
         finished.retain(|(.., section)| stands(*section));
         metrics::counter!("sakia_compaction_passes_total").increment(finished.len() as u64);
-        let recorded = finished.iter().map(|(_, result, _)| node.submit(command::Kind::Compacted(*result)));
+        let recorded = finished.iter().map(|(_, result, _)| node.execute(command::Kind::Compacted(*result)));
         let _ = timeout(COMMIT_PATIENCE, join_all(recorded)).await;
         // A pass whose keys did not all fit is followed by another at once.
         for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end) {

@@ -126,10 +126,11 @@ impl Pass {
             return Ok(Step { bytes_read, wrote: false });
         };
         let offsets = OffsetRange { base: first.offsets.base.max(log.start()), end: last.offsets.end };
-        let (now_ms, mut wrote) = (jobs.tiers.node.host().now_ms(), false);
+        let now_ms = jobs.tiers.node.host().now_ms();
+        let mut wrote = extents.iter().any(|extent| pins_an_abort(log, extent));
         walk(jobs, state, log, offsets, |seen| {
             section.keep_aborts(seen.abort.as_slice());
-            match self.clean(&seen, now_ms, topic.settings.delete_retention_ms, log.end())? {
+            match self.clean(&seen, now_ms, topic.settings.delete_retention_ms, log)? {
                 Cleaned::Unchanged => section.push(seen.bytes)?,
                 Cleaned::Changed(batch) => (wrote, ()) = (true, section.push(&batch)?),
                 Cleaned::Dropped => wrote = true,
@@ -152,7 +153,7 @@ impl Pass {
         seen: &Seen<'_>,
         now_ms: i64,
         delete_retention_ms: i64,
-        log_end: i64,
+        log: &Log,
     ) -> Result<Cleaned, PassError> {
         let header = &seen.header;
         // A merge since the last step may have joined sections across the cursor or the end.
@@ -162,6 +163,9 @@ impl Pass {
         // The keys of the rest of this batch did not fit, so nothing in it may start or end its wait yet.
         let whole = header.end_offset() <= self.end;
         let transaction_has_records = header.is_control() && self.with_records.remove(&header.producer_id);
+        let offsets = OffsetRange { base: header.base_offset, end: header.end_offset() };
+        let is_listed =
+            header.is_control() && log.aborted_in(offsets).iter().any(|it| it.marker_offset == offsets.base);
         let decide = |record: &Record<'_>| {
             retain_decision(RetainFacts {
                 kind: match (record.key(), record.value()) {
@@ -174,7 +178,7 @@ impl Pass {
                 newest_of_key: record.key().and_then(|key| self.keys.newest(key)),
                 aborted: seen.abort.is_some(),
                 transaction_has_records,
-                horizon_ms: header.delete_horizon().filter(|_| whole),
+                horizon_ms: header.delete_horizon().filter(|_| whole && !is_listed),
                 now_ms,
             })
         };
@@ -188,7 +192,7 @@ impl Pass {
             true => Some(compute_horizon(header.delete_horizon(), now_ms, delete_retention_ms)),
             false => header.delete_horizon().filter(|_| waits),
         };
-        let is_last = header.end_offset() == log_end;
+        let is_last = header.end_offset() == log.end();
         let cleaned = if kept == header.record_count && horizon_ms == header.delete_horizon() && (kept > 0 || is_last) {
             Cleaned::Unchanged
         } else {
@@ -203,6 +207,15 @@ impl Pass {
         self.horizon_ms = self.horizon_ms.into_iter().chain(horizon_ms.filter(|_| whole)).min();
         Ok(cleaned)
     }
+}
+
+/// An abort that readers are told of after its marker has gone would hide that producer's later records. So a section
+/// is written anew, even unchanged, if it may list one for deleted records or keeps the state from forgetting one.
+fn pins_an_abort(log: &Log, extent: &Extent) -> bool {
+    extent.section().is_some_and(|section| {
+        log.start() >= section.first_batch_end
+            || log.aborted_in(extent.offsets).iter().any(|aborted| section.known_end <= aborted.marker_offset)
+    })
 }
 
 /// Shows `visit` each batch of `offsets`, which end at the end of a batch.

@@ -16,7 +16,7 @@ use crate::proto::{Follow, peer_reply, peer_request};
 
 const CALL_TIMEOUT: Duration = HEARTBEAT.saturating_mul(6);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// Garbage collection clears an evicted process's key, so one that is trying to join puts it back this often.
+/// Garbage collection clears an evicted process's key, so it puts it back this often until it has joined again.
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(3);
 const RIVAL_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -35,13 +35,17 @@ impl Node {
     }
 
     pub(super) async fn run_republisher(&self) {
+        let session = |state: &State| state.member(self.nonce()).map(|member| member.session);
+        // The membership in which the key was last seen stored. The first began just after it was.
+        let mut safe_in = tokio::time::timeout(REPUBLISH_INTERVAL, self.when(session)).await.ok();
         loop {
-            self.when(|state| self.wanted_join(state)).await;
+            self.when(|state| (safe_in.is_none() || session(state) != safe_in).then_some(())).await;
+            // A delete that was on its way when this process joined has landed by the end of the pause.
+            let member_in = session(&self.state());
             sleep(REPUBLISH_INTERVAL).await;
-            if self.wanted_join(&self.state()).is_some()
-                && let Err(error) = self.bucket().publish_member(&self.process, &self.config.public_key).await
-            {
-                tracing::warn!(%error, "cannot publish this broker's peer key");
+            match self.bucket().publish_member(&self.process, &self.config.public_key).await {
+                Ok(()) => safe_in = member_in,
+                Err(error) => tracing::warn!(%error, "cannot publish this broker's peer key"),
             }
         }
     }

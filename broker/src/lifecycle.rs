@@ -135,7 +135,7 @@ impl Broker {
 
     /// Serves one client in the background, or closes the stream if this broker cannot.
     pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
-        if self.must_shed() {
+        if must_shed(&self.node) {
             return metrics::counter!("sakia_connections_refused_total").increment(1);
         }
         let served = connection::serve(Arc::clone(self), stream, client_host);
@@ -145,7 +145,7 @@ impl Broker {
 
     /// Steers clients away, answers what was received, and leaves the cluster.
     pub async fn stop(&self) {
-        let alone = !self.has_peers();
+        let alone = !has_peers(&self.node);
         if !alone && timeout(STOP_STEP_PATIENCE, self.node.drain()).await.is_ok() && !self.connections.is_empty() {
             self.handing_over.store(true, Ordering::SeqCst);
             sleep(HAND_OVER).await;
@@ -166,19 +166,9 @@ impl Broker {
         self.handing_over.load(Ordering::SeqCst)
     }
 
-    fn has_peers(&self) -> bool {
-        self.node.state().members().any(|member| !member.draining && member.member.nonce() != self.node.nonce())
-    }
-
-    /// This broker cannot commit and another may, so its clients are better off looking for that one.
-    fn must_shed(&self) -> bool {
-        matches!(self.node.readiness(), Err(NotReady::CutOff | NotReady::NotMember | NotReady::Store(_)))
-            && self.has_peers()
-    }
-
     async fn watch(self: Arc<Self>) {
         loop {
-            if self.must_shed() {
+            if must_shed(&self.node) {
                 std::mem::take(&mut *self.shedding.lock()).cancel();
             }
             metrics::gauge!("sakia_ready").set(u8::from(self.node.readiness().is_ok()));
@@ -203,4 +193,13 @@ impl Broker {
             }
         }
     }
+}
+
+fn has_peers(node: &Node) -> bool {
+    node.state().members().any(|member| !member.draining && member.member.nonce() != node.nonce())
+}
+
+/// This broker cannot commit and another may, so its clients are better off looking for that one.
+pub(crate) fn must_shed(node: &Node) -> bool {
+    matches!(node.readiness(), Err(NotReady::CutOff | NotReady::NotMember | NotReady::Store(_))) && has_peers(node)
 }

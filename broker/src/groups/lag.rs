@@ -32,6 +32,15 @@ impl<'state> Lags<'state> {
             let sum = topics.entry(partition.topic).or_default();
             *sum = sum.saturating_add(lag.max(0));
         }
+        // A partition whose first record stops its reader has no offset, and must not look caught up.
+        let subscribed = group.roster.subscriptions.topics.iter().filter(|_| !group.roster.is_empty());
+        for topic in subscribed.filter_map(|subscribed| state.topic_named(&subscribed.name)) {
+            let partitions = (0..topic.partitions).filter_map(|index| topic.partition(index));
+            let unread =
+                partitions.filter(|partition| group.offsets.get(*partition).is_none()).filter_map(|it| state.log(it));
+            let sum = topics.entry(topic.id).or_default();
+            *sum = unread.fold(*sum, |sum, log| sum.saturating_add(log.end() - log.start()));
+        }
         // A group that has never been behind spends no series.
         let behind = topics.into_iter().filter(|(_, lag)| *lag > 0);
         self.behind.extend(behind.filter_map(|(topic, lag)| Some((id, &*state.topic(topic)?.name, lag))));

@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::{Coordinator, Now};
 use crate::handlers::Failure;
+use crate::lifecycle::must_shed;
 
 pub(crate) struct Groups {
     pub(super) node: Arc<Node>,
@@ -152,6 +153,8 @@ impl Groups {
                 let state = self.node.state();
                 let revision = state.group(&seat.id).map_or(0, |group| group.revision);
                 match slot.as_mut() {
+                    // Members whose connections this broker closes are not silent; the next seat starts their sessions anew.
+                    Some(_) if must_shed(&self.node) => return self.give_up(&seat, &mut slot),
                     Some(it) if self.holds(&seat, &state) && it.revision() == revision && !it.is_idle() => {
                         (it.poll(Now { at: Instant::now(), state: &state }), revision)
                     }

@@ -10,6 +10,8 @@ use crate::proto::{ConsumerPart, GroupHeader, GroupMember, RosterChange, Subscri
 
 /// What a member costs in memory beyond its encoded bytes.
 const MEMBER_OVERHEAD_BYTES: usize = 384;
+/// What a subscribed topic's name takes in memory beyond its bytes.
+const TOPIC_OVERHEAD_BYTES: usize = 256;
 
 /// Cheap to clone, so a coordinator works on a copy.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,7 +48,7 @@ impl Roster {
 
     /// The weight of all members.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.subscriptions.topics.len() * TOPIC_OVERHEAD_BYTES
     }
 
     /// Whether a member reads the topic, or may for all that is known.
@@ -98,7 +100,8 @@ impl Roster {
 impl GroupMember {
     /// The bytes that it counts for against the limits.
     pub fn weight(&self) -> usize {
-        MEMBER_OVERHEAD_BYTES + self.encoded_len()
+        let topics = self.consumer.as_ref().map_or(0, |consumer| consumer.topics.len());
+        MEMBER_OVERHEAD_BYTES + self.encoded_len() + topics * TOPIC_OVERHEAD_BYTES
     }
 }
 

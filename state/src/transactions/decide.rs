@@ -17,11 +17,14 @@ use crate::topics::unknown_topic;
 use crate::{Draft, PartitionId, State};
 
 pub(super) const IDS_MAX: usize = 100_000;
+const OPEN_PARTITIONS_MAX: usize = 1_000_000;
 const ID_BYTES_MAX: usize = 1024;
 /// Kafka's `transaction.max.timeout.ms`.
 const TIMEOUT_MS_MAX: i32 = 15 * 60 * 1000;
 /// Kafka's `transactional.id.expiration.ms`.
 pub(super) const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
+/// Some applications make an id for each start, and must not fill the table for a week.
+const IDLE_MS_MAX_WHEN_CROWDED: i64 = 3600 * 1000;
 /// No producer is given the last epoch, which is kept for the markers that fence the one before it.
 pub(super) const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
 
@@ -118,6 +121,12 @@ impl Draft {
             .filter(|&&partition| !transaction.partitions.contains_key(&PartitionId::from(partition)));
         let extended =
             TransactionExtended { producer_id: transaction.producer.producer_id, partitions: new.copied().collect() };
+        if !extended.partitions.is_empty()
+            && self.state.transactions.partitions + extended.partitions.len() > OPEN_PARTITIONS_MAX
+        {
+            let limit = format!("open transactions have {OPEN_PARTITIONS_MAX} partitions between them");
+            return Err(Refusal::new(Code::CoordinatorNotAvailable, limit).into());
+        }
         if transaction.status != TransactionStatus::Open || !extended.partitions.is_empty() {
             self.record(fact::Kind::TransactionExtended(extended))?;
         }
@@ -156,8 +165,10 @@ impl Draft {
                 other => drop(other?),
             }
         }
+        let crowded = self.state.transactions.by_id.len() > IDS_MAX / 2;
+        let idle_ms_max = if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX };
         let unused = |it: &&Transaction| {
-            it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(IDLE_MS_MAX)
+            it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(idle_ms_max)
         };
         let unused = self.state.transactions().take_while(|_| expire.ids).filter(unused);
         let producer_ids: Vec<i64> = unused.map(|transaction| transaction.producer.producer_id).collect();

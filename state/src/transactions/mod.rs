@@ -23,6 +23,8 @@ pub(crate) struct Transactions {
     by_producer: OrdMap<i64, Arc<Transaction>>,
     by_id: OrdMap<Arc<str>, i64>,
     open: OrdSet<i64>,
+    /// How many partitions the open transactions have between them.
+    partitions: usize,
 }
 
 /// A transactional id, and its open or last transaction.
@@ -45,12 +47,24 @@ impl Transactions {
         if transaction.status == TransactionStatus::Open {
             self.open.insert(producer_id);
         }
+        self.partitions += transaction.partitions.len();
         self.by_id.insert(Arc::clone(&transaction.id), producer_id);
         self.by_producer.insert(producer_id, Arc::new(transaction));
     }
 
     fn get_mut(&mut self, producer_id: i64) -> Result<&mut Transaction, ApplyError> {
         self.by_producer.get_mut(&producer_id).map(Arc::make_mut).ok_or_else(|| ApplyError::missing(producer_id))
+    }
+
+    /// A partition's first offset in the producer's open transaction, to which it is added if need be.
+    fn first_offset(
+        &mut self,
+        producer_id: i64,
+        partition: PartitionId,
+        now_ms: i64,
+    ) -> Result<&mut Option<i64>, ApplyError> {
+        self.partitions += usize::from(!self.opened(producer_id, now_ms)?.partitions.contains_key(&partition));
+        Ok(self.get_mut(producer_id)?.partitions.entry(partition).or_default())
     }
 
     /// The producer's open transaction, which begins now if there is none.
@@ -68,6 +82,7 @@ impl Transactions {
     pub(crate) fn expire(&mut self, producer_ids: &[i64]) {
         for gone in producer_ids.iter().filter_map(|producer_id| self.by_producer.remove(producer_id)) {
             self.by_id.remove(&gone.id);
+            self.partitions -= gone.partitions.len();
         }
     }
 
@@ -149,9 +164,9 @@ impl State {
     }
 
     pub(crate) fn apply_extended(&mut self, extended: &TransactionExtended) -> Result<(), ApplyError> {
-        let transaction = self.transactions.opened(extended.producer_id, self.time_ms)?;
+        self.transactions.opened(extended.producer_id, self.time_ms)?;
         for &partition in &extended.partitions {
-            transaction.partitions.entry(partition.into()).or_default();
+            self.transactions.first_offset(extended.producer_id, partition.into(), self.time_ms)?;
         }
         Ok(())
     }
@@ -162,7 +177,7 @@ impl State {
         partition: PartitionId,
         offset: i64,
     ) -> Result<(), ApplyError> {
-        let first = self.transactions.opened(producer_id, self.time_ms)?.partitions.entry(partition).or_default();
+        let first = self.transactions.first_offset(producer_id, partition, self.time_ms)?;
         if first.is_none() {
             *first = Some(offset);
             self.logs.log_mut(partition).mark_unstable(offset);
@@ -177,6 +192,7 @@ impl State {
         transaction.status = if ended.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
         transaction.updated_ms = self.time_ms;
         let partitions = std::mem::take(&mut transaction.partitions);
+        self.transactions.partitions -= partitions.len();
         for marker in &ended.markers {
             let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
             self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;

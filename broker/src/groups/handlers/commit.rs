@@ -169,6 +169,14 @@ async fn commit(
             ResponseError::IllegalGeneration.code()
         }
         Some(ResponseError::ProducerFenced) => ResponseError::InvalidProducerEpoch.code(),
+        // The names meant a deleted topic here and mean a new one now, so the offsets went nowhere (R6).
+        None if resolve(&node.state())
+            .iter()
+            .zip(&resolved)
+            .any(|(now, then)| now.is_ok() && then.is_ok() && now != then) =>
+        {
+            ResponseError::CoordinatorLoadInProgress.code()
+        }
         _ => failure.code,
     };
     resolved.iter().map(|offset| offset.as_ref().map_or_else(ResponseError::code, |_| code)).collect()

@@ -13,7 +13,7 @@ use crate::proto::{
 };
 use crate::{ApplyError, Extent, Log, Membership, ObjectId, PartitionId, Slot, Source, State, WalSource, Window};
 
-const EXTENTS_PER_RECORD: usize = 512;
+const EXTENTS_PER_RECORD_MAX: usize = 1024;
 
 impl State {
     pub fn records(&self) -> impl Iterator<Item = Record> + Send {
@@ -148,15 +148,21 @@ fn member_record(member: &Membership) -> MemberRecord {
     }
 }
 
+/// Records end where their extents say, and only the last has the watermarks. So an append or a trim leaves most of a
+/// long log's records as they were, and the parts that hold them can be reused.
 fn log_records(partition: PartitionId, log: &Log) -> impl Iterator<Item = LogRecord> {
-    let count = log.extents.len();
-    (0..count.max(1)).step_by(EXTENTS_PER_RECORD).map(move |first| LogRecord {
-        partition: Some(partition.into()),
-        start: log.start,
-        end: log.end,
-        extents: (first..count.min(first + EXTENTS_PER_RECORD))
-            .map(|index| log.extents[index].as_ref().into())
-            .collect(),
+    // One extent in 256.
+    let ends_record =
+        |extent: &Extent| extent.offsets.end.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56 == 0;
+    let mut next = Some(0);
+    std::iter::from_fn(move || {
+        let first = next?;
+        let limit = log.extents.len().min(first + EXTENTS_PER_RECORD_MAX);
+        let end = (first..limit).find(|index| ends_record(&log.extents[*index])).map_or(limit, |last| last + 1);
+        next = Some(end).filter(|end| *end < log.extents.len());
+        let extents = (first..end).map(|index| log.extents[index].as_ref().into()).collect();
+        let (start, end) = if next.is_none() { (log.start, log.end) } else { (0, 0) };
+        Some(LogRecord { partition: Some(partition.into()), start, end, extents })
     })
 }
 

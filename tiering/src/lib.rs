@@ -18,6 +18,8 @@ mod read;
 mod remote;
 mod search;
 pub mod segment;
+#[cfg(test)]
+mod tests;
 mod trim;
 
 use std::sync::Arc;

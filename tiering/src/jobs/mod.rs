@@ -18,7 +18,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use sakia_state::{Log, PartitionId, State};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::limits::JobLimits;
 use self::plan::{Job, Run};
@@ -29,8 +29,9 @@ const SETTLE_MAX: Duration = Duration::from_secs(5);
 const JOBS_AT_ONCE: usize = 8;
 /// A round writes at most this many segments of one partition each, so that a huge backlog does not hold up the rest.
 const SINGLES_PER_ROUND: usize = 64;
-/// After a round that moved nothing, the cluster's backlog is other brokers' or cannot be read.
-const PAUSE: Duration = Duration::from_millis(500);
+/// Early rounds begin at least this far apart: the cluster's backlog may be other brokers', or unreadable.
+const ROUND_MIN: Duration = Duration::from_millis(500);
+const INTERVAL_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Planning looks at this many logs between yields.
 const LOGS_PER_YIELD: usize = 128;
 
@@ -52,12 +53,15 @@ pub struct Jobs {
 #[derive(Debug, Clone, Copy, Default)]
 struct Progress {
     moved: bool,
+    failed: bool,
+    /// There was more than one round takes on.
     left_some: bool,
 }
 
 impl Jobs {
     pub fn new(tiers: &Arc<Tiers>, interval: Duration, limits: JobLimits) -> Arc<Self> {
         let memory = Semaphore::new(kibibytes(limits.memory_bytes) as usize);
+        let interval = interval.clamp(Duration::from_millis(1), INTERVAL_MAX);
         Arc::new(Jobs { tiers: Arc::clone(tiers), interval, limits, memory, unreadable: Mutex::default() })
     }
 
@@ -92,16 +96,16 @@ impl Jobs {
         let settle = SETTLE_MAX.min(self.interval / 2);
         let urgent = || node.when(|state| self.limits.is_urgent(state).then_some(()));
         let (mut due, mut purged_in) = (Instant::now() + self.interval - settle, None);
-        let mut progress = Progress::default();
+        let mut behind = false;
         loop {
-            let hurried = (progress.moved && progress.left_some) || timeout_at(due, urgent()).await.is_ok();
+            let hurried = behind || timeout_at(due, urgent()).await.is_ok();
             let began = Instant::now();
             let state = node.state();
             if !hurried {
                 let _ = timeout_at(began + settle, urgent()).await;
             }
             let suspects = std::mem::take(&mut *self.unreadable.lock());
-            progress = self.tier(&state, &suspects).await;
+            let tiered = self.tier(&state, &suspects).await;
             drop(state);
             if began >= due {
                 due = began + self.interval;
@@ -112,9 +116,10 @@ impl Jobs {
                     purged_in = Some(period);
                 }
             }
-            progress.left_some |= self.merge(&suspects).await.left_some;
-            if !progress.moved {
-                sleep(PAUSE.min(settle)).await;
+            let merged = self.merge(&suspects).await;
+            behind = [tiered, merged].iter().any(|step| step.moved && step.left_some);
+            if !behind {
+                sleep_until(began + ROUND_MIN.min(settle)).await;
             }
         }
     }
@@ -155,10 +160,7 @@ impl Jobs {
         let (jobs, left_some) = plan::pack(runs, singles_max, &self.limits);
         let write = |job: Job| async move { self.rewrite(state, &job).await };
         let written: Vec<Progress> = stream::iter(jobs).map(write).buffer_unordered(JOBS_AT_ONCE).collect().await;
-        Progress {
-            moved: written.iter().any(|job| job.moved),
-            left_some: left_some || written.iter().any(|job| job.left_some),
-        }
+        Progress { moved: written.iter().any(|job| job.moved), failed: written.iter().any(|job| job.failed), left_some }
     }
 }
 

@@ -58,7 +58,7 @@ impl Jobs {
                 .filter(|it| it.section().is_some_and(|it| doomed.get(&it.object()) == Some(&true)));
             moving.map(|extent| Run::of(partition, extent)).collect()
         };
-        !self.write(&state, self.plan(&state, moving).await, usize::MAX).await.left_some
+        !self.write(&state, self.plan(&state, moving).await, usize::MAX).await.failed
     }
 
     /// Whether a segment with dead sections must go: it is mostly dead, or some of what it holds has been deleted.

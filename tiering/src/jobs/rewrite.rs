@@ -76,7 +76,7 @@ impl Jobs {
         }
         let accepted = committed.unwrap_or_default().into_iter().filter(|accepted| *accepted).count();
         metrics::counter!("sakia_tiering_failures_total").increment((accepted < job.runs.len()).into());
-        Progress { moved: accepted > 0, left_some: accepted < job.runs.len() }
+        Progress { moved: accepted > 0, failed: accepted < job.runs.len(), left_some: false }
     }
 
     fn copy(

@@ -1,0 +1,128 @@
+use sakia_state::proto::{Expire, Expiry, Trim, tiering_command};
+
+use super::*;
+
+/// Longer than the time between purges and the history window together.
+const PURGED: Duration = Duration::from_secs(40);
+
+#[tokio::test(start_paused = true)]
+async fn records_expire_on_time_and_leave_the_bucket_with_no_further_writes() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let brief = broker.topic("brief", 1, &[("retention.ms", "80000")]).await[0];
+    let compacted = broker.topic("compacted", 1, &[("retention.ms", "1"), ("cleanup.policy", "compact")]).await[0];
+    let untimed = broker.topic("untimed", 1, &[("retention.ms", "150000")]).await[0];
+    broker.append(vec![batch_from(None, untimed, &[(-1, "no time")])]).await;
+    broker.fill(&[compacted], 1, 10).await;
+    for second in 0..120 {
+        broker.fill(&[brief], 1, 10).await;
+        let start = broker.log(brief).start();
+        // Never early, and late by no more than a quarter and an interval or two.
+        assert!(start <= (second - 78).max(0) && start >= second - 103, "{start} after {second} s");
+        sleep(SECOND).await;
+    }
+    assert_eq!(broker.log(untimed).start(), 0);
+    world.rest(&[]).await;
+    assert_eq!((broker.log(brief).start(), broker.log(brief).end(), broker.log(untimed).start()), (120, 120, 1));
+    assert!(!world.holds("<1/0/") && !world.holds("no time"));
+    broker.assert_holds(&[compacted], 0..1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_section_of_old_and_new_records_is_cut_at_the_first_new_one() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("t", 1, &[("retention.ms", "3600000")]).await[0];
+    let records = [(5, "ancient"), (6, "ancient"), (world.now_ms(), "new"), (7, "sheltered")];
+    broker.append(records.iter().map(|&record| batch_from(None, partition, &[record])).collect()).await;
+    world.rest(&[]).await;
+    assert_eq!(
+        values(&broker.consume(partition, 1 << 20).await.unwrap()),
+        [(2, "new".into()), (3, "sheltered".into())]
+    );
+    assert!(!world.holds("ancient"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_stays_at_its_size_limit_and_never_falls_below_it() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("t", 1, &[("retention.bytes", "500000")]).await[0];
+    for count in [250].into_iter().chain([3; 40]) {
+        broker.fill(&[partition], count, 9930).await;
+        sleep(2 * SECOND).await;
+        let log = broker.log(partition);
+        assert!((50..=66).contains(&(log.end() - log.start())), "{}..{}", log.start(), log.end());
+        broker.assert_holds(&[partition], log.start()..log.end()).await;
+    }
+    world.rest(&[]).await;
+    assert!(world.keys(keys::SEGMENTS).iter().map(|key| world.object(key).len()).sum::<usize>() < 700_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expiry_from_settings_that_have_changed_deletes_nothing() {
+    let broker = World::new().idle_broker(SECOND, 4 << 20).await;
+    let partition = broker.topic("t", 1, &[("retention.ms", "5000")]).await[0];
+    broker.fill(&[partition], 2, 10).await;
+    for (retention_ms, start) in [(1000, 0), (5000, 1)] {
+        let trim = Some(Trim { partition: Some(partition.into()), log_start: 1 });
+        let expiries = vec![Expiry { trim, retention_ms: Some(retention_ms), retention_bytes: None }];
+        broker.run(tiering_command::Kind::Expire(Expire { expiries }).into()).await;
+        assert_eq!(broker.log(partition).start(), start);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleted_records_are_rewritten_out_of_shared_and_of_large_segments() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let (kept, doomed) = (broker.topic("kept", 3, &[]).await, broker.topic("doomed", 1, &[]).await);
+    broker.fill(&[&kept[..2], &doomed].concat(), 10, 100).await;
+    broker.fill(&kept[2..], 25, 100_000).await;
+    tiered(&world).await;
+
+    broker.delete_topic(doomed[0]).await;
+    sleep(PURGED).await;
+    assert!(!world.holds("<2/0/") && world.holds("<1/0/3>") && world.holds("<1/2/3>"));
+    for partition in [kept[0], kept[2]] {
+        broker.tiers.trim(partition, 4).await.unwrap();
+    }
+    sleep(PURGED).await;
+    assert!(!world.holds("<1/0/3>") && !world.holds("<1/2/3>"));
+    broker.assert_holds(&kept[..1], 4..10).await;
+    broker.assert_holds(&kept[1..2], 0..10).await;
+    broker.assert_holds(&kept[2..], 4..25).await;
+    world.rest(&[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_a_merge_left_behind_is_purged_once_its_records_are_deleted() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let (still, merged) = (broker.topic("still", 1, &[]).await[0], broker.topic("merged", 1, &[]).await[0]);
+    let batch = |partition, value: &str| batch_from(None, partition, &[(world.now_ms(), value)]);
+    broker.append(vec![batch(still, &padded("", 5000)), batch(merged, "secret")]).await;
+    for _ in 0..8 {
+        tiered(&world).await;
+        broker.fill(&[merged], 1, 10).await;
+    }
+    let pack = broker.log(still).extents()[0].clone();
+    sleep(PURGED).await;
+    assert_eq!((broker.log(merged).extents().len(), &broker.log(still).extents()[0]), (2, &pack));
+
+    broker.tiers.trim(merged, 8).await.unwrap();
+    sleep(PURGED).await;
+    assert!(!world.holds("secret"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trim_inside_a_batch_is_rewritten_once() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let (partition, now_ms) = (broker.topic("t", 1, &[]).await[0], world.now_ms());
+    broker.append(vec![batch_from(None, partition, &[(now_ms, "a"), (now_ms, "b")]); 2]).await;
+    tiered(&world).await;
+    broker.tiers.trim(partition, 3).await.unwrap();
+    world.rest(&[]).await;
+    assert_eq!(world.count("create", keys::SEGMENTS), 2);
+}

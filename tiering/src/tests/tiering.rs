@@ -1,0 +1,258 @@
+use sakia_state::proto::{EndTransaction, InitTransactions, ProducerIdentity, extent_record};
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::proto::SegmentBody;
+
+use super::*;
+use crate::JobLimits;
+use crate::segment::{Index, section_range};
+
+struct Transactor {
+    id: String,
+    identity: ProducerIdentity,
+    sequence: i32,
+}
+
+impl Transactor {
+    async fn new(broker: &Broker, id: &str) -> Self {
+        let init = InitTransactions { transactional_id: id.into(), timeout_ms: 900_000, producer: None };
+        let outcome::Kind::Identity(identity) = broker.run(command::Kind::InitTransactions(init)).await else {
+            panic!()
+        };
+        Transactor { id: id.into(), identity, sequence: 0 }
+    }
+
+    async fn write(&mut self, broker: &Broker, partition: PartitionId) {
+        let (id, epoch) = (self.identity.producer_id, self.identity.epoch as i16);
+        let producer = Producer { id, epoch, base_sequence: self.sequence, transactional: true };
+        self.sequence += 1;
+        broker.append(vec![batch_from(Some(producer), partition, &[(broker.node.host().now_ms(), &self.id)])]).await;
+    }
+
+    async fn end(&self, broker: &Broker, commit: bool) {
+        let end = EndTransaction {
+            transactional_id: self.id.clone(),
+            producer: Some(self.identity),
+            commit,
+            bumps_epoch: false,
+        };
+        broker.run(command::Kind::EndTransaction(end)).await;
+    }
+}
+
+const ALL: OffsetRange = OffsetRange { base: 0, end: i64::MAX };
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_gets_the_same_bytes_from_either_tier() {
+    let world = World::new();
+    let broker = world.idle_broker(SECOND, 4 << 20).await;
+    let mut partitions = broker.topic("plain", 2, &[]).await;
+    partitions.extend(broker.topic("stamped", 1, &[("message.timestamp.type", "LogAppendTime")]).await);
+    let mut transactor = Transactor::new(&broker, "a").await;
+    for round in 0..4 {
+        broker.fill(&partitions, 20, if round == 2 { 30_000 } else { 100 }).await;
+        transactor.write(&broker, partitions[0]).await;
+        transactor.end(&broker, round % 2 == 0).await;
+    }
+    assert_eq!(world.keys(keys::WAL).len(), 1);
+    let mut before = Vec::new();
+    for &partition in &partitions {
+        assert_eq!(broker.log(partition).tiered_end(), 0);
+        before.push(broker.consume(partition, 1 << 20).await.unwrap());
+    }
+
+    broker.jobs.start();
+    world.rest(&[]).await;
+    assert_eq!(world.keys(keys::WAL), Vec::<String>::new());
+    let cold = world.idle_broker(SECOND, 4 << 20).await;
+    for (&partition, before) in partitions.iter().zip(before) {
+        assert_eq!(cold.log(partition).tiered_end(), cold.log(partition).end());
+        for bytes_max in [1, 70_000, 1 << 20] {
+            assert!(cold.consume(partition, bytes_max).await.unwrap() == before);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn quiet_partitions_share_segments_and_their_extents_grow_as_a_logarithm() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partitions = broker.topic("quiet", 20, &[]).await;
+    let mut most_extents = 0;
+    for _ in 0..150 {
+        broker.fill(&partitions, 1, 20).await;
+        sleep(SECOND).await;
+        most_extents = most_extents.max(broker.log(partitions[0]).extents().len());
+    }
+    world.rest(&[]).await;
+    assert!(most_extents <= 20, "{most_extents}");
+    assert!(world.keys(keys::SEGMENTS).len() <= 20);
+    assert!(world.count("create", keys::SEGMENTS) <= 180);
+    broker.assert_holds(&partitions, 0..150).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_partition_gets_segments_of_its_own_within_the_memory_limit() {
+    let world = World::new();
+    let broker = world.idle_broker(SECOND, 4 << 20).await;
+    let partitions = broker.topic("t", 3, &[]).await;
+    for _ in 0..24 {
+        broker.fill(&partitions[..1], 5, 100_000).await;
+        broker.fill(&partitions[1..], 1, 10).await;
+    }
+    broker.jobs.start();
+    tiered(&world).await;
+    let busy = broker.log(partitions[0]);
+    assert_eq!(busy.extents().len(), 4);
+    for section in busy.extents().iter().map(|extent| extent.section().unwrap()) {
+        assert!(section.length() == section.segment_length && section.length() <= 3 << 20);
+    }
+    assert_eq!(world.keys(keys::SEGMENTS).len(), 5);
+    broker.assert_holds(&partitions[..1], 0..120).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_broker_does_its_share() {
+    let world = World::new();
+    let brokers = [world.broker().await, world.broker().await, world.broker().await];
+    let partitions = brokers[0].topic("t", 30, &[]).await;
+    brokers[1].fill(&partitions, 2, 100).await;
+    tiered(&world).await;
+    let writers: Vec<u64> = world.state().objects().live().map(|(object, _)| object.name().unwrap().nonce).collect();
+    assert_eq!(
+        writers.into_iter().collect::<BTreeSet<_>>(),
+        brokers.iter().map(|broker| broker.node.nonce()).collect()
+    );
+    assert_eq!(world.count("create", keys::SEGMENTS), 3);
+    brokers[2].assert_holds(&partitions, 0..2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn aborted_transactions_leave_the_state_and_are_still_reported() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("t", 1, &[]).await[0];
+    let (mut long, mut short) = (Transactor::new(&broker, "long").await, Transactor::new(&broker, "short").await);
+    long.write(&broker, partition).await;
+    let mut expected = Vec::new();
+    for round in 0..30 {
+        let first = broker.log(partition).end();
+        short.write(&broker, partition).await;
+        short.end(&broker, round % 3 == 0).await;
+        expected.extend((round % 3 != 0).then_some((short.identity.producer_id, first)));
+    }
+    // An open transaction does not hold tiering up, so its first section cannot know how it will end.
+    tiered(&world).await;
+    long.end(&broker, false).await;
+    expected.push((long.identity.producer_id, 0));
+    tiered(&world).await;
+    let in_state = |broker: &Broker| broker.log(partition).aborted_in(ALL).len();
+    assert_eq!(in_state(&broker), 1);
+
+    for merged in [false, true] {
+        let named = |read: Read| read.aborted.iter().map(|it| (it.producer_id, it.first_offset)).collect::<Vec<_>>();
+        assert_eq!(named(broker.fetch(partition, 0, 1 << 20).await.unwrap()), expected, "{merged}");
+        for &(producer_id, offset) in &expected {
+            assert!(named(broker.fetch(partition, offset, 1).await.unwrap()).contains(&(producer_id, offset)));
+        }
+        for _ in 0..8 {
+            broker.fill(&[partition], 1, 10).await;
+            tiered(&world).await;
+        }
+        assert_eq!(in_state(&broker), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segment_can_be_read_with_no_journal() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partitions = broker.topic("orders", 2, &[("retention.ms", "-1")]).await;
+    broker.fill(&partitions, 100, 2000).await;
+    tiered(&world).await;
+    let [key] = &world.keys(keys::SEGMENTS)[..] else { panic!() };
+    let (body, payload) = broker.node.bucket().read::<SegmentBody>(key, Kind::Segment).await.unwrap().unwrap();
+    let uuid = broker.node.state().topic_named("orders").unwrap().uuid;
+    assert_eq!((body.topics[0].name.as_str(), &body.topics[0].uuid[..]), ("orders", &uuid.to_be_bytes()[..]));
+    let mut covered = 0;
+    for (stored, partition) in body.sections.iter().zip(partitions) {
+        let extent = stored.extent.unwrap();
+        let Some(extent_record::Source::Section(section)) = extent.source else { panic!() };
+        assert_eq!((PartitionId::from(stored.partition), section_range(&section).start), (partition, covered));
+        covered = section_range(&section).end;
+        let bytes = payload.slice(section.position as usize..covered as usize);
+        let offsets = OffsetRange { base: extent.base_offset, end: extent.base_offset + extent.count };
+        let (index, batches) = Index::read_whole(offsets, &section, &bytes).unwrap();
+        assert_eq!(index.blocks().len(), 4);
+        assert_eq!(
+            values(&batches.into_iter().flat_map(|(_, batch)| batch).collect::<Vec<_>>()),
+            numbered(partition, 0..100)
+        );
+    }
+    assert_eq!(covered, payload.len() as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_extents_start_tiering_early_and_hold_producers_until_it_has_caught_up() {
+    let (world, memory) = (World::new(), 64 << 10);
+    let broker = world.idle_broker(HOUR, memory).await;
+    let has_room = || JobLimits::new(memory).has_room(&broker.node.state());
+    let partitions = broker.topic("t", 51, &[]).await;
+    for _ in 0..6 {
+        assert!(has_room());
+        broker.fill(&partitions, 1, 10).await;
+    }
+    assert!(!has_room());
+    broker.jobs.start();
+    tiered(&world).await;
+    assert!(has_room());
+
+    broker.fill(&partitions, 1, 10).await;
+    sleep(60 * SECOND).await;
+    assert_eq!(world.state().untiered().extents, 51);
+    broker.fill(&partitions, 1, 10).await;
+    tiered(&world).await;
+    broker.assert_holds(&partitions, 0..8).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_extent_is_never_copied_and_holds_up_nothing_else() {
+    let world = World::new();
+    let writer = world.idle_broker(SECOND, 4 << 20).await;
+    let partitions = writer.topic("t", 2, &[]).await;
+    for _ in 0..3 {
+        writer.fill(&partitions, 1, 600_000).await;
+    }
+    writer.machine.stop();
+    let key = world.keys(keys::WAL).remove(1);
+    let sound = world.object(&key);
+    world.set(&key, Some([&sound[..1000], b"x", &sound[1001..]].concat().into()));
+
+    let broker = world.broker().await;
+    world.rest(&[]).await;
+    assert_eq!((world.keys(keys::WAL), world.state().untiered().extents), (vec![key.clone()], 1));
+    assert_eq!(broker.log(partitions[0]).tiered_end(), 1);
+    assert!(
+        matches!(broker.consume(partitions[0], 1 << 20).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
+    );
+
+    world.set(&key, Some(sound));
+    tiered(&world).await;
+    broker.assert_holds(&partitions, 0..3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_extent_that_cannot_be_read_does_not_make_rounds_more_frequent() {
+    let world = World::new();
+    let writer = world.idle_broker(SECOND, 4 << 20).await;
+    let partitions = writer.topic("t", 1, &[]).await;
+    writer.fill(&partitions, 1, 1_100_000).await;
+    writer.machine.stop();
+    world.set(&world.keys(keys::WAL)[0], None);
+    let broker = world.broker_with(10 * SECOND, 4 << 20).await;
+    let began = Instant::now();
+    while began.elapsed() < 25 * SECOND {
+        broker.fill(&partitions, 1, 10).await;
+    }
+    // The first round finds out which it is, and the second moves the rest.
+    assert_eq!(world.count("create", keys::SEGMENTS), 1);
+}

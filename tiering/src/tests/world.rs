@@ -1,0 +1,299 @@
+//! Brokers without their Kafka face, in virtual time, over a store that audits every delete.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+
+use async_trait::async_trait;
+use futures::future::{BoxFuture, poll_fn};
+use futures::stream::BoxStream;
+use futures::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use sakia_state::FORMAT_VERSION;
+use sakia_state::proto::{Endpoint, Member, Process, SetHistory};
+use sakia_wal::bucket::Bucket;
+use sakia_wal::bucket::frame::{self, Kind};
+use sakia_wal::journal::{Entry, View};
+use sakia_wal::proto::{PeerReply, PeerRequest};
+use sakia_wal::store::{Created, Listed, MemoryStore, Part, Store, StoreError};
+use sakia_wal::{Host, LinkError, Node, NodeConfig, PeerLink};
+use tokio::runtime::Handle;
+
+use super::*;
+use crate::{JobLimits, Jobs, LocalTier};
+
+pub const HISTORY: Duration = Duration::from_secs(2);
+const LATENCY: Duration = Duration::from_millis(2);
+
+pub struct World {
+    pub store: MemoryStore,
+    began: Instant,
+    pub clock_shift_ms: AtomicI64,
+    /// The state after every entry.
+    views: Mutex<Vec<View>>,
+    /// Every request, as a verb and a key.
+    requests: Mutex<Vec<(&'static str, String)>>,
+    wrongs: Mutex<Vec<String>>,
+    brokers: Mutex<BTreeMap<u64, (Arc<Node>, Arc<Machine>)>>,
+    nonces: AtomicU64,
+}
+
+/// What happens to a process at one of its writes.
+#[derive(Debug, Clone, Copy)]
+pub struct Trap {
+    /// `create` or `delete`, and how the key begins; empty for any.
+    pub verb: &'static str,
+    pub prefix: &'static str,
+    /// How many such writes pass first.
+    pub skip: usize,
+    /// The write takes effect before the process stops.
+    pub lands: bool,
+}
+
+/// One process's surroundings. A stopped process is one that has crashed, unless it is woken.
+pub struct Machine {
+    world: Arc<World>,
+    nonce: u64,
+    stopped: Arc<Mutex<Option<Vec<Waker>>>>,
+    pub trap: Mutex<Option<Trap>>,
+}
+
+pub struct Broker {
+    pub node: Arc<Node>,
+    pub tiers: Arc<Tiers>,
+    pub jobs: Arc<Jobs>,
+    pub machine: Arc<Machine>,
+}
+
+impl World {
+    pub fn new() -> Arc<World> {
+        Arc::new(World {
+            store: MemoryStore::default(),
+            began: Instant::now(),
+            clock_shift_ms: AtomicI64::new(0),
+            views: Mutex::new(vec![View::default()]),
+            requests: Mutex::default(),
+            wrongs: Mutex::default(),
+            brokers: Mutex::default(),
+            nonces: AtomicU64::new(1),
+        })
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        1_700_000_000_000 + self.began.elapsed().as_millis() as i64 + self.clock_shift_ms.load(Ordering::SeqCst)
+    }
+
+    /// A member whose jobs have not been started. `memory` is that of the jobs, of loads and of cold reads, each.
+    pub async fn idle_broker(self: &Arc<Self>, interval: Duration, memory: usize) -> Broker {
+        let nonce = self.nonces.fetch_add(1, Ordering::SeqCst);
+        let machine = Arc::new(Machine { world: self.clone(), nonce, stopped: Arc::default(), trap: Mutex::default() });
+        let member = Member {
+            process: Some(Process { nonce, peer_address: format!("127.0.0.1:{nonce}"), host: "here".into() }),
+            endpoints: vec![Endpoint { host: format!("broker-{nonce}"), ..Endpoint::default() }],
+            reader_version: FORMAT_VERSION,
+            ..Member::default()
+        };
+        let (public_key, buffer_bytes) = (Bytes::new(), 64 << 20);
+        let config = NodeConfig { member, public_key, put_budget: None, buffer_bytes, checkpoint_interval: interval };
+        let bucket = Bucket::open_or_create(machine.clone(), &(machine.clone() as Arc<dyn Host>)).await.unwrap();
+        let local = Arc::new(LocalTier::new(3 * memory));
+        let node =
+            Node::start(config, machine.clone(), Arc::new(bucket), machine.clone(), local.clone()).await.unwrap();
+        self.brokers.lock().insert(nonce, (node.clone(), machine.clone()));
+        soon(node.joined()).await.unwrap();
+        let tiers = Tiers::new(node.clone(), local, memory);
+        let broker = Broker { jobs: Jobs::new(&tiers, interval, JobLimits::new(memory)), node, tiers, machine };
+        let window_ms = HISTORY.as_millis() as i64;
+        broker.run(command::Kind::SetHistory(SetHistory { window_ms, may_shorten: false })).await;
+        broker
+    }
+
+    pub async fn broker_with(self: &Arc<Self>, interval: Duration, memory: usize) -> Broker {
+        let broker = self.idle_broker(interval, memory).await;
+        broker.jobs.start();
+        broker
+    }
+
+    pub async fn broker(self: &Arc<Self>) -> Broker {
+        self.broker_with(SECOND, 4 << 20).await
+    }
+
+    pub fn stop_all(&self) {
+        self.brokers.lock().values().for_each(|(_, machine)| machine.stop());
+    }
+
+    /// The state after the last entry that was stored.
+    pub fn state(&self) -> Arc<State> {
+        self.views.lock().last().unwrap().state.clone()
+    }
+
+    pub fn keys(&self, folder: &str) -> Vec<String> {
+        let listed: Vec<Listed> = self.store.list(folder).try_collect().now_or_never().unwrap().unwrap();
+        listed.into_iter().map(|object| object.key).collect()
+    }
+
+    pub fn object(&self, key: &str) -> Bytes {
+        self.store.get(key, Part::Whole).now_or_never().unwrap().unwrap().unwrap()
+    }
+
+    pub fn set(&self, key: &str, bytes: Option<Bytes>) {
+        self.store.delete(&[key.into()]).now_or_never().unwrap().unwrap();
+        bytes.into_iter().for_each(|bytes| drop(self.store.create(key, bytes).now_or_never()));
+    }
+
+    pub fn holds(&self, text: &str) -> bool {
+        self.keys("").iter().any(|key| String::from_utf8_lossy(&self.object(key)).contains(text))
+    }
+
+    pub fn count(&self, verb: &str, prefix: &str) -> usize {
+        self.requests.lock().iter().filter(|(other, key)| *other == verb && key.starts_with(prefix)).count()
+    }
+
+    /// Waits until nothing has been written for longer than the fence trails, and then checks that nothing was deleted
+    /// too soon and that the bucket holds exactly what the state needs.
+    pub async fn rest(&self, foreign: &[&str]) {
+        let writes = || self.count("create", "") + self.count("delete", "");
+        soon(async {
+            while let before = writes()
+                && sleep(110 * SECOND).map(|()| writes() != before).await
+            {}
+        })
+        .await;
+        assert_eq!(*self.wrongs.lock(), Vec::<String>::new());
+        let state = self.state();
+        let mut needed: BTreeSet<String> = state.objects().live().map(|(object, _)| keys::object(object)).collect();
+        needed.extend(state.takeovers().chain([state.slot()]).map(keys::entry));
+        // Putting its key back is up to a process that has joined again.
+        let members = state.members().map(|member| keys::member(member.member.nonce()));
+        needed.extend(members.filter(|key| self.keys(keys::MEMBERS).contains(key)));
+        needed.extend([keys::CLUSTER.into(), keys::checkpoint(state.slot())]);
+        needed.extend((1..=self.keys(keys::FLOORS).len() as u64).map(keys::floor));
+        needed.extend(foreign.iter().map(|key| key.to_string()));
+        assert_eq!(self.keys("").into_iter().collect::<BTreeSet<_>>(), needed);
+    }
+
+    fn follow(&self, key: &str, object: &Bytes) {
+        let mut views = self.views.lock();
+        if let Some(last) = views.last().filter(|last| keys::entry(last.next_slot()) == key) {
+            let next = last.extend(&Entry::read(&frame::open(object, Kind::Entry).unwrap()).unwrap()).unwrap();
+            views.push(next);
+        }
+    }
+
+    fn audit(&self, key: &str) {
+        let (views, now_ms) = (self.views.lock(), self.now_ms());
+        let last = &views.last().unwrap().state;
+        let held_from = last.history_hold(now_ms).map_or(i64::MAX, |hold| hold.start_ms);
+        let start_ms = held_from.min(now_ms - last.history_ms());
+        let window = &views[views.iter().rposition(|view| view.state.time_ms() <= start_ms).unwrap_or(0)..];
+        let needed = match Key::parse(key) {
+            Some(Key::Object(object)) => {
+                let in_journal = |slot| slot >= window[0].state.slot() || last.takeovers().any(|kept| kept == slot);
+                window.iter().any(|view| view.state.live_bytes(object) > 0)
+                    || matches!(object, ObjectId::Entry(slot) if in_journal(slot))
+            }
+            Some(Key::Checkpoint(slot)) => slot >= window[0].state.slot(),
+            Some(Key::Member(nonce)) => last.member(nonce).is_some(),
+            Some(Key::CheckpointPart(_) | Key::Probe(_)) => false,
+            Some(Key::Cluster | Key::Floor(_)) | None => true,
+        };
+        self.wrongs.lock().extend(needed.then(|| key.to_string()));
+    }
+}
+
+impl Machine {
+    pub fn stop(&self) {
+        self.stopped.lock().get_or_insert_default();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.lock().is_some()
+    }
+
+    pub fn wake(&self) {
+        let wakers = self.stopped.lock().take();
+        wakers.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    async fn request(&self, verb: &'static str, key: &str) {
+        sleep(LATENCY).await;
+        self.world.requests.lock().push((verb, key.into()));
+    }
+
+    /// Springs the trap if it is set for this moment of this write.
+    async fn pass(&self, verb: &str, key: &str, landed: bool) {
+        let matches =
+            |trap: &mut Trap| verb.starts_with(trap.verb) && key.starts_with(trap.prefix) && trap.lands == landed;
+        let due = |trap: &mut Trap| matches(trap) && trap.skip.checked_sub(1).map(|skip| trap.skip = skip).is_none();
+        if self.trap.lock().take_if(due).is_some() {
+            self.stop();
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl Host for Machine {
+    fn now_ms(&self) -> i64 {
+        self.world.now_ms()
+    }
+
+    fn random(&self) -> u64 {
+        self.nonce
+    }
+
+    fn spawn(&self, mut task: BoxFuture<'static, ()>) {
+        let stopped = self.stopped.clone();
+        Handle::current().spawn(poll_fn(move |context| {
+            if let Some(wakers) = &mut *stopped.lock() {
+                wakers.push(context.waker().clone());
+                return Poll::Pending;
+            }
+            task.poll_unpin(context)
+        }));
+    }
+}
+
+#[async_trait]
+impl Store for Machine {
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        self.request("create", key).await;
+        self.pass("create", key, false).await;
+        let created = self.world.store.create(key, bytes.clone()).await?;
+        if created == Created::Stored {
+            self.world.follow(key, &bytes);
+        }
+        self.pass("create", key, true).await;
+        Ok(created)
+    }
+
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        self.request("get", key).await;
+        self.world.store.get(key, part).await
+    }
+
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        self.world.store.list(folder)
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
+        for key in keys {
+            self.request("delete", key).await;
+            self.pass("delete", key, false).await;
+            self.world.audit(key);
+            self.world.store.delete(std::slice::from_ref(key)).await?;
+            self.pass("delete", key, true).await;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl PeerLink for Machine {
+    async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError> {
+        sleep(LATENCY).await;
+        let peer = self.world.brokers.lock().get(&to.nonce).cloned().filter(|(_, machine)| !machine.is_stopped());
+        let (node, machine) = peer.ok_or(LinkError("refused".into()))?;
+        let reply = node.answer_peer(self.nonce, request).await;
+        if machine.is_stopped() { Err(LinkError("reset".into())) } else { Ok(reply) }
+    }
+}

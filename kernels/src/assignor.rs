@@ -20,7 +20,9 @@ pub fn uniform_assignor(facts: QuotaFacts) -> Option<Quota> {
     if facts.rank >= facts.members {
         return None;
     }
-    let (least, spare) = (facts.partitions / facts.members, facts.partitions % facts.members);
+    let least = facts.partitions / facts.members;
+    // Not `%`, which the solvers cannot relate to the quotient.
+    let spare = facts.partitions - least * facts.members;
     Some(match facts.rank < spare {
         true => Quota { first: facts.rank * least + facts.rank, count: least + 1 },
         false => Quota { first: facts.rank * least + spare, count: least },

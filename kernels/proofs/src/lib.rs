@@ -5,6 +5,7 @@
 //! that stands for every offset.
 #![cfg(test)]
 
+mod assignor;
 mod broker;
 mod chains;
 mod checkpoint;

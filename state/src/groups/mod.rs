@@ -9,10 +9,13 @@ mod fence;
 mod offsets;
 mod roster;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use prost::Message;
 use sakia_kernels::coordinator::java_string_hash_partition;
 
 pub use self::decide::{GROUP_ID_BYTES_MAX, GROUPS_MAX, Growth};
@@ -42,6 +45,8 @@ pub struct Group {
     pub revision: u64,
     pub offsets: Offsets,
     changed_ms: i64,
+    /// The encoded size of the roster's subscriptions, which a short pattern can make large.
+    subscription_bytes: usize,
 }
 
 impl GroupCommand {
@@ -56,14 +61,14 @@ impl Groups {
         let (id, mut group) =
             self.remove(id).unwrap_or_else(|| (id.into(), Arc::new(Group { changed_ms: now_ms, ..Group::default() })));
         change(Arc::make_mut(&mut group));
-        self.roster_bytes += group.roster.bytes();
+        self.roster_bytes += group.roster.bytes() + group.subscription_bytes;
         self.offset_bytes += group.offsets.bytes();
         self.by_id.insert(id, group);
     }
 
     fn remove(&mut self, id: &str) -> Option<(Arc<str>, Arc<Group>)> {
         let (id, group) = self.by_id.remove_with_key(id)?;
-        self.roster_bytes -= group.roster.bytes();
+        self.roster_bytes -= group.roster.bytes() + group.subscription_bytes;
         self.offset_bytes -= group.offsets.bytes();
         Some((id, group))
     }
@@ -130,6 +135,8 @@ impl State {
         match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
             Kind::RosterChanged(change) => groups.change(id, now_ms, |group| {
                 group.roster.apply(change);
+                group.subscription_bytes =
+                    change.subscriptions.as_ref().map_or(group.subscription_bytes, Message::encoded_len);
                 (group.revision, group.changed_ms) = (self.slot.0, now_ms);
             }),
             Kind::OffsetsCommitted(committed) => {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use prost::Message;
+
 use super::Group;
 use crate::proto::group_record::Kind;
 use crate::proto::{GroupMember, GroupRecord, GroupSummary, StoredOffsets, Subscriptions};
@@ -43,6 +45,7 @@ impl State {
             Kind::Summary(summary) => {
                 group.roster.header = summary.header.unwrap_or_default();
                 group.roster.subscriptions = Arc::new(summary.subscriptions.unwrap_or_default());
+                group.subscription_bytes = group.roster.subscriptions.encoded_len();
                 (group.revision, group.changed_ms) = (summary.revision, summary.changed_ms);
                 group.offsets.last_sequence = summary.last_sequence;
             }

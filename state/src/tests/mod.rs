@@ -1,6 +1,7 @@
 //! Every command of every test goes through [`Cluster::entry`], which also checks what holds for all of them.
 
 mod appends;
+mod groups;
 mod members;
 mod producers;
 mod properties;

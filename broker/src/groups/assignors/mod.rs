@@ -1,6 +1,8 @@
 //! The server's assignors. Members are numbered from 0, and each gets a set of partitions.
 
 mod range;
+#[cfg(test)]
+mod tests;
 mod uniform;
 
 use std::collections::{BTreeMap, BTreeSet};

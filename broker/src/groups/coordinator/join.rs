@@ -112,14 +112,11 @@ impl Coordinator {
     }
 
     /// The rebalance has timed out. Static members stay until their sessions end.
-    pub(super) fn dismiss_absent(&mut self, at: Instant) {
+    pub(super) fn dismiss_absent(&mut self) {
         let absent = self.roster.members().filter(|it| it.instance_id.is_none() && !self.joining.contains_key(&it.id));
         for id in absent.map(|member| member.id.clone()).collect::<Vec<_>>() {
             tracing::info!(group = ?self.id, member = ?id, "a group's member did not join again in time");
             self.forget(&id, ResponseError::UnknownMemberId);
-        }
-        if self.joining.is_empty() && !self.roster.is_empty() {
-            self.timers.set(Timer::Joining, "", at + self.rebalance_timeout().max(GATHERING_MAX));
         }
     }
 
@@ -129,6 +126,10 @@ impl Coordinator {
         let waits = self.timers.is_set(Timer::Joining, "") && !(everyone && self.gathering_ends.is_none());
         if self.roster.header.phase() != Phase::Joining || (waits && !self.roster.is_empty()) {
             return;
+        }
+        if self.joining.is_empty() && !self.roster.is_empty() {
+            // Only static members are left, and none is here to lead.
+            return self.timers.set(Timer::Joining, "", now.at + self.rebalance_timeout().max(GATHERING_MAX));
         }
         self.stop_joining();
         let protocol = self.elect_protocol();

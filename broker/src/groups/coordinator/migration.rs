@@ -7,14 +7,15 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerProtocolSubscription, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse};
-use sakia_state::State;
 use sakia_state::groups::CONSUMER_PROTOCOL_TYPE;
 use sakia_state::proto::group_header::Kind;
 use sakia_state::proto::{ConsumerPart, GroupHeader, GroupMember};
+use sakia_state::{PartitionId, State};
 
 use super::join::protocols;
 use super::timers::Timer;
 use super::{Awaited, Coordinator, Now, check_names, refuse, shares};
+use crate::groups::assignors::Partitions;
 use crate::groups::embedded;
 use crate::handlers::{Failure, text};
 
@@ -23,6 +24,12 @@ const PLAIN_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperativ
 
 fn subscription_of(member: &GroupMember) -> Option<ConsumerProtocolSubscription> {
     embedded::subscription(&protocols(member).first()?.metadata)
+}
+
+/// What a classic member said that it held when it last joined.
+fn owned_by(member: &GroupMember, state: &State) -> Partitions {
+    let owned = subscription_of(member).map(|subscription| subscription.owned_partitions).unwrap_or_default();
+    shares::named(state, owned.iter().map(|it| (&it.topic.0, &it.partitions)))
 }
 
 /// `base` with what a classic member subscribes to.
@@ -63,11 +70,15 @@ impl Coordinator {
             return None;
         }
         let held = shares::named(state, assignment.assigned_partitions.iter().map(|it| (&it.topic.0, &it.partitions)));
+        // A cooperative member may not yet have given up what its last assignment took from it.
+        let owned = owned_by(member, state);
+        let since_now = |partition: &PartitionId| (*partition, header.generation);
         let base = ConsumerPart {
             epoch: header.generation,
             previous_epoch: header.generation,
             target: shares::from_target(&held),
-            assigned: shares::from_holdings(&held.iter().map(|&partition| (partition, header.generation)).collect()),
+            assigned: shares::from_holdings(&held.iter().map(since_now).collect()),
+            revoking: shares::from_holdings(&owned.difference(&held).map(since_now).collect()),
             ..ConsumerPart::default()
         };
         Some(GroupMember { classic: Some(classic), consumer: Some(subscribed(member, base)?), ..member.clone() })
@@ -76,6 +87,10 @@ impl Coordinator {
     /// Makes the group a classic one again once only classic members are left, and has their leader assign.
     pub(super) fn downgrade_if_all_classic(&mut self, now: Now<'_>) {
         if self.kind() == Kind::Classic || self.roster.is_empty() || self.census.classic < self.roster.len() {
+            return;
+        }
+        // A member that is behind would find its generation illegal, and lose its partitions with no last commit.
+        if self.roster.members().any(|member| self.roster.generation_of(member) != self.roster.header.generation) {
             return;
         }
         for member in self.roster.clone().members() {
@@ -108,8 +123,7 @@ impl Coordinator {
     pub(super) fn answer_classic_joins(&mut self, now: Now<'_>) {
         for (id, reply) in std::mem::take(&mut self.joining) {
             let Some(member) = self.roster.member(&id).cloned() else { continue };
-            let owned = subscription_of(&member).map(|it| it.owned_partitions).unwrap_or_default();
-            let owned = shares::named(now.state, owned.iter().map(|it| (&it.topic.0, &it.partitions)));
+            let owned = owned_by(&member, now.state);
             let member = self.reconcile(&member, self.roster.generation_of(&member), Some(&owned));
             self.demand(&member, now.at);
             let response = JoinGroupResponse::default()

@@ -12,6 +12,8 @@ mod migration;
 mod reconcile;
 mod shares;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -328,7 +330,7 @@ impl Coordinator {
             }
             Timer::Invitation => drop(self.invited.remove(id)),
             Timer::Gathering => self.gathering_ends = None,
-            Timer::Joining => self.dismiss_absent(at),
+            Timer::Joining => self.dismiss_absent(),
         }
     }
 

@@ -11,7 +11,7 @@ use sakia_state::{State, Topic, TopicId};
 use tokio::time::Instant;
 
 use super::{Coordinator, Now, shares};
-use crate::groups::assignors::{Assignor, Problem};
+use crate::groups::assignors::{Assignor, Demand, Problem};
 use crate::handlers::Failure;
 
 const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -19,6 +19,8 @@ const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const PATTERNS_MAX: usize = 64;
 const PATTERN_BYTES_MAX: usize = 32 << 10;
 const COMPILED_BYTES_MAX: usize = 2 << 20;
+/// Beyond this many pairs of a member and a topic that its pattern matches, each topic is shared among only some.
+const MATCHED_PAIRS_MAX: usize = 5_000_000;
 
 #[derive(Default)]
 pub(super) struct Topics {
@@ -85,17 +87,7 @@ impl Coordinator {
         let roster = self.roster.clone();
         let mut members: Vec<_> = roster.members().filter_map(|it| Some((it, it.consumer.as_ref()?))).collect();
         members.sort_by_key(|(member, _)| (member.instance_id.is_none(), &member.instance_id));
-        let mut problem = Problem::default();
-        for (number, (_, consumer)) in members.iter().enumerate() {
-            problem.previous.push(shares::partitions(&consumer.target).collect());
-            for topic in self.topics_read_by(consumer, now.state) {
-                let demand = problem.topics.entry(topic.id).or_default();
-                demand.partitions = topic.partitions;
-                if demand.subscribers.last() != Some(&number) {
-                    demand.subscribers.push(number);
-                }
-            }
-        }
+        let problem = self.problem(members.iter().map(|(_, consumer)| *consumer), now.state);
         for ((member, consumer), target) in members.into_iter().zip(assignor.assign(&problem)) {
             let target = shares::from_target(&target);
             if target != consumer.target {
@@ -105,10 +97,30 @@ impl Coordinator {
         }
     }
 
-    fn topics_read_by<'a>(&'a self, consumer: &'a ConsumerPart, state: &'a State) -> impl Iterator<Item = &'a Topic> {
-        let matched = self.topics.matches.get(&consumer.pattern).into_iter().flatten();
-        (consumer.topics.iter().filter_map(|name| state.topic_named(name)))
-            .chain(matched.filter_map(|&id| state.topic(id)))
+    fn problem<'a>(&self, members: impl Iterator<Item = &'a ConsumerPart>, state: &State) -> Problem {
+        let (mut previous, mut topics) = (Vec::new(), BTreeMap::<TopicId, Demand>::new());
+        let mut readers = BTreeMap::<&str, Vec<usize>>::new();
+        for (number, consumer) in members.enumerate() {
+            previous.push(shares::partitions(&consumer.target).collect());
+            readers.entry(&consumer.pattern).or_default().push(number);
+            for topic in consumer.topics.iter().filter_map(|name| state.topic_named(name)) {
+                topics.entry(topic.id).or_default().subscribers.push(number);
+            }
+        }
+        let readers_max = (MATCHED_PAIRS_MAX / self.topics.matches.values().map(Vec::len).sum::<usize>().max(1)).max(1);
+        for (pattern, matched) in &self.topics.matches {
+            let readers = readers.get(pattern.as_str()).map_or(&[][..], Vec::as_slice);
+            for topic in matched {
+                let (before, after) = readers.split_at((topic.0 as usize).checked_rem(readers.len()).unwrap_or(0));
+                topics.entry(*topic).or_default().subscribers.extend(after.iter().chain(before).take(readers_max));
+            }
+        }
+        for (&topic, demand) in &mut topics {
+            demand.partitions = state.topic(topic).map_or(0, |topic| topic.partitions);
+            demand.subscribers.sort_unstable();
+            demand.subscribers.dedup();
+        }
+        Problem { topics, previous }
     }
 
     fn subscriptions(&mut self, state: &State) -> Subscriptions {

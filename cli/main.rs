@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::commands::{consume, group, init, produce, topic};
+use crate::commands::{consume, group, history, init, inspect, produce, topic};
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
@@ -62,6 +62,9 @@ enum Command {
     Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    #[command(mut_args(inspect::hide_unused))]
+    Inspect(inspect::Inspect),
+    History(history::Command),
 }
 
 fn main() -> ExitCode {
@@ -84,6 +87,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Group(group) => group.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
+            Command::Inspect(inspect) => inspect.run().await,
+            Command::History(history) => history.run().await,
         }
     });
     // A blocked name lookup or file call must not hold up the exit.

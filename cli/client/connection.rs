@@ -44,6 +44,7 @@ spoken! {
     FetchRequest 4..=12,
     FindCoordinatorRequest 1..=3,
     HeartbeatRequest 0..=4,
+    IncrementalAlterConfigsRequest 0..=1,
     InitProducerIdRequest 0..=4,
     JoinGroupRequest 2..=6,
     LeaveGroupRequest 0..=2,

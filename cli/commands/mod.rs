@@ -2,7 +2,9 @@
 
 pub mod consume;
 pub mod group;
+pub mod history;
 pub mod init;
+pub mod inspect;
 mod lines;
 pub mod produce;
 #[cfg(test)]

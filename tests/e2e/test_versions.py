@@ -174,6 +174,12 @@ def describe_producers(client, version):
     assert (active.producer_id, active.producer_epoch, active.last_sequence) == (*producer, 1)
 
 
+def describe_log_dirs(client, version):
+    (directory,) = client.call("DescribeLogDirs", version, topics=None).results
+    sizes = [(topic.name, each.partition_size) for topic in directory.topics for each in topic.partitions]
+    assert (directory.error_code, sizes) == (Error.NONE, [("t", len(client.read_batches("t")))])
+
+
 #: The lowest and highest version of each API, and how to exercise it on a topic "t" that holds two records.
 APIS = {
     "AddOffsetsToTxn": (0, 4, add_offsets_to_txn),
@@ -187,6 +193,7 @@ APIS = {
     "DescribeCluster": (0, 2, describe_cluster),
     "DescribeConfigs": (1, 4, describe_configs),
     "DescribeProducers": (0, 0, describe_producers),
+    "DescribeLogDirs": (1, 4, describe_log_dirs),
     "DescribeTopicPartitions": (0, 0, describe_topic_partitions),
     "DescribeTransactions": (0, 0, describe_transactions),
     "EndTxn": (0, 5, end_txn),

@@ -1,4 +1,4 @@
-//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Topics can be changed; a broker's settings only read.
+//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. A broker's own settings can only be read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,13 +19,14 @@ use sakia_state::proto::{ConfigureTopic, SettingChange, command};
 use sakia_state::{SETTINGS, Setting, SettingKind, State, Topic, check_topic_name};
 
 use super::topics::{once, repeated};
-use super::{Failure, text, within_admin_limit};
+use super::{Failure, history, text, within_admin_limit};
 use crate::api::{Call, Close};
 
 // Kafka's numbers for kinds of resource, and for where a value comes from.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const SET_ON_TOPIC: i8 = 1;
+const SET_ON_CLUSTER: i8 = 3;
 const SET_ON_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
 
@@ -82,8 +83,12 @@ fn describe(
             let settings = topic_settings(&topic(state, name)?.overrides);
             Ok(settings.map(|(setting, value, source)| entry(setting.name, setting.kind, value, source)).collect())
         }
-        // The empty name asks for settings made for all brokers while they run, and there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        // The empty name asks for settings made for all brokers while they run.
+        BROKER if name.is_empty() => Ok(history::settings(state, call.broker.node.host().now_ms())
+            .map(|(name, ms, read_only)| {
+                entry(name, SettingKind::Long(0), ms, SET_ON_CLUSTER).with_read_only(read_only)
+            })
+            .into()),
         BROKER if state.members().any(|member| name.parse() == Ok(member.node_id())) => Ok(broker_settings(call)),
         BROKER => Err(Failure::new(ResponseError::InvalidRequest, "no broker has this node id")),
         _ => Err(Failure::new(ResponseError::InvalidRequest, "only topics and brokers have settings")),
@@ -190,6 +195,10 @@ async fn alter(
                 repeats.contains(&(kind, name.clone()))
                     || !repeated(changes.iter().map(|change| change.0.clone())).is_empty(),
             )?;
+            if kind == BROKER && name.is_empty() && changes.iter().any(|change| history::is_setting(&change.0)) {
+                let changes: Vec<_> = changes.into_iter().map(change).collect::<Result<_, _>>()?;
+                return call.execute_unless(validate_only, state, history::command(&changes, replace)?).await;
+            }
             if kind != TOPIC {
                 let message = "only topics can be configured here; a broker takes flags, variables or a file";
                 return Err(Failure::new(ResponseError::InvalidRequest, message));

@@ -4,6 +4,8 @@ mod cluster;
 mod configs;
 mod failure;
 mod fetch;
+mod history;
+mod log_dirs;
 mod metadata;
 mod offsets;
 mod old_produce;
@@ -35,6 +37,7 @@ pub(crate) const APIS: &[Api] = &[
     api!(MetadataRequest => metadata::metadata),
     api!(DescribeClusterRequest => cluster::describe_cluster),
     api!(DescribeTopicPartitionsRequest => cluster::describe_topic_partitions),
+    api!(DescribeLogDirsRequest => log_dirs::describe_log_dirs),
     api!(CreateTopicsRequest => topics::create_topics),
     api!(DeleteTopicsRequest => topics::delete_topics),
     api!(CreatePartitionsRequest => topics::create_partitions),

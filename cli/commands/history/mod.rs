@@ -1,0 +1,158 @@
+//! `sakia history`: shows and changes how far back garbage collection keeps the cluster's states.
+//!
+//! A change is decided by the sequencer: a running broker, reached by [`online`], or else this process ([`offline`]).
+
+mod offline;
+mod online;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use sakia_state::State;
+use sakia_wal::Host;
+use sakia_wal::store::{Location, OpenOptions};
+
+use super::Connect;
+use super::inspect::{self, Fields, Node, fields};
+use crate::client::Cluster;
+use crate::host::ThisHost;
+use crate::settings::values;
+
+/// Show, set or hold the history window: how far back a restore can reach
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  sakia history show
+  sakia history set 24h
+  sakia history hold --for 12h --store s3://logs/prod")]
+pub struct Command {
+    #[command(subcommand)]
+    action: Action,
+
+    /// Find the cluster in its store, which works with no broker running; --bootstrap is then not used
+    #[arg(long, global = true)]
+    store: Option<Location>,
+
+    /// With --store: make the change although the brokers that the store lists do not answer
+    #[arg(long, global = true)]
+    force: bool,
+
+    /// With --store: the KMS key with which the brokers encrypt new objects
+    #[arg(long, global = true, value_name = "KEY", env = "SAKIA_SSE_KMS_KEY")]
+    sse_kms_key: Option<String>,
+
+    /// Print JSON, with times in milliseconds
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Show the window, where it starts, and any hold
+    #[command(after_help = "Example:\n  sakia history show --store s3://logs/prod")]
+    Show,
+
+    /// Lengthen or shorten the window; what falls outside it is deleted for good
+    #[command(after_help = "Example:\n  sakia history set 24h")]
+    Set {
+        #[arg(value_name = "DURATION", value_parser = values::interval)]
+        window: Duration,
+    },
+
+    /// Keep the window's start from moving, as a long restore needs
+    #[command(after_help = "Examples:\n  sakia history hold --for 12h\n  sakia history hold --release")]
+    Hold {
+        /// How long from now; a hold that lasts longer already stays
+        #[arg(long = "for", value_name = "DURATION", value_parser = values::interval)]
+        #[arg(required_unless_present = "release", conflicts_with = "release")]
+        duration: Option<Duration>,
+
+        /// End the hold, whoever placed it
+        #[arg(long)]
+        release: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Change {
+    Window {
+        ms: i64,
+    },
+    /// 0 ends the hold.
+    Hold {
+        ms: i64,
+    },
+}
+
+pub struct History {
+    window_ms: i64,
+    start_ms: i64,
+    held_until_ms: Option<i64>,
+}
+
+impl History {
+    pub fn of(state: &State) -> History {
+        let now_ms = ThisHost.now_ms().max(state.time_ms());
+        let held_until_ms = state.history_hold(now_ms).map(|hold| hold.until_ms);
+        History { window_ms: state.history_ms(), start_ms: state.history_start_ms(now_ms), held_until_ms }
+    }
+
+    pub fn fields(&self) -> Fields {
+        fields! {
+            window_ms: Node::DurationMs(self.window_ms),
+            start_ms: Node::TimeMs(self.start_ms),
+            held_until_ms: self.held_until_ms.map(Node::TimeMs),
+        }
+    }
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let change = match self.action {
+            Action::Show => None,
+            Action::Set { window } => Some(Change::Window { ms: window.as_millis().try_into()? }),
+            Action::Hold { duration, .. } => {
+                Some(Change::Hold { ms: duration.unwrap_or_default().as_millis().try_into()? })
+            }
+        };
+        let history = match &self.store {
+            Some(store) => self.through_store(store, change).await.with_context(|| store.to_string())?,
+            None => {
+                let cluster = self.connect.cluster().await;
+                let mut cluster = cluster.map_err(|error| anyhow::anyhow!("{error}; if none runs, give --store"))?;
+                online::run(&mut cluster, change).await?
+            }
+        };
+        inspect::print(history.fields(), self.json)
+    }
+
+    async fn through_store(&self, location: &Location, change: Option<Change>) -> anyhow::Result<History> {
+        let options = OpenOptions { sse_kms_key: self.sse_kms_key.clone().filter(|key| !key.is_empty()) };
+        let (journal, view) = inspect::replay(inspect::open(location, &options).await?).await?;
+        let Some(change) = change else { return Ok(History::of(&view.state)) };
+        let endpoints = view.state.members().filter_map(|member| member.member.endpoints.first());
+        let addresses: Vec<_> = endpoints
+            .filter_map(|at| Some(crate::address::Address { host: at.host.clone(), port: at.port.try_into().ok()? }))
+            .collect();
+        for address in &addresses {
+            // Another cluster may have the address by now, or have it on this machine.
+            if let Ok(mut cluster) = Cluster::connect(std::slice::from_ref(address), self.connect.timeout).await
+                && online::is_cluster(&mut cluster, journal.bucket().cluster_id()).await
+            {
+                return online::run(&mut cluster, Some(change)).await;
+            }
+        }
+        if !addresses.is_empty() && !self.force {
+            let addresses = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            bail!(
+                "the cluster's brokers ({addresses}) do not answer. If they run, use --bootstrap from where they can \
+                 be reached. If they are down, add --force: it loses nothing, but would stall running brokers for some \
+                 seconds"
+            );
+        }
+        offline::run(journal.bucket(), change, self.connect.timeout).await
+    }
+}

@@ -1,0 +1,67 @@
+//! A change with no broker running. This process joins as a member that listens nowhere and runs no garbage
+//! collection, takes over as any broker would, commits the change and leaves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use sakia_state::proto::{Endpoint, HoldHistory, Member, Process, SetHistory, command, tiering_command};
+use sakia_state::{FORMAT_VERSION, ObjectId};
+use sakia_wal::bucket::Bucket;
+use sakia_wal::proto::{PeerReply, PeerRequest};
+use sakia_wal::{LinkError, Node, NodeConfig, PeerLink, Tail, store};
+use tokio::time::timeout;
+
+use super::{Change, History};
+use crate::host::{self, ThisHost};
+
+/// With port 0, which nobody can connect to.
+const HOST: &str = "127.0.0.1";
+const LEAVE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// No peers, and no records to keep.
+struct Alone;
+
+#[async_trait::async_trait]
+impl PeerLink for Alone {
+    async fn call(&self, _: &Process, _: PeerRequest) -> Result<PeerReply, LinkError> {
+        Err(LinkError("this process has no peer link".into()))
+    }
+}
+
+impl Tail for Alone {
+    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
+}
+
+pub(super) async fn run(bucket: &Arc<Bucket>, change: Change, patience: Duration) -> anyhow::Result<History> {
+    let nonce = rand::random();
+    store::probe(bucket.store().as_ref(), nonce).await?;
+    let config = NodeConfig {
+        member: Member {
+            process: Some(Process { nonce, peer_address: format!("{HOST}:0"), host: host::name() }),
+            endpoints: vec![Endpoint { host: HOST.into(), ..Endpoint::default() }],
+            reader_version: FORMAT_VERSION,
+            software_version: env!("CARGO_PKG_VERSION").into(),
+            ..Member::default()
+        },
+        public_key: Bytes::new(),
+        put_budget: None,
+        buffer_bytes: 1 << 20,
+        checkpoint_interval: Duration::from_secs(3600),
+    };
+    let command = match change {
+        Change::Window { ms } => command::Kind::SetHistory(SetHistory { window_ms: ms, may_shorten: true }),
+        Change::Hold { ms } => tiering_command::Kind::Hold(HoldHistory { for_ms: ms }).into(),
+    };
+    let node = Node::start(config, Arc::new(ThisHost), Arc::clone(bucket), Arc::new(Alone), Arc::new(Alone)).await?;
+    let changed = timeout(patience, async {
+        node.joined().await?;
+        node.execute(command).await?.into_result().map_err(|refusal| anyhow!(refusal.message))?;
+        Ok(History::of(&node.state()))
+    });
+    let changed = changed.await;
+    // If this fails, the next broker takes over as it would after a crash.
+    let _ = timeout(LEAVE_PATIENCE, node.leave()).await;
+    changed.context("the change was not confirmed in time; a broker may be running, so try --bootstrap")?
+}

@@ -1,7 +1,6 @@
 //! What is done to the cluster. Faults overlap, and each ends by itself or when everything heals.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sakia_wal::bucket::keys;
@@ -117,14 +116,13 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
             }
         }
         Fault::Ambush => {
-            let folder = dice.pick(&[keys::JOURNAL, keys::WAL, keys::CHECKPOINTS, keys::FLOORS, "segments"]);
+            let folder = dice.pick(&[keys::JOURNAL, keys::WAL, keys::CHECKPOINTS, keys::FLOORS, keys::SEGMENTS]);
             let target = if dice.percent(20) { Target::Delete } else { Target::Create(folder) };
             *world.ambush.lock() = Some(Ambush { target, sleep: dice.pick(&[None, Some(length), Some(long_sleep)]) });
         }
         Fault::ClockJump => {
             let size_ms = dice.pick(&[1000, 60_000, 7_200_000]);
             let error_ms = dice.within(0..2 * size_ms) as i64 - size_ms as i64;
-            world.clock_lead_ms.fetch_max(error_ms, Ordering::Relaxed);
             victim.process.set_clock_error(error_ms);
         }
         Fault::CutOneWay => {

@@ -11,7 +11,6 @@
 //! | `story` | one run from start to end |
 
 mod clients;
-mod collector;
 mod faults;
 mod judge;
 mod plan;

@@ -50,6 +50,12 @@ pub struct Plan {
     pub(crate) further_topics: Vec<(&'static str, Policy)>,
     pub(crate) churns_topics: bool,
     pub(crate) trims: bool,
+    pub(crate) counters: u64,
+    pub(crate) workers: u64,
+    /// Of the groups' members. The others speak KIP-848.
+    pub(crate) classic_percent: u64,
+    /// Wait for the cluster to come to rest, which takes minutes if it has orphans to fence.
+    pub(crate) rests: bool,
 }
 
 impl Plan {
@@ -86,6 +92,10 @@ impl Plan {
                 .collect(),
             churns_topics: dice.percent(40),
             trims: dice.percent(50),
+            counters: dice.pick(&[0, 0, 2, 3]),
+            workers: dice.pick(&[0, 0, 1, 2, 3]),
+            classic_percent: dice.pick(&[0, 50, 100]),
+            rests: dice.percent(15),
         }
     }
 
@@ -116,6 +126,9 @@ impl Plan {
             probers: 3,
             further_topics: Vec::new(),
             churns_topics: false,
+            counters: 0,
+            workers: 0,
+            rests: false,
             ..Plan::new(seed)
         }
     }

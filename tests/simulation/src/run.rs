@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write};
+use std::io::Write as _;
 use std::ops::Range;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,6 +32,8 @@ pub enum Check {
     StaleNo,
     /// `read_committed` gave an aborted or undecided record, or part of a transaction.
     Isolation,
+    /// A partition had two owners in a group, or a former owner committed.
+    Fencing,
     /// A partition has no leader, or two in one epoch.
     Steering,
     /// A reply is malformed, or has a code that clients do not handle there.
@@ -38,8 +42,10 @@ pub enum Check {
     CrossedZones,
     /// A replica holds a state that the journal never had.
     Diverged,
-    /// A state refers to an object that is not there.
+    /// Something was deleted that a state inside the history window needs, or that R4 or R5 keeps.
     Dangling,
+    /// A cluster with no traffic keeps what nothing needs, or goes on writing.
+    Leaked,
     /// A broker panicked, stopped by itself or reported damage.
     Broke,
     /// With every fault healed, something did not get done.
@@ -107,6 +113,7 @@ pub(crate) struct Run {
     pub dice: Dice,
     started: Instant,
     prints_trace: bool,
+    clock_lead_ms: AtomicI64,
     report: Mutex<Report>,
     /// The time of the last poll of any task, and how many there have been at that time.
     polls: Mutex<(Instant, u64)>,
@@ -115,12 +122,33 @@ pub(crate) struct Run {
 impl Run {
     pub fn new(seed: u64, prints_trace: bool) -> Self {
         let started = Instant::now();
-        Run { dice: Dice::new(!seed), started, prints_trace, report: Mutex::default(), polls: Mutex::new((started, 0)) }
+        Run {
+            dice: Dice::new(!seed),
+            started,
+            prints_trace,
+            clock_lead_ms: AtomicI64::new(0),
+            report: Mutex::default(),
+            polls: Mutex::new((started, 0)),
+        }
     }
 
     /// The true time.
     pub fn now_ms(&self) -> i64 {
         ORIGIN_MS + self.started.elapsed().as_millis() as i64
+    }
+
+    pub fn clock_set(&self, error_ms: i64) {
+        self.clock_lead_ms.fetch_max(error_ms, Ordering::Relaxed);
+    }
+
+    /// The furthest that any broker's clock has been ahead.
+    pub fn clock_lead_ms(&self) -> i64 {
+        self.clock_lead_ms.load(Ordering::Relaxed)
+    }
+
+    /// No broker's clock has shown a later time.
+    pub fn latest_ms(&self) -> i64 {
+        self.now_ms() + self.clock_lead_ms()
     }
 
     pub async fn wait(&self, millis: Range<u64>) {
@@ -136,7 +164,8 @@ impl Run {
     /// As [`Run::trace`], for what is too long to format in every run, and so is not hashed.
     pub fn detail(&self, who: &str, what: fmt::Arguments<'_>) {
         if self.prints_trace {
-            println!("{:9.3} {who:12} {what}", self.started.elapsed().as_secs_f64());
+            // The reader may have gone, as `head` does.
+            let _ = writeln!(std::io::stdout(), "{:9.3} {who:12} {what}", self.started.elapsed().as_secs_f64());
         }
     }
 

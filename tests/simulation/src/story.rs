@@ -3,22 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{Client, admin, consumer, producer, transactional};
-use crate::judge::{Place, Policy};
+use crate::clients::{Client, Topics, admin, consumer, load, offsets, producer, worker};
+use crate::faults;
+use crate::judge::Place;
 use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
 use crate::surroundings::{FaultyStore, Logs};
 use crate::world::World;
-use crate::{collector, faults};
 
 /// How long each step may take once nothing is wrong any more.
 const PATIENCE: Duration = Duration::from_secs(90);
+const REST_PATIENCE: Duration = Duration::from_secs(400);
+/// Several rounds of every background job.
+const QUIET: Duration = Duration::from_secs(16);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Runs a plan on this thread. With `prints_trace`, every event goes to standard output.
@@ -52,7 +54,6 @@ async fn tell(world: &Arc<World>) -> Option<()> {
         world.outside.start(Arc::clone(world).supervise(seat));
     }
     world.outside.start(watch_replicas(Arc::clone(world)));
-    world.outside.start(collector::collect(Arc::clone(world)));
     // Some clusters are founded under faults.
     if world.run.dice.percent(80) {
         in_time(world, "the first start", all_ready(world)).await?;
@@ -61,8 +62,8 @@ async fn tell(world: &Arc<World>) -> Option<()> {
     let mut load = Box::pin(load(world));
     let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();
-    let places = match early {
-        Ok(places) => places,
+    let Topics { mut places, mut counted, pipeline } = match early {
+        Ok(topics) => topics,
         Err(_) => in_time(world, "the clients' last requests", load).await?,
     };
 
@@ -76,15 +77,29 @@ async fn tell(world: &Arc<World>) -> Option<()> {
         };
         in_time(world, &format!("a write to seat {seat}"), write).await?;
     }
-    read_everywhere(world, &places).await?;
+    let mut client = Client::new(world, "last").patient();
+    if let Some(pipeline) = pipeline {
+        in_time(world, "the workers' last input", worker::finish(&mut client, &pipeline)).await?;
+        places.push(pipeline.output);
+    }
+    read_everywhere(world, &places, &counted).await?;
     in_time(world, "reaching one state", agree(world)).await?;
+    if world.plan.rests {
+        if world.run.dice.percent(30) {
+            counted.clear();
+            for place in places.drain(..).filter(|place| place.index == 0) {
+                in_time(world, "deleting a topic", admin::delete(&mut client, place.topic.id)).await?;
+            }
+        }
+        come_to_rest(world).await;
+    }
     if let Err(error) = replay(world).await {
         world.run.fail(Check::Broke, format_args!("a cold replay failed: {error}"));
     }
 
     world.instances().iter().for_each(|instance| instance.process.kill());
     in_time(world, "a cold start", all_ready(world)).await?;
-    read_everywhere(world, &places).await
+    read_everywhere(world, &places, &counted).await
 }
 
 async fn in_time<T>(world: &World, what: &str, step: impl Future<Output = T>) -> Option<T> {
@@ -92,28 +107,6 @@ async fn in_time<T>(world: &World, what: &str, step: impl Future<Output = T>) ->
     let result = timeout(PATIENCE, step).await.ok();
     world.run.demand(result.is_some(), Check::Stuck, format_args!("{what} took over {PATIENCE:?}"));
     result
-}
-
-/// Runs every client to its end, and gives the partitions that they used.
-async fn load(world: &Arc<World>) -> Vec<Place> {
-    let (plan, mut founder) = (&world.plan, Client::new(world, "founder"));
-    let mut places = admin::create(&mut founder, "kept", Policy::Keep, 2).await;
-    for &(name, policy) in &plan.further_topics {
-        places.extend(admin::create(&mut founder, name, policy, 1).await);
-    }
-    let mut clients: Vec<BoxFuture<'static, ()>> = Vec::new();
-    let mut add = |count: u64, name: &str, role: &dyn Fn(Client, Vec<Place>) -> BoxFuture<'static, ()>| {
-        clients.extend((0..count).map(|number| role(Client::new(world, format!("{name}{number}")), places.clone())));
-    };
-    add(plan.idempotent_producers, "idempotent", &|client, places| producer::idempotent(client, places).boxed());
-    add(plan.plain_producers, "plain", &|client, places| producer::plain(client, places).boxed());
-    add(plan.transactional_producers, "txn", &|client, places| transactional::transact(client, places).boxed());
-    add(plan.consumers, "consumer", &|client, places| consumer::consume(client, places).boxed());
-    add(plan.probers, "prober", &|client, places| consumer::probe(client, places).boxed());
-    add(plan.churns_topics.into(), "churner", &|client, _| admin::churn(client).boxed());
-    add(plan.trims.into(), "trimmer", &|client, places| admin::trim(client, places[1]).boxed());
-    join_all(clients).await;
-    places
 }
 
 async fn watch_replicas(world: Arc<World>) {
@@ -137,11 +130,14 @@ async fn all_ready(world: &World) {
     }
 }
 
-async fn read_everywhere(world: &Arc<World>, places: &[Place]) -> Option<()> {
+async fn read_everywhere(world: &Arc<World>, places: &[Place], counted: &[Place]) -> Option<()> {
     let reads = (0..world.plan.brokers).map(|seat| async move {
         let mut client = Client::new(world, format!("reader{seat}")).pinned_to(seat);
         for place in places {
             consumer::read_all(&mut client, *place).await;
+        }
+        for place in counted {
+            while offsets::check(&mut client, *place).await.is_none() {}
         }
     });
     in_time(world, "reading everything on every broker", join_all(reads)).await.map(drop)
@@ -153,10 +149,25 @@ async fn agree(world: &World) {
         let truth = world.witness.lock().state();
         let agrees = |seat| Some(world.instance(seat)?.serving()?.node().state() == truth);
         if (0..world.plan.brokers).all(|seat| agrees(seat) == Some(true)) {
-            return world.witness.lock().check_references();
+            return;
         }
         sleep(WATCH_INTERVAL / 4).await;
     }
+}
+
+/// Waits until the bucket holds only what is needed, and nothing is written any more.
+async fn come_to_rest(world: &World) {
+    world.run.trace("story", format_args!("waiting for rest"));
+    for _ in 0..REST_PATIENCE.as_secs() / QUIET.as_secs() {
+        let writes = world.witness.lock().writes;
+        sleep(QUIET).await;
+        let witness = world.witness.lock();
+        if witness.writes == writes && witness.leftovers().is_empty() {
+            return world.run.count("rests");
+        }
+    }
+    let witness = world.witness.lock();
+    world.run.fail(Check::Leaked, format_args!("still writing, or still holding {:?}", witness.leftovers()));
 }
 
 /// Reads the cluster from the bucket alone.

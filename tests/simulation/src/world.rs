@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::judge::{Ledger, Witness};
+use crate::judge::{Groups, Ledger, Witness};
 use crate::plan::Plan;
 use crate::run::{Check, Run};
 use crate::surroundings::{Ambush, FaultyLink, FaultyStore, Network, Process, Weather};
@@ -28,14 +27,13 @@ pub(crate) struct World {
     pub outside: Process,
     pub witness: Mutex<Witness>,
     pub ledger: Mutex<Ledger>,
+    pub groups: Mutex<Groups>,
     /// The leader that Metadata named, by topic id, partition and leader epoch.
     pub leaders: Mutex<BTreeMap<(Uuid, i32, i32), i32>>,
     pub network: Mutex<Network>,
     /// By seat. The newest counts.
     pub weather: Mutex<Vec<(usize, Weather)>>,
     pub ambush: Mutex<Option<Ambush>>,
-    /// The furthest that any clock has been ahead.
-    pub clock_lead_ms: AtomicI64,
     /// Cancelled when all faults are to end.
     pub healed: CancellationToken,
     seats: Mutex<Vec<Option<Arc<Instance>>>>,
@@ -70,11 +68,11 @@ impl World {
             outside: Process::new(run, "outside"),
             witness: Mutex::new(Witness::new(run)),
             ledger: Mutex::new(Ledger::new(run)),
+            groups: Mutex::new(Groups::new(run)),
             leaders: Mutex::default(),
             network: Mutex::default(),
             weather: Mutex::default(),
             ambush: Mutex::default(),
-            clock_lead_ms: AtomicI64::new(0),
             healed: CancellationToken::new(),
             seats: Mutex::new(vec![None; plan.brokers]),
             plan,
@@ -83,6 +81,11 @@ impl World {
 
     pub fn zone_of(&self, seat: usize) -> usize {
         seat % self.plan.zones
+    }
+
+    /// The seat of a broker's host, whether or not that broker still runs.
+    pub fn seat_at(host: &str) -> Option<usize> {
+        host.split('.').nth(2)?.parse().ok()
     }
 
     /// The processes that live, paused or not.
@@ -121,7 +124,7 @@ impl World {
         self.healed.cancel();
         *self.ambush.lock() = None;
         for instance in self.instances() {
-            instance.process.set_clock_error(self.clock_lead_ms.load(Ordering::Relaxed));
+            instance.process.set_clock_error(self.run.clock_lead_ms());
         }
     }
 
@@ -145,7 +148,7 @@ impl World {
             });
             run.trace(&instance.process.name, format_args!("starts as {:016x} on {}", instance.nonce, instance.host));
             if self.healed.is_cancelled() {
-                instance.process.set_clock_error(self.clock_lead_ms.load(Ordering::Relaxed));
+                instance.process.set_clock_error(self.run.clock_lead_ms());
             }
             self.seats.lock()[seat] = Some(Arc::clone(&instance));
             let (world, own) = (Arc::clone(&self), Arc::clone(&instance));

@@ -52,7 +52,8 @@ impl Reader {
             }
             Some(OffsetOutOfRange) => {
                 // A position is never beyond what some broker has shown, so the start must have passed it.
-                let excused = client.world.ledger.lock().may_start_at(place, position + 1, client.latest_ms());
+                let excused =
+                    client.world.ledger.lock().may_start_at(place, position + 1, client.world.run.latest_ms());
                 client.demand(excused, Check::StaleNo, format_args!("{place} at {position} is out of range"));
                 self.position = log_start(client, place).await?.max(position);
                 Some(())
@@ -141,7 +142,7 @@ async fn log_start(client: &mut Client, place: Place) -> Option<i64> {
     let known = client.world.ledger.lock().start(place);
     let start = list_offset(client, place, EARLIEST, false).await?;
     client.demand(start >= known, Check::StaleNo, format_args!("{place} starts at {start}, not {known}"));
-    let excused = client.world.ledger.lock().may_start_at(place, start, client.latest_ms());
+    let excused = client.world.ledger.lock().may_start_at(place, start, client.world.run.latest_ms());
     client.demand(excused, Check::Lost, format_args!("{place} starts at {start} for no reason"));
     Some(start)
 }
@@ -194,7 +195,7 @@ pub(crate) async fn read_all(client: &mut Client, place: Place) -> Reader {
         }
         if place.topic.policy == Policy::Compact {
             let present: Vec<i64> = reader.delivered.iter().map(|(offset, _)| *offset).collect();
-            client.world.ledger.lock().check_compacted(place, &present);
+            client.world.ledger.lock().check_compacted(place, &present, reader.position);
         }
         return reader;
     }

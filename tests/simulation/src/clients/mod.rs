@@ -3,8 +3,77 @@
 pub(crate) mod admin;
 mod batch;
 pub(crate) mod consumer;
+mod member;
+pub(crate) mod offsets;
 pub(crate) mod producer;
-pub(crate) mod transactional;
+mod transactional;
 mod wire;
+pub(crate) mod worker;
 
-pub(crate) use wire::Client;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+
+use self::member::Member;
+pub(crate) use self::wire::Client;
+use self::worker::Pipeline;
+use crate::judge::{Place, Policy};
+use crate::world::World;
+
+/// The partitions of a run.
+pub(crate) struct Topics {
+    /// Those that producers write to.
+    pub places: Vec<Place>,
+    /// Those for which a group commits offsets.
+    pub counted: Vec<Place>,
+    pub pipeline: Option<Pipeline>,
+}
+
+async fn create_topics(world: &Arc<World>) -> Topics {
+    let (plan, mut founder) = (&world.plan, Client::new(world, "founder"));
+    let kept = admin::create(&mut founder, "kept", Policy::Keep, 2).await;
+    let mut topics = Topics { places: kept.clone(), counted: Vec::new(), pipeline: None };
+    for &(name, policy) in &plan.further_topics {
+        topics.places.extend(admin::create(&mut founder, name, policy, 1).await);
+    }
+    if plan.workers > 0 {
+        let inputs = admin::create(&mut founder, "input", Policy::Keep, 2).await;
+        let output = admin::create(&mut founder, "output", Policy::Keep, 1).await[0];
+        topics.places.extend(&inputs);
+        topics.pipeline = Some(Pipeline { inputs, output });
+    }
+    // The founding commit is for a partition that the group does not read, so a late copy of it is harmless.
+    let groups = [(offsets::GROUP, plan.counters), (worker::GROUP, plan.workers)];
+    if groups.iter().any(|(_, members)| *members > 0) {
+        let anchor = admin::create(&mut founder, "anchor", Policy::Keep, 1).await;
+        for (group, _) in groups.into_iter().filter(|(_, members)| *members > 0) {
+            offsets::found_group(Member::new(world, "founder", group, &anchor), anchor[0]).await;
+        }
+    }
+    topics.counted.extend(kept.into_iter().filter(|_| plan.counters > 0));
+    topics
+}
+
+/// Runs every client to its end, which comes after everything has healed.
+pub(crate) async fn load(world: &Arc<World>) -> Topics {
+    let (plan, topics) = (&world.plan, create_topics(world).await);
+    let places = || topics.places.clone();
+    let mut clients: Vec<BoxFuture<'static, ()>> = Vec::new();
+    let mut add = |count: u64, name: &str, role: &dyn Fn(Client) -> BoxFuture<'static, ()>| {
+        clients.extend((0..count).map(|number| role(Client::new(world, format!("{name}{number}")))));
+    };
+    add(plan.idempotent_producers, "idempotent", &|client| producer::idempotent(client, places()).boxed());
+    add(plan.plain_producers, "plain", &|client| producer::plain(client, places()).boxed());
+    add(plan.transactional_producers, "txn", &|client| transactional::transact(client, places()).boxed());
+    add(plan.consumers, "consumer", &|client| consumer::consume(client, places()).boxed());
+    add(plan.probers, "prober", &|client| consumer::probe(client, places()).boxed());
+    add(plan.churns_topics.into(), "churner", &|client| admin::churn(client).boxed());
+    add(plan.trims.into(), "trimmer", &|client| admin::trim(client, topics.places[1]).boxed());
+    add(plan.counters, "counter", &|client| offsets::keep_count(client, topics.counted.clone()).boxed());
+    if let Some(pipeline) = &topics.pipeline {
+        add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());
+    }
+    join_all(clients).await;
+    topics
+}

@@ -14,7 +14,7 @@ use super::batch::{Author, Batch};
 use crate::judge::{Place, Verdict};
 use crate::run::Check;
 
-const ATTEMPTS: usize = 4;
+pub(super) const ATTEMPTS: usize = 4;
 /// A rival, a time-out or a request that was held up has ended this producer's turn.
 pub(super) const OUSTED: [ResponseError; 4] =
     [ProducerFenced, InvalidProducerEpoch, InvalidTxnState, InvalidProducerIdMapping];

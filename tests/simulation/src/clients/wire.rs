@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -41,16 +40,16 @@ impl Client {
     }
 
     pub fn pinned_to(self, seat: usize) -> Self {
-        Client { pinned: Some(seat), patience: Duration::from_secs(30), ..self }
+        Client { pinned: Some(seat), ..self.patient() }
+    }
+
+    /// It waits long enough for a rebalance.
+    pub fn patient(self) -> Self {
+        Client { patience: self.patience.max(Duration::from_secs(10)), ..self }
     }
 
     pub fn dice(&self) -> &Dice {
         &self.world.run.dice
-    }
-
-    /// The time on the fastest clock that any broker has had.
-    pub fn latest_ms(&self) -> i64 {
-        self.world.run.now_ms() + self.world.clock_lead_ms.load(Ordering::Relaxed)
     }
 
     pub fn trace(&self, what: fmt::Arguments<'_>) {

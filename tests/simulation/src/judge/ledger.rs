@@ -181,8 +181,8 @@ impl Ledger {
         }
     }
 
-    /// Judges a whole read of a compacted log, which found records at the offsets `present`, in order.
-    pub fn check_compacted(&self, place: Place, present: &[i64]) {
+    /// Judges a whole read of a compacted log, which found records at the offsets `present` and stopped at `end`.
+    pub fn check_compacted(&self, place: Place, present: &[i64], end: i64) {
         let Some(log) = self.logs.get(&place) else { return };
         let is_present = |offset: &i64| present.binary_search(offset).is_ok();
         let mut newest = BTreeMap::new();
@@ -193,6 +193,9 @@ impl Ledger {
                 continue;
             }
             let (newest_offset, is_tombstone) = *newest.entry(sent.key).or_insert((*offset, sent.length.is_none()));
+            if newest_offset >= end {
+                continue;
+            }
             if newest_offset == *offset && !is_tombstone {
                 let kept = is_present(offset) && !log.gaps.iter().any(|gap| gap.contains(offset));
                 self.run.demand(kept, Check::Lost, format_args!("{place} at {offset} is its key's newest record"));

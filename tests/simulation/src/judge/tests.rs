@@ -56,7 +56,7 @@ fn a_log_starts_late_only_for_a_reason() {
 #[test]
 fn compaction_keeps_each_keys_newest_record_and_revives_none() {
     let read = |cells: &[(i64, Value)], present: &[i64]| {
-        finding(Policy::Compact, cells, |ledger, place| ledger.check_compacted(place, present))
+        finding(Policy::Compact, cells, |ledger, place| ledger.check_compacted(place, present, 2))
     };
     assert_eq!(read(&[(0, 0), (1, 1)], &[1]), []);
     assert_eq!(read(&[(0, 0), (1, 1)], &[0]), [Check::Lost]);
@@ -77,4 +77,28 @@ fn a_transaction_has_one_end_and_commits_only_if_asked() {
     assert_eq!(told(&[Committed]), [Check::Isolation]);
     assert_eq!(told(&[CommitAsked, Committed, Aborted]), [Check::Isolation]);
     assert_eq!(told(&[Aborted, CommitAsked, Committed]), [Check::Isolation]);
+}
+
+#[test]
+fn a_committed_offset_is_the_newest_that_the_owner_was_promised() {
+    let told = |story: fn(&mut Groups, (&'static str, Place))| {
+        let (run, share) = (Arc::new(Run::new(0, false)), ("g", place(Policy::Keep)));
+        let mut groups = Groups::new(&run);
+        groups.assigned(share, "a", 2);
+        for _ in 0..2 {
+            let offset = groups.begin_commit(share, "a", 2);
+            groups.end_commit(offset, true);
+        }
+        story(&mut groups, share);
+        run.report().violations.iter().map(|violation| violation.check).collect::<Vec<_>>()
+    };
+    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 2)), []);
+    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 1)), [Check::StaleNo]);
+    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 3)), [Check::Phantom]);
+    assert_eq!(told(|groups, share| groups.assigned(share, "b", 2)), [Check::Fencing]);
+    let zombie = |groups: &mut Groups, share| {
+        let offset = groups.begin_commit(share, "b", 1);
+        groups.end_commit(offset, true);
+    };
+    assert_eq!(told(zombie), [Check::Fencing]);
 }

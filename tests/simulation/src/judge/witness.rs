@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sakia_state::State;
+use sakia_state::{ObjectId, Slot, State};
 use sakia_wal::bucket::frame::{self, Kind};
-use sakia_wal::bucket::keys;
+use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
+use sakia_wal::proto::FloorBody;
 use sakia_wal::store::{Created, Listed};
 
 use super::Place;
@@ -18,18 +19,31 @@ pub(crate) struct Witness {
     objects: BTreeMap<String, Bytes>,
     /// By slot, from 0.
     history: Vec<View>,
+    floor: Slot,
+    /// Creates and deletes that changed something.
+    pub writes: u64,
 }
 
 pub(crate) fn entry_in(object: &Bytes) -> Option<Entry> {
     Entry::read(&frame::open(object, Kind::Entry).ok()?).ok()
 }
 
+fn referents(state: &State) -> impl Iterator<Item = ObjectId> {
+    state.logs().flat_map(|(_, log)| log.extents()).filter_map(|extent| Some(extent.stored()?.0))
+}
+
 impl Witness {
     pub fn new(run: &Arc<Run>) -> Self {
-        Witness { run: Arc::clone(run), objects: BTreeMap::new(), history: vec![View::default()] }
+        Witness {
+            run: Arc::clone(run),
+            objects: BTreeMap::new(),
+            history: vec![View::default()],
+            floor: Slot(0),
+            writes: 0,
+        }
     }
 
-    pub fn view(&self) -> View {
+    fn view(&self) -> View {
         self.history[self.history.len() - 1].clone()
     }
 
@@ -60,13 +74,28 @@ impl Witness {
         }
         self.run.trace(who, format_args!("PUT {key}: {} bytes, {:08x}", object.len(), sakia_records::crc32c(&object)));
         self.objects.insert(key.into(), object.clone());
-        match entry_in(&object) {
-            Some(entry) => self.append(&entry),
-            None if key.starts_with(keys::WAL) => self.run.count("uploads"),
-            None if key.starts_with(keys::FLOORS) => self.run.count("floors"),
-            None => {}
+        self.writes += 1;
+        match Key::parse(key) {
+            Some(Key::Object(ObjectId::Entry(_))) => entry_in(&object).iter().for_each(|entry| self.append(entry)),
+            Some(Key::Object(ObjectId::Upload(_))) => self.run.count("uploads"),
+            Some(Key::Object(ObjectId::Segment(_))) => self.run.count("segments"),
+            Some(Key::Floor(_)) => self.raise_floor(&object),
+            _ => {}
         }
         Created::Stored
+    }
+
+    /// A floor rises, and names a stored checkpoint from before the history window (R5).
+    fn raise_floor(&mut self, object: &Bytes) {
+        let body = frame::open(object, Kind::Floor).and_then(|opened| opened.body::<FloorBody>());
+        let floor = Slot(body.unwrap_or_default().checkpoint);
+        let is_old = |view: &View| view.state.time_ms() + view.state.history_ms() <= self.run.latest_ms();
+        let is_sound = floor > self.floor
+            && self.history.get(floor.0 as usize).is_some_and(is_old)
+            && self.objects.contains_key(&keys::checkpoint(floor));
+        self.run.demand(is_sound, Check::Dangling, format_args!("a floor at {floor} follows one at {}", self.floor));
+        self.run.count("floors");
+        self.floor = floor;
     }
 
     fn append(&mut self, entry: &Entry) {
@@ -80,6 +109,7 @@ impl Witness {
                 self.run.count(if entry.is_takeover() { "takeovers" } else { "entries" });
                 self.run.detail("journal", format_args!("{}: {:?}", entry.body.slot, entry.body.facts));
                 self.history.push(view);
+                self.check_references();
             }
             Err(flaw) => self.run.fail(Check::Diverged, format_args!("entry {} is stored: {flaw:?}", entry.body.slot)),
         }
@@ -90,15 +120,49 @@ impl Witness {
             if self.objects.remove(key).is_some() {
                 self.run.trace(who, format_args!("DELETE {key}"));
                 self.run.count("objects deleted");
+                self.writes += 1;
+                let is_needed = !key.starts_with(keys::PROBES) && Key::parse(key).is_none_or(|key| self.is_needed(key));
+                self.run.demand(!is_needed, Check::Dangling, format_args!("{who} deleted {key}"));
             }
         }
-        self.check_references();
+    }
+
+    /// Whether some state from the floor on depends on a key. A member's key can be published again.
+    fn is_needed(&self, key: Key) -> bool {
+        let mut reachable = self.history.iter().skip(self.floor.0 as usize);
+        match key {
+            Key::Object(ObjectId::Entry(slot)) if slot >= self.floor => true,
+            Key::Object(ObjectId::Entry(slot)) if self.state().takeovers().any(|takeover| takeover == slot) => true,
+            Key::Object(object) => reachable.any(|view| view.state.live_bytes(object) > 0),
+            Key::Checkpoint(slot) => slot >= self.floor,
+            Key::Cluster | Key::Floor(_) => true,
+            _ => false,
+        }
+    }
+
+    /// The takeover entries that a collector could delete if it ignored R4.
+    pub fn takeovers_below_floor(&self) -> Vec<String> {
+        self.state().takeovers().filter(|slot| *slot < self.floor).map(keys::entry).collect()
+    }
+
+    /// The keys that a cluster at rest has no reason to hold. By then the floor is at the end and the WAL is empty.
+    pub fn leftovers(&self) -> Vec<&str> {
+        let state = self.state();
+        let is_wanted = |key| match key {
+            Key::Object(ObjectId::Entry(slot)) => slot == state.slot() || state.takeovers().any(|it| it == slot),
+            Key::Object(segment @ ObjectId::Segment(_)) => referents(&state).any(|object| object == segment),
+            Key::Checkpoint(slot) => slot == state.slot(),
+            Key::Member(nonce) => state.member(nonce).is_some(),
+            Key::Cluster | Key::Floor(_) => true,
+            _ => false,
+        };
+        self.objects.keys().map(String::as_str).filter(|key| !Key::parse(key).is_some_and(is_wanted)).collect()
     }
 
     /// Every object that the newest state refers to exists.
-    pub fn check_references(&self) {
+    fn check_references(&self) {
         let state = self.state();
-        for (object, _) in state.logs().flat_map(|(_, log)| log.extents()).filter_map(|extent| extent.stored()) {
+        for object in referents(&state) {
             let key = keys::object(object);
             let detail = format_args!("state {} refers to {key}", state.slot());
             self.run.demand(self.objects.contains_key(&key), Check::Dangling, detail);

@@ -69,6 +69,14 @@ impl FaultyLink {
 
 #[async_trait]
 impl PeerLink for FaultyLink {
+    /// It may be wrong, and in a storm it is.
+    async fn is_gone(&self, process: &Process) -> bool {
+        self.world.run.wait(1..5).await;
+        let lives = self.world.instances().iter().any(|instance| instance.nonce == process.nonce);
+        let is_mistaken = self.world.network.lock().storms > 0 && self.world.run.dice.percent(20);
+        is_mistaken || (!lives && !process.nonce.is_multiple_of(2))
+    }
+
     async fn call(&self, to: &Process, request: PeerRequest) -> Result<PeerReply, LinkError> {
         let run = &self.world.run;
         let Some(to) = self.world.instances().into_iter().find(|instance| instance.nonce == to.nonce) else {

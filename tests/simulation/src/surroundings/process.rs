@@ -124,6 +124,7 @@ impl Process {
     }
 
     pub fn set_clock_error(&self, error_ms: i64) {
+        self.run.clock_set(error_ms);
         self.life.clock_error_ms.store(error_ms, Ordering::Relaxed);
     }
 }

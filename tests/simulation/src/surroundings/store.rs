@@ -21,6 +21,7 @@ use crate::plan::Sabotage;
 use crate::world::World;
 
 const MISSING_SLOT_CACHED_FOR: Duration = Duration::from_secs(2);
+const FLOOR_HELD_BACK_FOR: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Weather {
@@ -122,7 +123,7 @@ impl FaultyStore {
         effect: impl FnOnce(&World) -> T + Send + 'static,
     ) -> Result<Option<T>, StoreError> {
         let (world, run) = (Arc::clone(&self.world), &self.world.run);
-        let ambush = world.ambush.lock().take_if(|ambush| self.seat < world.plan.brokers && is_target(ambush.target));
+        let ambush = world.ambush.lock().take_if(|ambush| is_target(ambush.target));
         if let Some(Ambush { target, sleep: Some(length) }) = ambush {
             run.count(if target == Target::Takeover { "candidates put to sleep" } else { "writers put to sleep" });
             world.pause(&self.process, length);
@@ -182,7 +183,12 @@ impl Store for FaultyStore {
             Target::Delete => false,
         };
         let (name, owned_key, object) = (Arc::clone(&self.process.name), key.to_owned(), bytes.clone());
-        let created = self.write(is_target, move |world| world.witness.lock().create(&name, &owned_key, object)).await;
+        let effect = move |world: &World| world.witness.lock().create(&name, &owned_key, object);
+        if self.world.plan.sabotage == Some(Sabotage::DeleteBeforeFloor) && key.starts_with(keys::FLOORS) {
+            self.world.later(FLOOR_HELD_BACK_FOR, |world| _ = effect(world));
+            return Ok(Created::Stored);
+        }
+        let created = self.write(is_target, effect).await;
         let created = created.map(|created| created.unwrap_or(Created::AlreadyExists));
         match (self.world.plan.sabotage.filter(|_| key.starts_with(keys::JOURNAL)), created) {
             (Some(Sabotage::TrustUnknownPut), Err(_)) => Ok(Created::Stored),
@@ -212,7 +218,10 @@ impl Store for FaultyStore {
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
-        let (name, keys) = (Arc::clone(&self.process.name), keys.to_vec());
+        let (name, mut keys) = (Arc::clone(&self.process.name), keys.to_vec());
+        if self.world.plan.sabotage == Some(Sabotage::DeleteTakeovers) {
+            keys.extend(self.world.witness.lock().takeovers_below_floor());
+        }
         let effect = move |world: &World| world.witness.lock().delete(&name, &keys);
         self.write(|target| target == Target::Delete, effect).await?.ok_or_else(failure)
     }

@@ -43,11 +43,13 @@ pub(super) struct Layout<'state> {
 }
 
 impl<'state> Layout<'state> {
-    pub(super) fn new(call: &Call, state: &'state State) -> Self {
+    pub(super) fn new(call: &Call, state: &'state State) -> Result<Self, Close> {
+        // A leader of -1 strands librdkafka, whereas a closed connection makes it look elsewhere.
+        state.members().next().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
         let zones: BTreeSet<&str> =
             state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
         let zones = zones.into_iter().map(|zone| state.steering(Some(zone))).collect();
-        Layout { state, client: state.steering(call.zone()), zones }
+        Ok(Layout { state, client: state.steering(call.zone()), zones })
     }
 
     /// One for each node id: processes that share an address are one broker to clients.
@@ -60,9 +62,9 @@ impl<'state> Layout<'state> {
         self.client.owner(0).map_or(-1, Membership::node_id).into()
     }
 
-    /// A partition's error code, leader and replicas. The replicas are its leaders in the other zones, because the
+    /// A partition's leader and replicas. The replicas are its leaders in the other zones, because the
     /// Java consumer follows a preferred read replica only to a listed one.
-    pub(super) fn place(&self, topic: &Topic, index: i32) -> (i16, BrokerId, Vec<BrokerId>) {
+    pub(super) fn place(&self, topic: &Topic, index: i32) -> (BrokerId, Vec<BrokerId>) {
         let partition = PartitionId { topic: topic.id, index };
         let mut replicas: Vec<BrokerId> = Vec::with_capacity(self.zones.len().max(1));
         for leader in [&self.client].into_iter().chain(&self.zones).filter_map(|steering| steering.leader(partition)) {
@@ -70,10 +72,7 @@ impl<'state> Layout<'state> {
                 replicas.push(leader.node_id().into());
             }
         }
-        match replicas.first() {
-            Some(&leader) => (0, leader, replicas),
-            None => (ResponseError::LeaderNotAvailable.code(), BrokerId(-1), replicas),
-        }
+        (replicas.first().copied().unwrap_or(self.controller()), replicas)
     }
 }
 
@@ -87,7 +86,7 @@ pub(super) async fn describe_cluster(
             .with_error_message(Some(text("Sakia has brokers only, and no controllers"))));
     }
     let state = call.broker.node.state();
-    let layout = Layout::new(&call, &state);
+    let layout = Layout::new(&call, &state)?;
     let brokers = layout.brokers().map(|member| {
         let (host, port) = address_of(member);
         DescribeClusterBroker::default()
@@ -111,7 +110,7 @@ pub(super) async fn describe_topic_partitions(
     request: DescribeTopicPartitionsRequest,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
     let state = call.broker.node.barrier().await?;
-    let layout = Layout::new(&call, &state);
+    let layout = Layout::new(&call, &state)?;
     let names: BTreeSet<&str> = match request.topics.is_empty() {
         true => state.topics().map(|topic| &*topic.name).collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
@@ -146,9 +145,8 @@ pub(super) async fn describe_topic_partitions(
 }
 
 fn describe_partition(layout: &Layout<'_>, topic: &Topic, index: i32) -> DescribeTopicPartitionsResponsePartition {
-    let (error_code, leader, replicas) = layout.place(topic, index);
+    let (leader, replicas) = layout.place(topic, index);
     DescribeTopicPartitionsResponsePartition::default()
-        .with_error_code(error_code)
         .with_partition_index(index)
         .with_leader_id(leader)
         .with_leader_epoch(layout.state.leader_epoch())

@@ -56,7 +56,7 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
     }
 
     let state = node.state();
-    let layout = Layout::new(&call, &state);
+    let layout = Layout::new(&call, &state)?;
     let describe = |topic| describe(&state, &layout, topic, request.include_topic_authorized_operations);
     let unknown = |(name, id): &Asked, failure: Failure| {
         let code = match name.as_ref().filter(|_| id.is_nil()) {
@@ -120,9 +120,8 @@ async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTr
 
 fn describe(state: &State, layout: &Layout<'_>, topic: &Topic, with_operations: bool) -> MetadataResponseTopic {
     let partitions = (0..topic.partitions).map(|index| {
-        let (error_code, leader, replicas) = layout.place(topic, index);
+        let (leader, replicas) = layout.place(topic, index);
         MetadataResponsePartition::default()
-            .with_error_code(error_code)
             .with_partition_index(index)
             .with_leader_id(leader)
             .with_leader_epoch(state.leader_epoch())

@@ -14,6 +14,9 @@ use crate::proto::{
 };
 use crate::{ApplyError, Draft, ObjectId, State, TopicId};
 
+/// One follower's wrong clock must not expire records that are still wanted.
+const CLOCK_AHEAD_MS_MAX: i64 = 5 * 60 * 1000;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Tiering {
     hold: Option<Hold>,
@@ -90,6 +93,9 @@ impl Draft {
     }
 
     fn expire(&mut self, expire: &Expire) -> Decision {
+        if expire.now_ms > self.state.time_ms.saturating_add(CLOCK_AHEAD_MS_MAX) {
+            return Err(Refusal::new(Code::InvalidRequest, "this broker's clock is ahead of the sequencer's").into());
+        }
         for expiry in &expire.expiries {
             let Some(trim) = expiry.trim.filter(|trim| trim.log_start >= 0) else { continue };
             let settings = self.state.topic_of(trim.partition.into()).map(|topic| topic.settings);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use sakia_state::proto::{Compacted, command};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::due::{Due, due};
 use self::pass::{Pass, PassError};
@@ -20,6 +20,8 @@ use crate::Jobs;
 use crate::segment::SegmentWriter;
 
 const SECTIONS_PER_SEGMENT_MAX: usize = 1024;
+/// Tiering waits for the memory that a segment in the making holds.
+const SEGMENT_TIME_MAX: Duration = Duration::from_secs(5);
 const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub(crate) async fn run(jobs: Arc<Jobs>) {
@@ -53,6 +55,7 @@ impl Jobs {
         }
         let _memory = self.borrow(self.limits.segment_bytes).await;
         let state = node.state();
+        let began = Instant::now();
         let mut segment = SegmentWriter::new(&state, 0, 0).kept_in(&self.tiers.local);
         // Each with the index of its section, if it wrote one.
         let mut finished: Vec<(Due, Compacted, Option<usize>)> = Vec::new();
@@ -65,7 +68,8 @@ impl Jobs {
                 Some(result) => finished.push((due, result, section)),
                 None => unfinished = Some((due, pass, section)),
             }
-            let room = unfinished.is_none() && finished.len() < SECTIONS_PER_SEGMENT_MAX;
+            let room =
+                unfinished.is_none() && finished.len() < SECTIONS_PER_SEGMENT_MAX && began.elapsed() < SEGMENT_TIME_MAX;
             if let Some(next) = queue.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
             {
                 resumed = self.begin_pass(next).await;

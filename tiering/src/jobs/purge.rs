@@ -58,7 +58,9 @@ impl Jobs {
                 .filter(|it| it.section().is_some_and(|it| doomed.get(&it.object()) == Some(&true)));
             moving.map(|extent| Run::of(partition, extent)).collect()
         };
-        !self.write(&state, self.plan(&state, moving).await, usize::MAX).await.failed
+        // The rest waits for the next round, so that tiering gets its turn.
+        let progress = self.write(&state, self.plan(&state, moving).await, super::SINGLES_PER_ROUND).await;
+        !progress.failed && !progress.left_some
     }
 
     /// Whether a segment with dead sections must go: it is mostly dead, or some of what it holds has been deleted.

@@ -40,7 +40,7 @@ impl Jobs {
             }
         }
         for expiries in expiries.chunks(EXPIRIES_PER_COMMAND) {
-            let expire = tiering_command::Kind::Expire(Expire { expiries: expiries.to_vec() });
+            let expire = tiering_command::Kind::Expire(Expire { expiries: expiries.to_vec(), now_ms });
             if !matches!(timeout(PATIENCE, node.submit(expire.into())).await, Ok(Ok(_))) {
                 return;
             }

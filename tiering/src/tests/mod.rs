@@ -1,7 +1,9 @@
 //! The tiers, the jobs and garbage collection, on real nodes.
 
 mod collection;
+mod compaction;
 mod crashes;
+mod local;
 mod reads;
 mod replacing;
 mod retention;

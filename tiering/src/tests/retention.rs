@@ -64,10 +64,12 @@ async fn an_expiry_from_settings_that_have_changed_deletes_nothing() {
     let broker = World::new().idle_broker(SECOND, 4 << 20).await;
     let partition = broker.topic("t", 1, &[("retention.ms", "5000")]).await[0];
     broker.fill(&[partition], 2, 10).await;
-    for (retention_ms, start) in [(1000, 0), (5000, 1)] {
+    // Neither other settings nor a clock that is an hour ahead trims anything.
+    for (retention_ms, ahead_ms, start) in [(1000, 0, 0), (5000, 3_600_000, 0), (5000, 0, 1)] {
         let trim = Some(Trim { partition: Some(partition.into()), log_start: 1 });
         let expiries = vec![Expiry { trim, retention_ms: Some(retention_ms), retention_bytes: None }];
-        broker.run(tiering_command::Kind::Expire(Expire { expiries }).into()).await;
+        let expire = Expire { expiries, now_ms: world.now_ms() + ahead_ms };
+        broker.node.execute(tiering_command::Kind::Expire(expire).into()).await.unwrap();
         assert_eq!(broker.log(partition).start(), start);
     }
 }

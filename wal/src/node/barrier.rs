@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
 use crate::bucket::BucketError;
+use crate::bucket::keys::Key;
 use crate::{Signal, Unsettled};
 
 const BARRIER_PATIENCE: Duration = Duration::from_secs(5);
@@ -67,7 +68,7 @@ impl Node {
         loop {
             sleep(LOOK_INTERVAL / 2).await;
             if self.bucket().put_trouble().is_some_and(|(failing_for, _)| failing_for >= LOOK_INTERVAL / 2) {
-                let key = format!("probes/{:016x}-{}", self.nonce(), self.new_object_name().counter);
+                let key = Key::Probe(self.host.random()).text();
                 self.bucket().put(&key, "probe".into()).await;
                 let _ = timeout(BARRIER_PATIENCE, self.bucket().store().delete(&[key])).await;
             }

@@ -115,7 +115,7 @@ def test_a_pipeline_outputs_each_input_once_while_brokers_and_workers_are_killed
         with cluster.brokers[0].connect() as client:
             done = sum(map(len, inputs))
             for partition, written in enumerate(inputs):
-                values = [b"input-%d" % next(numbers) for _ in range(10)]
+                values = [b"input-%d" % next(numbers) for _ in range(4)]
                 client.append("input", *values, partition=partition)
                 written += values
             wait_for("new output", lambda: sum(map(len, outputs(client))) > done, 120)

@@ -163,9 +163,7 @@ impl World {
         let state = self.state();
         let mut needed: BTreeSet<String> = state.objects().live().map(|(object, _)| keys::object(object)).collect();
         needed.extend(state.takeovers().chain([state.slot()]).map(keys::entry));
-        // Putting its key back is up to a process that has joined again.
-        let members = state.members().map(|member| keys::member(member.member.nonce()));
-        needed.extend(members.filter(|key| self.keys(keys::MEMBERS).contains(key)));
+        needed.extend(state.members().map(|member| keys::member(member.member.nonce())));
         needed.extend([keys::CLUSTER.into(), keys::checkpoint(state.slot())]);
         needed.extend((1..=self.keys(keys::FLOORS).len() as u64).map(keys::floor));
         needed.extend(foreign.iter().map(|key| key.to_string()));

@@ -53,6 +53,7 @@ pub fn emptied(batch: &Header) -> Vec<u8> {
         attributes: 0,
         record_count: 0,
         base_timestamp: NO_TIMESTAMP,
+        max_timestamp: NO_TIMESTAMP,
         producer_id,
         producer_epoch,
         base_sequence,

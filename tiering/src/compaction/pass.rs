@@ -192,13 +192,13 @@ impl Pass {
             true => Some(compute_horizon(header.delete_horizon(), now_ms, delete_retention_ms)),
             false => header.delete_horizon().filter(|_| waits),
         };
-        let is_last = header.end_offset() == log.end();
+        let is_last = header.end_offset() >= self.end;
         let cleaned = if kept == header.record_count && horizon_ms == header.delete_horizon() && (kept > 0 || is_last) {
             Cleaned::Unchanged
         } else {
             let left =
                 filter(seen.bytes, decompressed_bytes_max(), horizon_ms, |record| decide(record) != Retain::Drop)?;
-            // With no batch at the log's end, a consumer's position would never get there.
+            // A pass may end at the log's end or its last stable offset, and only a batch moves a consumer up to there.
             left.or_else(|| is_last.then(|| emptied(header))).map_or(Cleaned::Dropped, Cleaned::Changed)
         };
         if kept > 0 && header.is_transactional() && !header.is_control() {
@@ -244,9 +244,10 @@ async fn walk(
             if visit(Seen { header, bytes, abort })?.is_break() {
                 return Ok(());
             }
+            // A small batch may decompress to a great deal.
+            tokio::task::yield_now().await;
         }
         offsets.base = read.end_offset;
-        tokio::task::yield_now().await;
     }
     Ok(())
 }

@@ -202,7 +202,7 @@ impl SectionWriter<'_, '_> {
         }
         self.first.get_or_insert(header);
         self.leader_epoch = header.leader_epoch;
-        self.lacks_a_timestamp |= header.max_timestamp < 0;
+        self.lacks_a_timestamp |= header.max_timestamp < 0 && header.record_count > 0;
         if header.is_transactional() {
             self.transactional.insert((header.producer_id, header.base_offset));
         }

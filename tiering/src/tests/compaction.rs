@@ -66,6 +66,9 @@ async fn newest_values_keep_their_offsets_and_a_tombstone_goes_after_its_retenti
     sleep(10 * SECOND).await;
     assert_eq!(contents(&broker, partition).await.0, values);
 
+    let (state, log) = (broker.node.state(), broker.log(partition));
+    assert!(broker.tiers.newest(&state, &log, Instant::now() + SECOND).await.unwrap().is_some());
+
     // The emptied last batch goes once another follows it.
     broker.append(vec![keyed(&world, None, partition, &[("c", None)])]).await;
     sleep(80 * SECOND).await;
@@ -128,6 +131,11 @@ async fn aborted_records_replace_nothing_an_open_transaction_stops_the_pass_and_
     assert_eq!(contents(&broker, partition).await, (both.clone(), 2));
     sleep(30 * SECOND).await;
     assert_eq!(contents(&broker, partition).await, (both.clone(), 1));
+    // A committed reader still gets a batch that ends at the last stable offset.
+    assert_eq!(
+        batches(&broker.fetch(partition, 2, 1).await.unwrap().records).next().unwrap().unwrap().0.end_offset(),
+        4
+    );
     // With its marker gone, a listed abort would hide the producer's later records.
     assert_eq!(broker.fetch(partition, 0, 1 << 20).await.unwrap().aborted, []);
 

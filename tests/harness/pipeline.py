@@ -10,6 +10,9 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
+# librdkafka 2.16 can wait for ever on the connection to a group coordinator that has left the cluster.
+CALL_TIMEOUT_S = 10
+
 
 class Worker:
     def __init__(self, bootstrap: str, name: str, group_protocol: str) -> None:
@@ -54,8 +57,8 @@ def _copy(bootstrap: str, name: str, group_protocol: str) -> None:
             producer.begin_transaction()
             producer.produce("output", (message.value() or b"").upper(), partition=message.partition() or 0)
             offsets = consumer.position(consumer.assignment())
-            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
-            producer.commit_transaction()
+            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), CALL_TIMEOUT_S)
+            producer.commit_transaction(CALL_TIMEOUT_S)
 
 
 if __name__ == "__main__":

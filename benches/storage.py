@@ -38,8 +38,9 @@ def backfill(rig: Rig) -> Iterator[Figure]:
     gets, found, read, start = rig.proxy.count("GET"), objects_read(broker), bytes_read(broker), time.monotonic()
     assert sum(len(message) for message in read_to_end(broker.address, "old", 1, EAGER)) == GIB
     yield Figure("a cold sequential read", GIB / MIB / (time.monotonic() - start), "MiB/s")
-    yield Figure("its GETs, the broker's looks at the journal included", rig.proxy.count("GET") - gets, "a GiB", 150)
-    yield Figure("those that found an object", objects_read(broker) - found, "a GiB")
+    yield Figure("its GETs", objects_read(broker) - found, "a GiB", goal=150)
+    # These go by the clock, whether anyone reads or not.
+    yield Figure("with the broker's looks at the journal's next slot", rig.proxy.count("GET") - gets, "a GiB")
     yield Figure("bytes read from the store for each byte consumed", (bytes_read(broker) - read) / GIB, "x")
 
     alone: list[float] = []

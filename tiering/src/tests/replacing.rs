@@ -40,10 +40,10 @@ async fn offer(broker: &Broker, replace: Replace) -> bool {
     outcome.kind == Some(outcome::Kind::Tiering(TieringOutcome { accepted: vec![true] }))
 }
 
-/// Four extents of three batches each.
+/// Four extents of three batches each, too young for the broker to compact by itself.
 async fn twelve(world: &Arc<World>, policy: &str) -> (Broker, PartitionId) {
     let broker = world.idle_broker(SECOND, 4 << 20).await;
-    let partition = broker.topic("t", 1, &[("cleanup.policy", policy)]).await[0];
+    let partition = broker.topic("t", 1, &[("cleanup.policy", policy), ("min.compaction.lag.ms", "86400000")]).await[0];
     for _ in 0..4 {
         broker.fill(&[partition], 3, 10).await;
     }

@@ -1,10 +1,13 @@
 """One client's or one broker's trouble stays its own, and a broker that trails gives no stale refusal."""
 
 import os
+import time
+from contextlib import suppress
 
 from harness.batches import batch
 from harness.client import LATEST, TOPIC, fetch_fields, produce_fields, produced
 from harness.cluster import Cluster
+from harness.groups import GroupError, HandMember, committed, coordinator, error_codes, offsets_of
 from harness.proxy import Faults
 from harness.wait import wait_for
 from harness.wire import Error
@@ -93,3 +96,42 @@ def test_a_repeated_partition_in_list_offsets_is_refused(client, topic):
 def test_a_fetch_session_keeps_no_name_that_no_topic_can_have(client, topic):
     assert client.call("Fetch", 12, **fetch_fields(topic, {0: 0}, session_epoch=0)).session_id != 0
     assert client.call("Fetch", 12, **fetch_fields("x" * 250, {0: 0}, session_epoch=0)).session_id == 0
+
+
+def test_a_trailing_coordinator_acknowledges_no_commit_that_went_to_a_deleted_topic(new_broker, directory, connect):
+    first, second = new_broker(directory).start(), new_broker(directory).start()
+    admin = connect(first)
+    admin.create_topic("t")
+    group = next(name for name in map(str, range(100)) if coordinator(admin, name) == second.address)
+    client = connect(second)
+    assert client.offset("t") == 0
+    second.pause()
+    admin.delete_topic("t")
+    admin.create_topic("t")
+    client.send("OffsetCommit", 8, group_id=group, generation_id_or_member_epoch=-1, topics=offsets_of("t", {0: 7}))
+    second.resume()
+    with suppress(ConnectionError):
+        assert error_codes(client.receive()) != [Error.NONE] or committed(admin, group) == {("t", 0): 7}
+
+
+def test_a_store_outage_that_closes_connections_expels_no_member(new_broker, bucket, proxy, connect):
+    cluster = Cluster([new_broker(bucket.through(proxy.address)) for _ in range(2)]).start()
+
+    def connect_to_coordinator():
+        address = coordinator(connect(cluster.brokers[0]), "g")
+        return connect(next(broker for broker in cluster.brokers if broker.address == address))
+
+    member = HandMember(connect_to_coordinator(), "g", session_timeout_ms=10_000).settle_alone()
+    proxy.faults = Faults(slow_down=1.0)
+    wait_for("the outage", lambda: not any(broker.is_ready() for broker in cluster.brokers))
+    time.sleep(10)
+    proxy.faults = Faults()
+
+    def heartbeat():
+        with suppress(OSError, StopIteration):
+            member.client = connect_to_coordinator()
+            code = member.heartbeat()
+            return None if code in (GroupError.NOT_COORDINATOR, GroupError.COORDINATOR_NOT_AVAILABLE) else [code]
+
+    cluster.wait_settled()
+    assert wait_for("an answer", heartbeat) == [GroupError.NONE]

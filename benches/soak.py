@@ -27,9 +27,9 @@ MEASURES = [("resident memory of both brokers", "MiB", 1.1), ("objects, floors a
 
 def measure(rig: Rig, minutes: float) -> Iterator[Figure]:
     cluster = Cluster([rig.new_broker(tier_interval="2s", history="10s", memory="32MiB") for _ in range(2)]).start()
-    client = rig.enter_context(cluster.brokers[0].connect())
-    client.create_topic("stream", PARTITIONS, {"retention.ms": "60000"})
-    client.create_topic("table", 1, {"cleanup.policy": "compact"})
+    with cluster.brokers[0].connect() as client:
+        client.create_topic("stream", PARTITIONS, {"retention.ms": "60000"})
+        client.create_topic("table", 1, {"cleanup.policy": "compact"})
     errors: list[KafkaError] = []
     settings = {"enable.idempotence": True, "delivery.report.only.error": True}
     producer = confluent_producer(cluster.bootstrap, {**settings, "on_delivery": lambda error, _: errors.append(error)})
@@ -49,27 +49,30 @@ def measure(rig: Rig, minutes: float) -> Iterator[Figure]:
         objects = sum(not key.startswith("floors/") for key in rig.bucket.keys()) - takeovers  # noqa: SIM118
         return sum(broker.resident_bytes() for broker in cluster.brokers) / MIB, objects
 
-    quarters: list[list[tuple[float, float]]] = [[], [], [], []]
-    start, sampled_s = time.monotonic(), 0.0
-    while (elapsed_s := time.monotonic() - start) < minutes * 60:
-        for partition in range(PARTITIONS):
-            producer.produce("stream", value_at(partition, sent, SIZE), partition=partition)
-            producer.produce("table", bytes(100), b"%d" % ((sent * PARTITIONS + partition) % KEYS))
-        sent += 1
-        producer.poll(0)
-        caught_up()
-        if elapsed_s >= sampled_s + SAMPLE_S:
-            quarters[int(elapsed_s / minutes / 15)].append(sample())
-            sampled_s = elapsed_s
-        time.sleep(max(0, start + sent * TICK_S - time.monotonic()))
+    quarters: list[list[float]] = []
+    start = sampled_at = time.monotonic()
+    for quarter in range(1, 5):
+        samples = []
+        while time.monotonic() < start + quarter * minutes * 15:
+            for partition in range(PARTITIONS):
+                producer.produce("stream", value_at(partition, sent, SIZE), partition=partition)
+                producer.produce("table", bytes(100), b"%d" % ((sent * PARTITIONS + partition) % KEYS))
+            sent += 1
+            producer.poll(0)
+            caught_up()
+            if time.monotonic() >= sampled_at + SAMPLE_S:
+                sampled_at = time.monotonic()
+                samples.append(sample())
+            time.sleep(max(0, start + sent * TICK_S - time.monotonic()))
+        quarters.append([mean(column) for column in zip(*samples, strict=True)])
+        for (name, unit, _), value in zip(MEASURES, quarters[-1], strict=True):
+            yield Figure(f"{name}, mean of quarter {quarter}", value, unit)
+    for (name, _, goal), second, last in zip(MEASURES, quarters[1], quarters[3], strict=True):
+        yield Figure(f"{name}, quarter 4 over 2", last / second, "x", goal)
+
     assert producer.flush(DEADLINE_S) == 0 and not errors, errors[:5]
     wait_for("the consumer to catch up", caught_up)
-    assert client.offset("stream", EARLIEST) > 0, "nothing expired"
-
+    with cluster.brokers[0].connect() as client:
+        assert client.offset("stream", EARLIEST) > 0, "nothing expired"
     yield Figure(f"written and read back in {minutes:g} minutes", sent * PARTITIONS * SIZE / MIB, "MiB")
     yield Figure("floors", len(rig.bucket.keys("floors/")), "objects")
-    for index, (name, unit, goal) in enumerate(MEASURES):
-        means = [mean(each[index] for each in quarter) for quarter in quarters]
-        for number, value in enumerate(means, 1):
-            yield Figure(f"{name}, mean of quarter {number}", value, unit)
-        yield Figure(f"{name}, quarter 4 over 2", means[3] / means[1], "x", goal)

@@ -210,7 +210,7 @@ def test_a_cluster_comes_to_rest_and_has_touched_no_foreign_key(sakia, new_broke
     fill(broker.address, "events", 2, range(4), 400_000)
 
     wait_tiered(broker, "events", 2)
-    wait_for("the WAL to be empty", lambda: not bucket.keys("wal/"))
+    wait_for("the WAL to be empty", lambda: all(f"{bucket.prefix}/{key}" in foreign for key in bucket.keys("wal/")))
 
     def rests():
         writes = [proxy.count(method) for method in ("PUT", "POST", "DELETE")]

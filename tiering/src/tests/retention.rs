@@ -68,7 +68,7 @@ async fn an_expiry_from_settings_that_have_changed_deletes_nothing() {
     for (retention_ms, ahead_ms, start) in [(1000, 0, 0), (5000, 3_600_000, 0), (5000, 0, 1)] {
         let trim = Some(Trim { partition: Some(partition.into()), log_start: 1 });
         let expiries = vec![Expiry { trim, retention_ms: Some(retention_ms), retention_bytes: None }];
-        let expire = Expire { expiries, now_ms: world.now_ms() + ahead_ms };
+        let expire = Expire { expiries, now_ms: broker.node.host().now_ms() + ahead_ms };
         broker.node.execute(tiering_command::Kind::Expire(expire).into()).await.unwrap();
         assert_eq!(broker.log(partition).start(), start);
     }

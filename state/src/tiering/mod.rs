@@ -12,7 +12,7 @@ use crate::proto::{
     Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, tiering_command,
     tiering_fact, tiering_record,
 };
-use crate::{ApplyError, Draft, ObjectId, State, TopicId};
+use crate::{ApplyError, Draft, ObjectId, State};
 
 /// One follower's wrong clock must not expire records that are still wanted.
 const CLOCK_AHEAD_MS_MAX: i64 = 5 * 60 * 1000;
@@ -20,11 +20,6 @@ const CLOCK_AHEAD_MS_MAX: i64 = 5 * 60 * 1000;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Tiering {
     hold: Option<Hold>,
-}
-
-impl Tiering {
-    /// A topic's segments are let go with its logs, and a hold is of the whole cluster.
-    pub(crate) fn forget_topic(&mut self, _: TopicId) {}
 }
 
 impl State {

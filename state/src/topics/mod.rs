@@ -154,7 +154,6 @@ impl State {
         self.producers.forget_topic(topic.id);
         self.groups.forget_topic(topic.id);
         self.compaction.forget_topic(topic.id);
-        self.tiering.forget_topic(topic.id);
         // Clients ignore the leaders of a topic that comes back under this name unless its epoch is higher.
         self.raise_leader_epoch()
     }

@@ -24,7 +24,7 @@ const TIMEOUT_MS_MAX: i32 = 15 * 60 * 1000;
 /// Kafka's `transactional.id.expiration.ms`.
 pub(super) const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
 /// Some applications make an id for each start, and must not fill the table for a week.
-const IDLE_MS_MAX_WHEN_CROWDED: i64 = 3600 * 1000;
+pub(super) const IDLE_MS_MAX_WHEN_CROWDED: i64 = 3600 * 1000;
 /// No producer is given the last epoch, which is kept for the markers that fence the one before it.
 pub(super) const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
 

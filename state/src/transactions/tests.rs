@@ -1,6 +1,6 @@
 //! The limits that take too many requests, or too many days, to reach through a broker.
 
-use super::decide::{EPOCH_MAX, IDLE_MS_MAX, IDS_MAX};
+use super::decide::{EPOCH_MAX, IDLE_MS_MAX, IDLE_MS_MAX_WHEN_CROWDED, IDS_MAX};
 use crate::proto::{
     AddToTransaction, Code, EndTransaction, ExpireProducers, ExpireTransactions, InitTransactions, ProducerIdentity,
     TransactionBound, command, outcome,
@@ -53,8 +53,8 @@ fn at_the_limit_known_ids_work_and_new_ones_wait_for_room() {
     }
     assert_eq!(init(state, 0, "new"), Err(Code::CoordinatorNotAvailable));
     assert_eq!(init(state, 1, "7"), Ok(ProducerIdentity { producer_id: 7, epoch: 1 }));
-    sweep(state, IDLE_MS_MAX + 1);
-    assert!(init(state, IDLE_MS_MAX + 1, "new").is_ok());
+    sweep(state, IDLE_MS_MAX_WHEN_CROWDED + 1);
+    assert!(init(state, IDLE_MS_MAX_WHEN_CROWDED + 1, "new").is_ok());
     assert_eq!(state.transactions().map(|it| &*it.id).collect::<Vec<_>>(), ["7", "new"]);
 }
 

@@ -25,6 +25,8 @@ use crate::{JobLimits, Jobs, LocalTier};
 pub const HISTORY: Duration = Duration::from_secs(2);
 const LATENCY: Duration = Duration::from_millis(2);
 
+type Peer = (Arc<Node>, Arc<Machine>);
+
 pub struct World {
     pub store: MemoryStore,
     began: Instant,
@@ -34,7 +36,7 @@ pub struct World {
     /// Every request, as a verb and a key.
     requests: Mutex<Vec<(&'static str, String)>>,
     wrongs: Mutex<Vec<String>>,
-    brokers: Mutex<BTreeMap<u64, (Arc<Node>, Arc<Machine>)>>,
+    brokers: Mutex<BTreeMap<u64, Peer>>,
     nonces: AtomicU64,
 }
 

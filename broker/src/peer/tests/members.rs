@@ -45,7 +45,7 @@ async fn relay(to: &Process) -> Relay {
 async fn two_nodes_form_a_cluster_and_the_follower_commits_through_the_sequencer() {
     let cluster = Cluster::new().await;
     let (first, second) = (cluster.broker(1).await, cluster.broker(2).await);
-    let create = CreateTopic { name: "orders".into(), uuid: vec![7; 16].into(), partitions: 3, ..Default::default() };
+    let create = CreateTopic { name: "orders".into(), uuid: vec![7; 16], partitions: 3, ..Default::default() };
     soon(second.node.execute(command::Kind::CreateTopic(create))).await.unwrap().into_result().unwrap();
 
     let state = first.node.barrier().await.unwrap();

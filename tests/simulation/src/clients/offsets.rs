@@ -44,7 +44,11 @@ async fn commit(member: &mut Member, place: Place, offset: i64, generation: i32)
 
 /// Commits a new number for one partition, and says whether that was acknowledged.
 pub(crate) async fn count(member: &mut Member, place: Place) -> bool {
-    let (world, generation) = (std::sync::Arc::clone(&member.client.world), member.generation);
+    count_in(member, place, member.generation).await
+}
+
+async fn count_in(member: &mut Member, place: Place, generation: i32) -> bool {
+    let world = std::sync::Arc::clone(&member.client.world);
     let offset = world.groups.lock().begin_commit((GROUP, place), &member.id, generation);
     let acknowledged = commit(member, place, offset, generation).await;
     member.client.trace(format_args!("commit of {offset} in {place}: {acknowledged:?}"));
@@ -70,7 +74,14 @@ pub(crate) async fn keep_count(mut client: Client, places: Vec<Place>) {
         while client.rest().await && client.dice().percent(97) {
             // One that skips its heartbeats commits as a zombie.
             if member.generation == 0 || client.dice().percent(50) {
+                let (id, generation, owned) = (member.id.clone(), member.generation, member.some_place());
                 member.keep_up().await;
+                // So does one whose commit was held up until after a rebalance.
+                if let Some(place) =
+                    owned.filter(|_| member.id == id && member.generation > generation && generation > 0)
+                {
+                    count_in(&mut member, place, generation).await;
+                }
             }
             if let Some(place) = member.some_place() {
                 count(&mut member, place).await;

@@ -119,7 +119,7 @@ impl Settings {
     }
 
     pub fn open_options(&self) -> OpenOptions {
-        OpenOptions { sse_kms_key: self.sse_kms_key.clone() }
+        OpenOptions { sse_kms_key: self.sse_kms_key.clone(), ..OpenOptions::default() }
     }
 
     /// The PUT budget that applies to this store; `None` is unlimited.

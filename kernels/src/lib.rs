@@ -18,9 +18,12 @@ pub mod lookup;
 pub mod offset_allocator;
 pub mod produce;
 pub mod producer;
+pub mod restore;
+pub mod restore_sidecar;
 pub mod retention;
 pub mod storage;
 pub mod transaction;
+pub mod worm;
 
 /// A half-open range of offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -47,17 +47,25 @@ pub fn filter(
 
 /// A batch of no records and no producer over the same offsets. It moves a consumer past them at the end of a log.
 pub fn emptied(batch: &Header) -> Vec<u8> {
+    empty_batch(batch.base_offset, batch.last_offset_delta, batch.leader_epoch)
+}
+
+/// As [`emptied`], where there is no batch to start from.
+pub fn empty_batch(base_offset: i64, last_offset_delta: i32, leader_epoch: i32) -> Vec<u8> {
     let mut empty = vec![0; HEADER_BYTES];
-    let (producer_id, producer_epoch, base_sequence) = (-1, -1, -1);
     Header {
+        base_offset,
+        length: HEADER_BYTES,
+        leader_epoch,
+        crc: 0,
         attributes: 0,
-        record_count: 0,
+        last_offset_delta,
         base_timestamp: NO_TIMESTAMP,
         max_timestamp: NO_TIMESTAMP,
-        producer_id,
-        producer_epoch,
-        base_sequence,
-        ..*batch
+        producer_id: -1,
+        producer_epoch: -1,
+        base_sequence: -1,
+        record_count: 0,
     }
     .write(&mut empty);
     empty

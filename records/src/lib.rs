@@ -29,9 +29,10 @@ pub use builder::{BatchBuilder, NewRecord, Producer};
 pub use codec::Codec;
 pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
 pub use error::BatchError;
-pub use filter::{emptied, filter};
+pub use filter::{emptied, empty_batch, filter};
 pub use header::{
-    HEADER_BYTES, Header, batches, crc32c, header_checksum, patch, stamp_log_append_time, verify_checksum,
+    HEADER_BYTES, Header, batches, crc32c, crc32c_joined, header_checksum, patch, stamp_log_append_time,
+    verify_checksum,
 };
 pub use iterate::{Record, RecordHeader, records, timestamps};
 pub use validate::{Rules, ValidBatch, validate};

@@ -8,7 +8,10 @@
 //! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
 //! | `compaction` | keeping each key's newest record, for the same share |
 //! | `gc` | what the sequencer does for the bucket: fences, floors and deletes |
+//! | [`archive`] | reading a cluster from its bucket alone |
 
+mod aborts;
+pub mod archive;
 mod compaction;
 mod gc;
 mod jobs;

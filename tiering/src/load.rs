@@ -62,6 +62,12 @@ impl Piece {
         let (start, end) = (range.start.checked_sub(self.start)? as usize, range.end.checked_sub(self.start)? as usize);
         (start <= end && end <= self.bytes.len()).then(|| self.bytes.slice(start..end))
     }
+
+    /// As much of the range as there is.
+    pub(crate) fn slice_present(&self, range: &Range<u64>) -> Bytes {
+        let end = range.end.min(self.start + self.bytes.len() as u64);
+        self.slice(&(range.start..end)).unwrap_or_default()
+    }
 }
 
 /// `None` means that the object is absent.

@@ -190,7 +190,7 @@ pub(crate) fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
 }
 
 /// Each is listed by the state, or by every section that has a batch of it, or by both.
-fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
+pub(crate) fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
     let mut all = log.aborted_in(offsets);
     for aborts in indexes.iter().map(|index| index.aborts()) {
         for aborted in &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..] {
@@ -220,7 +220,7 @@ pub(crate) fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
 }
 
 /// Splits an extent's bytes into batches, which must use up its offsets exactly and match its checksum.
-fn tile(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
+pub(crate) fn tile(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
     let mut rest = ExtentRest { offsets: extent.offsets, bytes: source.length };
     let (mut tiles, mut checksum) = (Vec::new(), 0);
     for batch in batches(bytes) {

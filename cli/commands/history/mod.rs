@@ -130,7 +130,10 @@ impl Command {
     }
 
     async fn through_store(&self, location: &Location, change: Option<Change>) -> anyhow::Result<History> {
-        let options = OpenOptions { sse_kms_key: self.sse_kms_key.clone().filter(|key| !key.is_empty()) };
+        let options = OpenOptions {
+            sse_kms_key: self.sse_kms_key.clone().filter(|key| !key.is_empty()),
+            ..OpenOptions::default()
+        };
         let (journal, view) = inspect::replay(inspect::open(location, &options).await?).await?;
         let Some(change) = change else { return Ok(History::of(&view.state)) };
         let endpoints = view.state.members().filter_map(|member| member.member.endpoints.first());

@@ -56,7 +56,7 @@ impl Inspect {
         logging::start(settings.log_format, settings.log_level)?;
         let location = &settings.store;
         let report = async {
-            let store = open(location, &OpenOptions::default()).await?;
+            let store = open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?;
             match &self.key {
                 Some(key) => object::read(store, within(location, key)).await,
                 None => summary::read(store).await,

@@ -13,9 +13,7 @@ use sakia_state::proto::{Section, extent_record};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::frame::{self, Flaw, Kind, Opened};
 use sakia_wal::bucket::keys::Key;
-use sakia_wal::proto::{
-    CheckpointBody, EntryBody, FloorBody, MemberBody, PartBody, SectionIndex, SegmentBody, UploadBody,
-};
+use sakia_wal::proto::{SectionIndex, SegmentBody};
 use sakia_wal::store::{Part, Store};
 use tokio::time::timeout;
 
@@ -35,7 +33,7 @@ pub async fn read(store: Arc<dyn Store>, key: &str) -> anyhow::Result<Report> {
     let object = object.with_context(|| format!("there is no object {key}"))?;
     let mut reader = Reader { schemas: Schemas::load()?, damage: Vec::new() };
     let mut fields = fields! { key: key, size_bytes: Node::Bytes(object.len() as u64) };
-    if let Some((kind, body_name)) = frame_of(parsed) {
+    if let Some(kind) = parsed.kind() {
         fields.extend(fields! { kind: format!("{kind:?}") });
         // With no sound `cluster` object there is no id to compare, and the rest can still be read.
         let bucket = Bucket::open(store).await.inspect_err(|error| tracing::warn!(%error)).ok().flatten();
@@ -44,7 +42,7 @@ pub async fn read(store: Arc<dyn Store>, key: &str) -> anyhow::Result<Report> {
                 if let Some(Err(flaw)) = bucket.map(|bucket| bucket.unseal(&object, kind)) {
                     reader.note(flaw);
                 }
-                fields.extend(reader.framed(parsed, body_name, &opened, &object));
+                fields.extend(reader.framed(parsed, &body_name(kind), &opened, &object));
             }
             Err(newer @ Flaw::TooNew(_)) => return Err(newer.at(key).into()),
             Err(flaw) => reader.note(flaw),
@@ -54,33 +52,9 @@ pub async fn read(store: Arc<dyn Store>, key: &str) -> anyhow::Result<Report> {
     Ok(Report { fields, damage })
 }
 
-/// The kind and the body that belong under a key. A probe has no frame.
-fn frame_of(key: Key) -> Option<(Kind, &'static str)> {
-    Some(match key {
-        Key::Cluster => (Kind::Cluster, "sakia.wal.ClusterBody"),
-        Key::Object(ObjectId::Entry(_)) => (Kind::Entry, "sakia.wal.EntryBody"),
-        Key::Object(ObjectId::Upload(_)) => (Kind::Upload, "sakia.wal.UploadBody"),
-        Key::Object(ObjectId::Segment(_)) => (Kind::Segment, "sakia.wal.SegmentBody"),
-        Key::Checkpoint(_) => (Kind::Checkpoint, "sakia.wal.CheckpointBody"),
-        Key::CheckpointPart(_) => (Kind::CheckpointPart, "sakia.wal.PartBody"),
-        Key::Floor(_) => (Kind::Floor, "sakia.wal.FloorBody"),
-        Key::Member(_) => (Kind::Member, "sakia.wal.MemberBody"),
-        Key::Probe(_) => return None,
-    })
-}
-
-/// Whether the body names the object as its key does. A copy under another key passes every checksum.
-fn is_named(key: Key, opened: &Opened) -> Result<bool, Flaw> {
-    Ok(match key {
-        Key::Object(ObjectId::Entry(slot)) => opened.body::<EntryBody>()?.slot == slot.0,
-        Key::Object(ObjectId::Upload(name)) => opened.body::<UploadBody>()?.name == Some(name),
-        Key::Object(ObjectId::Segment(name)) => opened.body::<SegmentBody>()?.name == Some(name),
-        Key::Checkpoint(slot) => opened.body::<CheckpointBody>()?.slot == slot.0,
-        Key::CheckpointPart(name) => opened.body::<PartBody>()?.name == Some(name),
-        Key::Floor(number) => opened.body::<FloorBody>()?.number == number,
-        Key::Member(nonce) => opened.body::<MemberBody>()?.process.is_some_and(|process| process.nonce == nonce),
-        Key::Cluster | Key::Probe(_) => true,
-    })
+/// The message that is the body of a kind of object.
+fn body_name(kind: Kind) -> String {
+    if kind == Kind::CheckpointPart { "sakia.wal.PartBody".into() } else { format!("sakia.wal.{kind:?}Body") }
 }
 
 struct Reader {
@@ -104,8 +78,8 @@ impl Reader {
         if let Err(flaw) = opened.payload(object) {
             self.note(flaw);
         }
-        if is_named(key, opened) == Ok(false) {
-            self.note("it is not the object that its key names".into());
+        if let Err(flaw) = key.check_name(opened) {
+            self.note(flaw);
         }
         let (envelope, payload) = (&opened.envelope, &object[..object.len() - opened.metadata.len()]);
         let id = uuid::Uuid::from_slice(&envelope.cluster_id);
@@ -120,7 +94,7 @@ impl Reader {
             Key::Object(ObjectId::Segment(_)) => fields! { sections: self.sections(opened, payload) },
             Key::Object(_) => fields! { batches: self.batches(payload, 0) },
             Key::Checkpoint(_) | Key::CheckpointPart(_) => fields! { records: self.records(payload) },
-            Key::Cluster | Key::Floor(_) | Key::Member(_) | Key::Probe(_) => Vec::new(),
+            _ => Vec::new(),
         });
         fields
     }

@@ -19,9 +19,12 @@ mod lookup;
 mod offset_allocator;
 mod produce;
 mod producer;
+mod restore;
+mod restore_sidecar;
 mod retention;
 mod storage;
 mod transaction;
+mod worm;
 
 use sakia_harness::{any, wide};
 use sakia_kernels::OffsetRange;

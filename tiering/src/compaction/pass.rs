@@ -3,7 +3,7 @@
 //! The order matters. A tombstone gets its horizon only once every older record of its key is gone, and a marker only
 //! once its transaction's records are, so each step must be committed before the next begins.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use super::due::{Due, length};
 use super::keys::Keys;
+use crate::aborts::Aborts;
 use crate::segment::{Misplaced, SegmentWriter};
 use crate::{Jobs, ReadError, ReadRequest};
 
@@ -235,13 +236,10 @@ async fn walk(
             let beyond = log.extents_in(offsets).all(|extent| extent.offsets.end > offsets.end);
             return if beyond { Ok(()) } else { Err(Misplaced.into()) };
         }
-        let aborts: BTreeMap<_, _> = read.aborted.iter().map(|it| ((it.producer_id, it.marker_offset), *it)).collect();
+        let aborts = Aborts::new(&read.aborted);
         for batch in batches(&read.records) {
             let (header, bytes) = batch?;
-            let next = aborts.range((header.producer_id, header.base_offset)..=(header.producer_id, i64::MAX)).next();
-            let abort =
-                next.map(|(_, it)| *it).filter(|it| header.is_transactional() && it.first_offset <= header.base_offset);
-            if visit(Seen { header, bytes, abort })?.is_break() {
+            if visit(Seen { header, bytes, abort: aborts.of(&header) })?.is_break() {
                 return Ok(());
             }
             // A small batch may decompress to a great deal.

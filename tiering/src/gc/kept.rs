@@ -12,7 +12,7 @@ use sakia_wal::bucket::keys::Key;
 use sakia_wal::journal::Journal;
 
 /// What matters of a floor's checkpoint, as it was read back from the store.
-pub(super) struct Kept {
+pub(crate) struct Kept {
     pub floor: Slot,
     pub time_ms: i64,
     objects: Objects,
@@ -21,14 +21,14 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    pub(super) async fn read(journal: &Journal, floor: Slot) -> Result<Kept, BucketError> {
+    pub(crate) async fn read(journal: &Journal, floor: Slot) -> Result<Kept, BucketError> {
         let parts = journal.describe_checkpoint(floor).await?.parts.iter().filter_map(|part| part.name).collect();
         let state = journal.read_checkpoint(floor).await?.state;
         let (objects, takeovers) = (state.objects().clone(), state.takeovers().collect());
         Ok(Kept { floor, time_ms: state.time_ms(), objects, takeovers, parts })
     }
 
-    pub(super) fn lets_go(&self, key: Key) -> bool {
+    pub(crate) fn lets_go(&self, key: Key) -> bool {
         let floor = self.floor.0;
         match key {
             Key::Object(entry @ ObjectId::Entry(slot)) => {
@@ -41,7 +41,7 @@ impl Kept {
                 let part = CheckpointObject::Part { birth: name.birth, listed_by_floor: self.lists_part(name) };
                 !checkpoint_id_retained(part, floor)
             }
-            Key::Cluster | Key::Floor(_) | Key::Member(_) | Key::Probe(_) => false,
+            Key::Cluster | Key::Restore | Key::Manifest | Key::Floor(_) | Key::Member(_) | Key::Probe(_) => false,
         }
     }
 

@@ -21,7 +21,7 @@ use sakia_wal::store::StoreError;
 use tokio::time::{sleep, timeout};
 
 use self::fence::Fencer;
-use self::kept::Kept;
+pub(crate) use self::kept::Kept;
 use self::sweep::Sweeper;
 
 const KEYS_PER_DELETE: usize = 1000;

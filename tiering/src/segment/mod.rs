@@ -10,8 +10,11 @@ use bytes::Bytes;
 use prost::Message;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::index::{offset_index_lookup, time_index_lookup};
+use sakia_kernels::restore::restore_batch_step;
+use sakia_kernels::restore_sidecar::{IndexPoint, restore_offset_index_entry_valid};
 use sakia_kernels::storage::{ByteRange, remote_read_relative_offset};
 use sakia_records::{batches, crc32c};
+use sakia_state::PartitionId;
 use sakia_state::proto::{Aborted, Section};
 use sakia_wal::proto::{Block, SectionIndex};
 
@@ -25,6 +28,7 @@ pub type Batch = (OffsetRange, Bytes);
 #[derive(Debug)]
 pub struct Index {
     position: u64,
+    base_offset: i64,
     stored: SectionIndex,
 }
 
@@ -45,18 +49,29 @@ impl Index {
             return Err("an index fails its checksum");
         }
         let stored = SectionIndex::decode(bytes).map_err(|_| "an index does not parse")?;
-        let (mut end_offset, mut start) = (offsets.base, 0);
+        let mut start = IndexPoint { offset: offsets.base, position: 0 };
+        let limit = IndexPoint { offset: offsets.end, position: section.batches_length };
         for block in &stored.blocks {
-            let relative = ByteRange { start, end: block.end_position };
+            let end = IndexPoint { offset: block.end_offset, position: block.end_position };
+            let relative = ByteRange { start: start.position, end: end.position };
             remote_read_relative_offset(section.position, section.batches_length, relative)
-                .filter(|_| block.end_offset > end_offset)
+                .filter(|_| restore_offset_index_entry_valid(start, end, limit))
                 .ok_or("an index is out of order")?;
-            (end_offset, start) = (block.end_offset, block.end_position);
+            start = end;
         }
-        if (end_offset, start) != (offsets.end, section.batches_length) {
+        if start != limit || stored.blocks.is_empty() {
             return Err("an index does not cover its section");
         }
-        Ok(Index { position: section.position, stored })
+        Ok(Index { position: section.position, base_offset: offsets.base, stored })
+    }
+
+    pub(crate) fn partition(&self) -> PartitionId {
+        self.stored.partition.into()
+    }
+
+    pub(crate) fn block_offsets(&self, block: usize) -> OffsetRange {
+        let base = block.checked_sub(1).map_or(self.base_offset, |before| self.blocks()[before].end_offset);
+        OffsetRange { base, end: self.blocks()[block].end_offset }
     }
 
     pub fn blocks(&self) -> &[Block] {
@@ -91,11 +106,15 @@ impl Index {
         if crc32c(bytes) != self.blocks()[block].checksum {
             return Err("a block fails its checksum");
         }
-        let split = batches(bytes).map(|batch| {
+        let (mut left, mut split) = (self.block_offsets(block), Vec::new());
+        for batch in batches(bytes) {
             let (header, batch) = batch.map_err(|_| "a block does not hold whole batches")?;
-            Ok((OffsetRange { base: header.base_offset, end: header.end_offset() }, bytes.slice_ref(batch)))
-        });
-        split.collect()
+            let offsets = restore_batch_step(left, header.base_offset, header.last_offset_delta);
+            let offsets = offsets.ok_or("a batch overlaps another, or lies outside its block")?;
+            left.base = offsets.end;
+            split.push((offsets, bytes.slice_ref(batch)));
+        }
+        if left.base == left.end { Ok(split) } else { Err("a block does not end where its index says") }
     }
 
     /// Checks all the bytes at [`section_range`], and gives the index and every batch.

@@ -195,7 +195,7 @@ impl World {
             Some(Key::Checkpoint(slot)) => slot >= window[0].state.slot(),
             Some(Key::Member(nonce)) => last.member(nonce).is_some(),
             Some(Key::CheckpointPart(_) | Key::Probe(_)) => false,
-            Some(Key::Cluster | Key::Floor(_)) | None => true,
+            Some(Key::Cluster | Key::Restore | Key::Manifest | Key::Floor(_)) | None => true,
         };
         self.wrongs.lock().extend(needed.then(|| key.to_string()));
     }

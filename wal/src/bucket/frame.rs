@@ -21,6 +21,8 @@ pub enum Kind {
     Floor = 6,
     Member = 7,
     Segment = 8,
+    Restore = 10,
+    Manifest = 11,
 }
 
 /// Why bytes are not an object that this release can use.
@@ -96,6 +98,20 @@ pub fn open(tail: &Bytes, kind: Kind) -> Result<Opened, Flaw> {
 }
 
 impl Opened {
+    pub fn cluster_id(&self) -> Result<u128, Flaw> {
+        self.envelope
+            .cluster_id
+            .as_ref()
+            .try_into()
+            .map(u128::from_be_bytes)
+            .map_err(|_| "it holds no cluster id".into())
+    }
+
+    /// The size of the whole object, as it was written.
+    pub fn size(&self) -> u64 {
+        self.envelope.payload_length.saturating_add(self.metadata.len() as u64)
+    }
+
     pub fn body<M: Message + Default>(&self) -> Result<M, Flaw> {
         M::decode(self.envelope.body.clone())
             .map_err(|error| Flaw::Damaged(format!("its body does not parse: {error}")))

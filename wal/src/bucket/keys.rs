@@ -4,6 +4,8 @@ use sakia_state::proto::ObjectName;
 use sakia_state::{ObjectId, Slot};
 
 pub const CLUSTER: &str = "cluster";
+pub const RESTORE: &str = "restore";
+pub const MANIFEST: &str = "manifest";
 pub const JOURNAL: &str = "journal";
 pub const WAL: &str = "wal";
 pub const SEGMENTS: &str = "segments";
@@ -61,6 +63,8 @@ pub fn slot_in(key: &str, make: fn(Slot) -> String) -> Option<Slot> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
     Cluster,
+    Restore,
+    Manifest,
     Object(ObjectId),
     Checkpoint(Slot),
     CheckpointPart(ObjectName),
@@ -76,6 +80,8 @@ impl Key {
         let (number, nonce) = (last.parse().ok(), u64::from_str_radix(last, 16).ok());
         let parsed = match key.split('/').next()? {
             CLUSTER => Key::Cluster,
+            RESTORE => Key::Restore,
+            MANIFEST => Key::Manifest,
             JOURNAL => Key::Object(ObjectId::Entry(Slot(number?))),
             WAL => Key::Object(ObjectId::Upload(name_in(last)?)),
             SEGMENTS => Key::Object(ObjectId::Segment(name_in(last)?)),
@@ -91,6 +97,8 @@ impl Key {
     pub fn text(self) -> String {
         match self {
             Key::Cluster => CLUSTER.into(),
+            Key::Restore => RESTORE.into(),
+            Key::Manifest => MANIFEST.into(),
             Key::Object(id) => object(id),
             Key::Checkpoint(slot) => checkpoint(slot),
             Key::CheckpointPart(name) => checkpoint_part(name),

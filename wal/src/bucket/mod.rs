@@ -2,6 +2,7 @@
 
 pub mod frame;
 pub mod keys;
+mod kinds;
 mod members;
 mod put;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prost::Message;
@@ -36,6 +38,8 @@ pub enum BucketError {
         "object {key} needs format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade Sakia"
     )]
     TooNew { key: String, version: u32 },
+    #[error("the store holds a restore that has not finished; run the same `sakia restore` again to resume it")]
+    Unfinished,
 }
 
 impl BucketError {
@@ -63,14 +67,27 @@ pub struct Bucket {
 impl Bucket {
     /// Opens the cluster in a store, and writes nothing. `None` means that there is none.
     pub async fn open(store: Arc<dyn Store>) -> Result<Option<Bucket>, BucketError> {
-        let unnamed = Bucket { store, cluster_id: 0, pace: Mutex::default() };
+        let unnamed = Bucket::of(store, 0);
         let Some(object) = unnamed.get(keys::CLUSTER, Part::Whole).await? else {
             return Ok(None);
         };
         let opened = frame::open(&object, Kind::Cluster).and_then(|opened| opened.payload(&object).map(|_| opened));
-        let id = opened.map_err(|flaw| flaw.at(keys::CLUSTER))?.envelope.cluster_id;
-        let id = id.as_ref().try_into().map_err(|_| BucketError::damaged(keys::CLUSTER, "it holds no cluster id"))?;
-        Ok(Some(Bucket { cluster_id: u128::from_be_bytes(id), ..unnamed }))
+        let cluster_id = opened.and_then(|opened| opened.cluster_id()).map_err(|flaw| flaw.at(keys::CLUSTER))?;
+        Ok(Some(Bucket { cluster_id, ..unnamed }))
+    }
+
+    /// Opens the cluster that one object belongs to, for a store with no `cluster`. `None` means no such object.
+    pub async fn open_by(store: Arc<dyn Store>, key: &str, kind: Kind) -> Result<Option<Bucket>, BucketError> {
+        let unnamed = Bucket::of(store, 0);
+        let Some(tail) = unnamed.get_metadata(key).await? else { return Ok(None) };
+        let cluster_id =
+            frame::open(&tail, kind).and_then(|opened| opened.cluster_id()).map_err(|flaw| flaw.at(key))?;
+        Ok(Some(Bucket { cluster_id, ..unnamed }))
+    }
+
+    /// A store as that of the cluster with this id, whatever it holds.
+    pub fn of(store: Arc<dyn Store>, cluster_id: u128) -> Bucket {
+        Bucket { store, cluster_id, pace: Mutex::default() }
     }
 
     /// Opens the cluster in a store, and founds one if the store has never held any.
@@ -79,14 +96,17 @@ impl Bucket {
             if let Some(bucket) = Bucket::open(Arc::clone(&store)).await? {
                 return Ok(bucket);
             }
-            let new = Bucket { store: Arc::clone(&store), cluster_id: host.random_u128(), pace: Mutex::default() };
-            // A new id on top of an old journal would hide its loss.
-            let first_entry = timeout(LIST_TIMEOUT, store.list(keys::JOURNAL).next()).await;
-            if first_entry.map_err(|_| timed_out(keys::JOURNAL))?.transpose()?.is_none() {
+            let new = Bucket::of(Arc::clone(&store), host.random_u128());
+            if new.get(keys::RESTORE, Part::Suffix(1)).await?.is_some() {
+                return Bucket::open(Arc::clone(&store)).await?.ok_or(BucketError::Unfinished);
+            }
+            // A new id on top of old records would hide their loss.
+            if !new.has_any(keys::JOURNAL).await? && !new.has_any(keys::SEGMENTS).await? {
                 let object = new.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: host.now_ms() });
                 new.put_within(keys::CLUSTER, object, LIST_TIMEOUT).await?;
             }
-            let missing = || BucketError::damaged(keys::CLUSTER, "it is missing, though the store holds a journal");
+            let missing =
+                || BucketError::damaged(keys::CLUSTER, "it is missing, though the store holds a journal or segments");
             Bucket::open(Arc::clone(&store)).await?.ok_or_else(missing)
         })
         .await
@@ -133,17 +153,17 @@ impl Bucket {
 
     /// Reads an object's metadata, and little or none of its payload.
     pub async fn read_metadata(&self, key: &str, kind: Kind) -> Result<Option<Opened>, BucketError> {
-        let Some(mut tail) = self.get(key, Part::Suffix(METADATA_GUESS_BYTES)).await? else {
+        let tail = self.get_metadata(key).await?;
+        tail.map(|tail| self.unseal(&tail, kind).map_err(|flaw| flaw.at(key))).transpose()
+    }
+
+    /// Unchecked bytes from an object's end, with all that its trailer says is metadata.
+    async fn get_metadata(&self, key: &str) -> Result<Option<Bytes>, BucketError> {
+        let Some(tail) = self.get(key, Part::Suffix(METADATA_GUESS_BYTES)).await? else {
             return Ok(None);
         };
         let length = frame::metadata_length(&tail).map_err(|flaw| flaw.at(key))?;
-        if length > tail.len() {
-            let Some(longer) = self.get(key, Part::Suffix(length as u64)).await? else {
-                return Ok(None);
-            };
-            tail = longer;
-        }
-        self.unseal(&tail, kind).map(Some).map_err(|flaw| flaw.at(key))
+        if length > tail.len() { Ok(self.get(key, Part::Suffix(length as u64)).await?) } else { Ok(Some(tail)) }
     }
 
     /// Reads the body of an object whose payload is of no interest.
@@ -163,6 +183,19 @@ impl Bucket {
     /// Lists a folder that is known to be small.
     pub async fn list(&self, folder: &str) -> Result<Vec<Listed>, StoreError> {
         timeout(LIST_TIMEOUT, self.store.list(folder).try_collect()).await.map_err(|_| timed_out(folder))?
+    }
+
+    /// Lists a folder of any size. Only a page that does not come is a time-out.
+    pub fn walk(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        let next = async |(mut listing, folder): (BoxStream<'static, Result<Listed, StoreError>>, String)| {
+            let listed = timeout(LIST_TIMEOUT, listing.try_next()).await.map_err(|_| timed_out(&folder))??;
+            Ok(listed.map(|listed| (listed, (listing, folder))))
+        };
+        stream::try_unfold((self.store.list(folder), folder.to_owned()), next).boxed()
+    }
+
+    pub async fn has_any(&self, folder: &str) -> Result<bool, StoreError> {
+        Ok(self.walk(folder).try_next().await?.is_some())
     }
 }
 

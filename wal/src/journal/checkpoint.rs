@@ -67,7 +67,7 @@ impl Journal {
         Ok(Parts(Mutex::new(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect())))
     }
 
-    async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
+    pub(super) async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
         match self.bucket.put_within(key, object, PUT_PATIENCE).await? {
             Settled::Ours => Ok(()),
             Settled::Foreign => Err(BucketError::damaged(key, "it exists already, with other bytes")),

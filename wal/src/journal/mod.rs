@@ -3,6 +3,7 @@
 pub mod checkpoint;
 mod entry;
 mod floor;
+mod found;
 mod replay;
 
 use std::sync::Arc;

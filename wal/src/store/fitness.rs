@@ -51,7 +51,7 @@ pub(super) struct Rule {
 pub async fn prepare(location: &Location, options: &OpenOptions, nonce: u64) -> Result<Fitness, StoreError> {
     let (created, bucket) = match location {
         Location::S3 { bucket, prefix } => {
-            let bucket = Bucket::find(bucket).await?;
+            let bucket = Bucket::find(bucket, options.profile.as_deref()).await?;
             (bucket.create_if_missing().await?, Some((bucket, prefix)))
         }
         Location::Directory(path) => (!path.exists(), None),

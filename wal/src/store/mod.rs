@@ -20,8 +20,9 @@ use futures::stream::BoxStream;
 pub use fitness::{Finding, Fitness, Verdict, prepare};
 pub use location::Location;
 pub use memory::MemoryStore;
-pub use open::{OpenOptions, open};
+pub use open::{OpenOptions, open, open_with_old_versions};
 pub use probe::probe;
+pub use s3::ObjectLock;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///

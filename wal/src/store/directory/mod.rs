@@ -25,6 +25,11 @@ impl DirectoryStore {
         let path = path.to_owned();
         Ok(DirectoryStore { root: Arc::new(blocking(move || Root::open(&path)).await?) })
     }
+
+    pub(super) async fn open_to_read(path: &Path) -> Result<Self, StoreError> {
+        let path = path.to_owned();
+        Ok(DirectoryStore { root: Arc::new(blocking(move || Root::open_to_read(&path)).await?) })
+    }
 }
 
 #[async_trait]

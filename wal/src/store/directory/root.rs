@@ -24,6 +24,7 @@ type Identity = (u64, u64);
 pub(super) struct Root {
     path: PathBuf,
     handle: File,
+    read_only: bool,
     /// Folders whose own names, up to the root, are known to be on disk.
     anchored: Mutex<BTreeMap<Identity, File>>,
 }
@@ -42,11 +43,18 @@ impl Root {
                     ancestor.sync_all()?;
                 }
             }
-            Ok(Root { path, handle, anchored: Mutex::default() })
+            Ok(Root { path, handle, read_only: false, anchored: Mutex::default() })
         };
         let root = open().map_err(|error| explain("use the directory", path, &error))?;
         root.clear_staging();
         Ok(root)
+    }
+
+    pub(super) fn open_to_read(path: &Path) -> Result<Root, StoreError> {
+        let opened = path.canonicalize().and_then(|path| Ok((File::open(&path)?, path)));
+        let (handle, path) = opened
+            .map_err(|error| StoreError::Refused(format!("cannot open {}: {error}; check --store", path.display())))?;
+        Ok(Root { path, handle, read_only: true, anchored: Mutex::default() })
     }
 
     pub(super) fn create(&self, key: &str, bytes: &[u8]) -> Result<Created, StoreError> {
@@ -137,7 +145,13 @@ impl Root {
             file.take(range.end - range.start).read_to_end(&mut bytes)?;
             // A range is read because a fact points at it, and facts follow the sync of what they point at.
             if !matches!(part, Part::Range(_)) {
-                self.sync_name(&path)?;
+                match self.sync_name(&path) {
+                    // Such a mount has nothing to sync.
+                    Err(error)
+                        if self.read_only
+                            && matches!(error.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::InvalidInput) => {}
+                    synced => synced?,
+                }
             }
             Ok(Bytes::from(bytes))
         };
@@ -167,6 +181,9 @@ impl Root {
 
     /// Removes the files of writers that died. What cannot be removed now waits for the next call.
     pub(super) fn clear_staging(&self) {
+        if self.read_only {
+            return;
+        }
         for entry in fs::read_dir(self.path.join(STAGING)).into_iter().flatten().flatten() {
             if File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
                 let _ = fs::remove_file(entry.path());

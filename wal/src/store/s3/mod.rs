@@ -1,9 +1,12 @@
-//! S3 and its work-alikes as a store. `object_store` carries the data; [`sdk`] does what it lacks.
+//! S3 and its work-alikes as a store. `object_store` carries the data; [`sdk`] does what it lacks, with
+//! [`versions`] and [`lock`].
 
 mod credentials;
 mod explain;
+mod lock;
 mod sdk;
 mod transport;
+mod versions;
 
 use std::sync::{Arc, OnceLock};
 
@@ -17,8 +20,10 @@ use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, P
 
 use self::credentials::CachedCredentials;
 use self::explain::{Action, Target, find_cause};
+pub use self::lock::ObjectLock;
 pub(super) use self::sdk::{Bucket, is_amazon};
 use self::transport::{ChecksumEchoed, Rejection, Transport};
+pub(super) use self::versions::WithOldVersions;
 use super::{Created, Listed, OpenOptions, Part, Store, StoreError};
 
 /// Beyond any object, yet within what every store can parse in a `Range` header.
@@ -38,7 +43,7 @@ pub(super) struct S3Store {
 
 impl S3Store {
     pub(super) async fn open(bucket: &str, prefix: &str, options: &OpenOptions) -> Result<Self, StoreError> {
-        let found = Bucket::find(bucket).await?;
+        let found = Bucket::find(bucket, options.profile.as_deref()).await?;
         let transport = Transport::new(&found.url, found.ca_bundle.as_deref())?;
         let builder = AmazonS3Builder::new()
             .with_region(&found.region)
@@ -72,7 +77,7 @@ impl S3Store {
             signed: build(builder.clone())?,
             checksummed: build(builder.with_unsigned_payload(true).with_checksum_algorithm(Checksum::CRC64NVME))?,
             checks_crc: OnceLock::new(),
-            prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
+            prefix: folder(prefix),
             target: Arc::new(target),
         })
     }
@@ -117,6 +122,11 @@ impl S3Store {
             Err(error) => Err(error),
         }
     }
+}
+
+/// What every key begins with.
+fn folder(prefix: &str) -> String {
+    if prefix.is_empty() { String::new() } else { format!("{prefix}/") }
 }
 
 fn status(error: &object_store::Error) -> Option<u16> {

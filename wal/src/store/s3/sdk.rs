@@ -1,16 +1,18 @@
-//! The only use of `aws-sdk-s3`: finding a bucket as AWS's own tools would, creating it, and reading its settings.
+//! Finding a bucket as AWS's own tools would, creating it, and reading its settings.
 
 use std::time::Duration;
 
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_sdk_s3::Client;
-use aws_sdk_s3::config::Builder;
-use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::config::{Builder, SharedHttpClient};
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::presigning::PresigningConfig;
 use aws_sdk_s3::types::{BucketVersioningStatus, CreateBucketConfiguration, ExpirationStatus, LifecycleRule};
+use aws_sdk_s3::{Client, Config};
 use aws_smithy_http_client::Connector;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
@@ -29,8 +31,9 @@ const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A bucket, with the endpoint, region and credentials that the AWS variables and profile give it.
 pub(in crate::store) struct Bucket {
-    name: String,
-    config: SdkConfig,
+    pub(super) name: String,
+    config: Config,
+    credentials: Option<SharedCredentialsProvider>,
     /// Names the bucket in its host or its path, and has no final slash.
     pub(super) url: String,
     pub(super) region: String,
@@ -38,19 +41,18 @@ pub(in crate::store) struct Bucket {
 }
 
 impl Bucket {
-    pub(in crate::store) async fn find(name: &str) -> Result<Bucket, StoreError> {
+    pub(in crate::store) async fn find(name: &str, profile: Option<&str>) -> Result<Bucket, StoreError> {
         let ca_bundle = read_ca_bundle()?;
-        let mut config = loader(ca_bundle.as_deref())?.load().await;
-        if config.region().is_none() {
-            // Loaded again, as the providers of credentials need a region too. A region chain made outside the
-            // loader would lack its HTTP client, and panic.
-            config = loader(ca_bundle.as_deref())?.region(DEFAULT_REGION).load().await;
-        }
-        let region = config.region().map_or(DEFAULT_REGION, Region::as_ref).to_owned();
+        let (shared, config) = match profile {
+            Some(profile) => load_profile(profile, ca_bundle.as_deref()).await?,
+            None => load(ca_bundle.as_deref()).await?,
+        };
+        let region = shared.region().map_or(DEFAULT_REGION, Region::as_ref).to_owned();
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_graphic()) {
             return Err(StoreError::Refused(format!("{region:?} is not a region; correct AWS_REGION")));
         }
-        Ok(Bucket { name: name.to_owned(), url: bucket_url(&config, name).await?, config, region, ca_bundle })
+        let (url, credentials) = (bucket_url(&config, name).await?, shared.credentials_provider());
+        Ok(Bucket { name: name.to_owned(), url, config, credentials, region, ca_bundle })
     }
 
     pub(super) fn is_amazon(&self) -> bool {
@@ -63,11 +65,11 @@ impl Bucket {
 
     pub(super) fn credentials(&self) -> Result<SharedCredentialsProvider, StoreError> {
         let missing = || StoreError::Refused("the AWS SDK offers no source of credentials".to_owned());
-        self.config.credentials_provider().ok_or_else(missing)
+        self.credentials.clone().ok_or_else(missing)
     }
 
-    fn client(&self) -> Client {
-        Client::from_conf(Builder::from(&self.config).force_path_style(!self.is_amazon()).build())
+    pub(super) fn client(&self) -> Client {
+        Client::from_conf(self.config.to_builder().force_path_style(!self.is_amazon()).build())
     }
 
     /// Returns whether it made the bucket.
@@ -114,7 +116,7 @@ pub(in crate::store) async fn is_amazon(bucket: &str) -> bool {
     // Neither region nor credentials change the answer, and finding them can take requests.
     let Ok(loader) = loader(None) else { return false };
     let config = loader.region(DEFAULT_REGION).no_credentials().load().await;
-    bucket_url(&config, bucket).await.is_ok_and(|url| is_amazon_url(&url))
+    bucket_url(&Config::from(&config), bucket).await.is_ok_and(|url| is_amazon_url(&url))
 }
 
 pub(super) fn is_amazon_url(url: &str) -> bool {
@@ -122,20 +124,55 @@ pub(super) fn is_amazon_url(url: &str) -> bool {
     Url::parse(url).is_ok_and(|url| url.domain().is_some_and(|host| domains.iter().any(|end| host.ends_with(end))))
 }
 
+async fn load(ca_bundle: Option<&[u8]>) -> Result<(SdkConfig, Config), StoreError> {
+    let mut shared = loader(ca_bundle)?.load().await;
+    if shared.region().is_none() {
+        // Loaded again, as the providers of credentials need a region too. A region chain made outside the
+        // loader would lack its HTTP client, and panic.
+        shared = loader(ca_bundle)?.region(DEFAULT_REGION).load().await;
+    }
+    let config = Config::from(&shared);
+    Ok((shared, config))
+}
+
+/// The SDK lets variables override a profile, and here those describe another store.
+async fn load_profile(name: &str, ca_bundle: Option<&[u8]>) -> Result<(SdkConfig, Config), StoreError> {
+    let refuse = |cause: &str| StoreError::Refused(format!("cannot use the AWS profile {name:?}: {cause}"));
+    let profiles = aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+    let profiles = profiles.map_err(|error| refuse(&causes(&error)))?;
+    let profile = profiles.get_profile(name).ok_or_else(|| refuse("the AWS config and credentials files lack it"))?;
+    if profile.get("services").is_some() {
+        return Err(refuse("give its endpoint as endpoint_url, and not in a services section"));
+    }
+    let region = Region::new(profile.get("region").unwrap_or(DEFAULT_REGION).to_owned());
+    let provider = ProviderConfig::without_region()
+        .with_region(Some(region.clone()))
+        .with_http_client(http_client(ca_bundle)?)
+        .with_behavior_version(Some(BehaviorVersion::latest()));
+    let credentials = ProfileFileCredentialsProvider::builder().configure(&provider).profile_name(name).build();
+    let shared = loader(ca_bundle)?.profile_name(name).region(region).credentials_provider(credentials).load().await;
+    let mut config = Builder::from(&shared);
+    config.set_endpoint_url(profile.get("endpoint_url").map(str::to_owned));
+    Ok((shared, config.build()))
+}
+
 fn loader(ca_bundle: Option<&[u8]>) -> Result<ConfigLoader, StoreError> {
+    let timeouts = TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build();
+    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http_client(ca_bundle)?).timeout_config(timeouts))
+}
+
+fn http_client(ca_bundle: Option<&[u8]>) -> Result<SharedHttpClient, StoreError> {
     // A debug build of the SDK panics if it is told to use the system's root certificates and there are none.
     let trust = TrustStore::default().with_native_roots(!cfg!(debug_assertions) || has_system_roots());
     let trust = ca_bundle.into_iter().fold(trust, TrustStore::with_pem_certificate);
     let tls = TlsContext::builder().with_trust_store(trust).build();
     let tls = tls.map_err(|error| StoreError::Refused(format!("cannot set up TLS: {}", causes(&error))))?;
-    let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {
+    Ok(aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {
         let mut builder = Connector::builder().proxy_config(ProxyConfig::from_env());
         builder.set_connector_settings(settings.cloned());
         builder.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
         builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
-    });
-    let timeouts = TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build();
-    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http).timeout_config(timeouts))
+    }))
 }
 
 /// Reads the file that `AWS_CA_BUNDLE` names, and checks it, since the SDK panics on a bad one.
@@ -156,9 +193,10 @@ fn read_ca_bundle() -> Result<Option<Vec<u8>>, StoreError> {
 /// Asks the SDK where the bucket is, so that every way of setting an endpoint works as in AWS's tools.
 ///
 /// The SDK shows a resolved address only in a presigned request, which is made here and never sent.
-async fn bucket_url(config: &SdkConfig, bucket: &str) -> Result<String, StoreError> {
+async fn bucket_url(config: &Config, bucket: &str) -> Result<String, StoreError> {
     let resolve = async |path_style: bool| -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
-        let config = Builder::from(config)
+        let config = config
+            .to_builder()
             .credentials_provider(Credentials::new("unused", "unused", None, None, "sakia"))
             .disable_s3_express_session_auth(true)
             .force_path_style(path_style);
@@ -205,6 +243,20 @@ fn reduce(rule: &LifecycleRule) -> Rule {
         expires_all_old_versions: rule
             .noncurrent_version_expiration()
             .is_some_and(|end| end.newer_noncurrent_versions.unwrap_or(0) == 0),
+    }
+}
+
+/// Sorts a failed request by whether another attempt may work.
+pub(super) fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    action: &str,
+    permission: &str,
+    error: &SdkError<E>,
+) -> StoreError {
+    let message = format!("cannot {action}: {}", describe(error));
+    match error.raw_response().map(|reply| reply.status().as_u16()) {
+        Some(403) => StoreError::Refused(format!("{message}; allow {permission}")),
+        Some(400..=407 | 501) => StoreError::Refused(message),
+        _ => StoreError::Transient(message),
     }
 }
 

@@ -62,6 +62,6 @@ async fn a_directory_keeps_the_contract() {
 
 #[tokio::test]
 async fn encryption_is_refused_where_it_would_be_ignored() {
-    let options = OpenOptions { sse_kms_key: Some("key".into()) };
+    let options = OpenOptions { sse_kms_key: Some("key".into()), ..OpenOptions::default() };
     assert!(open(&Location::Memory, &options).await.err().unwrap().to_string().contains("--sse-kms-key"));
 }

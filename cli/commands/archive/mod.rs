@@ -1,0 +1,84 @@
+//! The commands that work on the bucket alone, and what they share: their stores, progress and exit codes.
+
+mod progress;
+
+use std::sync::Arc;
+
+use clap::{Arg, Args};
+use sakia_tiering::archive::{Archive, ArchiveError};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::store::{self, Location, OpenOptions, Store};
+
+use self::progress::Bar;
+use crate::host::ThisHost;
+use crate::settings::{Flags, values};
+use crate::{Exit, logging};
+
+const DAMAGE: u8 = 1;
+const COULD_NOT_TELL: u8 = 2;
+
+/// The store to read.
+#[derive(Debug, Args)]
+struct Source {
+    // It comes first, as it gives each argument before it a variable.
+    #[command(flatten, next_help_heading = SOURCE)]
+    flags: Flags,
+}
+
+const SOURCE: &str = "Source";
+
+/// They accept every setting, so that they can share a broker's file, but show only those that they use.
+fn hide_unused(arg: Arg) -> Arg {
+    let is_unused = arg.get_help_heading() == Some(SOURCE) && !matches!(arg.get_long(), Some("config" | "store"));
+    if is_unused { arg.hide(true) } else { arg }
+}
+
+impl Source {
+    /// Starts the log, and gives the store's address.
+    fn start(&self) -> anyhow::Result<Location> {
+        let settings = self.flags.resolve()?;
+        logging::start(settings.log_format, settings.log_level)?;
+        Ok(settings.store)
+    }
+}
+
+async fn open_to_read(location: &Location) -> Result<Arc<dyn Store>, ArchiveError> {
+    Ok(store::open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?)
+}
+
+async fn open_archive(location: &Location) -> Result<Archive, ArchiveError> {
+    Archive::open(open_to_read(location).await?, Arc::new(ThisHost)).await
+}
+
+/// The store to write.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Target")]
+struct Target {
+    /// Where to write: a directory or s3://bucket/prefix
+    #[arg(long, value_name = "STORE")]
+    into: Location,
+
+    /// An AWS profile with the target's endpoint_url, region and credentials [default: those of the source]
+    #[arg(long, value_name = "NAME")]
+    into_profile: Option<String>,
+
+    /// The id, ARN or alias of a KMS key with which S3 encrypts what is written
+    #[arg(long, value_name = "KEY", value_parser = values::word)]
+    into_sse_kms_key: Option<String>,
+}
+
+impl Target {
+    fn options(&self) -> OpenOptions {
+        OpenOptions { sse_kms_key: self.into_sse_kms_key.clone(), profile: self.into_profile.clone(), read_only: false }
+    }
+}
+
+/// Gives a failure its exit code: 1 if the store is damaged, and 2 for anything else.
+fn with_exit_code(error: anyhow::Error) -> anyhow::Error {
+    let bucket = match error.downcast_ref::<ArchiveError>() {
+        Some(ArchiveError::Bucket(error)) => Some(error),
+        _ => error.downcast_ref::<BucketError>(),
+    };
+    let code = if matches!(bucket, Some(BucketError::Damaged { .. })) { DAMAGE } else { COULD_NOT_TELL };
+    Exit { code, error: Some(error) }.into()
+}

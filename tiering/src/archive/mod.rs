@@ -1,0 +1,175 @@
+//! A cluster as its bucket alone shows it, to a reader that may not write and that garbage collection does not wait
+//! for. Verify, restore and export are built on it.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `history` | the state at the journal's end, or at an earlier moment |
+//! | `piece` | an extent cut into ranges of bytes, each of which can be tested alone |
+//! | `scan` | reading many extents in order, in bounded memory |
+
+mod history;
+mod piece;
+mod scan;
+
+use std::sync::Arc;
+
+use futures::{FutureExt, TryStreamExt};
+use sakia_kernels::restore::{ArchiveFacts, Reconciled, restore_archive_reconcile};
+use sakia_wal::Host;
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::bucket::{Bucket, BucketError};
+use sakia_wal::journal::Journal;
+use sakia_wal::store::{Part as Bytes, Store, StoreError};
+use tokio::sync::Mutex;
+
+pub use self::history::{Available, Moment};
+pub(crate) use self::piece::{Loss, PIECE_BYTES, Part, Piece, Span};
+use crate::gc::Kept;
+
+/// How many objects of a folder are asked for the cluster's id before giving up on it.
+const WITNESSES_MAX: usize = 64;
+pub(crate) const MISSING: &str = "it is missing";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("it holds no cluster; name the store with --store, as the brokers do")]
+    NoCluster,
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    #[error(
+        "garbage collection took {key} before it could be read, which is no damage; keep the history from moving \
+         with `sakia history hold --for 12h`, and start again"
+    )]
+    Overtaken { key: String },
+    #[error("that moment is outside the history")]
+    OutsideHistory(Available),
+    /// The request cannot be met. The text says why, and what to do.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<StoreError> for ArchiveError {
+    fn from(error: StoreError) -> Self {
+        ArchiveError::Bucket(error.into())
+    }
+}
+
+/// Is told how a long job is getting on.
+pub trait Progress: Send + Sync {
+    /// A step of about this many bytes begins, or with 0 one of unknown size.
+    fn begin(&self, step: &str, bytes: u64);
+    fn advance(&self, bytes: u64);
+    fn warn(&self, message: &str);
+}
+
+pub struct Archive {
+    journal: Journal,
+    host: Arc<dyn Host>,
+    /// What the newest floor seen keeps.
+    kept: Mutex<Option<Kept>>,
+    /// Deleted objects can still be read, so floors do not end the history.
+    has_old_versions: bool,
+}
+
+impl Archive {
+    /// Opens the cluster in a store, and never writes to it.
+    pub async fn open(store: Arc<dyn Store>, host: Arc<dyn Host>) -> Result<Archive, ArchiveError> {
+        let (archive, damage) = Archive::open_damaged(store, host).await?;
+        damage.map_or(Ok(archive), |damage| Err(damage.into()))
+    }
+
+    /// As [`Archive::open`], but if `cluster` is damaged or missing it says so, and learns the id from other objects.
+    pub async fn open_damaged(
+        store: Arc<dyn Store>,
+        host: Arc<dyn Host>,
+    ) -> Result<(Archive, Option<BucketError>), ArchiveError> {
+        let unnamed = Bucket::of(Arc::clone(&store), 0);
+        let damage = match Bucket::open(Arc::clone(&store)).await {
+            Ok(Some(bucket)) => return Ok((Archive::of(Arc::new(bucket), host), None)),
+            Ok(None) => None,
+            Err(damage @ BucketError::Damaged { .. }) => Some(damage),
+            Err(error) => return Err(error.into()),
+        };
+        if damage.is_none() && unnamed.get(keys::RESTORE, Bytes::Suffix(1)).await?.is_some() {
+            return Err(BucketError::Unfinished.into());
+        }
+        for folder in [keys::CHECKPOINTS, keys::JOURNAL, keys::SEGMENTS] {
+            let mut listing = unnamed.walk(folder);
+            for _ in 0..WITNESSES_MAX {
+                let Some(listed) = listing.try_next().await? else { break };
+                let kind = Key::parse(&listed.key).and_then(Key::kind).unwrap_or(Kind::Cluster);
+                match Bucket::open_by(Arc::clone(&store), &listed.key, kind).await {
+                    Ok(Some(bucket)) => {
+                        let damage = damage.unwrap_or_else(|| BucketError::damaged(keys::CLUSTER, MISSING));
+                        return Ok((Archive::of(Arc::new(bucket), host), Some(damage)));
+                    }
+                    Ok(None) | Err(BucketError::Damaged { .. }) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+        Err(damage.map_or(ArchiveError::NoCluster, Into::into))
+    }
+
+    pub(crate) fn of(bucket: Arc<Bucket>, host: Arc<dyn Host>) -> Archive {
+        Archive { journal: Journal::new(bucket), host, kept: Mutex::default(), has_old_versions: false }
+    }
+
+    /// Says that the store also gives deleted objects.
+    pub fn with_old_versions(self) -> Archive {
+        Archive { has_old_versions: true, ..self }
+    }
+
+    pub fn cluster_id(&self) -> u128 {
+        self.bucket().cluster_id()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub(crate) fn bucket(&self) -> &Arc<Bucket> {
+        self.journal.bucket()
+    }
+
+    pub(crate) fn host(&self) -> &Arc<dyn Host> {
+        &self.host
+    }
+
+    /// Runs work on another thread, until it ends or the result is dropped.
+    pub(crate) fn spawn<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = T> + Send + use<T, F> {
+        let (task, result) = work.remote_handle();
+        self.host.spawn(Box::pin(task));
+        result
+    }
+
+    /// Whether an object that some state needs, and that has just been found absent, was rightly collected.
+    pub(crate) async fn was_collected(&self, key: Key) -> Result<bool, BucketError> {
+        let facts = ArchiveFacts { needed_bytes: Some(0), stored_bytes: None, reclaimable: self.may_go(key).await? };
+        Ok(restore_archive_reconcile(facts) == Reconciled::Collected)
+    }
+
+    async fn may_go(&self, key: Key) -> Result<bool, BucketError> {
+        let mut kept = self.kept.lock().await;
+        let mut unreadable = None;
+        // What one floor lets go, every later one does.
+        while !kept.as_ref().is_some_and(|kept| kept.lets_go(key)) {
+            let floor = self.journal.read_floor().await?;
+            if floor.number == 0 || kept.as_ref().is_some_and(|kept| kept.floor == floor.checkpoint) {
+                return Ok(false);
+            }
+            match Kept::read(&self.journal, floor.checkpoint).await {
+                Ok(newer) => return Ok(kept.insert(newer).lets_go(key)),
+                // With the floor's own checkpoint damaged, nothing can show that the object was rightly taken.
+                Err(BucketError::Damaged { .. }) if unreadable.replace(floor) == Some(floor) => return Ok(false),
+                Err(BucketError::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}

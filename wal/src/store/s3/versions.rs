@@ -1,0 +1,160 @@
+//! A versioned bucket as it would be had nothing been deleted from it. It is only for reading.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::operation::list_object_versions::ListObjectVersionsOutput as Page;
+use aws_sdk_s3::primitives::DateTime;
+use aws_sdk_s3::types::ObjectVersion;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::sdk::failure;
+use super::{Bucket, S3Store, folder};
+use crate::bucket::keys;
+use crate::store::{Created, Listed, OpenOptions, Part, Store, StoreError};
+
+type Found = Box<dyn Fn(&str) + Send + Sync>;
+
+pub(in crate::store) struct WithOldVersions {
+    current: S3Store,
+    versions: Arc<Versions>,
+    found: Found,
+}
+
+struct Versions {
+    client: Client,
+    bucket: String,
+    prefix: String,
+    /// When this cluster was founded. What was deleted earlier belonged to another under the same prefix.
+    since: Option<DateTime>,
+}
+
+/// A version, or with no `object` a delete marker.
+struct Row {
+    key: String,
+    time: Option<DateTime>,
+    is_latest: bool,
+    object: Option<ObjectVersion>,
+}
+
+/// By key, and for each key the latest first, then from new to old.
+fn rows(page: Page) -> Vec<Row> {
+    let markers = page.delete_markers.into_iter().flatten().map(|marker| Row {
+        key: marker.key.unwrap_or_default(),
+        time: marker.last_modified,
+        is_latest: marker.is_latest == Some(true),
+        object: None,
+    });
+    let objects = page.versions.into_iter().flatten().map(|object| Row {
+        key: object.key.clone().unwrap_or_default(),
+        time: object.last_modified,
+        is_latest: object.is_latest == Some(true),
+        object: Some(object),
+    });
+    let mut rows: Vec<Row> = markers.chain(objects).collect();
+    rows.sort_by(|a, b| (&a.key, b.is_latest, b.time).cmp(&(&b.key, a.is_latest, a.time)));
+    rows
+}
+
+impl Versions {
+    /// The rows of the keys that begin with `start`.
+    fn rows(self: &Arc<Self>, start: &str) -> BoxStream<'static, Result<Row, StoreError>> {
+        let request = self.client.list_object_versions().bucket(&self.bucket).prefix(format!("{}{start}", self.prefix));
+        let pages = stream::try_unfold(Some(request), |request| async {
+            let Some(request) = request else { return Ok(None) };
+            let page = request.clone().send().await;
+            let page = page.map_err(|error| failure("list old versions", "s3:ListBucketVersions", &error))?;
+            let next = (page.is_truncated == Some(true)).then(|| {
+                request
+                    .set_key_marker(page.next_key_marker.clone())
+                    .set_version_id_marker(page.next_version_id_marker.clone())
+            });
+            Ok(Some((stream::iter(rows(page)).map(Ok), next)))
+        });
+        pages.try_flatten().boxed()
+    }
+
+    /// For each key that begins with `start`, its newest version, unless that was an earlier cluster's.
+    fn newest(self: &Arc<Self>, start: &str) -> BoxStream<'static, Result<(String, ObjectVersion), StoreError>> {
+        let (this, mut settled) = (Arc::clone(self), String::new());
+        let mut pick = move |row: Row| {
+            let is_stale = row.object.is_none() && row.time < this.since;
+            if row.key == settled || (row.object.is_none() && !is_stale) {
+                return None;
+            }
+            settled = row.key;
+            Some((settled.strip_prefix(&this.prefix)?.to_owned(), row.object?))
+        };
+        self.rows(start).try_filter_map(move |row| std::future::ready(Ok(pick(row)))).boxed()
+    }
+}
+
+impl WithOldVersions {
+    pub(in crate::store) async fn open(bucket: &str, prefix: &str, found: Found) -> Result<Option<Self>, StoreError> {
+        let client = Bucket::find(bucket, None).await?.client();
+        let versions = Arc::new(Versions { client, bucket: bucket.to_owned(), prefix: folder(prefix), since: None });
+        let key = format!("{}{}", versions.prefix, keys::CLUSTER);
+        let rows = versions.rows(keys::CLUSTER).try_collect::<Vec<_>>().await;
+        let Ok(rows) = rows.inspect_err(|error| tracing::debug!(%error, "old versions are out of reach")) else {
+            return Ok(None);
+        };
+        // It may have been put back since, with the same bytes.
+        let clusters: Vec<ObjectVersion> =
+            rows.into_iter().filter(|it| it.key == key).filter_map(|it| it.object).collect();
+        let same = clusters.iter().take_while(|it| it.e_tag == clusters[0].e_tag);
+        let since = same.last().and_then(|oldest| oldest.last_modified);
+        let versions =
+            Versions { client: versions.client.clone(), bucket: bucket.to_owned(), prefix: folder(prefix), since };
+        let current = S3Store::open(bucket, prefix, &OpenOptions::default()).await?;
+        Ok(Some(WithOldVersions { current, versions: Arc::new(versions), found }))
+    }
+}
+
+fn read_only() -> StoreError {
+    StoreError::Refused("this store was opened only to be read".to_owned())
+}
+
+#[async_trait]
+impl Store for WithOldVersions {
+    async fn create(&self, _: &str, _: Bytes) -> Result<Created, StoreError> {
+        Err(read_only())
+    }
+
+    async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
+        if let Some(bytes) = self.current.get(key, part.clone()).await? {
+            return Ok(Some(bytes));
+        }
+        let Versions { client, bucket, prefix, .. } = self.versions.as_ref();
+        let Some((_, version)) = self.versions.newest(key).try_next().await?.filter(|(first, _)| first == key) else {
+            return Ok(None);
+        };
+        let range = part.within(version.size.unwrap_or(0).cast_unsigned());
+        if range.is_empty() {
+            return Ok(Some(Bytes::new()));
+        }
+        let request = client.get_object().bucket(bucket).key(format!("{prefix}{key}"));
+        let request =
+            request.set_version_id(version.version_id).range(format!("bytes={}-{}", range.start, range.end - 1));
+        let action = format!("read an old version of {key}");
+        let reply = request.send().await.map_err(|error| failure(&action, "s3:GetObjectVersion", &error))?;
+        let body =
+            reply.body.collect().await.map_err(|error| StoreError::Transient(format!("cannot {action}: {error}")))?;
+        // One that is the latest was stored between the two requests.
+        if version.is_latest != Some(true) {
+            (self.found)(key);
+        }
+        Ok(Some(body.into_bytes()))
+    }
+
+    fn list(&self, name: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
+        let listed = |(key, it): (String, ObjectVersion)| Listed { key, size: it.size.unwrap_or(0).cast_unsigned() };
+        self.versions.newest(&folder(name)).map_ok(listed).boxed()
+    }
+
+    async fn delete(&self, _: &[String]) -> Result<(), StoreError> {
+        Err(read_only())
+    }
+}

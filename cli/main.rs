@@ -67,14 +67,26 @@ enum Command {
     History(history::Command),
 }
 
-fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            logging::report_fatal(&error);
-            ExitCode::FAILURE
-        }
+/// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
+#[derive(Debug)]
+struct Exit {
+    code: u8,
+    error: Option<anyhow::Error>,
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "exit code {}", self.code)
     }
+}
+
+impl std::error::Error for Exit {}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    let Exit { code, error } = error.downcast().unwrap_or_else(|error| Exit { code: 1, error: Some(error) });
+    error.iter().for_each(logging::report_fatal);
+    code.into()
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

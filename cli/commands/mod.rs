@@ -1,5 +1,6 @@
 //! The commands other than `serve`, and the flags that they share.
 
+pub mod archive;
 pub mod consume;
 pub mod group;
 pub mod history;

@@ -24,7 +24,8 @@ fn lz4(frame: FrameInfo, bytes: &[u8]) -> Vec<u8> {
 
 /// A frame with no content size that asks for a window of `2^window_log` bytes.
 fn streamed_zstd(window_log: u8, bytes: &[u8]) -> Vec<u8> {
-    let mut frame = zstd::encode_all(bytes, 1).unwrap();
+    let mut frame = Vec::new();
+    zstd::stream::copy_encode(bytes, &mut frame, 1).unwrap();
     assert_eq!(frame[4] & 0x20, 0, "the frame has a window descriptor");
     frame[5] = (window_log - 10) << 3;
     frame

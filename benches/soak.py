@@ -46,7 +46,7 @@ def measure(rig: Rig, minutes: float) -> Iterator[Figure]:
 
     def sample() -> tuple[float, float]:
         takeovers = sum(broker.metric("sakia_takeovers_total") for broker in cluster.brokers)
-        objects = sum(not key.startswith("floors/") for key in rig.bucket.keys()) - takeovers  # noqa: SIM118
+        objects = sum(not key.startswith(("floors/", "audit/")) for key in rig.bucket.keys()) - takeovers  # noqa: SIM118
         return sum(broker.resident_bytes() for broker in cluster.brokers) / MIB, objects
 
     quarters: list[list[float]] = []

@@ -65,6 +65,8 @@ enum Command {
     #[command(mut_args(inspect::hide_unused))]
     Inspect(inspect::Inspect),
     History(history::Command),
+    #[command(mut_args(commands::audit::hide_unused))]
+    Audit(commands::audit::Audit),
 }
 
 /// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
@@ -101,6 +103,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,
             Command::History(history) => history.run().await,
+            Command::Audit(audit) => audit.run().await,
         }
     });
     // A blocked name lookup or file call must not hold up the exit.

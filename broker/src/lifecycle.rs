@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use sakia_state::proto::{ExpireProducers, ExpireTransactions, Member, SetHistory, command};
+use sakia_state::proto::{Actor, ExpireProducers, ExpireTransactions, Member, SetHistory, command};
 use sakia_tiering::{LocalTier, Tiers};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, Node, NodeConfig, NodeError, NotReady, PeerLink};
@@ -111,6 +111,7 @@ impl Broker {
             let wanted = self.config.history.unwrap_or(if present_ms == 0 { HISTORY_DEFAULT } else { Duration::ZERO });
             let window_ms = i64::try_from(wanted.as_millis()).unwrap_or(i64::MAX);
             let set = command::Kind::SetHistory(SetHistory { window_ms, may_shorten: false });
+            let set = set.by(Actor::process("serve", &self.config.member));
             if window_ms <= present_ms || self.node.submit(set).await.is_ok() {
                 return Ok(());
             }

@@ -1,6 +1,7 @@
 //! The commands other than `serve`, and the flags that they share.
 
 pub mod archive;
+pub mod audit;
 pub mod consume;
 pub mod group;
 pub mod history;

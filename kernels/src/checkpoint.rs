@@ -25,11 +25,14 @@ pub struct FloorFacts {
     pub window_start_ms: i64,
     pub floor_number: u64,
     pub floor_slot: u64,
+    /// The audit chain holds every administrative change of the entries below this slot.
+    pub audited_below: u64,
 }
 
-/// The number of the floor that may name the checkpoint (R5): floors are consecutive, rise, and stay out of the window.
+/// The number of the floor that may name the checkpoint (R5): floors are consecutive, rise, stay out of the window,
+/// and let no entry go whose changes the audit chain lacks.
 pub fn checkpoint_floor_admission(facts: FloorFacts) -> Option<u64> {
-    if facts.slot <= facts.floor_slot || facts.time_ms > facts.window_start_ms {
+    if facts.slot <= facts.floor_slot || facts.slot > facts.audited_below || facts.time_ms > facts.window_start_ms {
         return None;
     }
     facts.floor_number.checked_add(1)

@@ -18,10 +18,12 @@ pub mod lookup;
 pub mod offset_allocator;
 pub mod produce;
 pub mod producer;
+pub mod quota;
 pub mod restore;
 pub mod restore_sidecar;
 pub mod retention;
 pub mod storage;
+pub mod throttle;
 pub mod transaction;
 pub mod worm;
 

@@ -7,7 +7,7 @@ use crate::{ApplyError, State};
 #[derive(Debug)]
 pub struct Draft {
     pub(crate) state: State,
-    facts: Vec<Fact>,
+    pub(crate) facts: Vec<Fact>,
 }
 
 /// Why a decision ended early.
@@ -96,6 +96,8 @@ impl Draft {
             Some(Kind::Drain(drain)) => self.drain(drain),
             Some(Kind::Depart(depart)) => self.depart(depart),
             Some(Kind::SetHistory(history)) => self.set_history(history),
+            Some(Kind::Audit(command)) => self.decide_audit(command),
+            Some(Kind::AlterQuota(alter)) => self.alter_quota(alter),
             Some(Kind::CreateTopic(create)) => self.create_topic(create),
             Some(Kind::DeleteTopic(delete)) => self.delete_topic(delete),
             Some(Kind::GrowTopic(grow)) => self.grow_topic(grow),

@@ -7,6 +7,7 @@
 //! A [`State`] shares structure with its clones, so a clone is cheap and is a consistent cut of the whole cluster.
 
 mod append;
+mod audit;
 mod compaction;
 mod draft;
 pub mod groups;
@@ -14,6 +15,7 @@ mod ids;
 mod logs;
 mod members;
 mod producers;
+mod quotas;
 mod sessions;
 mod snapshot;
 mod state;
@@ -30,11 +32,13 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/sakia.state.rs"));
 }
 
+pub use audit::Audit;
 pub use draft::Draft;
 pub use ids::{ObjectId, PartitionId, Slot, TopicId};
 pub use logs::{Extent, Log, Source, WalSource};
 pub use members::Membership;
 pub use producers::Window;
+pub use quotas::{Allowance, Traffic};
 pub use sessions::Turn;
 pub use state::{ApplyError, FORMAT_VERSION, State};
 pub use steering::Steering;

@@ -116,6 +116,11 @@ impl Producers {
 }
 
 impl State {
+    /// How many pairs of a producer and a partition are remembered.
+    pub fn producer_windows(&self) -> usize {
+        self.producers.windows.len()
+    }
+
     /// Every producer that a partition remembers, by id.
     pub fn producers_of(&self, partition: PartitionId) -> impl Iterator<Item = (i64, &Window)> {
         self.producers.by_id.keys().filter_map(move |&id| Some((id, self.producers.window(id, partition)?)))

@@ -21,6 +21,8 @@ impl State {
         std::iter::once(Kind::Cluster(self.cluster_record()))
             .chain(self.members().map(|member| Kind::Member(member_record(member))))
             .chain(self.members.departed.iter().map(|gone| Kind::Departed(Departed::clone(gone))))
+            .chain(self.audit.records().map(Kind::Audit))
+            .chain(self.quotas().map(Kind::Quota))
             .chain(self.topics().map(|topic| Kind::Topic(topic.record())))
             .chain(self.logs().flat_map(|(partition, log)| log_records(partition, log)).map(Kind::Log))
             .chain(producers.map(Kind::Producer))
@@ -37,6 +39,8 @@ impl State {
             Kind::Cluster(cluster) => self.restore_cluster(cluster),
             Kind::Member(member) => self.restore_member(member)?,
             Kind::Departed(gone) => self.members.departed.push_back(Arc::new(gone)),
+            Kind::Audit(record) => self.audit.restore(record)?,
+            Kind::Quota(quota) => self.quotas.set(&quota),
             Kind::Topic(topic) => self.topics.insert(&topic)?,
             Kind::Log(log) => self.restore_log(log)?,
             Kind::Producer(producer) => self.restore_producer(producer),

@@ -3,12 +3,14 @@
 use imbl::Vector;
 
 use crate::Slot;
+use crate::audit::Audit;
 use crate::compaction::Compaction;
 use crate::groups::Groups;
 use crate::logs::Logs;
 use crate::members::Members;
 use crate::producers::Producers;
 use crate::proto::{Fact, Process, fact};
+use crate::quotas::Quotas;
 use crate::tiering::Tiering;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
@@ -27,6 +29,8 @@ pub struct State {
     pub(crate) takeovers: Vector<Slot>,
     pub(crate) leader_epoch: i32,
     pub(crate) members: Members,
+    pub(crate) audit: Audit,
+    pub(crate) quotas: Quotas,
     pub(crate) topics: Topics,
     pub(crate) logs: Logs,
     pub(crate) producers: Producers,
@@ -117,6 +121,9 @@ impl State {
             Kind::Settled(settled) => self.apply_settled(settled)?,
             Kind::HistorySet(history) => self.history_ms = history.window_ms,
             Kind::ReaderRaised(raised) => self.reader_version = raised.reader_version,
+            Kind::Audited(event) => self.audit.push(event.clone())?,
+            Kind::AuditCopied(tip) => self.audit.advance(tip)?,
+            Kind::QuotaSet(quota) => self.quotas.set(quota),
             Kind::TopicCreated(record) => self.topics.insert(record)?,
             Kind::TopicDeleted(deleted) => self.apply_topic_deleted(deleted)?,
             Kind::TopicGrown(grown) => self.topics.apply_grown(grown)?,

@@ -7,7 +7,7 @@
 //! | [`segment`] | the remote tier's format, and its one writer |
 //! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
 //! | `compaction` | keeping each key's newest record, for the same share |
-//! | `gc` | what the sequencer does for the bucket: fences, floors and deletes |
+//! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | [`archive`] | reading a cluster from its bucket alone |
 
 mod aborts;

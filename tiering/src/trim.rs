@@ -1,7 +1,7 @@
 //! DeleteRecords: the journal first, then the local tier.
 
 use sakia_kernels::broker::{TrimProgress, TrimStep, delete_records_trim_application};
-use sakia_state::proto::{Outcome, Trim, command, outcome};
+use sakia_state::proto::{Actor, Outcome, Trim, command, outcome};
 use sakia_state::{Log, PartitionId};
 use sakia_wal::Unsettled;
 
@@ -9,7 +9,7 @@ use crate::Tiers;
 
 impl Tiers {
     /// Moves a partition's log start up to `requested` (-1 for the log end). The outcome holds the new start.
-    pub async fn trim(&self, partition: PartitionId, requested: i64) -> Result<Outcome, Unsettled> {
+    pub async fn trim(&self, partition: PartitionId, requested: i64, actor: Actor) -> Result<Outcome, Unsettled> {
         let trim = |log_start| Trim { partition: Some(partition.into()), log_start };
         let before = self.node.barrier().await?;
         let (rehearsed, _) = self.node.rehearse(&before, &command::Kind::Trim(trim(requested)))?;
@@ -19,10 +19,14 @@ impl Tiers {
         let mut progress = TrimProgress { target: target.log_start, wal_start: log.start(), local_start: log.start() };
         loop {
             match delete_records_trim_application(progress) {
-                TrimStep::TrimWal { to } => match self.node.submit(command::Kind::Trim(trim(to))).await? {
-                    Outcome { kind: Some(outcome::Kind::Trimmed(trimmed)) } => progress.wal_start = trimmed.log_start,
-                    refused => return Ok(refused),
-                },
+                TrimStep::TrimWal { to } => {
+                    match self.node.submit(command::Kind::Trim(trim(to)).by(actor.clone())).await? {
+                        Outcome { kind: Some(outcome::Kind::Trimmed(trimmed)) } => {
+                            progress.wal_start = trimmed.log_start
+                        }
+                        refused => return Ok(refused),
+                    }
+                }
                 TrimStep::TrimLocal { to } => {
                     self.forget_below(log, to);
                     progress.local_start = to;

@@ -62,7 +62,7 @@ impl From<Unsettled> for Failure {
 impl Call {
     /// Has a command decided, and waits a bounded time for its outcome.
     pub(crate) async fn execute(&self, command: command::Kind) -> Result<outcome::Kind, Failure> {
-        settled(self.broker.node.execute(command)).await
+        settled(self.broker.node.execute(self.attributed(command))).await
     }
 
     /// As [`Call::execute`]; with `validate_only`, says what would happen in `state`, which has passed a barrier.

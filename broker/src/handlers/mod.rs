@@ -1,5 +1,6 @@
 //! One handler per API. Each turns its request into a command or a read, and the result into a response.
 
+mod audit;
 mod cluster;
 mod configs;
 mod failure;

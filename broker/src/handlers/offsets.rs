@@ -135,7 +135,7 @@ pub(super) async fn delete_records(call: Call, request: DeleteRecordsRequest) ->
 
 async fn trim(call: &Call, state: Option<&State>, topic: &str, index: i32, offset: i64) -> Result<i64, Failure> {
     let (_, partition, _) = fresh_log(state, topic, index)?;
-    match settled(call.broker.tiers.trim(partition, offset)).await? {
+    match settled(call.broker.tiers.trim(partition, offset, call.actor())).await? {
         outcome::Kind::Trimmed(trimmed) => Ok(trimmed.log_start),
         _ => Err(Refusal::unsupported().into()),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use sakia_state::proto::{Endpoint, HoldHistory, Member, Process, SetHistory, command, tiering_command};
+use sakia_state::proto::{Actor, Endpoint, HoldHistory, Member, Process, SetHistory, command, tiering_command};
 use sakia_state::{FORMAT_VERSION, ObjectId};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::proto::{PeerReply, PeerRequest};
@@ -54,6 +54,7 @@ pub(super) async fn run(bucket: &Arc<Bucket>, change: Change, patience: Duration
         Change::Window { ms } => command::Kind::SetHistory(SetHistory { window_ms: ms, may_shorten: true }),
         Change::Hold { ms } => tiering_command::Kind::Hold(HoldHistory { for_ms: ms }).into(),
     };
+    let command = command.by(Actor::process("history", &config.member));
     let node = Node::start(config, Arc::new(ThisHost), Arc::clone(bucket), Arc::new(Alone), Arc::new(Alone)).await?;
     let changed = timeout(patience, async {
         node.joined().await?;

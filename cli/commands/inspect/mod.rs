@@ -93,7 +93,7 @@ pub(super) async fn open(location: &Location, options: &OpenOptions) -> anyhow::
     Ok(store::open(location, options).await?)
 }
 
-const NO_CLUSTER: &str = "it holds no cluster; name the store with --store, as the brokers do";
+pub(super) const NO_CLUSTER: &str = "it holds no cluster; name the store with --store, as the brokers do";
 
 /// The cluster at the end of its journal.
 pub(super) async fn replay(store: Arc<dyn Store>) -> anyhow::Result<(Journal, View)> {

@@ -26,7 +26,7 @@ pub async fn read(store: Arc<dyn Store>, key: &str) -> anyhow::Result<Report> {
     let Some(parsed) = Key::parse(key) else {
         bail!(
             "{key:?} is not a key that Sakia writes; give `cluster`, or a whole key under journal/, wal/, segments/, \
-             checkpoints/, floors/ or members/"
+             checkpoints/, floors/, audit/ or members/"
         );
     };
     let object = timeout(PATIENCE, store.get(key, Part::Whole)).await.context("the store did not answer")??;

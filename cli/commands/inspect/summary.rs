@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use super::{Fields, Node, Report, fields, replay};
 use crate::commands::history::History;
 
-const FOLDERS: [&str; 6] = [keys::JOURNAL, keys::WAL, keys::SEGMENTS, keys::CHECKPOINTS, keys::FLOORS, keys::MEMBERS];
+const FOLDERS: [&str; 7] =
+    [keys::JOURNAL, keys::WAL, keys::SEGMENTS, keys::CHECKPOINTS, keys::FLOORS, keys::MEMBERS, keys::AUDIT];
 const PAGE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn read(store: Arc<dyn Store>) -> anyhow::Result<Report> {

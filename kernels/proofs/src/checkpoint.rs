@@ -29,11 +29,13 @@ fn history_window_start_does_not_move_under_a_hold() {
 }
 
 fn checkpoint_floor_admission_keeps_floors_consecutive_rising_and_out_of_the_window() {
-    let facts =
-        FloorFacts { slot: any(), time_ms: any(), window_start_ms: any(), floor_number: any(), floor_slot: any() };
+    let ((slot, floor_slot, audited_below), (time_ms, window_start_ms)) = any();
+    let facts = FloorFacts { slot, time_ms, window_start_ms, floor_number: any(), floor_slot, audited_below };
+    let last_entry_let_go = wide(facts.slot) - 1;
+    let audited = last_entry_let_go < wide(facts.audited_below);
     let (rise, age_ms) = (wide(facts.slot) - wide(facts.floor_slot), wide(facts.window_start_ms) - wide(facts.time_ms));
     let number = checkpoint_floor_admission(facts);
-    assert_eq!(number.is_some(), (rise >= 1) & (age_ms >= 0) & (facts.floor_number < u64::MAX));
+    assert_eq!(number.is_some(), (rise >= 1) & (age_ms >= 0) & audited & (facts.floor_number < u64::MAX));
     assert!(number.is_none_or(|number| wide(number) - wide(facts.floor_number) == 1));
 }
 

@@ -19,10 +19,12 @@ mod lookup;
 mod offset_allocator;
 mod produce;
 mod producer;
+mod quota;
 mod restore;
 mod restore_sidecar;
 mod retention;
 mod storage;
+mod throttle;
 mod transaction;
 mod worm;
 

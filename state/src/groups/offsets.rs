@@ -64,7 +64,7 @@ impl Offsets {
         self.committed.len() + self.pending.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes
     }
 

@@ -1,10 +1,12 @@
 //! Every command of every test goes through [`Cluster::entry`], which also checks what holds for all of them.
 
 mod appends;
+mod audit;
 mod groups;
 mod members;
 mod producers;
 mod properties;
+mod quotas;
 mod sessions;
 mod steering;
 mod topics;

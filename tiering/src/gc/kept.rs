@@ -41,7 +41,13 @@ impl Kept {
                 let part = CheckpointObject::Part { birth: name.birth, listed_by_floor: self.lists_part(name) };
                 !checkpoint_id_retained(part, floor)
             }
-            Key::Cluster | Key::Restore | Key::Manifest | Key::Floor(_) | Key::Member(_) | Key::Probe(_) => false,
+            Key::Cluster
+            | Key::Restore
+            | Key::Manifest
+            | Key::Audit(_)
+            | Key::Floor(_)
+            | Key::Member(_)
+            | Key::Probe(_) => false,
         }
     }
 

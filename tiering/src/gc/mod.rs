@@ -4,6 +4,7 @@
 //! believes. So a collector may die at any step, or wake after a week and go on. Publishing and deleting write no
 //! entry, which is why a cluster with no traffic comes to rest.
 
+mod audit;
 mod fence;
 mod kept;
 mod sweep;
@@ -38,7 +39,14 @@ struct Collector {
     sweeper: Sweeper,
 }
 
+/// What a floor must not pass.
+struct Bounds {
+    window_start_ms: i64,
+    audited_below: Slot,
+}
+
 pub(crate) async fn run(node: Arc<Node>, interval: Duration) {
+    node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), interval));
     loop {
         let leads = |state: &sakia_state::State| state.sequencer().is_some_and(|it| it.nonce == node.nonce());
         let epoch = node.when(|state| leads(state).then(|| state.epoch())).await;
@@ -62,17 +70,18 @@ impl Collector {
         // The time is taken first: a hold that the barrier misses began later, so it starts no earlier than this window.
         let now_ms = self.node.host().now_ms();
         let Ok(state) = self.node.barrier().await else { return Ok(()) };
-        let (slot, window_start_ms) = (state.slot(), state.history_start_ms(now_ms));
+        let slot = state.slot();
+        let bounds = Bounds { window_start_ms: state.history_start_ms(now_ms), audited_below: state.audited_below() };
         self.fencer.step(&self.node, &state).await;
         drop(state);
         if self.kept.as_ref().is_none_or(|kept| kept.floor < slot) {
-            self.raise_floor(window_start_ms).await?;
+            self.raise_floor(bounds).await?;
         }
         self.slot_before = slot;
         self.sweeper.step(&self.node, self.kept.as_ref(), &mut self.fencer).await
     }
 
-    async fn raise_floor(&mut self, window_start_ms: i64) -> Result<(), BucketError> {
+    async fn raise_floor(&mut self, bounds: Bounds) -> Result<(), BucketError> {
         let node = Arc::clone(&self.node);
         let journal = node.journal();
         let floor = journal.read_floor().await?;
@@ -85,7 +94,7 @@ impl Collector {
             tracing::warn!(%error, "could not write a checkpoint");
         }
         slots.retain(|slot| *slot > floor.checkpoint);
-        if let Some(next) = self.publish_floor(floor, &slots, window_start_ms).await? {
+        if let Some(next) = self.publish_floor(floor, &slots, bounds).await? {
             metrics::gauge!("sakia_floor_slot").set(next.floor.0 as f64);
             let before = self.kept.take();
             let next = self.kept.insert(next);
@@ -108,12 +117,18 @@ impl Collector {
         &self,
         floor: Floor,
         slots: &[Slot],
-        window_start_ms: i64,
+        Bounds { window_start_ms, audited_below }: Bounds,
     ) -> Result<Option<Kept>, BucketError> {
         let journal = self.node.journal();
         let admit = |slot: Slot, time_ms| {
-            let (floor_number, floor_slot) = (floor.number, floor.checkpoint.0);
-            checkpoint_floor_admission(FloorFacts { slot: slot.0, time_ms, window_start_ms, floor_number, floor_slot })
+            checkpoint_floor_admission(FloorFacts {
+                slot: slot.0,
+                time_ms,
+                window_start_ms,
+                floor_number: floor.number,
+                floor_slot: floor.checkpoint.0,
+                audited_below: audited_below.0,
+            })
         };
         let mut old_enough = 0;
         for (at, &slot) in slots.iter().enumerate() {

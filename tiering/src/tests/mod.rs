@@ -1,5 +1,6 @@
 //! The tiers, the jobs and garbage collection, on real nodes.
 
+mod audit;
 mod collection;
 mod compaction;
 mod crashes;

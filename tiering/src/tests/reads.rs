@@ -98,7 +98,7 @@ async fn a_search_by_time_finds_the_first_match_in_every_tier_from_little_of_it(
     reader.append(batches(&times[270..])).await;
 
     for start in [0, 8, 100, 280] {
-        reader.tiers.trim(partition, start).await.unwrap();
+        reader.tiers.trim(partition, start, Default::default()).await.unwrap();
         let (state, deadline) = (reader.node.state(), Instant::now() + HOUR);
         let log = state.log(partition).unwrap();
         let first = |target| (start..300).map(|at| (at, times[at as usize])).find(|(_, time)| *time >= target);

@@ -96,7 +96,7 @@ async fn a_job_survives_a_trim_of_its_extents_but_not_their_end() {
     let state = broker.node.state();
     let (first, all) =
         (prepare(&broker, &state, partition, 0..1, None).await, prepare(&broker, &state, partition, 0..4, None).await);
-    broker.tiers.trim(partition, 4).await.unwrap();
+    broker.tiers.trim(partition, 4, Default::default()).await.unwrap();
     assert!(!offer(&broker, first).await);
     assert!(offer(&broker, all).await);
     broker.assert_holds(&[partition], 4..12).await;

@@ -87,7 +87,7 @@ async fn deleted_records_are_rewritten_out_of_shared_and_of_large_segments() {
     sleep(PURGED).await;
     assert!(!world.holds("<2/0/") && world.holds("<1/0/3>") && world.holds("<1/2/3>"));
     for partition in [kept[0], kept[2]] {
-        broker.tiers.trim(partition, 4).await.unwrap();
+        broker.tiers.trim(partition, 4, Default::default()).await.unwrap();
     }
     sleep(PURGED).await;
     assert!(!world.holds("<1/0/3>") && !world.holds("<1/2/3>"));
@@ -112,7 +112,7 @@ async fn a_copy_that_a_merge_left_behind_is_purged_once_its_records_are_deleted(
     sleep(PURGED).await;
     assert_eq!((broker.log(merged).extents().len(), &broker.log(still).extents()[0]), (2, &pack));
 
-    broker.tiers.trim(merged, 8).await.unwrap();
+    broker.tiers.trim(merged, 8, Default::default()).await.unwrap();
     sleep(PURGED).await;
     assert!(!world.holds("secret"));
 }
@@ -124,7 +124,7 @@ async fn a_trim_inside_a_batch_is_rewritten_once() {
     let (partition, now_ms) = (broker.topic("t", 1, &[]).await[0], world.now_ms());
     broker.append(vec![batch_from(None, partition, &[(now_ms, "a"), (now_ms, "b")]); 2]).await;
     tiered(&world).await;
-    broker.tiers.trim(partition, 3).await.unwrap();
+    broker.tiers.trim(partition, 3, Default::default()).await.unwrap();
     world.rest(&[]).await;
     assert_eq!(world.count("create", keys::SEGMENTS), 2);
 }

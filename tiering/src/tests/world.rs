@@ -168,6 +168,7 @@ impl World {
         needed.extend(state.members().map(|member| keys::member(member.member.nonce())));
         needed.extend([keys::CLUSTER.into(), keys::checkpoint(state.slot())]);
         needed.extend((1..=self.keys(keys::FLOORS).len() as u64).map(keys::floor));
+        needed.extend((1..=state.audit().tip().objects).map(keys::audit));
         needed.extend(foreign.iter().map(|key| key.to_string()));
         assert_eq!(self.keys("").into_iter().collect::<BTreeSet<_>>(), needed);
     }
@@ -195,7 +196,7 @@ impl World {
             Some(Key::Checkpoint(slot)) => slot >= window[0].state.slot(),
             Some(Key::Member(nonce)) => last.member(nonce).is_some(),
             Some(Key::CheckpointPart(_) | Key::Probe(_)) => false,
-            Some(Key::Cluster | Key::Restore | Key::Manifest | Key::Floor(_)) | None => true,
+            Some(Key::Cluster | Key::Restore | Key::Manifest | Key::Audit(_) | Key::Floor(_)) | None => true,
         };
         self.wrongs.lock().extend(needed.then(|| key.to_string()));
     }

@@ -21,6 +21,7 @@ pub enum Kind {
     Floor = 6,
     Member = 7,
     Segment = 8,
+    Audit = 9,
     Restore = 10,
     Manifest = 11,
 }
@@ -47,13 +48,18 @@ pub struct Opened {
 }
 
 /// Turns a payload into an object by adding the envelope and the trailer.
-pub fn seal(mut payload: Vec<u8>, kind: Kind, cluster_id: u128, reader_version: u32, body: &impl Message) -> Bytes {
+pub fn seal(payload: Vec<u8>, kind: Kind, cluster_id: u128, reader_version: u32, body: &impl Message) -> Bytes {
+    seal_encoded(payload, kind, cluster_id, reader_version, body.encode_to_vec())
+}
+
+/// As [`seal`], for a body that is bytes already.
+pub fn seal_encoded(mut payload: Vec<u8>, kind: Kind, cluster_id: u128, reader_version: u32, body: Vec<u8>) -> Bytes {
     let envelope = Envelope {
         cluster_id: Bytes::copy_from_slice(&cluster_id.to_be_bytes()),
         reader_version,
         payload_length: payload.len() as u64,
         payload_checksum: crc32c(&payload),
-        body: body.encode_to_vec().into(),
+        body: body.into(),
     };
     let envelope = envelope.encode_to_vec();
     let start = payload.len();

@@ -11,6 +11,7 @@ pub const WAL: &str = "wal";
 pub const SEGMENTS: &str = "segments";
 pub const CHECKPOINTS: &str = "checkpoints";
 pub const FLOORS: &str = "floors";
+pub const AUDIT: &str = "audit";
 pub const MEMBERS: &str = "members";
 pub const PROBES: &str = "probes";
 
@@ -35,6 +36,10 @@ pub fn checkpoint_part(name: ObjectName) -> String {
 
 pub fn floor(number: u64) -> String {
     format!("{FLOORS}/{number:020}")
+}
+
+pub fn audit(number: u64) -> String {
+    format!("{AUDIT}/{number:020}")
 }
 
 pub fn member(nonce: u64) -> String {
@@ -69,6 +74,7 @@ pub enum Key {
     Checkpoint(Slot),
     CheckpointPart(ObjectName),
     Floor(u64),
+    Audit(u64),
     Member(u64),
     Probe(u64),
 }
@@ -87,6 +93,7 @@ impl Key {
             SEGMENTS => Key::Object(ObjectId::Segment(name_in(last)?)),
             CHECKPOINTS => number.map(|slot| Key::Checkpoint(Slot(slot))).or(name_in(last).map(Key::CheckpointPart))?,
             FLOORS => Key::Floor(number?),
+            AUDIT => Key::Audit(number?),
             MEMBERS => Key::Member(nonce?),
             PROBES => Key::Probe(nonce?),
             _ => return None,
@@ -103,6 +110,7 @@ impl Key {
             Key::Checkpoint(slot) => checkpoint(slot),
             Key::CheckpointPart(name) => checkpoint_part(name),
             Key::Floor(number) => floor(number),
+            Key::Audit(number) => audit(number),
             Key::Member(nonce) => member(nonce),
             Key::Probe(nonce) => format!("{PROBES}/{nonce:016x}"),
         }

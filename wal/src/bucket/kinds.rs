@@ -4,7 +4,7 @@ use sakia_state::ObjectId;
 
 use super::frame::{Flaw, Kind, Opened};
 use super::keys::Key;
-use crate::proto::{CheckpointBody, EntryBody, FloorBody, MemberBody, PartBody, SegmentBody, UploadBody};
+use crate::proto::{AuditBody, CheckpointBody, EntryBody, FloorBody, MemberBody, PartBody, SegmentBody, UploadBody};
 
 impl Key {
     /// A probe has no frame.
@@ -19,6 +19,7 @@ impl Key {
             Key::Checkpoint(_) => Kind::Checkpoint,
             Key::CheckpointPart(_) => Kind::CheckpointPart,
             Key::Floor(_) => Kind::Floor,
+            Key::Audit(_) => Kind::Audit,
             Key::Member(_) => Kind::Member,
             Key::Probe(_) => return None,
         })
@@ -33,6 +34,7 @@ impl Key {
             Key::Checkpoint(slot) => opened.body::<CheckpointBody>()?.slot == slot.0,
             Key::CheckpointPart(name) => opened.body::<PartBody>()?.name == Some(name),
             Key::Floor(number) => opened.body::<FloorBody>()?.number == number,
+            Key::Audit(number) => opened.body::<AuditBody>()?.number == number,
             Key::Member(nonce) => opened.body::<MemberBody>()?.process.is_some_and(|process| process.nonce == nonce),
             Key::Cluster | Key::Restore | Key::Manifest | Key::Probe(_) => true,
         };

@@ -1,5 +1,6 @@
 //! The journal as it lies in the bucket, and how to read it without being fooled by garbage collection.
 
+mod audit;
 pub mod checkpoint;
 mod entry;
 mod floor;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use self::audit::AuditDamage;
 pub use self::entry::{Entry, View};
 pub use self::floor::Floor;
 use crate::bucket::Bucket;

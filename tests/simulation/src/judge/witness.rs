@@ -135,7 +135,7 @@ impl Witness {
             Key::Object(ObjectId::Entry(slot)) if self.state().takeovers().any(|takeover| takeover == slot) => true,
             Key::Object(object) => reachable.any(|view| view.state.live_bytes(object) > 0),
             Key::Checkpoint(slot) => slot >= self.floor,
-            Key::Cluster | Key::Floor(_) => true,
+            Key::Cluster | Key::Floor(_) | Key::Audit(_) => true,
             _ => false,
         }
     }
@@ -153,7 +153,7 @@ impl Witness {
             Key::Object(segment @ ObjectId::Segment(_)) => referents(&state).any(|object| object == segment),
             Key::Checkpoint(slot) => slot == state.slot(),
             Key::Member(nonce) => state.member(nonce).is_some(),
-            Key::Cluster | Key::Floor(_) => true,
+            Key::Cluster | Key::Floor(_) | Key::Audit(_) => true,
             _ => false,
         };
         self.objects.keys().map(String::as_str).filter(|key| !Key::parse(key).is_some_and(is_wanted)).collect()

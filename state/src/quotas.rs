@@ -1,0 +1,110 @@
+//! Client quotas: the byte rates that are set, and which of them a client falls under.
+
+use imbl::OrdMap;
+use sakia_kernels::quota::{Fit, QuotaLevel, user_client_quota_precedence};
+
+use crate::draft::{DONE, Decision};
+use crate::proto::{AlterQuota, Code, Quota, QuotaEntity, QuotaName, Refusal, fact};
+use crate::{Draft, State};
+
+const QUOTAS_MAX: usize = 10_000;
+const NAME_BYTES_MAX: usize = 1024;
+
+/// No such part, the default, or a name.
+type Part = Option<Option<String>>;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Quotas {
+    /// By user and client id; the rates are by [`Traffic`].
+    rates: OrdMap<(Part, Part), [u64; 2]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Traffic {
+    Produce = 0,
+    Fetch = 1,
+}
+
+/// The quota that applies to a client. Clients for which the rest is equal draw on one rate together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Allowance<'client> {
+    pub bytes_per_second: u64,
+    pub user: Option<&'client str>,
+    pub client_id: Option<&'client str>,
+}
+
+fn key_of(entity: Option<&QuotaEntity>) -> (Part, Part) {
+    let QuotaEntity { user, client_id } = entity.cloned().unwrap_or_default();
+    (user.map(|part| part.name), client_id.map(|part| part.name))
+}
+
+impl Quotas {
+    pub(crate) fn set(&mut self, quota: &Quota) {
+        let key = key_of(quota.entity.as_ref());
+        match [quota.produce_rate, quota.fetch_rate] {
+            [0, 0] => self.rates.remove(&key),
+            rates => self.rates.insert(key, rates),
+        };
+    }
+}
+
+impl State {
+    pub fn quotas(&self) -> impl ExactSizeIterator<Item = Quota> + Send {
+        self.quotas.rates.iter().map(|((user, client_id), &[produce_rate, fetch_rate])| {
+            let [user, client_id] = [user, client_id].map(|part| part.clone().map(|name| QuotaName { name }));
+            Quota { entity: Some(QuotaEntity { user, client_id }), produce_rate, fetch_rate }
+        })
+    }
+
+    pub fn allowance<'client>(
+        &self,
+        traffic: Traffic,
+        user: &'client str,
+        client_id: &'client str,
+    ) -> Option<Allowance<'client>> {
+        if self.quotas.rates.is_empty() {
+            return None;
+        }
+        let part = |fit, name: &str| match fit {
+            Fit::Named => Some(Some(name.to_owned())),
+            Fit::Default => Some(None),
+            Fit::Absent => None,
+        };
+        let rate = |level: QuotaLevel| {
+            let rates = self.quotas.rates.get(&(part(level.user, user), part(level.client_id, client_id)));
+            rates.map_or(0, |rates| rates[traffic as usize])
+        };
+        let level = user_client_quota_precedence(|level| rate(level) > 0)?;
+        Some(Allowance {
+            bytes_per_second: rate(level),
+            user: (level.user != Fit::Absent).then_some(user),
+            client_id: (level.client_id != Fit::Absent).then_some(client_id),
+        })
+    }
+}
+
+impl Draft {
+    pub(crate) fn alter_quota(&mut self, alter: &AlterQuota) -> Decision {
+        let key = key_of(alter.entity.as_ref());
+        if key == (None, None) {
+            return Err(Refusal::new(Code::InvalidRequest, "a quota is for a user, a client id, or both").into());
+        }
+        if [&key.0, &key.1].into_iter().flatten().flatten().any(|name| !(1..=NAME_BYTES_MAX).contains(&name.len())) {
+            let rule = format!("a quota's user and client id have 1 to {NAME_BYTES_MAX} bytes");
+            return Err(Refusal::new(Code::InvalidRequest, rule).into());
+        }
+        let rates = &self.state.quotas.rates;
+        let before = rates.get(&key).copied().unwrap_or_default();
+        let after @ [produce_rate, fetch_rate] =
+            [alter.produce_rate.unwrap_or(before[0]), alter.fetch_rate.unwrap_or(before[1])];
+        if after == before {
+            return DONE;
+        }
+        if rates.len() >= QUOTAS_MAX && !rates.contains_key(&key) {
+            let limit = format!("a cluster has at most {QUOTAS_MAX} quotas; a default can stand for many");
+            return Err(Refusal::new(Code::PolicyViolation, limit).into());
+        }
+        self.record(fact::Kind::QuotaSet(Quota { entity: alter.entity.clone(), produce_rate, fetch_rate }))?;
+        DONE
+    }
+}

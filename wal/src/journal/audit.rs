@@ -1,0 +1,150 @@
+//! The chain under `audit/`. Each object names the hash of the one before it, and the journal names the newest, so
+//! none can be changed, removed or added unnoticed. Nothing deletes them.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use prost::Message;
+use sakia_state::proto::{AuditEvent, AuditTip};
+use sakia_state::{Audit, State};
+
+use super::Journal;
+use crate::bucket::BucketError;
+use crate::bucket::frame::Kind;
+use crate::bucket::keys::{self, Key};
+use crate::proto::AuditBody;
+use crate::store::Part;
+
+const OBJECT_BYTES_MAX: usize = 4 << 20;
+const READS_AT_ONCE: usize = 16;
+/// A tip that is wrong by billions must not take for ever to check.
+const DAMAGE_MAX: usize = 10_000;
+const PUT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// An object of the chain that is missing, or is not what was stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AuditDamage {
+    pub key: String,
+    pub reason: String,
+}
+
+/// An object that is sound by itself.
+struct Link {
+    body: AuditBody,
+    tip: AuditTip,
+    /// The tip that it was written after.
+    previous: AuditTip,
+}
+
+impl Link {
+    /// Whether it is the next object after `audit`'s tip, as far as `audit` knows the events.
+    fn continues(&self, audit: &Audit) -> bool {
+        self.previous == *audit.tip() && self.body.events.iter().zip(audit.waiting()).all(|(ours, its)| ours == its)
+    }
+}
+
+const NOT_THE_NEXT: &str = "it does not hold the changes that the journal has next";
+
+impl Journal {
+    /// Stores the oldest waiting events as the chain's next object, and gives the tip to record in the journal.
+    ///
+    /// An earlier attempt or another sequencer may have stored that object, with more or fewer events. It then stands.
+    pub async fn extend_audit(&self, audit: &Audit) -> Result<AuditTip, BucketError> {
+        let number = audit.tip().objects.saturating_add(1);
+        let mut bytes = 0;
+        let fits = |event: &&AuditEvent| {
+            let room = bytes < OBJECT_BYTES_MAX;
+            bytes += event.encoded_len();
+            room
+        };
+        let events = audit.waiting().take_while(fits).cloned().collect();
+        let body = AuditBody { number, previous_hash: audit.tip().hash.clone().into(), events };
+        let key = keys::audit(number);
+        self.bucket.put_within(&key, self.bucket.seal(Vec::new(), Kind::Audit, &body), PUT_PATIENCE).await?;
+        match self.read_link(number).await? {
+            Some(link) if link.continues(audit) => Ok(link.tip),
+            Some(_) => Err(BucketError::damaged(&key, NOT_THE_NEXT)),
+            None => Err(BucketError::damaged(&key, "it is missing")),
+        }
+    }
+
+    /// Reads the whole chain that `state` names, and gives what is wrong with it.
+    pub async fn verify_audit(&self, state: &State) -> Result<Vec<AuditDamage>, BucketError> {
+        self.read_audit(Some(state.audit()), drop).await
+    }
+
+    /// As [`Journal::verify_audit`], and shows `seen` the events of every sound object, newest first.
+    ///
+    /// With no `audit`, as when the journal is lost, the newest object in a listing is taken on trust.
+    pub async fn read_audit(
+        &self,
+        audit: Option<&Audit>,
+        mut seen: impl FnMut(AuditEvent),
+    ) -> Result<Vec<AuditDamage>, BucketError> {
+        let mut damage = Vec::new();
+        let newest = match audit {
+            Some(audit) => {
+                damage.extend(self.check_beyond_tip(audit).await?);
+                audit.tip().objects
+            }
+            None => self.newest_listed().await?,
+        };
+        let mut expected = audit.map(|audit| audit.tip().clone());
+        let reads = (1..=newest).rev().map(|number| async move { (number, self.read_link(number).await) });
+        let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
+        while let Some((number, read)) = reads.next().await.filter(|_| damage.len() < DAMAGE_MAX) {
+            let named = expected.take();
+            let reason = match read {
+                Ok(Some(link)) if named.is_none_or(|named| named == link.tip) => {
+                    expected = Some(link.previous);
+                    link.body.events.into_iter().rev().for_each(&mut seen);
+                    continue;
+                }
+                Ok(Some(_)) => "it is not the object whose hash the chain holds".into(),
+                Ok(None) => "it is missing".into(),
+                Err(BucketError::Damaged { reason, .. }) => reason,
+                Err(error) => return Err(error),
+            };
+            damage.push(AuditDamage { key: keys::audit(number), reason });
+        }
+        damage.reverse();
+        Ok(damage)
+    }
+
+    /// The next object may be stored and not yet recorded. Anything else under its key would stop the chain.
+    async fn check_beyond_tip(&self, audit: &Audit) -> Result<Option<AuditDamage>, BucketError> {
+        let number = audit.tip().objects.saturating_add(1);
+        let reason = match self.read_link(number).await {
+            Ok(link) if link.as_ref().is_none_or(|link| link.continues(audit)) => return Ok(None),
+            Ok(_) => NOT_THE_NEXT.into(),
+            Err(BucketError::Damaged { reason, .. }) => reason,
+            Err(error) => return Err(error),
+        };
+        Ok(Some(AuditDamage { key: keys::audit(number), reason }))
+    }
+
+    async fn newest_listed(&self) -> Result<u64, BucketError> {
+        let listed = self.bucket.list(keys::AUDIT).await?;
+        let number = |key: &str| if let Some(Key::Audit(number)) = Key::parse(key) { number } else { 0 };
+        Ok(listed.iter().map(|object| number(&object.key)).max().unwrap_or(0))
+    }
+
+    async fn read_link(&self, number: u64) -> Result<Option<Link>, BucketError> {
+        let key = keys::audit(number);
+        let Some(object) = self.bucket.get(&key, Part::Whole).await? else { return Ok(None) };
+        let read = self.bucket.unseal(&object, Kind::Audit).and_then(|opened| {
+            opened.payload(&object)?;
+            let body: AuditBody = opened.body()?;
+            let before = body.events.first().and_then(|event| event.sequence.checked_sub(1));
+            let before = before.ok_or("it holds no events")?;
+            let previous = AuditTip { objects: number - 1, hash: body.previous_hash.to_vec(), events: before };
+            let in_order = body.events.windows(2).all(|two| two[1].sequence.checked_sub(1) == Some(two[0].sequence));
+            if body.number != number || !in_order || (number == 1 && previous != AuditTip::default()) {
+                return Err("it is not the object that its key names".into());
+            }
+            let events = before + body.events.len() as u64;
+            Ok(Link { tip: AuditTip { objects: number, hash: opened.hash().into(), events }, previous, body })
+        });
+        read.map(Some).map_err(|flaw| flaw.at(&key))
+    }
+}

@@ -1,12 +1,18 @@
 //! Access to the bucket. Everything above this module sees only the [`Store`] trait.
 
+#[cfg(feature = "stores")]
 mod directory;
+#[cfg(feature = "stores")]
 mod fitness;
+#[cfg(feature = "stores")]
 mod location;
 mod memory;
+#[cfg(feature = "stores")]
 mod metered;
+#[cfg(feature = "stores")]
 mod open;
 mod probe;
+#[cfg(feature = "stores")]
 mod s3;
 #[cfg(test)]
 mod tests;
@@ -17,11 +23,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
+#[cfg(feature = "stores")]
 pub use fitness::{Finding, Fitness, Verdict, prepare};
+#[cfg(feature = "stores")]
 pub use location::Location;
 pub use memory::MemoryStore;
+#[cfg(feature = "stores")]
 pub use open::{OpenOptions, open, open_with_old_versions};
 pub use probe::probe;
+#[cfg(feature = "stores")]
 pub use s3::ObjectLock;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.

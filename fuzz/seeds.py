@@ -1,0 +1,131 @@
+"""Writes the fuzz targets' first inputs: every request at every version, batches, and a real cluster's objects."""
+
+import hashlib
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from kafka.protocol import admin, consumer, metadata, producer, sasl
+
+from harness import schemas
+from harness.batches import CODECS, CONTROL, TRANSACTIONAL, Record, batch
+from harness.broker import Broker, Sakia
+from harness.client import Client
+from harness.groups import HandMember, commit, subscription
+from harness.storage import wait_tiered
+from harness.stores import Directory
+from harness.transactor import Transactor
+from harness.wait import wait_for
+
+ENTRY, CHECKPOINT, PART, UNSEALED = 2, 4, 5, 0
+TRAILER_BYTES = 16
+SAMPLES = {"string": "name", "bytes": b"bytes", "records": b"records"}
+
+
+def _filled(kind: Any) -> Any:
+    """A structure with one element in each array."""
+    fields = {}
+    for name, field in kind.fields.items():
+        inner = field.type_str.removeprefix("[]")
+        value = _filled(field.data_class) if field.has_data_class() else SAMPLES.get(inner)
+        if field.is_array():
+            fields[name] = [value or 1] if value or inner.startswith("int") else []
+        elif value:
+            fields[name] = value
+    return kind(**fields)
+
+
+def requests() -> Iterator[bytes]:
+    yield subscription("events", "orders")
+    for module in (admin, consumer, metadata, producer, sasl, schemas):
+        for kind in (
+            getattr(module, name) for name in dir(module) if name.endswith("Request") and name != "SaslBytesRequest"
+        ):
+            for version in range(kind.min_version, kind.max_version + 1):
+                request = _filled(kind)
+                request.API_VERSION = version
+                request.with_header(1, "fuzz")
+                yield bytes(request.encode(header=True))
+
+
+def batches() -> Iterator[bytes]:
+    records = [
+        Record(b"value " * 20, b"key", [("header", b"text"), ("empty", None)]),
+        Record(None, b"key"),
+        Record(b""),
+    ]
+    for codec in CODECS:
+        yield batch(*records, codec=codec)
+        yield batch(b"v", codec=codec, attributes=TRANSACTIONAL, producer=(1, 0), sequence=0)
+    yield batch(Record(bytes(6), b"\0\0\0\1"), attributes=CONTROL | TRANSACTIONAL, producer=(1, 0))
+
+
+def _use_everything(client: Client) -> None:
+    client.create_topic("events", 2, {"retention.ms": "86400000"})
+    client.create_topic("gone", 1, {"cleanup.policy": "compact"})
+    client.produce("gone", batch(Record(b"old", b"key"), Record(b"new", b"key")))
+    client.produce("events", batch(b"a", b"b", producer=client.new_producer(), sequence=0))
+    HandMember(client, "readers").settle_alone().commit("events", 1)
+    commit(client, "idle", "events", 2)
+    transactor = Transactor(client, "writer", 2)
+    for end in (transactor.abort, transactor.commit, lambda: None):
+        transactor.write("events", b"c", partition=1)
+        transactor.try_commit_offset("idle", "events", 1)
+        end()
+    client.try_delete_records("events", 1)
+
+
+def _split(stored: bytes) -> tuple[int, bytes, bytes]:
+    """An object's kind, body and payload. The body is the envelope's last field."""
+    length, kind = struct.unpack(">IH", stored[-TRAILER_BYTES:][:6])
+    payload, envelope = stored[: -TRAILER_BYTES - length], stored[-TRAILER_BYTES - length : -TRAILER_BYTES]
+    for at in range(18, length):
+        for width in (1, 2):
+            size = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(envelope[at + 1 : at + 1 + width]))
+            if envelope[at] == 0x2A and at + 1 + width + size == length:
+                return kind, envelope[length - size :], payload
+    return kind, b"", payload
+
+
+def objects(binary: Path) -> Iterator[bytes]:
+    def seed(kind: int, body: bytes, payload: bytes) -> bytes:
+        return struct.pack(">BH", kind, len(body)) + body + payload
+
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Directory(Path(scratch, "store"))
+        with closing(Broker(Sakia(binary, Path(scratch)), store, tier_interval="100ms")) as broker:
+            with broker.start().connect() as client:
+                _use_everything(client)
+                wait_tiered(broker, "events")
+                wait_for("a checkpoint", lambda: store.keys("checkpoints"))
+                client.delete_topic("gone")
+            broker.stop()
+        stored = {key: store.read(key) for key in sorted(store.keys())}
+    # Messages that are joined end to end are one message with the facts of all.
+    history = b""
+    for key, content in stored.items():
+        kind, body, payload = _split(content)
+        history += body if kind == ENTRY else b""
+        yield seed(ENTRY, history, b"") if kind == ENTRY else seed(kind, body, payload)
+        if kind == CHECKPOINT:
+            yield seed(PART, body, payload)
+            following = [text for name, text in stored.items() if name.startswith("journal") and name[-20:] > key[-20:]]
+            yield seed(ENTRY, b"".join(_split(text)[1] for text in following[:3]), payload)
+        if key.endswith(("1", "r")):
+            yield from (seed(UNSEALED, b"", key.encode()), seed(UNSEALED, b"", content))
+
+
+def main(binary: Path, corpus: Path) -> None:
+    seeds = {"request": list(requests()), "batch": list(batches()), "bucket": list(objects(binary))}
+    for target, inputs in seeds.items():
+        (corpus / target).mkdir(parents=True, exist_ok=True)
+        for content in inputs:
+            (corpus / target / hashlib.sha1(content).hexdigest()).write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]))

@@ -1,0 +1,36 @@
+//! The pre-check of a request, and then the decoding of whatever it passed.
+#![no_main]
+
+#[path = "../../broker/src/guard/mod.rs"]
+#[allow(dead_code)]
+mod guard;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{
+    ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription, RequestHeader, RequestKind,
+};
+use kafka_protocol::protocol::Decodable;
+
+/// The decoder may refuse a value. Any other failure means that it believed a length which the guard did not check.
+fn assert_in_step<T>(decoded: Result<T, impl ToString>) -> Option<T> {
+    const REFUSED_VALUES: [&str; 3] = ["negative (-1)", "utf-8", "is not valid for version"];
+    let error = |error: String| assert!(REFUSED_VALUES.iter().any(|text| error.contains(text)), "{error}");
+    decoded.map_err(|reason| error(reason.to_string())).ok()
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut bytes = Bytes::copy_from_slice(data);
+    if let Ok(version) = guard::check_subscription(data) {
+        assert_in_step(ConsumerProtocolSubscription::decode(&mut bytes.slice(2..), version));
+    }
+    if let Ok(version) = guard::check_assignment(data) {
+        assert_in_step(ConsumerProtocolAssignment::decode(&mut bytes.slice(2..), version));
+    }
+    if guard::check(data).is_ok() {
+        let key = ApiKey::try_from(i16::from_be_bytes([data[0], data[1]])).unwrap();
+        let version = i16::from_be_bytes([data[2], data[3]]);
+        if assert_in_step(RequestHeader::decode(&mut bytes, key.request_header_version(version))).is_some() {
+            assert_in_step(RequestKind::decode(key, &mut bytes, version));
+        }
+    }
+});

@@ -60,7 +60,7 @@ def test_inspect_shows_the_tiers_and_decodes_every_object_from_the_bucket_alone(
     # The newest of each kind.
     keys = {key.split("/")[0]: key for key in stopped.keys()}  # noqa: SIM118
     decoded = {folder: inspect(sakia, store, key) for folder, key in keys.items()}
-    kinds = ["Checkpoint", "Cluster", "Floor", "Entry", "Member", "Segment", "Upload"]
+    kinds = ["Audit", "Checkpoint", "Cluster", "Floor", "Entry", "Member", "Segment", "Upload"]
     assert [(each["kind"], each["cluster_id"]) for each in decoded.values()] == [
         (k, summary["cluster_id"]) for k in kinds
     ]

@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod assignor;
+pub mod authz;
 pub mod broker;
 pub mod checkpoint;
 pub mod compaction;

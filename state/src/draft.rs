@@ -113,6 +113,7 @@ impl Draft {
             Some(Kind::Group(command)) => self.decide_group(command),
             Some(Kind::Tiering(command)) => self.decide_tiering(command),
             Some(Kind::Compacted(compacted)) => self.compacted(compacted),
+            Some(Kind::Security(command)) => self.decide_security(command),
             None => Err(Refusal::unsupported().into()),
         };
         match decision {

@@ -16,6 +16,7 @@ mod logs;
 mod members;
 mod producers;
 mod quotas;
+pub mod security;
 mod sessions;
 mod snapshot;
 mod state;

@@ -7,7 +7,7 @@ use sakia_kernels::producer::exact_epoch_successor;
 
 use crate::draft::{DONE, Decision};
 use crate::proto::{
-    Code, Depart, Departed, Drain, Member, MemberJoined, Outcome, Process, ReaderRaised, Refusal, fact,
+    Code, Depart, Departed, Drain, Endpoint, Member, MemberJoined, Outcome, Process, ReaderRaised, Refusal, fact,
 };
 use crate::{ApplyError, Draft, Slot, State};
 
@@ -44,6 +44,10 @@ impl Membership {
 impl Member {
     pub fn nonce(&self) -> u64 {
         self.process.as_ref().map_or(0, |process| process.nonce)
+    }
+
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }
 
     fn shares_address_with(&self, other: &Member) -> bool {

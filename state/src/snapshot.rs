@@ -30,6 +30,7 @@ impl State {
             .chain(self.group_records().map(Kind::Group))
             .chain(self.tiering_records().map(Kind::Tiering))
             .chain(self.compaction.records().map(Kind::Compacted))
+            .chain(self.security.records().map(Kind::Security))
             .map(|kind| Record { kind: Some(kind) })
     }
 
@@ -49,6 +50,7 @@ impl State {
             Kind::Group(record) => self.restore_group(record)?,
             Kind::Tiering(record) => self.restore_tiering(record)?,
             Kind::Compacted(compacted) => self.compaction.insert(compacted),
+            Kind::Security(record) => self.security.restore(record)?,
         }
         Ok(())
     }

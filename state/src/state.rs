@@ -11,6 +11,7 @@ use crate::members::Members;
 use crate::producers::Producers;
 use crate::proto::{Fact, Process, fact};
 use crate::quotas::Quotas;
+use crate::security::Security;
 use crate::tiering::Tiering;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
@@ -38,6 +39,7 @@ pub struct State {
     pub(crate) groups: Groups,
     pub(crate) tiering: Tiering,
     pub(crate) compaction: Compaction,
+    pub(crate) security: Security,
 }
 
 /// A fact or record that does not fit the state. The journal is damaged, or from a newer release.
@@ -139,6 +141,7 @@ impl State {
             Kind::Group(fact) => self.apply_group(fact)?,
             Kind::Tiering(fact) => self.apply_tiering(fact)?,
             Kind::Compacted(compacted) => self.compaction.insert(*compacted),
+            Kind::Security(fact) => self.security.apply(fact)?,
         }
         Ok(())
     }

@@ -11,10 +11,19 @@ pub struct Steering<'state> {
 impl State {
     /// Steers to the brokers of `zone`; if it has none, to all. Draining brokers count only when no other is left.
     pub fn steering(&self, zone: Option<&str>) -> Steering<'_> {
+        self.steering_among(zone, |_| true)
+    }
+
+    /// As [`State::steering`], for a client that can reach only the brokers that have this listener.
+    pub fn steering_on(&self, listener: &str, zone: Option<&str>) -> Steering<'_> {
+        self.steering_among(zone, |member| member.member.endpoint(listener).is_some())
+    }
+
+    fn steering_among(&self, zone: Option<&str>, reachable: impl Fn(&&Membership) -> bool) -> Steering<'_> {
         let in_zone = |member: &Membership| zone.is_some_and(|zone| member.member.zone == zone);
         let merit = |member: &Membership| (!member.draining, in_zone(member));
-        let best = self.members().map(merit).max();
-        Steering { candidates: self.members().filter(|member| Some(merit(member)) == best).collect() }
+        let best = self.members().filter(&reachable).map(merit).max();
+        Steering { candidates: self.members().filter(&reachable).filter(|member| Some(merit(member)) == best).collect() }
     }
 }
 

@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod assignor;
+mod authz;
 mod broker;
 mod chains;
 mod checkpoint;

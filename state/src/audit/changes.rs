@@ -72,6 +72,7 @@ pub(super) fn of(fact: &fact::Kind, before: &State, routine: bool) -> Vec<AuditE
         | Kind::TransactionsExpired(_)
         | Kind::Tiering(_)
         | Kind::Compacted(_)
+        | Kind::Security(_)
         | Kind::Audited(_)
         | Kind::AuditCopied(_) => Vec::new(),
     }

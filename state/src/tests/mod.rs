@@ -7,6 +7,7 @@ mod members;
 mod producers;
 mod properties;
 mod quotas;
+mod security;
 mod sessions;
 mod steering;
 mod topics;

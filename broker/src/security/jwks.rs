@@ -1,0 +1,136 @@
+//! The issuer's keys: fetched at intervals, and again when a token names one that is not known.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::Url;
+use sakia_wal::Host;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::jwt::{self, Expected, Key};
+use super::sasl::{Identity, Rejected};
+
+const FETCH_PATIENCE: Duration = Duration::from_secs(5);
+/// However many made-up key ids arrive, the issuer is asked no more often than this.
+const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(2);
+const JWKS_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct OauthConfig {
+    url: Url,
+    client: reqwest::Client,
+    expected: Expected,
+    refresh: Duration,
+}
+
+impl OauthConfig {
+    /// `trusted` is PEM, and takes the place of the system's roots. rustls must have its default provider.
+    pub fn new(
+        url: &str,
+        trusted: Option<&str>,
+        [issuer, audience, user_claim]: [String; 3],
+        refresh: Duration,
+    ) -> Result<OauthConfig, String> {
+        let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        if url.scheme() != "https" && !(url.scheme() == "http" && is_local) {
+            return Err("whoever can change the keys can log in as anyone, so it must be https:// or on loopback".into());
+        }
+        if url.password().is_some() {
+            return Err("a JWKS is public, so its URL takes no password".into());
+        }
+        let build = || {
+            let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+            if trusted.is_some() || url.scheme() == "http" {
+                builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(trusted.unwrap_or("").as_bytes())?);
+            }
+            if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_PATIENCE).build()
+        };
+        let client = build().map_err(|error| format!("cannot set up TLS: {}", causes(&error)))?;
+        Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
+    }
+}
+
+pub(super) struct Jwks {
+    config: OauthConfig,
+    /// They stay while the issuer is away.
+    keys: Mutex<Arc<[Key]>>,
+    /// When the last fetch began, and whether it succeeded. Held during a fetch.
+    fetched: tokio::sync::Mutex<Option<(Instant, bool)>>,
+}
+
+impl Jwks {
+    pub(super) fn new(config: OauthConfig) -> Jwks {
+        Jwks { config, keys: Mutex::new(Arc::new([])), fetched: Default::default() }
+    }
+
+    pub(super) async fn keep_fresh(self: Arc<Self>) {
+        loop {
+            self.refresh().await;
+            sleep(self.config.refresh).await;
+        }
+    }
+
+    pub(super) async fn check(&self, token: &str, host: &Arc<dyn Host>) -> Result<Identity, Rejected> {
+        let (token, keys) = (jwt::parse(token)?, || Arc::clone(&self.keys.lock()));
+        let mut signed = token.is_signed_by_any(&keys());
+        if !signed && token.may_need_other_than(&keys()) {
+            if !self.refresh().await {
+                return Err(Rejected::Undecided("the token's key is not known, and the JWKS cannot be fetched"));
+            }
+            signed = token.is_signed_by_any(&keys());
+        }
+        if !signed {
+            return Err("no key of the issuer has signed the token".into());
+        }
+        Ok(token.identity(&self.config.expected, host.now_ms())?)
+    }
+
+    /// Waits for a fetch that began after this call, which all who wait share. Says whether it succeeded.
+    async fn refresh(&self) -> bool {
+        let asked = Instant::now();
+        let mut fetched = self.fetched.lock().await;
+        match *fetched {
+            Some((began, succeeded)) if began >= asked => return succeeded,
+            Some((began, _)) => sleep_until(began + FETCH_INTERVAL_MIN).await,
+            None => {}
+        }
+        // Noted first, so that a client that hangs up in mid-fetch does not bring the next one forward.
+        let (began, worked_before) = (Instant::now(), fetched.is_none_or(|(_, succeeded)| succeeded));
+        *fetched = Some((began, false));
+        let result = self.fetch().await;
+        *fetched = Some((began, result.is_ok()));
+        metrics::counter!("sakia_jwks_fetches_total", "outcome" => if result.is_ok() { "ok" } else { "failed" }).increment(1);
+        match result {
+            Ok(keys) => *self.keys.lock() = keys.into(),
+            Err(error) if worked_before => {
+                tracing::warn!(error = causes(error.as_ref()), "cannot fetch the keys at --oauth-jwks-url")
+            }
+            Err(_) => {}
+        }
+        *fetched == Some((began, true))
+    }
+
+    async fn fetch(&self) -> Result<Vec<Key>, Box<dyn Error + Send + Sync>> {
+        let request = self.config.client.get(self.config.url.clone());
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        if !response.status().is_success() {
+            return Err(format!("the answer is {}", response.status()).into());
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > JWKS_BYTES_MAX {
+                return Err("it is over 1 MiB".into());
+            }
+        }
+        Ok(jwt::keys_in(&body)?)
+    }
+}
+
+fn causes(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

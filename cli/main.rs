@@ -12,6 +12,7 @@ mod http;
 mod listen;
 mod logging;
 mod output;
+mod security;
 mod serve;
 mod settings;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::commands::{consume, group, history, init, inspect, produce, topic};
+use crate::commands::{acl, consume, group, history, init, inspect, produce, topic, user};
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
@@ -60,6 +61,8 @@ enum Command {
 
     Topic(topic::Topic),
     Group(group::Group),
+    User(user::User),
+    Acl(acl::Acl),
     Produce(produce::Produce),
     Consume(consume::Consume),
     #[command(mut_args(inspect::hide_unused))]
@@ -99,6 +102,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Init(flags) => init::run(flags).await,
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
+            Command::User(user) => user.run().await,
+            Command::Acl(acl) => acl.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,

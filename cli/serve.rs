@@ -7,14 +7,14 @@ use anyhow::Context;
 use sakia_broker::peer::{GrpcLink, PeerKey};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::FORMAT_VERSION;
-use sakia_state::proto::{Endpoint, Member, Process};
+use sakia_state::proto::{Member, Process};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::address::Address;
 use crate::listen::{Listener, bind};
+use crate::security::Ports;
 use crate::settings::{Flags, Settings};
 use crate::{commands, host, http, logging, output};
 
@@ -28,7 +28,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let stop = stop_on_signal()?;
     let connections_max = host::room_for_connections();
 
-    let kafka = bind("--listen", &settings.listen, settings.advertise.as_ref()).await?;
+    let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
     let peers_bound = peers.bound;
@@ -41,18 +41,19 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         None => Err("starting".into()),
     });
 
-    let Some(started) = stop.run_until_cancelled(start(&settings, &kafka.advertised, peers)).await else {
+    let Some(started) = stop.run_until_cancelled(start(&settings, &kafka, peers)).await else {
         return Ok(());
     };
     let broker = started.with_context(|| format!("cannot start on {}", settings.store))?;
-    tokio::spawn(Arc::clone(&broker).serve(kafka.socket, connections_max));
+    let (kafka_lines, suggestion) = (kafka.lines(), kafka.is_open().then(|| commands::suggestion(kafka.advertised())));
+    kafka.serve(&broker, connections_max);
     serving.get_or_init(|| Arc::clone(&broker));
 
     output::line(&format!("store: {}", settings.store))?;
-    output::line(&format!("kafka: {}", kafka.bound))?;
+    kafka_lines.iter().try_for_each(|line| output::line(line))?;
     output::line(&format!("peers: {peers_bound}"))?;
     output::line(&format!("http: http://{}", web.bound))?;
-    output::line(&format!("try: {}", commands::suggestion(&kafka.advertised)))?;
+    suggestion.iter().try_for_each(|command| output::line(&format!("try: {command}")))?;
 
     if let Some(error) = stop.run_until_cancelled(broker.node().failed()).await {
         return Err(error).context("the broker cannot go on");
@@ -63,7 +64,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 /// Opens the store and joins its cluster.
-async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> anyhow::Result<Arc<Broker>> {
+async fn start(settings: &Settings, kafka: &Ports, peers: Listener) -> anyhow::Result<Arc<Broker>> {
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
     let nonce = host.random();
     let store = store::open(&settings.store, &settings.open_options()).await?;
@@ -76,11 +77,7 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
         member: Member {
             process: Some(Process { nonce, peer_address: peers.advertised.to_string(), host: host::name() }),
             zone: settings.zone.clone().unwrap_or_default(),
-            endpoints: vec![Endpoint {
-                listener: String::new(),
-                host: advertised.host.clone(),
-                port: advertised.port.into(),
-            }],
+            endpoints: kafka.endpoints(),
             reader_version: FORMAT_VERSION,
             software_version: env!("CARGO_PKG_VERSION").into(),
         },
@@ -91,6 +88,7 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
         history: settings.history,
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
+        security: kafka.config.clone(),
     };
     let link = GrpcLink::new(key, Arc::clone(&bucket), Arc::clone(&host))?;
     let broker = Broker::start(config, host, bucket, Arc::clone(&link) as _).await?;
@@ -108,6 +106,7 @@ async fn start(settings: &Settings, advertised: &Address, peers: Listener) -> an
             "still joining; check that the store and the sequencer's peer address can be reached"
         );
     }
+    kafka.prepare(&broker).await?;
     settings.log(put_budget);
     Ok(broker)
 }

@@ -9,11 +9,16 @@ use futures::future::BoxFuture;
 use kafka_protocol::messages::{FetchRequest, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use parking_lot::Mutex;
+use sakia_state::{Membership, State, Steering};
 use sakia_wal::Unsettled;
 
 use crate::connection::Client;
 use crate::memory::Loan;
+use crate::security::{Operation, ResourceType};
 use crate::{Broker, groups, handlers};
+
+/// Every permission that a handler may ask about.
+pub(crate) type Asks = &'static [(Operation, ResourceType)];
 
 /// One request, apart from its body.
 #[derive(Clone)]
@@ -23,6 +28,7 @@ pub(crate) struct Call {
     pub client_id: StrBytes,
     pub version: i16,
     pub correlation_id: i32,
+    pub asks: Asks,
     /// Memory that stays borrowed until the reply has been written.
     pub loans: Arc<Mutex<Vec<Loan>>>,
 }
@@ -50,17 +56,29 @@ pub(crate) struct Api {
     pub key: i16,
     pub name: &'static str,
     pub versions: RangeInclusive<i16>,
+    pub asks: Asks,
     /// Absent for Produce and OffsetCommit, which the connection begins itself so as to serve several at once.
     pub serve: Option<fn(Call, Bytes) -> BoxFuture<'static, Answer>>,
 }
 
-/// A row of the table: a request type, served at every version that the protocol crate has, and its handler.
+/// A row of the table: a request type, served at every version that the protocol crate has; its handler; and its
+/// authorization, which is either the permissions that the handler checks or the word `anyone`.
 macro_rules! api {
-    ($request:ident => $handler:path) => {
+    ($request:ident => $handler:path, $asks:tt) => {
         $crate::api::Api::of::<$request>(
             stringify!($request),
+            api!(@asks $asks),
             Some(|call, body| Box::pin($crate::api::serve(call, body, $handler))),
         )
+    };
+    ($request:ident, $asks:tt) => {
+        $crate::api::Api::of::<$request>(stringify!($request), api!(@asks $asks), None)
+    };
+    (@asks anyone) => {
+        &[]
+    };
+    (@asks [$($operation:ident on $resource:ident),+]) => {
+        &[$(($crate::security::Operation::$operation, $crate::security::ResourceType::$resource)),+]
     };
 }
 pub(crate) use api;
@@ -68,10 +86,11 @@ pub(crate) use api;
 impl Api {
     pub(crate) const fn of<R: Request>(
         name: &'static str,
+        asks: Asks,
         serve: Option<fn(Call, Bytes) -> BoxFuture<'static, Answer>>,
     ) -> Api {
         let name = name.split_at(name.len() - "Request".len()).0;
-        Api { key: R::KEY, name, versions: R::VERSIONS.min..=R::VERSIONS.max, serve }
+        Api { key: R::KEY, name, versions: R::VERSIONS.min..=R::VERSIONS.max, asks, serve }
     }
 }
 
@@ -125,12 +144,22 @@ impl Call {
         let home_is_back = |zone: &str| {
             let state = self.broker.node.state();
             state.leader_epoch() > self.client.first_leader_epoch
-                && state.members().any(|it| !it.draining && it.member.zone == zone)
+                && state.members().any(|it| !it.draining && it.member.zone == zone && self.address_of(it).is_some())
         };
         self.broker.is_handing_over()
             || self
                 .zone()
                 .is_some_and(|zone| zone != self.broker.config.member.zone && !zone.is_empty() && home_is_back(zone))
+    }
+
+    /// The brokers among which this client's partitions are spread.
+    pub(crate) fn steering<'state>(&self, state: &'state State, zone: Option<&str>) -> Steering<'state> {
+        state.steering_on(&self.client.listener.name, zone)
+    }
+
+    /// The host and port at which this client reaches a broker, if that has the listener that the client came by.
+    pub(crate) fn address_of(&self, member: &Membership) -> Option<(StrBytes, i32)> {
+        member.member.endpoint(&self.client.listener.name).map(|at| (handlers::text(&at.host), at.port.cast_signed()))
     }
 
     /// The zone that the client names in its id, in Sakia's spelling or in one that people migrate with.

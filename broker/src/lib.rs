@@ -7,18 +7,22 @@
 //! | `api` | the table of APIs, which drives dispatch and ApiVersions |
 //! | `handlers` | one handler per API: request to command or read, result to response |
 //! | `groups` | consumer groups |
+//! | [`security`] | listeners, logins and authorization |
 //! | `peer` | the transport between brokers |
 //! | `lifecycle`, `data`, `memory` | starting and stopping, the tiers, and the shares of `--memory` |
 
 mod api;
 mod connection;
 mod data;
+#[doc(hidden)]
+pub mod fuzzing;
 mod groups;
 mod guard;
 mod handlers;
 mod lifecycle;
 mod memory;
 pub mod peer;
+pub mod security;
 
 pub use api::served_apis;
 pub use lifecycle::{Broker, BrokerConfig};

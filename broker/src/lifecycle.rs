@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::groups::Groups;
 use crate::memory::Memory;
+use crate::security::{Auth, Listener, Security, SecurityConfig};
 use crate::{connection, data};
 
 const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
@@ -44,6 +45,7 @@ pub struct BrokerConfig {
     pub history: Option<Duration>,
     pub default_partitions: i32,
     pub auto_create_topics: bool,
+    pub security: SecurityConfig,
 }
 
 pub struct Broker {
@@ -52,6 +54,7 @@ pub struct Broker {
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) memory: Memory,
+    pub(crate) security: Security,
     connections: TaskTracker,
     /// Cancelled when connections are to finish what they have read, and close.
     pub(crate) closing: CancellationToken,
@@ -81,6 +84,7 @@ impl Broker {
         let broker = Arc::new(Broker {
             tiers: data::start(&node, local, &config, &memory),
             groups: Groups::start(&node),
+            security: Security::start(&node, &config.security),
             config,
             node,
             memory,
@@ -119,13 +123,13 @@ impl Broker {
     }
 
     /// Accepts Kafka clients, up to `connections_max` at once, until the broker stops.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, connections_max: usize) {
-        while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
+    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>, connections_max: usize) {
+        while let Some(accepted) = self.closing.run_until_cancelled(socket.accept()).await {
             match accepted.and_then(|(socket, address)| socket.set_nodelay(true).map(|()| (socket, address))) {
                 Ok(_) if self.connections.len() >= connections_max => {
                     metrics::counter!("sakia_connections_refused_total").increment(1)
                 }
-                Ok((socket, address)) => self.connect(socket, address.ip().to_string()),
+                Ok((socket, address)) => self.accept(socket, address.ip().to_canonical().to_string(), &listener),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(WATCH_INTERVAL).await;
@@ -134,12 +138,23 @@ impl Broker {
         }
     }
 
-    /// Serves one client in the background, or closes the stream if this broker cannot.
+    /// Serves one client as the first listener would, with no TLS and no login.
     pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
+        let name = self.config.member.endpoints.first().map(|first| first.listener.clone()).unwrap_or_default();
+        self.accept(stream, client_host, &Listener::new(name, Auth::None, None));
+    }
+
+    /// Serves one client in the background, or closes the stream if this broker cannot.
+    fn accept(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        client_host: String,
+        listener: &Arc<Listener>,
+    ) {
         if must_shed(&self.node) {
             return metrics::counter!("sakia_connections_refused_total").increment(1);
         }
-        let served = connection::serve(Arc::clone(self), stream, client_host);
+        let served = connection::serve(Arc::clone(self), stream, client_host, Arc::clone(listener));
         let served = self.connections.track_future(self.shedding.lock().clone().run_until_cancelled_owned(served));
         self.node.spawn_until_stopped(async { served.await.unwrap_or_default() });
     }

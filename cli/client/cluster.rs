@@ -1,6 +1,7 @@
 //! The brokers of a cluster: who leads what, and the connections to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -10,6 +11,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+use super::access::{self, Access};
 use super::connection::{Api, Connection};
 use super::error::{Error, Retry, check};
 use crate::address::Address;
@@ -71,30 +73,38 @@ pub struct Cluster {
     /// The group that was last asked about with success, and the broker that answered.
     pub(super) coordinator: Option<(GroupId, Address)>,
     timeout: Duration,
+    access: Arc<Access>,
 }
 
 impl Cluster {
     /// Fails at once if no address answers. From then on, each step is retried for up to `timeout`.
-    pub async fn connect(bootstrap: &[Address], timeout: Duration) -> Result<Cluster, Error> {
-        let mut cluster = Cluster::unconnected(bootstrap.to_vec(), BTreeMap::new(), timeout);
-        match cluster.take_any().await {
-            Ok(connection) => cluster.keep(connection),
-            Err(error) => {
-                return Err(Error::Fatal(format!(
-                    "{error}; start a broker with `sakia serve`, or name a running one with --bootstrap HOST:PORT"
-                )));
-            }
+    pub async fn connect(bootstrap: &[Address], timeout: Duration, access: Arc<Access>) -> Result<Cluster, Error> {
+        let mut cluster = Cluster::unconnected(bootstrap.to_vec(), BTreeMap::new(), timeout, access);
+        let mut connection = cluster.take_any().await.map_err(|error| match error {
+            Error::Unavailable(error) => Error::Fatal(format!(
+                "{error}; start a broker with `sakia serve`, or name a running one with --bootstrap HOST:PORT"
+            )),
+            other => other,
+        })?;
+        if cluster.access.login.is_none() {
+            access::check_needs_no_login(&mut connection).await?;
         }
+        cluster.keep(connection);
         Ok(cluster)
     }
 
-    fn unconnected(bootstrap: Vec<Address>, brokers: BTreeMap<i32, Address>, timeout: Duration) -> Cluster {
-        Cluster { bootstrap, brokers, connections: BTreeMap::new(), coordinator: None, timeout }
+    fn unconnected(
+        bootstrap: Vec<Address>,
+        brokers: BTreeMap<i32, Address>,
+        timeout: Duration,
+        access: Arc<Access>,
+    ) -> Cluster {
+        Cluster { bootstrap, brokers, connections: BTreeMap::new(), coordinator: None, timeout, access }
     }
 
     /// The same brokers, over connections of its own.
     pub(super) fn twin(&self) -> Cluster {
-        Cluster::unconnected(self.bootstrap.clone(), self.brokers.clone(), self.timeout)
+        Cluster::unconnected(self.bootstrap.clone(), self.brokers.clone(), self.timeout, Arc::clone(&self.access))
     }
 
     /// How long a broker may take over a request: a little less than the client waits for the reply.
@@ -114,7 +124,7 @@ impl Cluster {
     pub(super) async fn take(&mut self, address: &Address) -> Result<Connection, Error> {
         match self.connections.remove(address) {
             Some(connection) => Ok(connection),
-            None => Connection::open(address, self.request_timeout()).await,
+            None => Connection::open(address, self.request_timeout(), &self.access).await,
         }
     }
 
@@ -133,7 +143,7 @@ impl Cluster {
         }
         let mut failure = Error::Fatal("no broker is named".to_owned());
         for address in self.bootstrap.iter().chain(self.brokers.values()) {
-            match Connection::open(address, self.request_timeout()).await {
+            match Connection::open(address, self.request_timeout(), &self.access).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => failure = error,
             }

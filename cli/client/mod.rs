@@ -1,8 +1,9 @@
-//! A small Kafka client for the commands. It works against any broker of Kafka 2.5 or later, over plain TCP.
+//! A small Kafka client for the commands. It works against any broker of Kafka 2.5 or later.
 //!
 //! A [`Cluster`] knows the brokers and keeps connections to them; [`Producer`], [`Consumer`] and [`Member`] each own
 //! one.
 
+mod access;
 mod assignment;
 mod cluster;
 mod connection;
@@ -15,6 +16,7 @@ mod producer;
 #[cfg(test)]
 mod tests;
 
+pub use self::access::{Access, Login, TOKEN_VARIABLE};
 pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, topic_name};
 pub use self::consumer::{Consumer, ConsumerOptions, Start};
 pub use self::error::{Error, check};

@@ -56,7 +56,7 @@ async fn a_wrong_address_is_explained() {
     let silent = TcpSocket::new_v4().unwrap();
     silent.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = [silent.local_addr().unwrap().to_string().parse().unwrap()];
-    let error = Cluster::connect(&address, TIMEOUT).await.err().unwrap().to_string();
+    let error = Cluster::connect(&address, TIMEOUT, Arc::default()).await.err().unwrap().to_string();
     assert!(error.contains("cannot connect") && error.contains("sakia serve"), "{error}");
 
     let web = silent.listen(1).unwrap();
@@ -64,7 +64,7 @@ async fn a_wrong_address_is_explained() {
         let mut socket = web.accept().await.unwrap().0;
         socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.map(|()| socket)
     };
-    let (connected, _socket) = tokio::join!(Cluster::connect(&address, TIMEOUT), greet);
+    let (connected, _socket) = tokio::join!(Cluster::connect(&address, TIMEOUT, Arc::default()), greet);
     assert!(connected.err().unwrap().to_string().contains("not plain Kafka"));
 }
 
@@ -144,7 +144,7 @@ async fn records_are_written_once_and_in_order_through_lost_replies_and_errors()
         }
     });
 
-    let cluster = Cluster::connect(&[address], TIMEOUT).await.unwrap();
+    let cluster = Cluster::connect(&[address], TIMEOUT, Arc::default()).await.unwrap();
     let options = ProducerOptions { partition: None, codec: Codec::Lz4, batch_bytes_max: 200 };
     let mut producer = Producer::start(cluster, "t", options).await.unwrap();
     let values: Vec<_> = (0..500).map(|n: u32| n.to_string().into_bytes()).collect();

@@ -1,5 +1,7 @@
 //! The commands other than `serve`, and the flags that they share.
 
+mod access;
+pub mod acl;
 pub mod archive;
 pub mod audit;
 pub mod consume;
@@ -12,6 +14,7 @@ pub mod produce;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+pub mod user;
 
 use std::time::Duration;
 
@@ -35,11 +38,19 @@ struct Connect {
     /// How long to keep trying while the cluster makes no progress
     #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = values::interval)]
     timeout: Duration,
+
+    #[command(flatten)]
+    access: access::AccessFlags,
 }
 
 impl Connect {
     async fn cluster(&self) -> Result<Cluster, client::Error> {
-        Cluster::connect(&self.bootstrap, self.timeout).await
+        self.cluster_at(&self.bootstrap).await
+    }
+
+    async fn cluster_at(&self, bootstrap: &[Address]) -> Result<Cluster, client::Error> {
+        let access = self.access.load().map_err(|error| client::Error::Fatal(format!("{error:#}")))?;
+        Cluster::connect(bootstrap, self.timeout, access).await
     }
 }
 

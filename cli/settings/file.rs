@@ -70,7 +70,7 @@ fn recognise<'a>(key: &str, names: &[&'a str]) -> anyhow::Result<&'a str> {
 }
 
 /// Takes UTF-8 and UTF-16. TOML starts with an ASCII character, so a zero byte shows UTF-16 that has no mark.
-fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+pub fn decode(bytes: &[u8]) -> anyhow::Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
         let units: Vec<_> = pairs.iter().copied().map(unit).collect();

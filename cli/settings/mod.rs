@@ -14,6 +14,7 @@ use anyhow::ensure;
 use clap::Args;
 use sakia_wal::store::{Location, OpenOptions};
 
+pub use self::file::decode;
 pub use self::sources::Flags;
 use self::values::PutBudget;
 use crate::address::Address;
@@ -34,6 +35,9 @@ pub struct Settings {
     /// The address that clients are told to connect to [default: --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = values::advertised)]
     pub advertise: Option<Address>,
+
+    #[command(flatten)]
+    pub security: crate::security::Options,
 
     /// The address for other brokers
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]

@@ -23,7 +23,9 @@ impl State {
         let in_zone = |member: &Membership| zone.is_some_and(|zone| member.member.zone == zone);
         let merit = |member: &Membership| (!member.draining, in_zone(member));
         let best = self.members().filter(&reachable).map(merit).max();
-        Steering { candidates: self.members().filter(&reachable).filter(|member| Some(merit(member)) == best).collect() }
+        Steering {
+            candidates: self.members().filter(&reachable).filter(|member| Some(merit(member)) == best).collect(),
+        }
     }
 }
 

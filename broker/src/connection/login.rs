@@ -19,7 +19,9 @@ pub(super) async fn read(socket: &mut (impl AsyncBufRead + Unpin), deadline: Ins
         let stated = socket.read_u32().await.map_err(cut_short)?;
         if stated > FRAME_BYTES_MAX {
             let hint = if stated >> 16 == 0x1603 { "; the client speaks TLS to a plaintext port" } else { "" };
-            return Err(Close(format!("a frame states {stated} bytes, and {FRAME_BYTES_MAX} are allowed before a login{hint}")));
+            return Err(Close(format!(
+                "a frame states {stated} bytes, and {FRAME_BYTES_MAX} are allowed before a login{hint}"
+            )));
         }
         let mut bytes = Vec::new();
         match (&mut *socket).take(stated.into()).read_to_end(&mut bytes).await {

@@ -4,6 +4,7 @@
 //! Offset commits that have queued up meanwhile are served together.
 
 mod frame;
+mod login;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use futures::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, OffsetCommitRequest, ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Request};
 use parking_lot::Mutex;
+use sakia_kernels::authz::LoginPhase;
 use sakia_wal::Lane;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
@@ -22,6 +24,7 @@ use self::frame::Frame;
 use crate::api::{Answer, Api, Call, Close, apis};
 use crate::handlers::{self, FetchMemory};
 use crate::memory::{Memory, Pool};
+use crate::security::{Listener, Session};
 use crate::{Broker, groups, guard};
 
 const REQUESTS_AHEAD_MAX: usize = 4096;
@@ -38,6 +41,8 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 /// What lasts for as long as a connection does.
 pub(crate) struct Client {
     pub host: String,
+    pub listener: Arc<Listener>,
+    pub session: Session,
     pub first_leader_epoch: i32,
     pub lane: Lane,
     /// Bounds the partitions whose produce responses are waiting.
@@ -53,10 +58,37 @@ struct Pending {
     _written: Option<oneshot::Sender<()>>,
 }
 
-pub(crate) async fn serve(broker: Arc<Broker>, stream: impl AsyncRead + AsyncWrite, host: String) {
+pub(crate) async fn serve(
+    broker: Arc<Broker>,
+    stream: impl AsyncRead + AsyncWrite,
+    host: String,
+    listener: Arc<Listener>,
+) {
+    let Some(tls) = listener.tls() else { return converse(broker, stream, host, listener, None).await };
+    // Boxed, so that a plaintext connection does not carry room for TLS.
+    Box::pin(async {
+        match broker.closing.run_until_cancelled(listener.handshake(tls, Box::pin(stream))).await {
+            Some(Ok((stream, certified))) => converse(broker, stream, host, listener, certified).await,
+            Some(Err(Some(reason))) => broker.security.refusals.login_failed(&listener, &host, "TLS", None, &reason),
+            Some(Err(None)) | None => {}
+        }
+    })
+    .await
+}
+
+/// `certified` is the name in the client's certificate, on a listener that goes by that.
+async fn converse(
+    broker: Arc<Broker>,
+    stream: impl AsyncRead + AsyncWrite,
+    host: String,
+    listener: Arc<Listener>,
+    certified: Option<String>,
+) {
     let partitions_ahead = Pool::new(PARTITIONS_AHEAD_MAX);
     let client = Arc::new(Client {
         host,
+        session: Session::new(&listener, certified),
+        listener,
         first_leader_epoch: broker.node.state().leader_epoch(),
         lane: Lane::default(),
         partitions_ahead,
@@ -77,7 +109,12 @@ pub(crate) async fn serve(broker: Arc<Broker>, stream: impl AsyncRead + AsyncWri
     };
     if let Err(Close(reason)) = result {
         metrics::counter!("sakia_connections_closed_total").increment(1);
-        tracing::info!(client = client.host, reason, "closed a connection");
+        match client.session.phase() {
+            LoginPhase::NotNeeded | LoginPhase::LoggedIn => {
+                tracing::info!(client = client.host, reason, "closed a connection")
+            }
+            _ => broker.security.refusals.stranger_closed(&client.listener, &client.host, &reason),
+        }
     }
 }
 
@@ -95,7 +132,14 @@ async fn read_requests(
     queue: mpsc::Sender<Pending>,
 ) -> Result<Ending, Close> {
     loop {
-        let next = broker.closing.run_until_cancelled(frame::read(&mut socket, &broker.memory)).await;
+        let read = async {
+            match client.session.login_deadline() {
+                _ if client.session.phase() == LoginPhase::Failed => Ok(None),
+                Some(deadline) => login::read(&mut socket, deadline).await,
+                None => frame::read(&mut socket, &broker.memory).await,
+            }
+        };
+        let next = broker.closing.run_until_cancelled(read).await;
         let Some(frame) = next.transpose()?.flatten() else { return Ok(Ending::Orderly) };
         let (call, answer, overlaps) = begin(broker, client, frame, &mut socket).await?;
         let (written, turn) = oneshot::channel();
@@ -133,8 +177,13 @@ async fn begin(
         client_id: Default::default(),
         version,
         correlation_id: i32::from_be_bytes([c0, c1, c2, c3]),
+        asks: &[],
         loans: Arc::default(),
     };
+    if client.session.expects_bare_message() {
+        return Ok((call.clone(), Box::pin(login::answer_bare(call, bytes)), false));
+    }
+    call.admit(key).await?;
     let Some(api) = apis().find(|api| api.key == key && api.versions.contains(&version)) else {
         let answer = match key {
             ApiVersionsRequest::KEY => Call { version: 0, ..call.clone() }.encode(&handlers::unsupported_api_version()),
@@ -166,7 +215,7 @@ fn open(call: &mut Call, api: &Api, mut bytes: Bytes) -> Result<Bytes, Close> {
     guard::check(&bytes).map_err(Close::because)?;
     let header_version = ApiKey::try_from(api.key).map_or(1, |key| key.request_header_version(call.version));
     let header = RequestHeader::decode(&mut bytes, header_version).map_err(Close::because)?;
-    call.correlation_id = header.correlation_id;
+    (call.correlation_id, call.asks) = (header.correlation_id, api.asks);
     // A copy, since a slice would keep the whole frame alive for as long as the id is.
     call.client_id = header.client_id.map(|id| id.to_string()).unwrap_or_default().into();
     metrics::counter!("sakia_requests_total", "api" => api.name).increment(1);
@@ -206,14 +255,21 @@ async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pe
             return Err(Close::because("a flush was given up, and no later batch may overtake it"));
         }
     }
+    // Without TLS's own goodbye, clients report a broken connection.
+    let _ = timeout(WRITE_PATIENCE_MIN, socket.shutdown()).await;
     Ok(())
 }
 
 /// Says whether the client is still there. One that reads nothing is dropped, and soon if others wait for its memory.
 async fn write(socket: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], memory: &Memory) -> Result<bool, Close> {
     let mut stalled_for = Duration::ZERO;
-    while !bytes.is_empty() {
-        match timeout(WRITE_PATIENCE_MIN, socket.write(bytes)).await {
+    loop {
+        // TLS may hold back the end of what it has taken.
+        let step =
+            async { if bytes.is_empty() { socket.flush().await.map(|()| 0) } else { socket.write(bytes).await } };
+        let stepped = timeout(WRITE_PATIENCE_MIN, step).await;
+        match stepped {
+            Ok(Ok(_)) if bytes.is_empty() => return Ok(true),
             Ok(Ok(written @ 1..)) => (bytes, stalled_for) = (&bytes[written..], Duration::ZERO),
             Ok(_) => return Ok(false),
             Err(_) if stalled_for < WRITE_PATIENCE_MAX && !memory.is_short_of_replies() => {
@@ -222,5 +278,4 @@ async fn write(socket: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], memory:
             Err(_) => return Err(Close::because("the client does not read its responses")),
         }
     }
-    Ok(true)
 }

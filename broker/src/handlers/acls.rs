@@ -49,7 +49,8 @@ macro_rules! filter_in {
 }
 
 fn known<T: TryFrom<i32>>(code: i8) -> Result<T, Failure> {
-    let unknown = || Failure::new(ResponseError::InvalidRequest, "the filter has an unknown type, operation or permission");
+    let unknown =
+        || Failure::new(ResponseError::InvalidRequest, "the filter has an unknown type, operation or permission");
     T::try_from(code.into()).ok().filter(|_| code != 0).ok_or_else(unknown)
 }
 
@@ -158,7 +159,8 @@ pub(super) async fn delete_acls(call: Call, request: DeleteAclsRequest) -> Resul
         // A filter that names no principal looks through every ACL.
         tokio::task::yield_now().await;
     }
-    let failures = execute(&call, selected.iter().flatten().flatten().collect(), security_command::Kind::DeleteAcls).await;
+    let failures =
+        execute(&call, selected.iter().flatten().flatten().collect(), security_command::Kind::DeleteAcls).await;
     let results = selected.iter().map(|selected| {
         let Failure { code, message } = selected.as_ref().err().cloned().unwrap_or_default();
         let deleted = selected.iter().flatten().map(|acl| deletion(acl, failures[acl].clone()));

@@ -13,19 +13,13 @@ use kafka_protocol::protocol::StrBytes;
 use sakia_state::{Membership, PartitionId, State, Steering, Topic, check_topic_name};
 use uuid::Uuid;
 
-use super::{address_of, text};
+use super::text;
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
-/// Kafka's bit for each operation that applies to the resource. With no authorisation, all are allowed.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// Kafka's `max.request.partition.size.limit`.
 const PAGE_PARTITIONS_MAX: i32 = 2000;
 const BROKER_ENDPOINTS: i8 = 1;
-
-pub(super) fn operations(asked: bool, allowed: i32) -> i32 {
-    if asked { allowed } else { i32::MIN }
-}
 
 pub(super) fn cluster_id(call: &Call) -> StrBytes {
     text(Uuid::from_u128(call.broker.node.bucket().cluster_id()))
@@ -38,23 +32,27 @@ pub(super) fn rack_of(member: &Membership) -> Option<StrBytes> {
 /// Where a client is steered (R11).
 pub(super) struct Layout<'state> {
     state: &'state State,
+    /// By node id: processes that share an address are one broker to clients.
+    brokers: BTreeMap<i32, (&'state Membership, (StrBytes, i32))>,
     client: Steering<'state>,
     zones: Vec<Steering<'state>>,
 }
 
 impl<'state> Layout<'state> {
     pub(super) fn new(call: &Call, state: &'state State) -> Result<Self, Close> {
+        let brokers: BTreeMap<_, _> =
+            state.members().filter_map(|it| Some((it.node_id(), (it, call.address_of(it)?)))).collect();
         // A leader of -1 strands librdkafka, whereas a closed connection makes it look elsewhere.
-        state.members().next().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
+        brokers.first_key_value().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
         let zones: BTreeSet<&str> =
             state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
-        let zones = zones.into_iter().map(|zone| state.steering(Some(zone))).collect();
-        Ok(Layout { state, client: state.steering(call.zone()), zones })
+        let zones = zones.into_iter().map(|zone| call.steering(state, Some(zone))).collect();
+        Ok(Layout { state, brokers, client: call.steering(state, call.zone()), zones })
     }
 
-    /// One for each node id: processes that share an address are one broker to clients.
-    pub(super) fn brokers(&self) -> impl Iterator<Item = &'state Membership> {
-        self.state.members().map(|member| (member.node_id(), member)).collect::<BTreeMap<_, _>>().into_values()
+    /// Those that have the client's listener, each with its host and port there.
+    pub(super) fn brokers(&self) -> impl Iterator<Item = (&'state Membership, (StrBytes, i32))> {
+        self.brokers.values().cloned()
     }
 
     /// Any broker serves administrative requests, but clients want to be told one.
@@ -87,8 +85,7 @@ pub(super) async fn describe_cluster(
     }
     let state = call.broker.node.state();
     let layout = Layout::new(&call, &state)?;
-    let brokers = layout.brokers().map(|member| {
-        let (host, port) = address_of(member);
+    let brokers = layout.brokers().map(|(member, (host, port))| {
         DescribeClusterBroker::default()
             .with_broker_id(member.node_id().into())
             .with_host(host)
@@ -99,10 +96,9 @@ pub(super) async fn describe_cluster(
         .with_cluster_id(cluster_id(&call))
         .with_controller_id(layout.controller())
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        )))
+        .with_cluster_authorized_operations(
+            call.authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
+        ))
 }
 
 pub(super) async fn describe_topic_partitions(
@@ -112,7 +108,11 @@ pub(super) async fn describe_topic_partitions(
     let state = call.broker.node.barrier().await?;
     let layout = Layout::new(&call, &state)?;
     let names: BTreeSet<&str> = match request.topics.is_empty() {
-        true => state.topics().map(|topic| &*topic.name).collect(),
+        true => state
+            .topics()
+            .map(|topic| &*topic.name)
+            .filter(|name| call.may(Operation::Describe, Resource::Topic(name)))
+            .collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
     };
     let (from_name, from_index) =
@@ -121,6 +121,10 @@ pub(super) async fn describe_topic_partitions(
     let mut response = DescribeTopicPartitionsResponse::default();
     for &name in names.range(from_name..) {
         let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()));
+        if let Err(denied) = call.authorize(Operation::Describe, Resource::Topic(name)) {
+            response.topics.push(answer.with_error_code(denied.code));
+            continue;
+        }
         let Some(topic) = state.topic_named(name) else {
             let error = check_topic_name(name)
                 .map_or(ResponseError::InvalidTopicException, |()| ResponseError::UnknownTopicOrPartition);
@@ -131,8 +135,8 @@ pub(super) async fn describe_topic_partitions(
         let end = topic.partitions.min(first + room);
         if room > 0 {
             let partitions = (first..end).map(|index| describe_partition(&layout, topic, index)).collect();
-            let answer =
-                answer.with_topic_id(Uuid::from_u128(topic.uuid)).with_topic_authorized_operations(TOPIC_OPERATIONS);
+            let operations = call.authorized_operations(true, Resource::Topic(name));
+            let answer = answer.with_topic_id(Uuid::from_u128(topic.uuid)).with_topic_authorized_operations(operations);
             response.topics.push(answer.with_partitions(partitions));
         }
         room -= end - first;

@@ -14,17 +14,19 @@ use kafka_protocol::messages::{
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use kafka_protocol::messages::{alter_configs_response, incremental_alter_configs_response};
 use kafka_protocol::protocol::StrBytes;
-use sakia_state::proto::setting_change::Operation;
+use sakia_state::proto::setting_change::Operation as Edit;
 use sakia_state::proto::{ConfigureTopic, SettingChange, command};
 use sakia_state::{SETTINGS, Setting, SettingKind, State, Topic, check_topic_name};
 
 use super::topics::{once, repeated};
 use super::{Failure, history, text, within_admin_limit};
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 // Kafka's numbers for kinds of resource, and for where a value comes from.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 const SET_ON_TOPIC: i8 = 1;
 const SET_ON_CLUSTER: i8 = 3;
 const SET_ON_BROKER: i8 = 4;
@@ -43,6 +45,15 @@ pub(super) fn topic_settings(
 fn topic<'state>(state: &'state State, name: &str) -> Result<&'state Topic, Failure> {
     check_topic_name(name)?;
     state.topic_named(name).ok_or_else(Failure::unknown_topic)
+}
+
+/// What must be authorized for the settings of a resource of this kind.
+fn guarded(kind: i8, name: &str) -> Resource<'_> {
+    match kind {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
+    }
 }
 
 pub(super) async fn describe_configs(
@@ -78,6 +89,7 @@ fn describe(
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
     let name = resource.resource_name.as_str();
+    call.authorize(Operation::DescribeConfigs, guarded(resource.resource_type, name))?;
     match resource.resource_type {
         TOPIC => {
             let settings = topic_settings(&topic(state, name)?.overrides);
@@ -142,7 +154,7 @@ pub(super) async fn alter_configs(call: Call, request: AlterConfigsRequest) -> R
         (
             resource.resource_type,
             resource.resource_name,
-            values.map(|it| (it.name, Operation::Set as i8, it.value)).collect(),
+            values.map(|it| (it.name, Edit::Set as i8, it.value)).collect(),
         )
     });
     let responses = alter(&call, alterations.collect(), true, request.validate_only).await?.into_iter().map(
@@ -191,6 +203,7 @@ async fn alter(
     let (state, repeats) = (&state, &repeats);
     let results = alterations.into_iter().map(|(kind, name, changes)| async move {
         let altered = async {
+            call.authorize(Operation::AlterConfigs, guarded(kind, &name))?;
             once(
                 repeats.contains(&(kind, name.clone()))
                     || !repeated(changes.iter().map(|change| change.0.clone())).is_empty(),
@@ -214,8 +227,8 @@ async fn alter(
 }
 
 fn change((name, operation, value): (StrBytes, i8, Option<StrBytes>)) -> Result<SettingChange, Failure> {
-    match Operation::try_from(i32::from(operation)) {
-        Ok(operation) if value.is_some() || operation == Operation::Delete => Ok(SettingChange {
+    match Edit::try_from(i32::from(operation)) {
+        Ok(operation) if value.is_some() || operation == Edit::Delete => Ok(SettingChange {
             name: name.to_string(),
             operation: operation.into(),
             value: value.unwrap_or_default().to_string(),

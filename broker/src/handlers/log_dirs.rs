@@ -12,14 +12,20 @@ use sakia_state::{Log, TopicId};
 
 use super::text;
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 /// Clients expect an absolute path. The store's address is no business of theirs.
 const LOG_DIR: &str = "/bucket";
+const ERROR_VERSION: i16 = 3;
 
 pub(super) async fn describe_log_dirs(
     call: Call,
     request: DescribeLogDirsRequest,
 ) -> Result<DescribeLogDirsResponse, Close> {
+    if let Err(denied) = call.authorize(Operation::Describe, Resource::Cluster) {
+        let code = if call.version >= ERROR_VERSION { denied.code } else { 0 };
+        return Ok(DescribeLogDirsResponse::default().with_error_code(code));
+    }
     let state = call.broker.node.barrier().await?;
     let mut asked = BTreeMap::<TopicId, BTreeSet<i32>>::new();
     match request.topics {
@@ -30,7 +36,7 @@ pub(super) async fn describe_log_dirs(
             }
         }
     }
-    let steering = state.steering(call.zone());
+    let steering = call.steering(&state, call.zone());
     let is_ours =
         |partition| steering.leader(partition).is_some_and(|it| it.member.nonce() == call.broker.node.nonce());
     let topics = asked.into_iter().filter_map(|(id, indexes)| {

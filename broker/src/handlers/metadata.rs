@@ -15,10 +15,11 @@ use sakia_wal::Unsettled;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::cluster::{CLUSTER_OPERATIONS, Layout, TOPIC_OPERATIONS, cluster_id, operations, rack_of};
+use super::cluster::{Layout, cluster_id, rack_of};
 use super::topics::creation;
-use super::{Failure, address_of, find_topic, text};
+use super::{Failure, find_topic, text};
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 /// Known topics are worth describing even from a state that may trail, so they do not wait long for a slow store.
 const BARRIER_PATIENCE: Duration = Duration::from_secs(1);
@@ -57,9 +58,14 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
 
     let state = node.state();
     let layout = Layout::new(&call, &state)?;
-    let describe = |topic| describe(&state, &layout, topic, request.include_topic_authorized_operations);
+    let describe = |topic: &Topic| {
+        let operations =
+            call.authorized_operations(request.include_topic_authorized_operations, Resource::Topic(&topic.name));
+        describe(&state, &layout, topic).with_topic_authorized_operations(operations)
+    };
     let unknown = |(name, id): &Asked, failure: Failure| {
         let code = match name.as_ref().filter(|_| id.is_nil()) {
+            _ if failure.is(ResponseError::TopicAuthorizationFailed) => failure.code,
             Some(name) if check_topic_name(name).is_err() => ResponseError::InvalidTopicException.code(),
             Some(name) if refused.contains_key(name) => refused[name],
             _ if fresh.is_err() || (may_create && id.is_nil()) => ResponseError::LeaderNotAvailable.code(),
@@ -69,17 +75,22 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
         MetadataResponseTopic::default().with_name(name).with_topic_id(*id).with_error_code(code)
     };
     let topics = match &asked {
-        None => state.topics().map(describe).collect(),
+        None => state
+            .topics()
+            .filter(|topic| call.may(Operation::Describe, Resource::Topic(&topic.name)))
+            .map(describe)
+            .collect(),
         Some(asked) => {
             // A topic may be named twice, once by id, and the first answer may be a large one.
             let mut seen = BTreeSet::new();
-            let found = asked.iter().map(|asked| (asked, lookup(&state, asked)));
+            let found = asked
+                .iter()
+                .map(|asked| (asked, call.authorized_topic(Operation::Describe, &state, name_in(asked), asked.1)));
             let found = found.filter(|(_, topic)| topic.as_ref().map_or(true, |topic| seen.insert(topic.id)));
             found.map(|(asked, topic)| topic.map_or_else(|failure| unknown(asked, failure), describe)).collect()
         }
     };
-    let brokers = layout.brokers().map(|member| {
-        let (host, port) = address_of(member);
+    let brokers = layout.brokers().map(|(member, (host, port))| {
         MetadataResponseBroker::default()
             .with_node_id(member.node_id().into())
             .with_host(host)
@@ -91,22 +102,29 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
         .with_cluster_id(Some(cluster_id(&call)))
         .with_controller_id(layout.controller())
         .with_topics(topics)
-        .with_cluster_authorized_operations(operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        )))
+        .with_cluster_authorized_operations(
+            call.authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
+        ))
 }
 
-fn lookup<'state>(state: &'state State, (name, id): &Asked) -> Result<&'state Topic, Failure> {
-    find_topic(state, name.as_ref().map_or("", |name| name), *id)
+fn lookup<'state>(state: &'state State, asked: &Asked) -> Result<&'state Topic, Failure> {
+    find_topic(state, name_in(asked), asked.1)
 }
 
-/// Gives the error code of each topic that a limit kept from being created.
+fn name_in((name, _): &Asked) -> &str {
+    name.as_ref().map_or("", |name| name)
+}
+
+/// Gives the error code of each topic that a limit or a denial kept from being created.
 async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTreeMap<TopicName, i16> {
     let names = asked.iter().filter(|(_, id)| id.is_nil()).filter_map(|(name, _)| name.clone());
     let missing = names.filter(|name| state.topic_named(name).is_none() && check_topic_name(name).is_ok());
+    let missing = missing.filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
     let creations: Vec<_> = (missing.take(CREATIONS_MAX))
         .map(|name| async move {
+            if let Err(denied) = call.authorize_on_cluster_or(Operation::Create, &name) {
+                return Some((name, denied.code));
+            }
             let created =
                 call.execute(creation(call, &name, call.broker.config.default_partitions, BTreeMap::new())).await;
             created
@@ -118,7 +136,7 @@ async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTr
     timeout(CREATION_PATIENCE, join_all(creations)).await.unwrap_or_default().into_iter().flatten().collect()
 }
 
-fn describe(state: &State, layout: &Layout<'_>, topic: &Topic, with_operations: bool) -> MetadataResponseTopic {
+fn describe(state: &State, layout: &Layout<'_>, topic: &Topic) -> MetadataResponseTopic {
     let partitions = (0..topic.partitions).map(|index| {
         let (leader, replicas) = layout.place(topic, index);
         MetadataResponsePartition::default()
@@ -132,5 +150,4 @@ fn describe(state: &State, layout: &Layout<'_>, topic: &Topic, with_operations: 
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(Uuid::from_u128(topic.uuid))
         .with_partitions(partitions.collect())
-        .with_topic_authorized_operations(operations(with_operations, TOPIC_OPERATIONS))
 }

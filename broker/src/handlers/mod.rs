@@ -1,6 +1,7 @@
-//! One handler per API. Each turns its request into a command or a read, and the result into a response.
+//! One handler per API. Each authorizes its request, turns it into a command or a read, and the result into a response.
 
 mod audit;
+mod acls;
 mod cluster;
 mod configs;
 mod failure;
@@ -12,13 +13,15 @@ mod offsets;
 mod old_produce;
 mod produce;
 mod producers;
+mod sasl;
 mod topics;
 mod transactions;
+mod users;
 mod versions;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use sakia_state::{Membership, State, Topic};
+use sakia_state::{State, Topic};
 use uuid::Uuid;
 
 pub(crate) use self::failure::Failure;
@@ -29,29 +32,43 @@ pub(crate) use self::versions::unsupported_api_version;
 use crate::api::{Api, Close, api};
 
 pub(crate) const APIS: &[Api] = &[
-    Api::of::<ProduceRequest>("ProduceRequest", None),
-    api!(FetchRequest => fetch::fetch),
-    api!(ListOffsetsRequest => offsets::list_offsets),
-    api!(OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch),
-    api!(DeleteRecordsRequest => offsets::delete_records),
-    api!(ApiVersionsRequest => versions::api_versions),
-    api!(MetadataRequest => metadata::metadata),
-    api!(DescribeClusterRequest => cluster::describe_cluster),
-    api!(DescribeTopicPartitionsRequest => cluster::describe_topic_partitions),
-    api!(DescribeLogDirsRequest => log_dirs::describe_log_dirs),
-    api!(CreateTopicsRequest => topics::create_topics),
-    api!(DeleteTopicsRequest => topics::delete_topics),
-    api!(CreatePartitionsRequest => topics::create_partitions),
-    api!(DescribeConfigsRequest => configs::describe_configs),
-    api!(AlterConfigsRequest => configs::alter_configs),
-    api!(IncrementalAlterConfigsRequest => configs::incremental_alter_configs),
-    api!(InitProducerIdRequest => producers::init_producer_id),
-    api!(DescribeProducersRequest => producers::describe_producers),
-    api!(AddPartitionsToTxnRequest => transactions::add_partitions),
-    api!(AddOffsetsToTxnRequest => transactions::add_offsets),
-    api!(EndTxnRequest => transactions::end_transaction),
-    api!(DescribeTransactionsRequest => transactions::describe_transactions),
-    api!(ListTransactionsRequest => transactions::list_transactions),
+    api!(ProduceRequest, [Write on Topic, Write on TransactionalId]),
+    api!(FetchRequest => fetch::fetch, [Read on Topic]),
+    api!(ListOffsetsRequest => offsets::list_offsets, [Describe on Topic]),
+    api!(OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch,
+        [Describe on Topic, ClusterAction on Cluster]),
+    api!(DeleteRecordsRequest => offsets::delete_records, [Delete on Topic]),
+    api!(ApiVersionsRequest => versions::api_versions, anyone),
+    api!(MetadataRequest => metadata::metadata, [Describe on Topic, Create on Topic, Create on Cluster]),
+    api!(DescribeClusterRequest => cluster::describe_cluster, anyone),
+    api!(DescribeTopicPartitionsRequest => cluster::describe_topic_partitions, [Describe on Topic]),
+    api!(DescribeLogDirsRequest => log_dirs::describe_log_dirs, [Describe on Cluster]),
+    api!(CreateTopicsRequest => topics::create_topics, [Create on Topic, Create on Cluster, DescribeConfigs on Topic]),
+    api!(DeleteTopicsRequest => topics::delete_topics, [Delete on Topic, Describe on Topic, Delete on Cluster]),
+    api!(CreatePartitionsRequest => topics::create_partitions, [Alter on Topic]),
+    api!(DescribeConfigsRequest => configs::describe_configs,
+        [DescribeConfigs on Topic, DescribeConfigs on Cluster, DescribeConfigs on Group]),
+    api!(AlterConfigsRequest => configs::alter_configs,
+        [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group]),
+    api!(IncrementalAlterConfigsRequest => configs::incremental_alter_configs,
+        [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group]),
+    api!(InitProducerIdRequest => producers::init_producer_id,
+        [Write on TransactionalId, Write on Topic, IdempotentWrite on Cluster]),
+    api!(DescribeProducersRequest => producers::describe_producers, [Read on Topic]),
+    api!(AddPartitionsToTxnRequest => transactions::add_partitions,
+        [Write on TransactionalId, Write on Topic, ClusterAction on Cluster]),
+    api!(AddOffsetsToTxnRequest => transactions::add_offsets, [Write on TransactionalId, Read on Group]),
+    api!(EndTxnRequest => transactions::end_transaction, [Write on TransactionalId]),
+    api!(DescribeTransactionsRequest => transactions::describe_transactions,
+        [Describe on TransactionalId, Describe on Topic]),
+    api!(ListTransactionsRequest => transactions::list_transactions, [Describe on TransactionalId]),
+    api!(SaslHandshakeRequest => sasl::handshake, anyone),
+    api!(SaslAuthenticateRequest => sasl::authenticate, anyone),
+    api!(DescribeUserScramCredentialsRequest => users::describe_users, [Describe on Cluster]),
+    api!(AlterUserScramCredentialsRequest => users::alter_users, [Alter on Cluster]),
+    api!(DescribeAclsRequest => acls::describe_acls, [Describe on Cluster]),
+    api!(CreateAclsRequest => acls::create_acls, [Alter on Cluster]),
+    api!(DeleteAclsRequest => acls::delete_acls, [Alter on Cluster]),
 ];
 
 /// The most things that one administrative request may name, since each costs far more than the bytes that name it.
@@ -68,11 +85,6 @@ pub(crate) fn within_admin_limit(items: usize) -> Result<(), Close> {
 
 pub(crate) fn text(text: impl ToString) -> StrBytes {
     StrBytes::from_string(text.to_string())
-}
-
-/// The host and port at which clients reach a broker.
-pub(crate) fn address_of(member: &Membership) -> (StrBytes, i32) {
-    member.member.endpoints.first().map_or_else(Default::default, |at| (text(&at.host), at.port.cast_signed()))
 }
 
 /// Finds a topic as newer versions name it, by id, or as older ones do. `id` is nil in those.

@@ -21,6 +21,7 @@ use super::topics::{once, repeated};
 use super::{Failure, within_admin_limit};
 use crate::api::{Call, Close};
 use crate::data::tiered_end;
+use crate::security::{Operation, Resource};
 
 const SEARCH_PATIENCE: Duration = Duration::from_secs(20);
 const SEARCHES_AT_ONCE: usize = 16;
@@ -48,10 +49,11 @@ pub(super) async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Res
     let repeats = &repeated(asked);
     let mut topics = Vec::new();
     for topic in request.topics {
-        let name = &topic.name;
+        let (name, allowed) = (&topic.name, &call.authorize(Operation::Describe, Resource::Topic(&topic.name)));
         let answers = stream::iter(topic.partitions).map(|asked| async move {
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             let found = async {
+                allowed.clone()?;
                 once(repeats.contains(&(name.clone(), asked.partition_index)))?;
                 let (state, _, log) = fresh_log(state, name, asked.partition_index)?;
                 list_offset(call, state, log, asked.timestamp, read_committed, deadline).await
@@ -102,10 +104,13 @@ pub(super) async fn offset_for_leader_epoch(
     request: OffsetForLeaderEpochRequest,
 ) -> Result<OffsetForLeaderEpochResponse, Close> {
     let state = call.broker.node.barrier().await.ok();
+    let is_broker = call.may(Operation::ClusterAction, Resource::Cluster);
     let topics = request.topics.into_iter().map(|topic| {
+        let allowed =
+            if is_broker { Ok(()) } else { call.authorize(Operation::Describe, Resource::Topic(&topic.topic)) };
         let partitions = topic.partitions.iter().map(|asked| {
             let answer = EpochEndOffset::default().with_partition(asked.partition);
-            match fresh_log(state.as_deref(), &topic.topic, asked.partition) {
+            match allowed.clone().and_then(|()| fresh_log(state.as_deref(), &topic.topic, asked.partition)) {
                 Ok((_, _, log)) => answer.with_leader_epoch(asked.leader_epoch).with_end_offset(log.end()),
                 Err(failure) => answer.with_error_code(failure.code),
             }
@@ -134,6 +139,7 @@ pub(super) async fn delete_records(call: Call, request: DeleteRecordsRequest) ->
 }
 
 async fn trim(call: &Call, state: Option<&State>, topic: &str, index: i32, offset: i64) -> Result<i64, Failure> {
+    call.authorize(Operation::Delete, Resource::Topic(topic))?;
     let (_, partition, _) = fresh_log(state, topic, index)?;
     match settled(call.broker.tiers.trim(partition, offset, call.actor())).await? {
         outcome::Kind::Trimmed(trimmed) => Ok(trimmed.log_start),

@@ -14,9 +14,10 @@ use sakia_wal::{NewBatch, Unsettled};
 use tokio::time::{Instant, timeout_at};
 
 use super::cluster::rack_of;
-use super::{Failure, address_of, find_topic, text};
+use super::{Failure, find_topic, text};
 use crate::api::{Answer, Call, Close};
 use crate::memory::Loan;
+use crate::security::{Operation, Resource};
 
 /// A request's own time-out is for replication, and some clients set it below what one PUT can take.
 const PATIENCE_MIN: Duration = Duration::from_secs(5);
@@ -109,13 +110,17 @@ struct Admitted {
 /// Validates every batch against `state`, or refuses them all with `refusal`.
 async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal: Option<Failure>) -> Admitted {
     let mut admitted = Admitted::default();
+    let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
     for data in &request.topic_data {
-        let topic = refusal.clone().map_or_else(|| find_topic(state, &data.name, data.topic_id), Err);
+        let topic = call.authorized_topic(Operation::Write, state, &data.name, data.topic_id);
+        let topic = refusal.clone().map_or(topic, Err);
         let mut answers = Vec::with_capacity(data.partition_data.len());
         for part in &data.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
-            let (records, named) = (part.records.clone().unwrap_or_default(), request.transactional_id.is_some());
-            let result = topic.clone().and_then(|topic| admit(call, topic, part.index, records, named));
+            let records = part.records.clone().unwrap_or_default();
+            let result = topic.clone().and_then(|topic| admit(call, topic, part.index, records));
+            let result =
+                result.and_then(|new| authorize_transaction(call, state, transactional_id, &new).map(|()| new));
             // Decompressing can take a while, and must not keep this thread from other connections.
             if topic.is_ok() && !result.as_ref().is_ok_and(|new| new.batch.header.codec() == Codec::None) {
                 tokio::task::yield_now().await;
@@ -141,10 +146,13 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
 /// Names each refused partition's new leader (KIP-951), so that the client goes there without asking Metadata first.
 fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
     let state = call.broker.node.state();
-    let steering = state.steering(call.zone());
+    let steering = call.steering(&state, call.zone());
     let mut leaders = BTreeMap::new();
     for topic in &mut response.responses {
-        let Ok(known) = find_topic(&state, &topic.name, topic.topic_id) else { continue };
+        let known = find_topic(&state, &topic.name, topic.topic_id).ok();
+        let Some(known) = known.filter(|known| call.may(Operation::Write, Resource::Topic(&known.name))) else {
+            continue;
+        };
         let refused = topic.partition_responses.iter_mut();
         for answer in refused.filter(|answer| answer.error_code == ResponseError::NotLeaderOrFollower.code()) {
             if let Some(leader) = known.partition(answer.index).and_then(|partition| steering.leader(partition)) {
@@ -155,18 +163,12 @@ fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
         }
     }
     response.node_endpoints.extend(leaders.into_iter().map(|(node_id, leader)| {
-        let (host, port) = address_of(leader);
+        let (host, port) = call.address_of(leader).unwrap_or_default();
         NodeEndpoint::default().with_node_id(node_id.into()).with_host(host).with_port(port).with_rack(rack_of(leader))
     }));
 }
 
-fn admit(
-    call: &Call,
-    topic: &Topic,
-    index: i32,
-    records: bytes::Bytes,
-    names_transaction: bool,
-) -> Result<NewBatch, Failure> {
+fn admit(call: &Call, topic: &Topic, index: i32, records: bytes::Bytes) -> Result<NewBatch, Failure> {
     let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
     let (settings, now_ms) = (&topic.settings, call.broker.node.host().now_ms());
     let earliest = now_ms.saturating_sub(settings.timestamp_before_max_ms);
@@ -179,11 +181,22 @@ fn admit(
         ..Rules::default()
     };
     let batch = validate(records, &rules).map_err(|error| Failure::new(kafka_error(&error), error))?;
-    if batch.header.is_transactional() && !names_transaction {
-        let message = "a transactional batch needs the request's transactional id";
-        return Err(Failure::new(ResponseError::TransactionalIdAuthorizationFailed, message));
-    }
     Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
+}
+
+fn authorize_transaction(call: &Call, state: &State, named: Option<&str>, new: &NewBatch) -> Result<(), Failure> {
+    let header = &new.batch.header;
+    if !header.is_transactional() {
+        return Ok(());
+    }
+    let message = "a transactional batch needs the request's transactional id";
+    let id = named.ok_or_else(|| Failure::new(ResponseError::TransactionalIdAuthorizationFailed, message))?;
+    call.authorize(Operation::Write, Resource::TransactionalId(id))?;
+    // The batch goes to its producer id's transaction, which must be the one that was authorized.
+    if call.is_unrestricted() || state.transaction_of(header.producer_id).is_some_and(|it| *it.id == *id) {
+        return Ok(());
+    }
+    Err(Failure::new(ResponseError::InvalidProducerIdMapping, "the producer id is not that of this transactional id"))
 }
 
 fn kafka_error(error: &BatchError) -> ResponseError {

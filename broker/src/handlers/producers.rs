@@ -12,6 +12,7 @@ use super::offsets::fresh_log;
 use super::transactions::{coordinator_code, identity, identity_in};
 use super::within_admin_limit;
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 const PRODUCER_FENCED_VERSION: i16 = 4;
 
@@ -20,6 +21,14 @@ pub(super) async fn init_producer_id(
     request: InitProducerIdRequest,
 ) -> Result<InitProducerIdResponse, Close> {
     let refused = |code| InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1);
+    let allowed = match &request.transactional_id {
+        Some(id) => call.authorize(Operation::Write, Resource::TransactionalId(id)),
+        None if call.may_on_some_topic(Operation::Write) => Ok(()),
+        None => call.authorize(Operation::IdempotentWrite, Resource::Cluster),
+    };
+    if let Err(denied) = allowed {
+        return Ok(refused(denied.code));
+    }
     let command = match request.transactional_id {
         _ if (*request.producer_id < 0) != (request.producer_epoch < 0) => {
             return Ok(refused(ResponseError::InvalidRequest.code()));
@@ -47,10 +56,11 @@ pub(super) async fn describe_producers(
     let mut described = std::collections::BTreeSet::new();
     for topic in request.topics {
         let mut partitions = Vec::new();
+        let allowed = call.authorize(Operation::Read, Resource::Topic(&topic.name));
         for index in topic.partition_indexes.into_iter().filter(|index| described.insert((topic.name.clone(), *index)))
         {
             let answer = PartitionResponse::default().with_partition_index(index);
-            partitions.push(match fresh_log(state.as_deref(), &topic.name, index) {
+            partitions.push(match allowed.clone().and_then(|()| fresh_log(state.as_deref(), &topic.name, index)) {
                 Ok((state, partition, _)) => answer.with_active_producers(producers(state, partition)),
                 Err(failure) => answer.with_error_code(failure.code).with_error_message(failure.message),
             });

@@ -13,13 +13,17 @@ const LIFETIME_MS_MAX: u128 = 24 * 24 * 3_600_000;
 
 pub(super) async fn handshake(call: Call, request: SaslHandshakeRequest) -> Result<SaslHandshakeResponse, Close> {
     let error = call.choose_mechanism(&request.mechanism).err();
-    let offered = call.broker.config.security.mechanisms.iter().filter(|_| error != Some(ResponseError::IllegalSaslState));
+    let offered =
+        call.broker.config.security.mechanisms.iter().filter(|_| error != Some(ResponseError::IllegalSaslState));
     Ok(SaslHandshakeResponse::default()
         .with_error_code(error.map_or(0, |error| error.code()))
         .with_mechanisms(offered.map(|mechanism| mechanism.name().into()).collect()))
 }
 
-pub(super) async fn authenticate(call: Call, request: SaslAuthenticateRequest) -> Result<SaslAuthenticateResponse, Close> {
+pub(super) async fn authenticate(
+    call: Call,
+    request: SaslAuthenticateRequest,
+) -> Result<SaslAuthenticateResponse, Close> {
     let response = SaslAuthenticateResponse::default().with_error_message(None);
     Ok(match call.authenticate(&request.auth_bytes).await? {
         Ok((answer, lifetime)) => {

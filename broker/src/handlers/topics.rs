@@ -20,8 +20,10 @@ use uuid::Uuid;
 use super::configs::topic_settings;
 use super::{Failure, find_topic, text, within_admin_limit};
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 const DEFAULT: i32 = -1;
+const SETTINGS_VERSION: i16 = 5;
 
 pub(super) fn creation(call: &Call, name: &str, partitions: i32, settings: BTreeMap<String, String>) -> command::Kind {
     // Kafka's tools print ids in base64 and take a leading '-' for a flag; a clear top bit avoids one.
@@ -52,9 +54,16 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         let created = async {
             once(repeats.contains(&topic.name))?;
+            call.authorize_on_cluster_or(Operation::Create, &topic.name)?;
             create(call, state, &topic, request.validate_only).await
         };
         match created.await {
+            Ok(record) if !call.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
+                let hidden =
+                    if call.version >= SETTINGS_VERSION { ResponseError::TopicAuthorizationFailed.code() } else { 0 };
+                let result = result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default());
+                result.with_error_message(None).with_topic_config_error_code(hidden)
+            }
             Ok(record) => {
                 let settings = topic_settings(&record.settings).map(|(setting, value, source)| {
                     CreatableTopicConfigs::default()
@@ -126,8 +135,14 @@ pub(super) async fn delete_topics(call: Call, request: DeleteTopicsRequest) -> R
             if asked.0.is_some() != asked.1.is_nil() {
                 return Err(Failure::new(ResponseError::InvalidRequest, "give either a topic's name or its id"));
             }
-            let topic = find_topic(state, asked.0.as_ref().map_or("", |name| name), asked.1)?;
+            let name = asked.0.as_ref().map_or("", |name| name);
+            let topic = match find_topic(state, name, asked.1) {
+                found if call.may(Operation::Delete, Resource::Cluster) => found?,
+                Ok(topic) if asked.0.is_none() && call.may(Operation::Delete, Resource::Topic(&topic.name)) => topic,
+                _ => call.authorized_topic(Operation::Describe, state, name, asked.1)?,
+            };
             (result.name, result.topic_id) = (Some(text(&topic.name).into()), Uuid::from_u128(topic.uuid));
+            call.authorize_on_cluster_or(Operation::Delete, &topic.name)?;
             call.execute(command::Kind::DeleteTopic(DeleteTopic { topic: topic.id.0 })).await
         };
         let Failure { code, message } = Failure::of(deleted.await);
@@ -147,7 +162,7 @@ pub(super) async fn create_partitions(
     let results = request.topics.into_iter().map(|CreatePartitionsTopic { name, count, assignments, .. }| async move {
         let grown = async {
             once(repeats.contains(&name))?;
-            let topic = find_topic(state, &name, Uuid::nil())?;
+            let topic = call.authorized_topic(Operation::Alter, state, &name, Uuid::nil())?;
             let added = i64::from(count) - i64::from(topic.partitions);
             if assignments.is_some_and(|placed| added > 0 && !placed.is_empty() && placed.len() as i64 != added) {
                 return Err(Failure::new(

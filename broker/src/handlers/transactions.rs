@@ -23,6 +23,7 @@ use sakia_state::{PartitionId, State, Transaction};
 
 use super::{Failure, text, within_admin_limit};
 use crate::api::{Call, Close};
+use crate::security::{Operation, Resource};
 
 const PRODUCER_FENCED_VERSION: i16 = 2;
 const BATCHED_ADD_VERSION: i16 = 4;
@@ -79,6 +80,10 @@ pub(super) async fn add_partitions(
             .with_topics(request.v3_and_below_topics);
         return Ok(response.with_results_by_topic_v3_and_below(add(&call, &only).await?));
     }
+    // In Kafka only brokers send these versions.
+    if let Err(denied) = call.authorize(Operation::ClusterAction, Resource::Cluster) {
+        return Ok(response.with_error_code(denied.code));
+    }
     within_admin_limit(request.transactions.len())?;
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default().with_topic_results(add(&call, &transaction).await?);
@@ -88,6 +93,13 @@ pub(super) async fn add_partitions(
 }
 
 async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<AddPartitionsToTxnTopicResult>, Close> {
+    let may_write = |resource| match call.version {
+        BATCHED_ADD_VERSION.. => Ok(()),
+        _ => call.authorize(Operation::Write, resource),
+    };
+    let own = may_write(Resource::TransactionalId(&asked.transactional_id));
+    let allowed: Vec<_> =
+        asked.topics.iter().map(|topic| own.clone().and_then(|()| may_write(Resource::Topic(&topic.name)))).collect();
     let find = |state: &State, name: &str, index: i32| state.topic_named(name)?.partition(index);
     let resolve = |state: &State| -> Option<Vec<PartitionId>> {
         asked
@@ -100,7 +112,7 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
     if asked.verify_only || resolve(&state).is_none() {
         state = call.broker.node.barrier().await?;
     }
-    let code = match resolve(&state) {
+    let code = match resolve(&state).filter(|_| own.is_ok() && allowed.iter().all(Result::is_ok)) {
         None => ResponseError::OperationNotAttempted.code(),
         Some(partitions) => {
             let add = command::Kind::AddToTransaction(AddToTransaction {
@@ -114,9 +126,10 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
             }
         }
     };
-    let results = asked.topics.iter().map(|topic| {
+    let results = asked.topics.iter().zip(&allowed).map(|(topic, allowed)| {
         let partitions = topic.partitions.iter().map(|&index| {
             let code = find(&state, &topic.name, index).map_or(ResponseError::UnknownTopicOrPartition.code(), |_| code);
+            let code = allowed.as_ref().map_or_else(|denied| denied.code, |()| code);
             AddPartitionsToTxnPartitionResult::default().with_partition_index(index).with_partition_error_code(code)
         });
         AddPartitionsToTxnTopicResult::default()
@@ -128,6 +141,10 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
 
 /// A transaction's offsets are kept under its producer id, so this only has to make sure that it is open.
 pub(super) async fn add_offsets(call: Call, request: AddOffsetsToTxnRequest) -> Result<AddOffsetsToTxnResponse, Close> {
+    let allowed = call.authorize(Operation::Write, Resource::TransactionalId(&request.transactional_id));
+    if let Err(denied) = allowed.and_then(|()| call.authorize(Operation::Read, Resource::Group(&request.group_id))) {
+        return Ok(AddOffsetsToTxnResponse::default().with_error_code(denied.code));
+    }
     let added = call.execute(command::Kind::AddToTransaction(AddToTransaction {
         transactional_id: request.transactional_id.to_string(),
         producer: identity(request.producer_id, request.producer_epoch),
@@ -137,6 +154,9 @@ pub(super) async fn add_offsets(call: Call, request: AddOffsetsToTxnRequest) -> 
 }
 
 pub(super) async fn end_transaction(call: Call, request: EndTxnRequest) -> Result<EndTxnResponse, Close> {
+    if let Err(denied) = call.authorize(Operation::Write, Resource::TransactionalId(&request.transactional_id)) {
+        return Ok(EndTxnResponse::default().with_error_code(denied.code));
+    }
     let bumps_epoch = call.version >= EPOCH_BUMP_VERSION;
     let ended = call.execute(command::Kind::EndTransaction(EndTransaction {
         transactional_id: request.transactional_id.to_string(),
@@ -168,12 +188,17 @@ pub(super) async fn describe_transactions(
     let mut seen = BTreeSet::new();
     let described = request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())).map(|id| {
         let answer = describe_transactions_response::TransactionState::default().with_transactional_id(id.clone());
+        if let Err(denied) = call.authorize(Operation::Describe, Resource::TransactionalId(&id)) {
+            return answer.with_error_code(denied.code);
+        }
         let Some(transaction) = state.transaction(&id) else {
             return answer.with_error_code(ResponseError::TransactionalIdNotFound.code());
         };
         let partitions: Vec<&PartitionId> = transaction.partitions.keys().collect();
         let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|same| {
-            let topic = TopicData::default().with_topic(text(&state.topic(same[0].topic)?.name).into());
+            let topic =
+                state.topic(same[0].topic).filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name)))?;
+            let topic = TopicData::default().with_topic(text(&topic.name).into());
             Some(topic.with_partitions(same.iter().map(|partition| partition.index).collect()))
         });
         answer
@@ -200,7 +225,7 @@ pub(super) async fn list_transactions(
     };
     let node = &call.broker.node;
     let state = node.barrier().await?;
-    let (steering, own_id) = (state.steering(None), state.member(node.nonce()).map(|own| own.node_id()));
+    let (steering, own_id) = (call.steering(&state, None), state.member(node.nonce()).map(|own| own.node_id()));
     let states: BTreeSet<&str> = request.state_filters.iter().map(|name| name.as_str()).collect();
     let producers: BTreeSet<i64> = request.producer_id_filters.iter().map(|id| **id).collect();
     let started_before = node.host().now_ms().saturating_sub(request.duration_filter);
@@ -210,6 +235,7 @@ pub(super) async fn list_transactions(
         .filter(|it| producers.is_empty() || producers.contains(&it.producer.producer_id))
         .filter(|it| request.duration_filter < 0 || it.started_ms < started_before)
         .filter(|it| pattern.as_ref().is_none_or(|pattern| pattern.is_match(&it.id)))
+        .filter(|it| call.may(Operation::Describe, Resource::TransactionalId(&it.id)))
         .map(|it| {
             let listed =
                 list_transactions_response::TransactionState::default().with_transactional_id(text(&it.id).into());

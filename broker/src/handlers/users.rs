@@ -40,7 +40,9 @@ pub(super) async fn describe_users(
             [] => Failure::new(ResponseError::ResourceNotFound, "the user does not exist"),
             verifiers => {
                 let described = verifiers.iter().map(|verifier| {
-                    CredentialInfo::default().with_mechanism(verifier.mechanism as i8).with_iterations(verifier.iterations)
+                    CredentialInfo::default()
+                        .with_mechanism(verifier.mechanism as i8)
+                        .with_iterations(verifier.iterations)
                 });
                 return result.with_credential_infos(described.collect());
             }

@@ -31,7 +31,9 @@ impl<'a> Resource<'a> {
     fn operations(self) -> &'static [Operation] {
         use Operation::*;
         match self {
-            Resource::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+            Resource::Cluster => {
+                &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
+            }
             Resource::Topic(_) => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
             Resource::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Resource::TransactionalId(_) => &[Write, Describe],
@@ -71,7 +73,9 @@ impl Call {
             Resource::Cluster => (ResponseError::ClusterAuthorizationFailed, "the cluster"),
             Resource::Topic(_) => (ResponseError::TopicAuthorizationFailed, "this topic"),
             Resource::Group(_) => (ResponseError::GroupAuthorizationFailed, "this group"),
-            Resource::TransactionalId(_) => (ResponseError::TransactionalIdAuthorizationFailed, "this transactional id"),
+            Resource::TransactionalId(_) => {
+                (ResponseError::TransactionalIdAuthorizationFailed, "this transactional id")
+            }
         };
         Err(Failure::new(error, format_args!("this user is not allowed {operation:?} on {subject}")))
     }

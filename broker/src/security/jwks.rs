@@ -37,7 +37,9 @@ impl OauthConfig {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
         if url.scheme() != "https" && !(url.scheme() == "http" && is_local) {
-            return Err("whoever can change the keys can log in as anyone, so it must be https:// or on loopback".into());
+            return Err(
+                "whoever can change the keys can log in as anyone, so it must be https:// or on loopback".into()
+            );
         }
         if url.password().is_some() {
             return Err("a JWKS is public, so its URL takes no password".into());
@@ -45,7 +47,8 @@ impl OauthConfig {
         let build = || {
             let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
             if trusted.is_some() || url.scheme() == "http" {
-                builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(trusted.unwrap_or("").as_bytes())?);
+                builder =
+                    builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(trusted.unwrap_or("").as_bytes())?);
             }
             if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_PATIENCE).build()
         };
@@ -103,7 +106,8 @@ impl Jwks {
         *fetched = Some((began, false));
         let result = self.fetch().await;
         *fetched = Some((began, result.is_ok()));
-        metrics::counter!("sakia_jwks_fetches_total", "outcome" => if result.is_ok() { "ok" } else { "failed" }).increment(1);
+        metrics::counter!("sakia_jwks_fetches_total", "outcome" => if result.is_ok() { "ok" } else { "failed" })
+            .increment(1);
         match result {
             Ok(keys) => *self.keys.lock() = keys.into(),
             Err(error) if worked_before => {

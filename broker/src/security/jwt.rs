@@ -89,9 +89,11 @@ fn text<'a>(object: &'a Object, name: &str) -> Option<&'a str> {
 
 impl Token<'_> {
     pub(super) fn is_signed_by_any(&self, keys: &[Key]) -> bool {
-        let fits = |key: &&Key| key.algorithms.contains(&self.algorithm) && (self.key_id.is_none() || key.id == self.key_id);
+        let fits =
+            |key: &&Key| key.algorithms.contains(&self.algorithm) && (self.key_id.is_none() || key.id == self.key_id);
         keys.iter().filter(fits).any(|key| {
-            jsonwebtoken::crypto::verify(self.signature, self.signed.as_bytes(), &key.key, self.algorithm).unwrap_or(false)
+            jsonwebtoken::crypto::verify(self.signature, self.signed.as_bytes(), &key.key, self.algorithm)
+                .unwrap_or(false)
         })
     }
 
@@ -105,7 +107,8 @@ impl Token<'_> {
         if text(claims, "iss") != Some(&expected.issuer) {
             return Err("the token is of another issuer");
         }
-        let audiences = claims.get("aud").map_or(&[][..], |aud| aud.as_array().map_or(std::slice::from_ref(aud), Vec::as_slice));
+        let audiences =
+            claims.get("aud").map_or(&[][..], |aud| aud.as_array().map_or(std::slice::from_ref(aud), Vec::as_slice));
         if !audiences.iter().any(|audience| audience.as_str() == Some(&expected.audience)) {
             return Err("the token is for another audience");
         }

@@ -27,8 +27,8 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_state::proto::{UserChange, security_command};
 pub(crate) use sakia_state::proto::{AclOperation as Operation, ResourceType};
+use sakia_state::proto::{UserChange, security_command};
 use sakia_wal::Node;
 use tokio::sync::Semaphore;
 
@@ -72,7 +72,12 @@ impl Security {
         if let Some(jwks) = &jwks {
             node.spawn_until_stopped(Arc::clone(jwks).keep_fresh());
         }
-        Security { refusals: Refusals::default(), freshness: Arc::default(), jwks, hashers: Semaphore::new(HASHERS_MAX) }
+        Security {
+            refusals: Refusals::default(),
+            freshness: Arc::default(),
+            jwks,
+            hashers: Semaphore::new(HASHERS_MAX),
+        }
     }
 }
 

@@ -57,7 +57,10 @@ impl Session {
             }
         };
         let (exchange, since, lifetime) = (Exchange::Opening, Instant::now(), Duration::ZERO);
-        Session { principal, progress: Progress { phase, mechanism: None, exchange, bare: false, since, lifetime }.into() }
+        Session {
+            principal,
+            progress: Progress { phase, mechanism: None, exchange, bare: false, since, lifetime }.into(),
+        }
     }
 
     pub(super) fn principal(&self) -> &str {
@@ -83,7 +86,12 @@ impl Session {
     fn admission(&self, request: RequestKind) -> AuthAdmission {
         let Progress { phase, since, lifetime, .. } = *self.progress.lock();
         let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
-        request_auth_admission(AdmissionFacts { phase, request, age_ms: millis(since.elapsed()), lifetime_ms: millis(lifetime) })
+        request_auth_admission(AdmissionFacts {
+            phase,
+            request,
+            age_ms: millis(since.elapsed()),
+            lifetime_ms: millis(lifetime),
+        })
     }
 }
 

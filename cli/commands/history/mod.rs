@@ -15,7 +15,6 @@ use sakia_wal::store::{Location, OpenOptions};
 
 use super::Connect;
 use super::inspect::{self, Fields, Node, fields};
-use crate::client::Cluster;
 use crate::host::ThisHost;
 use crate::settings::values;
 
@@ -136,13 +135,13 @@ impl Command {
         };
         let (journal, view) = inspect::replay(inspect::open(location, &options).await?).await?;
         let Some(change) = change else { return Ok(History::of(&view.state)) };
-        let endpoints = view.state.members().filter_map(|member| member.member.endpoints.first());
+        let endpoints = view.state.members().flat_map(|member| &member.member.endpoints);
         let addresses: Vec<_> = endpoints
             .filter_map(|at| Some(crate::address::Address { host: at.host.clone(), port: at.port.try_into().ok()? }))
             .collect();
         for address in &addresses {
             // Another cluster may have the address by now, or have it on this machine.
-            if let Ok(mut cluster) = Cluster::connect(std::slice::from_ref(address), self.connect.timeout).await
+            if let Ok(mut cluster) = self.connect.cluster_at(std::slice::from_ref(address)).await
                 && online::is_cluster(&mut cluster, journal.bucket().cluster_id()).await
             {
                 return online::run(&mut cluster, Some(change)).await;

@@ -58,7 +58,8 @@ impl Acls {
     /// Whether there is any name for which [`Acls::allow`] would be true.
     pub fn allow_some(&self, asker: Asker<'_>, operation: AclOperation, resource_type: ResourceType) -> bool {
         let own = [asker.principal, EVERYONE].into_iter().flat_map(|principal| self.of_principal(principal));
-        let mut grants = own.filter(|acl| acl.resource_type() == resource_type && acl.permission() == Permission::Allow);
+        let mut grants =
+            own.filter(|acl| acl.resource_type() == resource_type && acl.permission() == Permission::Allow);
         // No ACL holds a NUL, so a name that ends in one is denied only if all that begin like it are.
         let witness = |acl: &Acl| match acl.pattern_type() {
             PatternType::Prefixed => format!("{}\0", acl.resource_name),
@@ -164,7 +165,8 @@ impl Draft {
 
     /// Those of the list that the state has, or lacks, each once.
     fn among(&self, list: &AclList, present: bool) -> Vec<Acl> {
-        let chosen: BTreeSet<&Acl> = list.acls.iter().filter(|acl| self.state.acls().0.contains(*acl) == present).collect();
+        let chosen: BTreeSet<&Acl> =
+            list.acls.iter().filter(|acl| self.state.acls().0.contains(*acl) == present).collect();
         chosen.into_iter().cloned().collect()
     }
 }

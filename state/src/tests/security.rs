@@ -100,7 +100,11 @@ fn a_users_changes_are_made_together_or_not_at_all() {
     let iterations = |cluster: &Cluster| cluster.state.verifiers("a").iter().map(|it| it.iterations).collect();
     let mut cluster = Cluster::default();
     for (kind, result, after) in [
-        (Kind::ChangeUser(change(vec![verifier(1, 4096), verifier(2, 1)], vec![])), Err(Code::UnacceptableCredential), vec![]),
+        (
+            Kind::ChangeUser(change(vec![verifier(1, 4096), verifier(2, 1)], vec![])),
+            Err(Code::UnacceptableCredential),
+            vec![],
+        ),
         (Kind::CreateUser(change(vec![verifier(2, 5000), verifier(1, 4096)], vec![])), Ok(()), vec![4096, 5000]),
         (Kind::CreateUser(change(vec![verifier(1, 6000)], vec![])), Ok(()), vec![4096, 5000]),
         (Kind::ChangeUser(change(vec![verifier(1, 6000)], vec![])), Ok(()), vec![6000, 5000]),

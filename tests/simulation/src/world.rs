@@ -185,6 +185,7 @@ impl World {
             history: Some(self.plan.history),
             default_partitions: 1,
             auto_create_topics: false,
+            security: Default::default(),
         };
         let host: Arc<dyn Host> = Arc::new(process.clone());
         let bucket = Bucket::open_or_create(Arc::new(FaultyStore::new(self, process, seat)), &host).await?;

@@ -18,6 +18,8 @@ pub(super) struct Census {
     pub protocols: Tally<String>,
     pub topics: Tally<String>,
     pub patterns: Tally<String>,
+    /// A pattern, the principal whose ACLs limit it, and the host that it came from.
+    pub watchers: Tally<(String, String, String)>,
     pub assignors: Tally<String>,
     /// The partitions that are assigned, or not yet given up.
     pub held: Tally<PartitionId>,
@@ -73,6 +75,9 @@ impl Census {
             consumer.assignor.iter().for_each(|assignor| self.assignors.shift(assignor, by));
             if !consumer.pattern.is_empty() {
                 self.patterns.shift(&consumer.pattern, by);
+                let watcher =
+                    (consumer.pattern.clone(), consumer.pattern_principal.clone(), member.client_host.clone());
+                self.watchers.shift(&watcher, by);
             }
             let held = shares::partitions(&consumer.assigned).chain(shares::partitions(&consumer.revoking));
             held.for_each(|partition| self.held.shift(&partition, by));

@@ -56,7 +56,7 @@ impl Coordinator {
         let member_id = match epoch {
             LEAVE_EPOCH | AWAY_EPOCH => return self.consumer_leave(request, now),
             JOIN_EPOCH => self.consumer_join(request, caller, now)?,
-            _ => self.consumer_update(request, owned.as_ref(), now)?,
+            _ => self.consumer_update(request, caller, owned.as_ref(), now)?,
         };
         self.renew_session(&member_id, now.at);
         self.watch_topics(now);
@@ -168,7 +168,7 @@ impl Coordinator {
             session_timeout_ms: SESSION_TIMEOUT_MS,
             ..GroupMember::default()
         };
-        self.amend(&mut member, request)?;
+        self.amend(&mut member, request, caller)?;
         self.admit(&member, previous.map(Arc::as_ref), now.state)?;
         if self.kind() == Kind::Classic {
             self.upgrade(now)?;
@@ -192,6 +192,7 @@ impl Coordinator {
     fn consumer_update(
         &mut self,
         request: &Request,
+        caller: &Caller,
         owned: Option<&Partitions>,
         now: Now<'_>,
     ) -> Result<String, Failure> {
@@ -209,7 +210,7 @@ impl Coordinator {
             || texts.iter().any(|it| it.is_some())
         {
             let mut member = GroupMember::clone(before);
-            self.amend(&mut member, request)?;
+            self.amend(&mut member, request, caller)?;
             self.admit(&member, Some(before), now.state)?;
             self.outdated |= targets::wants_differ(Some(before), &member);
             self.put(member);
@@ -218,7 +219,7 @@ impl Coordinator {
     }
 
     /// A request holds only what has changed.
-    fn amend(&self, member: &mut GroupMember, request: &Request) -> Result<(), Failure> {
+    fn amend(&self, member: &mut GroupMember, request: &Request, caller: &Caller) -> Result<(), Failure> {
         if request.rebalance_timeout_ms >= 0 {
             member.rebalance_timeout_ms = request.rebalance_timeout_ms;
         }
@@ -230,6 +231,8 @@ impl Coordinator {
             self.check_pattern(pattern)?;
             consumer.pattern = pattern.to_string();
         }
+        consumer.pattern_principal =
+            if consumer.pattern.is_empty() { String::new() } else { caller.restricted_as.clone() };
         consumer.assignor = request.server_assignor.as_deref().map(Into::into).or(consumer.assignor.take());
         consumer.rack = request.rack_id.as_deref().map(Into::into).or(consumer.rack.take());
         Ok(())

@@ -39,7 +39,14 @@ fn subscribed(member: &GroupMember, base: ConsumerPart) -> Option<ConsumerPart> 
     check_names(subscription.topics.iter().map(|name| name.as_str()).chain(rack)).ok()?;
     let topics: BTreeSet<String> = subscription.topics.iter().map(ToString::to_string).collect();
     let (topics, rack) = (topics.into_iter().collect(), rack.map(Into::into));
-    Some(ConsumerPart { topics, rack, pattern: String::new(), assignor: None, ..base })
+    Some(ConsumerPart {
+        topics,
+        rack,
+        pattern: String::new(),
+        pattern_principal: String::new(),
+        assignor: None,
+        ..base
+    })
 }
 
 impl Coordinator {

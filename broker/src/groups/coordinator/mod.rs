@@ -53,6 +53,8 @@ pub(super) struct Now<'a> {
 pub(super) struct Caller {
     pub client_id: String,
     pub client_host: String,
+    /// The principal whose ACLs limit what its pattern matches; empty if none do.
+    pub restricted_as: String,
     pub version: i16,
     /// Makes a member's id, if it needs one.
     pub random: u128,

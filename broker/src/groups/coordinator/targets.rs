@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use regex::bytes::{Regex, RegexBuilder};
-use sakia_state::proto::{ConsumerPart, GroupMember, SubscribedTopic, Subscriptions};
+use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
+use sakia_state::security::{Acls, Asker};
 use sakia_state::{State, Topic, TopicId};
 use tokio::time::Instant;
 
@@ -25,15 +26,17 @@ const MATCHED_PAIRS_MAX: usize = 5_000_000;
 #[derive(Default)]
 pub(super) struct Topics {
     checked: Option<Instant>,
-    /// The topics that each pattern matches, and the version of the list of topics that they were found in.
-    matches: BTreeMap<String, Vec<TopicId>>,
+    /// The topics that each pattern matches for each principal, and the topics and ACLs that they were found under.
+    matches: BTreeMap<(String, String), Vec<TopicId>>,
     listed: (u64, i32),
+    acls: Acls,
 }
 
 /// Whether the targets must be made again when `member` takes the place of `previous`.
 pub(super) fn wants_differ(previous: Option<&GroupMember>, member: &GroupMember) -> bool {
-    let [before, after] = [previous, Some(member)]
-        .map(|member| member?.consumer.as_ref().map(|it| (&it.topics, &it.pattern, &it.assignor)));
+    let [before, after] = [previous, Some(member)].map(|member| {
+        member?.consumer.as_ref().map(|it| (&it.topics, &it.pattern, &it.pattern_principal, &it.assignor))
+    });
     before != after
 }
 
@@ -45,6 +48,15 @@ fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     };
     // Alone first, or it could close the parenthesis that is put around it.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+}
+
+fn matching(state: &State, pattern: &str, asker: Asker<'_>) -> Vec<TopicId> {
+    let regex = compile(pattern).ok();
+    let wanted = |topic: &&Topic| {
+        regex.as_ref().is_some_and(|regex| regex.is_match(topic.name.as_bytes()))
+            && state.acls().allow(asker, AclOperation::Describe, ResourceType::Topic, &topic.name)
+    };
+    state.topics().filter(wanted).map(|topic| topic.id).collect()
 }
 
 impl Coordinator {
@@ -63,11 +75,15 @@ impl Coordinator {
         compile(pattern).map(drop).map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default().into()))
     }
 
-    /// Notices that a topic has been created, grown or deleted.
+    /// Notices that a topic has been created, grown or deleted, or that a pattern may match other topics.
     pub(super) fn watch_topics(&mut self, now: Now<'_>) {
         if !self.outdated && self.topics.checked.is_none_or(|at| now.at >= at + TOPICS_CHECK_INTERVAL) {
             self.topics.checked = Some(now.at);
-            self.outdated = self.subscriptions(now.state) != *self.roster.subscriptions;
+            // One principal may lose a topic that another keeps, which the subscriptions do not show.
+            let before = (!self.topics.acls.is_clone_of(now.state.acls())).then(|| self.topics.matches.clone());
+            self.outdated = self.subscriptions(now.state) != *self.roster.subscriptions
+                || before
+                    .is_some_and(|before| before.iter().any(|(key, old)| self.topics.matches.get(key) != Some(old)));
         }
     }
 
@@ -99,17 +115,17 @@ impl Coordinator {
 
     fn problem<'a>(&self, members: impl Iterator<Item = &'a ConsumerPart>, state: &State) -> Problem {
         let (mut previous, mut topics) = (Vec::new(), BTreeMap::<TopicId, Demand>::new());
-        let mut readers = BTreeMap::<&str, Vec<usize>>::new();
+        let mut readers = BTreeMap::<(&str, &str), Vec<usize>>::new();
         for (number, consumer) in members.enumerate() {
             previous.push(shares::partitions(&consumer.target).collect());
-            readers.entry(&consumer.pattern).or_default().push(number);
+            readers.entry((&consumer.pattern, &consumer.pattern_principal)).or_default().push(number);
             for topic in consumer.topics.iter().filter_map(|name| state.topic_named(name)) {
                 topics.entry(topic.id).or_default().subscribers.push(number);
             }
         }
         let readers_max = (MATCHED_PAIRS_MAX / self.topics.matches.values().map(Vec::len).sum::<usize>().max(1)).max(1);
-        for (pattern, matched) in &self.topics.matches {
-            let readers = readers.get(pattern.as_str()).map_or(&[][..], Vec::as_slice);
+        for ((pattern, principal), matched) in &self.topics.matches {
+            let readers = readers.get(&(pattern.as_str(), principal.as_str())).map_or(&[][..], Vec::as_slice);
             for topic in matched {
                 let (before, after) = readers.split_at((topic.0 as usize).checked_rem(readers.len()).unwrap_or(0));
                 topics.entry(*topic).or_default().subscribers.extend(after.iter().chain(before).take(readers_max));
@@ -124,15 +140,16 @@ impl Coordinator {
     }
 
     fn subscriptions(&mut self, state: &State) -> Subscriptions {
-        let Topics { matches, listed, .. } = &mut self.topics;
-        let current = std::mem::replace(listed, state.topic_list_version()) == state.topic_list_version();
-        matches.retain(|pattern, _| current && self.census.patterns.count(pattern) > 0);
-        for pattern in self.census.patterns.keys() {
-            if !matches.contains_key(pattern) {
-                let regex = compile(pattern).ok();
-                let wanted = |topic: &&Topic| regex.as_ref().is_some_and(|regex| regex.is_match(topic.name.as_bytes()));
-                matches.insert(pattern.clone(), state.topics().filter(wanted).map(|topic| topic.id).collect());
-            }
+        let Topics { matches, listed, acls, .. } = &mut self.topics;
+        let same_topics = std::mem::replace(listed, state.topic_list_version()) == state.topic_list_version();
+        let same_acls = std::mem::replace(acls, state.acls().clone()).is_clone_of(state.acls());
+        let mut known = std::mem::take(matches);
+        known.retain(|(_, principal), _| same_topics && (same_acls || principal.is_empty()));
+        // Members with one pattern and one principal share their topics, which go by the first of their hosts.
+        for (pattern, principal, host) in self.census.watchers.keys() {
+            let asker = Asker { principal, host: host.trim_start_matches('/'), superuser: principal.is_empty() };
+            let find = |key: &_| known.remove(key).unwrap_or_else(|| matching(state, pattern, asker));
+            matches.entry((pattern.clone(), principal.clone())).or_insert_with_key(find);
         }
         let matched = matches.values().flatten().filter_map(|&id| Some(&*state.topic(id)?.name));
         let names: BTreeSet<&str> = self.census.topics.keys().map(String::as_str).chain(matched).collect();

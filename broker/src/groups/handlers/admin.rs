@@ -10,13 +10,17 @@ use sakia_state::proto::{DeleteGroup, DeleteOffsets, GroupCommand, Refusal, grou
 use super::{distinct, retriable, unavailable};
 use crate::api::{Call, Close};
 use crate::handlers::Failure;
+use crate::security::{Operation, Resource};
 
 pub(in crate::groups) async fn delete_groups(
     call: Call,
     request: DeleteGroupsRequest,
 ) -> Result<DeleteGroupsResponse, Close> {
     let results = distinct(request.groups_names)?.into_iter().map(async |id| {
-        let deleted = call.execute(GroupCommand::of(&id, group_command::Kind::DeleteGroup(DeleteGroup {}))).await;
+        let deleted = match call.authorize(Operation::Delete, Resource::Group(&id)) {
+            Ok(()) => call.execute(GroupCommand::of(&id, group_command::Kind::DeleteGroup(DeleteGroup {}))).await,
+            Err(denied) => Err(denied),
+        };
         DeletableGroupResult::default().with_group_id(id).with_error_code(retriable(Failure::of(deleted)).code)
     });
     Ok(DeleteGroupsResponse::default().with_results(join_all(results).await))
@@ -33,17 +37,25 @@ pub(in crate::groups) async fn offset_delete(
 }
 
 async fn delete_offsets(call: &Call, request: &OffsetDeleteRequest) -> Result<Vec<OffsetDeleteResponseTopic>, Failure> {
+    call.authorize(Operation::Delete, Resource::Group(&request.group_id))?;
+    let denials: Vec<_> = request
+        .topics
+        .iter()
+        .map(|topic| call.authorize(Operation::Read, Resource::Topic(&topic.name)).err())
+        .collect();
     let state = call.broker.node.barrier().await.map_err(unavailable)?;
     let find = |name: &str, index: i32| state.topic_named(name)?.partition(index);
-    let partitions = (request.topics.iter())
-        .flat_map(|topic| topic.partitions.iter().filter_map(|it| Some(find(&topic.name, it.partition_index)?.into())));
+    let partitions =
+        (request.topics.iter().zip(&denials).filter(|(_, denied)| denied.is_none())).flat_map(|(topic, _)| {
+            topic.partitions.iter().filter_map(|it| Some(find(&topic.name, it.partition_index)?.into()))
+        });
     let delete = group_command::Kind::DeleteOffsets(DeleteOffsets { partitions: partitions.collect() });
     let outcome::Kind::Group(outcome) =
         call.execute(GroupCommand::of(&request.group_id, delete)).await.map_err(retriable)?
     else {
         return Err(Refusal::unsupported().into());
     };
-    let topics = request.topics.iter().map(|topic| {
+    let topics = request.topics.iter().zip(&denials).map(|(topic, denied)| {
         let partitions = topic.partitions.iter().map(|asked| {
             let code = match find(&topic.name, asked.partition_index) {
                 None => ResponseError::UnknownTopicOrPartition.code(),
@@ -52,6 +64,7 @@ async fn delete_offsets(call: &Call, request: &OffsetDeleteRequest) -> Result<Ve
                 }
                 Some(_) => 0,
             };
+            let code = denied.as_ref().map_or(code, |denied| denied.code);
             OffsetDeleteResponsePartition::default().with_partition_index(asked.partition_index).with_error_code(code)
         });
         OffsetDeleteResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())

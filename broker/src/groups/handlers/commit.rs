@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use super::unavailable;
 use crate::api::{Answer, Call, Close};
 use crate::handlers::Failure;
+use crate::security::{Operation, Resource};
 
 /// Kafka's `offset.metadata.max.bytes`.
 const METADATA_BYTES_MAX: usize = 4096;
@@ -153,7 +154,21 @@ async fn commit(
     knows_epochs: bool,
 ) -> Vec<i16> {
     let node = &call.broker.node;
-    let resolve = |state: &State| -> Vec<_> { offered.iter().map(|offered| offered.resolve(state)).collect() };
+    if let Err(denied) = authorize(call, id, &command) {
+        return vec![denied.code; offered.len()];
+    }
+    let readable = offered.chunk_by(|earlier, later| earlier.topic == later.topic).flat_map(|same| {
+        std::iter::repeat_n(call.authorize(Operation::Read, Resource::Topic(same[0].topic)).is_ok(), same.len())
+    });
+    let readable: Vec<bool> = readable.collect();
+    let resolve = |state: &State| -> Vec<_> {
+        let denied = Err(ResponseError::TopicAuthorizationFailed);
+        offered
+            .iter()
+            .zip(&readable)
+            .map(|(offered, &readable)| if readable { offered.resolve(state) } else { denied.clone() })
+            .collect()
+    };
     let mut resolved = resolve(&node.state());
     if resolved.contains(&Err(ResponseError::UnknownTopicOrPartition)) {
         match node.barrier().await {
@@ -180,6 +195,13 @@ async fn commit(
         _ => failure.code,
     };
     resolved.iter().map(|offset| offset.as_ref().map_or_else(ResponseError::code, |_| code)).collect()
+}
+
+fn authorize(call: &Call, id: &str, command: &CommitOffsets) -> Result<(), Failure> {
+    if let Some(transaction) = &command.transaction {
+        call.authorize(Operation::Write, Resource::TransactionalId(&transaction.transactional_id))?;
+    }
+    call.authorize(Operation::Read, Resource::Group(id))
 }
 
 async fn execute(call: &Call, id: &str, command: CommitOffsets) -> Result<(), Failure> {

@@ -17,14 +17,9 @@ use uuid::Uuid;
 use super::{distinct, unavailable};
 use crate::api::{Call, Close};
 use crate::handlers::{Failure, text};
+use crate::security::{Operation, Resource};
 
-/// Kafka's bits for read, delete, describe, and describing and altering settings.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const NOT_FOUND_VERSION: i16 = 6;
-
-fn operations(asked: bool) -> i32 {
-    if asked { GROUP_OPERATIONS } else { i32::MIN }
-}
 
 fn type_name(kind: Kind) -> &'static str {
     match kind {
@@ -69,6 +64,8 @@ pub(in crate::groups) async fn list_groups(
         |filter: &BTreeSet<String>, name: &str| filter.is_empty() || filter.contains(&name.to_ascii_lowercase());
     let (steering, node_id) = (state.steering(None), state.member(node.nonce()).map(|member| member.node_id()));
     let own = state.groups().filter(|(id, _)| steering.coordinator(id).map(|owner| owner.node_id()) == node_id);
+    let sees_all = call.may(Operation::Describe, Resource::Cluster);
+    let own = own.filter(|(id, _)| sees_all || call.may(Operation::Describe, Resource::Group(id)));
     let groups = own.filter_map(|(id, group)| {
         let (state, kind) = (state_name(&group.roster), type_name(group.roster.header.kind()));
         (passes(&states, state) && passes(&types, kind)).then(|| {
@@ -89,6 +86,9 @@ pub(in crate::groups) async fn describe_groups(
     let ids = distinct(request.groups)?;
     let state = call.broker.node.barrier().await.map_err(unavailable);
     let groups = ids.into_iter().map(|id| {
+        if let Err(denied) = call.authorize(Operation::Describe, Resource::Group(&id)) {
+            return DescribedGroup::default().with_group_id(id).with_error_code(denied.code);
+        }
         let dead = DescribedGroup::default().with_group_state(text("Dead"));
         let group = match state.as_ref().map_err(Clone::clone).and_then(|state| roster_of(state, &id, Kind::Classic)) {
             Ok(roster) => describe_classic(roster),
@@ -98,7 +98,8 @@ pub(in crate::groups) async fn describe_groups(
             Err(failure) if failure.is(ResponseError::GroupIdNotFound) => dead,
             Err(failure) => dead.with_error_code(failure.code),
         };
-        group.with_group_id(id).with_authorized_operations(operations(request.include_authorized_operations))
+        let operations = call.authorized_operations(request.include_authorized_operations, Resource::Group(&id));
+        group.with_group_id(id).with_authorized_operations(operations)
     });
     Ok(DescribeGroupsResponse::default().with_groups(groups.collect()))
 }
@@ -132,15 +133,24 @@ pub(in crate::groups) async fn consumer_group_describe(
     let ids = distinct(request.group_ids)?;
     let state = call.broker.node.barrier().await.map_err(unavailable);
     let describe = |id: &str| {
+        call.authorize(Operation::Describe, Resource::Group(id))?;
         let state = state.as_ref().map_err(Clone::clone)?;
         let roster = roster_of(state, id, Kind::Consumer)?;
+        let consumers = roster.members().filter_map(|member| member.consumer.as_ref());
+        let topics: BTreeSet<_> =
+            consumers.flat_map(|it| it.assigned.iter().chain(&it.target)).map(|it| it.topic).collect();
+        for topic in topics.into_iter().filter_map(|topic| state.topic(TopicId(topic))) {
+            call.authorize(Operation::Describe, Resource::Topic(&topic.name))?;
+        }
         Ok(modern::DescribedGroup::default()
             .with_group_state(text(state_name(roster)))
             .with_group_epoch(roster.header.generation)
             .with_assignment_epoch(roster.header.generation)
             .with_assignor_name(text(&roster.header.protocol))
             .with_members(roster.members().filter_map(|member| describe_consumer(state, member)).collect())
-            .with_authorized_operations(operations(request.include_authorized_operations)))
+            .with_authorized_operations(
+                call.authorized_operations(request.include_authorized_operations, Resource::Group(id)),
+            ))
     };
     let failed =
         |it: Failure| modern::DescribedGroup::default().with_error_code(it.code).with_error_message(it.message);

@@ -13,6 +13,7 @@ use sakia_state::proto::group_header::Kind;
 use super::unavailable;
 use crate::api::{Call, Close};
 use crate::handlers::{Failure, text, within_admin_limit};
+use crate::security::{Operation, Resource};
 
 const GROUP_ERROR_VERSION: i16 = 2;
 const BATCHED_VERSION: i16 = 8;
@@ -26,8 +27,12 @@ pub(in crate::groups) async fn offset_fetch(
 ) -> Result<OffsetFetchResponse, Close> {
     within_admin_limit(request.groups.len())?;
     let state = call.broker.node.barrier().await.map_err(unavailable);
-    let answer =
-        |asked: &OffsetFetchRequestGroup| read(state.as_ref().map_err(Clone::clone)?, asked, request.require_stable);
+    let answer = |asked: &OffsetFetchRequestGroup| {
+        call.authorize(Operation::Describe, Resource::Group(&asked.group_id))?;
+        let mut topics = read(state.as_ref().map_err(Clone::clone)?, asked, request.require_stable)?;
+        hide_denied(&call, &mut topics, asked.topics.is_some());
+        Ok::<_, Failure>(topics)
+    };
     if call.version >= BATCHED_VERSION {
         let mut seen = BTreeSet::new();
         let groups = request.groups.iter().filter(|asked| seen.insert(&asked.group_id)).map(|asked| {
@@ -88,6 +93,18 @@ fn read(
                 .with_metadata(Some(text(&committed.metadata)))
         }),
     }))
+}
+
+/// A topic that the client named is refused; one that it did not name is left out.
+fn hide_denied(call: &Call, topics: &mut Vec<OffsetFetchResponseTopics>, are_named: bool) {
+    topics.retain(|topic| are_named || call.may(Operation::Describe, Resource::Topic(&topic.name)));
+    for topic in topics {
+        if let Err(denied) = call.authorize(Operation::Describe, Resource::Topic(&topic.name)) {
+            for partition in &mut topic.partitions {
+                *partition = absent(denied.code).with_partition_index(partition.partition_index);
+            }
+        }
+    }
 }
 
 fn named(topics: &[OffsetFetchRequestTopics]) -> Wanted {

@@ -8,9 +8,11 @@ use sakia_kernels::coordinator::{CoordinatorAdmission, CoordinatorFacts, find_co
 use sakia_state::groups::GROUP_ID_BYTES_MAX;
 
 use crate::api::{Call, Close};
-use crate::handlers::{Failure, address_of, within_admin_limit};
+use crate::handlers::{Failure, within_admin_limit};
+use crate::security::{Operation, Resource};
 
 const BATCHED_VERSION: i16 = 4;
+const TRANSACTION_KEY: i8 = 1;
 
 pub(in crate::groups) async fn find_coordinator(
     call: Call,
@@ -19,6 +21,7 @@ pub(in crate::groups) async fn find_coordinator(
     within_admin_limit(request.coordinator_keys.len())?;
     let state = call.broker.node.state();
     let (steering, live_brokers) = (state.steering(None), state.members().count());
+    let reachable = call.steering(&state, None);
     let find = |key: StrBytes| {
         let facts = CoordinatorFacts {
             key_type: request.key_type,
@@ -27,19 +30,26 @@ pub(in crate::groups) async fn find_coordinator(
             live_brokers,
         };
         let away = || Failure::new(ResponseError::CoordinatorNotAvailable, "no broker has joined the cluster yet");
-        let found = match find_coordinator_admission(facts) {
-            CoordinatorAdmission::Admit => steering.coordinator(&key).ok_or_else(away),
-            CoordinatorAdmission::NotAvailable => Err(away()),
-            CoordinatorAdmission::UnknownKeyType => {
-                Err(Failure::new(ResponseError::InvalidRequest, "only groups and transactions have coordinators"))
-            }
-            CoordinatorAdmission::InvalidGroupId => Err(Failure::new(
-                ResponseError::InvalidGroupId,
-                format_args!("a group id has at most {GROUP_ID_BYTES_MAX} bytes"),
-            )),
-        };
-        let (node_id, (host, port)) =
-            found.as_ref().map_or((-1, (StrBytes::default(), -1)), |member| (member.node_id(), address_of(member)));
+        let is_transaction = request.key_type == TRANSACTION_KEY;
+        let resource = if is_transaction { Resource::TransactionalId(&key) } else { Resource::Group(&key) };
+        let found =
+            call.authorize(Operation::Describe, resource).and_then(|()| match find_coordinator_admission(facts) {
+                // Any broker can coordinate a transaction, but only one a group.
+                CoordinatorAdmission::Admit if is_transaction => reachable.coordinator(&key).ok_or_else(away),
+                CoordinatorAdmission::Admit => steering.coordinator(&key).ok_or_else(away),
+                CoordinatorAdmission::NotAvailable => Err(away()),
+                CoordinatorAdmission::UnknownKeyType => {
+                    Err(Failure::new(ResponseError::InvalidRequest, "only groups and transactions have coordinators"))
+                }
+                CoordinatorAdmission::InvalidGroupId => Err(Failure::new(
+                    ResponseError::InvalidGroupId,
+                    format_args!("a group id has at most {GROUP_ID_BYTES_MAX} bytes"),
+                )),
+            });
+        let unreachable =
+            || Failure::new(ResponseError::CoordinatorNotAvailable, "the coordinator lacks this listener");
+        let found = found.and_then(|member| Ok((member.node_id(), call.address_of(member).ok_or_else(unreachable)?)));
+        let (node_id, (host, port)) = found.clone().unwrap_or((-1, (StrBytes::default(), -1)));
         let Failure { code, message } = Failure::of(found);
         let coordinator = Coordinator::default().with_key(key).with_error_code(code).with_error_message(message);
         coordinator.with_node_id(node_id.into()).with_host(host).with_port(port)

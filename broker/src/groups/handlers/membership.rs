@@ -9,6 +9,7 @@ use sakia_state::groups::GROUP_ID_BYTES_MAX;
 use crate::api::{Call, Close};
 use crate::groups::coordinator::{Awaited, Caller, Coordinator, Now};
 use crate::handlers::{Failure, within_admin_limit};
+use crate::security::{Operation, Resource};
 
 const BATCHED_LEAVE_VERSION: i16 = 3;
 const NULL_PROTOCOL_VERSION: i16 = 7;
@@ -19,6 +20,7 @@ fn caller(call: &Call) -> Caller {
         // Tools expect an address as Java prints it.
         client_host: format!("/{}", call.client.host),
         version: call.version,
+        restricted_as: if call.is_unrestricted() { String::new() } else { call.principal().into() },
         random: call.broker.node.host().random_u128(),
     }
 }
@@ -28,6 +30,7 @@ fn coordinate<T>(
     id: &str,
     act: impl FnOnce(&mut Coordinator, Now<'_>) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
+    call.authorize(Operation::Read, Resource::Group(id))?;
     if !(1..=GROUP_ID_BYTES_MAX).contains(&id.len()) {
         let rule = format_args!("a group id has 1 to {GROUP_ID_BYTES_MAX} bytes");
         return Err(Failure::new(ResponseError::InvalidGroupId, rule));
@@ -87,12 +90,20 @@ pub(in crate::groups) async fn leave_group(
     })
 }
 
+/// A pattern needs no check here: the coordinator matches it only against topics that the member may describe.
+fn authorize_subscription(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<(), Failure> {
+    call.authorize(Operation::Read, Resource::Group(&request.group_id))?;
+    let mut topics = request.subscribed_topic_names.iter().flatten();
+    topics.try_for_each(|topic| call.authorize(Operation::Describe, Resource::Topic(topic)))
+}
+
 pub(in crate::groups) async fn consumer_group_heartbeat(
     call: Call,
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Close> {
-    let awaited =
-        coordinate(&call, &request.group_id, |group, now| group.consumer_heartbeat(&request, &caller(&call), now));
+    let awaited = authorize_subscription(&call, &request).and_then(|()| {
+        coordinate(&call, &request.group_id, |group, now| group.consumer_heartbeat(&request, &caller(&call), now))
+    });
     Ok(answer(&call, request, awaited).await.unwrap_or_else(|Failure { code, message }| {
         // This API has no code for a bad group id.
         let code =

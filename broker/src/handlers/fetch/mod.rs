@@ -14,10 +14,11 @@ use sakia_state::State;
 use sakia_tiering::{Read, ReadError};
 use tokio::time::{Instant, sleep_until};
 
-use self::plan::{Part, Plan};
+use self::plan::{Part, PerTopic, Plan};
 pub(crate) use self::session::FetchMemory;
 use self::session::Wanted;
 use crate::api::{Call, Close};
+use crate::security::Operation;
 
 const WAIT_MAX: Duration = Duration::from_secs(300);
 /// A read that takes longer goes on in the background, and the consumer's next fetch finds its bytes.
@@ -47,6 +48,18 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
         }
     }
     let (reads, starved) = read(&call, &request, &plan, first, &state).await;
+    // A grant may have gone while this fetch waited or read.
+    call.confirm_standing().await?;
+    let mut denials = PerTopic::default();
+    for (wanted, part) in wanted.iter().zip(&mut plan.parts).filter(|_| !call.is_unrestricted()) {
+        let denied = denials.get(wanted, || {
+            let found = call.authorized_topic(Operation::Read, &state, &wanted.name, wanted.id);
+            found.is_err_and(|failure| failure.is(ResponseError::TopicAuthorizationFailed))
+        });
+        if denied {
+            *part = Err(ResponseError::TopicAuthorizationFailed.code());
+        }
+    }
 
     let mut responses: Vec<FetchableTopicResponse> = Vec::new();
     for ((wanted, part), read) in wanted.iter_mut().zip(plan.parts).zip(reads) {

@@ -5,12 +5,13 @@ use kafka_protocol::messages::FetchRequest;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
 use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Log, PartitionId, State, Steering};
+use sakia_state::{Log, PartitionId, State, Steering, Topic};
 use sakia_tiering::{ReadRequest, readable_bytes};
 
 use super::session::Wanted;
 use crate::api::Call;
 use crate::handlers::{Failure, find_topic};
+use crate::security::{Operation, Resource};
 
 /// One reply sends a consumer elsewhere for at most this many partitions; the next reply moves more.
 const REDIRECTS_MAX: u32 = 1000;
@@ -45,8 +46,11 @@ impl<'state> Plan<'state> {
     ) -> Self {
         let mut redirects = Redirects::new(call, &request.rack_id, state);
         let mut plan = Plan { parts: Vec::with_capacity(wanted.len()), bytes: 0, bytes_max: 0 };
+        let mut readable = PerTopic::default();
         for wanted in wanted[first..].iter().chain(&wanted[..first]) {
-            let part = locate(state, wanted, request.isolation_level == 1).map_err(|failure| failure.code);
+            let topic = readable.get(wanted, || readable_topic(call, state, wanted));
+            let part = topic.and_then(|topic| locate(state, topic, wanted, request.isolation_level == 1));
+            let part = part.map_err(|failure| failure.code);
             plan.parts.push(part.map(|(partition, log, visibility)| {
                 let redirect = redirects.as_mut().and_then(|redirects| redirects.admit(partition));
                 let offsets = OffsetRange { base: wanted.offset, end: visibility.read_limit };
@@ -97,12 +101,40 @@ fn whole_extent_bytes(log: &Log, offsets: OffsetRange, limit: u64) -> u64 {
     total.min(limit)
 }
 
+/// An answer about a topic, which its partitions share for as long as they follow one another.
+pub(super) struct PerTopic<'wanted, T>(Option<(&'wanted Wanted, T)>);
+
+impl<T> Default for PerTopic<'_, T> {
+    fn default() -> Self {
+        PerTopic(None)
+    }
+}
+
+impl<'wanted, T: Clone> PerTopic<'wanted, T> {
+    pub(super) fn get(&mut self, wanted: &'wanted Wanted, ask: impl FnOnce() -> T) -> T {
+        self.0.take_if(|(last, _)| last.id != wanted.id || last.name != wanted.name);
+        self.0.get_or_insert_with(|| (wanted, ask())).1.clone()
+    }
+}
+
+/// A plan is made many times, so a denial is logged only with the reply.
+fn readable_topic<'state>(call: &Call, state: &'state State, wanted: &Wanted) -> Result<&'state Topic, Failure> {
+    let found = find_topic(state, &wanted.name, wanted.id);
+    let name: &str = if wanted.id.is_nil() { &wanted.name } else { &found.clone()?.name };
+    if call.may(Operation::Read, Resource::Topic(name)) {
+        found
+    } else {
+        Err(ResponseError::TopicAuthorizationFailed.into())
+    }
+}
+
 fn locate<'state>(
     state: &'state State,
+    topic: &Topic,
     wanted: &Wanted,
     read_committed: bool,
 ) -> Result<(PartitionId, &'state Log, Visibility), Failure> {
-    let partition = find_topic(state, &wanted.name, wanted.id)?.partition(wanted.index);
+    let partition = topic.partition(wanted.index);
     let (partition, log) = partition.and_then(|id| Some((id, state.log(id)?))).ok_or_else(Failure::unknown_topic)?;
     let visibility = log.visibility(wanted.offset, read_committed);
     if visibility.in_range { Ok((partition, log, visibility)) } else { Err(ResponseError::OffsetOutOfRange.into()) }
@@ -121,7 +153,13 @@ impl<'plan> Redirects<'plan> {
     fn new(call: &Call, rack: &'plan str, state: &'plan State) -> Option<Self> {
         let own = state.member(call.broker.node.nonce()).filter(|_| !rack.is_empty())?;
         let (current_node, current_in_client_zone) = (own.node_id(), own.member.zone == rack);
-        Some(Redirects { steering: state.steering(Some(rack)), rack, current_node, current_in_client_zone, moved: 0 })
+        Some(Redirects {
+            steering: call.steering(state, Some(rack)),
+            rack,
+            current_node,
+            current_in_client_zone,
+            moved: 0,
+        })
     }
 
     fn admit(&mut self, partition: PartitionId) -> Option<i32> {

@@ -3,10 +3,8 @@
 pub(crate) mod messages;
 pub(crate) mod scram;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_state::State;
 use sakia_state::proto::{ScramMechanism, Verifier};
 use tokio::time::timeout;
 
@@ -85,10 +83,11 @@ pub(super) struct Candidate {
 
 impl Candidate {
     async fn find(broker: &Broker, user: String, mechanism: Option<ScramMechanism>) -> (Candidate, Verifier) {
-        let fresh = matches!(timeout(BARRIER_PATIENCE, broker.security.freshness.renew(&broker.node)).await, Ok(Ok(())));
-        let state: Arc<State> = broker.node.state();
+        let fresh =
+            matches!(timeout(BARRIER_PATIENCE, broker.security.freshness.renew(&broker.node)).await, Ok(Ok(())));
+        let state = broker.node.state();
         let found = state.verifiers(&user).iter().find(|it| mechanism.is_none_or(|wanted| it.mechanism() == wanted));
-        let decoy = scram::decoy(&state, mechanism.unwrap_or(ScramMechanism::Sha256), &user);
+        let decoy = scram::decoy(broker.node.bucket().cluster_id(), mechanism.unwrap_or(ScramMechanism::Sha256), &user);
         let verifier = found.cloned().unwrap_or(decoy);
         (Candidate { exists: found.is_some(), user, fresh }, verifier)
     }

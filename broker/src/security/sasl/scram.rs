@@ -7,7 +7,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ring::{digest, hmac, pbkdf2};
 use sakia_kernels::authz::{SCRAM_ITERATIONS_MAX, SCRAM_ITERATIONS_MIN};
-use sakia_state::State;
 use sakia_state::proto::{ScramMechanism, Verifier};
 use sakia_wal::Host;
 
@@ -71,10 +70,9 @@ pub(crate) fn new_verifier(mechanism: ScramMechanism, password: &str, host: &Arc
 }
 
 /// Stands in for a user that does not exist. Like a real one's, its salt is the same each time and on every broker.
-pub(super) fn decoy(state: &State, mechanism: ScramMechanism, user: &str) -> Verifier {
-    let secret = state.users().find_map(|(_, verifiers)| verifiers.first()).map_or(&[][..], |it| &it.stored_key);
-    // Hashed once more, since a proof is masked with what the stored key itself signs.
-    let salt = sign(mechanism, &hash(mechanism, secret), user.as_bytes())[..SALT_BYTES].to_vec();
+/// The cluster's id is told to nobody before a login.
+pub(super) fn decoy(cluster_id: u128, mechanism: ScramMechanism, user: &str) -> Verifier {
+    let salt = sign(mechanism, &cluster_id.to_be_bytes(), user.as_bytes())[..SALT_BYTES].to_vec();
     Verifier { mechanism: mechanism.into(), iterations: SCRAM_ITERATIONS_MIN, salt, ..Verifier::default() }
 }
 
@@ -141,13 +139,15 @@ impl ScramClient {
         let mut next = |key| attributes.next()?.strip_prefix(key);
         let nonce = next("r=").filter(|nonce| nonce.starts_with(&self.nonce))?;
         let salt = BASE64_STANDARD.decode(next("s=")?).ok()?;
-        let iterations = next("i=")?.parse().ok().filter(|it| (SCRAM_ITERATIONS_MIN..=SCRAM_ITERATIONS_MAX).contains(it))?;
+        let iterations =
+            next("i=")?.parse().ok().filter(|it| (SCRAM_ITERATIONS_MIN..=SCRAM_ITERATIONS_MAX).contains(it))?;
 
         let salted = salted_password(mechanism, password, &salt, iterations);
         let verifier = verifier(mechanism.into(), iterations, &salt, &salted);
         let without_proof = format!("c=biws,r={nonce}");
         let signed = format!("{},{challenge},{without_proof}", self.bare);
-        let proof = xor(&sign(mechanism, &salted, b"Client Key"), &sign(mechanism, &verifier.stored_key, signed.as_bytes()));
+        let proof =
+            xor(&sign(mechanism, &salted, b"Client Key"), &sign(mechanism, &verifier.stored_key, signed.as_bytes()));
         Some((format!("{without_proof},p={}", BASE64_STANDARD.encode(proof)).into(), signature(&verifier, &signed)))
     }
 }

@@ -110,7 +110,13 @@ impl Rig {
 
     fn caller(&mut self, version: i16) -> Caller {
         self.requests += 1;
-        Caller { client_id: "client".into(), client_host: "host".into(), version, random: self.requests }
+        Caller {
+            client_id: "client".into(),
+            client_host: "host".into(),
+            restricted_as: String::new(),
+            version,
+            random: self.requests,
+        }
     }
 
     fn join(&mut self, request: &JoinGroupRequest, version: i16) -> Pending<JoinGroupResponse> {

@@ -1,0 +1,103 @@
+//! The flags with which a client command logs in and uses TLS. A secret is never a flag's value.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use rustls::{ClientConfig, RootCertStore};
+use sakia_broker::security::Mechanism;
+use sakia_state::proto::ScramMechanism;
+use tokio_rustls::TlsConnector;
+
+use crate::client::{Access, Login, TOKEN_VARIABLE};
+use crate::security::{self, read_certificates, read_key, secret};
+use crate::settings::values;
+
+#[derive(Debug, Args)]
+pub(super) struct AccessFlags {
+    /// Log in as this user, whose password is in SAKIA_PASSWORD or --password-file
+    #[arg(long, global = true, value_name = "NAME", env = "SAKIA_USERNAME")]
+    username: Option<String>,
+
+    /// A file that holds the password
+    #[arg(long, global = true, value_name = "FILE", env = "SAKIA_PASSWORD_FILE")]
+    password_file: Option<PathBuf>,
+
+    /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-256 with --username]
+    #[arg(long, global = true, value_name = "NAME", env = "SAKIA_MECHANISM", value_parser = security::mechanism)]
+    mechanism: Option<Mechanism>,
+
+    /// Log in with the bearer token in this file, or else in SAKIA_OAUTH_TOKEN
+    #[arg(long, global = true, value_name = "FILE", env = "SAKIA_OAUTH_TOKEN_FILE")]
+    oauth_token_file: Option<PathBuf>,
+
+    /// Use TLS [default: if --tls-ca or --client-cert is given]
+    #[arg(long, global = true, value_name = "true|false", env = "SAKIA_TLS", value_parser = values::switch)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", require_equals = true)]
+    tls: Option<bool>,
+
+    /// The authorities that sign the brokers' certificates, in PEM [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "SAKIA_TLS_CA")]
+    tls_ca: Option<PathBuf>,
+
+    /// A certificate to show under mutual TLS, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "SAKIA_CLIENT_CERT")]
+    client_cert: Option<PathBuf>,
+
+    /// Its private key [default: in the file of --client-cert]
+    #[arg(long, global = true, value_name = "FILE", env = "SAKIA_CLIENT_KEY")]
+    client_key: Option<PathBuf>,
+}
+
+impl AccessFlags {
+    pub(super) fn load(&self) -> anyhow::Result<Arc<Access>> {
+        let implied = self.tls_ca.is_some() || self.client_cert.is_some() || self.client_key.is_some();
+        let tls = self.tls.unwrap_or(implied).then(|| self.connector()).transpose()?;
+        Ok(Arc::new(Access { tls, login: self.login()? }))
+    }
+
+    fn login(&self) -> anyhow::Result<Option<Login>> {
+        let user = self.username.clone().filter(|name| !name.is_empty());
+        let token = || secret("--oauth-token-file", self.oauth_token_file.as_deref(), TOKEN_VARIABLE);
+        let mechanism = match (self.mechanism, &user) {
+            (Some(mechanism), _) => mechanism,
+            (None, Some(_)) => Mechanism::Scram(ScramMechanism::Sha256),
+            (None, None) if token()?.is_some() => Mechanism::OauthBearer,
+            (None, None) if self.password_file.is_some() => bail!("--password-file needs --username"),
+            (None, None) => return Ok(None),
+        };
+        if mechanism == Mechanism::OauthBearer {
+            ensure!(token()?.is_some(), "OAUTHBEARER needs --oauth-token-file or {TOKEN_VARIABLE}");
+            return Ok(Some(Login::Token { file: self.oauth_token_file.clone() }));
+        }
+        let user = user.context("--mechanism needs --username")?;
+        let password = secret("--password-file", self.password_file.as_deref(), "SAKIA_PASSWORD")?;
+        let password = password.context("--username needs a password, in SAKIA_PASSWORD or --password-file")?;
+        Ok(Some(match mechanism {
+            Mechanism::Scram(mechanism) => Login::Scram { mechanism, user, password },
+            _ => Login::Plain { user, password },
+        }))
+    }
+
+    fn connector(&self) -> anyhow::Result<TlsConnector> {
+        security::install_provider();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match &self.tls_ca {
+            Some(path) => read_certificates(path).context("--tls-ca")?,
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        ensure!(!roots.is_empty(), "there is no authority to trust; name one with --tls-ca");
+        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let config = match (&self.client_cert, &self.client_key) {
+            (None, None) => builder.with_no_client_auth(),
+            (None, Some(_)) => bail!("--client-key needs --client-cert"),
+            (Some(cert), key) => {
+                let chain = read_certificates(cert).context("--client-cert")?;
+                let key = read_key(key.as_ref().unwrap_or(cert)).context("--client-key")?;
+                builder.with_client_auth_cert(chain, key).context("cannot use --client-cert with --client-key")?
+            }
+        };
+        Ok(Arc::new(config).into())
+    }
+}

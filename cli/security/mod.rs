@@ -1,0 +1,180 @@
+//! The security of `sakia serve`: its settings, the listeners that they describe, and the files that they name.
+
+mod files;
+mod listeners;
+mod options;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use sakia_broker::Broker;
+use sakia_broker::security::{Auth, Listener, Mechanism, OauthConfig, SecurityConfig};
+use sakia_state::proto::Endpoint;
+use tokio::net::TcpListener;
+
+pub use self::files::{read_certificates, read_key, secret, secret_in};
+pub use self::options::{Options, mechanism};
+pub use self::tls::install_provider;
+use crate::address::Address;
+use crate::listen::bind;
+use crate::settings::Settings;
+
+const PASSWORD_VARIABLE: &str = "SAKIA_SUPERUSER_PASSWORD";
+
+/// The ports for Kafka clients, bound but not yet accepting, and what the broker must know to secure them.
+pub struct Ports {
+    /// That of `--listen` first.
+    ports: Vec<Port>,
+    pub config: SecurityConfig,
+    superuser_password: Option<String>,
+}
+
+struct Port {
+    socket: TcpListener,
+    bound: SocketAddr,
+    advertised: Address,
+    listener: Arc<Listener>,
+    encrypted: bool,
+}
+
+impl Ports {
+    pub async fn open(settings: &Settings) -> anyhow::Result<Ports> {
+        install_provider();
+        let options = &settings.security;
+        let plans = listeners::plan(settings)?;
+        let config = SecurityConfig {
+            authorizes: plans.iter().any(|plan| plan.auth != Auth::None),
+            superusers: options.superuser.clone().map(|names| names.0).unwrap_or_default(),
+            mechanisms: options.mechanisms(),
+            reauth_interval: options.reauth_interval,
+            oauth: oauth(options)?,
+        };
+        let superuser_password =
+            secret("--superuser-password-file", options.superuser_password_file.as_deref(), PASSWORD_VARIABLE)?;
+        anyhow::ensure!(
+            superuser_password.is_none() || !config.superusers.is_empty(),
+            "a superuser's password is given, but not its name; add --superuser NAME"
+        );
+        let mut ports = Vec::new();
+        for plan in plans {
+            let flag = if plan.name.is_empty() { "--listen" } else { "--listeners" };
+            let listener = match plan.tls.clone() {
+                Some(files) => tls::listener(plan.name.clone(), plan.auth, files)?,
+                None => Listener::new(plan.name.clone(), plan.auth, None),
+            };
+            let crate::listen::Listener { socket, bound, advertised } =
+                bind(flag, &plan.listen, plan.advertise.as_ref()).await?;
+            ports.push(Port { socket, bound, advertised, listener, encrypted: plan.tls.is_some() });
+        }
+        ports.iter().for_each(|port| port.warn_if_exposed(&config));
+        Ok(Ports { ports, config, superuser_password })
+    }
+
+    /// Where the clients of `--listen` are told to connect.
+    pub fn advertised(&self) -> &Address {
+        &self.ports[0].advertised
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let endpoint = |Port { listener, advertised, .. }: &Port| Endpoint {
+            listener: listener.name.clone(),
+            host: advertised.host.clone(),
+            port: advertised.port.into(),
+        };
+        self.ports.iter().map(endpoint).collect()
+    }
+
+    /// A line for each port, such as `kafka: 127.0.0.1:9092`.
+    pub fn lines(&self) -> Vec<String> {
+        let line = |port: &Port| format!("{}: {}", format!("kafka {}", port.listener.name).trim_end(), port.bound);
+        self.ports.iter().map(line).collect()
+    }
+
+    /// A client command with no further flags can use `--listen`.
+    pub fn is_open(&self) -> bool {
+        !self.config.authorizes && !self.ports[0].encrypted
+    }
+
+    /// Makes the first user, and warns of a cluster that does not fit these settings.
+    pub async fn prepare(&self, broker: &Broker) -> anyhow::Result<()> {
+        if let Some((name, password)) = self.config.superusers.first().zip(self.superuser_password.as_ref()) {
+            let made = broker.ensure_user(name, password).await;
+            if !made.map_err(|reason| anyhow!("cannot make the superuser: {reason}"))? {
+                tracing::warn!(
+                    user = name,
+                    "the superuser has another password, which stays; change it with: sakia user set"
+                );
+            }
+        }
+        let state = broker.node().state();
+        let only_passwords =
+            self.config.oauth.is_none() && self.ports.iter().all(|port| port.listener.auth == Auth::Sasl);
+        let has_acls = state.acls().iter().next().is_some();
+        if only_passwords && state.users().next().is_none() {
+            tracing::warn!(
+                "nobody can log in, as the cluster has no user; give --superuser NAME and {PASSWORD_VARIABLE}"
+            );
+        } else if self.config.authorizes && !has_acls && self.config.superusers.is_empty() {
+            tracing::warn!("everything is denied, as the cluster has no ACL; give --superuser NAME");
+        } else if !self.config.authorizes && has_acls {
+            tracing::warn!("the cluster has ACLs, but this broker lets everyone do everything; give it --auth");
+        }
+        Ok(())
+    }
+
+    pub fn serve(self, broker: &Arc<Broker>, connections_max: usize) {
+        for Port { socket, listener, .. } in self.ports {
+            tokio::spawn(Arc::clone(broker).serve(socket, listener, connections_max));
+        }
+    }
+}
+
+impl Port {
+    fn warn_if_exposed(&self, config: &SecurityConfig) {
+        let (listener, address) = (self.listener.label(), self.bound.to_string());
+        if let Some(danger) = exposure(self.bound, self.listener.auth, self.encrypted, config) {
+            tracing::warn!(listener, address, "{danger}");
+        }
+    }
+}
+
+fn exposure(bound: SocketAddr, auth: Auth, encrypted: bool, config: &SecurityConfig) -> Option<&'static str> {
+    let sends_secrets = config.mechanisms.iter().any(|it| matches!(it, Mechanism::Plain | Mechanism::OauthBearer));
+    match auth {
+        _ if bound.ip().to_canonical().is_loopback() => None,
+        Auth::None if config.authorizes => Some(
+            "listening beyond loopback with no authentication: whoever reaches this port is User:ANONYMOUS, and may \
+             do all that the ACLs allow that user",
+        ),
+        Auth::None => Some(
+            "listening beyond loopback with no authentication: whoever reaches this port can read, write and delete \
+             everything; give --auth sasl or --auth mtls",
+        ),
+        Auth::Sasl if !encrypted && sends_secrets => Some(
+            "listening beyond loopback with no TLS: PLAIN passwords, tokens and records can be read on the network; \
+             give --tls-cert and --tls-key",
+        ),
+        _ => None,
+    }
+}
+
+fn oauth(options: &Options) -> anyhow::Result<Option<OauthConfig>> {
+    let (Some(url), Some(issuer), Some(audience)) =
+        (&options.oauth_jwks_url, &options.oauth_issuer, &options.oauth_audience)
+    else {
+        return Ok(None);
+    };
+    let trusted = options.oauth_ca.as_deref().map(|path| read_certificates(path).and_then(|_| files::read_text(path)));
+    let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
+    let config = OauthConfig::new(
+        url,
+        trusted.transpose().context("--oauth-ca")?.as_deref(),
+        expected,
+        options.oauth_jwks_refresh,
+    );
+    config.map(Some).map_err(|reason| anyhow!("--oauth-jwks-url: {reason}"))
+}

@@ -81,14 +81,15 @@ impl AccessFlags {
     }
 
     fn connector(&self) -> anyhow::Result<TlsConnector> {
-        security::install_provider();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &self.tls_ca {
             Some(path) => read_certificates(path).context("--tls-ca")?,
             None => rustls_native_certs::load_native_certs().certs,
         });
         ensure!(!roots.is_empty(), "there is no authority to trust; name one with --tls-ca");
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let builder =
+            ClientConfig::builder_with_provider(security::provider()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(roots);
         let config = match (&self.client_cert, &self.client_key) {
             (None, None) => builder.with_no_client_auth(),
             (None, Some(_)) => bail!("--client-key needs --client-cert"),

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 pub use self::files::{read_certificates, read_key, secret, secret_in};
 pub use self::options::{Options, mechanism};
-pub use self::tls::install_provider;
+pub use self::tls::provider;
 use crate::address::Address;
 use crate::listen::bind;
 use crate::settings::Settings;
@@ -43,7 +43,6 @@ struct Port {
 
 impl Ports {
     pub async fn open(settings: &Settings) -> anyhow::Result<Ports> {
-        install_provider();
         let options = &settings.security;
         let plans = listeners::plan(settings)?;
         let config = SecurityConfig {
@@ -168,6 +167,7 @@ fn oauth(options: &Options) -> anyhow::Result<Option<OauthConfig>> {
     else {
         return Ok(None);
     };
+    provider();
     let trusted = options.oauth_ca.as_deref().map(|path| read_certificates(path).and_then(|_| files::read_text(path)));
     let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
     let config = OauthConfig::new(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
@@ -31,9 +32,12 @@ struct Material {
     client_authorities: Option<Vec<CertificateDer<'static>>>,
 }
 
-pub fn install_provider() {
+/// It is installed as the default too, for the HTTP client.
+pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let provider = rustls::crypto::ring::default_provider();
+    let _ = provider.clone().install_default();
+    provider.into()
 }
 
 pub(super) fn listener(name: String, auth: Auth, files: TlsFiles) -> anyhow::Result<Arc<Listener>> {
@@ -89,12 +93,15 @@ impl TlsFiles {
 
 impl Material {
     fn config(&self) -> anyhow::Result<Arc<ServerConfig>> {
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let builder = match &self.client_authorities {
-            None => ServerConfig::builder().with_no_client_auth(),
+            None => builder.with_no_client_auth(),
             Some(authorities) => {
                 let mut roots = RootCertStore::empty();
                 authorities.iter().try_for_each(|authority| roots.add(authority.clone())).context("--tls-client-ca")?;
-                ServerConfig::builder().with_client_cert_verifier(WebPkiClientVerifier::builder(roots.into()).build()?)
+                builder.with_client_cert_verifier(
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
+                )
             }
         };
         let mut config =

@@ -6,7 +6,7 @@ use crate::api::Call;
 
 impl Call {
     pub(crate) fn actor(&self) -> Actor {
-        let (principal, host) = ("User:ANONYMOUS".into(), self.client.host.clone());
+        let (principal, host) = (self.principal().into(), self.client.host.clone());
         Actor { principal, host, client_id: self.client_id.to_string() }
     }
 

@@ -1,7 +1,7 @@
 //! One handler per API. Each authorizes its request, turns it into a command or a read, and the result into a response.
 
-mod audit;
 mod acls;
+mod audit;
 mod cluster;
 mod configs;
 mod failure;

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use sakia_state::proto::{AclOperation as Operation, ResourceType};
-use sakia_state::proto::{UserChange, security_command};
+use sakia_state::proto::{Actor, UserChange, command, security_command};
 use sakia_wal::Node;
 use tokio::sync::Semaphore;
 
@@ -86,9 +86,11 @@ impl Broker {
     pub async fn ensure_user(&self, name: &str, password: &str) -> Result<bool, String> {
         let stored = sasl::scram::MECHANISMS.map(|it| sasl::scram::new_verifier(it, password, self.node.host()));
         let change = UserChange { name: name.into(), stored: stored.into(), deleted: Vec::new() };
+        let create = command::Kind::from(security_command::Kind::CreateUser(change));
+        let create = create.by(Actor::process("serve", &self.config.member));
         loop {
             // It is safe to repeat, and fails only while the cluster changes hands.
-            if let Ok(outcome) = self.node.execute(security_command::Kind::CreateUser(change.clone()).into()).await {
+            if let Ok(outcome) = self.node.execute(create.clone()).await {
                 outcome.into_result().map_err(|refusal| refusal.message)?;
                 let state = self.node.state();
                 return Ok(state.verifiers(name).iter().all(|verifier| sasl::scram::accepts(verifier, password)));

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::commands::{acl, consume, group, history, init, inspect, produce, topic, user};
+use crate::commands::{acl, archive, consume, group, history, init, inspect, produce, topic, user};
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
@@ -70,6 +70,10 @@ enum Command {
     History(history::Command),
     #[command(mut_args(commands::audit::hide_unused))]
     Audit(commands::audit::Audit),
+    #[command(mut_args(archive::hide_unused))]
+    Verify(archive::verify::Verify),
+    #[command(mut_args(archive::hide_unused))]
+    Restore(archive::restore::Restore),
 }
 
 /// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
@@ -109,6 +113,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Inspect(inspect) => inspect.run().await,
             Command::History(history) => history.run().await,
             Command::Audit(audit) => audit.run().await,
+            Command::Verify(verify) => verify.run().await,
+            Command::Restore(restore) => restore.run().await,
         }
     });
     // A blocked name lookup or file call must not hold up the exit.

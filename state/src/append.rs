@@ -151,15 +151,7 @@ impl State {
         for run in &appended.runs {
             let partition = PartitionId::new(run.topic, run.partition);
             self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-            let Run { position, length, checksum, append_time, .. } = *run;
-            let extent = Extent {
-                offsets: OffsetRange { base: run.base_offset, end: run.base_offset.saturating_add(run.count) },
-                leader_epoch: self.leader_epoch,
-                max_timestamp: run.max_timestamp,
-                committed_ms: self.time_ms,
-                source: Source::Wal(WalSource { object, position, length, checksum, append_time }),
-            };
-            self.logs.extend(partition, extent)?;
+            self.logs.extend(partition, run.extent(object, self.leader_epoch, self.time_ms))?;
             for batch in &run.sequenced {
                 let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
                 let base = run.base_offset.saturating_add(batch.offset_delta);
@@ -170,5 +162,19 @@ impl State {
             }
         }
         Ok(())
+    }
+}
+
+impl Run {
+    /// The extent that it becomes when an entry commits it.
+    pub fn extent(&self, object: ObjectId, leader_epoch: i32, committed_ms: i64) -> Extent {
+        let Run { base_offset, count, position, length, checksum, max_timestamp, append_time, .. } = *self;
+        Extent {
+            offsets: OffsetRange { base: base_offset, end: base_offset.saturating_add(count) },
+            leader_epoch,
+            max_timestamp,
+            committed_ms,
+            source: Source::Wal(WalSource { object, position, length, checksum, append_time }),
+        }
     }
 }

@@ -9,6 +9,7 @@
 //! | `compaction` | keeping each key's newest record, for the same share |
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | [`archive`] | reading a cluster from its bucket alone |
+//! | [`verify`], [`restore`], [`manifest`] | testing all that a bucket holds, copying a moment of it, and signing the copy |
 
 mod aborts;
 pub mod archive;
@@ -17,13 +18,16 @@ mod gc;
 mod jobs;
 mod load;
 mod local;
+pub mod manifest;
 mod read;
 mod remote;
+pub mod restore;
 mod search;
 pub mod segment;
 #[cfg(test)]
 mod tests;
 mod trim;
+pub mod verify;
 
 use std::sync::Arc;
 

@@ -1,6 +1,10 @@
 //! The commands that work on the bucket alone, and what they share: their stores, progress and exit codes.
 
+mod keys;
 mod progress;
+pub mod restore;
+mod selection;
+pub mod verify;
 
 use std::sync::Arc;
 
@@ -28,7 +32,7 @@ struct Source {
 const SOURCE: &str = "Source";
 
 /// They accept every setting, so that they can share a broker's file, but show only those that they use.
-fn hide_unused(arg: Arg) -> Arg {
+pub fn hide_unused(arg: Arg) -> Arg {
     let is_unused = arg.get_help_heading() == Some(SOURCE) && !matches!(arg.get_long(), Some("config" | "store"));
     if is_unused { arg.hide(true) } else { arg }
 }

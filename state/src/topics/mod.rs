@@ -46,7 +46,7 @@ impl Topic {
         (0..self.partitions).contains(&index).then_some(PartitionId { topic: self.id, index })
     }
 
-    pub(crate) fn record(&self) -> TopicRecord {
+    pub fn record(&self) -> TopicRecord {
         TopicRecord {
             id: self.id.0,
             name: self.name.to_string(),

@@ -151,20 +151,7 @@ impl Draft {
 
     pub(crate) fn expire_transactions(&mut self, expire: &ExpireTransactions) -> Decision {
         let now_ms = self.state.time_ms;
-        let open =
-            self.state.transactions.open.iter().filter_map(|&producer_id| self.state.transaction_of(producer_id));
-        let late = open.filter(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms));
-        for transaction in late.cloned().collect::<Vec<_>>() {
-            match self.complete(&transaction, false, true) {
-                // Its epochs are used up and no producer id is free. It must not hold readers back, so the id goes.
-                Err(Halt::Refused(_)) => {
-                    self.write_markers(&transaction, false, true)?;
-                    let producer_ids = vec![transaction.producer.producer_id];
-                    self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
-                }
-                other => drop(other?),
-            }
-        }
+        self.abort_open(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms))?;
         let crowded = self.state.transactions.by_id.len() > IDS_MAX / 2;
         let idle_ms_max = if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX };
         let unused = |it: &&Transaction| {
@@ -176,6 +163,24 @@ impl Draft {
             self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
         }
         DONE
+    }
+
+    /// Aborts the chosen open transactions, and fences their producers.
+    pub(crate) fn abort_open(&mut self, chosen: impl Fn(&&Transaction) -> bool) -> Result<(), Halt> {
+        let open =
+            self.state.transactions.open.iter().filter_map(|&producer_id| self.state.transaction_of(producer_id));
+        for transaction in open.filter(chosen).cloned().collect::<Vec<_>>() {
+            match self.complete(&transaction, false, true) {
+                // Its epochs are used up and no producer id is free. It must not hold readers back, so the id goes.
+                Err(Halt::Refused(_)) => {
+                    self.write_markers(&transaction, false, true)?;
+                    let producer_ids = vec![transaction.producer.producer_id];
+                    self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
+                }
+                other => drop(other?),
+            }
+        }
+        Ok(())
     }
 
     fn complete(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Decision {

@@ -186,7 +186,7 @@ impl State {
     }
 
     pub(crate) fn apply_ended(&mut self, ended: &TransactionEnded) -> Result<(), ApplyError> {
-        let ProducerIdentity { producer_id, epoch } = ended.producer.unwrap_or_default();
+        let producer_id = ended.producer.unwrap_or_default().producer_id;
         self.transactions.open.remove(&producer_id);
         let transaction = self.transactions.get_mut(producer_id)?;
         transaction.status = if ended.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
@@ -196,14 +196,7 @@ impl State {
         for marker in &ended.markers {
             let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
             self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-            let extent = Extent {
-                offsets: OffsetRange { base: marker_offset, end: marker_offset.saturating_add(1) },
-                leader_epoch: self.leader_epoch,
-                max_timestamp: self.time_ms,
-                committed_ms: self.time_ms,
-                source: Source::Marker(MarkerSource { producer_id, epoch, commit: ended.commit }),
-            };
-            self.logs.extend(partition, extent)?;
+            self.logs.extend(partition, ended.extent(marker_offset, self.leader_epoch, self.time_ms))?;
             if let Some(&Some(first_offset)) = partitions.get(&partition) {
                 let log = self.logs.log_mut(partition);
                 log.unstable.retain(|offset| *offset != first_offset);
@@ -215,6 +208,20 @@ impl State {
         }
         self.groups.end_transaction(producer_id, ended.commit, self.time_ms);
         Ok(())
+    }
+}
+
+impl TransactionEnded {
+    /// The extent of its marker at `offset`.
+    pub fn extent(&self, offset: i64, leader_epoch: i32, committed_ms: i64) -> Extent {
+        let ProducerIdentity { producer_id, epoch } = self.producer.unwrap_or_default();
+        Extent {
+            offsets: OffsetRange { base: offset, end: offset.saturating_add(1) },
+            leader_epoch,
+            max_timestamp: committed_ms,
+            committed_ms,
+            source: Source::Marker(MarkerSource { producer_id, epoch, commit: self.commit }),
+        }
     }
 }
 

@@ -24,7 +24,7 @@ use sakia_wal::store::{Part as Bytes, Store, StoreError};
 use tokio::sync::Mutex;
 
 pub use self::history::{Available, Moment};
-pub(crate) use self::piece::{Loss, PIECE_BYTES, Part, Piece, Span};
+pub(crate) use self::piece::{CUT_SHORT, PIECE_BYTES, Part, Piece, Span};
 use crate::gc::Kept;
 
 /// How many objects of a folder are asked for the cluster's id before giving up on it.
@@ -86,7 +86,7 @@ impl Archive {
     ) -> Result<(Archive, Option<BucketError>), ArchiveError> {
         let unnamed = Bucket::of(Arc::clone(&store), 0);
         let damage = match Bucket::open(Arc::clone(&store)).await {
-            Ok(Some(bucket)) => return Ok((Archive::of(Arc::new(bucket), host), None)),
+            Ok(Some(bucket)) => return Ok((Archive::of(bucket, host), None)),
             Ok(None) => None,
             Err(damage @ BucketError::Damaged { .. }) => Some(damage),
             Err(error) => return Err(error.into()),
@@ -102,7 +102,7 @@ impl Archive {
                 match Bucket::open_by(Arc::clone(&store), &listed.key, kind).await {
                     Ok(Some(bucket)) => {
                         let damage = damage.unwrap_or_else(|| BucketError::damaged(keys::CLUSTER, MISSING));
-                        return Ok((Archive::of(Arc::new(bucket), host), Some(damage)));
+                        return Ok((Archive::of(bucket, host), Some(damage)));
                     }
                     Ok(None) | Err(BucketError::Damaged { .. }) => {}
                     Err(error) => return Err(error.into()),
@@ -112,8 +112,13 @@ impl Archive {
         Err(damage.map_or(ArchiveError::NoCluster, Into::into))
     }
 
-    pub(crate) fn of(bucket: Arc<Bucket>, host: Arc<dyn Host>) -> Archive {
-        Archive { journal: Journal::new(bucket), host, kept: Mutex::default(), has_old_versions: false }
+    pub(crate) fn of(bucket: Bucket, host: Arc<dyn Host>) -> Archive {
+        Archive {
+            journal: Journal::new(Arc::new(bucket.patient())),
+            host,
+            kept: Mutex::default(),
+            has_old_versions: false,
+        }
     }
 
     /// Says that the store also gives deleted objects.

@@ -15,7 +15,7 @@ use crate::segment::{Batch, Index, section_range};
 
 /// A longer section is read a few blocks at a time.
 pub(crate) const PIECE_BYTES: u64 = 4 << 20;
-pub(super) const CUT_SHORT: &str = "it is cut short";
+pub(crate) const CUT_SHORT: &str = "it is cut short";
 
 /// Some offsets of an extent. A batch belongs to the span that has its last offset.
 #[derive(Debug, Clone)]
@@ -186,6 +186,11 @@ impl Part {
             // It has been parsed once already.
             Some((Header::parse(&batch).ok()?, batch))
         })
+    }
+
+    /// Of its batches.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.stored.iter().map(|(_, batch)| batch.len() as u64).sum()
     }
 
     /// The aborted transactions that reach into it, as its index and the log that it was taken from list them.

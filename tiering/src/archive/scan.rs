@@ -8,16 +8,17 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use sakia_state::ObjectId;
-use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::bucket::keys::Key;
 use sakia_wal::store;
 
 use super::{Archive, ArchiveError, MISSING, PIECE_BYTES, Part, Piece, Span};
 use crate::load::{self, Wanted, plan_gets};
 use crate::segment::{Index, index_range};
 
-/// A window ends with the piece that fills it, so these bound the memory of a scan at about 64 MiB.
+/// A window ends with the piece that fills it, so these bound the memory of a scan at about 40 MiB, or 100 with the
+/// largest WAL extents.
 const WINDOW_BYTES: u64 = PIECE_BYTES;
-const WINDOWS_AT_ONCE: usize = 6;
+const WINDOWS_AT_ONCE: usize = 4;
 const GETS_PER_WINDOW: usize = 8;
 const SHARED_GET_BYTES_MAX: u64 = 1 << 20;
 /// What a piece costs beyond its bytes.
@@ -105,9 +106,12 @@ impl Archive {
 
     /// Unchecked bytes of an object that some state refers to.
     pub(crate) async fn fetch(&self, object: ObjectId, range: Range<u64>) -> Fetched {
-        let key = keys::object(object);
-        match self.bucket().get(&key, store::Part::Range(range)).await? {
-            None if self.was_collected(Key::Object(object)).await? => Err(ArchiveError::Overtaken { key }),
+        self.fetch_key(Key::Object(object), range).await
+    }
+
+    pub(crate) async fn fetch_key(&self, key: Key, range: Range<u64>) -> Fetched {
+        match self.bucket().get(&key.text(), store::Part::Range(range)).await? {
+            None if self.was_collected(key).await? => Err(ArchiveError::Overtaken { key: key.text() }),
             found => Ok(found),
         }
     }

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use prost::Message;
 use sakia_kernels::OffsetRange;
 use sakia_records::{Header, crc32c};
 use sakia_state::proto::{
-    Aborted, Replace, Replacement, Section, TopicRecord, extent_record, outcome, tiering_command,
+    Aborted, ExtentName, ObjectName, Replace, Replacement, Section, extent_record, outcome, tiering_command,
 };
 use sakia_state::{Extent, Log, ObjectId, PartitionId, Source, State};
 use sakia_wal::Node;
 use sakia_wal::bucket::frame::Kind;
-use sakia_wal::bucket::{Settled, keys};
+use sakia_wal::bucket::{Bucket, Settled, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
@@ -51,7 +52,10 @@ pub struct SectionWriter<'writer, 'state> {
     segment: &'writer mut SegmentWriter<'state>,
     partition: PartitionId,
     log: &'state Log,
-    replaced: &'writer [Arc<Extent>],
+    /// The extents that it replaces, their offsets, and when their first and last records were committed.
+    replaced: Vec<ExtentName>,
+    offsets: OffsetRange,
+    committed_ms: (i64, i64),
     /// Where it starts in the payload; what lies beyond is dropped with it.
     position: usize,
     first: Option<Header>,
@@ -82,15 +86,18 @@ impl<'state> SegmentWriter<'state> {
     pub fn section<'writer>(
         &'writer mut self,
         partition: PartitionId,
-        replaced: &'writer [Arc<Extent>],
+        replaced: &[Arc<Extent>],
     ) -> Option<SectionWriter<'writer, 'state>> {
-        let log = self.state.log(partition).filter(|_| !replaced.is_empty())?;
+        let (log, first, last) = (self.state.log(partition)?, replaced.first()?, replaced.last()?);
+        let first_committed_ms = first.section().map_or(first.committed_ms, |section| section.first_committed_ms);
         let position = self.payload.len();
         Some(SectionWriter {
             segment: self,
             partition,
             log,
-            replaced,
+            replaced: replaced.iter().map(|extent| extent.name()).collect(),
+            offsets: OffsetRange { base: first.offsets.base, end: last.offsets.end },
+            committed_ms: (first_committed_ms, last.committed_ms),
             position,
             first: None,
             leader_epoch: -1,
@@ -117,18 +124,11 @@ impl<'state> SegmentWriter<'state> {
 
     /// Stores the segment, unless no section has a batch, and gives the command that commits it.
     pub async fn store(self, node: &Node) -> Result<Replace, WriteError> {
-        let SegmentWriter { state, payload, mut replacements, local } = self;
-        if payload.is_empty() {
-            return Ok(Replace { segment: None, replacements });
+        if self.payload.is_empty() {
+            return Ok(Replace { segment: None, replacements: self.replacements });
         }
-        let name = node.new_object_name();
-        for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
-            if let Some(extent_record::Source::Section(section)) = &mut output.source {
-                (section.segment, section.segment_length) = (Some(name), payload.len() as u64);
-            }
-        }
-        let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
-        let (key, object) = (keys::object(ObjectId::Segment(name)), node.bucket().seal(payload, Kind::Segment, &body));
+        let (name, local) = (node.new_object_name(), self.local);
+        let (key, (object, replacements)) = (keys::object(ObjectId::Segment(name)), self.seal(node.bucket(), name));
         let length = object.len() as u64;
         if node.bucket().put_within(&key, object.clone(), PUT_PATIENCE).await != Ok(Settled::Ours) {
             return Err(WriteError::NotStored(key));
@@ -140,6 +140,22 @@ impl<'state> SegmentWriter<'state> {
         metrics::counter!("sakia_segment_bytes_written_total").increment(length);
         Ok(Replace { segment: Some(name), replacements })
     }
+
+    /// The object, and its sections.
+    pub(crate) fn seal(self, bucket: &Bucket, name: ObjectName) -> (Bytes, Vec<Replacement>) {
+        let SegmentWriter { state, payload, mut replacements, .. } = self;
+        for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
+            if let Some(extent_record::Source::Section(section)) = &mut output.source {
+                (section.segment, section.segment_length) = (Some(name), payload.len() as u64);
+            }
+        }
+        let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
+        (bucket.seal(payload, Kind::Segment, &body), replacements)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.payload.len() as u64
+    }
 }
 
 /// What a segment says of itself, so that it can be read with no journal.
@@ -149,13 +165,7 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
     for replacement in replacements {
         let partition = replacement.partition.into();
         let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { continue };
-        topics.entry(topic.id).or_insert_with(|| TopicRecord {
-            id: topic.id.0,
-            name: topic.name.to_string(),
-            uuid: topic.uuid.to_be_bytes().to_vec(),
-            partitions: topic.partitions,
-            settings: topic.overrides.clone(),
-        });
+        topics.entry(topic.id).or_insert_with(|| topic.record());
         sections.push(SectionBody {
             partition: replacement.partition,
             extent: replacement.output,
@@ -177,7 +187,7 @@ impl SectionWriter<'_, '_> {
 
     /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once it has been copied.
     pub fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
-        let replaced = self.offsets();
+        let replaced = self.offsets;
         let from = self.blocks.last().map_or(replaced.base, |block| block.end_offset);
         let payload = &mut self.segment.payload;
         let start = payload.len();
@@ -220,17 +230,28 @@ impl SectionWriter<'_, '_> {
         let output = self.write_index(level).map(|extent| (&extent).into());
         self.segment.replacements.push(Replacement {
             partition: Some(self.partition.into()),
-            base_offset: self.offsets().base,
-            read: self.replaced.iter().map(|extent| extent.name()).collect(),
+            base_offset: self.offsets.base,
+            read: std::mem::take(&mut self.replaced),
             output,
             compacted,
         });
         self.position = self.segment.payload.len();
     }
 
-    fn offsets(&self) -> OffsetRange {
-        let (first, last) = (self.replaced.first(), self.replaced.last());
-        OffsetRange { base: first.map_or(0, |it| it.offsets.base), end: last.map_or(0, |it| it.offsets.end) }
+    /// For a section that is written as its records are read: it now stands for the offsets up to `end_offset`.
+    pub(crate) fn reach(&mut self, end_offset: i64, committed_ms: i64) {
+        (self.offsets.end, self.committed_ms.1) = (end_offset, committed_ms);
+        self.replaced = vec![ExtentName { end_offset, segment: None }];
+    }
+
+    /// The end of its last batch.
+    pub(crate) fn end_offset(&self) -> Option<i64> {
+        self.blocks.last().map(|block| block.end_offset)
+    }
+
+    /// Of the whole segment so far.
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        self.segment.bytes()
     }
 
     fn close_block(&mut self, end: usize) {
@@ -244,7 +265,7 @@ impl SectionWriter<'_, '_> {
         let first = self.first?;
         let batches_end = self.segment.payload.len();
         self.close_block(batches_end);
-        let base = first.base_offset.min(self.offsets().base.max(self.log.start()));
+        let base = first.base_offset.min(self.offsets.base.max(self.log.start()));
         let offsets = OffsetRange { base, end: self.blocks.last()?.end_offset };
         let max_timestamp = self.blocks.iter().map(|block| block.max_timestamp).max()?;
         self.keep_aborts(&self.log.aborted_in(offsets));
@@ -256,7 +277,6 @@ impl SectionWriter<'_, '_> {
         let blocks = std::mem::take(&mut self.blocks);
         let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts }.encode_to_vec();
         self.segment.payload.extend_from_slice(&index);
-        let oldest = self.replaced.first()?;
         let section = Section {
             segment: None,
             position: self.position as u64,
@@ -268,13 +288,13 @@ impl SectionWriter<'_, '_> {
             known_end: self.log.end(),
             first_batch_end: first.end_offset(),
             first_timestamp: if self.lacks_a_timestamp { -1 } else { first.max_timestamp },
-            first_committed_ms: oldest.section().map_or(oldest.committed_ms, |section| section.first_committed_ms),
+            first_committed_ms: self.committed_ms.0,
         };
         Some(Extent {
             offsets,
             leader_epoch: self.leader_epoch,
             max_timestamp,
-            committed_ms: self.replaced.last()?.committed_ms,
+            committed_ms: self.committed_ms.1,
             source: Source::Section(Box::new(section)),
         })
     }

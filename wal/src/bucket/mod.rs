@@ -62,6 +62,8 @@ pub struct Bucket {
     store: Arc<dyn Store>,
     cluster_id: u128,
     pace: Mutex<put::Pace>,
+    /// Multiplies time-outs and retries.
+    patience: u32,
 }
 
 impl Bucket {
@@ -87,7 +89,16 @@ impl Bucket {
 
     /// A store as that of the cluster with this id, whatever it holds.
     pub fn of(store: Arc<dyn Store>, cluster_id: u128) -> Bucket {
-        Bucket { store, cluster_id, pace: Mutex::default() }
+        Bucket { store, cluster_id, pace: Mutex::default(), patience: 1 }
+    }
+
+    /// For a job on which no client waits, and whose many large requests may share a slow link.
+    pub fn patient(self) -> Bucket {
+        Bucket { patience: 4, ..self }
+    }
+
+    fn request_timeout(&self, bytes: u64) -> Duration {
+        Duration::from_secs(5 + (bytes >> 20).min(120)) * self.patience.pow(2)
     }
 
     /// Opens the cluster in a store, and founds one if the store has never held any.
@@ -137,14 +148,16 @@ impl Bucket {
     /// Reads unchecked bytes, with a time-out and a few quick retries.
     pub async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
         let patience = match &part {
-            Part::Whole => request_timeout(16 << 20),
-            Part::Range(range) => request_timeout(range.end.saturating_sub(range.start)),
-            Part::Suffix(length) => request_timeout(*length),
+            Part::Whole => self.request_timeout(16 << 20),
+            Part::Range(range) => self.request_timeout(range.end.saturating_sub(range.start)),
+            Part::Suffix(length) => self.request_timeout(*length),
         };
         let mut attempt = 1;
         loop {
             match timeout(patience, self.store.get(key, part.clone())).await.map_err(|_| timed_out(key))? {
-                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS => sleep(backoff(attempt)).await,
+                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.patience => {
+                    sleep(backoff(attempt)).await
+                }
                 result => return result,
             }
             attempt += 1;
@@ -216,10 +229,6 @@ where
             result => return result,
         }
     }
-}
-
-fn request_timeout(bytes: u64) -> Duration {
-    Duration::from_secs(5 + (bytes >> 20).min(120))
 }
 
 fn backoff(failures: u32) -> Duration {

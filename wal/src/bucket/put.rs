@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Bucket, backoff, request_timeout, timed_out};
+use super::{Bucket, backoff, timed_out};
 use crate::store::{Created, Part, StoreError};
 
 /// Hedges are earned, one for this many PUTs, so a store that is slow for everyone does not get twice the load.
@@ -111,7 +111,7 @@ impl Bucket {
 
     async fn attempt(&self, key: &str, object: &Bytes, scale: f64) -> Result<Settled, StoreError> {
         let started = Instant::now();
-        let created = timeout(request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
+        let created = timeout(self.request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
         let unknown = match created.unwrap_or_else(|_| Err(timed_out(key))) {
             Ok(Created::Stored) => {
                 let mut pace = self.pace.lock();

@@ -68,12 +68,8 @@ impl Journal {
         }
     }
 
-    /// Reads the whole chain that `state` names, and gives what is wrong with it.
-    pub async fn verify_audit(&self, state: &State) -> Result<Vec<AuditDamage>, BucketError> {
-        self.read_audit(Some(state.audit()), drop).await
-    }
-
-    /// As [`Journal::verify_audit`], and shows `seen` the events of every sound object, newest first.
+    /// Reads the whole chain, gives what is wrong with it, and shows `seen` the events of every sound object, newest
+    /// first.
     ///
     /// With no `audit`, as when the journal is lost, the newest object in a listing is taken on trust.
     pub async fn read_audit(

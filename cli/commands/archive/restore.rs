@@ -1,0 +1,191 @@
+//! `sakia restore`: copies one moment of a cluster into an empty store.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use jiff::Timestamp;
+use sakia_tiering::archive::{Archive, ArchiveError, Available, Progress};
+use sakia_tiering::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::store::{self, Location, MemoryStore, ObjectLock, OpenOptions, Store};
+use uuid::Uuid;
+
+use super::selection::{What, When};
+use super::verify::range_fields;
+use super::{Bar, DAMAGE, Source, Target, keys, open_to_read, with_exit_code};
+use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::host::ThisHost;
+use crate::{Exit, output};
+
+/// Copy a cluster, as it is or as it was, into a new store that a broker can serve; needs no broker
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  sakia restore --store s3://logs/prod --into s3://logs/restored --at '15m ago'
+  sakia restore --store s3://logs/prod --into ./clean --topic orders --exclude-key poison --dry-run
+  sakia restore --store s3://logs/prod --into s3://vault/2026-12 --sign-key restore.key --lock-days 30")]
+pub struct Restore {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    target: Target,
+
+    /// Add a manifest of the copy, signed with this Ed25519 private key in PEM
+    #[arg(long, value_name = "FILE")]
+    sign_key: Option<PathBuf>,
+
+    /// Put the copy under S3 Object Lock in compliance mode: nobody can delete it for this many days
+    #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u32).range(1..=36_500))]
+    lock_days: Option<u32>,
+
+    #[command(flatten)]
+    when: When,
+
+    #[command(flatten)]
+    what: What,
+
+    /// Copy what is left of a damaged store, from its segments alone if need be, and list what is dropped
+    #[arg(long, help_heading = "Options")]
+    salvage: bool,
+
+    /// Show the plan, and write nothing
+    #[arg(long, help_heading = "Options")]
+    dry_run: bool,
+
+    /// Print JSON, with sizes in bytes and times in milliseconds
+    #[arg(long, help_heading = "Options")]
+    json: bool,
+}
+
+type Keys = Arc<Mutex<BTreeSet<String>>>;
+
+impl Restore {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let bar = Arc::new(Bar::new());
+        let fields = self.restore(bar.clone()).await;
+        bar.clear();
+        print(fields.map_err(|error| self.explain(error))?, self.json).map_err(with_exit_code)?;
+        match (self.json, self.dry_run) {
+            (true, _) => Ok(()),
+            (_, true) => output::line("This is the plan. Nothing was written."),
+            (_, false) => output::line("The copy is verified, and a broker can serve it."),
+        }
+    }
+
+    async fn restore(&self, progress: Arc<dyn Progress>) -> anyhow::Result<Fields> {
+        let (location, into, options) = (self.source.start()?, &self.target.into, self.target.options());
+        ensure!(*into != Location::Memory, "--into memory:// would be gone at once; give a directory or a bucket");
+        let (signing_key, filters) =
+            (self.sign_key.as_deref().map(keys::read_private).transpose()?, self.what.filters());
+        let (topics, is_filtered) = (self.what.topic.iter().cloned().collect(), !filters.is_empty());
+        let request = Request {
+            moment: self.when.moment(),
+            topics,
+            filters,
+            salvage: self.salvage,
+            signing_key,
+            lock_days: self.lock_days,
+        };
+        let lock = if self.lock_days.is_some() { Some(ObjectLock::open(into, &options).await?) } else { None };
+
+        let old_versions = Keys::default();
+        let source =
+            self.open_source(&location, &old_versions).await.with_context(|| format!("cannot read {location}"))?;
+        let source_id = source.cluster_id();
+        let restoring = || format!("cannot restore {location} into {into}");
+        let plan = Plan::new(Arc::new(source), self.peek_at_target().await?, request, progress.as_ref())
+            .await
+            .with_context(restoring)?;
+        let mut restored = None;
+        if !self.dry_run {
+            let target = store::open(into, &options).await?;
+            let done = restored.insert(plan.run(target, lock.as_ref(), &progress).await.with_context(restoring)?);
+            if is_filtered && done.excluded.is_empty() && done.reused_bytes == 0 {
+                progress.warn("the filters matched no record");
+            }
+        }
+        let dropped = restored.as_ref().map_or(plan.dropped(), |restored| &restored.dropped).to_vec();
+        let old_versions = std::mem::take(&mut *old_versions.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(fields! {
+            store: location.to_string(),
+            into: into.to_string(),
+            source_cluster_id: Uuid::from_u128(source_id).to_string(),
+            entry: plan.entry().map(|(slot, _)| slot),
+            entry_time_ms: plan.entry().map(|(_, time_ms)| Node::TimeMs(time_ms)),
+            resumes: plan.resumes(),
+            topics: Node::table(plan.topics(), topic_fields),
+            groups: plan.groups(),
+            aborted_transactions: plan.aborted_transactions().into_iter().collect::<Node>(),
+            objects_from_old_versions: old_versions.len(),
+            dropped: Node::table(dropped, dropped_fields),
+            notes: plan.notes().iter().map(String::as_str).collect::<Node>(),
+            copy: restored.map(|restored| self.copy_fields(restored)),
+        })
+    }
+
+    async fn open_source(&self, location: &Location, old_versions: &Keys) -> Result<Archive, ArchiveError> {
+        let keys = Arc::clone(old_versions);
+        let found = move |key: &str| _ = keys.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned());
+        let versioned = store::open_with_old_versions(location, found).await?;
+        let store = if let Some(store) = &versioned { Arc::clone(store) } else { open_to_read(location).await? };
+        match Archive::open_damaged(store, Arc::new(ThisHost)).await? {
+            (_, Some(damage)) if !self.salvage => Err(damage.into()),
+            (archive, _) if versioned.is_some() => Ok(archive.with_old_versions()),
+            (archive, _) => Ok(archive),
+        }
+    }
+
+    /// Opens the target without making it.
+    async fn peek_at_target(&self) -> anyhow::Result<Arc<dyn Store>> {
+        match &self.target.into {
+            Location::Directory(path) if !path.try_exists()? => Ok(Arc::new(MemoryStore::default())),
+            Location::Directory(path) if !path.is_dir() => Err(anyhow!("--into {} is not a directory", path.display())),
+            into => Ok(store::open(into, &OpenOptions { read_only: true, ..self.target.options() }).await?),
+        }
+    }
+
+    fn copy_fields(&self, restored: Restored) -> Fields {
+        let excluded = |(topic, records): &(String, u64)| fields! { topic: topic.as_str(), records: *records };
+        fields! {
+            cluster_id: Uuid::from_u128(restored.cluster_id).to_string(),
+            tip: restored.tip.map(|tip| tip.to_string()),
+            written_bytes: Node::Bytes(restored.written_bytes),
+            reused_bytes: Node::Bytes(restored.reused_bytes),
+            excluded: Node::table(restored.excluded.into_iter().collect(), excluded),
+            signed: self.sign_key.is_some(),
+            locked_until_ms: restored.locked_until_ms.map(Node::TimeMs),
+        }
+    }
+
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let time = |ms| Timestamp::from_millisecond(ms).map_or(ms.to_string(), |time| format!("{time:.3}"));
+        match error.downcast_ref() {
+            Some(ArchiveError::OutsideHistory(Available { first, last })) => with_exit_code(anyhow!(
+                "{error:#}, which reaches from {} (entry {}) until now; the last entry is {}, of {}",
+                time(first.1),
+                first.0,
+                last.0,
+                time(last.1)
+            )),
+            Some(ArchiveError::Bucket(BucketError::Damaged { .. })) if !self.salvage => {
+                let remedy = "or restore into a new target with --salvage, which lists what it drops";
+                Exit { code: DAMAGE, error: Some(anyhow!("{error:#}, {remedy}")) }.into()
+            }
+            _ => with_exit_code(error),
+        }
+    }
+}
+
+fn topic_fields(topic: &PlannedTopic) -> Fields {
+    fields! { topic: topic.name.as_str(), partitions: topic.partitions, offsets: topic.offsets, size_bytes: Node::Bytes(topic.bytes) }
+}
+
+fn dropped_fields(dropped: &Dropped) -> Fields {
+    range_fields(&dropped.range)
+        .into_iter()
+        .chain(fields! { key: dropped.key.as_deref(), reason: dropped.reason.as_str() })
+        .collect()
+}

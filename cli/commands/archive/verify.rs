@@ -1,0 +1,146 @@
+//! `sakia verify`: tests a store, and says by its exit code whether it is sound.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use sakia_tiering::archive::{Archive, Progress};
+use sakia_tiering::verify::{self, Damage, Lost, Report, Request, Tip, Verdict};
+use sakia_wal::store::Location;
+use uuid::Uuid;
+
+use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};
+use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::host::ThisHost;
+use crate::{Exit, output};
+
+/// Read all that a store holds and test it; needs no broker. Exits 0 if sound, 1 on damage, 2 if it could not tell
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  sakia verify --store s3://logs/prod
+  sakia verify --store s3://logs/prod --quick --json
+  sakia verify --store s3://vault/2026-12 --trust-key restore.pub")]
+pub struct Verify {
+    #[command(flatten)]
+    source: Source,
+
+    /// Read metadata only, and no record
+    #[arg(long, help_heading = "Options")]
+    quick: bool,
+
+    /// Read only this topic's objects, besides the journal; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Options")]
+    topic: Vec<String>,
+
+    /// A tip that an earlier run printed; the journal must still lead through it
+    #[arg(long, value_name = "TIP", help_heading = "Options")]
+    expect_tip: Option<Tip>,
+
+    /// An Ed25519 public key in PEM, which must have signed exactly the objects in the store
+    #[arg(long, value_name = "FILE", help_heading = "Options")]
+    trust_key: Option<PathBuf>,
+
+    /// Print JSON, with sizes in bytes and times in milliseconds
+    #[arg(long, help_heading = "Options")]
+    json: bool,
+}
+
+impl Verify {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let code = match self.report().await.map_err(with_exit_code)? {
+            Verdict::Sound => return Ok(()),
+            Verdict::Damaged => DAMAGE,
+            Verdict::Unknown => COULD_NOT_TELL,
+        };
+        Err(Exit { code, error: None }.into())
+    }
+
+    async fn report(&self) -> anyhow::Result<Verdict> {
+        let location = self.source.start()?;
+        let request = Request {
+            quick: self.quick,
+            topics: self.topic.iter().cloned().collect(),
+            expected_tip: self.expect_tip,
+            trusted_key: self.trust_key.as_deref().map(keys::read_public).transpose()?,
+        };
+        let bar = Arc::new(Bar::new());
+        let opened = async { Archive::open_damaged(open_to_read(&location).await?, Arc::new(ThisHost)).await };
+        let (mut report, failure) = match opened.await {
+            Ok((archive, damage)) => {
+                let progress: Arc<dyn Progress> = bar.clone();
+                (verify::verify(&Arc::new(archive), &request, &progress).await, damage.map(Into::into))
+            }
+            Err(error) => (Report::default(), Some(error)),
+        };
+        failure.into_iter().for_each(|error: sakia_tiering::archive::ArchiveError| report.failed(error));
+        bar.clear();
+        let verdict = report.verdict();
+        print(self.fields(&location, report), self.json)?;
+        if !self.json {
+            output::line(&self.conclusion(verdict))?;
+        }
+        Ok(verdict)
+    }
+
+    fn fields(&self, location: &Location, report: Report) -> Fields {
+        let verdict = match report.verdict() {
+            Verdict::Sound => "sound",
+            Verdict::Damaged => "damaged",
+            Verdict::Unknown => "unknown",
+        };
+        let damage = |(key, damage): (String, Damage)| {
+            fields! {
+                key: key,
+                reason: damage.reason,
+                lost: Node::table(damage.lost, range_fields),
+                more_may_be_lost: damage.hides_more,
+            }
+        };
+        // A running cluster always has some, so their keys are only for scripts.
+        let keys = self.json.then(|| fields! { first_keys: report.unreferenced_keys.into_iter().collect::<Node>() });
+        let unreferenced =
+            fields! { objects: report.unreferenced_objects, size_bytes: Node::Bytes(report.unreferenced_bytes) };
+        fields! {
+            store: location.to_string(),
+            cluster_id: report.cluster_id.map(|id| Uuid::from_u128(id).to_string()),
+            tip: report.tip.map(|(tip, _)| tip.to_string()),
+            tip_time_ms: report.tip.map(|(_, time_ms)| Node::TimeMs(time_ms)),
+            read: fields! {
+                records: !self.quick,
+                only_topics: self.topic.iter().map(String::as_str).collect::<Node>(),
+                entries: report.entries,
+                checkpoints: report.checkpoints,
+                objects: report.objects,
+                size_bytes: Node::Bytes(report.bytes),
+            },
+            unreferenced: unreferenced.into_iter().chain(keys.into_iter().flatten()).collect::<Fields>(),
+            notes: report.notes.into_iter().collect::<Node>(),
+            unread: report.unread.into_iter().collect::<Node>(),
+            damage: report.damage.into_iter().map(damage).collect::<Node>(),
+            verdict: verdict,
+        }
+    }
+
+    fn conclusion(&self, verdict: Verdict) -> String {
+        let others = if self.topic.is_empty() { "" } else { " Other topics' objects were not read." };
+        match verdict {
+            Verdict::Sound if self.quick => format!("The metadata is sound. The records were not read.{others}"),
+            Verdict::Sound if self.topic.is_empty() => "The store is sound.".into(),
+            Verdict::Sound => format!("The journal and the chosen topics are sound.{others}"),
+            Verdict::Damaged => "The store is damaged. Put the objects back from a backup, or copy what is left with \
+                                 `sakia restore`, which finds old versions, and its --salvage."
+                .into(),
+            Verdict::Unknown => "No damage was found, but not everything could be read.".into(),
+        }
+    }
+}
+
+/// People name a range by its first and last offsets.
+pub(super) fn range_fields(range: &Lost) -> Fields {
+    fields! {
+        topic: range.topic.as_str(),
+        partition: range.partition,
+        first_offset: range.offsets.base,
+        last_offset: range.offsets.end - 1,
+    }
+}

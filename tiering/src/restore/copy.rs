@@ -1,0 +1,187 @@
+//! Writing the parts of a restore as new segments, in the order of their partitions and offsets.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use sakia_kernels::OffsetRange;
+use sakia_records::{Marker, Outcome, empty_batch};
+use sakia_state::proto::{ExtentRecord, ObjectName};
+use sakia_state::{Extent, Log, ObjectId, PartitionId};
+use sakia_wal::bucket::frame::sha256;
+use sakia_wal::bucket::{BucketError, keys};
+
+use super::feed::Feed;
+use super::filters::Selector;
+use super::{Dropped, Plan, Restored, put};
+use crate::aborts::Aborts;
+use crate::archive::{Archive, ArchiveError, Part, Progress, Span};
+use crate::manifest::Digests;
+use crate::segment::{SectionWriter, SegmentWriter};
+use crate::verify::lost;
+
+/// Large enough that brokers do not merge it again, and small enough that three fit in memory.
+const SEGMENT_BYTES: u64 = 28 << 20;
+const SECTIONS_PER_SEGMENT_MAX: usize = 2048;
+const UPLOADS_AT_ONCE: usize = 2;
+
+/// A stored segment's key, size and SHA-256.
+type Uploaded = Result<(String, (u64, [u8; 32])), ArchiveError>;
+
+pub(super) struct Copier<'run> {
+    pub plan: &'run Plan,
+    pub target: &'run Arc<Archive>,
+    pub progress: &'run dyn Progress,
+    pub name: ObjectName,
+    pub sections: &'run mut Vec<(PartitionId, ExtentRecord)>,
+    /// Of the segments written, if the copy is to be signed.
+    pub digests: &'run mut Digests,
+    pub restored: &'run mut Restored,
+}
+
+impl Copier<'_> {
+    pub(super) async fn copy(mut self, spans: Vec<Span>) -> Result<(), ArchiveError> {
+        let plan = self.plan;
+        let total = spans.iter().map(Span::bytes).sum();
+        self.progress.begin("copying", total);
+        let mut feed = Feed::new(&plan.source, &plan.state, plan.view.clone(), spans);
+        let mut uploads: VecDeque<BoxFuture<'static, Uploaded>> = VecDeque::new();
+        let mut next = feed.next().await?;
+        while next.is_some() {
+            let mut segment =
+                SegmentWriter::new(&plan.state, SEGMENT_BYTES.min(total) as usize, SECTIONS_PER_SEGMENT_MAX);
+            for _ in 0..SECTIONS_PER_SEGMENT_MAX {
+                let Some(first) = next.take_if(|part| fits(segment.bytes(), part)) else { break };
+                next = self.write_section(&mut segment, first, &mut feed).await?;
+            }
+            if uploads.len() == UPLOADS_AT_ONCE {
+                self.wait_for(uploads.pop_front()).await?;
+            }
+            uploads.push_back(self.upload(segment));
+        }
+        self.wait_for(uploads).await
+    }
+
+    /// Writes parts of one partition while they fit, and gives the next.
+    async fn write_section(
+        &mut self,
+        segment: &mut SegmentWriter<'_>,
+        mut part: Part,
+        feed: &mut Feed<'_>,
+    ) -> Result<Option<Part>, ArchiveError> {
+        let (plan, partition) = (self.plan, part.span.partition);
+        let base = part.batches().next().map_or(i64::MAX, |(header, _)| header.base_offset).min(part.span.offsets.base);
+        let first =
+            Extent { offsets: OffsetRange { base, end: part.span.offsets.end }, ..Extent::clone(&part.span.extent) };
+        let found = plan.state.topic_of(partition).zip(plan.state.log(partition));
+        let Some(((topic, log), mut section)) = found.zip(segment.section(partition, &[Arc::new(first)])) else {
+            return Err(ArchiveError::Refused(format!(
+                "the state has records of {partition:?}, but no such partition"
+            )));
+        };
+        let (selector, mut level) = (plan.request.filters.selector(&topic.name, partition.index), 0);
+        loop {
+            let (extent, end) = (Arc::clone(&part.span.extent), part.span.offsets.end);
+            level = level.max(extent.section().map_or(0, |section| section.level));
+            section.reach(end, extent.committed_ms);
+            self.progress.advance(part.span.bytes());
+            let excluded = self.write_part(&mut section, part, log, &selector)?;
+            if excluded > 0 {
+                *self.restored.excluded.entry(topic.name.to_string()).or_default() += excluded;
+            }
+            let mut next = feed.next().await?;
+            if next.as_ref().is_none_or(|next| next.span.partition != partition)
+                && section.end_offset() != Some(log.end())
+            {
+                // Only a batch moves a consumer to the log's end.
+                section.reach(log.end(), extent.committed_ms);
+                section
+                    .push(&empty_batch(log.end() - 1, 0, extent.leader_epoch))
+                    .map_err(|error| blame(&extent, error))?;
+            }
+            match next.take_if(|next| next.span.partition == partition && fits(section.segment_bytes(), next)) {
+                Some(same) => part = same,
+                None => {
+                    section.finish(level, false);
+                    return Ok(next);
+                }
+            }
+        }
+    }
+
+    /// Gives how many records the filters left out.
+    fn write_part(
+        &mut self,
+        section: &mut SectionWriter<'_, '_>,
+        part: Part,
+        log: &Log,
+        selector: &Selector<'_>,
+    ) -> Result<u64, BucketError> {
+        let (plan, partition) = (self.plan, part.span.partition);
+        let part = if plan.request.salvage { part } else { part.whole()? };
+        let key = part.span.object().map(keys::object);
+        for loss in &part.lost {
+            let range = lost(&plan.state, partition, loss.offsets);
+            self.restored.dropped.push(Dropped { range, key: key.clone(), reason: loss.reason.clone() });
+        }
+        // A newer state's section may list aborts that came after the moment. Ours have other markers.
+        let mut aborted = part.aborted(log);
+        aborted
+            .retain(|it| it.marker_offset < plan.view.state.log(partition).map_or(0, Log::end) || plan.request.salvage);
+        let doomed = plan.request.salvage.then(|| Aborts::new(&aborted));
+        if !plan.request.salvage {
+            section.keep_aborts(&aborted);
+        }
+        let mut excluded = 0;
+        for (header, batch) in part.batches() {
+            // A salvage may lose a marker, and readers must then not be told to wait for it.
+            if let Some(doomed) = &doomed
+                && (plan.uncommitted.get(&partition).into_iter().chain([doomed]).any(|it| it.of(&header).is_some())
+                    || Marker::read(&batch).ok().flatten().is_some_and(|marker| marker.outcome == Outcome::Abort))
+            {
+                continue;
+            }
+            let (left, count) = selector.apply(&header, batch).map_err(|error| blame(&part.span.extent, error))?;
+            left.map(|batch| section.push(&batch)).transpose().map_err(|error| blame(&part.span.extent, error))?;
+            excluded += u64::from(count);
+        }
+        Ok(excluded)
+    }
+
+    fn upload(&mut self, segment: SegmentWriter<'_>) -> BoxFuture<'static, Uploaded> {
+        self.name.counter += 1;
+        let (object, replacements) = segment.seal(self.target.bucket(), self.name);
+        self.sections.extend(replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))));
+        let (target, key) = (Arc::clone(self.target), keys::object(ObjectId::Segment(self.name)));
+        let is_signed = self.plan.request.signing_key.is_some();
+        let upload = async move {
+            let digest = (object.len() as u64, if is_signed { sha256(&object) } else { [0; 32] });
+            put(target.bucket(), &key, object).await.map(|()| (key, digest))
+        };
+        self.target.spawn(upload).boxed()
+    }
+
+    async fn wait_for(
+        &mut self,
+        uploads: impl IntoIterator<Item = BoxFuture<'static, Uploaded>>,
+    ) -> Result<(), ArchiveError> {
+        for upload in uploads {
+            let (key, digest) = upload.await?;
+            self.restored.written_bytes += digest.0;
+            self.digests.extend(self.plan.request.signing_key.as_ref().map(|_| (key, digest)));
+        }
+        Ok(())
+    }
+}
+
+fn fits(segment_bytes: u64, part: &Part) -> bool {
+    segment_bytes == 0 || segment_bytes + part.bytes() <= SEGMENT_BYTES
+}
+
+fn blame(extent: &Extent, reason: impl ToString) -> BucketError {
+    BucketError::damaged(
+        &extent.stored().map_or_else(|| keys::JOURNAL.into(), |(object, _)| keys::object(object)),
+        reason,
+    )
+}

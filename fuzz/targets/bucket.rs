@@ -115,7 +115,7 @@ fn segment(body: &[u8], payload: &[u8]) -> Option<()> {
 async fn small(key: String, object: Bytes) -> Option<()> {
     let journal = journal_of([(key, object)]).await?;
     let _ = (journal.newest_checkpoint().await, journal.bucket().member_key(0).await);
-    let _ = (journal.verify_audit(&State::default()).await, journal.read_audit(None, drop).await);
+    let _ = (journal.read_audit(Some(State::default().audit()), drop).await, journal.read_audit(None, drop).await);
     Some(())
 }
 

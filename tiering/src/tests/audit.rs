@@ -86,5 +86,5 @@ async fn any_object_that_is_lost_rewritten_or_moved_is_named_and_no_other() {
         }
         world.set(&key, Some(sound));
     }
-    assert_eq!(broker.node.journal().verify_audit(&world.state()).await, Ok(vec![]));
+    assert_eq!(broker.node.journal().read_audit(Some(world.state().audit()), drop).await, Ok(vec![]));
 }

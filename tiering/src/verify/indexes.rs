@@ -11,7 +11,7 @@ use sakia_state::Log;
 use crate::archive::Part;
 
 /// Reading the part has tested the offset index already.
-pub(super) fn check(part: &Part) -> Result<(), &'static str> {
+pub(crate) fn check(part: &Part) -> Result<(), &'static str> {
     let (Some(index), Some(section), []) = (&part.index, part.span.extent.section(), part.lost.as_slice()) else {
         return Ok(());
     };

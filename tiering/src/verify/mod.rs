@@ -8,7 +8,7 @@
 //! | `report` | what was found |
 
 mod census;
-mod indexes;
+pub(crate) mod indexes;
 mod object;
 mod report;
 mod stranded;
@@ -142,7 +142,9 @@ impl Run<'_> {
                     (report.objects, report.bytes) = (report.objects + 1, report.bytes + outcome.bytes);
                     let all = outcome.lost.into_iter().map(|(partition, offsets)| lost(state, partition, offsets));
                     let live = all.filter(|lost| lost.offsets.base < lost.offsets.end).collect();
-                    outcome.flaw.map(|reason| report.damaged(&key.text(), reason).lose(live));
+                    if let Some(reason) = outcome.flaw {
+                        report.damaged(&key.text(), reason).lose(live);
+                    }
                 }
             }
             if let Key::Object(object) = key {

@@ -187,6 +187,13 @@ impl<'run> Walk<'run> {
             Some(Err(error)) => return Err(error),
             None => {}
         }
+        if is_missing && slot == self.first && self.stranded.is_some() {
+            report.notes.push(
+                "the journal does not begin where the floors say; if the newest floor was deleted, that alone is the \
+                 damage, and the rest was rightly collected"
+                    .into(),
+            );
+        }
         if is_missing {
             self.pass_hole(report);
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use prost::Message;
+use sakia_state::Audit;
 use sakia_state::proto::{AuditEvent, AuditTip};
-use sakia_state::{Audit, State};
 
 use super::Journal;
 use crate::bucket::BucketError;

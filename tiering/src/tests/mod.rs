@@ -1,7 +1,7 @@
 //! The tiers, the jobs and garbage collection, on real nodes.
 
-mod audit;
 mod archive;
+mod audit;
 mod collection;
 mod compaction;
 mod crashes;

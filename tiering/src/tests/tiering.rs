@@ -6,14 +6,14 @@ use super::*;
 use crate::JobLimits;
 use crate::segment::{Index, section_range};
 
-struct Transactor {
+pub(super) struct Transactor {
     id: String,
     identity: ProducerIdentity,
     sequence: i32,
 }
 
 impl Transactor {
-    async fn new(broker: &Broker, id: &str) -> Self {
+    pub(super) async fn new(broker: &Broker, id: &str) -> Self {
         let init = InitTransactions { transactional_id: id.into(), timeout_ms: 900_000, producer: None };
         let outcome::Kind::Identity(identity) = broker.run(command::Kind::InitTransactions(init)).await else {
             panic!()
@@ -21,14 +21,14 @@ impl Transactor {
         Transactor { id: id.into(), identity, sequence: 0 }
     }
 
-    async fn write(&mut self, broker: &Broker, partition: PartitionId) {
+    pub(super) async fn write(&mut self, broker: &Broker, partition: PartitionId) {
         let (id, epoch) = (self.identity.producer_id, self.identity.epoch as i16);
         let producer = Producer { id, epoch, base_sequence: self.sequence, transactional: true };
         self.sequence += 1;
         broker.append(vec![batch_from(Some(producer), partition, &[(broker.node.host().now_ms(), &self.id)])]).await;
     }
 
-    async fn end(&self, broker: &Broker, commit: bool) {
+    pub(super) async fn end(&self, broker: &Broker, commit: bool) {
         let end = EndTransaction {
             transactional_id: self.id.clone(),
             producer: Some(self.identity),

@@ -120,6 +120,11 @@ impl World {
         self.broker_with(SECOND, 4 << 20).await
     }
 
+    /// For a world that goes on from another's bucket, whose processes had the first nonces.
+    pub fn skip_nonce(&self) {
+        self.nonces.fetch_add(1, Ordering::SeqCst);
+    }
+
     pub fn stop_all(&self) {
         self.brokers.lock().values().for_each(|(_, machine)| machine.stop());
     }

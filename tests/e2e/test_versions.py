@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 from test_groups_versions import GROUP_APIS
+from test_logins import SECURITY_APIS
 
 from harness.batches import batch, records_in
 from harness.client import LATEST, MIB, TOPIC, fetched, produce_fields, produced
@@ -221,7 +222,9 @@ def test_every_version_is_served(client, api):
 
 def test_nothing_else_is_advertised_but_old_produce_versions(client):
     advertised = {each.api_key: (each.min_version, each.max_version) for each in client.call("ApiVersions", 0).api_keys}
-    exercised = {api_key(api): (lowest, highest) for api, (lowest, highest, _) in (APIS | GROUP_APIS).items()}
+    exercised = {
+        api_key(api): (lowest, highest) for api, (lowest, highest, _) in (APIS | GROUP_APIS | SECURITY_APIS).items()
+    }
     # Some librdkafka releases compress only if Produce is advertised from version 0.
     assert advertised == exercised | {api_key("Produce"): (0, 13)}
 

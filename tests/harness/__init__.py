@@ -12,6 +12,7 @@
 | `clients`  | the real Kafka clients behind one interface                          |
 | `workload` | a real producer and consumer that check a cluster while it is abused |
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |
+| `logins`   | logins, users and ACLs; with `denials` and `certificates`            |
 
 Everything listens and connects on loopback only.
 """

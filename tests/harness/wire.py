@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, Self
 
-from kafka.protocol import admin, consumer, metadata, producer
+from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from harness import schemas
 from harness.net import read_until_closed
@@ -61,7 +61,7 @@ class Error(IntEnum):
 
 
 def _message_class(name: str) -> Any:
-    modules = (admin, consumer, metadata, producer, schemas)
+    modules = (admin, consumer, metadata, producer, sasl, schemas)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

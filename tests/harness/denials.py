@@ -1,0 +1,114 @@
+"""For every API: a request, and the grants that Kafka demands for it.
+
+The requests are about the topic "secret-topic", the group "secret-group" and the transactional id "secret-txn".
+"""
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from harness.batches import batch
+from harness.client import LATEST, MIB, TOPIC
+from harness.groups import offsets_of, subscription
+from harness.logins import acl, acl_filter, credential
+
+T, G, X = "secret-topic", "secret-group", "secret-txn"
+
+
+@dataclass(frozen=True)
+class Guarded:
+    fields: dict[str, Any]
+    #: All are needed, and with none the first is what is refused.
+    grants: tuple[str, ...] = ()
+    #: It answers with a list, from which it must leave this name out, and with no error.
+    hides: str | None = None
+
+
+def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
+    """The handshake's two APIs are not among them."""
+    member = {"group_id": G, "member_id": "m"}
+    producer = {"transactional_id": X, "producer_id": 1 << 40, "producer_epoch": 0}
+    resource = {"resource_type": TOPIC, "resource_name": T}
+    read_group, write_txn = f"Read Group {G}", f"Write TransactionalId {X}"
+    read, write, describe = (f"{operation} Topic {T}" for operation in ("Read", "Write", "Describe"))
+    added = {**producer, "topics": [{"name": T, "partitions": [0]}]}
+    indexes = [{"name": T, "partition_indexes": [0]}]
+    quota = {
+        "entity": [{"entity_type": "user", "entity_name": "u"}],
+        "ops": [{"key": "producer_byte_rate", "value": 1e9}],
+    }
+
+    def needs(*grants: str, hides: str | None = None, **fields: Any) -> Guarded:
+        return Guarded(fields, grants, hides)
+
+    def partition(**fields: Any) -> list[dict[str, Any]]:
+        return [{"name": T, "partitions": [{"partition_index": 0, **fields}]}]
+
+    return {
+        "ApiVersions": needs(client_software_name="harness", client_software_version="1"),
+        "DescribeCluster": needs(),
+        "Produce": needs(
+            write,
+            acks=-1,
+            timeout_ms=30_000,
+            topic_data=[{"name": T, "topic_id": topic_id, "partition_data": [{"index": 0, "records": batch(b"v")}]}],
+        ),
+        "Fetch": needs(read, topics=[{"topic": T, "topic_id": topic_id, "partitions": [{"partition_max_bytes": MIB}]}]),
+        "ListOffsets": needs(describe, replica_id=-1, topics=partition(timestamp=LATEST)),
+        "OffsetForLeaderEpoch": needs(describe, topics=[{"topic": T, "partitions": [{"partition": 0}]}]),
+        "DeleteRecords": needs(f"Delete Topic {T}", topics=partition(offset=1)),
+        "Metadata": needs(describe, topics=[{"name": T}]),
+        "DescribeTopicPartitions": needs(describe, topics=[{"name": T}], cursor=None),
+        "DescribeLogDirs": needs("Describe Cluster", topics=None),
+        "DescribeProducers": needs(read, topics=indexes),
+        "CreateTopics": needs(
+            "Create Topic new", topics=[{"name": "new", "num_partitions": 1, "replication_factor": 1}]
+        ),
+        "CreatePartitions": needs(f"Alter Topic {T}", topics=[{"name": T, "count": 2, "assignments": None}]),
+        "DescribeConfigs": needs(f"DescribeConfigs Topic {T}", resources=[{**resource, "configuration_keys": None}]),
+        **{
+            api: needs(
+                f"AlterConfigs Topic {T}", resources=[{**resource, "configs": [{"name": "flush.ms", "value": "1"}]}]
+            )
+            for api in ("AlterConfigs", "IncrementalAlterConfigs")
+        },
+        "FindCoordinator": needs(f"Describe Group {G}", key=G, coordinator_keys=[G]),
+        "ListGroups": needs(f"Describe Group {G}", hides=G),
+        "DescribeGroups": needs(f"Describe Group {G}", groups=[G]),
+        "ConsumerGroupDescribe": needs(f"Describe Group {G}", group_ids=[G]),
+        "JoinGroup": needs(
+            read_group,
+            **member,
+            session_timeout_ms=10_000,
+            protocol_type="consumer",
+            protocols=[{"name": "range", "metadata": subscription(T)}],
+        ),
+        "SyncGroup": needs(read_group, **member),
+        "Heartbeat": needs(read_group, **member),
+        "LeaveGroup": needs(read_group, **member, members=[{"member_id": "m"}]),
+        "ConsumerGroupHeartbeat": needs(read_group, describe, **member, member_epoch=1, subscribed_topic_names=[T]),
+        "OffsetCommit": needs(read_group, read, group_id=G, topics=offsets_of(T, {0: 2})),
+        "OffsetFetch": needs(
+            f"Describe Group {G}", describe, group_id=G, topics=indexes, groups=[{"group_id": G, "topics": indexes}]
+        ),
+        "OffsetDelete": needs(f"Delete Group {G}", read, group_id=G, topics=partition()),
+        "DeleteGroups": needs(f"Delete Group {G}", groups_names=[G]),
+        "ListTransactions": needs(f"Describe TransactionalId {X}", hides=X),
+        "DescribeTransactions": needs(f"Describe TransactionalId {X}", transactional_ids=[X]),
+        "InitProducerId": needs(write_txn, transactional_id=X, transaction_timeout_ms=60_000),
+        "AddPartitionsToTxn": needs(
+            write_txn, write, transactions=[added], **{f"v3_and_below_{name}": it for name, it in added.items()}
+        ),
+        "AddOffsetsToTxn": needs(write_txn, read_group, group_id=G, **producer),
+        "TxnOffsetCommit": needs(write_txn, read_group, read, group_id=G, topics=offsets_of(T, {0: 2}), **producer),
+        "EndTxn": needs(write_txn, **producer),
+        "DescribeAcls": needs("Describe Cluster", **acl_filter()),
+        "CreateAcls": needs("Alter Cluster", creations=[acl("other", "Read Topic other")]),
+        "DeleteAcls": needs("Alter Cluster", filters=[acl_filter(principal_filter="User:other")]),
+        "DescribeUserScramCredentials": needs("Describe Cluster", users=None),
+        "AlterUserScramCredentials": needs("Alter Cluster", upsertions=[credential("other", "password")]),
+        "DescribeClientQuotas": needs("DescribeConfigs Cluster"),
+        "AlterClientQuotas": needs("AlterConfigs Cluster", entries=[quota]),
+        # Last, as the others need the topic.
+        "DeleteTopics": needs(f"Delete Topic {T}", topic_names=[T], topics=[{"name": T}]),
+    }

@@ -34,7 +34,9 @@ def test_each_listener_tells_its_own_addresses(new_broker, directory, cleanup):
     brokers.append(new_broker(directory))
     for broker in brokers[:2]:
         secured(broker).settings |= {"auth": "none", "superuser": "admin;ANONYMOUS"}
-    inside = cleanup.enter_context([broker.start() for broker in brokers][0].connect())
+    for broker in brokers:
+        broker.start()
+    inside = cleanup.enter_context(brokers[0].connect())
     outside = cleanup.enter_context(Session(address_of(brokers[0], "outside"))).login()
     wait_for("three brokers", lambda: len(inside.brokers()) == 3)
     inside.create_spread_topic("t", 64)

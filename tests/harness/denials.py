@@ -26,12 +26,12 @@ class Guarded:
 
 def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
     """The handshake's two APIs are not among them."""
-    member = {"group_id": G, "member_id": "m"}
-    producer = {"transactional_id": X, "producer_id": 1 << 40, "producer_epoch": 0}
+    member: dict[str, Any] = {"group_id": G, "member_id": "m"}
+    producer: dict[str, Any] = {"transactional_id": X, "producer_id": 1 << 40, "producer_epoch": 0}
     resource = {"resource_type": TOPIC, "resource_name": T}
     read_group, write_txn = f"Read Group {G}", f"Write TransactionalId {X}"
     read, write, describe = (f"{operation} Topic {T}" for operation in ("Read", "Write", "Describe"))
-    added = {**producer, "topics": [{"name": T, "partitions": [0]}]}
+    added: dict[str, Any] = {**producer, "topics": [{"name": T, "partitions": [0]}]}
     indexes = [{"name": T, "partition_indexes": [0]}]
     quota = {
         "entity": [{"entity_type": "user", "entity_name": "u"}],

@@ -61,7 +61,8 @@ fn the_client_gives_the_example_of_rfc_7677() {
 fn a_proof_holds_only_unchanged_and_in_its_own_exchange() {
     for mechanism in scram::MECHANISMS {
         let (client, first) = ScramClient::new(mechanism, "user", "nonce".into());
-        let server = |random| ScramServer::new(&client_first(&first).unwrap(), verifier(mechanism, "right", b"salt"), random);
+        let server =
+            |random| ScramServer::new(&client_first(&first).unwrap(), verifier(mechanism, "right", b"salt"), random);
         let (own, challenge) = server(1);
         let (proof, signature) = client.answer(&challenge, "right").unwrap();
         assert_eq!(own.finish(&proof), Ok(Some(signature)));
@@ -85,7 +86,9 @@ fn nobody_acts_as_another_and_nothing_unsupported_is_passed_over() {
     for message in [&b"b\0a\0p"[..], b"\0a\0", b"\0a\0p\0", b"\0\xff\0p"] {
         assert!(plain(message).is_err(), "{message:?}");
     }
-    for message in ["n,a=b,n=a,r=n", "p=tls-unique,,n=a,r=n", "n,,m=x,n=a,r=n", "n,,n=a=2,r=n", "n,,n=a,r=n,tokenauth=true"] {
+    for message in
+        ["n,a=b,n=a,r=n", "p=tls-unique,,n=a,r=n", "n,,m=x,n=a,r=n", "n,,n=a=2,r=n", "n,,n=a,r=n,tokenauth=true"]
+    {
         assert!(client_first(message.as_bytes()).is_err(), "{message}");
     }
     assert_eq!(bearer(b"n,a=u,\x01x=y\x01auth=bearer t\x01\x01"), Ok((Some("u".into()), "t")));

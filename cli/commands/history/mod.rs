@@ -151,8 +151,8 @@ impl Command {
             let addresses = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             bail!(
                 "the cluster's brokers ({addresses}) do not answer. If they run, use --bootstrap from where they can \
-                 be reached. If they are down, add --force: it loses nothing, but would stall running brokers for some \
-                 seconds"
+                 be reached, with any login and TLS that they ask for. If they are down, add --force: it loses \
+                 nothing, but would stall running brokers for some seconds"
             );
         }
         offline::run(journal.bucket(), change, self.connect.timeout).await

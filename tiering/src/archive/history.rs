@@ -42,7 +42,7 @@ impl Archive {
 
     /// The cluster at the end of its journal, from an earlier view of it.
     pub(crate) async fn head_after(&self, view: View) -> Result<View, BucketError> {
-        self.journal.catch_up(view, |_| ()).await
+        self.journal.catch_up_cold(view).await
     }
 
     /// It needs nothing of the journal beyond the moment but the next entry, so later damage is no obstacle.

@@ -74,6 +74,8 @@ enum Command {
     Verify(archive::verify::Verify),
     #[command(mut_args(archive::hide_unused))]
     Restore(archive::restore::Restore),
+    #[command(mut_args(archive::hide_unused))]
+    Export(archive::export::Export),
 }
 
 /// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
@@ -115,6 +117,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Audit(audit) => audit.run().await,
             Command::Verify(verify) => verify.run().await,
             Command::Restore(restore) => restore.run().await,
+            Command::Export(export) => export.run().await,
         }
     });
     // A blocked name lookup or file call must not hold up the exit.

@@ -129,7 +129,7 @@ impl Consume {
                 }
             }
         };
-        interruption()?.run_until_cancelled(printing).await.transpose()?;
+        interruption(1)?.run_until_cancelled(printing).await.transpose()?;
         match printer.written.and_then(|()| printer.out.flush()) {
             Ok(()) => {
                 member.commit(consumer).await.context("the last records are not committed, and will be read again")
@@ -140,14 +140,14 @@ impl Consume {
 }
 
 /// Cancelled by SIGINT or SIGTERM. A second signal ends the process, which may be stuck on its output.
-fn interruption() -> io::Result<CancellationToken> {
+pub(super) fn interruption(exit_code: u8) -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             while signals.recv().await.is_some() {
                 if stop.is_cancelled() {
-                    std::process::exit(1);
+                    std::process::exit(exit_code.into());
                 }
                 stop.cancel();
             }

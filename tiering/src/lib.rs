@@ -10,10 +10,12 @@
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | [`archive`] | reading a cluster from its bucket alone |
 //! | [`verify`], [`restore`], [`manifest`] | testing all that a bucket holds, copying a moment of it, and signing the copy |
+//! | [`export`] | committed records as Parquet |
 
 mod aborts;
 pub mod archive;
 mod compaction;
+pub mod export;
 mod gc;
 mod jobs;
 mod load;

@@ -1,5 +1,6 @@
 //! The commands that work on the bucket alone, and what they share: their stores, progress and exit codes.
 
+pub mod export;
 mod keys;
 mod progress;
 pub mod restore;

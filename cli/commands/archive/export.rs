@@ -1,0 +1,238 @@
+//! `sakia export`: its flags, when it looks again and when it gives up, and its report.
+
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, ValueEnum};
+use sakia_tiering::archive::ArchiveError;
+use sakia_tiering::export::{self, Exported, Request};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::store::{self, Location, StoreError};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{Bar, COULD_NOT_TELL, Source, Target, open_archive, with_exit_code};
+use crate::commands::consume::interruption;
+use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::settings::values;
+
+/// Failures in a row that end a run, unless it follows.
+const FAILURES_MAX: u32 = 6;
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(10);
+/// How long a stop waits for the files that are on their way. Leaving them is safe.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Write a topic's committed records as Parquet; needs no broker
+#[derive(Debug, Args)]
+#[command(
+    after_help = "A second run adds only what is new. The exit code is 1 if the store is damaged, and 2 for other failures.
+
+Examples:
+  sakia export --store s3://logs/prod --topic orders --into ./lake
+  sakia export --store s3://logs/prod --topic orders,refunds --into s3://lake/kafka --value-format json --follow"
+)]
+pub struct Export {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    target: Target,
+
+    /// A topic to export, or several with commas between them; may be repeated
+    #[arg(long, value_name = "NAME", required = true, value_delimiter = ',', help_heading = OPTIONS)]
+    topic: Vec<String>,
+
+    /// The type of `key`; keys not of that type go to `key_raw` [default: as in the first run, or binary]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = OPTIONS)]
+    key_format: Option<Format>,
+
+    /// The type of `value`; values not of that type go to `value_raw` [default: as in the first run, or binary]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = OPTIONS)]
+    value_format: Option<Format>,
+
+    /// How new files are compressed
+    #[arg(long, value_name = "CODEC", default_value = "zstd", ignore_case = true, help_heading = OPTIONS)]
+    compression: Compression,
+
+    /// Keep adding new records until SIGINT or SIGTERM
+    #[arg(short, long, help_heading = OPTIONS)]
+    follow: bool,
+
+    /// With --follow, the pause between rounds; each adds a file to every partition that has grown
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = values::interval)]
+    #[arg(requires = "follow", help_heading = OPTIONS)]
+    interval: Duration,
+
+    /// Print the report as JSON
+    #[arg(long, help_heading = OPTIONS)]
+    json: bool,
+}
+
+const OPTIONS: &str = "Options";
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Format {
+    Binary,
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Compression {
+    Zstd,
+    Snappy,
+}
+
+impl Export {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let run = async {
+            let location = self.source.start()?;
+            let failed = || format!("cannot export from {location} into {}", self.target.into);
+            self.export(&location).await.with_context(failed)
+        };
+        run.await.map_err(with_exit_code)
+    }
+
+    async fn export(&self, location: &Location) -> anyhow::Result<()> {
+        check_apart(location, &self.target.into)?;
+        let (stop, request, options) = (interruption(COULD_NOT_TELL)?, self.request(), self.target.options());
+        let open = async |bar: &Bar| {
+            let target = store::open(&self.target.into, &options);
+            export::Export::open(open_archive(location).await?, target, &request, bar).await
+        };
+        let mut failures = 0;
+        let mut export = loop {
+            let opened = stop.run_until_cancelled(open(&Bar::new())).await;
+            match opened.context(INTERRUPTED)? {
+                Ok(export) => break export,
+                Err(error) => pause_after(error, &mut failures, FAILURES_MAX, &stop).await?,
+            }
+        };
+        let result = tokio::select! {
+            result = self.rounds(&mut export, &stop) => result,
+            () = async { stop.cancelled().await; sleep(GRACE).await } => Ok(()),
+        };
+        let is_cut_short = stop.is_cancelled() && !self.follow;
+        print(report(&export), self.json)?;
+        result?;
+        ensure!(!is_cut_short, INTERRUPTED);
+        Ok(())
+    }
+
+    async fn rounds(&self, export: &mut export::Export, stop: &CancellationToken) -> Result<(), ArchiveError> {
+        let records = |export: &export::Export| export.topics().iter().map(|topic| topic.added.records).sum::<u64>();
+        let (failures_max, mut failures) = (if self.follow { u32::MAX } else { FAILURES_MAX }, 0);
+        while !stop.is_cancelled() {
+            let before = records(export);
+            let round = export.catch_up(&Bar::new(), stop).await;
+            let records = records(export) - before;
+            if records > 0 || round.is_ok() {
+                failures = 0;
+            }
+            if records > 0 && self.follow {
+                tracing::info!(records, "exported");
+            }
+            match round {
+                Ok(()) if self.follow => _ = stop.run_until_cancelled(sleep(self.interval)).await,
+                Ok(()) => break,
+                Err(error) => pause_after(error, &mut failures, failures_max, stop).await?,
+            }
+        }
+        Ok(())
+    }
+
+    fn request(&self) -> Request {
+        let format = |format| match format {
+            Format::Binary => export::Format::Binary,
+            Format::Text => export::Format::Text,
+            Format::Json => export::Format::Json,
+        };
+        Request {
+            topics: self.topic.iter().map(|name| name.trim().to_owned()).collect(),
+            key_format: self.key_format.map(format),
+            value_format: self.value_format.map(format),
+            compression: match self.compression {
+                Compression::Zstd => export::Compression::Zstd,
+                Compression::Snappy => export::Compression::Snappy,
+            },
+        }
+    }
+}
+
+const INTERRUPTED: &str = "it was interrupted; run the same command again to go on";
+
+/// Waits before the next attempt, or gives the error back if there should be none.
+async fn pause_after(
+    error: ArchiveError,
+    failures: &mut u32,
+    failures_max: u32,
+    stop: &CancellationToken,
+) -> Result<(), ArchiveError> {
+    let pause = PAUSE_MAX.min(PAUSE_MIN * (1 << (*failures).min(16)));
+    *failures += 1;
+    if !matches!(error, ArchiveError::Bucket(BucketError::Store(StoreError::Transient(_)))) || *failures >= failures_max
+    {
+        return Err(error);
+    }
+    if failures.is_power_of_two() {
+        tracing::warn!(%error, "a store is failing; trying again");
+    }
+    stop.run_until_cancelled(sleep(pause)).await;
+    Ok(())
+}
+
+/// The source is only read, and readers of the target take every file in it for Parquet.
+fn check_apart(source: &Location, target: &Location) -> anyhow::Result<()> {
+    let (source, target) = match (source, target) {
+        (_, Location::Memory) => bail!("memory:// keeps nothing; give --into a directory or s3://bucket/prefix"),
+        (Location::Directory(source), Location::Directory(target)) => (resolved(source)?, resolved(target)?),
+        (Location::S3 { bucket, prefix }, Location::S3 { bucket: other_bucket, prefix: other_prefix }) => {
+            (Path::new(bucket).join(prefix), Path::new(other_bucket).join(other_prefix))
+        }
+        _ => return Ok(()),
+    };
+    ensure!(
+        !target.starts_with(&source) && !source.starts_with(&target),
+        "the target and the store overlap; give --into a folder of its own, beside the store"
+    );
+    Ok(())
+}
+
+/// With no link and no `..`, though it need not exist yet.
+fn resolved(path: &Path) -> anyhow::Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => _ = real.pop(),
+            part => real.push(part),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    Ok(real)
+}
+
+fn report(export: &export::Export) -> Fields {
+    let topic = |topic: &Exported| (topic.name.to_string(), topic.added, topic.unstable_offsets);
+    let missed = export.topics().iter().flat_map(|topic| topic.missed.iter().map(|it| (topic.name.clone(), *it)));
+    fields! {
+        cluster_id: uuid::Uuid::from_u128(export.cluster_id()).to_string(),
+        key_format: export.key_format().name(),
+        value_format: export.value_format().name(),
+        topics: Node::table(export.topics().iter().map(topic).collect(), |(name, added, unstable_offsets)| fields! {
+            topic: name.as_str(),
+            records: added.records,
+            files: added.files,
+            invalid_keys: added.invalid_keys,
+            invalid_values: added.invalid_values,
+            unstable_offsets: *unstable_offsets,
+        }),
+        missed: Node::table(missed.collect(), |(name, missed)| fields! {
+            topic: &**name,
+            partition: missed.partition,
+            first_offset: missed.first_offset,
+            last_offset: missed.end_offset - 1,
+        }),
+    }
+}

@@ -1,0 +1,207 @@
+//! One Parquet file, built in memory, and the footer that says what it covers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::{self, ZstdLevel};
+use parquet::column::writer::ColumnWriterImpl;
+use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader, SortingColumn};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::parser::parse_message_type;
+use sakia_records::Record;
+use serde::{Deserialize, Serialize};
+
+use super::Missed;
+use super::format::{Format, Formats};
+use super::rows::{Rows, Strings};
+use crate::archive::ArchiveError;
+
+/// A file ends with the row group that fills it.
+pub(super) const FILE_BYTES: usize = 32 << 20;
+/// Before compression.
+const ROW_GROUP_BYTES: usize = 8 << 20;
+/// This bounds the footer, where records compress to almost nothing.
+const ROW_GROUPS_MAX: usize = 128;
+const CELLS_AT_ONCE: usize = 1024;
+const FOOTER_KEY: &str = "sakia.export";
+const MAGIC: &[u8] = b"PAR1";
+/// The length of the metadata, and the magic.
+const TRAILER_BYTES: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    Zstd,
+    Snappy,
+}
+
+/// A stored format. The file has every committed record that the log had in `first_offset..end_offset`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Footer {
+    /// The file's name, and the end of the file before it.
+    pub start_offset: i64,
+    /// Above the start if the log no longer reached back that far.
+    pub first_offset: i64,
+    pub end_offset: i64,
+    pub writer: String,
+    pub records: u64,
+    pub invalid_keys: u64,
+    pub invalid_values: u64,
+}
+
+impl Footer {
+    /// How many bytes from a file's end hold its footer, going by the last few.
+    pub(super) fn length(tail: &[u8]) -> Option<usize> {
+        let (_, length) = tail.strip_suffix(MAGIC)?.split_last_chunk()?;
+        Some(u32::from_le_bytes(*length) as usize + TRAILER_BYTES)
+    }
+
+    pub(super) fn read(tail: &[u8]) -> Option<Footer> {
+        let metadata = &tail[tail.len().checked_sub(Footer::length(tail)?)?..tail.len() - TRAILER_BYTES];
+        let metadata = ParquetMetaDataReader::decode_metadata(metadata).ok()?;
+        let pair = metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == FOOTER_KEY)?;
+        serde_json::from_str(pair.value.as_ref()?).ok()
+    }
+
+    pub(super) fn missed(&self, partition: i32) -> Option<Missed> {
+        let missed = Missed { partition, first_offset: self.start_offset, end_offset: self.first_offset };
+        (missed.first_offset < missed.end_offset).then_some(missed)
+    }
+}
+
+/// A file that is being filled.
+pub(super) struct Draft {
+    file: SerializedFileWriter<Vec<u8>>,
+    rows: Rows,
+    formats: Formats,
+    partition: i32,
+    footer: Footer,
+}
+
+impl From<ParquetError> for ArchiveError {
+    fn from(error: ParquetError) -> Self {
+        ArchiveError::Refused(format!("cannot encode a file: {error}"))
+    }
+}
+
+impl Draft {
+    /// `footer` says where it starts, and who writes it.
+    pub(super) fn new(formats: Formats, compression: Compression, partition: i32, footer: Footer) -> Result<Draft> {
+        let codec = match compression {
+            Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
+            Compression::Snappy => basic::Compression::SNAPPY,
+        };
+        let by_offset = SortingColumn { column_idx: 1, descending: false, nulls_first: false };
+        let mut properties =
+            WriterProperties::builder().set_compression(codec).set_sorting_columns(Some(vec![by_offset]));
+        for seldom_repeats in ["offset", "timestamp", "value", "value_raw"] {
+            properties = properties.set_column_dictionary_enabled(seldom_repeats.into(), false);
+        }
+        let schema = Arc::new(parse_message_type(&schema(formats))?);
+        let file = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))?;
+        Ok(Draft { file, rows: Rows::new(formats), formats, partition, footer })
+    }
+
+    pub(super) fn push(&mut self, record: Record) -> Result<()> {
+        self.rows.push(&record);
+        self.footer.records += 1;
+        drop(record);
+        if self.rows.memory_bytes() >= ROW_GROUP_BYTES { self.write_rows() } else { Ok(()) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.footer.records == 0
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.file.bytes_written() >= FILE_BYTES || self.file.flushed_row_groups().len() >= ROW_GROUPS_MAX
+    }
+
+    pub(super) fn finish(mut self, end_offset: i64) -> Result<(Footer, Bytes)> {
+        if !self.rows.offsets.is_empty() {
+            self.write_rows()?;
+        }
+        let footer = Footer { end_offset, ..self.footer };
+        let text = serde_json::to_string(&footer).map_err(|error| ParquetError::External(error.into()))?;
+        self.file.append_key_value_metadata(KeyValue::new(FOOTER_KEY.into(), text));
+        Ok((footer, self.file.into_inner()?.into()))
+    }
+
+    /// In the order of [`schema`].
+    fn write_rows(&mut self) -> Result<()> {
+        let rows = std::mem::replace(&mut self.rows, Rows::new(self.formats));
+        self.footer.invalid_keys += rows.key.invalid();
+        self.footer.invalid_values += rows.value.invalid();
+        let mut group = self.file.next_row_group()?;
+        write_numbers::<Int32Type>(&mut group, &vec![self.partition; rows.offsets.len()], None)?;
+        write_numbers::<Int64Type>(&mut group, &rows.offsets, None)?;
+        write_numbers::<Int64Type>(&mut group, &rows.timestamps, Some(&rows.timestamp_definitions))?;
+        write_strings(&mut group, rows.key.typed, None)?;
+        write_strings(&mut group, rows.value.typed, None)?;
+        write_strings(&mut group, rows.header_keys, Some(&rows.header_repetitions))?;
+        write_strings(&mut group, rows.header_values, Some(&rows.header_repetitions))?;
+        for raw in [rows.key.raw, rows.value.raw].into_iter().flatten() {
+            write_strings(&mut group, raw, None)?;
+        }
+        group.close().map(drop)
+    }
+}
+
+fn schema(formats: Formats) -> String {
+    let columns = |name: &str, format: Format| match format {
+        Format::Binary => (format!("optional binary {name};"), String::new()),
+        Format::Text => (format!("optional binary {name} (STRING);"), format!("optional binary {name}_raw;")),
+        Format::Json => (format!("optional binary {name} (JSON);"), format!("optional binary {name}_raw;")),
+    };
+    let ((key, key_raw), (value, value_raw)) =
+        (columns("key", formats.key_format), columns("value", formats.value_format));
+    format!(
+        "message record {{
+            required int32 partition;
+            required int64 offset;
+            optional int64 timestamp (TIMESTAMP(MILLIS,true));
+            {key}
+            {value}
+            required group headers (LIST) {{
+                repeated group list {{ required group element {{ required binary key; optional binary value; }} }}
+            }}
+            {key_raw}
+            {value_raw}
+        }}"
+    )
+}
+
+type Group<'file> = SerializedRowGroupWriter<'file, Vec<u8>>;
+
+fn write_column<T: DataType>(
+    group: &mut Group,
+    write: impl FnOnce(&mut ColumnWriterImpl<T>) -> Result<()>,
+) -> Result<()> {
+    let mut column = group.next_column()?.ok_or_else(|| ParquetError::General("the schema lacks a column".into()))?;
+    write(column.typed())?;
+    column.close()
+}
+
+fn write_numbers<T: DataType>(group: &mut Group, numbers: &[T::T], definitions: Option<&[i16]>) -> Result<()> {
+    write_column::<T>(group, |column| column.write_batch(numbers, definitions, None).map(drop))
+}
+
+/// A few cells at a time, as the library's handle for each is larger than most of them.
+fn write_strings(group: &mut Group, strings: Strings, repetitions: Option<&[i16]>) -> Result<()> {
+    write_column::<ByteArrayType>(group, |column| {
+        let (mut bytes, mut lengths) = (Bytes::from(strings.bytes), strings.lengths.into_iter());
+        let (present, count, mut start) = (column.get_descriptor().max_def_level(), strings.definitions.len(), 0);
+        while start < count {
+            let starts_record = |at: &usize| repetitions.is_none_or(|repetitions| repetitions[*at] == 0);
+            let end = (start + CELLS_AT_ONCE..count).find(starts_record).unwrap_or(count);
+            let definitions = &strings.definitions[start..end];
+            let lengths = lengths.by_ref().take(definitions.iter().filter(|level| **level == present).count());
+            let cells: Vec<ByteArray> = lengths.map(|length| bytes.split_to(length as usize).into()).collect();
+            column.write_batch(&cells, Some(definitions), repetitions.map(|all| &all[start..end]))?;
+            start = end;
+        }
+        Ok(())
+    })
+}

@@ -22,9 +22,9 @@ class Rig(ExitStack):
 
     def __init__(self, sakia: Sakia, minio: str, put_latency_s: float) -> None:
         super().__init__()
-        self._sakia = sakia
+        self.sakia = sakia
         self.proxy = self.enter_context(closing(Proxy(minio, Faults(put_latency_s=put_latency_s))))
         self.bucket = Bucket.create(minio).through(self.proxy.address)
 
     def new_broker(self, **settings: Setting) -> Broker:
-        return self.enter_context(closing(Broker(self._sakia, self.bucket, **settings)))
+        return self.enter_context(closing(Broker(self.sakia, self.bucket, **settings)))

@@ -32,6 +32,10 @@ class Faults:
     black_hole: bool = False
     #: A conditional create overwrites, as if `If-None-Match` were not there.
     ignore_conditions: bool = False
+    #: A PUT whose path contains this text waits until the faults change, and is then forwarded.
+    held_put: str | None = None
+    #: The same, but it is then dropped.
+    dropped_put: str | None = None
 
 
 class Proxy:
@@ -107,6 +111,13 @@ class _Relay(BaseHTTPRequestHandler):
         if self._strikes("slow_down", faults.slow_down):
             return self._refuse(503, "SlowDown")
         if is_put:
+            for fault, text in (("held_put", faults.held_put), ("dropped_put", faults.dropped_put)):
+                if text is not None and text in unquote(self.path):
+                    proxy.note(fault)
+                    while proxy.faults is faults:
+                        time.sleep(0.05)
+                    if fault == "dropped_put":
+                        return self._hang_up()
             if self._strikes("conflict", faults.conflict):
                 return self._refuse(409, "ConditionalRequestConflict")
             if faults.ignore_conditions and "If-None-Match" in self.headers:

@@ -41,36 +41,36 @@ pub struct Export {
     target: Target,
 
     /// A topic to export, or several with commas between them; may be repeated
-    #[arg(long, value_name = "NAME", required = true, value_delimiter = ',', help_heading = OPTIONS)]
+    #[arg(long, value_name = "NAME", required = true, value_delimiter = ',', help_heading = HEADING)]
     topic: Vec<String>,
 
     /// The type of `key`; keys not of that type go to `key_raw` [default: as in the first run, or binary]
-    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = OPTIONS)]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = HEADING)]
     key_format: Option<Format>,
 
     /// The type of `value`; values not of that type go to `value_raw` [default: as in the first run, or binary]
-    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = OPTIONS)]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = HEADING)]
     value_format: Option<Format>,
 
     /// How new files are compressed
-    #[arg(long, value_name = "CODEC", default_value = "zstd", ignore_case = true, help_heading = OPTIONS)]
+    #[arg(long, value_name = "CODEC", default_value = "zstd", ignore_case = true, help_heading = HEADING)]
     compression: Compression,
 
     /// Keep adding new records until SIGINT or SIGTERM
-    #[arg(short, long, help_heading = OPTIONS)]
+    #[arg(short, long, help_heading = HEADING)]
     follow: bool,
 
     /// With --follow, the pause between rounds; each adds a file to every partition that has grown
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = values::interval)]
-    #[arg(requires = "follow", help_heading = OPTIONS)]
+    #[arg(requires = "follow", help_heading = HEADING)]
     interval: Duration,
 
     /// Print the report as JSON
-    #[arg(long, help_heading = OPTIONS)]
+    #[arg(long, help_heading = HEADING)]
     json: bool,
 }
 
-const OPTIONS: &str = "Options";
+const HEADING: &str = "Export";
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Format {
@@ -110,9 +110,14 @@ impl Export {
                 Err(error) => pause_after(error, &mut failures, FAILURES_MAX, &stop).await?,
             }
         };
+        let grace = async {
+            stop.cancelled().await;
+            tracing::info!("stopping");
+            sleep(GRACE).await;
+        };
         let result = tokio::select! {
             result = self.rounds(&mut export, &stop) => result,
-            () = async { stop.cancelled().await; sleep(GRACE).await } => Ok(()),
+            () = grace => Ok(()),
         };
         let is_cut_short = stop.is_cancelled() && !self.follow;
         print(report(&export), self.json)?;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::{self, ZstdLevel};
+use parquet::basic::{self, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnWriterImpl;
 use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{KeyValue, ParquetMetaDataReader, SortingColumn};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 use sakia_records::Record;
@@ -25,6 +25,9 @@ pub(super) const FILE_BYTES: usize = 32 << 20;
 const ROW_GROUP_BYTES: usize = 8 << 20;
 /// This bounds the footer, where records compress to almost nothing.
 const ROW_GROUPS_MAX: usize = 128;
+const OUTSIZE_BYTES: usize = 12 << 20;
+/// What a header costs beyond its bytes, while it is being written.
+const HEADER_MEMORY_BYTES: usize = 50;
 const CELLS_AT_ONCE: usize = 1024;
 const FOOTER_KEY: &str = "sakia.export";
 const MAGIC: &[u8] = b"PAR1";
@@ -76,8 +79,10 @@ pub(super) struct Draft {
     file: SerializedFileWriter<Vec<u8>>,
     rows: Rows,
     formats: Formats,
+    compression: Compression,
     partition: i32,
     footer: Footer,
+    is_outsize: bool,
 }
 
 impl From<ParquetError> for ArchiveError {
@@ -89,22 +94,15 @@ impl From<ParquetError> for ArchiveError {
 impl Draft {
     /// `footer` says where it starts, and who writes it.
     pub(super) fn new(formats: Formats, compression: Compression, partition: i32, footer: Footer) -> Result<Draft> {
-        let codec = match compression {
-            Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
-            Compression::Snappy => basic::Compression::SNAPPY,
-        };
-        let by_offset = SortingColumn { column_idx: 1, descending: false, nulls_first: false };
-        let mut properties =
-            WriterProperties::builder().set_compression(codec).set_sorting_columns(Some(vec![by_offset]));
-        for seldom_repeats in ["offset", "timestamp", "value", "value_raw"] {
-            properties = properties.set_column_dictionary_enabled(seldom_repeats.into(), false);
-        }
-        let schema = Arc::new(parse_message_type(&schema(formats))?);
-        let file = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))?;
-        Ok(Draft { file, rows: Rows::new(formats), formats, partition, footer })
+        let file = open_file(formats, compression, false)?;
+        Ok(Draft { file, rows: Rows::new(formats), formats, compression, partition, footer, is_outsize: false })
     }
 
-    pub(super) fn push(&mut self, record: Record) -> Result<()> {
+    /// An outsize record must be the only one.
+    pub(super) fn push(&mut self, record: Record, is_outsize: bool) -> Result<()> {
+        if is_outsize {
+            (self.file, self.is_outsize) = (open_file(self.formats, self.compression, true)?, true);
+        }
         self.rows.push(&record);
         self.footer.records += 1;
         drop(record);
@@ -116,7 +114,9 @@ impl Draft {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.file.bytes_written() >= FILE_BYTES || self.file.flushed_row_groups().len() >= ROW_GROUPS_MAX
+        self.is_outsize
+            || self.file.bytes_written() >= FILE_BYTES
+            || self.file.flushed_row_groups().len() >= ROW_GROUPS_MAX
     }
 
     pub(super) fn finish(mut self, end_offset: i64) -> Result<(Footer, Bytes)> {
@@ -147,6 +147,39 @@ impl Draft {
         }
         group.close().map(drop)
     }
+}
+
+/// Whether a record is too large to be in memory several times over, and beside other files.
+pub(super) fn is_outsize(record: &Record) -> bool {
+    let length = |cell: Option<&[u8]>| cell.map_or(0, <[u8]>::len);
+    let headers = record.headers().map(|header| HEADER_MEMORY_BYTES + header.key.len() + length(header.value));
+    length(record.key()) + length(record.value()) + headers.sum::<usize>() > OUTSIZE_BYTES
+}
+
+fn open_file(formats: Formats, compression: Compression, is_outsize: bool) -> Result<SerializedFileWriter<Vec<u8>>> {
+    let codec = match compression {
+        Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
+        Compression::Snappy => basic::Compression::SNAPPY,
+    };
+    let by_offset = SortingColumn { column_idx: 1, descending: false, nulls_first: false };
+    let mut properties = WriterProperties::builder().set_compression(codec).set_sorting_columns(Some(vec![by_offset]));
+    for seldom_repeats in ["offset", "timestamp", "value", "value_raw"] {
+        properties = properties.set_column_dictionary_enabled(seldom_repeats.into(), false);
+    }
+    if is_outsize {
+        // Two copies at most: no statistic keeps ours, the page outlasts it, and such a page is compressed in place.
+        properties = properties
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_dictionary_enabled(false)
+            .set_data_page_size_limit(i32::MAX as usize)
+            .set_writer_version(WriterVersion::PARQUET_2_0)
+            .set_encoding(Encoding::PLAIN);
+        for number in ["partition", "offset", "timestamp"] {
+            properties = properties.set_column_statistics_enabled(number.into(), EnabledStatistics::Page);
+        }
+    }
+    let schema = Arc::new(parse_message_type(&schema(formats))?);
+    SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))
 }
 
 fn schema(formats: Formats) -> String {

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Export;
 use super::folder::Place;
-use super::parquet::{Draft, FILE_BYTES, Footer};
+use super::parquet::{Draft, FILE_BYTES, Footer, is_outsize};
 use crate::aborts::Aborts;
 use crate::archive::{ArchiveError, Part, Progress, Span};
 
@@ -147,11 +147,15 @@ impl<'run> Pass<'run> {
                 if record.offset < first {
                     continue;
                 }
-                if draft.is_full() {
+                let is_outsize = is_outsize(&record);
+                if draft.is_full() || is_outsize && !draft.is_empty() {
                     let full = std::mem::replace(draft, self.draft(goal, record.offset, record.offset)?);
                     self.upload(goal, full, record.offset).await?;
                 }
-                draft.push(record)?;
+                while is_outsize && !self.uploads.is_empty() {
+                    self.settle_oldest().await?;
+                }
+                draft.push(record, is_outsize)?;
             }
         }
         Ok(())

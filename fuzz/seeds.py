@@ -1,6 +1,7 @@
-"""Writes the fuzz targets' first inputs: every request at every version, batches, and a real cluster's objects."""
+"""Writes the fuzz targets' first inputs: every request, batches, a real cluster's objects, logins and a recording."""
 
 import hashlib
+import json
 import struct
 import sys
 import tempfile
@@ -14,9 +15,9 @@ from kafka.protocol import admin, consumer, metadata, producer, sasl
 from harness import schemas
 from harness.batches import CODECS, CONTROL, TRANSACTIONAL, Record, batch
 from harness.broker import Broker, Sakia
-from harness.client import Client
 from harness.groups import HandMember, commit, subscription
-from harness.storage import wait_tiered
+from harness.logins import Session, secured
+from harness.storage import LATEST_TIERED
 from harness.stores import Directory
 from harness.transactor import Transactor
 from harness.wait import wait_for
@@ -24,6 +25,19 @@ from harness.wait import wait_for
 ENTRY, CHECKPOINT, PART, UNSEALED = 2, 4, 5, 0
 TRAILER_BYTES = 16
 SAMPLES = {"string": "name", "bytes": b"bytes", "records": b"records"}
+LOGINS = [
+    b"alice\0alice\0password",
+    b"n,a=a=2Cb=3D,n=a=2Cb=3D,r=nonce,tokenauth=false",
+    b"c=biws,r=nonce,x=extension,p=cHJvb2Y=",
+    b"n,a=alice,\1auth=Bearer e30.e30.c2ln\1key=value\1\1",
+]
+RECORDING = [
+    {"zrec": 1, "selectors": ["sakia/**"], "base": "sakia", "captured_at": "2026-01-31T09:00:00Z"},
+    *({"t": 1, "mark": mark} for mark in ("connected", "surveyed", "tick")),
+    *({"t": 2, "key": "sakia/a", "delete": False, "bytes": "e30=", "via": via} for via in ("token", "reply", None)),
+    {"t": 3, "dropped": 4},
+    {"t": 5, "mark": "lost", "reason": "\u00e9"},
+]
 
 
 def _filled(kind: Any) -> Any:
@@ -64,7 +78,7 @@ def batches() -> Iterator[bytes]:
     yield batch(Record(bytes(6), b"\0\0\0\1"), attributes=CONTROL | TRANSACTIONAL, producer=(1, 0))
 
 
-def _use_everything(client: Client) -> None:
+def _use_everything(client: Session) -> None:
     client.create_topic("events", 2, {"retention.ms": "86400000"})
     client.create_topic("gone", 1, {"cleanup.policy": "compact"})
     client.produce("gone", batch(Record(b"old", b"key"), Record(b"new", b"key")))
@@ -77,6 +91,11 @@ def _use_everything(client: Client) -> None:
         transactor.try_commit_offset("idle", "events", 1)
         end()
     client.try_delete_records("events", 1)
+    client.add_user("alice", "Read Topic events")
+    rate = {"key": "producer_byte_rate", "value": 1e6}
+    client.call(
+        "AlterClientQuotas", 1, entries=[{"entity": [{"entity_type": "user", "entity_name": None}], "ops": [rate]}]
+    )
 
 
 def _split(stored: bytes) -> tuple[int, bytes, bytes]:
@@ -98,10 +117,10 @@ def objects(binary: Path) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         store = Directory(Path(scratch, "store"))
         with closing(Broker(Sakia(binary, Path(scratch)), store, tier_interval="100ms")) as broker:
-            with broker.start().connect() as client:
-                _use_everything(client)
-                wait_tiered(broker, "events")
-                wait_for("a checkpoint", lambda: store.keys("checkpoints"))
+            with Session(secured(broker).start().address) as client:
+                _use_everything(client.login())
+                wait_for("a segment", lambda: client.try_list_offset("events", LATEST_TIERED, version=9).offset >= 0)
+                wait_for("a checkpoint", lambda: store.keys("checkpoints") and store.keys("audit"))
                 client.delete_topic("gone")
             broker.stop()
         stored = {key: store.read(key) for key in sorted(store.keys())}
@@ -121,6 +140,8 @@ def objects(binary: Path) -> Iterator[bytes]:
 
 def main(binary: Path, corpus: Path) -> None:
     seeds = {"request": list(requests()), "batch": list(batches()), "bucket": list(objects(binary))}
+    recording = "".join(json.dumps(row) + "\n" for row in RECORDING)
+    seeds |= {"sasl": LOGINS, "zrec": [recording.encode(), recording.replace("\n", "\r\n").encode("utf-8-sig")]}
     for target, inputs in seeds.items():
         (corpus / target).mkdir(parents=True, exist_ok=True)
         for content in inputs:

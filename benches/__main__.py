@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benches import export, failover, groups, latency, soak, storage, transactions
+from benches import crowd, export, failover, groups, latency, soak, storage, transactions
 from benches.rig import Figure, Rig
 from harness.broker import Sakia
 from harness.stores import Minio
@@ -23,6 +23,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "backfill": storage.backfill,
     "growth": storage.growth,
     "export": export.measure,
+    "crowd": crowd.measure,
+    "replies": crowd.replies,
 }
 SOAK_MINUTES_MIN = 2
 

@@ -29,12 +29,11 @@ pub fn name() -> String {
 }
 
 /// Raises the limit on open files, and gives how many Kafka connections leave enough for the store, peers and HTTP.
-pub fn room_for_connections() -> usize {
-    const CONNECTIONS_MAX: u64 = 10_000;
+pub fn room_for_connections(wanted: u64) -> usize {
     const RESERVED_FILES: u64 = 4096;
-    let files = rlimit::increase_nofile_limit(CONNECTIONS_MAX + RESERVED_FILES).unwrap_or(1024);
-    let connections = CONNECTIONS_MAX.min(files - RESERVED_FILES.min(files / 2));
-    if connections < CONNECTIONS_MAX {
+    let files = rlimit::increase_nofile_limit(wanted + RESERVED_FILES).unwrap_or(1024);
+    let connections = wanted.min(files - RESERVED_FILES.min(files / 2));
+    if connections < wanted {
         tracing::warn!(files, connections, "the limit on open files (ulimit -n) caps Kafka connections");
     }
     connections as usize

@@ -63,6 +63,7 @@ enum Command {
     Group(group::Group),
     User(user::User),
     Acl(acl::Acl),
+    Quota(commands::quota::Quota),
     Produce(produce::Produce),
     Consume(consume::Consume),
     #[command(mut_args(inspect::hide_unused))]
@@ -110,6 +111,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Group(group) => group.run().await,
             Command::User(user) => user.run().await,
             Command::Acl(acl) => acl.run().await,
+            Command::Quota(quota) => quota.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,

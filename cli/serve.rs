@@ -26,7 +26,6 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     logging::start(settings.log_format, settings.log_level)?;
     let metrics = http::record_metrics()?;
     let stop = stop_on_signal()?;
-    let connections_max = host::room_for_connections();
 
     let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
@@ -46,7 +45,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     };
     let broker = started.with_context(|| format!("cannot start on {}", settings.store))?;
     let (kafka_lines, suggestion) = (kafka.lines(), kafka.is_open().then(|| commands::suggestion(kafka.advertised())));
-    kafka.serve(&broker, connections_max);
+    kafka.serve(&broker);
     serving.get_or_init(|| Arc::clone(&broker));
 
     output::line(&format!("store: {}", settings.store))?;
@@ -88,6 +87,7 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener) -> anyhow::R
         history: settings.history,
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
+        limits: settings.limits.claim(),
         security: kafka.config.clone(),
     };
     let link = GrpcLink::new(key, Arc::clone(&bucket), Arc::clone(&host))?;

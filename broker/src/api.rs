@@ -15,7 +15,7 @@ use sakia_wal::Unsettled;
 use crate::connection::Client;
 use crate::memory::Loan;
 use crate::security::{Operation, ResourceType};
-use crate::{Broker, groups, handlers};
+use crate::{Broker, groups, handlers, limits};
 
 /// Every permission that a handler may ask about.
 pub(crate) type Asks = &'static [(Operation, ResourceType)];
@@ -103,17 +103,20 @@ pub fn served_apis() -> impl Iterator<Item = (&'static str, RangeInclusive<i16>)
     apis().map(|api| (api.name, api.versions.clone()))
 }
 
-pub(crate) async fn serve<R: Request, F>(call: Call, body: Bytes, handler: fn(Call, R) -> F) -> Answer
+/// The handler gives `R::Response`, or something leaner that is encoded alike.
+pub(crate) async fn serve<R: Request + 'static, T, F>(call: Call, body: Bytes, handler: fn(Call, R) -> F) -> Answer
 where
-    F: Future<Output = Result<R::Response, Close>>,
+    T: Encodable + HeaderVersion,
+    F: Future<Output = Result<T, Close>>,
 {
-    let request = call.decode(body)?;
+    let (request, memory): (R, _) = (call.decode(body)?, &call.broker.memory);
+    let foreseen = limits::reply_bytes(&request, call.version, &call.broker.node.state());
+    let loan = memory.borrow_for_answer(foreseen).await?;
     let frame = call.encode(&handler(call.clone(), request).await?)?;
     // A fetch has borrowed for its records already, before it read them.
-    if R::KEY != FetchRequest::KEY {
-        let loan = call.broker.memory.cover_reply(frame.as_ref().map_or(0, Vec::len)).await?;
-        call.loans.lock().push(loan);
-    }
+    let is_covered = loan.is_some() || R::KEY == FetchRequest::KEY;
+    let loan = if is_covered { loan } else { memory.cover_reply(frame.as_ref().map_or(0, Vec::len)).await? };
+    call.loans.lock().push(loan);
     Ok(frame)
 }
 

@@ -8,6 +8,7 @@
 //! | `handlers` | one handler per API: request to command or read, result to response |
 //! | `groups` | consumer groups |
 //! | [`security`] | listeners, logins and authorization |
+//! | `limits` | what one client may take: connections, quotas, memory for its requests |
 //! | `peer` | the transport between brokers |
 //! | `lifecycle`, `data`, `memory` | starting and stopping, the tiers, and the shares of `--memory` |
 
@@ -20,9 +21,11 @@ mod groups;
 mod guard;
 mod handlers;
 mod lifecycle;
+mod limits;
 mod memory;
 pub mod peer;
 pub mod security;
 
 pub use api::served_apis;
 pub use lifecycle::{Broker, BrokerConfig};
+pub use limits::ConnectionLimits;

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::groups::Groups;
+use crate::limits::{ConnectionLimits, Door, Throttle, Usage};
 use crate::memory::Memory;
 use crate::security::{Auth, Listener, Security, SecurityConfig};
 use crate::{connection, data};
@@ -46,6 +47,7 @@ pub struct BrokerConfig {
     pub default_partitions: i32,
     pub auto_create_topics: bool,
     pub security: SecurityConfig,
+    pub limits: ConnectionLimits,
 }
 
 pub struct Broker {
@@ -55,6 +57,8 @@ pub struct Broker {
     pub(crate) groups: Arc<Groups>,
     pub(crate) memory: Memory,
     pub(crate) security: Security,
+    pub(crate) throttle: Throttle,
+    door: Door,
     connections: TaskTracker,
     /// Cancelled when connections are to finish what they have read, and close.
     pub(crate) closing: CancellationToken,
@@ -85,6 +89,8 @@ impl Broker {
             tiers: data::start(&node, local, &config, &memory),
             groups: Groups::start(&node),
             security: Security::start(&node, &config.security),
+            throttle: Throttle::new(),
+            door: Door::new(config.limits),
             config,
             node,
             memory,
@@ -122,13 +128,10 @@ impl Broker {
         }
     }
 
-    /// Accepts Kafka clients, up to `connections_max` at once, until the broker stops.
-    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>, connections_max: usize) {
+    /// Accepts Kafka clients until the broker stops.
+    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>) {
         while let Some(accepted) = self.closing.run_until_cancelled(socket.accept()).await {
             match accepted.and_then(|(socket, address)| socket.set_nodelay(true).map(|()| (socket, address))) {
-                Ok(_) if self.connections.len() >= connections_max => {
-                    metrics::counter!("sakia_connections_refused_total").increment(1)
-                }
                 Ok((socket, address)) => self.accept(socket, address.ip().to_canonical().to_string(), &listener),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -152,11 +155,15 @@ impl Broker {
         listener: &Arc<Listener>,
     ) {
         if must_shed(&self.node) {
-            return metrics::counter!("sakia_connections_refused_total").increment(1);
+            return metrics::counter!("sakia_connections_refused_total", "reason" => "not-ready").increment(1);
         }
-        let served = connection::serve(Arc::clone(self), stream, client_host, Arc::clone(listener));
+        let Some(ticket) = self.door.admit(&client_host) else { return };
+        let displaced = ticket.displaced.clone();
+        let served = connection::serve(Arc::clone(self), stream, client_host, Arc::clone(listener), Usage::new(ticket));
+        // Boxed, since each wrapper would otherwise hold room for a copy of it.
+        let served = displaced.run_until_cancelled_owned(Box::pin(served));
         let served = self.connections.track_future(self.shedding.lock().clone().run_until_cancelled_owned(served));
-        self.node.spawn_until_stopped(async { served.await.unwrap_or_default() });
+        self.node.spawn_until_stopped(async { _ = served.await });
     }
 
     /// Steers clients away, answers what was received, and leaves the cluster.

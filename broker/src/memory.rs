@@ -1,10 +1,14 @@
 //! How one memory budget is shared out (R12).
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use crate::api::Close;
+use crate::connection::Lanes;
 
 /// Kafka's `socket.request.max.bytes`.
 const FRAME_BYTES_MAX: usize = 100 << 20;
@@ -12,14 +16,19 @@ const FETCH_BYTES_MAX: usize = 16 << 20;
 const SESSION_PARTITION_BYTES: usize = 256;
 const REPLY_BYTES_FREE: usize = 64 << 10;
 const REPLY_BYTES_MIN: usize = 1 << 20;
+/// Work that takes no more than this is not counted.
+pub(crate) const WORK_BYTES_FREE: usize = 256 << 10;
+const WORK_PATIENCE: Duration = Duration::from_secs(30);
 
 /// In eighths: two for requests, one for replies, one for reads from the store, one for background jobs and three for
-/// the local tier.
+/// the local tier. Large decoded requests and large replies to others than Fetch have half an eighth each on top.
 pub(crate) struct Memory {
     eighth: usize,
     pub requests: Pool,
-    /// Lets one frame finish when frames that are still arriving have taken the whole pool between them.
-    pub overdraft: Pool,
+    /// How much of `requests` may go to frames that are still arriving.
+    pub lanes: Lanes,
+    decoded: Pool,
+    answers: Pool,
     replies: Pool,
     /// Counts the partitions that fetch sessions remember.
     session_partitions: Pool,
@@ -29,6 +38,16 @@ pub(crate) struct Memory {
 pub(crate) struct Pool {
     free: Arc<Semaphore>,
     size: usize,
+    waiting: AtomicUsize,
+}
+
+/// Counts a borrower for as long as it waits.
+struct Waiting<'pool>(&'pool AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
 }
 
 pub(crate) type Loan = Option<OwnedSemaphorePermit>;
@@ -36,17 +55,36 @@ pub(crate) type Loan = Option<OwnedSemaphorePermit>;
 impl Pool {
     pub(crate) fn new(size: usize) -> Self {
         let size = size.min(u32::MAX as usize);
-        Pool { free: Arc::new(Semaphore::new(size)), size }
+        Pool { free: Arc::new(Semaphore::new(size)), size, waiting: AtomicUsize::new(0) }
     }
 
     /// Waits for `amount`, or for the whole pool if that is less.
     pub(crate) async fn borrow(&self, amount: usize) -> Loan {
+        if let Some(loan) = self.try_borrow(amount) {
+            return Some(loan);
+        }
+        self.waiting.fetch_add(1, Ordering::SeqCst);
+        let _waiting = Waiting(&self.waiting);
         Arc::clone(&self.free).acquire_many_owned(amount.min(self.size) as u32).await.ok()
     }
 
     /// As [`Pool::borrow`], but gives `None` rather than wait.
     pub(crate) fn try_borrow(&self, amount: usize) -> Loan {
         Arc::clone(&self.free).try_acquire_many_owned(amount.min(self.size) as u32).ok()
+    }
+
+    /// Somebody waits for what has been lent.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.waiting.load(Ordering::SeqCst) > 0
+    }
+
+    /// Work that is larger than the pool takes all of it, and so runs alone.
+    async fn borrow_for_work(&self, bytes: usize, what: &str) -> Result<Loan, Close> {
+        if bytes <= WORK_BYTES_FREE {
+            return Ok(None);
+        }
+        let refusal = |_| Close(format!("no memory came free for {what} of about {bytes} bytes; raise --memory"));
+        timeout(WORK_PATIENCE, self.borrow(bytes)).await.map_err(refusal)
     }
 
     pub(crate) fn lent(&self) -> usize {
@@ -60,7 +98,9 @@ impl Memory {
         Memory {
             eighth,
             requests: Pool::new(2 * eighth),
-            overdraft: Pool::new(1),
+            lanes: Lanes::new(eighth / 2),
+            decoded: Pool::new(eighth / 2),
+            answers: Pool::new(eighth / 2),
             replies: Pool::new(eighth),
             session_partitions: Pool::new(eighth / SESSION_PARTITION_BYTES),
         }
@@ -88,7 +128,21 @@ impl Memory {
         (granted, self.replies.borrow(granted).await)
     }
 
-    /// Covers a reply that has been built already. A large one must not wait, since it would do so uncounted.
+    pub(crate) async fn borrow_for_decoding(&self, bytes: usize) -> Result<Loan, Close> {
+        self.decoded.borrow_for_work(bytes, "a decoded request").await
+    }
+
+    /// Covers a reply other than a fetch's, from before it is built until it has been written.
+    pub(crate) async fn borrow_for_answer(&self, bytes: usize) -> Result<Loan, Close> {
+        self.answers.borrow_for_work(bytes, "a reply").await
+    }
+
+    /// Where a reply that a client can multiply at will is cut off.
+    pub(crate) fn answer_bytes_max(&self) -> usize {
+        self.eighth
+    }
+
+    /// Covers a reply that was built with nothing borrowed for it. A large one must not wait, since it would do so uncounted.
     pub(crate) async fn cover_reply(&self, bytes: usize) -> Result<Loan, Close> {
         match bytes {
             ..=REPLY_BYTES_FREE => Ok(None),
@@ -105,9 +159,14 @@ impl Memory {
         self.session_partitions.try_borrow(partitions).filter(|_| partitions <= self.session_partitions.size)
     }
 
-    /// Some fetch may be waiting for memory.
+    /// Some frame waits for memory.
+    pub(crate) fn is_short_of_requests(&self) -> bool {
+        self.requests.is_wanted() || self.lanes.is_wanted()
+    }
+
+    /// Some reply may be waiting for memory that others hold until they are written.
     pub(crate) fn is_short_of_replies(&self) -> bool {
-        self.replies.free.available_permits() < REPLY_BYTES_MIN
+        self.replies.free.available_permits() < REPLY_BYTES_MIN || self.answers.is_wanted() || self.decoded.is_wanted()
     }
 
     pub(crate) fn loading_bytes(&self) -> usize {

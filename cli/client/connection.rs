@@ -38,6 +38,7 @@ macro_rules! spoken {
 
 // Later versions name topics, groups or members differently.
 spoken! {
+    AlterClientQuotasRequest 0..=1,
     AlterUserScramCredentialsRequest 0..=0,
     ConsumerGroupDescribeRequest 0..=1,
     CreateAclsRequest 1..=3,
@@ -46,6 +47,7 @@ spoken! {
     DeleteGroupsRequest 0..=2,
     DeleteTopicsRequest 1..=5,
     DescribeAclsRequest 1..=3,
+    DescribeClientQuotasRequest 0..=1,
     DescribeConfigsRequest 1..=4,
     DescribeGroupsRequest 0..=5,
     DescribeUserScramCredentialsRequest 0..=0,

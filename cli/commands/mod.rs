@@ -11,6 +11,7 @@ pub mod init;
 pub mod inspect;
 mod lines;
 pub mod produce;
+pub mod quota;
 #[cfg(test)]
 mod tests;
 pub mod topic;

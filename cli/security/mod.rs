@@ -125,9 +125,9 @@ impl Ports {
         Ok(())
     }
 
-    pub fn serve(self, broker: &Arc<Broker>, connections_max: usize) {
+    pub fn serve(self, broker: &Arc<Broker>) {
         for Port { socket, listener, .. } in self.ports {
-            tokio::spawn(Arc::clone(broker).serve(socket, listener, connections_max));
+            tokio::spawn(Arc::clone(broker).serve(socket, listener));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The broker's settings. Each field of [`Settings`] is a flag, a `SAKIA_*` variable and a key of the TOML file.
 
 mod file;
+mod limits;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -71,6 +72,9 @@ pub struct Settings {
     /// One budget for buffers and the in-memory tier; at least 32MiB
     #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = values::memory)]
     pub memory: u64,
+
+    #[command(flatten)]
+    pub limits: limits::LimitSettings,
 
     /// A directory for the local tier on disk; needs --cache-size
     #[arg(long, value_name = "DIRECTORY")]

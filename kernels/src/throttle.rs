@@ -13,7 +13,9 @@ pub struct TokenBucket {
 
 /// The bucket `elapsed_ms` later.
 pub fn token_bucket_refill(bucket: TokenBucket, bytes_per_second: u64, elapsed_ms: u64) -> TokenBucket {
-    TokenBucket { taken: bucket.taken.saturating_sub(bytes_per_second.saturating_mul(elapsed_ms)) }
+    // It cannot wrap, as each factor has half the bits.
+    let earned = (bytes_per_second as u128).wrapping_mul(elapsed_ms as u128);
+    TokenBucket { taken: (bucket.taken as u128).saturating_sub(earned) as u64 }
 }
 
 /// The bucket after `bytes` have passed. They always do, since a batch cannot be split.
@@ -26,5 +28,6 @@ pub fn token_bucket_delay(bucket: TokenBucket, bytes_per_second: u64) -> u64 {
     if bytes_per_second == 0 || bucket.taken == 0 {
         return 0;
     }
-    ((bucket.taken - 1) / bytes_per_second + 1).saturating_sub(BURST_MS)
+    let last_ms = (bucket.taken as u128 - 1) / bytes_per_second as u128;
+    (last_ms as u64).saturating_sub(BURST_MS - 1)
 }

@@ -11,6 +11,7 @@
 | `batches`  | record batches made by hand, valid or not                            |
 | `clients`  | the real Kafka clients behind one interface                          |
 | `workload` | a real producer and consumer that check a cluster while it is abused |
+| `crowd`    | connections that send half a frame                                   |
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |
 | `logins`   | logins, users and ACLs; with `denials` and `certificates`            |
 

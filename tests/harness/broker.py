@@ -205,6 +205,12 @@ class Broker:
         kibibytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self._running.pid)])
         return int(kibibytes) * 1024
 
+    def peak_bytes(self) -> int:
+        """The most that has been resident, or what is now on a system that does not say."""
+        status = Path(f"/proc/{self._running.pid}/status")
+        peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+        return int(peak[1]) * 1024 if peak else self.resident_bytes()
+
     @property
     def working_directory(self) -> Path:
         return self._directory / str(self._starts)

@@ -1,5 +1,6 @@
-//! Reading request frames. Memory is borrowed as bytes arrive, never by a stated length, and a full pool stops the reading.
+//! Reading request frames. A frame borrows memory only once its start has arrived, and a full pool stops the reading.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -7,22 +8,24 @@ use futures::FutureExt;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use crate::Broker;
 use crate::api::Close;
-use crate::memory::{Loan, Memory};
+use crate::limits::{Usage, cover_decoding};
+use crate::memory::Loan;
 
 /// API key, version and correlation id.
 pub(super) const PREFIX_BYTES: usize = 8;
-/// The first step of a frame. A request other than Produce that fits it is read even when the pool is empty.
+/// This much of a frame is read before anything is borrowed. A request other than Produce that fits never borrows.
 const SMALL_BYTES: usize = 16 << 10;
-/// The second step holds the largest request of a default producer. From there on, steps double.
-const USUAL_BYTES: usize = 1280 << 10;
 /// What a request costs beyond its bytes while it waits.
 const REQUEST_OVERHEAD: usize = 1024;
-/// Kafka's `connections.max.idle.ms`.
-const IDLE_MAX: Duration = Duration::from_secs(600);
-const STEP_PATIENCE: Duration = Duration::from_secs(30);
+/// A large frame has stalled when its next part does not come.
+const PARTS: usize = 8;
+/// How long it may stall while others wait for the memory that it holds.
+const CROWDED_PATIENCE: Duration = Duration::from_secs(1);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Frame {
     /// At least [`PREFIX_BYTES`].
@@ -37,14 +40,40 @@ pub(super) fn has_small(socket: &mut (impl AsyncBufRead + Unpin), key: i16, vers
         && (arrived.try_get_i16().ok(), arrived.try_get_i16().ok()) == (Some(key), Some(version))
 }
 
-/// Reads the next frame, or `None` if the client has closed the connection between frames.
-pub(super) async fn read(socket: &mut (impl AsyncBufRead + Unpin), memory: &Memory) -> Result<Option<Frame>, Close> {
-    match timeout(IDLE_MAX, socket.fill_buf()).await {
+/// Reads the next frame, or `None` if the client has closed the connection, or left it idle, between frames.
+pub(super) async fn read(
+    socket: &mut (impl AsyncBufRead + Unpin),
+    broker: &Broker,
+    usage: &Usage,
+) -> Result<Option<Frame>, Close> {
+    let (memory, limits) = (&broker.memory, &broker.config.limits);
+    usage.sit_out_mute(&broker.node).await;
+    match timeout(limits.idle_timeout, socket.fill_buf()).await {
         Ok(Ok([_, ..])) => {}
-        _ => return Ok(None),
+        Ok(_) => return Ok(None),
+        Err(_) => {
+            metrics::counter!("sakia_connections_idled_total").increment(1);
+            return Ok(None);
+        }
     }
-    let stated = within_patience(socket.read_i32()).await?;
-    let length_max = memory.frame_bytes_max();
+    let start = timeout(limits.stall_timeout, read_start(socket, memory.frame_bytes_max())).await;
+    let (mut bytes, length) = start.map_err(|_| stalled())??;
+    let key = i16::from_be_bytes([bytes[0], bytes[1]]);
+    let mut loans = Vec::new();
+    if bytes.len() < length {
+        // Boxed, so that the many connections that are between frames do not carry room for it.
+        loans.push(Box::pin(read_rest(socket, &mut bytes, length, broker, usage)).await?);
+    } else if key == ProduceRequest::KEY {
+        loans.push(memory.requests.borrow(length + REQUEST_OVERHEAD).await);
+    }
+    usage.ticket.confirm();
+    loans.push(cover_decoding(&bytes, key, memory).await?);
+    Ok(Some(Frame { bytes: bytes.into(), loans }))
+}
+
+/// Gives a frame's first bytes, and its length.
+async fn read_start(socket: &mut (impl AsyncBufRead + Unpin), length_max: usize) -> Result<(Vec<u8>, usize), Close> {
+    let stated = socket.read_i32().await.map_err(cut_short)?;
     let Some(length) = usize::try_from(stated).ok().filter(|length| (PREFIX_BYTES..=length_max).contains(length))
     else {
         let hint = if stated >> 16 == 0x1603 { "; the client speaks TLS to a plaintext port" } else { "" };
@@ -52,39 +81,56 @@ pub(super) async fn read(socket: &mut (impl AsyncBufRead + Unpin), memory: &Memo
             "a frame states {stated} bytes, and {PREFIX_BYTES} to {length_max} are allowed{hint}"
         )));
     };
-    let key = within_patience(socket.read_i16()).await?;
-    let (mut bytes, mut loans) = (key.to_be_bytes().to_vec(), Vec::new());
-    let mut exempt = key != ProduceRequest::KEY && length <= SMALL_BYTES;
-    while bytes.len() < length {
-        let first = bytes.len() < PREFIX_BYTES;
-        let goal = length.min(if first { SMALL_BYTES } else { USUAL_BYTES.max(2 * bytes.len()) });
-        let step = goal - bytes.len();
-        if !exempt {
-            tokio::select! {
-                biased;
-                loan = memory.requests.borrow(step + REQUEST_OVERHEAD) => loans.push(loan),
-                loan = memory.overdraft.borrow(1) => {
-                    loans.push(loan);
-                    exempt = true;
-                }
-            }
-        }
-        bytes.reserve_exact(step);
-        within_patience(async {
-            while bytes.len() < goal {
-                let room = goal - bytes.len();
-                if socket.read_buf(&mut (&mut bytes).limit(room)).await? == 0 {
-                    return Err(std::io::ErrorKind::UnexpectedEof.into());
-                }
-            }
-            Ok(())
-        })
-        .await?;
-    }
-    Ok(Some(Frame { bytes: bytes.into(), loans }))
+    let goal = length.min(SMALL_BYTES);
+    let mut bytes = Vec::with_capacity(goal);
+    fill(socket, &mut bytes, goal).await?;
+    Ok((bytes, length))
 }
 
-async fn within_patience<T>(read: impl Future<Output = std::io::Result<T>>) -> Result<T, Close> {
-    let read = timeout(STEP_PATIENCE, read).await.map_err(|_| Close::because("the rest of a frame did not come"))?;
-    read.map_err(|error| Close::because(format_args!("a frame was cut short: {error}")))
+async fn read_rest(
+    socket: &mut (impl AsyncBufRead + Unpin),
+    bytes: &mut Vec<u8>,
+    length: usize,
+    broker: &Broker,
+    usage: &Usage,
+) -> Result<Loan, Close> {
+    let (memory, patience) = (&broker.memory, broker.config.limits.stall_timeout);
+    let _place = memory.lanes.enter(length, usage.is_proven.load(Ordering::Relaxed), patience).await?;
+    let loan = memory.requests.borrow(length + REQUEST_OVERHEAD).await;
+    bytes.reserve_exact(length - bytes.len());
+    while bytes.len() < length {
+        let (goal, since) = (length.min(bytes.len() + SMALL_BYTES.max(length / PARTS)), Instant::now());
+        loop {
+            match timeout(STALL_CHECK_INTERVAL, fill(socket, bytes, goal)).await {
+                Ok(filled) => break filled?,
+                Err(_) if since.elapsed() >= patience => return Err(stalled()),
+                Err(_) if since.elapsed() >= CROWDED_PATIENCE && memory.is_short_of_requests() => {
+                    memory.lanes.note_dropped();
+                    return Err(Close::because("a frame stalled while others waited for its memory"));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    usage.is_proven.store(true, Ordering::Relaxed);
+    Ok(loan)
+}
+
+/// Reads until there are `goal` bytes. Dropping it loses nothing.
+async fn fill(socket: &mut (impl AsyncBufRead + Unpin), bytes: &mut Vec<u8>, goal: usize) -> Result<(), Close> {
+    while bytes.len() < goal {
+        let room = goal - bytes.len();
+        if socket.read_buf(&mut (&mut *bytes).limit(room)).await.map_err(cut_short)? == 0 {
+            return Err(cut_short(std::io::ErrorKind::UnexpectedEof.into()));
+        }
+    }
+    Ok(())
+}
+
+fn cut_short(error: std::io::Error) -> Close {
+    Close::because(format_args!("a frame was cut short: {error}"))
+}
+
+fn stalled() -> Close {
+    Close::because("the rest of a frame did not come within --stall-timeout")
 }

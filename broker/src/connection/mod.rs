@@ -4,6 +4,7 @@
 //! Offset commits that have queued up meanwhile are served together.
 
 mod frame;
+mod lanes;
 mod login;
 
 use std::sync::Arc;
@@ -15,14 +16,17 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, OffsetCommitRequest, 
 use kafka_protocol::protocol::{Decodable, Request};
 use parking_lot::Mutex;
 use sakia_kernels::authz::LoginPhase;
+use sakia_state::Traffic;
 use sakia_wal::Lane;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use self::frame::Frame;
+pub(crate) use self::lanes::Lanes;
 use crate::api::{Answer, Api, Call, Close, apis};
 use crate::handlers::{self, FetchMemory};
+use crate::limits::Usage;
 use crate::memory::{Memory, Pool};
 use crate::security::{Listener, Session};
 use crate::{Broker, groups, guard};
@@ -43,6 +47,7 @@ pub(crate) struct Client {
     pub host: String,
     pub listener: Arc<Listener>,
     pub session: Session,
+    pub usage: Usage,
     pub first_leader_epoch: i32,
     pub lane: Lane,
     /// Bounds the partitions whose produce responses are waiting.
@@ -63,12 +68,13 @@ pub(crate) async fn serve(
     stream: impl AsyncRead + AsyncWrite,
     host: String,
     listener: Arc<Listener>,
+    usage: Usage,
 ) {
-    let Some(tls) = listener.tls() else { return converse(broker, stream, host, listener, None).await };
+    let Some(tls) = listener.tls() else { return converse(broker, stream, host, listener, usage, None).await };
     // Boxed, so that a plaintext connection does not carry room for TLS.
     Box::pin(async {
         match broker.closing.run_until_cancelled(listener.handshake(tls, Box::pin(stream))).await {
-            Some(Ok((stream, certified))) => converse(broker, stream, host, listener, certified).await,
+            Some(Ok((stream, certified))) => converse(broker, stream, host, listener, usage, certified).await,
             Some(Err(Some(reason))) => broker.security.refusals.login_failed(&listener, &host, "TLS", None, &reason),
             Some(Err(None)) | None => {}
         }
@@ -82,6 +88,7 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite,
     host: String,
     listener: Arc<Listener>,
+    usage: Usage,
     certified: Option<String>,
 ) {
     let partitions_ahead = Pool::new(PARTITIONS_AHEAD_MAX);
@@ -89,6 +96,7 @@ async fn converse(
         host,
         session: Session::new(&listener, certified),
         listener,
+        usage,
         first_leader_epoch: broker.node.state().leader_epoch(),
         lane: Lane::default(),
         partitions_ahead,
@@ -136,7 +144,7 @@ async fn read_requests(
             match client.session.login_deadline() {
                 _ if client.session.phase() == LoginPhase::Failed => Ok(None),
                 Some(deadline) => login::read(&mut socket, deadline).await,
-                None => frame::read(&mut socket, &broker.memory).await,
+                None => frame::read(&mut socket, broker, &client.usage).await,
             }
         };
         let next = broker.closing.run_until_cancelled(read).await;
@@ -204,7 +212,8 @@ async fn begin(
             Ok((call.clone(), serve(call, bytes), false))
         }
         None => {
-            let answer = handlers::begin_produce(call.clone(), call.decode(bytes)?, loans).await?;
+            let throttle_ms = call.throttle(Traffic::Produce, bytes.len());
+            let answer = handlers::begin_produce(call.clone(), call.decode(bytes)?, loans, throttle_ms).await?;
             Ok((call, answer, true))
         }
     }
@@ -234,7 +243,7 @@ async fn read_commits(
     let mut run = vec![(call.clone(), call.decode(body)?)];
     while run_bytes < COMMIT_RUN_BYTES_MAX
         && frame::has_small(socket, api.key, call.version)
-        && let Some(Frame { bytes, .. }) = frame::read(socket, &call.broker.memory).await?
+        && let Some(Frame { bytes, .. }) = frame::read(socket, &call.broker, &call.client.usage).await?
     {
         run_bytes += bytes.len();
         let body = open(&mut call, api, bytes)?;

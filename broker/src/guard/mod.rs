@@ -43,6 +43,11 @@ pub(crate) fn check(frame: &[u8]) -> Result<(), Malformed> {
     walk_request(frame).map(drop)
 }
 
+/// How many elements a frame holds, or 0 if [`check`] refuses it.
+pub(crate) fn elements(frame: &[u8]) -> usize {
+    walk_request(frame).map_or(0, |walker| walker.elements())
+}
+
 /// Checks a member's metadata in JoinGroup. Returns the version with which to decode the bytes after the first two.
 pub(crate) fn check_subscription(payload: &[u8]) -> Result<i16, Malformed> {
     walk_embedded::<ConsumerProtocolSubscription>(payload, shapes::SUBSCRIPTION).map(|walker| walker.version())

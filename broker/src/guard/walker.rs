@@ -24,6 +24,10 @@ impl<'a> Walker<'a> {
         self.version
     }
 
+    pub(super) fn elements(&self) -> usize {
+        ELEMENTS_MAX - self.elements_left
+    }
+
     /// From here on lengths are compact, and every struct ends in tagged fields.
     pub(super) fn become_flexible(&mut self) {
         self.flexible = true;

@@ -8,9 +8,7 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
-use kafka_protocol::messages::{
-    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
-};
+use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest};
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use kafka_protocol::messages::{alter_configs_response, incremental_alter_configs_response};
 use kafka_protocol::protocol::StrBytes;
@@ -18,6 +16,7 @@ use sakia_state::proto::setting_change::Operation as Edit;
 use sakia_state::proto::{ConfigureTopic, SettingChange, command};
 use sakia_state::{SETTINGS, Setting, SettingKind, State, Topic, check_topic_name};
 
+use super::piecewise::DescribedConfigs;
 use super::topics::{once, repeated};
 use super::{Failure, history, text, within_admin_limit};
 use crate::api::{Call, Close};
@@ -56,16 +55,18 @@ fn guarded(kind: i8, name: &str) -> Resource<'_> {
     }
 }
 
-pub(super) async fn describe_configs(
-    call: Call,
-    request: DescribeConfigsRequest,
-) -> Result<DescribeConfigsResponse, Close> {
+pub(super) async fn describe_configs(call: Call, request: DescribeConfigsRequest) -> Result<DescribedConfigs, Close> {
     within_admin_limit(request.resources.len())?;
     let state = call.broker.node.barrier().await?;
-    let results = request.resources.iter().map(|resource| {
+    let mut results = DescribedConfigs::default();
+    for resource in &request.resources {
         let result = DescribeConfigsResult::default().with_resource_type(resource.resource_type);
         let result = result.with_resource_name(resource.resource_name.clone());
-        match describe(&call, &state, resource) {
+        let described = match results.bytes() < call.broker.memory.answer_bytes_max() {
+            true => describe(&call, &state, resource),
+            false => Err(Failure::new(ResponseError::PolicyViolation, "the reply is full; ask for the rest apart")),
+        };
+        let result = match described {
             Ok(mut configs) => {
                 let keys: BTreeSet<_> = resource.configuration_keys.iter().flatten().collect();
                 configs.retain(|config| keys.is_empty() || keys.contains(&config.name));
@@ -78,9 +79,11 @@ pub(super) async fn describe_configs(
                 result.with_configs(configs).with_error_message(None)
             }
             Err(Failure { code, message }) => result.with_error_code(code).with_error_message(message),
-        }
-    });
-    Ok(DescribeConfigsResponse::default().with_results(results.collect()))
+        };
+        results.push(&result, call.version)?;
+        tokio::task::consume_budget().await;
+    }
+    Ok(results)
 }
 
 fn describe(

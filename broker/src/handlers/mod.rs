@@ -11,8 +11,10 @@ mod log_dirs;
 mod metadata;
 mod offsets;
 mod old_produce;
+mod piecewise;
 mod produce;
 mod producers;
+mod quotas;
 mod sasl;
 mod topics;
 mod transactions;
@@ -66,6 +68,8 @@ pub(crate) const APIS: &[Api] = &[
     api!(SaslAuthenticateRequest => sasl::authenticate, anyone),
     api!(DescribeUserScramCredentialsRequest => users::describe_users, [Describe on Cluster]),
     api!(AlterUserScramCredentialsRequest => users::alter_users, [Alter on Cluster]),
+    api!(DescribeClientQuotasRequest => quotas::describe, [DescribeConfigs on Cluster]),
+    api!(AlterClientQuotasRequest => quotas::alter, [AlterConfigs on Cluster]),
     api!(DescribeAclsRequest => acls::describe_acls, [Describe on Cluster]),
     api!(CreateAclsRequest => acls::create_acls, [Alter on Cluster]),
     api!(DeleteAclsRequest => acls::delete_acls, [Alter on Cluster]),

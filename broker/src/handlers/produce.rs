@@ -31,6 +31,7 @@ pub(crate) async fn begin_produce(
     call: Call,
     request: ProduceRequest,
     memory: Vec<Loan>,
+    throttle_ms: i32,
 ) -> Result<BoxFuture<'static, Answer>, Close> {
     let received = Instant::now();
     let node = &call.broker.node;
@@ -87,7 +88,8 @@ pub(crate) async fn begin_produce(
             (0, None) => Ok(None),
             (0, Some(failed)) => Err(Close(format!("a produce with acks=0 failed with error {}", failed.error_code))),
             _ => {
-                let mut response = ProduceResponse::default().with_responses(responses);
+                let mut response =
+                    ProduceResponse::default().with_responses(responses).with_throttle_time_ms(throttle_ms);
                 if call.must_move() && call.version >= LEADER_HINT_VERSION {
                     point_to_leaders(&call, &mut response);
                 }

@@ -9,7 +9,7 @@ proofs!(
 );
 
 fn earned(bytes_per_second: u64, ms: u64) -> u128 {
-    u128::from(bytes_per_second) * u128::from(ms)
+    u128::from(bytes_per_second).wrapping_mul(u128::from(ms))
 }
 
 fn token_bucket_refill_pays_back_the_rate_times_the_time() {
@@ -36,14 +36,10 @@ fn token_bucket_charge_loses_no_byte() {
     assert!((added == owed) | ((after == u64::MAX) & (added < owed)));
 }
 
-/// After the delay, what is still taken is within one second's worth; a millisecond sooner it is not.
+/// A wait is at least the delay exactly if, after it, what is still taken is within one second's worth.
 fn token_bucket_delay_is_the_shortest_that_ends_the_overdraft() {
-    let (taken, rate): (u64, u64) = any();
-    let delay_ms = token_bucket_delay(TokenBucket { taken }, rate);
-    if rate == 0 {
-        return assert!(delay_ms == 0);
-    }
-    assert!(u128::from(taken) <= earned(rate, delay_ms + 1000));
-    assert!((delay_ms == 0) | (u128::from(taken) > earned(rate, delay_ms + 999)));
-    cover(delay_ms == 1);
+    let (taken, rate, wait_and_burst_ms): (u64, u64, u64) = any();
+    assume(wait_and_burst_ms >= 1000);
+    let is_enough = (rate == 0) | (u128::from(taken) <= earned(rate, wait_and_burst_ms));
+    assert!(is_enough == (wait_and_burst_ms - 1000 >= token_bucket_delay(TokenBucket { taken }, rate)));
 }

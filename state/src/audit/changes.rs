@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::proto::{
-    AuditEvent, GroupFact, PartitionName, Quota, QuotaName, TieringFact, fact, group_fact, tiering_fact,
+    Acl, AuditEvent, GroupFact, PartitionName, Quota, QuotaName, ScramMechanism, SecurityFact, TieringFact, fact,
+    group_fact, security_fact, tiering_fact,
 };
 use crate::{State, TopicId};
 
@@ -55,6 +56,7 @@ pub(super) fn of(fact: &fact::Kind, before: &State, routine: bool) -> Vec<AuditE
             until_ms => change("history.hold", "cluster", details([("until_ms", &until_ms)])),
         },
         Kind::Group(fact) => of_group(fact, before, routine),
+        Kind::Security(fact) => of_security(fact, before),
         Kind::QuotaSet(quota) => of_quota(quota),
         // No wildcard: whoever adds a fact must say whether it is administrative.
         Kind::TookOver(_)
@@ -72,7 +74,6 @@ pub(super) fn of(fact: &fact::Kind, before: &State, routine: bool) -> Vec<AuditE
         | Kind::TransactionsExpired(_)
         | Kind::Tiering(_)
         | Kind::Compacted(_)
-        | Kind::Security(_)
         | Kind::Audited(_)
         | Kind::AuditCopied(_) => Vec::new(),
     }
@@ -126,4 +127,40 @@ fn of_quota(quota: &Quota) -> Vec<AuditEvent> {
     let [produce, fetch] =
         [quota.produce_rate, quota.fetch_rate].map(|rate| if rate == 0 { NONE.into() } else { rate.to_string() });
     change("quota.set", &parts.join(", "), details([("producer_byte_rate", &produce), ("consumer_byte_rate", &fetch)]))
+}
+
+fn of_security(fact: &SecurityFact, before: &State) -> Vec<AuditEvent> {
+    use security_fact::Kind;
+    let each = |action, acls: &[Acl]| acls.iter().flat_map(|acl| of_acl(action, acl)).collect();
+    match &fact.kind {
+        Some(Kind::AclsCreated(list)) => each("acl.create", &list.acls),
+        Some(Kind::AclsDeleted(list)) => each("acl.delete", &list.acls),
+        Some(Kind::UserChanged(user)) => {
+            let name = |mechanism| if mechanism == ScramMechanism::Sha256 { "SCRAM-SHA-256" } else { "SCRAM-SHA-512" };
+            let stored = user.stored.iter().map(|it| (it.mechanism(), format!("set, {} iterations", it.iterations)));
+            let deleted = user.deleted().map(|mechanism| (mechanism, "deleted".into()));
+            let action = match before.verifiers(&user.name).len() {
+                0 => "user.create",
+                all if all == user.deleted.len() => "user.delete",
+                _ => "user.change",
+            };
+            change(action, &user.name, stored.chain(deleted).map(|(it, what)| (name(it).into(), what)).collect())
+        }
+        None => Vec::new(),
+    }
+}
+
+fn of_acl(action: &str, acl: &Acl) -> Vec<AuditEvent> {
+    fn word(name: &str, prefix: &str) -> String {
+        name.trim_start_matches(prefix).to_ascii_lowercase().replace('_', "-")
+    }
+    let grant = details([
+        ("principal", &acl.principal),
+        ("host", &acl.host),
+        ("permission", &word(acl.permission().as_str_name(), "PERMISSION_")),
+        ("operation", &word(acl.operation().as_str_name(), "ACL_OPERATION_")),
+        ("resource_type", &word(acl.resource_type().as_str_name(), "RESOURCE_TYPE_")),
+        ("pattern", &word(acl.pattern_type().as_str_name(), "PATTERN_TYPE_")),
+    ]);
+    change(action, &acl.resource_name, grant)
 }

@@ -2,6 +2,7 @@
 
 mod appends;
 mod audit;
+mod damage;
 mod groups;
 mod members;
 mod producers;

@@ -185,6 +185,7 @@ impl World {
             history: Some(self.plan.history),
             default_partitions: 1,
             auto_create_topics: false,
+            limits: Default::default(),
             security: Default::default(),
         };
         let host: Arc<dyn Host> = Arc::new(process.clone());

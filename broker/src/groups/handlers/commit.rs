@@ -216,7 +216,10 @@ async fn execute(call: &Call, id: &str, command: CommitOffsets) -> Result<(), Fa
     let groups = &call.broker.groups;
     let alive = || member.iter().for_each(|(member_id, generation)| groups.heard_from(id, member_id, *generation));
     alive();
-    let command = GroupCommand::of(id, group_command::Kind::CommitOffsets(command));
+    let mut command = GroupCommand::of(id, group_command::Kind::CommitOffsets(command));
+    if member.as_ref().is_some_and(|(_, generation)| *generation < 0) {
+        command = call.attributed_commit(id, command);
+    }
     let outcome = timeout(COMMIT_PATIENCE, groups.commit(command)).await.unwrap_or(Err(Unsettled));
     alive();
     outcome.map_err(unavailable)?.into_result()?;

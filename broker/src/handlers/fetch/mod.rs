@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use sakia_state::State;
+use sakia_state::{State, Traffic};
 use sakia_tiering::{Read, ReadError};
 use tokio::time::{Instant, sleep_until};
 
@@ -26,7 +26,8 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const READS_AT_ONCE: usize = 64;
 const STORAGE_ERROR_VERSION: i16 = 6;
 
-pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResponse, Close> {
+pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<FetchResponse, Close> {
+    request.max_bytes = request.max_bytes.min(call.fetch_burst_bytes());
     let new_id = (call.broker.node.host().random() >> 33).max(1) as i32;
     let begun = call.client.fetches.lock().begin(&request, new_id, &call.broker.memory);
     let (mut wanted, first) = match begun {
@@ -46,6 +47,9 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
         if must_move || (part.is_err() && !fresh) {
             *part = Err(ResponseError::NotLeaderOrFollower.code());
         }
+    }
+    if call.is_over_fetch_quota() {
+        plan.parts.iter_mut().flatten().for_each(|part| part.read = None);
     }
     let (reads, starved) = read(&call, &request, &plan, first, &state).await;
     // A grant may have gone while this fetch waited or read.
@@ -80,9 +84,14 @@ pub(super) async fn fetch(call: Call, request: FetchRequest) -> Result<FetchResp
             }
         }
     }
+    let records = responses.iter().flat_map(|topic| &topic.partitions).filter_map(|data| data.records.as_ref());
+    let throttle_ms = call.throttle(Traffic::Fetch, records.map(|records| records.len()).sum());
     let mut memory = call.client.fetches.lock();
     memory.keep(wanted, starved);
-    Ok(FetchResponse::default().with_session_id(memory.session_id).with_responses(responses))
+    Ok(FetchResponse::default()
+        .with_throttle_time_ms(throttle_ms)
+        .with_session_id(memory.session_id)
+        .with_responses(responses))
 }
 
 /// The state to answer from, and whether it has passed a barrier.

@@ -1,0 +1,106 @@
+//! Which connections are let in. At the limit, one that has never got as far as a request gives way to a newcomer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::ConnectionLimits;
+
+/// A new connection is safe from later ones for this long.
+const GRACE: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Door {
+    limits: ConnectionLimits,
+    inside: Arc<Mutex<Inside>>,
+}
+
+#[derive(Default)]
+struct Inside {
+    tickets_issued: u64,
+    connections: usize,
+    by_address: BTreeMap<String, usize>,
+    /// By ticket, so the oldest first.
+    half_open: BTreeMap<u64, (Instant, CancellationToken)>,
+    logged: Option<Instant>,
+}
+
+/// A connection's place, until it is dropped.
+pub(crate) struct Ticket {
+    inside: Arc<Mutex<Inside>>,
+    number: u64,
+    address: String,
+    is_confirmed: AtomicBool,
+    /// The connection must close, as its place has been given away.
+    pub displaced: CancellationToken,
+}
+
+impl Door {
+    pub(crate) fn new(limits: ConnectionLimits) -> Self {
+        Door { limits, inside: Arc::default() }
+    }
+
+    pub(crate) fn admit(&self, address: &str) -> Option<Ticket> {
+        let mut inside = self.inside.lock();
+        let ConnectionLimits { connections_max, connections_per_address_max, .. } = self.limits;
+        if inside.by_address.get(address).is_some_and(|count| *count >= connections_per_address_max) {
+            return inside.refuse(address, "max-connections-per-address", connections_per_address_max);
+        }
+        if inside.connections >= connections_max {
+            let Some(oldest) = inside.half_open.first_entry().filter(|oldest| oldest.get().0.elapsed() >= GRACE) else {
+                return inside.refuse(address, "max-connections", connections_max);
+            };
+            oldest.remove().1.cancel();
+            metrics::counter!("sakia_connections_displaced_total").increment(1);
+        }
+        let (number, displaced) = (inside.tickets_issued, CancellationToken::new());
+        inside.tickets_issued += 1;
+        inside.connections += 1;
+        *inside.by_address.entry(address.into()).or_default() += 1;
+        inside.half_open.insert(number, (Instant::now(), displaced.clone()));
+        Some(Ticket {
+            inside: Arc::clone(&self.inside),
+            number,
+            address: address.into(),
+            is_confirmed: false.into(),
+            displaced,
+        })
+    }
+}
+
+impl Inside {
+    fn refuse(&mut self, client: &str, setting: &'static str, limit: usize) -> Option<Ticket> {
+        metrics::counter!("sakia_connections_refused_total", "reason" => setting).increment(1);
+        if self.logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
+            self.logged = Some(Instant::now());
+            tracing::warn!(client, "refusing connections, as there are {limit}; --{setting} sets the limit");
+        }
+        None
+    }
+}
+
+impl Ticket {
+    /// The client has logged in and sent a whole request, so its place is its own.
+    pub(crate) fn confirm(&self) {
+        if !self.is_confirmed.swap(true, Ordering::Relaxed) {
+            self.inside.lock().half_open.remove(&self.number);
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut inside = self.inside.lock();
+        inside.connections -= 1;
+        inside.half_open.remove(&self.number);
+        match inside.by_address.get_mut(&self.address) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(inside.by_address.remove(&self.address)),
+        }
+    }
+}

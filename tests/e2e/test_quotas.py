@@ -1,0 +1,165 @@
+"""Client quotas. Durations are only ever tested from below, which no busy machine can miss."""
+
+import json
+import time
+
+import pytest
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from harness.batches import batch
+from harness.client import fetch_fields, fetched, produce_fields
+from harness.clients import confluent_consumer, confluent_producer
+from harness.logins import Session, secured
+from harness.wait import DEADLINE_S
+from harness.wire import Error
+
+PRODUCE, FETCH = "producer_byte_rate", "consumer_byte_rate"
+EXACT, DEFAULT, ANY = range(3)
+#: The versions that the first test below exercises.
+QUOTA_APIS = {"DescribeClientQuotas": (0, 1, None), "AlterClientQuotas": (0, 1, None)}
+
+
+def entry(entity, rates):
+    """A rate of None is removed."""
+    parts = [{"entity_type": kind, "entity_name": name} for kind, name in entity.items()]
+    ops = [{"key": key, "value": float(rate or 0), "remove": rate is None} for key, rate in rates.items()]
+    return {"entity": parts, "ops": ops}
+
+
+def try_alter(client, *entries, version=1, **fields):
+    return [
+        each.error_code for each in client.call("AlterClientQuotas", version, entries=list(entries), **fields).entries
+    ]
+
+
+def alter(client, entity, rates):
+    assert try_alter(client, entry(entity, rates)) == [Error.NONE]
+
+
+def try_describe(client, *components, strict=False, version=1):
+    filters = [{"entity_type": kind, "match_type": how, "match": name} for kind, how, name in components]
+    return client.call("DescribeClientQuotas", version, components=filters, strict=strict)
+
+
+def rates(client, *components, **options):
+    """The produce rates of the quotas that match."""
+    response = try_describe(client, *components, **options)
+    assert response.error_code == Error.NONE
+    return sorted(value.value for each in response.entries for value in each.values if value.key == PRODUCE)
+
+
+def produce(client, size):
+    return client.call("Produce", 9, **produce_fields("events", batch(bytes(size))))
+
+
+def test_quotas_are_described_by_kafkas_filters_and_survive_a_crash(broker, client, connect):
+    entities = [{"user": "u"}, {"user": None}, {"client-id": "c"}, {"user": "u", "client-id": None}]
+    for version, chosen in enumerate([slice(2), slice(2, 4)]):
+        entries = [entry(entity, {PRODUCE: rate}) for rate, entity in enumerate(entities, 1)][chosen]
+        assert try_alter(client, *entries, version=version) == [Error.NONE] * 2
+    assert try_alter(client, entry({"user": "v"}, {PRODUCE: 9}), validate_only=True) == [Error.NONE]
+    broker.crash_and_restart()
+    client = connect(broker)
+    assert rates(client) == rates(client, version=0) == [1, 2, 3, 4]
+    assert rates(client, strict=True) == rates(client, ("ip", ANY, None)) == []
+    assert rates(client, ("user", EXACT, "u")) == [1, 4]
+    assert rates(client, ("user", EXACT, "u"), strict=True) == [1]
+    assert rates(client, ("user", DEFAULT, None)) == [2]
+    assert rates(client, ("client-id", ANY, None)) == [3, 4]
+    assert rates(client, ("client-id", DEFAULT, None), ("user", ANY, None), strict=True) == [4]
+    alter(client, {"user": "u"}, {PRODUCE: None, "request_percentage": None})
+    assert rates(client) == [2, 3, 4]
+
+
+def test_a_quota_that_cannot_be_kept_is_refused(client):
+    good = entry({"user": "u"}, {PRODUCE: 1})
+    bad = [entry({"user": "u"}, {PRODUCE: rate}) for rate in (0, -1, 1.5, 1e30, float("nan"), float("inf"))]
+    bad += [entry({"user": "u"}, {key: 50}) for key in ("request_percentage", "speed")]
+    bad += [entry(who, {PRODUCE: 1}) for who in ({}, {"ip": "10.0.0.1"}, {"user": ""}, {"user": "u" * 1025})]
+    bad += [{**good, "ops": good["ops"] * 2}, {**good, "entity": good["entity"] * 2}]
+    for each in bad:
+        assert try_alter(client, each) == [Error.INVALID_REQUEST], each
+    assert try_alter(client, good, good) == [Error.INVALID_REQUEST] * 2
+    for components in [[("user", EXACT, None)], [("user", ANY, "u")], [("user", 7, None)], [("user", ANY, None)] * 2]:
+        assert try_describe(client, *components).error_code == Error.INVALID_REQUEST
+    assert rates(client) == []
+
+
+def test_an_overdrawn_producer_is_answered_and_then_muted_until_its_quota_goes(broker, client, topic, connect):
+    alter(client, {"client-id": None}, {PRODUCE: 100})
+    alter(client, {"client-id": "fast"}, {PRODUCE: 10**9})
+    slow, twin, other, fast = (connect(broker, client_id=name) for name in ("slow", "slow", "other", "fast"))
+    assert 299_000 < produce(slow, 30_000).throttle_time_ms < 302_000
+    assert produce(twin, 10).throttle_time_ms > 100_000
+    assert produce(other, 10).throttle_time_ms < 1000
+    assert produce(fast, 30_000).throttle_time_ms == 0
+    assert client.offset(topic) == 4
+    slow.send("ApiVersions", 0)
+    assert slow.is_silent_for(0.5)
+    alter(client, {"client-id": None}, {PRODUCE: None})
+    assert slow.receive().error_code == Error.NONE
+    assert broker.metric("sakia_throttled_requests_total", traffic="produce") >= 2
+
+
+def test_an_overdrawn_consumer_gets_nothing_on_a_new_connection(broker, client, topic, connect):
+    for _ in range(2):
+        client.append(topic, bytes(30_000))
+    alter(client, {"user": "ANONYMOUS"}, {FETCH: 100})
+    first, second = (connect(broker).call("Fetch", 12, **fetch_fields(topic, {0: 0})) for _ in range(2))
+    assert len(fetched(first)[0].records) == len(batch(bytes(30_000)))
+    assert (fetched(second)[0].error_code, fetched(second)[0].records or b"") == (Error.NONE, b"")
+    assert first.throttle_time_ms >= second.throttle_time_ms > 100_000
+
+
+def test_a_real_client_is_held_to_its_rates_and_loses_nothing(sakia, broker, topic):
+    flags = ["--client-id", "app", "--produce", "200kB", "--fetch", "200kB/s", "--bootstrap", broker.address]
+    assert sakia.run("quota", "set", *flags).code == 0
+    values, throttles = [bytes([number]) * 20_000 for number in range(30)], []
+    settings = {"client.id": "app", "throttle_cb": throttles.append}
+    # One second's worth is free, and the last request is paid for afterwards.
+    least_s = (600_000 - 200_000 - 200_000) / 200_000
+
+    began = time.monotonic()
+    producer = confluent_producer(broker.address, {**settings, "batch.size": 50_000})
+    for value in values:
+        producer.produce(topic, value)
+    assert producer.flush(DEADLINE_S) == 0
+    assert time.monotonic() - began >= least_s
+    assert any(each.throttle_time > 0 for each in throttles)
+
+    began = time.monotonic()
+    consumer = confluent_consumer(broker.address, settings)
+    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    read = [message.value() for message in consumer.consume(len(values), DEADLINE_S)]
+    assert time.monotonic() - began >= least_s
+    consumer.close()
+    assert read == values
+
+
+@pytest.mark.parametrize("name", ["alice", 'a "b"\x1b[2J'])
+def test_sakia_quota_sets_lists_and_deletes(sakia, broker, name):
+    def quota(*arguments):
+        return sakia.run("quota", *arguments, "--bootstrap", broker.address)
+
+    who = ["--user", name, "--default-client-id"]
+    assert quota("set", *who, "--produce", "1MiB", "--fetch", "2MiB").code == 0
+    assert quota("set", *who, "--fetch", "Unlimited").code == 0
+    listed = json.loads(quota("list", "--json").stdout)["quotas"]
+    assert listed == [{"entity": {"user": name, "client-id": None}, PRODUCE: 1 << 20, FETCH: None}]
+    table = quota("list").text
+    assert "default client-id" in table and "1.0 MiB/s" in table and "\x1b" not in table
+    assert [quota("set", *wrong).code for wrong in (who, ["--fetch", "1MiB"], [*who, "--fetch", "0"])] == [2, 2, 2]
+    assert "no quota" in quota("delete", "--user", name).stderr
+    assert [quota("delete", *who, *extra).code for extra in ([], [], ["--if-exists"])] == [0, 1, 0]
+
+
+def test_each_user_has_the_default_to_itself(new_broker, directory, cleanup):
+    broker = secured(new_broker(directory)).start()
+    admin, alice, again, bob = (cleanup.enter_context(Session(broker.address)) for _ in range(4))
+    admin.login().create_topic("events")
+    for user in ("alice", "bob"):
+        admin.add_user(user, "Write Topic events")
+    alter(admin, {"user": None}, {PRODUCE: 200})
+    assert produce(alice.login("alice"), 60_000).throttle_time_ms > 200_000
+    assert produce(again.login("alice"), 10).throttle_time_ms > 100_000
+    assert produce(bob.login("bob"), 10).throttle_time_ms == 0

@@ -54,11 +54,8 @@ def main() -> int:
             sakia = Sakia(options.binary.resolve(), Path(scratch, name))
             with Rig(sakia, minio.address, options.put_latency_ms / 1000) as rig:
                 for figure in benchmarks[name](rig):
-                    verdict = ""
-                    if figure.goal is not None:
-                        missed |= figure.value > figure.goal
-                        verdict = f"goal {figure.goal:g}: {'MISSED' if figure.value > figure.goal else 'met'}"
-                    print(f"  {figure.name:58} {figure.value:7.2f} {figure.unit:8} {verdict}".rstrip(), flush=True)
+                    missed |= figure.is_missed
+                    print(figure, flush=True)
             print(f"  (load {os.getloadavg()[0]:.1f})")
     return int(missed)
 

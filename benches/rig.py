@@ -13,8 +13,22 @@ class Figure:
     name: str
     value: float
     unit: str
-    #: The most that Sakia aims for, if it aims for anything here.
+    #: What Sakia aims for, if it aims for anything here: the most, or with `at_least` the least.
     goal: float | None = None
+    at_least: bool = False
+
+    @property
+    def is_missed(self) -> bool:
+        return self.goal is not None and not (self.value >= self.goal if self.at_least else self.value <= self.goal)
+
+    @property
+    def verdict(self) -> str:
+        if self.goal is None:
+            return ""
+        return f"goal {'>=' if self.at_least else '<='} {self.goal:g}: {'MISSED' if self.is_missed else 'met'}"
+
+    def __str__(self) -> str:
+        return f"  {self.name:66} {self.value:9.2f} {self.unit:10} {self.verdict}".rstrip()
 
 
 class Rig(ExitStack):

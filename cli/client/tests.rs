@@ -13,7 +13,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsResponse, InitProducerIdResponse, MetadataResponse, ProduceRequest, ProduceResponse,
-    ResponseHeader,
+    ResponseHeader, SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
 use sakia_records::{BatchBuilder, BatchError, Codec, Header, Marker, NewRecord, Outcome};
@@ -115,6 +115,10 @@ async fn serve(mut socket: TcpStream, log: Arc<Mutex<FaultyLog>>) -> Option<()> 
                     MetadataResponseTopic::default().with_partitions(vec![MetadataResponsePartition::default()]);
                 let response = MetadataResponse::default().with_brokers(vec![broker]).with_topics(vec![topic]);
                 response.encode(&mut reply, version)
+            }
+            ApiKey::SaslHandshake => {
+                let no_login = ResponseError::IllegalSaslState.code();
+                SaslHandshakeResponse::default().with_error_code(no_login).encode(&mut reply, version)
             }
             ApiKey::InitProducerId => {
                 InitProducerIdResponse::default().with_producer_id(1.into()).encode(&mut reply, version)

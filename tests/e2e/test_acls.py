@@ -1,8 +1,6 @@
 """With authentication on, all is denied unless an ACL allows it."""
 
 import re
-import socket
-import threading
 import time
 from contextlib import suppress
 
@@ -25,6 +23,7 @@ from harness.logins import (
     secured,
 )
 from harness.net import HOST
+from harness.relay import Relay
 from harness.transactor import Transactor
 from harness.wait import wait_for
 from harness.wire import Error, api_key, frame, request_header
@@ -169,7 +168,7 @@ def test_authorized_operations_are_those_of_the_user(admin, new_user):
     topic = user.call("Metadata", 12, topics=[{"name": "t"}], include_topic_authorized_operations=True).topics[0]
     paged = user.call("DescribeTopicPartitions", 0, cursor=None).topics[0]
     assert topic.authorized_operations == bits("Write", "Describe", "AlterConfigs", "DescribeConfigs")
-    assert paged.topic_authorized_operations == topic.authorized_operations
+    assert paged.topic_authorized_operations == sum(1 << bit for bit in topic.authorized_operations)
     group = user.call("DescribeGroups", 5, groups=["g"], include_authorized_operations=True).groups[0]
     assert group.authorized_operations == bits("Read", "Describe")
 
@@ -238,35 +237,6 @@ def test_a_revocation_ends_a_waiting_fetch_and_a_fetch_session(broker, admin, ne
         admin.append("t", b"secret")
         later = fetched(in_session.call("Fetch", 12, session_id=opened.session_id, session_epoch=1))[0]
         assert (later.error_code, later.high_watermark, later.records or b"") == (Refused.TOPIC, -1, b"")
-
-
-class Relay:
-    """Passes bytes on to `target` until it is frozen, and then drops them and keeps its connections open."""
-
-    def __init__(self, target):
-        self.frozen, self._target = False, target.split(":")
-        self._sockets = [socket.create_server((HOST, 0))]
-        self.address = f"{HOST}:{self._sockets[0].getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                pair = self._sockets[0].accept()[0], socket.create_connection(self._target)
-                self._sockets += pair
-                for ends in (pair, pair[::-1]):
-                    threading.Thread(target=self._pass, args=ends, daemon=True).start()
-
-    def _pass(self, source, sink):
-        with suppress(OSError):
-            while chunk := source.recv(65536):
-                if not self.frozen:
-                    sink.sendall(chunk)
-
-    def close(self):
-        for each in self._sockets:
-            with suppress(OSError), each:
-                each.shutdown(socket.SHUT_RDWR)
 
 
 def test_a_revocation_holds_within_a_second_even_on_a_broker_that_the_sequencer_cannot_tell(

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -31,13 +32,17 @@ class Site:
     """A broker on which alice may use the topics and groups "own-...", but not the topic "foreign"."""
 
     broker: Broker
-    admin: Session
     authority: Authority
     issuer: Issuer
     certificate: Certificate
 
     def address(self, way):
         return address_of(self.broker, "certified") if way == "mtls" else self.broker.address
+
+    def has_seen_a_renewal(self):
+        logins = self.broker.metric("sakia_logins_total", mechanism="SCRAM-SHA-256", outcome="ok")
+        # Every new connection of a real client begins with ApiVersions.
+        return logins > self.broker.metric("sakia_requests_total", api="ApiVersions")
 
     def librdkafka(self, way, user=USER, password=None):
         trust = {"bootstrap.servers": self.address(way), "ssl.ca.location": str(self.authority.cert)}
@@ -63,13 +68,14 @@ def new_site(need, tmp_path, new_broker, directory, cleanup):
         settings |= {"tls_cert": own.cert, "tls_key": own.key, "oauth_ca": authority.cert, **issuer.settings}
         listeners = f"certified://{HOST}:0?auth=mtls&tls-client-ca={authority.cert}"
         broker = secured(new_broker(directory, listeners=listeners, **settings)).start()
-        admin = cleanup.enter_context(Session(broker.address, authority.context())).login()
+        admin = cleanup.enter_context(Session(broker.address, authority.context()))
         grants = ["Read Topic own-*", "Write Topic own-*", "Read Group own-*", "Write TransactionalId own-*"]
-        admin.add_user(USER, *grants)
-        admin.grant(f"CN={USER}", *grants)
+        # It logs in anew for each step, in case of a short --reauth-interval.
+        admin.login().add_user(USER, *grants)
+        admin.login().grant(f"CN={USER}", *grants)
         for name in ("foreign", *(f"own-{way}" for way in WAYS)):
-            admin.create_topic(name)
-        return Site(broker, admin, authority, issuer, authority.issue(f"/CN={USER}"))
+            admin.login().create_topic(name)
+        return Site(broker, authority, issuer, authority.issue(f"/CN={USER}"))
 
     return make
 
@@ -139,13 +145,22 @@ def test_librdkafka_renews_its_login_on_the_same_connection(new_site):
 
     def has_renewed():
         sent.extend(confluent_deliver(producer, "own-PLAIN", [{"value": b"%d" % len(sent)}]))
-        logins = site.broker.metric("sakia_logins_total", mechanism="SCRAM-SHA-256", outcome="ok")
-        # Every new connection begins with ApiVersions.
-        return logins > site.broker.metric("sakia_requests_total", api="ApiVersions")
+        return site.has_seen_a_renewal()
 
     wait_for("a second login on one connection", has_renewed)
     has_renewed()
     assert [each.offset() for each in sent] == list(range(len(sent)))
+
+
+def test_a_command_that_outlasts_its_login_renews_it(new_site, sakia):
+    site = new_site(reauth_interval="2s")
+    environment = {"SAKIA_BOOTSTRAP": site.broker.address, "SAKIA_TLS_CA": str(site.authority.cert)}
+    environment |= {"SAKIA_USERNAME": USER, "SAKIA_PASSWORD": password_of(USER)}
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(sakia.run, "consume", "own-PLAIN", "--follow", "--max", "1", environment=environment)
+        wait_for("a second login on one connection", site.has_seen_a_renewal)
+        assert sakia.run("produce", "own-PLAIN", stdin=b"late\n", environment=environment).code == 0
+        assert reading.result().stdout == b"late\n"
 
 
 def test_kafka_python(site):

@@ -32,6 +32,8 @@ class Store(Protocol):
 
     def write(self, key: str, content: bytes) -> None: ...
 
+    def delete(self, key: str) -> None: ...
+
 
 def holds(store: Store, content: bytes) -> bool:
     """Whether any object contains `content`."""
@@ -60,6 +62,9 @@ class Directory:
 
     def write(self, key: str, content: bytes) -> None:
         (self.path / key).write_bytes(content)
+
+    def delete(self, key: str) -> None:
+        (self.path / key).unlink()
 
 
 @cache
@@ -93,9 +98,9 @@ class Bucket:
         return cls(minio, f"test-{uuid.uuid4().hex[:16]}")
 
     @classmethod
-    def create(cls, minio: str) -> "Bucket":
+    def create(cls, minio: str, object_lock: bool = False) -> "Bucket":
         bucket = cls.missing(minio)
-        bucket.s3.create_bucket(Bucket=bucket.name)
+        bucket.s3.create_bucket(Bucket=bucket.name, ObjectLockEnabledForBucket=object_lock)
         return bucket
 
     def through(self, proxy_address: str) -> "Bucket":
@@ -122,6 +127,9 @@ class Bucket:
 
     def write(self, key: str, content: bytes) -> None:
         self.s3.put_object(Bucket=self.name, Key=f"{self.prefix}/{key}", Body=content)
+
+    def delete(self, key: str) -> None:
+        self.s3.delete_object(Bucket=self.name, Key=f"{self.prefix}/{key}")
 
 
 class Minio:

@@ -1,6 +1,7 @@
 """`sakia restore` from a sound store, read back by real clients."""
 
 import time
+from copy import copy as replica
 from datetime import UTC, datetime
 
 from harness import groups
@@ -39,7 +40,7 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     idempotent = batch(b"once", producer=client.new_producer(), sequence=0)
     client.produce("events", idempotent, partition=1)
     groups.HandMember(connect(source), "readers").settle_alone().commit("events", 2)
-    at = moment()
+    at, zombie = moment(), replica(unfinished)
     unfinished.commit()
     client.append("events", b"too late")
     client.delete_topic("events")
@@ -72,10 +73,12 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     assert groups.committed(client, "readers") == {("events", 0): 2}
     assert groups.describe(client, "readers").group_state == "Empty"
     assert client.produce("events", idempotent, partition=1) == 0
-    unfinished.client = client
-    assert unfinished.try_produce("events", b"fenced").error_code == Error.NONE
-    unfinished.commit()
-    assert records(copy.address, "events")[-1] == (0, 8, b"fenced")
+    zombie.client = client
+    assert zombie.try_produce("events", b"fenced").error_code == Error.INVALID_PRODUCER_EPOCH
+    successor = Transactor(client, "unfinished", 2)
+    successor.write("events", b"again")
+    successor.commit()
+    assert records(copy.address, "events")[-1] == (0, 8, b"again")
     wait_for("the copy to collect its own garbage", lambda: len(directory.keys("floors/")) > 1)
     verify(sakia, directory, "--expect-tip", report["copy"]["tip"])
 

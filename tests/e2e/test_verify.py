@@ -82,7 +82,7 @@ def test_a_store_that_cannot_be_read_is_neither_sound_nor_damaged(sakia, new_bro
     assert (report["verdict"], report["damage"]) == ("unknown", []) and "wal/" in report["unread"][0]
     proxy.faults = Faults(slow_down=0.2)
     assert verify(sakia, bucket.through(proxy.address))["verdict"] == "sound"
-    assert proxy.count("slow_down") + proxy.count("GET") > 0 == proxy.count("PUT") + proxy.count("POST")
+    assert proxy.count("GET") > 0 == proxy.count("PUT") + proxy.count("POST")
 
 
 def test_a_busy_cluster_that_collects_garbage_is_sound_under_the_least_policies(

@@ -72,6 +72,18 @@ class Sakia:
         )
         return Outcome(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 
+    def shell(self, command: str, environment: Mapping[str, str]) -> Outcome:
+        """Runs a line of the docs, with the binary on PATH."""
+        path = f"{self.binary.parent}{os.pathsep}{os.environ['PATH']}"
+        return Sakia(Path("bash"), self.directory).run("-c", command, environment={**environment, "PATH": path})
+
+    def spawn(
+        self, *arguments: str, environment: Mapping[str, str], stderr: int | None = None
+    ) -> subprocess.Popen[bytes]:
+        """Starts a command whose output is of no interest, and does not wait for it."""
+        command, variables = [str(self.binary), *arguments], _environment(environment)
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr, cwd=self.directory, env=variables)
+
 
 class Broker:
     """One broker. It keeps its ports across restarts, but each start has a new, empty working directory.

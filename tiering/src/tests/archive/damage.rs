@@ -41,7 +41,7 @@ async fn harm_every_object(record_bytes: usize, chosen: impl Fn(&str) -> bool, f
     let sound = verified(&world, store_of(&objects), &Default::default()).await;
     assert_eq!((sound.verdict(), &sound.unreferenced_keys), (Verdict::Sound, &vec![]), "{sound:?}");
     assert!(
-        ["audit/", "checkpoints/", "floors/", "journal/", "members/", "segments/", "wal/"]
+        ["audit", "checkpoints", "floors", "journal", "members", "segments", "wal"]
             .iter()
             .all(|it| !world.keys(it).is_empty())
     );

@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benches import crowd, export, failover, groups, latency, soak, storage, transactions
+from benches import archive, crowd, failover, groups, latency, soak, storage, transactions
 from benches.rig import Figure, Rig
 from harness.broker import Sakia
 from harness.stores import Minio
@@ -22,7 +22,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "groups": groups.measure,
     "backfill": storage.backfill,
     "growth": storage.growth,
-    "export": export.measure,
+    "archive": archive.measure,
     "crowd": crowd.measure,
     "replies": crowd.replies,
 }

@@ -65,7 +65,9 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
 
     copy = new_broker(directory, **BRISK).start()
     client = connect(copy)
-    assert client.call("Metadata", 12, topics=[]).cluster_id == report["copy"]["cluster_id"] != plan["source_cluster_id"]
+    assert (
+        client.call("Metadata", 12, topics=[]).cluster_id == report["copy"]["cluster_id"] != plan["source_cluster_id"]
+    )
     assert list(client.brokers().values()) == [copy.address]
     assert records(copy.address, "events", 2) == [(0, 1, b"plain"), (0, 2, b"committed"), (1, 0, b"once")]
     assert (client.offset("events", EARLIEST), stable_offset(client, "events")) == (1, 8)
@@ -79,6 +81,7 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     successor.write("events", b"again")
     successor.commit()
     assert records(copy.address, "events")[-1] == (0, 8, b"again")
+    assert sakia.run("history", "set", "500ms", "--bootstrap", copy.address).code == 0
     wait_for("the copy to collect its own garbage", lambda: len(directory.keys("floors/")) > 1)
     verify(sakia, directory, "--expect-tip", report["copy"]["tip"])
 
@@ -96,7 +99,7 @@ def test_users_acls_and_quotas_are_those_of_the_moment(sakia, new_broker, direct
         return broker.start()
 
     source, copy = start(directory), Directory(tmp_path / "copy")
-    run(source, "user", "create", "alice")
+    run(source, "user", "set", "alice")
     run(source, "acl", "allow", "alice", "--operation", "read", "--topic", "orders")
     run(source, "quota", "set", "--user", "alice", "--produce", "1MiB")
     listed = [run(source, subject, "list") for subject in ("user", "acl", "quota")]

@@ -30,6 +30,12 @@ def test_segments_alone_are_salvaged_and_each_dropped_range_is_listed(sakia, new
     flip(directory, segments[1], b"one")
     message = restore(sakia, directory, Directory(tmp_path / "refused"), code=1)
     assert segments[1] in message and "--salvage" in message
+    # At no step of this does the store pass for a sound one that has less.
+    for folder in ("journal/", "floors/", "checkpoints/", "audit/"):
+        for key in directory.keys(folder):
+            directory.delete(key)
+        assert any(each["more_may_be_lost"] for each in verify(sakia, directory, "--quick", code=1)["damage"])
+        assert "is missing" in restore(sakia, directory, bucket, "--dry-run", code=1)
     for key in set(directory.keys()) - set(segments) | {segments[3]}:
         directory.delete(key)
     assert "cluster" in new_broker(directory).refused_start().stderr

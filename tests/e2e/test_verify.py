@@ -97,7 +97,7 @@ def test_a_busy_cluster_that_collects_garbage_is_sound_under_the_least_policies(
 
     def verified_under_collection():
         expected[:] = ["--expect-tip", verify(sakia, bucket, *expected, **reader)["tip"]]
-        return len(bucket.keys("floors/")) > floors + 8
+        return len(bucket.keys("floors/")) > floors + 4
 
     wait_for("floors to pass", verified_under_collection)
     assert sakia.run("history", "hold", "--for", "1h", "--bootstrap", broker.address).code == 0

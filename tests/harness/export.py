@@ -1,7 +1,6 @@
 """`sakia export` as a process, and its files as pyarrow and DuckDB read them."""
 
 import json
-import re
 import signal
 import subprocess
 import tempfile
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.broker import Outcome, Sakia, _environment
+from harness.peak import peak_resident_bytes
 from harness.stores import Directory, Store
-from harness.wait import DEADLINE_S, wait_for
+from harness.wait import DEADLINE_S
 
 _ORDER = ("topic", "partition", "offset")
 
@@ -53,16 +53,7 @@ class Exporter:
         return json.loads(outcome.stdout)
 
     def peak_resident_bytes(self, deadline_s: float = DEADLINE_S) -> int:
-        """Waits for it to end. It needs Linux: the figure that `wait4` gives counts this process's memory too."""
-        peaks = []
-
-        def has_ended() -> bool:
-            status = Path(f"/proc/{self._process.pid}/status").read_text()
-            peaks.extend(int(kibibytes) << 10 for kibibytes in re.findall(r"VmHWM:\s*(\d+) kB", status))
-            return not self.is_running()
-
-        wait_for("the export to end", has_ended, deadline_s)
-        return max(peaks)
+        return peak_resident_bytes(self._process, deadline_s)
 
     def close(self) -> None:
         self._process.kill()

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_kernels::OffsetRange;
-use sakia_state::{ApplyError, PartitionId, State};
+use sakia_kernels::transaction::TransactionStatus;
+use sakia_state::{ApplyError, ObjectId, PartitionId, Slot, State, Topic};
+use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::sha256;
-use sakia_wal::bucket::{BucketError, keys};
+use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::View;
 use sakia_wal::proto::RestoreBody;
 use sakia_wal::store::Store;
@@ -15,7 +17,7 @@ use sakia_wal::store::Store;
 use super::salvage::Remains;
 use super::{Dropped, Request, resume, undecided};
 use crate::aborts::Aborts;
-use crate::archive::{Archive, ArchiveError, Moment, Progress, Span};
+use crate::archive::{Archive, ArchiveError, MISSING, Moment, Progress, Span};
 use crate::verify::{self, Report, Walk, lost};
 
 /// A cautious guess at how long a restore takes: a fixed part, and a rate.
@@ -101,8 +103,12 @@ impl Plan {
             (None, Some((moment, _))) => self.source.view_at(*moment).await?,
             (None, None) => self.source.head().await?,
         };
-        if self.view.state.slot().0 == 0 {
-            return Err(BucketError::damaged(keys::JOURNAL, "it has no entry, and there is no checkpoint").into());
+        // A checkpoint alone would pass for the journal's end.
+        let slot = self.view.state.slot().max(Slot(1));
+        if self.source.journal().read_entry(slot).await?.is_none()
+            && !self.source.was_collected(Key::Object(ObjectId::Entry(slot))).await?
+        {
+            return Err(BucketError::damaged(&keys::entry(slot), MISSING).into());
         }
         self.state = self.settled()?;
         self.spans = self.state.logs().flat_map(|(partition, log)| Span::of(partition, log, EVERYTHING)).collect();
@@ -218,7 +224,7 @@ impl Plan {
 
     /// By name.
     pub fn topics(&self) -> Vec<PlannedTopic> {
-        let planned = |topic: &sakia_state::Topic| {
+        let planned = |topic: &Topic| {
             (
                 topic.id,
                 PlannedTopic { name: topic.name.to_string(), partitions: topic.partitions, ..Default::default() },
@@ -243,11 +249,7 @@ impl Plan {
 
     /// The transactional ids whose transactions were open.
     pub fn aborted_transactions(&self) -> Vec<String> {
-        let open = self
-            .view
-            .state
-            .transactions()
-            .filter(|it| it.status == sakia_kernels::transaction::TransactionStatus::Open);
+        let open = self.view.state.transactions().filter(|it| it.status == TransactionStatus::Open);
         open.map(|transaction| transaction.id.to_string()).collect()
     }
 

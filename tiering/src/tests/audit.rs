@@ -5,7 +5,7 @@ use sakia_wal::proto::AuditBody;
 use super::*;
 
 impl Broker {
-    async fn audited_topic(&self, name: &str) {
+    pub(super) async fn audited_topic(&self, name: &str) {
         let uuid = u128::from(self.node.state().slot().0 + 2).to_be_bytes().into();
         let create = CreateTopic { name: name.into(), uuid, partitions: 1, ..CreateTopic::default() };
         self.run(command::Kind::CreateTopic(create).by(Actor::default())).await;

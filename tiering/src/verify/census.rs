@@ -40,13 +40,14 @@ pub(super) async fn take(
     wanted.retain(|object, _| !tested.contains(object));
 
     (report.unreferenced_objects, report.unreferenced_bytes, report.unreferenced_keys) = (0, 0, Vec::new());
-    let (mut others, mut floors) = (Vec::new(), BTreeSet::new());
+    let (mut others, mut floors, mut last_birth) = (Vec::new(), BTreeSet::new(), 0);
     let mut listing = archive.bucket().walk("");
     while let Some(listed) = listing.try_next().await? {
         let key = Key::parse(&listed.key);
         let mut test = |key| others.push(Subject { key, size: Some(listed.size), spans: Vec::new() });
         let is_referenced = match key {
             Some(Key::Object(object)) => {
+                last_birth = last_birth.max(object.name().map_or(0, |name| name.birth));
                 wanted.entry(object).and_modify(|subject| subject.size = Some(listed.size));
                 walk.referenced.contains_key(&object) || was_walked(&object) || takeovers.contains(&object)
             }
@@ -73,6 +74,14 @@ pub(super) async fn take(
         if restore_archive_reconcile(facts) == Reconciled::Exclude {
             report.unreferenced(listed.key, listed.size);
         }
+    }
+    // An object's writer had applied every entry before its birth.
+    if last_birth > walk.next.0
+        && archive.journal().read_entry(walk.next).await?.is_none()
+        && !archive.was_collected(Key::Object(ObjectId::Entry(walk.next))).await?
+    {
+        let reason = format!("{MISSING}, though an object was written after entry {}", last_birth - 1);
+        report.damaged(&keys::entry(walk.next), reason).hides_more = true;
     }
     let mut subjects: Vec<Subject> = wanted.into_values().collect();
     subjects.sort_by_key(|subject| subject.spans.is_empty());

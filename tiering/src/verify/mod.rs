@@ -95,6 +95,14 @@ impl Run<'_> {
             damage.hides_more = true;
             damage.lose(stranded.lost(&state));
         }
+        // Whatever took the last entry may have taken later ones.
+        let last = report.damage.get_mut(&keys::entry(state.slot())).filter(|damage| damage.reason == MISSING);
+        last.into_iter().for_each(|damage| damage.hides_more = true);
+        if self.walk.next == Slot(1) {
+            report
+                .unread
+                .push("the journal has no entry: no broker has served this store, or all of it is gone".into());
+        }
         for (partition, log) in state.logs() {
             if let Some(offset) = indexes::first_discontinuity(log) {
                 let Lost { topic, partition, .. } = lost(&state, partition, OffsetRange { base: offset, end: offset });

@@ -36,7 +36,8 @@ pub use s3::ObjectLock;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///
-/// Each call is one attempt: callers own time-outs, retries and hedging, so the simulation covers them.
+/// Each call is one attempt: callers own time-outs, retries and hedging, so the simulation covers them. Only the
+/// pages of a listing are retried below.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Stores `bytes` unless the key is taken. After an error the object may or may not exist, now or later.

@@ -115,6 +115,7 @@ async fn varied(record_bytes: usize) -> Arc<World> {
     let mut partitions = first.topic("plain", 2, &[]).await;
     let shared = first.topic("shared", 1, &[]).await[0];
     partitions.push(shared);
+    first.audited_topic("audited").await;
     let (mut aborted, mut committed) = (Transactor::new(&first, "a").await, Transactor::new(&first, "c").await);
     for _ in 0..3 {
         first.fill(&partitions, 40, record_bytes).await;

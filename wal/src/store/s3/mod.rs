@@ -9,14 +9,17 @@ mod transport;
 mod versions;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
+use tokio::time::sleep;
 
 use self::credentials::CachedCredentials;
 use self::explain::{Action, Target, find_cause};
@@ -28,6 +31,8 @@ use super::{Created, Listed, OpenOptions, Part, Store, StoreError};
 
 /// Beyond any object, yet within what every store can parse in a `Range` header.
 const POSITION_MAX: u64 = 1 << 50;
+const PAGE_ATTEMPTS: u32 = 9;
+const PAGE_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) struct S3Store {
     /// Signs each body's SHA-256, which every store checks.
@@ -124,6 +129,32 @@ impl S3Store {
     }
 }
 
+struct Listing {
+    client: AmazonS3,
+    target: Arc<Target>,
+    path: Path,
+}
+
+/// The token of the next page: `None` after the last, and `Some(None)` for the first.
+type Next = Option<Option<String>>;
+
+impl Listing {
+    /// A caller could only start again from the first page, so a page that fails is retried here.
+    async fn page(self: Arc<Self>, next: Next) -> Result<Option<(Vec<ObjectMeta>, Next)>, StoreError> {
+        let (Some(page_token), prefix, mut attempt) = (next, folder(self.path.as_ref()), 0) else { return Ok(None) };
+        loop {
+            attempt += 1;
+            let options = PaginatedListOptions { page_token: page_token.clone(), ..PaginatedListOptions::default() };
+            let page = self.client.list_paginated(Some(&prefix), options).await;
+            match page.map_err(|error| self.target.explain(Action::List, self.path.as_ref(), &error)) {
+                Ok(page) => return Ok(Some((page.result.objects, page.page_token.map(Some)))),
+                Err(StoreError::Transient(_)) if attempt < PAGE_ATTEMPTS => sleep(PAGE_PAUSE * (1 << attempt)).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
 /// What every key begins with.
 fn folder(prefix: &str) -> String {
     if prefix.is_empty() { String::new() } else { format!("{prefix}/") }
@@ -160,15 +191,13 @@ impl Store for S3Store {
             Ok(path) => path,
             Err(error) => return stream::iter([Err(error)]).boxed(),
         };
-        let (prefix, target) = (self.prefix.clone(), self.target.clone());
-        self.signed
-            .list(Some(&path))
-            .map_err(move |error| target.explain(Action::List, path.as_ref(), &error))
-            .try_filter_map(move |object| {
-                let key = object.location.as_ref().strip_prefix(&prefix);
-                std::future::ready(Ok(key.map(|key| Listed { key: key.to_owned(), size: object.size })))
-            })
-            .boxed()
+        let listing = Arc::new(Listing { client: self.signed.clone(), target: self.target.clone(), path });
+        let pages = stream::try_unfold(Some(None), move |token| Arc::clone(&listing).page(token));
+        let prefix = self.prefix.clone();
+        let listed = move |object: ObjectMeta| {
+            Some(Ok(Listed { key: object.location.as_ref().strip_prefix(&prefix)?.to_owned(), size: object.size }))
+        };
+        pages.map_ok(move |page| stream::iter(page.into_iter().filter_map(listed.clone()))).try_flatten().boxed()
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {

@@ -1,0 +1,97 @@
+"""How fast `sakia verify` reads, and how much memory verify, restore and export take, on a store of 2.5 GiB."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from http.client import HTTPConnection
+from math import ceil
+from statistics import median
+
+from benches.rig import Figure, Rig
+from benches.storage import GIB, SETTLE_S, SIZE
+from harness.client import MIB
+from harness.peak import peak_resident_bytes
+from harness.storage import fill, wait_tiered
+from harness.stores import Bucket
+from harness.wait import wait_for
+
+#: The partitions of each, and its share of the bytes. The records do not compress.
+TOPICS = {"deep": (2, 0.8), "wide": (1000, 0.2)}
+STORE_BYTES = 5 * GIB // 2
+MEMORY_MIB_MAX = 256
+ROUNDS = 5
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    # The proxy would be the bottleneck.
+    bucket = rig.bucket = replace(rig.bucket, via=None)
+    broker = rig.new_broker(tier_interval="5s", history="5s").start()
+    for topic, (partitions, share) in TOPICS.items():
+        with broker.connect() as client:
+            client.create_topic(topic, partitions)
+        fill(broker.address, topic, partitions, range(ceil(STORE_BYTES * share / SIZE / partitions)), SIZE)
+        wait_tiered(broker, topic, partitions, SETTLE_S)
+    wait_for("the WAL to be empty", lambda: not bucket.keys("wal/"), SETTLE_S)
+    wait_for("merged segments to be collected", lambda: _is_at_rest(bucket), SETTLE_S)
+    broker.stop()
+
+    plain, verifies, peaks = [], [], []
+    # Taking turns lets a change in the machine's load touch both alike.
+    for _ in range(ROUNDS):
+        plain.append(min(_plain_gets(bucket, lanes) for lanes in (4, 16)))
+        seconds, peak = _run(rig, "verify", "--store", bucket.url)
+        verifies.append(seconds)
+        peaks.append(peak)
+    yield Figure("plain parallel GETs of every object, median", STORE_BYTES / MIB / median(plain), "MiB/s")
+    yield Figure("the rate of a verify over theirs", median(plain) / median(verifies), "x", goal=0.8, at_least=True)
+    yield Figure("its peak memory", max(peaks), "MiB", goal=MEMORY_MIB_MAX)
+    for name, command in [
+        ("a restore, verified", ["restore"]),
+        ("a restore that looks at every key", ["restore", "--exclude-key", "none"]),
+        ("an export", ["export", "--topic", ",".join(TOPICS)]),
+    ]:
+        target = replace(bucket, prefix="target")
+        seconds, peak = _run(rig, *command, "--store", bucket.url, "--into", target.url)
+        yield Figure(name, STORE_BYTES / MIB / seconds, "MiB/s")
+        yield Figure("its peak memory", peak, "MiB", goal=MEMORY_MIB_MAX)
+        for key in target.keys():  # noqa: SIM118
+            target.delete(key)
+
+
+def _is_at_rest(bucket: Bucket) -> bool:
+    """Plain GETs would read garbage too, and a verify would not."""
+    before = bucket.keys()
+    time.sleep(16)
+    return bucket.keys() == before
+
+
+def _plain_gets(bucket: Bucket, lanes: int) -> float:
+    """The seconds that it takes to get every object into a buffer, and do nothing with it."""
+    start = time.monotonic()
+    names = [{"Bucket": bucket.name, "Key": f"{bucket.prefix}/{key}"} for key in bucket.keys()]  # noqa: SIM118
+    paths = [bucket.s3.generate_presigned_url("get_object", name).split(bucket.minio)[1] for name in names]
+
+    def lane() -> int:
+        buffer, total = bytearray(MIB), 0
+        with closing(HTTPConnection(bucket.minio)) as connection, suppress(IndexError):
+            while True:
+                connection.request("GET", paths.pop())
+                response = connection.getresponse()
+                while count := response.readinto(buffer):
+                    total += count
+        return total
+
+    with ThreadPoolExecutor(lanes) as pool:
+        assert sum(each.result() for each in [pool.submit(lane) for _ in range(lanes)]) > STORE_BYTES
+    return time.monotonic() - start
+
+
+def _run(rig: Rig, *arguments: str) -> tuple[float, float]:
+    """A command's seconds, and the most MiB that it had resident."""
+    start = time.monotonic()
+    with rig.sakia.spawn(*arguments, environment=rig.bucket.environment) as process:
+        peak = peak_resident_bytes(process, SETTLE_S)
+    assert process.returncode == 0, arguments
+    return time.monotonic() - start, peak / MIB

@@ -1,0 +1,20 @@
+"""The most memory that a process ever has. It needs Linux: the figure that `wait4` gives counts the parent's too."""
+
+import re
+import subprocess
+import time
+from pathlib import Path
+
+
+def peak_resident_bytes(process: subprocess.Popen[bytes], deadline_s: float) -> int:
+    """Waits for the process to end."""
+    peak, deadline = 0, time.monotonic() + deadline_s
+    while process.poll() is None:
+        if time.monotonic() > deadline:
+            process.kill()
+            raise TimeoutError(f"waited {deadline_s:g} s for {process.args!r} to end")
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1]) << 10
+        time.sleep(0.005)
+    assert peak > 0, "the process ended before it could be measured"
+    return peak

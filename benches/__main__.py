@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benches import archive, crowd, failover, groups, latency, soak, storage, transactions
+from benches import archive, crowd, failover, fleet, groups, latency, soak, storage, transactions
 from benches.rig import Figure, Rig
 from harness.broker import Sakia
 from harness.stores import Minio
@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "failover": failover.measure,
     "transactions": transactions.measure,
     "groups": groups.measure,
+    "fleet": fleet.measure,
     "backfill": storage.backfill,
     "growth": storage.growth,
     "archive": archive.measure,

@@ -28,6 +28,12 @@ pub fn name() -> String {
     format!("{name}/{:08x}", sakia_records::crc32c(machine.as_bytes()))
 }
 
+/// Tells this host from others, across restarts. It is confidential.
+pub fn machine_id() -> String {
+    let id = std::fs::read_to_string("/etc/machine-id").ok().filter(|id| !id.trim().is_empty());
+    id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned())
+}
+
 /// Raises the limit on open files, and gives how many Kafka connections leave enough for the store, peers and HTTP.
 pub fn room_for_connections(wanted: u64) -> usize {
     const RESERVED_FILES: u64 = 4096;

@@ -1,4 +1,4 @@
-//! The HTTP port: `/healthz`, `/readyz` and `/metrics`.
+//! The HTTP port: `/healthz` and `/readyz`, and behind an optional token `/metrics` and the status page.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,14 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
-use axum::middleware::map_response;
-use axum::response::Response;
+use axum::middleware::{Next, from_fn, map_response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+
+use crate::token::Token;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SECONDS_BUCKETS: [f64; 15] =
@@ -46,6 +49,8 @@ pub fn record_metrics() -> anyhow::Result<PrometheusHandle> {
 pub fn start(
     socket: TcpListener,
     metrics: PrometheusHandle,
+    page: Router,
+    token: Option<Token>,
     ready: impl Fn() -> Result<(), String> + Send + Sync + 'static,
 ) {
     let ready = Arc::new(ready);
@@ -56,13 +61,22 @@ pub fn start(
         }
     };
     let scrape = move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render()) };
-    let router = Router::new()
+    let guard = move |request: Request, next: Next| {
+        let is_admitted = token.as_ref().is_none_or(|token| token.admits(request.headers()));
+        async move { if is_admitted { next.run(request).await } else { refusal() } }
+    };
+    // The guard covers the routes before it.
+    let router = (page.route("/metrics", get(scrape)).route_layer(from_fn(guard)))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(scrape))
-        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /healthz, /readyz or /metrics\n"))
+        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /, /healthz, /readyz or /metrics\n"))
         .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)));
     tokio::spawn(axum::serve(Bounded { socket, connections: JoinSet::new() }, router).into_future());
+}
+
+fn refusal() -> Response {
+    let how = "give the token as a bearer token, or as the password of any user\n";
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"Sakia\"")], how).into_response()
 }
 
 /// Limits the number and the life of connections (R12), which axum does not. Each serves one request.

@@ -7,16 +7,19 @@
 mod address;
 mod client;
 mod commands;
+mod health;
 mod host;
 mod http;
 mod listen;
 mod logging;
 mod output;
+mod page;
 mod security;
 mod serve;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use std::process::ExitCode;
 
@@ -69,6 +72,7 @@ enum Command {
     #[command(mut_args(inspect::hide_unused))]
     Inspect(inspect::Inspect),
     History(history::Command),
+    Fleet(commands::fleet::Fleet),
     #[command(mut_args(commands::audit::hide_unused))]
     Audit(commands::audit::Audit),
     #[command(mut_args(archive::hide_unused))]
@@ -116,6 +120,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,
             Command::History(history) => history.run().await,
+            Command::Fleet(fleet) => fleet.run().await,
             Command::Audit(audit) => audit.run().await,
             Command::Verify(verify) => verify.run().await,
             Command::Restore(restore) => restore.run().await,

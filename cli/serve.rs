@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use crate::listen::{Listener, bind};
 use crate::security::Ports;
 use crate::settings::{Flags, Settings};
-use crate::{commands, host, http, logging, output};
+use crate::token::Token;
+use crate::{commands, health, host, http, logging, output, page};
 
 const JOIN_REMINDER: Duration = Duration::from_secs(10);
 
@@ -31,19 +32,25 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
     let peers_bound = peers.bound;
+    let bus = settings.fleet.listen(&peers.advertised.host)?;
+    let token = Token::load(settings.http_token_file.as_deref())?;
 
     let serving = Arc::new(OnceLock::<Arc<Broker>>::new());
     let (observed, stopping) = (Arc::clone(&serving), stop.clone());
-    http::start(web.socket, metrics, move || match observed.get() {
+    http::start(web.socket, metrics.clone(), page::routes(bus.listener.clone()), token, move || match observed.get() {
         _ if stopping.is_cancelled() => Err("stopping".into()),
         Some(broker) => broker.node().readiness().map_err(|reason| reason.to_string()),
         None => Err("starting".into()),
     });
 
-    let Some(started) = stop.run_until_cancelled(start(&settings, &kafka, peers)).await else {
+    let starting = async {
+        let broker = start(&settings, &kafka, peers, &bus.advertised).await?;
+        anyhow::Ok((health::start(&broker, &settings, &bus, metrics).await?, broker))
+    };
+    let Some(started) = stop.run_until_cancelled(starting).await else {
         return Ok(());
     };
-    let broker = started.with_context(|| format!("cannot start on {}", settings.store))?;
+    let (reporting, broker) = started.with_context(|| format!("cannot start on {}", settings.store))?;
     let (kafka_lines, suggestion) = (kafka.lines(), kafka.is_open().then(|| commands::suggestion(kafka.advertised())));
     kafka.serve(&broker);
     serving.get_or_init(|| Arc::clone(&broker));
@@ -51,6 +58,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     output::line(&format!("store: {}", settings.store))?;
     kafka_lines.iter().try_for_each(|line| output::line(line))?;
     output::line(&format!("peers: {peers_bound}"))?;
+    output::line(&format!("zenoh: {}", bus.bound))?;
     output::line(&format!("http: http://{}", web.bound))?;
     suggestion.iter().try_for_each(|command| output::line(&format!("try: {command}")))?;
 
@@ -59,11 +67,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
     tracing::info!("stopping");
     broker.stop().await;
+    reporting.finish().await;
     Ok(())
 }
 
 /// Opens the store and joins its cluster.
-async fn start(settings: &Settings, kafka: &Ports, peers: Listener) -> anyhow::Result<Arc<Broker>> {
+async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str) -> anyhow::Result<Arc<Broker>> {
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
     let nonce = host.random();
     let store = store::open(&settings.store, &settings.open_options()).await?;
@@ -79,6 +88,7 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener) -> anyhow::R
             endpoints: kafka.endpoints(),
             reader_version: FORMAT_VERSION,
             software_version: env!("CARGO_PKG_VERSION").into(),
+            fleet_endpoint: zenoh.into(),
         },
         public_key: key.public_key(),
         put_budget: put_budget.map(|puts| puts.get().into()),
@@ -111,7 +121,7 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener) -> anyhow::R
     Ok(broker)
 }
 
-fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+pub fn stop_on_signal() -> anyhow::Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind).context("cannot watch for signals")?, stop.clone());

@@ -42,7 +42,7 @@ async fn http_reports_health_readiness_and_metrics() {
     let ready = Arc::new(AtomicBool::new(false));
     let seen = ready.clone();
     let readiness = move || if seen.load(Ordering::Relaxed) { Ok(()) } else { Err("replaying".to_owned()) };
-    http::start(web.socket, http::record_metrics().unwrap(), readiness);
+    http::start(web.socket, http::record_metrics().unwrap(), axum::Router::new(), None, readiness);
     let get = async |path: &str| {
         let (mut socket, mut reply) = (TcpStream::connect(web.bound).await.unwrap(), String::new());
         socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").as_bytes()).await.unwrap();

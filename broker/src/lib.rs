@@ -10,6 +10,7 @@
 //! | [`security`] | listeners, logins and authorization |
 //! | `limits` | what one client may take: connections, quotas, memory for its requests |
 //! | `peer` | the transport between brokers |
+//! | `vitals` | the broker's own health, as plain values |
 //! | `lifecycle`, `data`, `memory` | starting and stopping, the tiers, and the shares of `--memory` |
 
 mod api;
@@ -25,7 +26,10 @@ mod limits;
 mod memory;
 pub mod peer;
 pub mod security;
+mod vitals;
 
 pub use api::served_apis;
+pub use groups::{Progress, progress_by_topic};
 pub use lifecycle::{Broker, BrokerConfig};
 pub use limits::ConnectionLimits;
+pub use vitals::Vitals;

@@ -5,6 +5,7 @@ pub mod acl;
 pub mod archive;
 pub mod audit;
 pub mod consume;
+pub mod fleet;
 pub mod group;
 pub mod history;
 pub mod init;

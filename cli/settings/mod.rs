@@ -48,9 +48,16 @@ pub struct Settings {
     #[arg(long, value_name = "HOST:PORT", value_parser = values::advertised)]
     pub peer_advertise: Option<Address>,
 
-    /// The address for /healthz, /readyz and /metrics
+    /// The address for the status page, /healthz, /readyz and /metrics
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9090")]
     pub http_listen: Address,
+
+    /// A file with the token that the status page and /metrics require [default: SAKIA_HTTP_TOKEN, or no token]
+    #[arg(long, value_name = "FILE")]
+    pub http_token_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub fleet: crate::health::FleetSettings,
 
     /// This broker's availability zone
     #[arg(long, value_parser = values::zone)]

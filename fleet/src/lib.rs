@@ -1,1 +1,32 @@
-//! Fleet health over Zenoh.
+//! Fleet health over Zenoh. It knows nothing of the broker, which hands it plain values.
+//!
+//! Gather, judge, render, in that order:
+//!
+//! | module | holds | gives |
+//! |---|---|---|
+//! | [`bus`] | the sessions | observations, never a verdict |
+//! | [`model`] | values only | meaning, so a recording runs through the same code as a live bus |
+//! | [`judge`] | meaning | verdicts, each with a stable id |
+//! | [`report`] | every serialized shape | what brokers publish, and what the CLI, the page and scripts read |
+//! | [`tape`] | traffic as a file | record and replay |
+//! | [`export`] | a broker's side | keyed samples, alerts and events from its plain values |
+//! | `keys`, `registry` | the convention | how keys are spelled, and which exist |
+//!
+//! To place new code, ask: does it touch a session (`bus`), say what was heard (`model`), say whether that is
+//! good (`judge`), or get serialized (`report`)?
+
+#![allow(clippy::disallowed_methods, reason = "the bus runs on real time and threads, outside the simulation")]
+
+pub mod bus;
+pub mod export;
+pub mod judge;
+mod keys;
+pub mod model;
+mod observation;
+mod registry;
+pub mod report;
+pub mod tape;
+#[cfg(test)]
+mod tests;
+
+pub use keys::{check_base, clip};

@@ -27,7 +27,7 @@ def assert_refused(broker, *phrases):
 
 def test_with_no_store_given_the_data_goes_in_the_working_directory(new_broker, directory, connect):
     anywhere = f"{HOST}:0"
-    broker = new_broker(directory, listen=anywhere, peer_listen=anywhere, http_listen=anywhere)
+    broker = new_broker(directory, listen=anywhere, peer_listen=anywhere, http_listen=anywhere, zenoh_listen=anywhere)
     del broker.settings["store"]
     client = connect(broker.start())
     assert list(client.brokers().values()) == [broker.address]
@@ -175,7 +175,7 @@ def test_a_store_that_never_answers_stops_the_start(new_broker, bucket):
         assert_refused(new_broker(bucket.through(str(nobody))), str(nobody), "AWS_ENDPOINT_URL")
 
 
-@pytest.mark.parametrize("setting", ["listen", "peer_listen", "http_listen"])
+@pytest.mark.parametrize("setting", ["listen", "peer_listen", "http_listen", "zenoh_listen"])
 def test_a_port_in_use_stops_the_start(new_broker, directory, setting):
     with socket.create_server((HOST, 0)) as occupant:
         address = f"{HOST}:{occupant.getsockname()[1]}"

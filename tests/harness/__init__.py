@@ -14,6 +14,7 @@
 | `crowd`    | connections that send half a frame                                   |
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |
 | `logins`   | logins, users and ACLs; with `denials` and `certificates`            |
+| `fleet`    | `sakia fleet`, Zenoh's Python client and Chromium                    |
 
 Everything listens and connects on loopback only.
 """

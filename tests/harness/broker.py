@@ -92,13 +92,15 @@ class Broker:
     """
 
     def __init__(self, sakia: Sakia, store: Store, **settings: Setting) -> None:
-        self._ports = [Port(), Port(), Port()]
-        self.address, self.peer_address, self.http_address = map(str, self._ports)
+        self._ports = [Port(), Port(), Port(), Port()]
+        self.address, self.peer_address, self.http_address = map(str, self._ports[:3])
+        self.zenoh_endpoint = f"tcp/{self._ports[3]}"
         self.settings: dict[str, Setting] = {
             "store": store.url,
             "listen": self.address,
             "peer_listen": self.peer_address,
             "http_listen": self.http_address,
+            "zenoh_listen": self.zenoh_endpoint,
             **settings,
         }
         self.environment = dict(store.environment)
@@ -143,10 +145,11 @@ class Broker:
         def ready() -> bool:
             if (code := self._running.poll()) is not None:
                 raise RuntimeError(f"{self} exited with {code}:\n{self.stderr}")
-            printed = dict(re.findall(r"^(kafka|peers|http): (?:http://)?(\S+)\n", self.stdout, re.MULTILINE))
-            if len(printed) < 3:
+            printed = dict(re.findall(r"^(kafka|peers|zenoh|http): (?:http://)?(\S+)\n", self.stdout, re.MULTILINE))
+            if len(printed) < 4:
                 return False
             self.address, self.peer_address, self.http_address = printed["kafka"], printed["peers"], printed["http"]
+            self.zenoh_endpoint = printed["zenoh"]
             return self.is_ready()
 
         wait_for(f"{self} to be ready", ready)

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import random
+import re
 import socket
 import threading
 import time
@@ -36,6 +37,8 @@ class Faults:
     held_put: str | None = None
     #: The same, but it is then dropped.
     dropped_put: str | None = None
+    #: A request whose method and path match this pattern gets 403, as under a policy that is too tight.
+    denied: str | None = None
 
 
 class Proxy:
@@ -110,6 +113,8 @@ class _Relay(BaseHTTPRequestHandler):
             return self._hang_up()
         if self._strikes("slow_down", faults.slow_down):
             return self._refuse(503, "SlowDown")
+        if faults.denied and re.match(faults.denied, f"{self.command} {unquote(self.path)}"):
+            return self._refuse(403, "AccessDenied")
         if is_put:
             for fault, text in (("held_put", faults.held_put), ("dropped_put", faults.dropped_put)):
                 if text is not None and text in unquote(self.path):

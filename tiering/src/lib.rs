@@ -8,6 +8,7 @@
 //! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
 //! | `compaction` | keeping each key's newest record, for the same share |
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
+//! | `trouble` | damaged objects and unfinished collection, for the operator |
 //! | [`archive`] | reading a cluster from its bucket alone |
 //! | [`verify`], [`restore`], [`manifest`] | testing all that a bucket holds, copying a moment of it, and signing the copy |
 //! | [`export`] | committed records as Parquet |
@@ -29,6 +30,7 @@ pub mod segment;
 #[cfg(test)]
 mod tests;
 mod trim;
+mod trouble;
 pub mod verify;
 
 use std::sync::Arc;
@@ -40,6 +42,7 @@ pub use load::ReadError;
 pub use local::LocalTier;
 pub use read::{Read, ReadRequest, readable_bytes};
 pub use search::Found;
+pub use trouble::{Collection, Damage};
 
 /// One broker's way to the records of every tier.
 pub struct Tiers {
@@ -48,6 +51,7 @@ pub struct Tiers {
     loads: Arc<load::Loads>,
     remote: remote::Remote,
     asking: local::zone::Asking,
+    troubles: trouble::Troubles,
 }
 
 impl Tiers {
@@ -55,7 +59,8 @@ impl Tiers {
     /// and read-ahead counts on about as much room in the cold share of `local`.
     pub fn new(node: Arc<Node>, local: Arc<LocalTier>, loading_bytes: usize) -> Arc<Self> {
         let (loads, remote) = (Arc::new(load::Loads::new(loading_bytes)), remote::Remote::new(loading_bytes));
-        let tiers = Arc::new(Tiers { node, local, loads, remote, asking: Default::default() });
+        let tiers =
+            Arc::new(Tiers { node, local, loads, remote, asking: Default::default(), troubles: Default::default() });
         tiers.node.share_from(Arc::downgrade(&tiers) as _);
         tiers
     }

@@ -169,7 +169,7 @@ impl Tiers {
     /// Only a fresh state can tell a lost object from one that was rightly collected.
     pub(crate) async fn missing(&self, object: ObjectId) -> ReadError {
         match self.node.barrier().await {
-            Ok(fresh) if fresh.live_bytes(object) > 0 => ReadError::damaged(object, "it is missing"),
+            Ok(fresh) if fresh.live_bytes(object) > 0 => self.note_damage(object, "it is missing"),
             _ => ReadError::Unavailable,
         }
     }
@@ -177,7 +177,7 @@ impl Tiers {
     pub(crate) fn damage(&self, object: ObjectId, reason: impl ToString) -> ReadError {
         // The copy may be at fault, or the object may be repaired: the next read asks the store again.
         self.local.forget(object);
-        ReadError::damaged(object, reason)
+        self.note_damage(object, reason)
     }
 
     /// Joins a load that covers `needed`, or begins one of `wanted`. `whole_bytes` is about the object's size.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metrics::{Gauge, gauge};
 use sakia_state::groups::Group;
-use sakia_state::{State, TopicId};
+use sakia_state::{Log, State, TopicId};
 
 /// A series lasts for as long as the process, so this many pairs of group and topic get one, and no more.
 const SERIES_MAX: usize = 2000;
@@ -22,28 +22,40 @@ pub(super) struct Gauges {
     series: BTreeMap<(String, String), Gauge>,
 }
 
+/// Sums over the partitions of one topic that a group reads.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    pub end: i64,
+    pub lag: i64,
+}
+
+pub fn progress_by_topic(state: &State, group: &Group) -> BTreeMap<TopicId, Progress> {
+    let mut topics = BTreeMap::<TopicId, Progress>::new();
+    let mut add = |topic, log: &Log, offset: i64| {
+        let sum = topics.entry(topic).or_default();
+        sum.end = sum.end.saturating_add(log.end());
+        sum.lag = sum.lag.saturating_add((log.end() - offset.max(log.start())).max(0));
+    };
+    for (partition, committed) in group.offsets.iter().filter(|(_, committed)| committed.offset >= 0) {
+        state.log(partition).into_iter().for_each(|log| add(partition.topic, log, committed.offset));
+    }
+    // A partition whose first record stops its reader has no offset, and must not look caught up.
+    let subscribed = group.roster.subscriptions.topics.iter().filter(|_| !group.roster.is_empty());
+    for topic in subscribed.filter_map(|subscribed| state.topic_named(&subscribed.name)) {
+        let partitions = (0..topic.partitions).filter_map(|index| topic.partition(index));
+        let unread = partitions.filter(|partition| group.offsets.get(*partition).is_none());
+        unread.filter_map(|partition| state.log(partition)).for_each(|log| add(topic.id, log, 0));
+    }
+    topics
+}
+
 impl<'state> Lags<'state> {
     pub(super) fn add(&mut self, state: &'state State, id: &'state str, group: &Group) {
         self.groups += 1;
         self.members += group.roster.len();
-        let mut topics = BTreeMap::<TopicId, i64>::new();
-        for (partition, committed) in group.offsets.iter().filter(|(_, committed)| committed.offset >= 0) {
-            let lag = state.log(partition).map_or(0, |log| log.end() - committed.offset.max(log.start()));
-            let sum = topics.entry(partition.topic).or_default();
-            *sum = sum.saturating_add(lag.max(0));
-        }
-        // A partition whose first record stops its reader has no offset, and must not look caught up.
-        let subscribed = group.roster.subscriptions.topics.iter().filter(|_| !group.roster.is_empty());
-        for topic in subscribed.filter_map(|subscribed| state.topic_named(&subscribed.name)) {
-            let partitions = (0..topic.partitions).filter_map(|index| topic.partition(index));
-            let unread =
-                partitions.filter(|partition| group.offsets.get(*partition).is_none()).filter_map(|it| state.log(it));
-            let sum = topics.entry(topic.id).or_default();
-            *sum = unread.fold(*sum, |sum, log| sum.saturating_add(log.end() - log.start()));
-        }
         // A group that has never been behind spends no series.
-        let behind = topics.into_iter().filter(|(_, lag)| *lag > 0);
-        self.behind.extend(behind.filter_map(|(topic, lag)| Some((id, &*state.topic(topic)?.name, lag))));
+        let behind = progress_by_topic(state, group).into_iter().filter(|(_, progress)| progress.lag > 0);
+        self.behind.extend(behind.filter_map(|(topic, it)| Some((id, &*state.topic(topic)?.name, it.lag))));
     }
 }
 

@@ -21,6 +21,7 @@ use kafka_protocol::messages::*;
 
 pub(crate) use self::handlers::commit::serve_commits;
 use self::handlers::{admin, commit, describe, fetch, find, membership};
+pub use self::lag::{Progress, progress_by_topic};
 pub(crate) use self::seats::Groups;
 use crate::api::{Api, api};
 

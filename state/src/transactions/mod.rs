@@ -138,6 +138,10 @@ impl State {
         self.transaction_of(*self.transactions.by_id.get(transactional_id)?)
     }
 
+    pub fn open_transactions(&self) -> impl Iterator<Item = &Transaction> {
+        self.transactions.open.iter().filter_map(|&producer_id| self.transaction_of(producer_id))
+    }
+
     pub fn transaction_of(&self, producer_id: i64) -> Option<&Transaction> {
         self.transactions.by_producer.get(&producer_id).map(Arc::as_ref)
     }

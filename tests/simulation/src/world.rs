@@ -175,6 +175,7 @@ impl World {
             endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: host.clone(), port: 9092 }],
             reader_version: FORMAT_VERSION,
             software_version: "simulated".into(),
+            ..Member::default()
         };
         let config = BrokerConfig {
             member,

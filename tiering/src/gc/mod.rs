@@ -19,11 +19,12 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::journal::Floor;
 use sakia_wal::store::StoreError;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::fence::Fencer;
 pub(crate) use self::kept::Kept;
 use self::sweep::Sweeper;
+use crate::{Collection, Tiers};
 
 const KEYS_PER_DELETE: usize = 1000;
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
@@ -35,6 +36,8 @@ struct Collector {
     kept: Option<Kept>,
     /// The journal's end at the last round.
     slot_before: Slot,
+    /// This round could not write the checkpoint that the floor needs to rise.
+    lacks_checkpoint: bool,
     fencer: Fencer,
     sweeper: Sweeper,
 }
@@ -45,40 +48,59 @@ struct Bounds {
     audited_below: Slot,
 }
 
-pub(crate) async fn run(node: Arc<Node>, interval: Duration) {
+pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
+    let node = Arc::clone(&tiers.node);
+    let finished = || *tiers.troubles.collection.lock() = Some(Collection { finished_at: Instant::now(), error: None });
     node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), interval));
     loop {
         let leads = |state: &sakia_state::State| state.sequencer().is_some_and(|it| it.nonce == node.nonce());
         let epoch = node.when(|state| leads(state).then(|| state.epoch())).await;
         let (fencer, sweeper) = (Fencer::default(), Sweeper::new(interval));
-        let mut collector = Collector { node: Arc::clone(&node), kept: None, slot_before: Slot(0), fencer, sweeper };
+        let mut collector = Collector {
+            node: Arc::clone(&node),
+            kept: None,
+            slot_before: Slot(0),
+            lacks_checkpoint: false,
+            fencer,
+            sweeper,
+        };
+        finished();
         loop {
             sleep(interval).await;
             if !node.is_sequencer() || node.state().epoch() != epoch {
                 break;
             }
-            if let Err(error) = collector.round().await {
-                metrics::counter!("sakia_gc_failures_total").increment(1);
-                tracing::warn!(%error, "garbage collection failed, and will be repeated");
+            match collector.round().await {
+                Ok(true) => finished(),
+                Ok(false) => {}
+                Err(error) => {
+                    metrics::counter!("sakia_gc_failures_total").increment(1);
+                    tracing::warn!(%error, "garbage collection failed, and will be repeated");
+                    tiers.troubles.collection.lock().iter_mut().for_each(|it| it.error = Some(error.to_string()));
+                }
             }
         }
+        *tiers.troubles.collection.lock() = None;
     }
 }
 
 impl Collector {
-    async fn round(&mut self) -> Result<(), BucketError> {
+    /// Says whether it left no work undone, neither its own nor that of an earlier round.
+    async fn round(&mut self) -> Result<bool, BucketError> {
         // The time is taken first: a hold that the barrier misses began later, so it starts no earlier than this window.
         let now_ms = self.node.host().now_ms();
-        let Ok(state) = self.node.barrier().await else { return Ok(()) };
+        let Ok(state) = self.node.barrier().await else { return Ok(false) };
         let slot = state.slot();
         let bounds = Bounds { window_start_ms: state.history_start_ms(now_ms), audited_below: state.audited_below() };
         self.fencer.step(&self.node, &state).await;
         drop(state);
+        self.lacks_checkpoint = false;
         if self.kept.as_ref().is_none_or(|kept| kept.floor < slot) {
             self.raise_floor(bounds).await?;
         }
         self.slot_before = slot;
-        self.sweeper.step(&self.node, self.kept.as_ref(), &mut self.fencer).await
+        self.sweeper.step(&self.node, self.kept.as_ref(), &mut self.fencer).await?;
+        Ok(!self.sweeper.has_failed() && !self.lacks_checkpoint)
     }
 
     async fn raise_floor(&mut self, bounds: Bounds) -> Result<(), BucketError> {
@@ -91,6 +113,7 @@ impl Collector {
         if slots.last().copied().unwrap_or_default() < self.slot_before
             && let Err(error) = node.checkpoint().await
         {
+            self.lacks_checkpoint = true;
             tracing::warn!(%error, "could not write a checkpoint");
         }
         slots.retain(|slot| *slot > floor.checkpoint);

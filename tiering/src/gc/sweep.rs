@@ -33,6 +33,7 @@ pub(super) struct Sweeper {
 struct Folder {
     /// `None` for at once.
     due: Option<Instant>,
+    has_failed: bool,
     /// When each key that belongs to no member was first seen so, by nonce.
     strays: BTreeMap<u64, Instant>,
 }
@@ -40,6 +41,11 @@ struct Folder {
 impl Sweeper {
     pub(super) fn new(interval: Duration) -> Self {
         Sweeper { rest_min: interval.saturating_mul(INTERVALS_PER_SWEEP), folders: Default::default() }
+    }
+
+    /// Some folder's last sweep did not end.
+    pub(super) fn has_failed(&self) -> bool {
+        self.folders.iter().any(|folder| folder.has_failed)
     }
 
     /// There may be garbage that only a listing finds.
@@ -57,6 +63,7 @@ impl Sweeper {
         for (name, folder) in FOLDERS.into_iter().zip(&mut self.folders) {
             if folder.due.is_none_or(|due| due <= Instant::now()) {
                 let swept = folder.sweep(name, node, kept, fencer).await;
+                folder.has_failed = swept.is_err();
                 let stayed = *swept.as_ref().unwrap_or(&0);
                 folder.due = Instant::now().checked_add(self.rest_min.max(REST_PER_KEY.saturating_mul(stayed)));
                 result = result.and(swept.map(drop));

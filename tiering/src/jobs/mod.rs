@@ -71,7 +71,7 @@ impl Jobs {
         node.spawn_until_stopped(Arc::clone(self).run());
         node.spawn_until_stopped(compaction::run(Arc::clone(self)));
         node.spawn_until_stopped(local::reconcile::run(Arc::clone(&self.tiers), self.interval));
-        node.spawn_until_stopped(gc::run(Arc::clone(node), self.interval));
+        node.spawn_until_stopped(gc::run(Arc::clone(&self.tiers), self.interval));
     }
 
     /// Waits for `bytes` of the jobs' memory, or for all of it if that is less.

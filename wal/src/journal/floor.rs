@@ -27,6 +27,11 @@ impl Journal {
         Ok(self.bucket.put_within(&keys::floor(floor.number), object, PUT_PATIENCE).await? == Settled::Ours)
     }
 
+    /// The newest floor that this process has read. It may trail, so it is only for reports.
+    pub fn known_floor(&self) -> Floor {
+        *self.floor.lock()
+    }
+
     /// Reads the newest floor: one at least as high as any that existed when the call began. It never lists.
     pub async fn read_floor(&self) -> Result<Floor, BucketError> {
         let mut floor = *self.floor.lock();

@@ -86,6 +86,16 @@ impl Node {
         self.process.nonce
     }
 
+    /// Who this process is, whether or not it is a member at present.
+    pub fn member(&self) -> &Member {
+        &self.config.member
+    }
+
+    /// How long ago a sequencer last answered this process; nothing if it is the sequencer.
+    pub fn sequencer_silence(&self) -> Duration {
+        if self.is_sequencer() { Duration::ZERO } else { self.heard.lock().1.elapsed() }
+    }
+
     pub fn host(&self) -> &Arc<dyn Host> {
         &self.host
     }

@@ -1,0 +1,111 @@
+//! `sakia fleet record` and `sakia fleet replay`.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::Args;
+use sakia_fleet::bus::{Observation, Seen, Watch};
+use sakia_fleet::judge;
+use sakia_fleet::model::Model;
+use sakia_fleet::report::{Outcome, TapeSummary};
+use sakia_fleet::tape::{Header, Replayer, Writer};
+use tokio_util::sync::CancellationToken;
+
+use super::feed::{self, Feed, Next};
+use super::{Fleet, render};
+use crate::settings::values;
+
+const REPLAY_BASE: &str = "replay";
+const NAP: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Args)]
+pub(super) struct Record {
+    /// The file to write, which must not exist
+    file: PathBuf,
+    /// Stop after this long [default: when interrupted]
+    #[arg(long = "for", value_name = "DURATION", value_parser = values::interval)]
+    length: Option<Duration>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Replay {
+    file: PathBuf,
+    /// How many times as fast as it was recorded
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = speed)]
+    speed: f64,
+    /// Publish under the recording's own base, or under one that is in use, where it passes for a live fleet
+    #[arg(long)]
+    force: bool,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|speed| (0.01..=1e6).contains(speed)).ok_or("write a number from 0.01 to 1000000")
+}
+
+impl Record {
+    /// The outcome is clean if the recording has no gap.
+    pub fn run(&self, fleet: &Fleet, stop: &CancellationToken) -> anyhow::Result<Outcome> {
+        let (bus, name) = (fleet.bus(None)?, self.file.display());
+        let file = if self.force { File::create(&self.file) } else { File::create_new(&self.file) };
+        let file = file.with_context(|| format!("cannot create {name} (--force replaces a file that exists)"))?;
+        let mut summary = TapeSummary { base: bus.base().into(), ..TapeSummary::default() };
+        let mut feed = Feed::live(bus, Model::for_following, stop);
+        let captured_at = feed.began.unwrap_or_default().to_string();
+        let header = Header::new(Watch::selector(&summary.base), &summary.base, captured_at);
+        let unwritten = || format!("cannot write {name}");
+        let mut writer = Writer::new(file, &header).with_context(unwritten)?;
+        while let Some(next) = feed.next()? {
+            if let Next::Observed(observation) = next
+                && observation.seen != Seen::Tick
+            {
+                summary.count(&observation);
+                writer.write(&observation).with_context(unwritten)?;
+            }
+            if self.length.is_some_and(|length| feed.model.now() >= length) {
+                break;
+            }
+        }
+        // Without it, silence at the end could not be told from the end.
+        let end = Observation { t_us: feed.model.now().as_micros() as u64, seen: Seen::Tick };
+        writer.write(&end).with_context(unwritten)?;
+        render::tape("recorded", &summary, fleet.json)?;
+        let is_whole =
+            summary.dropped == 0 && summary.outages == 0 && judge::status(&feed.model).unobservable.is_none();
+        Ok(if is_whole { Outcome::Clean } else { Outcome::CouldNotTell })
+    }
+}
+
+impl Replay {
+    /// The outcome is clean if all was sent, and the recording has no gap.
+    pub fn run(&self, fleet: &Fleet, stop: &CancellationToken) -> anyhow::Result<Outcome> {
+        let (header, rows) = feed::open(&self.file)?;
+        let other = if header.base == REPLAY_BASE { "replay/again" } else { REPLAY_BASE };
+        let bus = fleet.bus(Some(if self.force { &header.base } else { other }))?;
+        let mut replayer = Replayer::start(&bus, &header.base, self.force)?;
+        let (began, mut summary) = (Instant::now(), TapeSummary { base: bus.base().into(), ..TapeSummary::default() });
+        for row in rows {
+            let mut observation = row.with_context(|| self.file.display().to_string())?;
+            let due = Duration::from_micros(observation.t_us).div_f64(self.speed);
+            while began.elapsed() < due && !stop.is_cancelled() {
+                std::thread::sleep(NAP.min(due.saturating_sub(began.elapsed())));
+            }
+            if stop.is_cancelled() {
+                break;
+            }
+            if let Seen::Sample(sample) = &observation.seen
+                && !replayer.send(sample)?
+            {
+                observation.seen = Seen::Dropped(1);
+            }
+            summary.count(&observation);
+        }
+        drop(replayer);
+        render::tape("replayed", &summary, fleet.json)?;
+        Ok(if summary.dropped == 0 && summary.outages == 0 { Outcome::Clean } else { Outcome::CouldNotTell })
+    }
+}

@@ -1,0 +1,167 @@
+//! The health document, and the events between one and the next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use sakia_broker::Broker;
+use sakia_fleet::clip;
+use sakia_fleet::report::documents::*;
+use sakia_state::{State, proto};
+use sakia_wal::NotReady;
+
+use super::meters::Meters;
+use crate::address::Address;
+
+const SOFTWARE: &str = concat!("sakia/", env!("CARGO_PKG_VERSION"));
+/// Two brokers hear each other on the bus within this time of knowing of each other.
+const NEW_FOR: Duration = Duration::from_secs(3);
+
+pub(super) struct Examiner {
+    node_id: i32,
+    host_name: String,
+    settings: BTreeMap<String, String>,
+    began: Instant,
+    slots: VecDeque<(Instant, u64)>,
+    /// Each member's node id and since when it has been known, by nonce.
+    known: BTreeMap<u64, (i32, Instant)>,
+    led_epoch: Option<u64>,
+}
+
+impl Examiner {
+    pub fn new(node_id: i32, settings: BTreeMap<String, String>) -> Examiner {
+        Examiner {
+            node_id,
+            host_name: gethostname::gethostname().to_string_lossy().into_owned(),
+            settings,
+            began: Instant::now(),
+            slots: VecDeque::new(),
+            known: BTreeMap::new(),
+            led_epoch: None,
+        }
+    }
+
+    pub fn examine(&mut self, broker: &Broker, state: &State, meters: &Meters) -> (Health, Vec<Event>) {
+        let (node, vitals) = (broker.node(), broker.vitals());
+        let (time_ms, slot, floor) = (node.host().now_ms(), state.slot().0, node.journal().known_floor().checkpoint.0);
+        let role = match state.sequencer() {
+            Some(sequencer) if sequencer.nonce == node.nonce() => Role::Sequencer,
+            _ if state.member(node.nonce()).is_some() => Role::Follower,
+            _ => Role::Outsider,
+        };
+        let events = self.events(state, role, time_ms);
+        let not_ready = node.readiness().err();
+        let collection = vitals.collection.filter(|_| role == Role::Sequencer);
+        let own = member(node.member(), self.node_id, Standing::Member);
+        let health = Health {
+            host_id: String::new(),
+            source: self.host_name.clone(),
+            node_id: self.node_id,
+            cluster: uuid::Uuid::from_u128(node.bucket().cluster_id()).to_string(),
+            version: SOFTWARE.trim_start_matches("sakia/").into(),
+            role,
+            zone: own.zone,
+            address: own.address,
+            time_ms,
+            uptime_ms: millis(self.began.elapsed()),
+            journal: Journal {
+                slot,
+                slot_before: self.slot_before(slot),
+                epoch: state.epoch().0,
+                sequencer: state.sequencer().and_then(|it| state.member(it.nonce)).map(|it| it.node_id()),
+                lag_ms: millis(node.sequencer_silence()),
+            },
+            store: meters.store_health(match &not_ready {
+                Some(NotReady::Store(trouble)) => Some(clip(trouble)),
+                _ => None,
+            }),
+            not_ready: not_ready.map(|reason| clip(&reason.to_string())),
+            memory: Memory {
+                buffer_bytes: vitals.buffer_bytes as u64,
+                buffer_bytes_max: vitals.buffer_bytes_max as u64,
+                cache_bytes: meters.gauge("sakia_local_tier_bytes"),
+                cache_bytes_max: vitals.cache_bytes_max as u64,
+                disk_bytes: meters.gauge("sakia_disk_tier_bytes"),
+            },
+            tiering: Tiering {
+                backlog_bytes: state.untiered().bytes,
+                backlog_extents: state.untiered().extents,
+                interval_ms: millis(vitals.tier_interval),
+                throttling: vitals.throttling,
+            },
+            gc: Collection {
+                floor,
+                backlog_entries: slot.saturating_sub(floor),
+                unfinished_for_ms: collection.as_ref().map(|it| millis(it.finished_at.elapsed())),
+                error: collection.and_then(|it| it.error).map(|error| clip(&error)),
+            },
+            damaged: (vitals.damaged.into_iter())
+                .map(|it| Damage { key: it.key, reason: clip(&it.reason), topics: it.topics })
+                .collect(),
+            settings: self.settings.clone(),
+            members: self.members(state, time_ms),
+        };
+        (health, events)
+    }
+
+    fn slot_before(&mut self, slot: u64) -> u64 {
+        let is_old = |(at, _): &(Instant, u64)| millis(at.elapsed()) >= SLOT_BEFORE_MS;
+        self.slots.push_back((Instant::now(), slot));
+        while self.slots.get(1).is_some_and(is_old) {
+            self.slots.pop_front();
+        }
+        self.slots.front().filter(|it| is_old(it)).map_or(0, |(_, slot)| *slot)
+    }
+
+    /// Only the sequencer tells of them, so each is told once.
+    fn events(&mut self, state: &State, role: Role, time_ms: i64) -> Vec<Event> {
+        let event = |kind: &str, node_id| Event { kind: kind.into(), node_id, slot: state.slot().0, time_ms };
+        let mut events = Vec::new();
+        if role == Role::Sequencer && self.led_epoch.replace(state.epoch().0) != Some(state.epoch().0) {
+            events.push(event("takeover", self.node_id));
+        }
+        let is_first = self.slots.is_empty();
+        let mut before = std::mem::take(&mut self.known);
+        for member in state.members() {
+            let known = before.remove(&member.member.nonce());
+            events.extend((known.is_none() && !is_first).then(|| event("joined", member.node_id())));
+            self.known.insert(member.member.nonce(), known.unwrap_or((member.node_id(), Instant::now())));
+        }
+        for (node_id, _) in before.into_values() {
+            let was_evicted = state.missing_members(time_ms).any(|gone| gone.node_ids.first() == Some(&node_id));
+            events.push(event(if was_evicted { "evicted" } else { "left" }, node_id));
+        }
+        if role == Role::Sequencer { events } else { Vec::new() }
+    }
+
+    fn members(&self, state: &State, now_ms: i64) -> Vec<Member> {
+        let live = state.members().map(|it| {
+            let is_new = self.known.get(&it.member.nonce()).is_none_or(|(_, since)| since.elapsed() < NEW_FOR);
+            let standing = match (it.draining, is_new) {
+                (true, _) => Standing::Draining,
+                (false, true) => Standing::New,
+                (false, false) => Standing::Member,
+            };
+            member(&it.member, it.node_id(), standing)
+        });
+        let evicted = state.missing_members(now_ms);
+        let evicted =
+            evicted.filter_map(|it| Some(member(it.member.as_ref()?, *it.node_ids.first()?, Standing::Evicted)));
+        live.chain(evicted).collect()
+    }
+}
+
+fn member(member: &proto::Member, node_id: i32, standing: Standing) -> Member {
+    let unless_empty = |text: &str| (!text.is_empty()).then(|| clip(text));
+    let address = member.endpoints.first().map(|it| Address { host: it.host.clone(), port: it.port as u16 });
+    Member {
+        node_id,
+        zone: unless_empty(&member.zone),
+        address: address.map(|address| address.to_string()).unwrap_or_default(),
+        endpoint: unless_empty(&member.fleet_endpoint),
+        standing,
+    }
+}
+
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,91 @@
+//! The status page: three embedded files, and the report that they show.
+//!
+//! The broker listens to the bus only while somebody looks, so an unwatched fleet sends nothing between its zones.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use parking_lot::Mutex;
+use sakia_fleet::export::Listener;
+use sakia_fleet::judge::{self, Limits};
+use sakia_fleet::model::Model;
+
+const LISTEN_FOR: Duration = Duration::from_secs(60);
+/// However many ask, the report is made no more often than this.
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+const FIRST_REPORT_PATIENCE: Duration = Duration::from_secs(5);
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+struct Page {
+    listener: Listener,
+    viewing: Mutex<Viewing>,
+}
+
+#[derive(Default)]
+struct Viewing {
+    /// When it was last asked for, while a thread is listening.
+    asked_at: Option<Instant>,
+    report: Option<bytes::Bytes>,
+}
+
+pub fn routes(listener: Listener) -> Router {
+    let page = Arc::new(Page { listener, viewing: Mutex::default() });
+    let file = |kind: &'static str, text: &'static str| get(move || async move { reply(kind, text) });
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("index.html")))
+        .route("/status.css", file("text/css; charset=utf-8", include_str!("status.css")))
+        .route("/status.js", file("text/javascript; charset=utf-8", include_str!("status.js")))
+        .route("/status.json", get(move || page.report()))
+}
+
+fn reply(kind: &'static str, body: impl IntoResponse) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (headers, body).into_response()
+}
+
+impl Page {
+    async fn report(self: Arc<Self>) -> Response {
+        let began = Instant::now();
+        if self.viewing.lock().asked_at.replace(began).is_none() {
+            let page = Arc::clone(&self);
+            if std::thread::Builder::new().name("status-page".into()).spawn(move || page.listen()).is_err() {
+                self.viewing.lock().asked_at = None;
+            }
+        }
+        while began.elapsed() < FIRST_REPORT_PATIENCE {
+            if let Some(report) = self.viewing.lock().report.clone() {
+                return reply("application/json", report);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        (StatusCode::SERVICE_UNAVAILABLE, "the bus has not answered\n").into_response()
+    }
+
+    fn listen(&self) {
+        let (mut model, limits) = (Model::for_following(self.listener.base()), Limits::default());
+        let mut made_at: Option<Instant> = None;
+        for observation in self.listener.watch() {
+            model.observe(&observation);
+            if made_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
+                let is_telling = model.open_for().is_some() || model.never_heard();
+                let report = is_telling.then(|| serde_json::to_vec(&judge::overview(&model, &limits)).ok()).flatten();
+                made_at = is_telling.then(Instant::now);
+                let mut viewing = self.viewing.lock();
+                if viewing.asked_at.is_none_or(|at| at.elapsed() > LISTEN_FOR) {
+                    return *viewing = Viewing::default();
+                }
+                viewing.report = report.map(Into::into);
+            }
+        }
+    }
+}

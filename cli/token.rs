@@ -1,0 +1,56 @@
+//! The token that the status page and `/metrics` can require.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use axum::http::{HeaderMap, header};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ring::hmac;
+
+use crate::security;
+
+const FLAG: &str = "--http-token-file";
+/// It has no flag, which every user of the machine could read.
+const VARIABLE: &str = "SAKIA_HTTP_TOKEN";
+const BYTES_MAX: usize = 1024;
+
+/// Holds only a keyed digest, which is compared in constant time whatever the length of a guess.
+#[derive(Clone)]
+pub struct Token {
+    key: hmac::Key,
+    tag: hmac::Tag,
+}
+
+impl Token {
+    /// Reads `file`, or else the variable. With neither there is no token.
+    pub fn load(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
+        let token = security::secret(FLAG, file, VARIABLE)?;
+        token
+            .map(|token| Token::new(token.trim().as_bytes()).context(if file.is_some() { FLAG } else { VARIABLE }))
+            .transpose()
+    }
+
+    fn new(token: &[u8]) -> anyhow::Result<Token> {
+        ensure!(
+            (1..=BYTES_MAX).contains(&token.len()) && token.iter().all(u8::is_ascii_graphic),
+            "a token is 1 to {BYTES_MAX} ASCII letters, digits and punctuation, with no spaces"
+        );
+        let key = hmac::Key::generate(hmac::HMAC_SHA256, &ring::rand::SystemRandom::new());
+        let key = key.map_err(|_| anyhow!("the system gives no random numbers"))?;
+        Ok(Token { tag: hmac::sign(&key, token), key })
+    }
+
+    /// Takes it as a bearer token, or as any user's password, for which a browser asks.
+    pub fn admits(&self, headers: &HeaderMap) -> bool {
+        let offered = || {
+            let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+            match scheme.to_ascii_lowercase().as_str() {
+                "bearer" => Some(value.trim().to_owned()),
+                "basic" => Some(String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?.split_once(':')?.1.into()),
+                _ => None,
+            }
+        };
+        offered().is_some_and(|offered| hmac::verify(&self.key, offered.as_bytes(), self.tag.as_ref()).is_ok())
+    }
+}

@@ -1,0 +1,181 @@
+//! One place at which a broker speaks: its own listener, another broker's, or a router.
+//!
+//! Each has a thread and a short queue, so one that is slow or dead holds up neither the others nor the broker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::session::{Answers, Session, overlap};
+use super::{Bus, BusError, Endpoint, Qos};
+use crate::keys::{Class, Source};
+use crate::registry::ALIVE;
+
+const BATCHES_QUEUED_MAX: usize = 16;
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// A round sent in one go would overflow Zenoh's queues, and lose the same samples every time.
+const BURST_MAX: usize = 20;
+const BURST_PAUSE: Duration = Duration::from_millis(5);
+const RETRY_MIN: Duration = Duration::from_millis(100);
+const RETRY_MAX: Duration = Duration::from_secs(1);
+
+/// A put, or with no payload a delete.
+#[derive(Debug, Clone)]
+pub(crate) struct Publication {
+    pub key: String,
+    pub payload: Option<Arc<[u8]>>,
+    pub qos: Qos,
+}
+
+/// What queries are answered with. A value that was not refreshed in time is withheld, so it cannot pass for news.
+#[derive(Default)]
+pub(crate) struct Retained(Mutex<BTreeMap<String, Kept>>);
+
+type Kept = (Publication, Option<Instant>);
+
+impl Retained {
+    pub fn keep(&self, publication: &Publication, ttl: Option<Duration>) {
+        let (key, until) = (publication.key.clone(), ttl.map(|ttl| Instant::now() + ttl));
+        match publication.payload {
+            Some(_) => self.0.lock().insert(key, (publication.clone(), until)),
+            None => self.0.lock().remove(&key),
+        };
+    }
+
+    pub fn within(&self, selector: &str) -> Vec<Publication> {
+        let kept = self.0.lock();
+        let fresh = kept.values().filter(|(_, until)| until.is_none_or(|until| Instant::now() < until));
+        fresh.filter(|(it, _)| overlap(selector, &it.key)).map(|(it, _)| it.clone()).collect()
+    }
+
+    /// Answers for the keys within `scope`.
+    pub fn answer(&self, scope: &str, selector: &str) -> Answers {
+        let found = self.within(selector).into_iter().filter(|it| overlap(scope, &it.key));
+        let found: Vec<_> = found.filter_map(|it| Some((it.key, it.payload?))).collect();
+        if found.is_empty() && selector.contains("/@rpc/") {
+            let message = "there is no such procedure; introspect lists those that exist";
+            return Err(json!({"error": "error/not-found", "message": message}).to_string());
+        }
+        Ok(found)
+    }
+}
+
+/// What all of a broker's outlets share.
+pub(crate) struct Voice {
+    pub bus: Bus,
+    pub source: Source,
+    pub retained: Retained,
+}
+
+pub(crate) enum Place {
+    Own(Session),
+    /// The first of these that can be reached.
+    Remote(Vec<Endpoint>),
+}
+
+/// Dropping it ends its thread, once that has sent what is queued.
+pub(crate) struct Outlet {
+    queue: SyncSender<Arc<[Publication]>>,
+    thread: JoinHandle<()>,
+}
+
+impl Outlet {
+    pub fn start(voice: &Arc<Voice>, place: Place) -> Result<Outlet, BusError> {
+        let ((queue, batches), voice) = (sync_channel(BATCHES_QUEUED_MAX), Arc::clone(voice));
+        let thread = std::thread::Builder::new().name("fleet-outlet".into()).spawn(move || match place {
+            Place::Own(session) => {
+                if let Err(error) = speak(&voice, &session, false, &batches) {
+                    tracing::error!(%error, "cannot publish this broker's health");
+                }
+            }
+            Place::Remote(endpoints) => keep_speaking(&voice, &endpoints, &batches),
+        });
+        Ok(Outlet { queue, thread: thread.map_err(|error| BusError(format!("cannot start a thread: {error}")))? })
+    }
+
+    /// Never waits. Says whether there was room.
+    pub fn offer(&self, batch: &Arc<[Publication]>) -> bool {
+        self.queue.try_send(Arc::clone(batch)).is_ok()
+    }
+
+    pub fn finish(self) -> JoinHandle<()> {
+        self.thread
+    }
+}
+
+enum Ended {
+    Finished,
+    Disconnected,
+}
+
+fn keep_speaking(voice: &Arc<Voice>, endpoints: &[Endpoint], batches: &Receiver<Arc<[Publication]>>) {
+    let (mut pause, mut has_warned) = (RETRY_MIN, false);
+    for endpoint in endpoints.iter().cycle() {
+        let spoken = voice.bus.connect(endpoint).and_then(|session| {
+            (pause, has_warned) = (RETRY_MIN, false);
+            let spoken = speak(voice, &session, true, batches);
+            session.close();
+            spoken
+        });
+        match spoken {
+            Ok(Ended::Finished) => return,
+            Err(error) if pause == RETRY_MAX && !std::mem::replace(&mut has_warned, true) => {
+                tracing::warn!(%error, "observers there will not hear this broker; it keeps trying");
+            }
+            Ok(Ended::Disconnected) | Err(_) => {}
+        }
+        // What is published meanwhile has nobody to go to.
+        let until = Instant::now() + pause;
+        loop {
+            match batches.recv_timeout(until.saturating_duration_since(Instant::now())) {
+                Ok(_) => {}
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+        pause = RETRY_MAX.min(pause * 2);
+    }
+}
+
+fn speak(
+    voice: &Arc<Voice>,
+    session: &Session,
+    is_client: bool,
+    batches: &Receiver<Arc<[Publication]>>,
+) -> Result<Ended, BusError> {
+    let key = |class, subject| voice.source.key(voice.bus.base(), class, subject);
+    let serve = |class| {
+        let (scope, voice) = (key(class, "**"), Arc::clone(voice));
+        session.serve(&scope.clone(), move |selector| voice.retained.answer(&scope, selector))
+    };
+    let other_end = session.other_end();
+    let _queryables = (serve(Class::State)?, serve(Class::Rpc)?);
+    let audiences = [session.audience(&key(Class::State, "**"))?, session.audience(&key(Class::Telemetry, "**"))?];
+    let _token = session.token(&key(Class::State, ALIVE))?;
+    let send = |it: &Publication| session.publish(&it.key, it.payload.as_deref(), it.qos);
+    voice.retained.within(&key(Class::State, "**")).iter().try_for_each(send)?;
+    loop {
+        match batches.recv_timeout(LOOK_INTERVAL) {
+            Ok(batch) => {
+                // With nobody watching, the fleet costs no traffic between zones.
+                let is_watched = audiences.iter().any(|has_audience| has_audience());
+                for (sent, it) in batch.iter().filter(|it| is_watched || !it.qos.is_periodic()).enumerate() {
+                    send(it)?;
+                    if (sent + 1) % BURST_MAX == 0 {
+                        std::thread::sleep(BURST_PAUSE);
+                    }
+                }
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(Ended::Finished),
+        }
+        if is_client && session.other_end().is_none_or(|now| Some(now) != other_end) {
+            return Ok(Ended::Disconnected);
+        }
+    }
+}

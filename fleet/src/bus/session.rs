@@ -1,0 +1,270 @@
+//! The one module that knows Zenoh.
+
+use std::any::Any;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use zenoh::key_expr::keyexpr;
+use zenoh::qos::{CongestionControl, Priority};
+use zenoh::query::{ConsolidationMode, QueryTarget, Reply};
+use zenoh::sample::SampleKind;
+use zenoh::{Config, Wait};
+
+use super::{BusError, Endpoint, Qos, Sample, Via};
+use crate::keys;
+use crate::registry::PAYLOAD_BYTES_MAX;
+
+const CONFIG_BYTES_MAX: u64 = 1 << 20;
+/// Zenoh's own default lets any stranger make a session buffer a gibibyte.
+const MESSAGE_BYTES_MAX: u64 = 4 << 20;
+const OPEN_TIMEOUT_MS: u64 = 3000;
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const REPLIES_MAX: usize = 16_384;
+
+/// How to open sessions, and the base under which the fleet speaks.
+#[derive(Clone)]
+pub struct Bus {
+    config: Config,
+    base: String,
+    connect: Vec<Endpoint>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Session(zenoh::Session);
+
+/// Something declared, for as long as this is held.
+pub(crate) type Declared = Box<dyn Any + Send>;
+
+/// Takes samples on Zenoh's threads, so it must not wait. `None` stands for one that was left out.
+pub(crate) type Sink = Arc<dyn Fn(Option<Sample>) + Send + Sync>;
+
+/// The keys and payloads with which to answer a selector, or the body of an error.
+pub(crate) type Answers = Result<Vec<(String, Arc<[u8]>)>, String>;
+
+impl From<zenoh::Error> for BusError {
+    fn from(error: zenoh::Error) -> Self {
+        // Zenoh's errors name the source line at which they arose.
+        let is_place = |word: &str| word.contains(".rs:");
+        let text = error.to_string().replace(" at /", " /");
+        BusError(text.split(' ').filter(|word| !is_place(word)).collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl Bus {
+    /// `file` is a Zenoh configuration. Its `namespace` and `connect/endpoints` stand in for arguments left empty.
+    pub fn new(file: Option<&Path>, base: Option<&str>, connect: &[Endpoint]) -> Result<Bus, BusError> {
+        let read = |path: &Path| read_config(path).map_err(|why| BusError(format!("{}: {why}", path.display())));
+        let mut config = file.map(read).transpose()?.unwrap_or_default();
+        let namespace = get(&config, "namespace");
+        let base = base.or(namespace.as_str()).unwrap_or_default();
+        let base = keys::check_base(base).map_err(|why| BusError(format!("the base {base:?}: {why}")))?;
+        let listed = get(&config, "connect/endpoints");
+        let listed = listed.as_array().into_iter().flatten().filter_map(Value::as_str);
+        let listed = listed.map(|text| text.parse().map_err(|why| BusError(format!("connect/endpoints: {why}"))));
+        let connect = if connect.is_empty() { listed.collect::<Result<_, _>>()? } else { connect.to_vec() };
+
+        let untouched = Config::default();
+        for (key, ours) in [
+            ("scouting/multicast/enabled", json!(false)),
+            ("scouting/gossip/enabled", json!(false)),
+            ("scouting/delay", json!(0)),
+            ("transport/unicast/open_timeout", json!(OPEN_TIMEOUT_MS)),
+            ("transport/link/rx/max_message_size", json!(MESSAGE_BYTES_MAX)),
+        ] {
+            if get(&config, key) == get(&untouched, key) {
+                config.insert_json5(key, &ours.to_string())?;
+            }
+        }
+        // Keys are spelled in full, which on the wire is the same as a namespace.
+        config.insert_json5("namespace", "null")?;
+        Ok(Bus { config, base, connect })
+    }
+
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    /// The endpoints that were named to connect to.
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.connect
+    }
+
+    /// A session that others connect to, and that connects to nobody unless scouting was asked for.
+    pub(crate) fn listen(&self, endpoint: Option<&Endpoint>) -> Result<Session, BusError> {
+        let mode = if get(&self.config, "mode") == "router" { "router" } else { "peer" };
+        let listen: Vec<_> = endpoint.iter().map(ToString::to_string).collect();
+        self.open([("mode", json!(mode)), ("listen/endpoints", json!(listen)), ("connect/endpoints", json!([]))])
+    }
+
+    /// A client of one broker or router. It fails unless that can be reached now.
+    pub(crate) fn connect(&self, endpoint: &Endpoint) -> Result<Session, BusError> {
+        let opened = self.open([
+            ("mode", json!("client")),
+            // A configured id names the listening session alone.
+            ("id", Value::Null),
+            ("listen/endpoints", json!([])),
+            ("connect/endpoints", json!([endpoint.to_string()])),
+            ("connect/timeout_ms", json!(0)),
+            ("scouting/multicast/enabled", json!(false)),
+            ("scouting/gossip/enabled", json!(false)),
+        ]);
+        opened.map_err(|_| BusError(format!("cannot connect to {endpoint}")))
+    }
+
+    fn open<const N: usize>(&self, settings: [(&str, Value); N]) -> Result<Session, BusError> {
+        let mut config = self.config.clone();
+        for (key, value) in settings {
+            config.insert_json5(key, &value.to_string())?;
+        }
+        Ok(Session(zenoh::open(config).wait()?))
+    }
+}
+
+fn get(config: &Config, key: &str) -> Value {
+    config.get_json(key).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+}
+
+/// The file can hold keys and passwords, and Zenoh's errors quote it, so only the place of a fault is passed on.
+fn read_config(path: &Path) -> Result<Config, String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(CONFIG_BYTES_MAX + 1).read_to_string(&mut text));
+    if read.map_err(|error| format!("cannot read the Zenoh configuration: {error}"))? as u64 > CONFIG_BYTES_MAX {
+        return Err("it is over 1 MiB, which is too large for a Zenoh configuration".into());
+    }
+    let parsed = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("yaml" | "yml") => Config::from_file(path),
+        _ => Config::from_json5(text.trim_start_matches('\u{feff}')),
+    };
+    parsed.map_err(|error| {
+        let said = error.to_string();
+        let after = |lead: &str, end: char| Some(said.split_once(lead)?.1.split_once(end)?.0.to_owned());
+        let place = (after("unknown field `", '`').map(|field| format!("it has the unknown field {field:?}")))
+            .or_else(|| after("--> ", ':').map(|line| format!("see line {line}")));
+        format!("not a Zenoh configuration in JSON5 or YAML: {}", place.as_deref().unwrap_or("a value is wrong"))
+    })
+}
+
+fn observed(sample: &zenoh::sample::Sample, via: Via) -> Sample {
+    // One byte beyond the limit is enough to show that it was passed.
+    let mut bytes = Vec::new();
+    let _ = sample.payload().reader().take(PAYLOAD_BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
+    Sample { key: sample.key_expr().to_string(), via, delete: sample.kind() == SampleKind::Delete, bytes }
+}
+
+fn encoding(key: &str) -> &'static str {
+    if key.contains("/@rpc/") && key.ends_with("/introspect") { "application/toml" } else { "application/json" }
+}
+
+/// Whether some key matches both expressions.
+pub(crate) fn overlap(one: &str, other: &str) -> bool {
+    keyexpr::new(one).is_ok_and(|one| keyexpr::new(other).is_ok_and(|other| one.intersects(other)))
+}
+
+/// A question that is still open for as long as Zenoh holds its callback.
+pub(crate) struct Asked(Arc<AtomicUsize>);
+
+impl Asked {
+    pub fn is_over(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+impl Session {
+    /// Puts `payload`, or with none deletes the key.
+    pub fn publish(&self, key: &str, payload: Option<&[u8]>, qos: Qos) -> Result<(), BusError> {
+        let (congestion, priority) = match qos {
+            Qos::Sampled => (CongestionControl::Drop, Priority::DataLow),
+            Qos::Refreshed => (CongestionControl::Drop, Priority::Data),
+            Qos::Transition => (CongestionControl::Block, Priority::Data),
+            Qos::Alert => (CongestionControl::Block, Priority::InteractiveHigh),
+        };
+        let (express, now) = (qos == Qos::Alert, self.0.new_timestamp());
+        Ok(match payload {
+            Some(payload) => (self.0.put(key, payload).encoding(encoding(key)).timestamp(now))
+                .congestion_control(congestion)
+                .priority(priority)
+                .express(express)
+                .wait(),
+            None => (self.0.delete(key).timestamp(now).congestion_control(congestion))
+                .priority(priority)
+                .express(express)
+                .wait(),
+        }?)
+    }
+
+    /// Gives a function that says whether anyone subscribes to a key within `selector`.
+    pub fn audience(&self, selector: &str) -> Result<impl Fn() -> bool + use<>, BusError> {
+        let publisher = self.0.declare_publisher(selector.to_owned()).wait()?;
+        Ok(move || publisher.matching_status().wait().map_or(true, |status| status.matching()))
+    }
+
+    /// Answers queries, each reply on its own concrete key. It never claims to be complete.
+    pub fn serve(
+        &self,
+        selector: &str,
+        answer: impl Fn(&str) -> Answers + Send + Sync + 'static,
+    ) -> Result<Declared, BusError> {
+        let session = self.0.clone();
+        let queryable = self.0.declare_queryable(selector.to_owned()).complete(false).callback(move |query| {
+            // An asker that has gone is no fault of ours.
+            let _ = match answer(query.key_expr().as_str()) {
+                Ok(answers) => answers.iter().try_for_each(|(key, payload)| {
+                    let reply = query.reply(key.as_str(), &payload[..]).encoding(encoding(key));
+                    reply.timestamp(session.new_timestamp()).wait()
+                }),
+                Err(body) => query.reply_err(body).encoding("application/json").wait(),
+            };
+        });
+        Ok(Box::new(queryable.wait()?))
+    }
+
+    pub fn token(&self, key: &str) -> Result<Declared, BusError> {
+        Ok(Box::new(self.0.liveliness().declare_token(key.to_owned()).wait()?))
+    }
+
+    /// Hears publications and changes of tokens.
+    pub fn subscribe(&self, selector: &str, sink: &Sink) -> Result<Declared, BusError> {
+        let callback = |via| {
+            let sink = Arc::clone(sink);
+            move |sample: zenoh::sample::Sample| sink(Some(observed(&sample, via)))
+        };
+        let samples = self.0.declare_subscriber(selector.to_owned()).callback(callback(Via::Publication)).wait()?;
+        let tokens = self.0.liveliness().declare_subscriber(selector.to_owned()).history(true);
+        Ok(Box::new((samples, tokens.callback(callback(Via::Token)).wait()?)))
+    }
+
+    /// The one way to ask the fleet, for tokens or for values: everyone is asked, no reply hides another, each is
+    /// known by its own key, and their number is bounded.
+    pub fn ask(&self, selector: &str, via: Via, sink: &Sink) -> Result<Asked, BusError> {
+        let (replies, sink) = (Arc::new(AtomicUsize::new(0)), Arc::clone(sink));
+        let asked = Asked(Arc::clone(&replies));
+        let callback = move |reply: Reply| {
+            if let Ok(sample) = reply.result() {
+                sink((replies.fetch_add(1, Ordering::Relaxed) < REPLIES_MAX).then(|| observed(sample, via)));
+            }
+        };
+        match via {
+            Via::Token => self.0.liveliness().get(selector).timeout(ASK_TIMEOUT).callback(callback).wait()?,
+            Via::Reply | Via::Publication => (self.0.get(selector).timeout(ASK_TIMEOUT))
+                .target(QueryTarget::All)
+                .consolidation(ConsolidationMode::None)
+                .callback(callback)
+                .wait()?,
+        }
+        Ok(asked)
+    }
+
+    /// Changes whenever a client's other end does, and is `None` while it has none.
+    pub fn other_end(&self) -> Option<String> {
+        let info = self.0.info();
+        info.peers_zid().wait().chain(info.routers_zid().wait()).next().map(|id| id.to_string())
+    }
+
+    pub fn close(&self) {
+        let _ = self.0.close().wait();
+    }
+}

@@ -1,0 +1,242 @@
+//! Listening to a fleet, as an endless run of observations.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::session::{Asked, Declared, Session, Sink};
+use super::{Bus, BusError, Endpoint, Observation, Sample, Seen, Via};
+use crate::keys::{self, Class, Parsed};
+use crate::registry::{HISTORY, INTROSPECT};
+
+const QUEUED_BYTES_MAX: usize = 16 << 20;
+const SAMPLE_OVERHEAD_BYTES: usize = 512;
+const TICK: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const FALLBACKS_MAX: usize = 8;
+/// Tokens that vanish together with the connection say nothing of their brokers.
+const TOKEN_DOUBT: Duration = Duration::from_millis(50);
+
+/// Yields at least a [`Seen::Tick`] every 50 ms while it is connected, and reconnects by itself.
+pub struct Watch {
+    bus: Bus,
+    /// A broker's own session, which is neither opened nor closed here.
+    own: Option<Session>,
+    fallbacks: Vec<Endpoint>,
+    began: Instant,
+    link: Option<Link>,
+    retry_at: Instant,
+    is_lost: bool,
+}
+
+struct Link {
+    session: Session,
+    other_end: Option<String>,
+    inbox: Arc<Inbox>,
+    sink: Sink,
+    _subscribers: Declared,
+    /// The questions of the survey, until all are over.
+    survey: Option<Vec<Asked>>,
+    looked_at: Instant,
+    /// Until this many more samples are taken, all arrived well before the connection was last seen to stand.
+    vouched_for: usize,
+}
+
+#[derive(Default)]
+struct Inbox {
+    queue: Mutex<Queue>,
+    filled: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    samples: VecDeque<Sample>,
+    bytes: usize,
+    dropped: u64,
+    dropped_token: bool,
+}
+
+fn weight(sample: &Sample) -> usize {
+    SAMPLE_OVERHEAD_BYTES + sample.key.len() + sample.bytes.len()
+}
+
+impl Inbox {
+    fn push(&self, sample: Option<Sample>) {
+        let mut queue = self.queue.lock();
+        match sample {
+            Some(sample) if queue.bytes + weight(&sample) <= QUEUED_BYTES_MAX => {
+                queue.bytes += weight(&sample);
+                queue.samples.push_back(sample);
+            }
+            lost => {
+                queue.dropped += 1;
+                queue.dropped_token |= lost.is_some_and(|sample| sample.via == Via::Token);
+            }
+        }
+        self.filled.notify_one();
+    }
+}
+
+impl Watch {
+    /// Listens through the first of the bus's endpoints that can be reached.
+    pub fn new(bus: Bus) -> Watch {
+        let now = Instant::now();
+        Watch { bus, own: None, fallbacks: Vec::new(), began: now, link: None, retry_at: now, is_lost: false }
+    }
+
+    pub(crate) fn on(bus: Bus, session: Session) -> Watch {
+        let mut watch = Watch::new(bus);
+        watch.own = Some(session);
+        watch
+    }
+
+    /// Names other brokers through which to go on if the connection is lost. TLS is never traded for plain TCP.
+    pub fn fall_back_on(&mut self, endpoints: impl IntoIterator<Item = Endpoint>) {
+        let given = self.bus.endpoints();
+        let suits = |other: &Endpoint| {
+            let alike = |it: &Endpoint| it.tls == other.tls && it.is_loopback() == other.is_loopback();
+            !given.contains(other) && given.iter().any(alike)
+        };
+        self.fallbacks = endpoints.into_iter().filter(suits).take(FALLBACKS_MAX).collect();
+    }
+
+    fn open(&self) -> Result<Session, BusError> {
+        let mut failure = None;
+        for endpoint in self.bus.endpoints().iter().chain(&self.fallbacks) {
+            match self.bus.connect(endpoint) {
+                Ok(session) => return Ok(session),
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+        }
+        Err(failure.unwrap_or_else(|| BusError("there is no endpoint to connect to".into())))
+    }
+
+    fn connect(&self) -> Result<Link, BusError> {
+        let session = self.own.clone().map_or_else(|| self.open(), Ok)?;
+        let inbox = Arc::new(Inbox::default());
+        let (filled, base) = (Arc::clone(&inbox), self.bus.base().to_owned());
+        let sink: Sink = Arc::new(move |sample: Option<Sample>| {
+            if sample.as_ref().is_none_or(|sample| keys::parse(&base, &sample.key) != Parsed::Foreign) {
+                filled.push(sample);
+            }
+        });
+        let (all, under) = (Watch::selector(self.bus.base()), |key: &str| keys::under(self.bus.base(), key));
+        let other_end = session.other_end();
+        let subscribers = session.subscribe(&all, &sink)?;
+        let survey = vec![
+            session.ask(&all, Via::Token, &sink)?,
+            session.ask(&under("v1/*/state/sakia-$*/**"), Via::Reply, &sink)?,
+            session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{INTROSPECT}")), Via::Reply, &sink)?,
+            session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{HISTORY}")), Via::Reply, &sink)?,
+        ];
+        let (survey, looked_at) = (Some(survey), Instant::now());
+        Ok(Link { session, other_end, inbox, sink, _subscribers: subscribers, survey, looked_at, vouched_for: 0 })
+    }
+
+    /// What a watch subscribes to.
+    pub fn selector(base: &str) -> String {
+        keys::under(base, "v1/**")
+    }
+
+    fn disconnect(&mut self) {
+        if let Some(link) = self.link.take().filter(|_| self.own.is_none()) {
+            link.session.close();
+        }
+    }
+
+    fn see(&mut self) -> Seen {
+        if let Some(link) = &mut self.link {
+            return link.see(self.bus.base(), self.own.is_none()).unwrap_or_else(|reason| {
+                self.disconnect();
+                Seen::Lost(reason.into())
+            });
+        }
+        if Instant::now() < self.retry_at {
+            std::thread::sleep(TICK);
+            return Seen::Tick;
+        }
+        let connected = self.connect();
+        self.retry_at = Instant::now() + RETRY_INTERVAL;
+        match (std::mem::replace(&mut self.is_lost, connected.is_err()), connected) {
+            (_, Ok(link)) => {
+                self.link = Some(link);
+                Seen::Connected
+            }
+            (false, Err(error)) => Seen::Lost(error.0),
+            (true, Err(_)) => Seen::Tick,
+        }
+    }
+}
+
+impl Link {
+    fn see(&mut self, base: &str, is_client: bool) -> Result<Seen, &'static str> {
+        if is_client && self.looked_at.elapsed() >= TICK {
+            self.look()?;
+        }
+        // Read before the queue is, so that no reply can come after the end of the survey.
+        let is_over = self.survey.as_ref().is_some_and(|survey| survey.iter().all(Asked::is_over));
+        let mut queue = self.inbox.queue.lock();
+        if queue.dropped > 0 {
+            return Ok(Seen::Dropped(std::mem::take(&mut queue.dropped)));
+        }
+        if queue.dropped_token {
+            return Err("the bus is flooded");
+        }
+        if is_over && let Some(survey) = &mut self.survey {
+            // An empty survey waits only for what is queued now, however fast more arrives.
+            if !std::mem::take(survey).is_empty() {
+                self.vouched_for = queue.samples.len();
+            }
+            if self.vouched_for == 0 {
+                self.survey = None;
+                return Ok(Seen::Surveyed);
+            }
+        }
+        if queue.samples.is_empty() {
+            self.inbox.filled.wait_for(&mut queue, if self.survey.is_some() { TICK / 10 } else { TICK });
+        }
+        let Some(sample) = queue.samples.pop_front() else { return Ok(Seen::Tick) };
+        queue.bytes -= weight(&sample);
+        let waiting = queue.samples.len();
+        drop(queue);
+        match self.vouched_for.checked_sub(1) {
+            Some(fewer) => self.vouched_for = fewer,
+            None if is_client && sample.via == Via::Token && sample.delete => {
+                std::thread::sleep(TOKEN_DOUBT);
+                self.look()?;
+                self.vouched_for = waiting;
+            }
+            None => {}
+        }
+        if let (Via::Token, false, None) = (sample.via, sample.delete, &self.survey)
+            && let Parsed::Ours { source, .. } = keys::parse(base, &sample.key)
+        {
+            // A newcomer may be of a newer release, with subjects that only its own registry lists.
+            let _ = self.session.ask(&source.key(base, Class::Rpc, INTROSPECT), Via::Reply, &self.sink);
+        }
+        Ok(Seen::Sample(sample))
+    }
+
+    fn look(&mut self) -> Result<(), &'static str> {
+        self.looked_at = Instant::now();
+        let stands = self.other_end.is_some() && self.session.other_end() == self.other_end;
+        if stands { Ok(()) } else { Err("the connection to the bus was lost") }
+    }
+}
+
+impl Iterator for Watch {
+    type Item = Observation;
+
+    fn next(&mut self) -> Option<Observation> {
+        let seen = self.see();
+        Some(Observation { t_us: self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX), seen })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.disconnect();
+    }
+}

@@ -1,0 +1,201 @@
+//! A broker's side of the bus: plain values in, keyed samples out. No method but `close` ever waits for the bus.
+//!
+//! Zenoh cannot add connections to an open session, and scouting is off. So each broker listens, and speaks as a
+//! client at every other broker's listener. Listeners are not connected to each other, so an observer at any one of
+//! them hears every broker exactly once.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ring::rand::{SystemRandom, generate};
+use serde::Serialize;
+use ulid::Ulid;
+
+use crate::bus::outlet::{Outlet, Place, Publication, Voice};
+use crate::bus::session::Session;
+use crate::bus::{Bus, BusError, Endpoint, Qos, Watch};
+use crate::keys::{self, Class, Source};
+use crate::registry::{self, Subject};
+use crate::report::documents::*;
+
+/// A broker speaks at this many other brokers at most. A larger fleet needs a router.
+const MIRRORS_MAX: usize = 128;
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A broker's own session, which observers and the other brokers connect to.
+#[derive(Clone)]
+pub struct Listener {
+    bus: Bus,
+    session: Session,
+}
+
+impl Listener {
+    /// With no endpoint, only this process hears it.
+    pub fn open(bus: Bus, endpoint: Option<&Endpoint>) -> Result<Listener, BusError> {
+        Ok(Listener { session: bus.listen(endpoint)?, bus })
+    }
+
+    pub fn base(&self) -> &str {
+        self.bus.base()
+    }
+
+    /// Hears what an observer at this listener would.
+    pub fn watch(&self) -> Watch {
+        Watch::on(self.bus.clone(), self.session.clone())
+    }
+}
+
+pub struct Exporter {
+    voice: Arc<Voice>,
+    /// This broker's own listener, and its router if it has one.
+    fixed: Vec<Outlet>,
+    mirrors: BTreeMap<Endpoint, Outlet>,
+    alerts: BTreeMap<String, Alert>,
+    refreshed_at: Option<Instant>,
+    history: VecDeque<Traffic>,
+    round: u64,
+    dropped: u64,
+}
+
+impl Exporter {
+    /// `machine_id` is anything that tells this host from others and survives a restart. Only a digest is published.
+    pub fn start(listener: &Listener, machine_id: &str, first: Health) -> Result<Exporter, BusError> {
+        let source = Source { origin: keys::origin(machine_id), node_id: first.node_id };
+        let mut exporter = Exporter {
+            voice: Arc::new(Voice { bus: listener.bus.clone(), source, retained: Default::default() }),
+            fixed: Vec::new(),
+            mirrors: BTreeMap::new(),
+            alerts: BTreeMap::new(),
+            refreshed_at: None,
+            history: VecDeque::new(),
+            round: 0,
+            dropped: 0,
+        };
+        exporter.offer_procedure(registry::INTROSPECT, registry::introspect().into_bytes());
+        exporter.offer_procedure(registry::DESCRIBE, registry::describe().into_bytes());
+        exporter.offer_history();
+        exporter.health(first);
+        exporter.fixed.push(Outlet::start(&exporter.voice, Place::Own(listener.session.clone()))?);
+        if let routers @ [_, ..] = listener.bus.endpoints() {
+            exporter.fixed.push(Outlet::start(&exporter.voice, Place::Remote(routers.to_vec()))?);
+        }
+        Ok(exporter)
+    }
+
+    /// Speaks at these brokers' listeners from now on, and at no others.
+    pub fn mirror_to(&mut self, endpoints: &BTreeSet<Endpoint>) {
+        self.mirrors.retain(|endpoint, _| endpoints.contains(endpoint));
+        for endpoint in endpoints.iter().filter(|it| !self.voice.bus.endpoints().contains(it)) {
+            if self.mirrors.len() < MIRRORS_MAX && !self.mirrors.contains_key(endpoint) {
+                match Outlet::start(&self.voice, Place::Remote(vec![endpoint.clone()])) {
+                    Ok(outlet) => _ = self.mirrors.insert(endpoint.clone(), outlet),
+                    Err(error) => tracing::warn!(%error, %endpoint, "cannot publish health there"),
+                }
+            }
+        }
+    }
+
+    /// Publishes the health document, and the alerts that follow from it. It is due every second.
+    pub fn health(&mut self, mut health: Health) {
+        (health.host_id, health.node_id) = (self.voice.source.origin.clone(), self.voice.source.node_id);
+        let is_due = self.refreshed_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL);
+        let mut batch = vec![self.put(&registry::HEALTH, "", &health)];
+        if is_due {
+            self.refreshed_at = Some(Instant::now());
+            batch.push(self.put(&registry::SENSOR, "", &registry::sensor(&health.version)));
+        }
+        let mut resolved = std::mem::take(&mut self.alerts);
+        for mut alert in crate::judge::alerts(&health).into_iter().take(registry::ALERT.cardinality / 2) {
+            let hash = keys::hash(format!("{}\n{}", alert.rule, alert.subject.as_deref().unwrap_or("")).as_bytes(), 16);
+            let before = resolved.remove(&hash);
+            alert.since_ms = before.as_ref().map_or(health.time_ms, |before| before.since_ms);
+            if is_due || before.is_none() {
+                batch.push(self.put(&registry::ALERT, &hash, &alert));
+            }
+            self.alerts.insert(hash, alert);
+        }
+        batch.extend(resolved.keys().map(|hash| self.publication(&registry::ALERT, hash, None)));
+        self.send(batch);
+    }
+
+    /// It is due every second.
+    pub fn telemetry(&mut self, traffic: Traffic, store: &StoreUse) {
+        self.send(vec![self.put(&registry::TRAFFIC, "", &traffic), self.put(&registry::STORE, "", store)]);
+        if self.history.len() == HISTORY_POINTS {
+            self.history.pop_front();
+        }
+        self.history.push_back(traffic);
+        self.offer_history();
+    }
+
+    /// Publishes one round, which is due every two seconds on the sequencer. The most telling come first in each list.
+    pub fn catalog(&mut self, inventory: &Inventory, topics: &[Topic], groups: &[Group]) {
+        self.round += 1;
+        let round = self.round;
+        let (topics, groups) = (&topics[..topics.len().min(LISTED_MAX)], &groups[..groups.len().min(LISTED_MAX)]);
+        let (topics_listed, groups_listed) = (topics.len() as u64, groups.len() as u64);
+        let topics = topics.iter().map(|it| self.put(&registry::TOPIC, &it.name, &Topic { round, ..it.clone() }));
+        let groups = groups.iter().map(|it| self.put(&registry::GROUP, &it.name, &Group { round, ..it.clone() }));
+        let inventory = Inventory { round, topics_listed, groups_listed, ..inventory.clone() };
+        let batch = topics.chain(groups).chain([self.put(&registry::INVENTORY, "", &inventory)]).collect();
+        self.send(batch);
+    }
+
+    /// This broker is no longer the sequencer.
+    pub fn retire_catalog(&mut self) {
+        self.send(vec![self.publication(&registry::INVENTORY, "", None)]);
+    }
+
+    pub fn event(&mut self, event: &Event) {
+        let subject = if event.kind == "takeover" { &registry::TAKEOVER } else { &registry::MEMBERSHIP };
+        let random = generate(&SystemRandom::new()).map_or(0, |random| u128::from_le_bytes(random.expose()));
+        let id = Ulid::from_parts(event.time_ms.cast_unsigned(), random);
+        self.send(vec![self.put(subject, &format!("{id}").to_ascii_lowercase(), event)]);
+    }
+
+    /// How many batches of samples found an outlet's queue full since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
+    }
+
+    /// Retires this broker's state, so that observers know that it left and did not die. It waits a second at most.
+    pub fn close(mut self) {
+        let state = self.voice.retained.within(&self.voice.source.key(self.voice.bus.base(), Class::State, "**"));
+        self.send(state.into_iter().map(|it| Publication { payload: None, qos: Qos::Transition, ..it }).collect());
+        let threads: Vec<_> = self.fixed.into_iter().chain(self.mirrors.into_values()).map(Outlet::finish).collect();
+        let began = Instant::now();
+        while began.elapsed() < CLOSE_PATIENCE && !threads.iter().all(|thread| thread.is_finished()) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn put(&self, subject: &Subject, name: &str, document: &impl Serialize) -> Publication {
+        self.publication(subject, name, Some(serde_json::to_vec(document).unwrap_or_default().into()))
+    }
+
+    fn publication(&self, subject: &Subject, name: &str, payload: Option<Arc<[u8]>>) -> Publication {
+        let key = self.voice.source.key(self.voice.bus.base(), subject.class, &subject.path_for(name));
+        let publication = Publication { key, payload, qos: subject.qos };
+        if subject.class == Class::State {
+            self.voice.retained.keep(&publication, Some(subject.ttl));
+        }
+        publication
+    }
+
+    fn offer_history(&mut self) {
+        let history = History { points: self.history.iter().cloned().collect() };
+        self.offer_procedure(registry::HISTORY, serde_json::to_vec(&history).unwrap_or_default());
+    }
+
+    fn offer_procedure(&self, path: &str, reply: Vec<u8>) {
+        let key = self.voice.source.key(self.voice.bus.base(), Class::Rpc, path);
+        self.voice.retained.keep(&Publication { key, payload: Some(reply.into()), qos: Qos::Refreshed }, None);
+    }
+
+    fn send(&mut self, batch: Vec<Publication>) {
+        let batch = batch.into();
+        self.dropped += self.fixed.iter().chain(self.mirrors.values()).filter(|it| !it.offer(&batch)).count() as u64;
+    }
+}

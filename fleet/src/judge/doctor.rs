@@ -1,0 +1,37 @@
+//! Every check, on the whole fleet.
+
+use super::brokers::{self, each};
+use super::data::{self, of_catalog};
+use super::{Fault, Findings, Limits};
+use crate::model::{Fleet, Model, Rule};
+use crate::report::Diagnosis;
+
+type Look = fn(&Fleet, &Limits) -> Findings;
+
+const CHECKS: [(Fault, Look); 17] = [
+    (brokers::NO_SEQUENCER, |fleet, _| brokers::no_sequencer(fleet)),
+    (brokers::TWO_SEQUENCERS, |fleet, _| brokers::two_sequencers(fleet)),
+    (brokers::MISSING, |fleet, _| fleet.brokers.iter().map(brokers::missing).collect()),
+    (brokers::STALE, |fleet, _| fleet.brokers.iter().map(brokers::stale).collect()),
+    (brokers::NOT_READY, |fleet, _| each(&fleet.brokers, brokers::not_ready)),
+    (brokers::LAGGING, |fleet, _| each(&fleet.brokers, brokers::lagging)),
+    (brokers::STORE_FAILING, |fleet, _| each(&fleet.brokers, brokers::store_failing)),
+    (brokers::STORE_SLOW, |fleet, limits| each(&fleet.brokers, |_, health| brokers::store_slow(health, limits))),
+    (brokers::DAMAGED, |fleet, _| each(&fleet.brokers, |_, health| brokers::damaged(health, &[]))),
+    (brokers::THROTTLED, |fleet, _| each(&fleet.brokers, brokers::throttled)),
+    (data::WAL_GROWING, |fleet, _| data::wal_growing(fleet)),
+    (brokers::GC_STALLED, |fleet, _| brokers::gc_stalled(fleet)),
+    (brokers::VERSION_SKEW, |fleet, _| brokers::version_skew(fleet)),
+    (brokers::SETTINGS_SKEW, |fleet, _| brokers::settings_skew(fleet)),
+    (brokers::ZONE_EMPTY, brokers::zone_empty),
+    (data::TRANSACTION_OLD, |fleet, limits| of_catalog(fleet, |catalog| data::transaction_old(catalog, limits))),
+    (data::GROUP_BEHIND, |fleet, limits| of_catalog(fleet, |catalog| data::group_behind(catalog, limits))),
+];
+
+pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {
+    let fleet = model.fleet();
+    let checks = CHECKS.map(|(fault, look)| Findings::of_fleet(&fleet, |fleet| look(fleet, limits)).check(fault));
+    let traffic = [(data::REGISTRY_BROKEN, Rule::Registry), (data::CARDINALITY_EXCEEDED, Rule::Cardinality)];
+    let traffic = traffic.map(|(fault, rule)| data::breaches(model, rule).check(fault));
+    checks.into_iter().chain(traffic).collect::<Vec<_>>().into()
+}

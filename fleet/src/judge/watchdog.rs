@@ -1,0 +1,51 @@
+//! The doctor's checks over time, reduced to their changes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Limits, doctor};
+use crate::model::Model;
+use crate::report::{Outcome, Transition};
+
+/// A takeover or a reconnection hides things for a moment, which is no news.
+const GAP_PATIENCE: Duration = Duration::from_secs(3);
+
+/// It starts from "all is well", so a healthy fleet gives no transition.
+pub struct Watchdog {
+    limits: Limits,
+    tracks: BTreeMap<&'static str, Track>,
+    worst: Outcome,
+    has_seen_all: bool,
+}
+
+struct Track {
+    reported: Outcome,
+    hidden_since: Option<Duration>,
+}
+
+impl Watchdog {
+    pub fn new(limits: Limits) -> Watchdog {
+        Watchdog { limits, tracks: BTreeMap::new(), worst: Outcome::Clean, has_seen_all: false }
+    }
+
+    pub fn step(&mut self, model: &Model) -> Vec<Transition> {
+        let (now, diagnosis) = (model.now(), doctor(model, &self.limits));
+        self.has_seen_all |= diagnosis.outcome == Outcome::Clean;
+        let mut transitions = Vec::new();
+        for check in diagnosis.checks {
+            let track = self.tracks.entry(check.id).or_insert(Track { reported: Outcome::Clean, hidden_since: None });
+            let outcome = Outcome::of([&check]);
+            track.hidden_since = (outcome == Outcome::CouldNotTell).then(|| track.hidden_since.unwrap_or(now));
+            if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= GAP_PATIENCE) {
+                (track.reported, self.worst) = (outcome, self.worst.max(outcome));
+                transitions.push(Transition { t_ms: now.as_millis() as u64, check });
+            }
+        }
+        transitions
+    }
+
+    /// The worst that was reported. A watch that never saw everything is not clean.
+    pub fn outcome(&self) -> Outcome {
+        self.worst.max(if self.has_seen_all { Outcome::Clean } else { Outcome::CouldNotTell })
+    }
+}

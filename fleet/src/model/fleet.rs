@@ -1,0 +1,195 @@
+//! The fleet at one moment: who is expected, who is heard, and what they last said.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::speaker::{Heard, Speaker};
+use super::{Breach, Hearing, Model, Rule};
+use crate::keys::{self, Parsed};
+use crate::registry;
+use crate::report::Condition;
+use crate::report::documents::*;
+
+/// A broker's health follows its token within this time.
+const FIRST_WORD_WITHIN: Duration = Duration::from_secs(2);
+/// Two brokers' positions are compared only if the later sample is well within [`SLOT_BEFORE_MS`] of the earlier.
+const COMPARABLE_WITHIN: Duration = Duration::from_millis(SLOT_BEFORE_MS / 2);
+
+pub(crate) struct Fleet<'model> {
+    pub cluster: Option<&'model str>,
+    pub brokers: Vec<Broker<'model>>,
+    /// Or why it cannot be had.
+    pub catalog: Result<Catalog<'model>, String>,
+    pub events: Vec<&'model Event>,
+}
+
+pub(crate) struct Broker<'model> {
+    pub node_id: i32,
+    /// What the cluster says of it.
+    pub member: Option<&'model Member>,
+    pub condition: Condition,
+    pub lag_entries: Option<u64>,
+    /// Present exactly if it is ready or not ready.
+    pub health: Option<&'model Health>,
+    pub traffic: Option<&'model Traffic>,
+    pub store: Option<&'model StoreUse>,
+    pub alerts: Vec<&'model Alert>,
+    pub history: Vec<&'model Traffic>,
+}
+
+/// What the sequencer says of the whole cluster. Its lists can still be on their way.
+pub(crate) struct Catalog<'model> {
+    pub inventory: &'model Inventory,
+    pub topics: Vec<&'model Topic>,
+    pub groups: Vec<&'model Group>,
+}
+
+impl Broker<'_> {
+    pub fn zone(&self) -> Option<&str> {
+        self.health.map_or(self.member.and_then(|member| member.zone.as_deref()), |health| health.zone.as_deref())
+    }
+
+    pub fn address(&self) -> Option<&str> {
+        self.health.map(|health| &*health.address).or(self.member.map(|member| &*member.address))
+    }
+
+    /// As in "broker 3 (10.0.0.5:9092)".
+    pub fn name(&self) -> String {
+        let address = self.address().map(|address| format!(" ({})", keys::clip(address)));
+        format!("broker {}{}", self.node_id, address.unwrap_or_default())
+    }
+}
+
+impl Model {
+    /// Why silence means nothing at present, if it does not.
+    pub(crate) fn deafness(&self) -> Option<String> {
+        match &self.hearing {
+            Hearing::Open => None,
+            Hearing::Surveying => Some("the fleet has not had time to answer".into()),
+            Hearing::Lost(reason) => Some(reason.clone()),
+        }
+    }
+
+    pub(crate) fn dropped(&self) -> u64 {
+        self.recent(self.dropped)
+    }
+
+    /// The keys that broke a rule, and how many more there was no room for.
+    pub(crate) fn breaches(&self, rule: Rule) -> (Vec<(&str, &Breach)>, u64) {
+        let is_excused = |key: &str| match keys::parse(&self.base, key) {
+            Parsed::Ours { source, class, subject } => (self.speakers.get(&source))
+                .and_then(|speaker| speaker.served.as_ref())
+                .is_some_and(|served| served.value.lists(class, subject)),
+            Parsed::Foreign | Parsed::Malformed(_) => false,
+        };
+        let recent = self.breaches.iter().filter(|((broken, _), it)| *broken == rule && self.remembers(it.last));
+        let listed = recent.map(|((_, key), it)| (&**key, it)).filter(|(key, it)| !(it.is_unlisted && is_excused(key)));
+        (listed.collect(), self.recent(self.breaches_forgotten))
+    }
+
+    /// The fleet, or why nothing can be said of it.
+    pub(crate) fn fleet(&self) -> Result<Fleet<'_>, String> {
+        self.deafness().map_or(Ok(()), Err)?;
+        let alive = || self.speakers.iter().filter(|(_, speaker)| speaker.token.is_some() && !speaker.has_left);
+        let healths: Vec<_> = alive().filter_map(|(_, speaker)| self.health_of(speaker)).collect();
+        let clusters: BTreeSet<_> = healths.iter().map(|health| &*health.value.cluster).collect();
+        if clusters.len() > 1 {
+            return Err(format!("{} clusters share this base; give each its own --zenoh-base", clusters.len()));
+        }
+        let furthest = healths.iter().max_by_key(|health| (health.value.journal.slot, health.at));
+        let roster = furthest.map_or(&self.last_roster, |health| &health.value.members);
+
+        let mut known: BTreeMap<i32, (Option<&Member>, Option<&Speaker>)> =
+            roster.iter().map(|member| (member.node_id, (Some(member), None))).collect();
+        for (source, speaker) in alive() {
+            // A broker that moved to another host has two origins, until the old token's lease ends.
+            let chosen = &mut known.entry(source.node_id).or_default().1;
+            let rank = |speaker: &Speaker| self.health_of(speaker).map(|health| health.at);
+            *chosen = chosen.filter(|other| rank(other) >= rank(speaker)).or(Some(speaker));
+        }
+        for (source, _) in self.speakers.iter().filter(|(_, speaker)| speaker.has_left) {
+            // The others may take a moment to report that it has gone. If it did not get to leave, they evict it.
+            let is_leaving = |member: &Member| member.standing == Standing::Draining || healths.is_empty();
+            if known.get(&source.node_id).is_some_and(|(it, heard)| heard.is_none() && it.is_some_and(is_leaving)) {
+                known.remove(&source.node_id);
+            }
+        }
+        if known.is_empty() {
+            return Err(format!("no broker is heard under the base {:?}", self.base));
+        }
+        let brokers = known.iter().map(|(id, (member, speaker))| self.broker(*id, *member, *speaker, &healths));
+        Ok(Fleet {
+            cluster: clusters.first().copied(),
+            brokers: brokers.collect(),
+            catalog: self.catalog(known.values().filter_map(|(_, speaker)| *speaker)),
+            events: self.events.values().rev().collect(),
+        })
+    }
+
+    fn health_of<'model>(&self, speaker: &'model Speaker) -> Option<&'model Heard<Health>> {
+        speaker.health.fresh(&registry::HEALTH, self.now).next()
+    }
+
+    fn broker<'model>(
+        &self,
+        node_id: i32,
+        member: Option<&'model Member>,
+        speaker: Option<&'model Speaker>,
+        healths: &[&Heard<Health>],
+    ) -> Broker<'model> {
+        let health = speaker.and_then(|speaker| self.health_of(speaker));
+        let standing = member.map(|member| member.standing);
+        let condition = match (health, speaker.and_then(|speaker| speaker.token)) {
+            (Some(health), _) if health.value.not_ready.is_none() => Condition::Ready,
+            (Some(_), _) => Condition::NotReady,
+            (None, None) if standing == Some(Standing::Evicted) => Condition::Missing,
+            (None, _) if self.dropped() > 0 => Condition::Unknown,
+            (None, None) if standing == Some(Standing::New) => Condition::Joining,
+            (None, None) => Condition::Missing,
+            (None, Some(token)) if !token.is_survey && self.now - token.now < FIRST_WORD_WITHIN => Condition::Joining,
+            (None, Some(_)) => Condition::Stale,
+        };
+        let lag_entries = health.map(|own| {
+            let comparable = healths.iter().filter(|other| other.at.saturating_sub(own.at) <= COMPARABLE_WITHIN);
+            let reached = comparable.map(|other| other.value.journal.slot_before).max().unwrap_or_default();
+            reached.saturating_sub(own.value.journal.slot)
+        });
+        let heard = speaker.filter(|_| health.is_some());
+        let alerts = heard.into_iter().flat_map(|it| it.alerts.fresh(&registry::ALERT, self.now));
+        Broker {
+            node_id,
+            member,
+            condition,
+            lag_entries,
+            health: health.map(|health| &health.value),
+            traffic: heard.and_then(|it| {
+                let published = it.traffic.fresh(&registry::TRAFFIC, self.now).next().map(|heard| &heard.value);
+                // Just after the survey there is only the broker's own history.
+                let is_current =
+                    |point: &&Traffic| health.is_some_and(|it| it.value.time_ms.abs_diff(point.time_ms) < 3000);
+                published.or(it.history.values().next_back().filter(is_current))
+            }),
+            store: heard.and_then(|it| it.store.fresh(&registry::STORE, self.now).next()).map(|heard| &heard.value),
+            alerts: alerts.map(|heard| &heard.value).collect(),
+            history: speaker.into_iter().flat_map(|it| it.history.values()).collect(),
+        }
+    }
+
+    fn catalog<'model>(&self, speakers: impl Iterator<Item = &'model Speaker>) -> Result<Catalog<'model>, String> {
+        let claimants = speakers.filter_map(|speaker| Some((speaker, &self.health_of(speaker)?.value)));
+        let (sequencer, _) = (claimants.filter(|(_, health)| health.role == Role::Sequencer))
+            .max_by_key(|(_, health)| health.journal.epoch)
+            .ok_or("no sequencer is heard, and it is the one that reports topics, groups and transactions")?;
+        let inventory = sequencer.inventory.fresh(&registry::INVENTORY, self.now).next();
+        let inventory = &inventory.ok_or("the sequencer's inventory has not been heard")?.value;
+        // A round's samples and its inventory can overtake each other, so the round before still counts.
+        let is_current = |round: u64| round.abs_diff(inventory.round) <= 1;
+        let topics = sequencer.topics.fresh(&registry::TOPIC, self.now).map(|heard| &heard.value);
+        let groups = sequencer.groups.fresh(&registry::GROUP, self.now).map(|heard| &heard.value);
+        Ok(Catalog {
+            inventory,
+            topics: topics.filter(|topic| is_current(topic.round)).collect(),
+            groups: groups.filter(|group| is_current(group.round)).collect(),
+        })
+    }
+}

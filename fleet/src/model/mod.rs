@@ -1,0 +1,218 @@
+//! What has been heard, as values. It is told the time and does no I/O, so a recording runs through the same code.
+
+mod fleet;
+mod speaker;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) use self::fleet::{Broker, Catalog, Fleet};
+use self::speaker::Speaker;
+use crate::bus::{Endpoint, Observation, Sample, Seen};
+use crate::keys::{self, Parsed, Source, clip};
+use crate::report::documents::{Event, Member};
+
+const SPEAKERS_MAX: usize = 2048;
+const PAYLOAD_BYTES_HELD_MAX: usize = 32 << 20;
+const BREACHES_MAX: usize = 64;
+const EVENTS_MAX: usize = 50;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// Judges that follow a fleet look at it this often, on the observations' clock.
+const STEP: Duration = Duration::from_millis(250);
+/// Of a longer silence only the end is stepped through, so that a recording costs what its rows do.
+const SILENCE_STEPPED_MAX: Duration = Duration::from_secs(40);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rule {
+    Registry,
+    Cardinality,
+}
+
+/// Samples on one key that broke a rule.
+#[derive(Debug, Clone)]
+pub(crate) struct Breach {
+    pub reason: String,
+    pub count: u64,
+    last: Duration,
+    /// The key's subject is unknown here, which its broker's own registry may excuse.
+    is_unlisted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Hearing {
+    Surveying,
+    Open,
+    Lost(String),
+}
+
+#[derive(Debug)]
+pub struct Model {
+    base: String,
+    /// How long a breach or a dropped sample is held against the fleet.
+    memory: Duration,
+    now: Duration,
+    swept: Duration,
+    stepped: Duration,
+    hearing: Hearing,
+    first_open: Option<Duration>,
+    speakers: BTreeMap<Source, Speaker>,
+    payload_bytes: usize,
+    /// The last roster heard, for when nobody is left to give one.
+    last_roster: Vec<Member>,
+    breaches: BTreeMap<(Rule, String), Breach>,
+    /// How many keys were forgotten to make room in `breaches`, and when last.
+    breaches_forgotten: Option<(u64, Duration)>,
+    dropped: Option<(u64, Duration)>,
+    events: BTreeMap<String, Event>,
+}
+
+impl Model {
+    /// For one verdict on a whole window: junk and dropped samples are never forgotten.
+    pub fn for_window(base: &str) -> Model {
+        Model {
+            base: base.to_owned(),
+            memory: Duration::MAX,
+            now: Duration::ZERO,
+            swept: Duration::ZERO,
+            stepped: Duration::ZERO,
+            hearing: Hearing::Surveying,
+            first_open: None,
+            speakers: BTreeMap::new(),
+            payload_bytes: 0,
+            last_roster: Vec::new(),
+            breaches: BTreeMap::new(),
+            breaches_forgotten: None,
+            dropped: None,
+            events: BTreeMap::new(),
+        }
+    }
+
+    /// For verdicts that go on: junk and dropped samples count for ten seconds.
+    pub fn for_following(base: &str) -> Model {
+        Model { memory: Duration::from_secs(10), ..Model::for_window(base) }
+    }
+
+    /// The time of the last observation or step.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// How long ago the first survey ended.
+    pub fn open_for(&self) -> Option<Duration> {
+        self.first_open.map(|at| self.now.saturating_sub(at))
+    }
+
+    /// The first attempt to hear the bus has failed.
+    pub fn never_heard(&self) -> bool {
+        self.first_open.is_none() && matches!(self.hearing, Hearing::Lost(_))
+    }
+
+    /// The Zenoh endpoints of the cluster's members.
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.last_roster.iter().filter_map(|member| member.endpoint.as_ref()?.parse().ok())
+    }
+
+    /// Moves to the next step before `next`, if there is one. Stepping until there is none before each observation
+    /// shows a judge the same moments in a recording as on the live bus.
+    pub fn step_towards(&mut self, next: &Observation) -> bool {
+        let until = Duration::from_micros(next.t_us);
+        if until.saturating_sub(self.stepped) > SILENCE_STEPPED_MAX {
+            self.stepped = Duration::from_secs((until - SILENCE_STEPPED_MAX).as_secs());
+        }
+        let is_due = self.stepped + STEP <= until;
+        if is_due {
+            self.stepped += STEP;
+            self.pass(self.stepped);
+        }
+        is_due
+    }
+
+    pub fn observe(&mut self, observation: &Observation) {
+        self.pass(Duration::from_micros(observation.t_us));
+        match &observation.seen {
+            Seen::Sample(sample) => self.hear(sample),
+            Seen::Dropped(count) => self.dropped = self.tally(self.dropped, *count),
+            Seen::Connected => {
+                self.hearing = Hearing::Surveying;
+                self.speakers.values_mut().for_each(Speaker::forget_token);
+            }
+            Seen::Surveyed => {
+                self.hearing = Hearing::Open;
+                self.first_open.get_or_insert(self.now);
+            }
+            Seen::Lost(reason) => self.hearing = Hearing::Lost(clip(reason)),
+            Seen::Tick => {}
+        }
+    }
+
+    fn pass(&mut self, until: Duration) {
+        self.now = self.now.max(until);
+        if self.now - self.swept >= SWEEP_INTERVAL {
+            self.swept = Duration::from_secs(self.now.as_secs());
+            self.speakers.retain(|_, speaker| speaker.sweep(self.now));
+            self.payload_bytes = self.speakers.values().map(Speaker::payload_bytes).sum();
+        }
+    }
+
+    fn remembers(&self, at: Duration) -> bool {
+        self.now.saturating_sub(at) < self.memory
+    }
+
+    fn recent(&self, tally: Option<(u64, Duration)>) -> u64 {
+        tally.filter(|(_, at)| self.remembers(*at)).map_or(0, |(count, _)| count)
+    }
+
+    fn tally(&self, tally: Option<(u64, Duration)>, more: u64) -> Option<(u64, Duration)> {
+        Some((self.recent(tally).saturating_add(more), self.now))
+    }
+
+    fn hear(&mut self, sample: &Sample) {
+        let (source, class, path) = match keys::parse(&self.base, &sample.key) {
+            Parsed::Ours { source, class, subject } => (source, class, subject),
+            Parsed::Foreign => return,
+            Parsed::Malformed(reason) => return self.breach(&sample.key, speaker::Fault::broken(reason)),
+        };
+        let is_full = self.speakers.len() >= SPEAKERS_MAX && !self.speakers.contains_key(&source);
+        if is_full || self.payload_bytes + sample.bytes.len() > PAYLOAD_BYTES_HELD_MAX {
+            self.dropped = self.tally(self.dropped, 1);
+            return;
+        }
+        let speaker = self.speakers.entry(source.clone()).or_default();
+        let moment = speaker::Moment { now: self.now, is_survey: self.hearing != Hearing::Open };
+        match speaker.hear(&source, class, path, sample, moment) {
+            Ok(news) => {
+                self.payload_bytes += sample.bytes.len();
+                match news {
+                    speaker::News::Roster(members) => self.last_roster = members,
+                    speaker::News::Left => self.last_roster.retain(|member| member.node_id != source.node_id),
+                    speaker::News::Event(id, event) => {
+                        self.events.insert(id, event);
+                        if self.events.len() > EVENTS_MAX {
+                            self.events.pop_first();
+                        }
+                    }
+                    speaker::News::None => {}
+                }
+            }
+            Err(fault) => self.breach(&sample.key, fault),
+        }
+    }
+
+    fn breach(&mut self, key: &str, fault: speaker::Fault) {
+        let id = (fault.rule, fault.family.unwrap_or_else(|| clip(key)));
+        let before = self.breaches.remove(&id).filter(|before| self.remembers(before.last));
+        // Each rule has its own room, so that a flood against one cannot hide the other.
+        let of_rule = || self.breaches.iter().filter(|((rule, _), _)| *rule == fault.rule);
+        if of_rule().count() >= BREACHES_MAX
+            && let Some((oldest, last)) = of_rule().map(|(id, it)| (id.clone(), it.last)).min_by_key(|(_, last)| *last)
+        {
+            self.breaches.remove(&oldest);
+            if self.remembers(last) {
+                self.breaches_forgotten = self.tally(self.breaches_forgotten, 1);
+            }
+        }
+        let count = before.map_or(0, |before| before.count) + 1;
+        let breach = Breach { reason: clip(&fault.reason), count, last: self.now, is_unlisted: fault.is_unlisted };
+        self.breaches.insert(id, breach);
+    }
+}

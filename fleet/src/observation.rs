@@ -1,0 +1,38 @@
+//! What an observer saw, on the bus or in a recording.
+
+/// Something that an observer saw, `t_us` after it began.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Observation {
+    pub t_us: u64,
+    pub seen: Seen,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Seen {
+    Sample(Sample),
+    /// The observer had no room for this many samples.
+    Dropped(u64),
+    /// It is listening. Tokens that it knew of before no longer count.
+    Connected,
+    /// Everyone has had the chance to answer, so from now on silence means something.
+    Surveyed,
+    /// It cannot hear the bus, for this reason.
+    Lost(String),
+    /// Time has passed, and nothing else.
+    Tick,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sample {
+    pub key: String,
+    pub via: Via,
+    pub delete: bool,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Publication,
+    Token,
+    Reply,
+}

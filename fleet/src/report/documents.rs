@@ -1,0 +1,268 @@
+//! The payloads on the bus. Their comments become the descriptions in `describe`.
+//!
+//! Ages are measured by the broker that reports them, so no verdict compares two machines' clocks.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// At most this many topics, and as many groups, have keys of their own in one round.
+pub const LISTED_MAX: usize = 500;
+/// How many samples of [`Traffic`] are kept, one a second.
+pub const HISTORY_POINTS: usize = 300;
+/// How old [`Journal::slot_before`] is.
+pub const SLOT_BEFORE_MS: u64 = 4000;
+
+macro_rules! documents {
+    ($($item:item)*) => {
+        $(#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)] $item)*
+    };
+}
+
+documents! {
+    /// One broker, as it sees itself and its cluster.
+    pub struct Health {
+        /// The origin in its keys.
+        pub host_id: String,
+        /// The host's name.
+        pub source: String,
+        pub node_id: i32,
+        pub cluster: String,
+        pub version: String,
+        pub role: Role,
+        pub zone: Option<String>,
+        /// Where Kafka clients reach it.
+        pub address: String,
+        pub time_ms: i64,
+        pub uptime_ms: u64,
+        /// Why it cannot serve clients; null while it can.
+        pub not_ready: Option<String>,
+        pub journal: Journal,
+        pub store: StoreHealth,
+        pub memory: Memory,
+        pub tiering: Tiering,
+        pub gc: Collection,
+        /// Objects that failed a read and have not passed one since.
+        pub damaged: Vec<Damage>,
+        /// The settings on which brokers should agree. None is secret.
+        pub settings: BTreeMap<String, String>,
+        /// The brokers that the cluster expects.
+        pub members: Vec<Member>,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Role {
+        Sequencer,
+        #[default]
+        Follower,
+        /// Evicted, and trying to join again.
+        Outsider,
+    }
+
+    pub struct Journal {
+        /// The last entry applied.
+        pub slot: u64,
+        /// The last entry applied four seconds ago.
+        pub slot_before: u64,
+        /// The slot of the newest takeover entry.
+        pub epoch: u64,
+        /// The sequencer's node id.
+        pub sequencer: Option<i32>,
+        /// How long ago the sequencer last answered; 0 on the sequencer.
+        pub lag_ms: u64,
+    }
+
+    /// Requests of the last ten seconds.
+    pub struct StoreHealth {
+        pub requests: u64,
+        pub failures: u64,
+        pub put: Option<Latency>,
+        pub get: Option<Latency>,
+        /// Why the broker counts the store as lost.
+        pub trouble: Option<String>,
+    }
+
+    /// Quantiles, estimated from a histogram.
+    #[derive(Copy)]
+    pub struct Latency {
+        pub count: u64,
+        pub p50_ms: f64,
+        pub p99_ms: f64,
+    }
+
+    pub struct Memory {
+        /// Held by requests that have not been answered.
+        pub buffer_bytes: u64,
+        pub buffer_bytes_max: u64,
+        /// The local tier in memory.
+        pub cache_bytes: u64,
+        pub cache_bytes_max: u64,
+        /// The local tier on disk.
+        pub disk_bytes: u64,
+    }
+
+    /// What the whole cluster has still to move to the remote tier.
+    pub struct Tiering {
+        pub backlog_bytes: u64,
+        pub backlog_extents: u64,
+        pub interval_ms: u64,
+        /// Producers wait until the backlog shrinks.
+        pub throttling: bool,
+    }
+
+    /// Garbage collection.
+    pub struct Collection {
+        /// Entries below this slot may be gone.
+        pub floor: u64,
+        /// Entries from the floor on, those inside the history window included.
+        pub backlog_entries: u64,
+        /// On the sequencer, how long ago a round last left no work undone.
+        pub unfinished_for_ms: Option<u64>,
+        pub error: Option<String>,
+    }
+
+    pub struct Damage {
+        pub key: String,
+        pub reason: String,
+        /// The topics with records in it; empty while that is unknown, or if they are many.
+        pub topics: Vec<String>,
+    }
+
+    pub struct Member {
+        pub node_id: i32,
+        pub zone: Option<String>,
+        pub address: String,
+        /// Its Zenoh endpoint.
+        pub endpoint: Option<String>,
+        pub standing: Standing,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Standing {
+        /// Known to the reporter for so short a time that the bus may not hear it yet.
+        New,
+        #[default]
+        Member,
+        /// Stopping.
+        Draining,
+        /// It fell silent within the last ten minutes, and has not been replaced.
+        Evicted,
+    }
+
+    pub struct Sensor {
+        pub app: String,
+        pub version: String,
+        pub registry_version: String,
+        pub capabilities: Vec<String>,
+    }
+
+    pub struct Alert {
+        /// The id of the check that `sakia fleet doctor` has for it.
+        pub rule: String,
+        /// What tells several alerts of one rule apart, such as an object's key.
+        pub subject: Option<String>,
+        pub message: String,
+        pub since_ms: i64,
+    }
+
+    pub struct Event {
+        /// `takeover`, `joined`, `left` or `evicted`.
+        pub kind: String,
+        pub node_id: i32,
+        /// The broker's journal position when it noticed.
+        pub slot: u64,
+        pub time_ms: i64,
+    }
+
+    /// The last second.
+    pub struct Traffic {
+        pub time_ms: i64,
+        pub produced_bytes_per_s: f64,
+        pub fetched_bytes_per_s: f64,
+        pub requests_per_s: f64,
+        pub connections: u64,
+        /// From a produce request to its answer; null if there was none.
+        pub ack: Option<Latency>,
+    }
+
+    pub struct History {
+        pub points: Vec<Traffic>,
+    }
+
+    /// Averages over the last five minutes.
+    pub struct StoreUse {
+        pub puts_per_s: f64,
+        pub gets_per_s: f64,
+        pub lists_per_s: f64,
+        pub deletes_per_s: f64,
+        /// At Amazon S3 Standard's list prices.
+        pub usd_per_month: f64,
+    }
+
+    /// The whole cluster, with the topics and groups that have no key of their own.
+    pub struct Inventory {
+        /// Topics and groups carry the number of the round in which they were listed.
+        pub round: u64,
+        pub topics: u64,
+        pub topics_listed: u64,
+        pub partitions: u64,
+        pub groups: u64,
+        pub groups_listed: u64,
+        /// The largest lag of any group, in records.
+        pub lag_max: u64,
+        pub lag_max_group: Option<String>,
+        pub wal_bytes: u64,
+        pub remote_bytes: u64,
+        /// The age of the oldest records that have not been tiered.
+        pub wal_oldest_ms: Option<u64>,
+        pub transactions_open: u64,
+        /// The oldest of them.
+        pub transactions: Vec<Transaction>,
+    }
+
+    pub struct Transaction {
+        pub id: String,
+        pub age_ms: u64,
+        pub timeout_ms: u64,
+    }
+
+    pub struct Topic {
+        pub name: String,
+        pub round: u64,
+        pub partitions: u64,
+        /// Offsets between the start and the end of its logs.
+        pub records: u64,
+        pub wal_bytes: u64,
+        pub remote_bytes: u64,
+        /// How long ago its newest stored record was committed.
+        pub written_ago_ms: Option<u64>,
+        /// The oldest open transaction that has written to it.
+        pub transaction: Option<Transaction>,
+        /// The brokers to which clients with no zone are steered.
+        pub leaders: Vec<i32>,
+    }
+
+    pub struct Group {
+        pub name: String,
+        pub round: u64,
+        pub members: u64,
+        pub coordinator: Option<i32>,
+        /// Records beyond its committed offsets.
+        pub lag: u64,
+        /// How long it has had a backlog that it has not worked off and that has grown.
+        pub growing_for_ms: Option<u64>,
+        /// How long it has had lag and committed no progress.
+        pub still_for_ms: Option<u64>,
+        pub rebalancing_for_ms: Option<u64>,
+        /// Those on which it lags most.
+        pub topics: Vec<TopicLag>,
+    }
+
+    pub struct TopicLag {
+        pub topic: String,
+        pub lag: u64,
+    }
+}

@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use super::*;
+use crate::judge::{Expectation, Gate, Subject, Watchdog, overview, status, why};
+use crate::report::Outcome;
+use crate::report::documents::{Group, Standing};
+
+const BOTH: &[i32] = &[1, 2];
+
+#[test]
+fn silence_is_evidence_only_after_the_survey_with_nothing_dropped() {
+    let missing = |script: Script| verdict(&script.doctor(), "broker-missing");
+    assert_eq!(Script::heard(BOTH).doctor().outcome, Outcome::Clean);
+    assert_eq!(missing(Script::heard(&[1])), "yes");
+    assert_eq!(missing(Script::heard(&[1]).then([Seen::Dropped(1)])), "unobservable");
+    assert_eq!(missing(Script::heard(&[1]).then([Seen::Dropped(1)]).lasting(11, &[1])), "yes");
+    assert_eq!(missing(Script::heard(BOTH).then([Seen::Connected])), "unobservable");
+    assert_eq!(missing(Script::heard(BOTH).then([Seen::Lost("gone".into())])), "unobservable");
+    assert_eq!(missing(Script::heard(&[])), "unobservable");
+    assert_eq!(missing(Script::heard(BOTH).then([token(1, false), token(2, false)]).lasting(60, &[])), "yes");
+
+    let mut knows_a_newcomer = health(1);
+    knows_a_newcomer.members[1].standing = Standing::New;
+    assert_eq!(missing(Script::heard(&[1]).then([says(&knows_a_newcomer)])), "unobservable");
+}
+
+#[test]
+fn what_an_unheard_broker_would_say_is_never_taken_as_fine() {
+    let script = Script::heard(BOTH).lasting(5, &[2]);
+    let diagnosis = script.doctor();
+    assert_eq!(verdict(&diagnosis, "health-stale"), "yes");
+    let fine: Vec<_> = diagnosis.checks.iter().filter(|it| it.verdict == Verdict::No).map(|it| it.id).collect();
+    assert_eq!(fine, ["broker-missing", "registry-broken", "cardinality-exceeded"]);
+    let page = overview(&script.model(), &Limits::default());
+    assert_eq!((page.cost.requests_usd, page.inventory, &page.status.brokers[0].health), (None, None, &None));
+}
+
+#[test]
+fn samples_taken_at_different_times_are_no_lag() {
+    let at = |node_id, slot, slot_before| {
+        says(&Health { journal: Journal { slot, slot_before, ..Journal::default() }, ..health(node_id) })
+    };
+    let lagging = |script: Script| verdict(&script.doctor(), "broker-lagging");
+    assert_eq!(lagging(Script::heard(BOTH).then([at(2, 4000, 0), at(1, 5000, 1000)])), "no");
+    assert_eq!(lagging(Script::heard(BOTH).then([at(2, 999, 999), at(1, 5000, 1000)])), "yes");
+    assert_eq!(lagging(Script::heard(BOTH).then([at(2, 999, 0)]).lasting(4, &[]).then([at(1, 5000, 1000)])), "no");
+}
+
+#[test]
+fn two_clusters_under_one_base_are_not_judged_as_one() {
+    let stranger = Health { cluster: "another".into(), role: Role::Sequencer, ..health(2) };
+    let script = Script::heard(BOTH).then([says(&stranger)]);
+    assert_eq!(verdict(&script.doctor(), "two-sequencers"), "unobservable");
+    assert!(status(&script.model()).unobservable.unwrap().contains("--zenoh-base"));
+}
+
+#[test]
+fn a_subject_that_the_brokers_own_registry_lists_is_no_junk() {
+    let unknown = Script::heard(BOTH).then([put(key("telemetry", 2, "quota/alice"), &0)]);
+    assert_eq!(verdict(&unknown.doctor(), "registry-broken"), "yes");
+    let bytes = b"[[subject]]\nclass = 'telemetry'\npath = 'quota/{user}'".to_vec();
+    let reply = Sample { key: key("@rpc", 2, "introspect"), via: Via::Reply, delete: false, bytes };
+    assert_eq!(verdict(&unknown.then([Seen::Sample(reply)]).doctor(), "registry-broken"), "no");
+}
+
+#[test]
+fn a_put_is_no_token_and_no_broker_speaks_for_another() {
+    for junk in [put(key("state", 2, "alive"), &0), put(key("state", 2, "health"), &health(1))] {
+        let diagnosis = Script::heard(&[1]).then([junk]).doctor();
+        assert_eq!((verdict(&diagnosis, "registry-broken"), verdict(&diagnosis, "broker-missing")), ("yes", "yes"));
+    }
+}
+
+#[test]
+fn a_name_is_unknown_only_if_every_name_was_heard() {
+    let unknown = |groups| {
+        let listed = put(key("telemetry", 1, "group/a"), &Group { name: "a".into(), ..Group::default() });
+        let catalog = [listed, inventory(&Inventory { groups, groups_listed: 1, ..Inventory::default() })];
+        let walk = why(&Script::heard(BOTH).then(catalog).model(), Subject::Group, "b", &Limits::default());
+        (verdict(&walk, "group-unknown"), verdict(&walk, "no-members"))
+    };
+    assert_eq!(unknown(1), ("yes", "not asked"));
+    assert_eq!(unknown(501), ("unobservable", "unobservable"));
+}
+
+#[test]
+fn a_gate_needs_its_condition_throughout_the_window() {
+    let outcome = |script: &Script, within| {
+        let (hold, within) = (Duration::from_secs(10), Duration::from_secs(within));
+        let (mut gate, mut settled) =
+            (Gate::new(Expectation { brokers: Some(2), hold, within, ..Default::default() }), None);
+        let model = script.follow(|model| settled = settled.take().or_else(|| gate.step(model)));
+        settled.unwrap_or_else(|| gate.cut_short(&model)).outcome
+    };
+    let begun = Script::heard(BOTH).lasting(7, BOTH);
+    assert_eq!(outcome(&begun, 0), Outcome::CouldNotTell);
+    assert_eq!(outcome(&begun.clone().lasting(4, BOTH), 0), Outcome::Clean);
+
+    let restart = begun.clone().then([token(2, false)]).lasting(1, &[1]).then([token(2, true)]).round(BOTH);
+    assert_eq!(outcome(&restart.clone().lasting(20, BOTH), 0), Outcome::Finding);
+    assert_eq!(outcome(&restart.clone().lasting(20, BOTH), 9), Outcome::Clean);
+    assert_eq!(outcome(&restart.lasting(5, BOTH), 9), Outcome::CouldNotTell);
+
+    let back = [Seen::Connected, token(1, true), token(2, true), Seen::Surveyed];
+    let blink = begun.then([Seen::Lost("gone".into())]).lasting(1, &[]).then(back).lasting(20, BOTH);
+    assert_eq!(outcome(&blink, 0), Outcome::CouldNotTell);
+}
+
+#[test]
+fn the_watchdog_tells_each_change_once() {
+    let script = Script::heard(BOTH).lasting(20, BOTH).then([token(2, false)]).lasting(2, &[1]);
+    let (mut watchdog, mut told) = (Watchdog::new(Limits::default()), Vec::new());
+    script.then([token(2, true)]).round(BOTH).lasting(20, BOTH).follow(|model| told.extend(watchdog.step(model)));
+    let told: Vec<_> = told.into_iter().map(|it| (it.t_ms, it.check.id, it.check.verdict)).collect();
+    assert_eq!(told, [(20_250, "broker-missing", Verdict::Yes), (22_250, "broker-missing", Verdict::No)]);
+    assert_eq!(watchdog.outcome(), Outcome::Finding);
+}
+
+#[test]
+fn the_manual_lists_every_check() {
+    let (manual, model) = (include_str!("../../../docs/fleet.md"), Model::for_window(""));
+    let walks = [Subject::Topic, Subject::Group, Subject::Broker].map(|it| why(&model, it, "", &Limits::default()));
+    let others = [doctor(&model, &Limits::default()), Gate::new(Expectation::default()).cut_short(&model)];
+    for check in walks.iter().chain(&others).flat_map(|diagnosis| &diagnosis.checks) {
+        assert!(manual.contains(&format!("| `{}` |", check.id)), "{}", check.id);
+    }
+}

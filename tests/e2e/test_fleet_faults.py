@@ -1,0 +1,250 @@
+"""Each of the doctor's checks, against the real fault on three brokers and MinIO: it fires, and it clears."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness import groups
+from harness.batches import batch
+from harness.broker import Broker, Sakia
+from harness.client import produce_fields
+from harness.cluster import Cluster
+from harness.fleet import (
+    Watchdog,
+    ask,
+    ask_until,
+    at,
+    conditions,
+    findings,
+    is_clean,
+    verdicts,
+    zenoh_get,
+    zenoh_session,
+)
+from harness.proxy import Faults
+from harness.storage import BRISK, STILL, wait_tiered
+from harness.transactor import Transactor
+from harness.wait import wait_for
+
+pytestmark = pytest.mark.full
+
+
+@dataclass
+class Fleet:
+    cluster: Cluster
+    #: Each broker's own way to the store.
+    proxies: dict
+    watchdog: Watchdog
+
+    def afflict(self, faults):
+        for proxy in self.proxies.values():
+            proxy.faults = faults
+
+
+@pytest.fixture
+def new_fleet(sakia, new_broker, new_proxy, bucket, cleanup):
+    """Three healthy brokers, and a watchdog with these flags at the first follower."""
+
+    def make(*flags, **settings):
+        proxies = {new_broker(bucket.through(it.address), **settings): it for it in (new_proxy() for _ in range(3))}
+        cluster = Cluster(list(proxies)).start()
+        where = at(cluster.follower())
+        assert is_clean(ask(sakia, "expect", "--brokers", "3", "--healthy", "--within", "50s", *where))
+        return Fleet(cluster, proxies, cleanup.enter_context(closing(Watchdog(sakia, *where, *flags))))
+
+    return make
+
+
+def test_no_sequencer(new_fleet):
+    fleet = new_fleet()
+    sequencer = fleet.cluster.sequencer()
+    fleet.afflict(Faults(slow_down=1))
+    sequencer.kill()
+    assert "has not heard from sequencer" in fleet.watchdog.fires("no-sequencer")
+    fleet.watchdog.fires("store-failing")
+    fleet.afflict(Faults())
+    sequencer.start()
+    fleet.watchdog.clears("no-sequencer", "store-failing")
+
+
+def test_a_sequencer_that_loses_the_store_is_one_of_two_and_lags(sakia, new_fleet):
+    fleet = new_fleet()
+    deposed, follower = fleet.cluster.sequencer(), fleet.cluster.follower()
+    fleet.proxies[deposed].faults = Faults(black_hole=True)
+    checks = ("store-failing", "broker-not-ready", "two-sequencers", "broker-lagging")
+    for check in checks:
+        assert deposed.address in fleet.watchdog.fires(check)
+    assert "store-failing" in findings(ask(sakia, "why", "broker", deposed.address, *at(follower)))
+
+    with zenoh_session("client", connect=follower.zenoh_endpoint) as session:
+
+        def alerts():
+            return {json.loads(it.payload.to_bytes())["rule"] for it in zenoh_get(session, "v1/*/state/*/alert/*")}
+
+        wait_for("the alerts", lambda: alerts() >= {"store-failing", "broker-not-ready"})
+        fleet.proxies[deposed].heal()
+        fleet.watchdog.clears(*checks)
+        wait_for("the alerts to resolve", lambda: not alerts())
+
+
+def test_a_paused_broker_has_stale_health(sakia, new_fleet, tmp_path):
+    config = tmp_path / "zenoh.json5"
+    config.write_text("\ufeff// A token outlasts the test.\r\n{transport: {link: {tx: {lease: 200000}}}}")
+    fleet = new_fleet(zenoh_config=config)
+    observed_at = fleet.cluster.follower()
+    sleeper = fleet.cluster.without(observed_at).brokers[0]
+    sleeper.pause()
+    assert sleeper.address in fleet.watchdog.fires("health-stale")
+    assert conditions(ask(sakia, "status", *at(observed_at)))[sleeper.address] == "stale"
+    sleeper.resume()
+    fleet.watchdog.clears("health-stale")
+
+
+def test_a_slow_store(new_fleet, connect):
+    fleet = new_fleet("--max-store-latency", "400ms")
+    client = connect(fleet.cluster.sequencer())
+    client.create_topic("t")
+    fleet.afflict(Faults(put_latency_s=0.6))
+    wait_for("a finding", lambda: client.try_produce("t", batch(b"v")) and fleet.watchdog.lines)
+    assert "PUTs took" in fleet.watchdog.fires("store-slow")
+    fleet.afflict(Faults())
+    fleet.watchdog.clears("store-slow")
+
+
+def test_a_damaged_object(sakia, new_fleet, bucket, connect):
+    fleet = new_fleet(tier_interval="500ms")
+    writer = fleet.cluster.sequencer()
+    client = connect(writer)
+    for topic in ("t", "other"):
+        client.create_topic(topic)
+    client.append("t", b"intact" * 1000)
+    wait_tiered(writer, "t")
+    (key,) = bucket.keys("segments/")
+    original = bucket.read(key)
+    bucket.write(key, original.replace(b"intact", b"broken", 1))
+    assert writer.stop() == 0
+    reader = connect(writer.start())
+    wait_for("a failed read", lambda: reader.try_fetch("t", 0).error_code)
+    assert key in fleet.watchdog.fires("object-damaged")
+    ask_until(sakia, lambda it: verdicts(it)["object-damaged"] == "no", "why", "topic", "other", *at(writer))
+    assert "object-damaged" in findings(ask(sakia, "why", "topic", "t", *at(writer)))
+    bucket.write(key, original)
+    fleet.watchdog.clears("object-damaged")
+
+
+def test_a_growing_wal(new_fleet, bucket, connect):
+    fleet = new_fleet(tier_interval="1s")
+    client = connect(fleet.cluster.sequencer())
+    client.create_topic("t")
+    fleet.afflict(Faults(denied=r"PUT .*/segments/"))
+    client.append("t", b"stranded")
+    assert "the WAL holds" in fleet.watchdog.fires("wal-growing")
+    fleet.afflict(Faults())
+    fleet.watchdog.clears("wal-growing")
+    assert bucket.keys("segments/")
+
+
+def test_stalled_garbage_collection(new_fleet, connect):
+    fleet = new_fleet(**BRISK)
+    client = connect(fleet.cluster.sequencer())
+    client.create_topic("t")
+    fleet.afflict(Faults(denied=r"DELETE |POST .*\?delete"))
+    client.append("t", b"garbage to be")
+    assert "no round has finished" in fleet.watchdog.fires("gc-stalled")
+    fleet.afflict(Faults())
+    fleet.watchdog.clears("gc-stalled")
+
+
+def test_throttled_writes(new_fleet, connect):
+    fleet = new_fleet(memory="32MiB", **STILL)
+    sequencer = fleet.cluster.sequencer()
+    connect(sequencer).create_topic("t")
+    clients = [connect(sequencer) for _ in range(9)]
+    fleet.afflict(Faults(put_latency_s=8))
+    for client in clients:
+        client.send("Produce", 9, **produce_fields("t", batch(b"x" * 950_000)))
+    assert "buffer" in fleet.watchdog.fires("writes-throttled")
+    fleet.afflict(Faults())
+    fleet.watchdog.clears("writes-throttled")
+
+
+def test_skew_of_versions_and_settings(sakia, new_fleet, bucket, cleanup, tmp_path):
+    fleet = new_fleet()
+    version = sakia.run("--version").stdout.split()[-1]
+    other_release = tmp_path / "other-release"
+    other_release.write_bytes(sakia.binary.read_bytes().replace(b"sakia/" + version, b"sakia/9" + version[1:]))
+    other_release.chmod(0o755)
+    cleanup.callback(other_release.unlink)
+    odd = Broker(Sakia(other_release, tmp_path), bucket, default_partitions=7)
+    cleanup.enter_context(closing(odd)).start()
+    assert f"9{version[1:].decode()} on broker 4" in fleet.watchdog.fires("version-skew")
+    assert "default-partitions is 1 on broker 1, 2, 3 and 7 on broker 4" in fleet.watchdog.fires("settings-skew")
+    assert odd.stop() == 0
+    fleet.watchdog.clears("version-skew", "settings-skew")
+    assert "broker-missing" not in {line["id"] for line in fleet.watchdog.lines}
+
+
+def test_an_old_transaction_and_a_group_that_falls_behind(sakia, new_fleet, connect):
+    fleet = new_fleet("--max-transaction-age", "3s", "--max-lag-growth", "3s")
+    where, client = at(fleet.cluster.follower()), connect(fleet.cluster.sequencer())
+    client.create_topic("t")
+    address = groups.coordinator(client, "Billing/EU")
+    coordinator = connect(next(broker for broker in fleet.cluster.brokers if broker.address == address))
+    assert groups.commit(coordinator, "Billing/EU", "t", 0) == 0
+    transactor = Transactor(client, "forgetful", 2)
+    transactor.write("t", b"uncommitted")
+    assert '"forgetful"' in fleet.watchdog.fires("transaction-old")
+    wait_for("a finding", lambda: client.append("t", b"v") and "group-behind" in str(fleet.watchdog.lines))
+    assert '"Billing/EU"' in fleet.watchdog.fires("group-behind")
+
+    stuck = {"transaction-open", "not-committing"}
+    ask_until(sakia, lambda it: findings(it) == stuck, "why", "topic", "t", *where)
+    assert findings(ask(sakia, "why", "group", "Billing/EU", *where)) == stuck | {"no-members"}
+    unknown = verdicts(ask(sakia, "why", "group", "billing/eu", *where))
+    assert (unknown["group-unknown"], unknown["no-members"]) == ("yes", "not_asked")
+    assert findings(ask(sakia, "expect", "--max-lag", "0", *where)) == {"lag-over-limit"}
+
+    transactor.commit()
+    assert groups.commit(coordinator, "Billing/EU", "t", client.offset("t")) == 0
+    fleet.watchdog.clears("transaction-old", "group-behind")
+    assert is_clean(ask(sakia, "expect", "--max-lag", "0", "--group", "Billing/EU", *where))
+    assert is_clean(ask(sakia, "why", "topic", "t", *where))
+
+
+FLOOD = """
+import sys, time
+from harness.fleet import zenoh_session
+session = zenoh_session("client", connect=sys.argv[1])
+session.declare_subscriber("v1/**", lambda sample: None)
+print(flush=True)
+end = time.monotonic() + 120
+while time.monotonic() < end:
+    session.put("v1/flood", bytes(30_000))
+    session.get("v1/*/@rpc/*/describe", lambda reply: None)
+"""
+
+
+def test_a_flooded_or_frozen_bus_holds_up_no_client(sakia, new_fleet, new_workload, cleanup):
+    fleet = new_fleet()
+    target = fleet.cluster.follower()
+    workload = new_workload(*fleet.cluster.brokers)
+    command = [sys.executable, "-c", FLOOD, target.zenoh_endpoint]
+    stranger = cleanup.enter_context(subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE))
+    cleanup.callback(stranger.kill)
+    stranger.stdout.readline()
+    assert "v1/flood" in fleet.watchdog.fires("registry-broken")
+    for _ in range(3):
+        workload.wait_for_progress()
+    # It is still subscribed, and its replies are still coming, but it reads nothing.
+    stranger.send_signal(signal.SIGSTOP)
+    for _ in range(3):
+        workload.wait_for_progress()
+    workload.verify(target)
+    stranger.kill()
+    ask_until(sakia, is_clean, "status", *at(target))

@@ -15,6 +15,7 @@ import pytest
 import zenoh
 
 from harness import groups
+from harness.certificates import Authority
 from harness.cluster import Cluster
 from harness.fleet import (
     Tool,
@@ -30,7 +31,7 @@ from harness.fleet import (
     zenoh_get,
     zenoh_session,
 )
-from harness.net import Port
+from harness.net import HOST, Port
 from harness.stores import SECRET_KEY
 from harness.wait import wait_for
 
@@ -212,6 +213,26 @@ def test_junk_on_the_bus_is_reported_and_breaks_nothing(sakia, broker, client, t
     assert client.values(topic) == [b"unhindered"]
     done.set()
     watchdog.clears("registry-broken", "cardinality-exceeded")
+
+
+def test_the_bus_can_require_certificates(sakia, new_broker, directory, need, tmp_path):
+    need("openssl")
+    authority = Authority(tmp_path)
+    own = authority.issue()
+    trust = {"root_ca_certificate": str(authority.cert)}
+    mutual = {**trust, "enable_mtls": True}
+    for side in ("listen", "connect"):
+        mutual |= {f"{side}_certificate": str(own.cert), f"{side}_private_key": str(own.key)}
+    for name, tls in (("member.json5", mutual), ("stranger.json5", trust)):
+        (tmp_path / name).write_text(json.dumps({"namespace": "acme", "transport": {"link": {"tls": tls}}}))
+    settings = {"zenoh_listen": f"tls/{HOST}:0", "zenoh_config": tmp_path / "member.json5"}
+    brokers = Cluster([new_broker(directory, **settings) for _ in range(2)]).start().brokers
+
+    ready = {broker.address: "ready" for broker in brokers}
+    member = ("status", *at(brokers[0]), "--zenoh-config", "member.json5")
+    ask_until(sakia, lambda it: conditions(it) == ready, *member)
+    assert ask(sakia, *member, "--zenoh-base", "")["brokers"] == []
+    assert ask(sakia, "status", *at(brokers[0]), "--zenoh-config", "stranger.json5")["outcome"] == "could_not_tell"
 
 
 class Dom(HTMLParser):

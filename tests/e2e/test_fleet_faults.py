@@ -2,6 +2,8 @@
 
 import json
 import signal
+import socket
+import struct
 import subprocess
 import sys
 from contextlib import closing
@@ -13,7 +15,6 @@ import pytest
 from harness import groups
 from harness.batches import batch
 from harness.broker import Broker, Sakia
-from harness.client import produce_fields
 from harness.cluster import Cluster
 from harness.fleet import (
     Watchdog,
@@ -28,7 +29,7 @@ from harness.fleet import (
     zenoh_session,
 )
 from harness.proxy import Faults
-from harness.storage import BRISK, STILL, wait_tiered
+from harness.storage import BRISK, wait_tiered
 from harness.transactor import Transactor
 from harness.wait import wait_for
 
@@ -161,16 +162,16 @@ def test_stalled_garbage_collection(new_fleet, connect):
     fleet.watchdog.clears("gc-stalled")
 
 
-def test_throttled_writes(new_fleet, connect):
-    fleet = new_fleet(memory="32MiB", **STILL)
-    sequencer = fleet.cluster.sequencer()
-    connect(sequencer).create_topic("t")
-    clients = [connect(sequencer) for _ in range(9)]
-    fleet.afflict(Faults(put_latency_s=8))
-    for client in clients:
-        client.send("Produce", 9, **produce_fields("t", batch(b"x" * 950_000)))
+def test_a_full_request_buffer(new_fleet, cleanup):
+    fleet = new_fleet(memory="32MiB")
+    host, port = fleet.cluster.follower().address.split(":")
+    # Each begins a Produce request of a megabyte, and stalls.
+    producers = [cleanup.enter_context(socket.create_connection((host, int(port)))) for _ in range(12)]
+    for producer in producers:
+        producer.sendall(struct.pack(">ihh", 1_000_000, 0, 9) + bytes(30_000))
     assert "buffer" in fleet.watchdog.fires("writes-throttled")
-    fleet.afflict(Faults())
+    for producer in producers:
+        producer.close()
     fleet.watchdog.clears("writes-throttled")
 
 
@@ -215,6 +216,22 @@ def test_an_old_transaction_and_a_group_that_falls_behind(sakia, new_fleet, conn
     fleet.watchdog.clears("transaction-old", "group-behind")
     assert is_clean(ask(sakia, "expect", "--max-lag", "0", "--group", "Billing/EU", *where))
     assert is_clean(ask(sakia, "why", "topic", "t", *where))
+
+
+def test_more_topics_and_groups_than_the_bus_lists(sakia, broker, client):
+    topics = [{"name": f"t{number}", "num_partitions": 1, "replication_factor": -1} for number in range(600)]
+    assert not any(it.error_code for it in client.call("CreateTopics", 7, topics=topics, timeout_ms=30_000).topics)
+    client.append("t599", b"one", b"two")
+    laggard = "Z" * 1000
+    for number in range(599):
+        assert groups.commit(client, f"Group {number} " * 20, "t599", 2) == 0
+    assert groups.commit(client, laggard, "t599", 0) == 0
+
+    ask_until(sakia, is_clean, "doctor", "--for", "8s", *at(broker))
+    assert verdicts(ask(sakia, "why", "group", laggard, *at(broker)))["group-unknown"] == "no"
+    assert findings(ask(sakia, "expect", "--max-lag", "1", *at(broker))) == {"lag-over-limit"}
+    for topic, verdict in [("t599", "no"), ("t598", "unobservable"), ("absent", "unobservable")]:
+        assert verdicts(ask(sakia, "why", "topic", topic, *at(broker)))["topic-unknown"] == verdict
 
 
 FLOOD = """

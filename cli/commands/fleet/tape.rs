@@ -97,6 +97,9 @@ impl Replay {
             if stop.is_cancelled() {
                 break;
             }
+            if observation.seen == Seen::Connected {
+                replayer.drop_tokens();
+            }
             if let Seen::Sample(sample) = &observation.seen
                 && !replayer.send(sample)?
             {

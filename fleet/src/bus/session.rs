@@ -112,7 +112,10 @@ impl Bus {
             ("scouting/multicast/enabled", json!(false)),
             ("scouting/gossip/enabled", json!(false)),
         ]);
-        opened.map_err(|_| BusError(format!("cannot connect to {endpoint}")))
+        // Zenoh does not say why.
+        let hint =
+            if endpoint.tls { "that it listens, and the certificates in --zenoh-config" } else { "that it listens" };
+        opened.map_err(|_| BusError(format!("cannot connect to {endpoint}; check {hint}")))
     }
 
     fn open<const N: usize>(&self, settings: [(&str, Value); N]) -> Result<Session, BusError> {

@@ -94,6 +94,11 @@ impl Replayer {
         Ok(true)
     }
 
+    /// The recorder connected anew, and the tokens that still stood follow.
+    pub fn drop_tokens(&mut self) {
+        self.tokens.clear();
+    }
+
     fn has_room(&mut self, key: &str, payload_bytes: usize) -> bool {
         let size = 2 * key.len() + payload_bytes + size_of::<Publication>();
         let more = size.saturating_sub(self.sizes.get(key).copied().unwrap_or_default());

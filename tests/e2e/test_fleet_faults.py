@@ -230,7 +230,13 @@ def test_more_topics_and_groups_than_the_bus_lists(sakia, broker, client):
     ask_until(sakia, is_clean, "doctor", "--for", "8s", *at(broker))
     assert verdicts(ask(sakia, "why", "group", laggard, *at(broker)))["group-unknown"] == "no"
     assert findings(ask(sakia, "expect", "--max-lag", "1", *at(broker))) == {"lag-over-limit"}
-    for topic, verdict in [("t599", "no"), ("t598", "unobservable"), ("absent", "unobservable")]:
+
+    def listed():
+        names = {topic["name"] for topic in json.loads(broker.get("/status.json")[1])["topics"]}
+        return len(names) == 500 and names
+
+    unlisted = min({topic["name"] for topic in topics} - wait_for("the page to list 500 topics", listed))
+    for topic, verdict in [("t599", "no"), (unlisted, "unobservable"), ("absent", "unobservable")]:
         assert verdicts(ask(sakia, "why", "topic", topic, *at(broker)))["topic-unknown"] == verdict
 
 

@@ -7,9 +7,10 @@ from contextlib import closing
 
 import pytest
 
+from harness.batches import batch
 from harness.client import MIB
 from harness.export import Exporter, files, rows
-from harness.proxy import Faults
+from harness.proxy import Faults, Proxy
 from harness.storage import BRISK, STILL, fill, value_at, wait_tiered
 from harness.stores import Directory
 from harness.wait import wait_for
@@ -123,6 +124,25 @@ def test_of_two_exports_at_once_the_loser_goes_on_from_the_winner_s_end(
         counts.append(added(exporter))
     assert counts == ([1, 1] if winner == "shorter" else [2, 0])
     assert rows(bucket, "offset", "value") == [(0, b"shorter"), (1, b"longer")]
+
+
+def test_a_loser_drops_the_files_that_it_has_cut_at_other_offsets(start, client, topic, bucket, proxy):
+    """Each large record ends a file, and the winner's first file ends before the loser's."""
+    values = [b"a", b"b", bytes(13 * MIB), b"c"]
+    client.append(topic, values[0])
+    proxy.faults = Faults(held_put=".parquet")
+    winner = start(into=bucket.through(proxy.address))
+    wait_for("a file to be offered", lambda: proxy.count("held_put"))
+    client.produce(topic, batch(*values[1:], codec="zstd"))
+    with closing(Proxy(bucket.minio, Faults(held_put=".parquet"))) as other:
+        loser = start(into=bucket.through(other.address))
+        wait_for("a rival file", lambda: other.count("held_put"))
+        proxy.heal()
+        assert added(winner) == 1
+        other.heal()
+        assert added(loser) == 3
+    assert files(bucket) == [name(0, offset) for offset in range(4)]
+    assert rows(bucket, "offset", "value") == list(enumerate(values))
 
 
 def test_followers_that_race_through_faults_and_kills_export_each_record_once(start, client, bucket, proxy):

@@ -180,15 +180,22 @@ impl Run<'_> {
             let reason =
                 format!("{MISSING}: it is the expected tip, and the journal has been cut off after entry {end}");
             report.damaged(&key, reason).hides_more = true;
-        } else if self.walk.hash_at_expected.is_some_and(|hash| hash != expected.hash)
-            || (slot <= state.slot() && self.takeover_hash(state, slot).await? != Some(expected.takeover_hash))
-        {
+            return Ok(());
+        }
+        let differs = match (self.walk.hash_at_expected, self.takeover_hash(state, slot).await?) {
+            (Some(hash), _) => hash != expected.hash,
+            // The entry is damaged, and has been reported.
+            _ if slot >= self.walk.first || slot > state.slot() => false,
+            (None, Some(hash)) if hash == expected.takeover_hash => {
+                report.notes.push("the expected tip has left the history; its takeover entry is unchanged".into());
+                false
+            }
+            (None, Some(_)) => true,
+            (None, None) => state.takeovers().all(|epoch| epoch > slot),
+        };
+        if differs {
             let reason = "it is not the expected tip: the journal was cut off and written on, or is another cluster's";
             report.damaged(&key, reason).hides_more = true;
-        } else if self.walk.hash_at_expected.is_none() {
-            report
-                .notes
-                .push("the expected tip has left the history; the takeover entry before it is unchanged".into());
         }
         Ok(())
     }

@@ -11,6 +11,8 @@ use super::*;
 use crate::archive::{PIECE_BYTES, Piece};
 use crate::segment::{index_range, section_range};
 
+type Change = &'static dyn Fn(&mut SectionIndex);
+
 /// Every record that can no longer be read as it was must lie in a range that the report lists.
 async fn assert_losses_are_listed(world: &Arc<World>, objects: &Objects, before: &Contents, report: &Report) {
     let (target, request) = (store_of(&Objects::new()), restore::Request { salvage: true, ..Default::default() });
@@ -136,7 +138,7 @@ async fn an_index_that_passes_its_checksums_must_still_agree_with_the_batches() 
         has_its_marker.then(|| (extent.clone(), section, index, object))
     };
     let (extent, section, index, object) = log.extents().iter().find_map(stored).unwrap();
-    let check = |change: &dyn Fn(&mut SectionIndex)| {
+    let check = |change: Change| {
         let mut index = index.clone();
         change(&mut index);
         let index = index.encode_to_vec();
@@ -148,7 +150,7 @@ async fn an_index_that_passes_its_checksums_must_still_agree_with_the_batches() 
         part.lost.first().map(|loss| loss.reason.clone()).or(verify::indexes::check(&part).err().map(String::from))
     };
     assert_eq!(check(&|_| ()), None);
-    let changes: [(&dyn Fn(&mut SectionIndex), &str); 6] = [
+    let changes: [(Change, &str); 6] = [
         (&|index| index.blocks[0].max_timestamp -= 1, "a time index"),
         (&|index| index.blocks[0].end_offset -= 1, "an index is out of order"),
         (&|index| index.partition = None, "another partition"),

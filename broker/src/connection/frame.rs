@@ -1,4 +1,4 @@
-//! Reading request frames. A frame borrows memory only once its start has arrived, and a full pool stops the reading.
+//! Reading request frames. A large frame is read only into borrowed memory, so a full pool stops the reading.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::memory::Loan;
 
 /// API key, version and correlation id.
 pub(super) const PREFIX_BYTES: usize = 8;
-/// This much of a frame is read before anything is borrowed. A request other than Produce that fits never borrows.
+/// A frame up to this size is read before anything is borrowed, and only a Produce request borrows then.
 const SMALL_BYTES: usize = 16 << 10;
 /// What a request costs beyond its bytes while it waits.
 const REQUEST_OVERHEAD: usize = 1024;
@@ -71,7 +71,7 @@ pub(super) async fn read(
     Ok(Some(Frame { bytes: bytes.into(), loans }))
 }
 
-/// Gives a frame's first bytes, and its length.
+/// Gives all of a small frame or the prefix of a large one, and its length.
 async fn read_start(socket: &mut (impl AsyncBufRead + Unpin), length_max: usize) -> Result<(Vec<u8>, usize), Close> {
     let stated = socket.read_i32().await.map_err(cut_short)?;
     let Some(length) = usize::try_from(stated).ok().filter(|length| (PREFIX_BYTES..=length_max).contains(length))
@@ -81,7 +81,7 @@ async fn read_start(socket: &mut (impl AsyncBufRead + Unpin), length_max: usize)
             "a frame states {stated} bytes, and {PREFIX_BYTES} to {length_max} are allowed{hint}"
         )));
     };
-    let goal = length.min(SMALL_BYTES);
+    let goal = if length <= SMALL_BYTES { length } else { PREFIX_BYTES };
     let mut bytes = Vec::with_capacity(goal);
     fill(socket, &mut bytes, goal).await?;
     Ok((bytes, length))

@@ -42,7 +42,7 @@ RECORDING = [
 
 def _filled(kind: Any) -> Any:
     """A structure with one element in each array."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, field in kind.fields.items():
         inner = field.type_str.removeprefix("[]")
         value = _filled(field.data_class) if field.has_data_class() else SAMPLES.get(inner)

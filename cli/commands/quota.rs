@@ -37,7 +37,7 @@ enum Action {
     #[command(group(ArgGroup::new("rates").required(true).multiple(true)))]
     #[command(after_help = "Examples:
   sakia quota set --user alice --produce 10MiB --fetch 50MiB
-  sakia quota set --default-user --client-id backfill --fetch 1MiB")]
+  sakia quota set --user-defaults --client backfill --fetch 1MiB")]
     Set {
         #[command(flatten)]
         entity: Entity,
@@ -75,20 +75,20 @@ enum Action {
 #[group(required = true, multiple = true)]
 struct Entity {
     /// For this user, named without "User:"
-    #[arg(id = "quota_user", long = "user", value_name = "NAME", conflicts_with = "default_user")]
+    #[arg(id = "quota_user", long = "user", value_name = "NAME", conflicts_with = "user_defaults")]
     user: Option<String>,
 
     /// For each user that has no quota of their own
     #[arg(long)]
-    default_user: bool,
+    user_defaults: bool,
 
     /// For clients with this client.id
-    #[arg(long, value_name = "ID", conflicts_with = "default_client_id")]
-    client_id: Option<String>,
+    #[arg(long, value_name = "ID", conflicts_with = "client_defaults")]
+    client: Option<String>,
 
     /// For each client.id that has no quota of its own
     #[arg(long)]
-    default_client_id: bool,
+    client_defaults: bool,
 }
 
 /// 0 stands for no quota.
@@ -103,7 +103,7 @@ fn rate(text: &str) -> Result<u64, &'static str> {
 impl Entity {
     /// The type of each part, and its name unless it is the default.
     fn parts(&self) -> Vec<(&'static str, Option<&str>)> {
-        let parts = [(USER, &self.user, self.default_user), (CLIENT_ID, &self.client_id, self.default_client_id)];
+        let parts = [(USER, &self.user, self.user_defaults), (CLIENT_ID, &self.client, self.client_defaults)];
         let given = parts.into_iter().filter(|(_, name, default)| name.is_some() || *default);
         given.map(|(kind, name, _)| (kind, name.as_deref())).collect()
     }

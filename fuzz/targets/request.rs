@@ -12,10 +12,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Decodable;
 
 /// The decoder may refuse a value. Any other failure means that it believed a length which the guard did not check.
-fn assert_in_step<T>(decoded: Result<T, impl ToString>) -> Option<T> {
+fn assert_in_step<T>(decoded: Result<T, impl std::fmt::Display>) -> Option<T> {
     const REFUSED_VALUES: [&str; 3] = ["negative (-1)", "utf-8", "is not valid for version"];
     let error = |error: String| assert!(REFUSED_VALUES.iter().any(|text| error.contains(text)), "{error}");
-    decoded.map_err(|reason| error(reason.to_string())).ok()
+    decoded.map_err(|reason| error(format!("{reason:#}"))).ok()
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -49,7 +49,7 @@ def test_every_kind_of_change_outlives_its_entry(sakia, new_broker, bucket, conn
     client.call("OffsetDelete", 0, group_id="idle", topics=[{"name": "events", "partitions": [{"partition_index": 0}]}])
     client.call("DeleteGroups", 2, groups_names=["idle"])
     client.delete_topic("unasked")
-    for command in ("quota set --default-user --client-id app --fetch 1KiB", "history set 2s"):
+    for command in ("quota set --user-defaults --client app --fetch 1KiB", "history set 2s"):
         assert sakia.run(*command.split(), "--bootstrap", broker.address).code == 0
 
     entries = {f"journal/{0:017}/{each['slot']:020}" for each in trail(sakia, bucket)}

@@ -112,7 +112,7 @@ def test_an_overdrawn_consumer_gets_nothing_on_a_new_connection(broker, client, 
 
 
 def test_a_real_client_is_held_to_its_rates_and_loses_nothing(sakia, broker, topic):
-    flags = ["--client-id", "app", "--produce", "200kB", "--fetch", "200kB/s", "--bootstrap", broker.address]
+    flags = ["--client", "app", "--produce", "200kB", "--fetch", "200kB/s", "--bootstrap", broker.address]
     assert sakia.run("quota", "set", *flags).code == 0
     values, throttles = [bytes([number]) * 20_000 for number in range(30)], []
     settings = {"client.id": "app", "throttle_cb": throttles.append}
@@ -141,7 +141,7 @@ def test_sakia_quota_sets_lists_and_deletes(sakia, broker, name):
     def quota(*arguments):
         return sakia.run("quota", *arguments, "--bootstrap", broker.address)
 
-    who = ["--user", name, "--default-client-id"]
+    who = ["--user", name, "--client-defaults"]
     assert quota("set", *who, "--produce", "1MiB", "--fetch", "2MiB").code == 0
     assert quota("set", *who, "--fetch", "Unlimited").code == 0
     listed = json.loads(quota("list", "--json").stdout)["quotas"]

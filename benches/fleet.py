@@ -1,7 +1,6 @@
 """How soon the fleet's tools know, and what a flood on the bus costs a producer."""
 
 import statistics
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,11 +8,10 @@ from contextlib import closing
 from benches.rig import Figure, Rig
 from harness.broker import Broker
 from harness.cluster import Cluster
-from harness.fleet import Tool, ask, at, conditions, is_clean, zenoh_session
+from harness.fleet import Tool, ask, at, conditions, flood, is_clean
 
 ROUNDS = 3
-ACKS = 50
-FLOOD_BYTES = 30_000
+ACKS = 25
 
 
 def measure(rig: Rig) -> Iterator[Figure]:
@@ -31,14 +29,18 @@ def measure(rig: Rig) -> Iterator[Figure]:
     sequencer = cluster.sequencer()
     with sequencer.connect() as client:
         client.create_topic("bench")
-    quiet, done = _ack_s(sequencer), threading.Event()
-    flood = threading.Thread(target=_flood, args=(sequencer, done))
-    flood.start()
-    try:
-        yield Figure("median ack on a flooded bus, to that on a quiet one", _ack_s(sequencer) / quiet, "times", 1.1)
-    finally:
-        done.set()
-        flood.join()
+    # A flood takes CPU from the whole machine, so the comparison is with one aimed at a broker of another cluster.
+    bystander = rig.new_broker()
+    bystander.settings["store"] = "memory://"
+    bystander.start()
+    times: dict[Broker, list[float]] = {bystander: [], sequencer: []}
+    for target in [*times] * ROUNDS:
+        # A broker reads the junk only while its status page is being looked at.
+        target.get("/status.json")
+        with flood(target):
+            times[target] += _acks_s(sequencer)
+    ratio = statistics.median(times[sequencer]) / statistics.median(times[bystander])
+    yield Figure("median ack with its bus flooded, to that with another's", ratio, "times", 1.1)
 
 
 def _missing_after_s(rig: Rig, cluster: Cluster, is_watched: bool) -> float:
@@ -54,19 +56,11 @@ def _missing_after_s(rig: Rig, cluster: Cluster, is_watched: bool) -> float:
     return delay
 
 
-def _ack_s(broker: Broker) -> float:
+def _acks_s(broker: Broker) -> list[float]:
     times = []
     with broker.connect() as client:
         for _ in range(ACKS):
             start = time.monotonic()
             client.append("bench", b"v")
             times.append(time.monotonic() - start)
-    return statistics.median(times)
-
-
-def _flood(broker: Broker, done: threading.Event) -> None:
-    """The broker reads the junk only while its status page is being looked at."""
-    broker.get("/status.json")
-    with zenoh_session("client", connect=broker.zenoh_endpoint) as session:
-        while not done.is_set():
-            session.put("v1/flood", bytes(FLOOD_BYTES))
+    return times

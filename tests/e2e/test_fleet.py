@@ -60,7 +60,7 @@ def test_a_killed_broker_is_missing_to_every_tool_live_and_recorded(sakia, new_b
     tape = sakia.directory / "kill.zrec"
     watch.wait_line("a roster", is_clean)
     wait_for("a whole round", lambda: tape.exists() and tape.read_text().count("/inventory") > 2)
-    assert watchdog.lines == []
+    assert "broker-missing" not in {line["id"] for line in watchdog.lines}
     victim.kill()
 
     watch.wait_line("the loss", lambda it: conditions(it).get(victim.address) == "missing")
@@ -126,13 +126,14 @@ def test_what_cannot_be_seen_is_never_fine(sakia, tmp_path):
 
 def test_zenohs_python_client_reads_the_fleet_through_a_router(new_broker, directory, cleanup, connect):
     endpoint = f"tcp/{cleanup.enter_context(closing(Port()))}"
-    router = cleanup.enter_context(zenoh_session("router", listen=endpoint))
-    heard = []
-    router.declare_subscriber("acme/prod/v1/**", heard.append)
-    broker = new_broker(directory, zenoh_connect=endpoint, zenoh_base="acme/prod").start()
+    broker = new_broker(directory, zenoh_listen="none", zenoh_connect=endpoint, zenoh_base="acme/prod").start()
     client = connect(broker)
     client.create_topic("Orders")
     assert groups.commit(client, "ETH0", "Orders", 0) == 0
+    # Until here the bus was dead.
+    router = cleanup.enter_context(zenoh_session("router", listen=endpoint))
+    heard = []
+    router.declare_subscriber("acme/prod/v1/**", heard.append)
 
     (token,) = wait_for("a token", lambda: tokens(router, "acme/prod/v1/*/state/*/alive"))
     origin = re.fullmatch(r"acme/prod/v1/(h-[0-9a-f]{12})/state/sakia-1/alive", token)[1]

@@ -4,11 +4,8 @@ import json
 import signal
 import socket
 import struct
-import subprocess
-import sys
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
@@ -23,6 +20,7 @@ from harness.fleet import (
     at,
     conditions,
     findings,
+    flood,
     is_clean,
     verdicts,
     zenoh_get,
@@ -218,6 +216,18 @@ def test_an_old_transaction_and_a_group_that_falls_behind(sakia, new_fleet, conn
     assert is_clean(ask(sakia, "why", "topic", "t", *where))
 
 
+def test_why_finds_an_idle_broker_an_empty_topic_and_a_stuck_rebalance(sakia, broker, connect):
+    ask_until(sakia, lambda it: findings(it) == {"no-clients"}, "why", "broker", "1", *at(broker))
+    assert findings(ask(sakia, "why", "broker", "2", *at(broker))) == {"broker-unknown"}
+    connect(broker).create_topic("events")
+    ask_until(sakia, lambda it: findings(it) == {"no-writes"}, "why", "topic", "events", *at(broker))
+
+    groups.HandMember(connect(broker), "g").settle_alone()
+    ask_until(sakia, is_clean, "why", "group", "g", *at(broker))
+    groups.HandMember(connect(broker), "g").send_join()
+    ask_until(sakia, lambda it: findings(it) == {"rebalancing"}, "why", "group", "g", *at(broker))
+
+
 def test_more_topics_and_groups_than_the_bus_lists(sakia, broker, client):
     topics = [{"name": f"t{number}", "num_partitions": 1, "replication_factor": -1} for number in range(600)]
     assert not any(it.error_code for it in client.call("CreateTopics", 7, topics=topics, timeout_ms=30_000).topics)
@@ -240,27 +250,11 @@ def test_more_topics_and_groups_than_the_bus_lists(sakia, broker, client):
         assert verdicts(ask(sakia, "why", "topic", topic, *at(broker)))["topic-unknown"] == verdict
 
 
-FLOOD = """
-import sys, time
-from harness.fleet import zenoh_session
-session = zenoh_session("client", connect=sys.argv[1])
-session.declare_subscriber("v1/**", lambda sample: None)
-print(flush=True)
-end = time.monotonic() + 120
-while time.monotonic() < end:
-    session.put("v1/flood", bytes(30_000))
-    session.get("v1/*/@rpc/*/describe", lambda reply: None)
-"""
-
-
 def test_a_flooded_or_frozen_bus_holds_up_no_client(sakia, new_fleet, new_workload, cleanup):
     fleet = new_fleet()
     target = fleet.cluster.follower()
     workload = new_workload(*fleet.cluster.brokers)
-    command = [sys.executable, "-c", FLOOD, target.zenoh_endpoint]
-    stranger = cleanup.enter_context(subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE))
-    cleanup.callback(stranger.kill)
-    stranger.stdout.readline()
+    stranger = cleanup.enter_context(flood(target))
     assert "v1/flood" in fleet.watchdog.fires("registry-broken")
     for _ in range(3):
         workload.wait_for_progress()

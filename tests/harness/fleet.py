@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -128,6 +130,29 @@ def zenoh_session(mode: str, listen: str | None = None, connect: str | None = No
 def zenoh_get(session: zenoh.Session, selector: str) -> list[zenoh.Sample]:
     replies = session.get(selector, target=zenoh.QueryTarget.ALL, consolidation=zenoh.ConsolidationMode.NONE)
     return [reply.ok for reply in replies if reply.ok]
+
+
+@contextmanager
+def flood(broker: Broker) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that subscribes to the broker's bus, and sends it junk and queries as fast as it can."""
+    command = [sys.executable, "-c", "import sys, harness.fleet; harness.fleet._flood(sys.argv[1])"]
+    directory = Path(__file__).parents[1]
+    with subprocess.Popen([*command, broker.zenoh_endpoint], cwd=directory, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout and process.stdout.readline(), "the flood did not start"
+            yield process
+        finally:
+            process.kill()
+
+
+def _flood(endpoint: str) -> None:
+    with zenoh_session("client", connect=endpoint) as session:
+        session.declare_subscriber("v1/*/state/**", lambda _: None)
+        print(flush=True)
+        end = time.monotonic() + 2 * DEADLINE_S
+        while time.monotonic() < end:
+            session.put("v1/flood", bytes(30_000))
+            session.get("v1/*/@rpc/*/describe")
 
 
 def render(url: str, screenshot: Path) -> str:

@@ -2,9 +2,8 @@
 
 import json
 import signal
-import socket
-import struct
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -160,16 +159,26 @@ def test_stalled_garbage_collection(new_fleet, connect):
     fleet.watchdog.clears("gc-stalled")
 
 
-def test_a_full_request_buffer(new_fleet, cleanup):
+def test_a_full_request_buffer(new_fleet, connect, cleanup):
     fleet = new_fleet(memory="32MiB")
-    host, port = fleet.cluster.follower().address.split(":")
-    # Each begins a Produce request of a megabyte, and stalls.
-    producers = [cleanup.enter_context(socket.create_connection((host, int(port)))) for _ in range(12)]
+    target, records, done = fleet.cluster.sequencer(), batch(b"x" * 950_000), threading.Event()
+    connect(target).create_topic("t")
+    fleet.afflict(Faults(put_latency_s=1))
+
+    def produce():
+        while not done.wait(0.01):
+            with suppress(OSError), target.connect() as client:
+                client.try_produce("t", records)
+
+    producers = [threading.Thread(target=produce, daemon=True) for _ in range(24)]
+    cleanup.callback(done.set)
     for producer in producers:
-        producer.sendall(struct.pack(">ihh", 1_000_000, 0, 9) + bytes(30_000))
+        producer.start()
     assert "buffer" in fleet.watchdog.fires("writes-throttled")
+    done.set()
+    fleet.afflict(Faults())
     for producer in producers:
-        producer.close()
+        producer.join()
     fleet.watchdog.clears("writes-throttled")
 
 

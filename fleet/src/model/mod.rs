@@ -116,9 +116,7 @@ impl Model {
     /// shows a judge the same moments in a recording as on the live bus.
     pub fn step_towards(&mut self, next: &Observation) -> bool {
         let until = Duration::from_micros(next.t_us);
-        if until.saturating_sub(self.stepped) > SILENCE_STEPPED_MAX {
-            self.stepped = Duration::from_secs((until - SILENCE_STEPPED_MAX).as_secs());
-        }
+        self.stepped = self.stepped.max(Duration::from_secs(until.saturating_sub(SILENCE_STEPPED_MAX).as_secs()));
         let is_due = self.stepped + STEP <= until;
         if is_due {
             self.stepped += STEP;

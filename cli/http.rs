@@ -60,7 +60,9 @@ pub fn start(
             Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
         }
     };
-    let scrape = move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render()) };
+    let scrape = move || async move {
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render() + &crate::process::metrics())
+    };
     let guard = move |request: Request, next: Next| {
         let is_admitted = token.as_ref().is_none_or(|token| token.admits(request.headers()));
         async move { if is_admitted { next.run(request).await } else { refusal() } }

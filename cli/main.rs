@@ -14,6 +14,7 @@ mod listen;
 mod logging;
 mod output;
 mod page;
+mod process;
 mod security;
 mod serve;
 mod settings;
@@ -79,6 +80,8 @@ enum Command {
     Verify(archive::verify::Verify),
     #[command(mut_args(archive::hide_unused))]
     Restore(archive::restore::Restore),
+    #[command(mut_args(commands::bench::keep_local))]
+    Bench(Box<commands::bench::Bench>),
     #[command(mut_args(archive::hide_unused))]
     Export(archive::export::Export),
 }
@@ -124,6 +127,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Audit(audit) => audit.run().await,
             Command::Verify(verify) => verify.run().await,
             Command::Restore(restore) => restore.run().await,
+            Command::Bench(bench) => bench.run().await,
             Command::Export(export) => export.run().await,
         }
     });

@@ -26,6 +26,7 @@ pub const TOKEN_VARIABLE: &str = "SAKIA_OAUTH_TOKEN";
 pub struct Access {
     pub tls: Option<TlsConnector>,
     pub login: Option<Login>,
+    pub client_id: Option<String>,
 }
 
 pub enum Login {

@@ -103,7 +103,7 @@ impl Cluster {
     }
 
     /// The same brokers, over connections of its own.
-    pub(super) fn twin(&self) -> Cluster {
+    pub fn twin(&self) -> Cluster {
         Cluster::unconnected(self.bootstrap.clone(), self.brokers.clone(), self.timeout, Arc::clone(&self.access))
     }
 
@@ -112,7 +112,7 @@ impl Cluster {
         (self.request_timeout().as_millis() * 5 / 6) as i32
     }
 
-    fn request_timeout(&self) -> Duration {
+    pub(super) fn request_timeout(&self) -> Duration {
         self.timeout.min(REQUEST_TIMEOUT_MAX)
     }
 

@@ -20,7 +20,7 @@ use super::error::{Error, check};
 use crate::address::Address;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const FRAME_BYTES_MAX: usize = 128 << 20;
+pub(super) const FRAME_BYTES_MAX: usize = 128 << 20;
 /// The first reply is a short list. The greeting of another protocol reads as a far greater length.
 const FIRST_FRAME_BYTES_MAX: usize = 64 << 10;
 
@@ -167,21 +167,24 @@ impl Connection {
         Ok(version)
     }
 
-    async fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>, Error> {
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        let header = RequestHeader::default()
+    fn header<R: Request>(&self, version: i16) -> RequestHeader {
+        RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(StrBytes::from_static_str("sakia")));
+            .with_client_id(Some(self.access.client_id.clone().map_or("sakia".into(), StrBytes::from_string)))
+    }
+
+    /// Gives up the socket, with a header for requests of one kind that bears the last correlation id used.
+    pub(super) fn dedicate<R: Api>(self) -> Result<(Box<dyn Stream>, RequestHeader), Error> {
+        let header = self.header::<R>(self.version_of::<R>()?);
+        Ok((self.socket, header))
+    }
+
+    async fn send_as<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>, Error> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = BytesMut::new();
-        frame.put_u32(0);
-        header
-            .encode(&mut frame, R::header_version(version))
-            .and_then(|()| request.encode(&mut frame, version))
-            .map_err(|error| Error::Fatal(format!("cannot encode a request: {error}")))?;
-        let length = (frame.len() - 4) as u32;
-        frame[..4].copy_from_slice(&length.to_be_bytes());
+        encode(&mut frame, &self.header::<R>(version), request)?;
         let write = async { self.socket.write_all(&frame).await.and(self.socket.flush().await) };
         within(self.timeout, write).await.map_err(|error| self.lost(&error))?;
         Ok(Pending { correlation_id: self.correlation_id, version, request: PhantomData })
@@ -229,6 +232,19 @@ impl Connection {
     }
 }
 
-async fn within<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+/// Replaces what `frame` holds.
+pub(super) fn encode<R: Request>(frame: &mut BytesMut, header: &RequestHeader, request: &R) -> Result<(), Error> {
+    frame.clear();
+    frame.put_u32(0);
+    header
+        .encode(frame, R::header_version(header.request_api_version))
+        .and_then(|()| request.encode(frame, header.request_api_version))
+        .map_err(|error| Error::Fatal(format!("cannot encode a request: {error}")))?;
+    let length = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+pub(super) async fn within<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }

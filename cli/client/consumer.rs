@@ -94,7 +94,7 @@ impl Consumer {
     }
 
     /// Each partition, with the next offset to read.
-    pub(super) fn positions(&self) -> impl Iterator<Item = (i32, i64)> {
+    pub fn positions(&self) -> impl Iterator<Item = (i32, i64)> {
         self.unread.iter().map(|(&partition, unread)| (partition, unread.start))
     }
 
@@ -103,11 +103,7 @@ impl Consumer {
     }
 
     /// Begins each partition at its `committed` offset if it has one, and else where the options say.
-    pub(super) async fn assign(
-        &mut self,
-        partitions: &[i32],
-        committed: impl Fn(i32) -> Option<i64>,
-    ) -> Result<(), Error> {
+    pub async fn assign(&mut self, partitions: &[i32], committed: impl Fn(i32) -> Option<i64>) -> Result<(), Error> {
         let Consumer { cluster, topic, options, .. } = self;
         let mut offsets = async |time_ms| cluster.offsets(topic, time_ms, options.isolation, partitions).await;
         // The ends come first, so that a record which arrives between the two questions is not skipped.

@@ -12,14 +12,16 @@ mod error;
 mod groups;
 mod member;
 mod partitioner;
+mod pipeline;
 mod producer;
 #[cfg(test)]
 mod tests;
 
 pub use self::access::{Access, Login, TOKEN_VARIABLE};
-pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, topic_name};
+pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
 pub use self::consumer::{Consumer, ConsumerOptions, Start};
 pub use self::error::{Error, check};
 pub use self::groups::{Offsets, Partition};
 pub use self::member::Member;
+pub use self::pipeline::Pipeline;
 pub use self::producer::{Producer, ProducerOptions};

@@ -48,13 +48,17 @@ pub(super) struct AccessFlags {
     /// Its private key [default: in the file of --client-cert]
     #[arg(long, global = true, value_name = "FILE", env = "SAKIA_CLIENT_KEY")]
     client_key: Option<PathBuf>,
+
+    /// Only the commands that put a load on a cluster have a flag for it.
+    #[arg(skip)]
+    pub(super) client_id: Option<String>,
 }
 
 impl AccessFlags {
     pub(super) fn load(&self) -> anyhow::Result<Arc<Access>> {
         let implied = self.tls_ca.is_some() || self.client_cert.is_some() || self.client_key.is_some();
         let tls = self.tls.unwrap_or(implied).then(|| self.connector()).transpose()?;
-        Ok(Arc::new(Access { tls, login: self.login()? }))
+        Ok(Arc::new(Access { tls, login: self.login()?, client_id: self.client_id.clone() }))
     }
 
     fn login(&self) -> anyhow::Result<Option<Login>> {

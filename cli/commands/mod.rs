@@ -4,6 +4,7 @@ mod access;
 pub mod acl;
 pub mod archive;
 pub mod audit;
+pub mod bench;
 pub mod consume;
 pub mod fleet;
 pub mod group;

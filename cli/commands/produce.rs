@@ -58,7 +58,7 @@ pub struct Produce {
     connect: Connect,
 }
 
-fn codec() -> impl TypedValueParser<Value = Codec> {
+pub(super) fn codec() -> impl TypedValueParser<Value = Codec> {
     PossibleValuesParser::new(Codec::ALL.map(Codec::name))
         .try_map(|name| Codec::ALL.into_iter().find(|codec| name.eq_ignore_ascii_case(codec.name())).ok_or("unknown"))
 }
@@ -146,6 +146,6 @@ pub(super) fn split_key<'a>(line: &'a [u8], separator: &[u8]) -> Option<(&'a [u8
 }
 
 /// Tells the user something without adding to the output of a pipeline.
-fn note(text: &str) {
+pub(super) fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text));
 }

@@ -107,7 +107,7 @@ impl Topic {
     }
 }
 
-async fn create(
+pub(super) async fn create(
     cluster: &mut Cluster,
     name: &str,
     partitions: Option<u32>,
@@ -131,7 +131,7 @@ async fn create(
 }
 
 /// Returns whether there was such a topic.
-async fn delete(cluster: &mut Cluster, name: &str) -> Result<bool, Error> {
+pub(super) async fn delete(cluster: &mut Cluster, name: &str) -> Result<bool, Error> {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![topic_name(name)])
         .with_timeout_ms(cluster.broker_timeout_ms());

@@ -61,14 +61,20 @@ class Sakia:
     binary: Path
     directory: Path
 
-    def run(self, *arguments: str, stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> Outcome:
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        environment: Mapping[str, str] | None = None,
+        deadline_s: float = DEADLINE_S,
+    ) -> Outcome:
         done = subprocess.run(
             [self.binary, *arguments],
             input=stdin,
             capture_output=True,
             cwd=self.directory,
             env=_environment(environment or {}),
-            timeout=DEADLINE_S,
+            timeout=deadline_s,
         )
         return Outcome(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 

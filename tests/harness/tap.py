@@ -5,7 +5,7 @@ import socket
 import socketserver
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from harness.net import HOST, Port
 from harness.wire import frame
@@ -19,6 +19,8 @@ class Tap(socketserver.ThreadingTCPServer):
     def __init__(self, upstream: str, transaction_version: int) -> None:
         self.upstream, self.transaction_version = upstream, transaction_version
         self.seen: set[tuple[int, int]] = set()
+        #: Turns the requests of each new connection into those that the broker gets.
+        self.rewrite: Callable[[Iterator[bytes]], Iterator[bytes]] = iter
         self._port = Port()
         self.address = str(self._port)
         super().__init__((HOST, self._port.number), _Relay)
@@ -45,7 +47,7 @@ class _Relay(socketserver.StreamRequestHandler):
         with contextlib.suppress(OSError), socket.create_connection((host, int(port))) as broker:
             broker.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._relay_replies, args=(broker,), daemon=True).start()
-            for request in _frames(self.connection):
+            for request in self.server.rewrite(_frames(self.connection)):
                 self.server.seen.add(struct.unpack_from(">hh", request))
                 broker.sendall(frame(request))
             broker.shutdown(socket.SHUT_RDWR)

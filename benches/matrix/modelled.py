@@ -1,0 +1,115 @@
+"""The rows on the model of S3, with the PUT budget that a broker has on S3."""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from benches.matrix import rdkafka
+from benches.matrix.site import GIB, MIB, PATIENCE_S, TOPIC, Run, Site, cpu_s
+from benches.rig import Figure
+from harness.broker import Broker
+from harness.cluster import Cluster
+from harness.storage import wait_tiered
+
+BUDGET = 10
+#: Far enough apart that each record finds a token, and no PUT under way.
+QUIET_PER_S = 4
+#: Each load's MiB/s, and the small PUTs that its median ack may take.
+LOADS = [(0, 1.15), (5, 3), (50, 5.5)]
+PUT_DOLLARS, GET_DOLLARS = 0.005 / 1000, 0.0004 / 1000
+
+
+def _held(trial: Any) -> Figure:
+    """A latency or a cost says nothing of a rate that was not reached."""
+    return Figure("  of the offered rate", trial["mib_per_second"] / trial["offered_mib_per_second"], "x", 0.95, True)
+
+
+def ack(run: Run) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; two brokers in two zones, 64 partitions, and a waiting consumer"""
+    with Site(run, modelled=True) as site:
+        bare = site.store(limit=1, object_size="1KiB", small_objects=max(5, run.scaled(50)))
+        put_ms = bare["small_put"]["latency_ms"]["p50"]
+        yield Figure("a small PUT, p50", put_ms, "ms")
+        brokers = [site.broker(zone=zone, put_budget=BUDGET) for zone in ("near", "far")]
+        Cluster(brokers).wait_settled()
+        for zone, where in (("near", "on the sequencer"), ("far", "in another zone")):
+            for mebibytes, goal in LOADS:
+                load = f"{mebibytes} MiB/s" if mebibytes else "quiet"
+                name, is_target = f"{where}, {load}", zone == "near"
+                trial = site.load(
+                    *brokers,
+                    client_id=f"zone={zone}",
+                    rate=f"{run.scaled(mebibytes * MIB) if mebibytes else QUIET_PER_S * 1024}B",
+                    # So that no record waits for a producer's window of five batches in each partition.
+                    partitions=64,
+                    batch_size="1MB",
+                    in_flight=320,
+                    warmup=run.duration(2 if mebibytes else 0.5),
+                    duration=run.duration(20 if mebibytes and is_target else 8),
+                    plot=run.out / f"ack-{zone}-{mebibytes}.svg",
+                )
+                assert brokers[0].is_sequencer() and not brokers[1].metric("sakia_takeovers_total"), "the roles changed"
+                acks = trial["ack_ms"]
+                yield Figure(f"{name}: ack p50", acks["p50"], "ms")
+                yield Figure(f"{name}: ack p50", acks["p50"] / put_ms, "small PUTs", goal if is_target else None)
+                if mebibytes:
+                    yield Figure(f"{name}: p99 over p50", acks["p99"] / acks["p50"], "x", 2.5 if is_target else None)
+                    yield _held(trial)
+                    yield Figure("  queued in the generator, p99", trial["queued_ms"]["p99"], "ms")
+                yield Figure(f"{name}: end to end less ack, p50", trial["end_to_end_ms"]["p50"] - acks["p50"], "ms", 10)
+        for load, per_s in (("quiet", QUIET_PER_S), ("5 MiB/s", run.scaled(5 * 1024))):
+            latencies = rdkafka.ack_latencies_ms(brokers[0], f"rdkafka-{per_s}", "near", per_s, run.seconds(6))
+            yield Figure(f"librdkafka on the sequencer, {load}: ack p50", median(latencies) / put_ms, "small PUTs")
+        yield site.model_was_kept()
+
+
+def _requests(broker: Broker) -> tuple[float, float]:
+    """Those that are priced as PUTs, and the GETs."""
+    puts, lists, gets = (broker.metric("sakia_store_requests_total", operation=it) for it in ("create", "list", "get"))
+    return puts + lists, gets
+
+
+def cost(run: Run) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; 100 MiB/s to 16 partitions with one reader, counted until the last byte is tiered"""
+    with Site(run, modelled=True) as site:
+        # At this rate the backlog starts a round every 8 s whatever the interval, which only shortens the last wait.
+        broker = site.broker(put_budget=BUDGET, tier_interval=run.duration(10))
+        before, cpu = _requests(broker), cpu_s(broker)
+        trial = site.load(
+            broker,
+            topic=TOPIC,
+            keep=True,
+            rate=f"{run.scaled(100 * MIB)}B",
+            producers=16,
+            batch_size="1MB",
+            warmup="0s",
+            duration=run.duration(30),
+            plot=run.out / "cost.svg",
+        )
+        wait_tiered(broker, TOPIC, 16, PATIENCE_S)
+        gibibytes = trial["records"] * 1024 / GIB
+        puts, gets = ((now - then) / gibibytes for now, then in zip(_requests(broker), before, strict=True))
+        dollars = puts * PUT_DOLLARS + gets * GET_DOLLARS
+        run.costs |= {"puts_per_gib": puts, "gets_per_gib": gets, "request_dollars_per_gib": dollars}
+        run.costs["cpu_s_per_gib_at_100_mib_per_s"] = (cpu_s(broker) - cpu) / gibibytes
+        run.costs["peak_mib_at_100_mib_per_s"] = trial["sakia"]["resident_peak_mib"]
+        yield Figure("requests", dollars * 1024, "$/TiB")
+        yield Figure("requests, as PUTs of the same price", dollars / PUT_DOLLARS, "a GiB", 240)
+        yield _held(trial)
+        yield Figure("  PUTs and LISTs", puts, "a GiB")
+        yield Figure("  GETs", gets, "a GiB")
+        yield Figure("  ack p50", trial["ack_ms"]["p50"], "ms")
+        yield Figure("  ack p99", trial["ack_ms"]["p99"], "ms")
+        yield site.model_was_kept()
+
+
+def many_partitions(run: Run) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; one default librdkafka producer over 256 partitions"""
+    rates = {}
+    for name, is_idempotent in (("off", False), ("on", True)):
+        with Site(run, modelled=True) as site:
+            broker = site.broker(put_budget=BUDGET)
+            rates[name] = rdkafka.saturate(broker, TOPIC, 256, run.seconds(10), run.scaled(2 * GIB), is_idempotent)
+            yield Figure(f"idempotence {name}", rates[name], "MiB/s")
+            yield site.model_was_kept()
+    yield Figure("idempotence on, over off", rates["on"] / rates["off"], "x", 0.5, at_least=True)

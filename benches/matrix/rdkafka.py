@@ -1,0 +1,130 @@
+"""Loads from librdkafka, through confluent-kafka. Python's time for each record is part of what they cost."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, Producer, TopicPartition
+
+from benches.matrix.site import GIB, MIB, PATIENCE_S
+from harness.broker import Broker
+from harness.clients import confluent_consumer, confluent_producer
+
+SIZE = 1024
+#: More than fill a batch, so that none holds a value twice.
+VALUES = [random.Random(number).randbytes(SIZE) for number in range(1024)]
+IDEMPOTENT: dict[str, Any] = {"enable.idempotence": True}
+
+
+@dataclass(frozen=True)
+class Pace:
+    mib_per_s: float
+    client_cpu_s_per_gib: float
+
+
+@contextmanager
+def _producers(broker: Broker, topic: str, partitions: int, count: int, settings: dict[str, Any]) -> Iterator[Any]:
+    """Connected producers of a new topic. At the end, every record must be acknowledged."""
+    with broker.connect() as client:
+        client.create_topic(topic, partitions)
+    errors: list[KafkaError] = []
+    quiet = {
+        "delivery.report.only.error": True,
+        "on_delivery": lambda error, _: errors.extend([error] if error else []),
+    }
+    producers = [confluent_producer(broker.address, {**quiet, **settings}) for _ in range(count)]
+    for producer in producers:
+        producer.list_topics(topic, PATIENCE_S)
+        producer.produce(topic, VALUES[0], partition=0)
+    _flush(producers)
+    yield producers
+    _flush(producers)
+    assert not errors, errors[:5]
+
+
+def _flush(producers: list[Producer]) -> None:
+    assert not any(producer.flush(PATIENCE_S) for producer in producers), "records are still undelivered"
+
+
+def _offer(producer: Producer, topic: str, partitions: int, sent: int, count: int, run: int) -> int:
+    """Queues up to `count` records, `run` at a time to each partition in turn, and gives the new total."""
+    produce, end = producer.produce, sent + count
+    try:
+        while sent < end:
+            produce(topic, VALUES[sent & 1023], None, sent // run % partitions)
+            sent += 1
+    except BufferError:
+        time.sleep(0.002)
+    producer.poll(0)
+    return sent
+
+
+def _require_stored(broker: Broker, topic: str, partitions: int, count: int) -> None:
+    asked = [{"name": topic, "partitions": [{"partition_index": each, "timestamp": -1} for each in range(partitions)]}]
+    with broker.connect() as client:
+        stored = sum(
+            each.offset for each in client.call("ListOffsets", 8, replica_id=-1, topics=asked).topics[0].partitions
+        )
+    assert stored == count, f"{count} records were acknowledged, and the topic holds {stored}"
+
+
+def fill(broker: Broker, topic: str, partitions: int, size: int) -> Pace:
+    """Sixteen idempotent producers write so many bytes, in runs that fill a batch, like the sticky partitioner."""
+    total, sent = size // SIZE, 0
+    with _producers(broker, topic, partitions, 16, {**IDEMPOTENT, "queue.buffering.max.messages": 16384}) as producers:
+        start, cpu = time.perf_counter(), time.process_time()
+        while sent < total:
+            for producer in producers:
+                sent = _offer(producer, topic, partitions, sent, min(900, total - sent), 900)
+        _flush(producers)
+        pace = Pace(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))
+    _require_stored(broker, topic, partitions, total + len(producers))
+    return pace
+
+
+def saturate(broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, is_idempotent: bool) -> float:
+    """The MiB/s of one producer with default settings that always has records for every partition."""
+    with _producers(broker, topic, partitions, 1, IDEMPOTENT if is_idempotent else {}) as (producer,):
+        start, sent = time.perf_counter(), 0
+        while time.perf_counter() < start + seconds and sent * SIZE < size_max:
+            sent = _offer(producer, topic, partitions, sent, min(1024, size_max // SIZE - sent + 1), 1)
+        _flush([producer])
+        rate = sent * SIZE / MIB / (time.perf_counter() - start)
+    _require_stored(broker, topic, partitions, sent + 1)
+    return rate
+
+
+def ack_latencies_ms(broker: Broker, topic: str, zone: str, per_s: float, seconds: float) -> list[float]:
+    """Of one idempotent producer and one partition, from when each record was due."""
+    latencies: list[float] = []
+    settings = {**IDEMPOTENT, "client.id": f"zone={zone}", "delivery.report.only.error": False}
+    with _producers(broker, topic, 1, 1, settings) as (producer,):
+        start = time.perf_counter()
+        for number in range(max(1, round(per_s * seconds))):
+            due = start + number / per_s
+
+            def report(error: KafkaError | None, _: Message, due: float = due) -> None:
+                assert error is None, error
+                latencies.append((time.perf_counter() - due) * 1000)
+
+            while (left := due - time.perf_counter()) > 0:
+                producer.poll(max(left, 0.001))
+            producer.produce(topic, VALUES[number & 1023], partition=0, on_delivery=report)
+    return latencies
+
+
+def read(broker: Broker, topic: str, partitions: int, count: int) -> Pace:
+    """One consumer reads so many records from the start."""
+    # With its default of a second's pause whenever its queue is full, the consumer would be the bottleneck.
+    with closing(confluent_consumer(broker.address, {"fetch.queue.backoff.ms": 10})) as consumer:
+        consumer.list_topics(topic, PATIENCE_S)
+        start, cpu, size = time.perf_counter(), time.process_time(), 0
+        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(partitions)])
+        while size < count * SIZE:
+            assert time.perf_counter() < start + PATIENCE_S, f"only {size} bytes came"
+            size += sum(map(len, consumer.consume(min(10_000, max(1, count - size // SIZE)), 0.1)))
+        assert size == count * SIZE
+        return Pace(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))

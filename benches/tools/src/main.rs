@@ -1,0 +1,72 @@
+//! What `benches/capacity` needs beside the broker. Each tool runs on one thread.
+
+#![allow(clippy::disallowed_methods, reason = "these tools measure real time")]
+
+mod model;
+mod sequencer;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use clap::Parser;
+use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional_with_sizes};
+use tokio::net::{TcpListener, TcpStream};
+
+const RELAY_BUFFER_BYTES: usize = 64 << 10;
+
+/// The two servers listen on a free loopback port, print it, and end when their standard input does
+#[derive(Parser)]
+enum Tool {
+    /// Copy bytes to and from a loopback port, and do nothing else
+    Relay { upstream: u16 },
+    /// Make the store at a loopback port as slow as the model of S3. Each line of input prints the counts of requests,
+    /// and of those for which the store itself was slower
+    S3Model { upstream: u16 },
+    /// Commit batches with no store or network, and print how many a second
+    Sequencer(sequencer::Load),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    match Tool::parse() {
+        Tool::Relay { upstream } => {
+            let relay = async |mut near: TcpStream, mut far: TcpStream| {
+                copy_bidirectional_with_sizes(&mut near, &mut far, RELAY_BUFFER_BYTES, RELAY_BUFFER_BYTES)
+                    .await
+                    .map(drop)
+            };
+            serve(upstream, relay, || ()).await
+        }
+        Tool::S3Model { upstream } => {
+            let counts = Arc::new(model::Counts::default());
+            serve(upstream, |near, far| model::relay(near, far, Arc::clone(&counts)), || println!("{counts}")).await
+        }
+        Tool::Sequencer(load) => load.run().await,
+    }
+}
+
+async fn serve<F>(upstream: u16, relay: impl Fn(TcpStream, TcpStream) -> F, report: impl Fn()) -> anyhow::Result<()>
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    println!("{}", listener.local_addr()?);
+    let mut input = BufReader::new(tokio::io::stdin()).lines();
+    loop {
+        tokio::select! {
+            line = input.next_line() => match line? {
+                Some(_) => report(),
+                None => return Ok(()),
+            },
+            accepted = listener.accept() => {
+                let (near, _) = accepted?;
+                if let Ok(far) = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await
+                    && near.set_nodelay(true).and(far.set_nodelay(true)).is_ok()
+                {
+                    tokio::spawn(relay(near, far));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The sequencer alone: a real node on a store in memory, given the descriptions of uploads that were never made.
+//!
+//! It decides, applies, encodes and hashes as in a cluster. Nothing is tiered, so the state grows throughout.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use clap::{Args, value_parser};
+use futures::future::BoxFuture;
+use futures::{StreamExt, stream};
+use sakia_state::proto::{
+    Append, BatchDescription, CreateTopic, Endpoint, Member, Process, RegisterProducer, Sequence, command, outcome,
+};
+use sakia_state::{FORMAT_VERSION, ObjectId, PartitionId};
+use sakia_wal::bucket::Bucket;
+use sakia_wal::proto::{PeerReply, PeerRequest};
+use sakia_wal::store::MemoryStore;
+use sakia_wal::{Host, LinkError, Node, NodeConfig, PeerLink, Tail};
+
+const RECORDS_PER_BATCH: i32 = 16;
+const BATCH_BYTES: u32 = 16 << 10;
+/// A full upload of such batches.
+const BATCHES_PER_FLUSH: usize = 1000;
+const FLUSHES_IN_FLIGHT: usize = 16;
+const PRODUCERS: usize = 4;
+
+#[derive(Args)]
+pub struct Load {
+    /// The partitions that get idempotent batches in turn
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
+    partitions: u32,
+
+    #[arg(long, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    batches: u32,
+}
+
+/// A process with no peers and no readers.
+struct Alone;
+
+impl Host for Alone {
+    fn now_ms(&self) -> i64 {
+        1
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+}
+
+impl Tail for Alone {
+    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
+}
+
+#[async_trait]
+impl PeerLink for Alone {
+    async fn call(&self, _: &Process, _: PeerRequest) -> Result<PeerReply, LinkError> {
+        Err(LinkError("there are no peers".to_owned()))
+    }
+}
+
+impl Load {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let node = start().await?;
+        let (partitions, batches) = (self.partitions as usize, self.batches as usize);
+        let uuid = vec![7; 16];
+        let create = CreateTopic { name: "t".into(), uuid, partitions: partitions as i32, ..CreateTopic::default() };
+        let outcome::Kind::Topic(topic) = decide(&node, command::Kind::CreateTopic(create)).await? else {
+            bail!("no topic was created")
+        };
+        let mut producers = Vec::new();
+        for _ in 0..PRODUCERS {
+            match decide(&node, command::Kind::RegisterProducer(RegisterProducer {})).await? {
+                outcome::Kind::Identity(identity) => producers.push(identity),
+                other => bail!("a producer was given {other:?}"),
+            }
+        }
+
+        let describe = |(place, number): (usize, usize)| {
+            let (lap, partition) = (number / partitions, (number % partitions) as i32);
+            let (producer, base_sequence) = (producers[lap % PRODUCERS], (lap / PRODUCERS) as i32 * RECORDS_PER_BATCH);
+            let (producer_id, epoch) = (producer.producer_id, producer.epoch);
+            BatchDescription {
+                topic: topic.id,
+                partition,
+                position: place as u64 * u64::from(BATCH_BYTES),
+                length: BATCH_BYTES,
+                header_checksum: number as u32,
+                record_count: RECORDS_PER_BATCH,
+                max_timestamp: 1,
+                sequence: Some(Sequence { producer_id, epoch, base_sequence, ..Sequence::default() }),
+            }
+        };
+        let flush = |first: usize| {
+            // A broker lays a flush out by partition.
+            let mut numbers: Vec<_> = (first..batches.min(first + BATCHES_PER_FLUSH)).collect();
+            numbers.sort_by_key(|number| number % partitions);
+            let batches = numbers.into_iter().enumerate().map(describe).collect();
+            command::Kind::Append(Append { upload: Some(node.new_object_name()), batches })
+        };
+        let flushes: Vec<_> = (0..batches).step_by(BATCHES_PER_FLUSH).map(flush).collect();
+
+        let began = Instant::now();
+        let mut outcomes = stream::iter(flushes).map(|flush| decide(&node, flush)).buffered(FLUSHES_IN_FLIGHT);
+        while outcomes.next().await.transpose()?.is_some() {}
+        let seconds = began.elapsed().as_secs_f64();
+
+        let state = node.state();
+        let logs = (0..partitions as i32).filter_map(|index| state.log(PartitionId::new(topic.id, index)));
+        let records: i64 = logs.map(|log| log.end()).sum();
+        ensure!(records == batches as i64 * i64::from(RECORDS_PER_BATCH), "only {records} records were committed");
+        println!("{}", batches as f64 / seconds);
+        Ok(())
+    }
+}
+
+async fn start() -> anyhow::Result<Arc<Node>> {
+    let host: Arc<dyn Host> = Arc::new(Alone);
+    let bucket = Arc::new(Bucket::open_or_create(Arc::new(MemoryStore::default()), &host).await?);
+    let member = Member {
+        process: Some(Process { nonce: 1, peer_address: "alone:1".into(), host: "alone".into() }),
+        endpoints: vec![Endpoint { host: "alone".into(), ..Endpoint::default() }],
+        reader_version: FORMAT_VERSION,
+        ..Member::default()
+    };
+    let (public_key, checkpoint_interval) = (Bytes::from_static(b"unused"), Duration::from_secs(60));
+    let config = NodeConfig { member, public_key, put_budget: None, buffer_bytes: 128 << 20, checkpoint_interval };
+    let node = Node::start(config, host, bucket, Arc::new(Alone), Arc::new(Alone)).await?;
+    node.joined().await?;
+    Ok(node)
+}
+
+async fn decide(node: &Node, command: command::Kind) -> anyhow::Result<outcome::Kind> {
+    node.submit(command).await?.into_result().map_err(|refusal| anyhow::anyhow!("refused: {refusal:?}"))
+}

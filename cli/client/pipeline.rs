@@ -1,0 +1,158 @@
+//! Produce requests in flight to a topic's leaders. Each reply is read and timed as it comes, even while a write waits.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, HeaderVersion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::access::Stream;
+use super::cluster::{Cluster, Topic, topic_name};
+use super::connection::{FRAME_BYTES_MAX, encode, within};
+use super::error::{Error, Retry};
+use crate::address::Address;
+
+/// A response, and when it was read.
+type Reply = Result<(Instant, ProduceResponse), Error>;
+
+pub struct Pipeline {
+    cluster: Cluster,
+    topic: Topic,
+    pipes: BTreeMap<Address, Pipe>,
+    /// It holds at most one reply for each request in flight.
+    replies: (UnboundedSender<Reply>, UnboundedReceiver<Reply>),
+    in_flight: usize,
+    /// The attempts since the last progress.
+    retry: Option<Retry>,
+    frame: BytesMut,
+}
+
+struct Pipe {
+    socket: WriteHalf<Box<dyn Stream>>,
+    header: RequestHeader,
+    _reader: AbortOnDropHandle<()>,
+}
+
+impl Pipeline {
+    /// Connects to every leader.
+    pub async fn open(cluster: Cluster, topic: Topic) -> Result<Pipeline, Error> {
+        let (pipes, replies, frame) = (BTreeMap::new(), unbounded_channel(), BytesMut::new());
+        let mut pipeline = Pipeline { cluster, topic, pipes, replies, in_flight: 0, retry: None, frame };
+        if let Err(error) = pipeline.connect().await {
+            pipeline.recover(error).await?;
+        }
+        pipeline.note_progress();
+        Ok(pipeline)
+    }
+
+    async fn connect(&mut self) -> Result<(), Error> {
+        for leader in self.topic.leaders.values().flatten() {
+            if !self.pipes.contains_key(leader) {
+                let (socket, header) = self.cluster.take(leader).await?.dedicate::<ProduceRequest>()?;
+                let (incoming, socket) = tokio::io::split(socket);
+                let reader = relay_replies(incoming, leader.clone(), header.clone(), self.replies.0.clone());
+                let _reader = AbortOnDropHandle::new(tokio::spawn(reader));
+                self.pipes.insert(leader.clone(), Pipe { socket, header, _reader });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn leaders(&self) -> usize {
+        self.pipes.len().max(1)
+    }
+
+    /// The requests whose replies have not been taken.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Sends at most one batch for each partition, in one request to each leader, with `acks=all`.
+    pub async fn send(&mut self, batches: Vec<(i32, Bytes)>) -> Result<(), Error> {
+        let data =
+            |(index, bytes)| (index, PartitionProduceData::default().with_index(index).with_records(Some(bytes)));
+        for (leader, batches) in self.topic.by_leader(batches.into_iter().map(data))? {
+            let data = TopicProduceData::default().with_name(topic_name(&self.topic.name)).with_partition_data(batches);
+            let request = ProduceRequest::default()
+                .with_acks(-1)
+                .with_timeout_ms(self.cluster.broker_timeout_ms())
+                .with_topic_data(vec![data]);
+            let pipe = self.pipes.get_mut(&leader).ok_or_else(|| lost(&leader, &io::ErrorKind::NotConnected.into()))?;
+            pipe.header.correlation_id = pipe.header.correlation_id.wrapping_add(1);
+            encode(&mut self.frame, &pipe.header, &request)?;
+            let write = async { pipe.socket.write_all(&self.frame).await.and(pipe.socket.flush().await) };
+            within(self.cluster.request_timeout(), write).await.map_err(|error| lost(&leader, &error))?;
+            self.in_flight += 1;
+        }
+        Ok(())
+    }
+
+    /// The next reply of any leader. Dropping the future loses nothing.
+    pub async fn reply(&mut self) -> Reply {
+        let reply = timeout(self.cluster.request_timeout(), self.replies.1.recv()).await.ok().flatten();
+        self.in_flight = self.in_flight.saturating_sub(1);
+        reply.unwrap_or_else(|| Err(Error::Unavailable("a produce request was not answered in time".to_owned())))
+    }
+
+    /// Gives later failures the whole time-out again.
+    pub fn note_progress(&mut self) {
+        self.retry = None;
+    }
+
+    /// Connects anew to the present leaders. The requests that were in flight will not be answered.
+    pub async fn recover(&mut self, mut error: Error) -> Result<(), Error> {
+        loop {
+            (self.pipes, self.replies, self.in_flight) = (BTreeMap::new(), unbounded_channel(), 0);
+            let retry = self.retry.get_or_insert_with(|| self.cluster.retry());
+            self.cluster.recover(&mut self.topic, retry, error).await?;
+            let Err(next) = self.connect().await else { return Ok(()) };
+            error = next;
+        }
+    }
+}
+
+async fn relay_replies(
+    socket: ReadHalf<Box<dyn Stream>>,
+    leader: Address,
+    mut awaited: RequestHeader,
+    replies: UnboundedSender<Reply>,
+) {
+    let mut socket = BufReader::new(socket);
+    loop {
+        awaited.correlation_id = awaited.correlation_id.wrapping_add(1);
+        let frame = read_frame(&mut socket).await.map_err(|error| lost(&leader, &error));
+        let read_at = Instant::now();
+        let malformed = || Error::Fatal(format!("{leader} sent a malformed reply to a produce request"));
+        let reply = frame.and_then(|frame| Ok((read_at, decode(frame, &awaited).ok_or_else(malformed)?)));
+        let is_last = reply.is_err();
+        if replies.send(reply).is_err() || is_last {
+            return;
+        }
+    }
+}
+
+async fn read_frame(socket: &mut (impl AsyncReadExt + Unpin)) -> io::Result<Bytes> {
+    let length = socket.read_u32().await? as usize;
+    if length > FRAME_BYTES_MAX {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut frame = vec![0; length];
+    socket.read_exact(&mut frame).await?;
+    Ok(frame.into())
+}
+
+fn decode(mut frame: Bytes, request: &RequestHeader) -> Option<ProduceResponse> {
+    let version = request.request_api_version;
+    let header = ResponseHeader::decode(&mut frame, ProduceResponse::header_version(version)).ok()?;
+    ProduceResponse::decode(&mut frame, version).ok().filter(|_| header.correlation_id == request.correlation_id)
+}
+
+fn lost(leader: &Address, error: &io::Error) -> Error {
+    Error::Unavailable(format!("the connection to {leader} failed: {error}"))
+}

@@ -1,0 +1,173 @@
+//! The flags of a load.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, value_parser};
+use sakia_records::Codec;
+
+use super::payload::{RECORD_BYTES_MAX, STAMP_BYTES};
+use super::usage::Meter;
+use crate::commands::{key_and_value, produce};
+use crate::settings::values;
+
+const REQUEST_BYTES_MAX: u64 = 64 << 20;
+const DURATION_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rate {
+    BytesPerSecond(u64),
+    Max,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Load")]
+pub struct Load {
+    /// Bytes of values a second, from all producers together; max sends as fast as the brokers acknowledge
+    #[arg(short, long, value_name = "SIZE|max", default_value = "10MiB", value_parser = rate)]
+    pub rate: Rate,
+
+    /// Search for the highest rate at which 99 records in 100 are acknowledged within this time
+    #[arg(long, value_name = "DURATION", conflicts_with = "rate", value_parser = span)]
+    pub latency_goal: Option<Duration>,
+
+    /// The rates that a search tries, after a first trial at max
+    #[arg(long, value_name = "COUNT", default_value = "6", requires = "latency_goal")]
+    #[arg(value_parser = value_parser!(u32).range(1..=20))]
+    pub steps: u32,
+
+    /// How long each trial is measured
+    #[arg(short, long, value_name = "DURATION", default_value = "10s", value_parser = span)]
+    pub duration: Duration,
+
+    /// How long the load runs before that
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = pause)]
+    pub warmup: Duration,
+
+    /// End a trial early once it has written this much, warm-up included
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub limit: Option<u64>,
+
+    #[command(flatten)]
+    pub shape: Shape,
+
+    /// Consumers that share the partitions and read along; with 0, the records are read back afterwards
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = value_parser!(u32).range(..=1000))]
+    consumers: u32,
+
+    /// Read nothing back, and leave the check to a later `sakia bench read`
+    #[arg(long, requires = "keep", conflicts_with = "consumers")]
+    pub no_read: bool,
+
+    #[command(flatten)]
+    pub topic: TopicFlags,
+
+    #[command(flatten)]
+    pub meter: Meter,
+
+    /// Print the report as JSON
+    #[arg(long, help_heading = "Report")]
+    pub json: bool,
+
+    /// Also draw it into this SVG file
+    #[arg(long, value_name = "FILE", help_heading = "Report")]
+    pub plot: Option<PathBuf>,
+}
+
+impl Load {
+    pub fn consumers(&self) -> u32 {
+        if self.no_read { 0 } else { self.consumers }
+    }
+}
+
+/// How records are sent.
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Shape {
+    /// The bytes of each value, from 32B to 4MiB
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
+    pub record_size: u64,
+
+    /// Each has a connection to every leader
+    #[arg(long, value_name = "COUNT", default_value = "4", value_parser = value_parser!(u32).range(1..=1000))]
+    pub producers: u32,
+
+    /// How to compress batches; the values themselves do not compress
+    #[arg(short = 'z', long, default_value = "none", ignore_case = true, value_parser = produce::codec())]
+    pub codec: Codec,
+
+    /// Whether batches are numbered, which allows five in flight for each producer and partition
+    #[arg(long, value_name = "true|false", default_value = "true", value_parser = values::switch)]
+    #[arg(action = ArgAction::Set)]
+    pub idempotence: bool,
+
+    /// What one partition gets before the next has its turn, or more if that would leave records waiting
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = values::size)]
+    pub batch_size: u64,
+
+    /// The most to put in a request
+    #[arg(long, value_name = "SIZE", default_value = "1MB", value_parser = request_size)]
+    pub request_size: u64,
+
+    /// The most requests in flight on a connection
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = value_parser!(u32).range(1..=10_000))]
+    pub in_flight: u32,
+
+    /// The least time between two requests of a producer that are not full
+    #[arg(long, value_name = "DURATION", default_value = "5ms", value_parser = pause)]
+    pub linger: Duration,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Topic")]
+pub struct TopicFlags {
+    /// The topic to create, and to delete afterwards [default: sakia-bench- and a random number]
+    #[arg(long, value_name = "NAME")]
+    pub topic: Option<String>,
+
+    /// Its partitions
+    #[arg(short, long, value_name = "COUNT", default_value = "16", value_parser = values::partitions)]
+    pub partitions: u32,
+
+    /// Use only this many of them [default: all]
+    #[arg(long, value_name = "COUNT", value_parser = values::partitions)]
+    pub active_partitions: Option<u32>,
+
+    /// A Kafka topic setting; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub config: Vec<(String, String)>,
+
+    /// Do not delete the topic
+    #[arg(long)]
+    pub keep: bool,
+
+    /// Add the records to --topic, which exists; they stay there
+    #[arg(long, requires = "topic", conflicts_with_all = ["partitions", "config"])]
+    pub existing: bool,
+}
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    if text.eq_ignore_ascii_case("max") {
+        return Ok(Rate::Max);
+    }
+    // A bare number could as well mean records.
+    let size = Some(text.strip_suffix("/s").unwrap_or(text)).filter(|size| size.ends_with(char::is_alphabetic));
+    let bytes = size.and_then(|size| values::size(size).ok()).filter(|bytes| *bytes <= 1 << 40);
+    bytes.map(Rate::BytesPerSecond).ok_or("write a size with its unit, such as 50MiB, up to 1TiB; or max")
+}
+
+fn record_size(text: &str) -> Result<u64, &'static str> {
+    let allowed = STAMP_BYTES as u64..=RECORD_BYTES_MAX as u64;
+    Some(values::size(text)?).filter(|bytes| allowed.contains(bytes)).ok_or("write a size from 32B to 4MiB")
+}
+
+fn request_size(text: &str) -> Result<u64, &'static str> {
+    Some(values::size(text)?).filter(|bytes| *bytes <= REQUEST_BYTES_MAX).ok_or("write at most 64MiB")
+}
+
+fn pause(text: &str) -> Result<Duration, &'static str> {
+    Some(values::duration(text)?).filter(|duration| *duration <= DURATION_MAX).ok_or("write at most 7d")
+}
+
+pub fn span(text: &str) -> Result<Duration, &'static str> {
+    values::interval(text).and_then(|_| pause(text))
+}

@@ -1,0 +1,127 @@
+//! The consumers of a benchmark, which share a topic's partitions and check every record.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::latency::Latencies;
+use super::payload::Stamp;
+use super::schedule::Schedule;
+use super::tally::Tally;
+use crate::client::{Cluster, Consumer, ConsumerOptions, Error, Isolation, Start};
+
+/// An offset for each partition.
+pub type Offsets = BTreeMap<i32, i64>;
+
+/// Which records belong to the benchmark.
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    /// `None` takes those of any trial.
+    pub trial: Option<u32>,
+    /// Others may write to the topic, so a record that is not a benchmark's is no fault.
+    pub is_shared: bool,
+}
+
+/// What consumers saw.
+#[derive(Debug, Default)]
+pub struct Seen {
+    pub tally: Tally,
+    pub end_to_end: Latencies,
+    /// Of all values.
+    pub bytes: u64,
+}
+
+impl Seen {
+    pub fn merged(all: Vec<Seen>) -> Seen {
+        all.into_iter().fold(Seen::default(), |mut sum, one| {
+            sum.tally.merge(one.tally);
+            sum.end_to_end.merge(&one.end_to_end);
+            sum.bytes += one.bytes;
+            sum
+        })
+    }
+}
+
+pub struct Reader {
+    consumer: Consumer,
+    scope: Scope,
+    seen: Seen,
+}
+
+impl Reader {
+    /// Deals the partitions out to at most `count` readers. Without `follow`, they stop at the logs' present ends.
+    pub async fn connect_all(
+        cluster: &Cluster,
+        topic: &str,
+        starts: &Offsets,
+        count: usize,
+        follow: bool,
+        scope: Scope,
+    ) -> Result<Vec<Reader>, Error> {
+        let options =
+            ConsumerOptions { partition: None, start: Start::Latest, follow, isolation: Isolation::Uncommitted };
+        let connect = async |index| {
+            let partitions: Vec<_> = starts.keys().copied().skip(index).step_by(count).collect();
+            let mut consumer = Consumer::unassigned(cluster.twin(), topic, options).await?;
+            consumer.assign(&partitions, |partition| starts.get(&partition).copied()).await?;
+            Ok(Reader { consumer, scope, seen: Seen::default() })
+        };
+        try_join_all((0..count.min(starts.len())).map(connect)).await
+    }
+
+    pub async fn read_to_end(mut self) -> Result<Seen, Error> {
+        while self.poll(None).await?.is_continue() {}
+        Ok(self.seen)
+    }
+
+    /// Reads records as they come, until `ends` is known and reached.
+    pub async fn follow(
+        mut self,
+        schedule: Arc<Schedule>,
+        ends: Arc<OnceLock<Offsets>>,
+        patience: Duration,
+    ) -> Result<Seen, Error> {
+        let mut progressed = Instant::now();
+        loop {
+            let before = self.seen.bytes;
+            let _ = self.poll(Some(&schedule)).await?;
+            if self.seen.bytes > before || ends.get().is_none() {
+                progressed = Instant::now();
+            }
+            let Some(ends) = ends.get() else { continue };
+            let is_behind = |(partition, next): &(i32, i64)| ends.get(partition).is_some_and(|end| next < end);
+            let Some((partition, next)) = self.consumer.positions().find(is_behind) else { return Ok(self.seen) };
+            if progressed.elapsed() > patience {
+                let stuck = format!("partition {partition} has records from offset {next} on that it does not serve");
+                return Err(Error::Fatal(stuck));
+            }
+        }
+    }
+
+    async fn poll(&mut self, schedule: Option<&Schedule>) -> Result<ControlFlow<()>, Error> {
+        let Reader { consumer, scope, seen } = self;
+        // The clock is read once for each reply.
+        let mut read_ns = None;
+        let polled = consumer.poll(|partition, record| {
+            let value = record.value().unwrap_or_default();
+            seen.bytes += value.len() as u64;
+            match Stamp::verify(partition, value) {
+                Some(stamp) if scope.trial.is_none_or(|trial| trial == stamp.stream.trial) => {
+                    seen.tally.see(stamp, record.offset);
+                    if let Some(schedule) = schedule.filter(|schedule| stamp.due_ns >= schedule.warm_ns) {
+                        let read_ns = *read_ns.get_or_insert_with(|| schedule.now_ns());
+                        seen.end_to_end.record_many(read_ns.saturating_sub(stamp.due_ns), 1);
+                    }
+                }
+                _ if scope.is_shared => {}
+                _ => seen.tally.see_corrupt(),
+            }
+            ControlFlow::Continue(())
+        });
+        polled.await
+    }
+}

@@ -1,0 +1,144 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use sakia_records::Codec;
+
+use super::flags::Rate;
+use super::latency::Latencies;
+use super::payload::{Batch, Format, Stamp, Stream};
+use super::schedule::Schedule;
+use super::search::Search;
+use super::tally::{Acknowledged, Check, Tally};
+use super::trial::Trial;
+use super::usage::{Meter, Pages};
+
+const STREAM: Stream = Stream { partition: 3, trial: 7, producer: 1 };
+
+fn stamp(number: u64) -> Stamp {
+    Stamp { stream: STREAM, number, due_ns: 5 }
+}
+
+fn batch(count: u64) -> Batch {
+    Batch { first: stamp(u64::from(u32::MAX) - 9), count, interval_ns: 2.5, timestamp_ms: 1000 }
+}
+
+#[test]
+fn a_plain_batch_is_what_the_builder_makes() {
+    for (record_bytes, count, identity) in [(32, 1, None), (58, 200, Some((9, 2))), (20_000, 3, Some((0, 0)))] {
+        let (format, mut plain) = (Format { record_bytes, codec: Codec::None, identity }, BytesMut::new());
+        format.write(&batch(count), &mut plain).unwrap();
+        assert!(plain == format.build(&batch(count)).unwrap(), "records of {record_bytes}");
+    }
+}
+
+#[test]
+fn values_do_not_compress() {
+    let format = Format { record_bytes: 1024, codec: Codec::Zstd, identity: None };
+    assert!(format.build(&batch(1000)).unwrap().len() > 1000 * 1000);
+}
+
+#[test]
+fn any_change_to_a_value_is_seen() {
+    let (head, rest) = stamp(11).value(64);
+    let value = [&head, rest].concat();
+    assert_eq!(Stamp::verify(3, &value), Some(stamp(11)));
+    assert_eq!(Stamp::verify(4, &value), None);
+    for position in 0..value.len() {
+        let mut changed = value.clone();
+        changed[position] ^= 1;
+        assert_eq!((Stamp::verify(3, &changed), Stamp::verify(3, &value[..position])), (None, None), "{position}");
+    }
+}
+
+/// Judges the reading of these numbers, when five records were acknowledged at offsets 0 to 4.
+fn judge(numbers: &[u64], first_offset: i64, may_repeat: bool) -> (bool, [u64; 4]) {
+    let mut tally = Tally::default();
+    numbers.iter().zip(first_offset..).for_each(|(number, offset)| tally.see(stamp(*number), offset));
+    let check = tally.judge(&BTreeMap::from([(STREAM, Acknowledged { count: 5, offset_sum: Some(10) })]), may_repeat);
+    (check.passed, [check.lost, check.duplicated, check.reordered, check.misplaced])
+}
+
+#[test]
+fn each_fault_is_told_from_the_others() {
+    assert_eq!(judge(&[0, 1, 2, 3, 4], 0, false), (true, [0, 0, 0, 0]));
+    assert_eq!(judge(&[], 0, false), (false, [5, 0, 0, 0]));
+    assert_eq!(judge(&[1, 3], 0, true), (false, [3, 0, 0, 0]));
+    assert_eq!(judge(&[0, 1, 1, 2, 3, 4, 0], 0, false), (false, [0, 2, 0, 0]));
+    assert_eq!(judge(&[0, 4, 2, 1, 3], 0, false), (false, [0, 0, 3, 0]));
+    assert_eq!(judge(&[0, 4, 2, 2], 0, false), (false, [2, 1, 1, 0]));
+    assert_eq!(judge(&[0, 1, 2, 3, 4], 1, false), (false, [0, 0, 0, 1]));
+    assert_eq!(judge(&[0, 2, 1, 2, 3, 4], 0, true), (true, [0, 1, 1, 0]));
+}
+
+#[test]
+fn producers_share_the_rate_evenly_and_the_limit_exactly() {
+    let schedule = Schedule::start(Duration::ZERO, Duration::from_secs(1), Some(10.0), 4, 5);
+    assert_eq!([0, 1, 2, 3].map(|producer| schedule.due_before(producer, u64::MAX).unwrap()), [3, 3, 2, 2]);
+    assert_eq!((schedule.due_ns(1, 2), schedule.due_before(3, 0)), (Some(900_000_000), Some(0)));
+    assert_eq!((schedule.take(3), schedule.is_spent()), (3, false));
+    assert_eq!((schedule.take(3), schedule.is_spent(), schedule.take(3)), (2, true, 0));
+}
+
+/// A trial of a cluster that takes 800 MiB/s at most, and is quick up to `knee`.
+fn trial(rate: Rate, knee: f64) -> Trial {
+    let offered = if let Rate::BytesPerSecond(bytes) = rate { Some(bytes as f64 / 1_048_576.0) } else { None };
+    let mut acks = Latencies::default();
+    acks.record(Duration::from_millis(if offered.is_some_and(|rate| rate > knee) { 900 } else { 90 }));
+    Trial {
+        offered_mib_per_second: offered,
+        seconds: 1.0,
+        records: 1,
+        mib_per_second: offered.unwrap_or(800.0),
+        records_per_second: 1.0,
+        mib_in_each_second: Vec::new(),
+        unsent_records: 0,
+        retries: 0,
+        ack_ms: acks.percentiles(),
+        end_to_end_ms: None,
+        queued_ms: None,
+        generator_cpu_seconds_per_gib: None,
+        check: Some(Check { passed: true, ..Check::default() }),
+        sakia: None,
+    }
+}
+
+#[test]
+fn a_search_ends_just_below_the_knee() {
+    for (knee, found) in [(1000.0, Some(787.5)), (333.0, Some(325.0)), (7.0, Some(6.25)), (0.0, None)] {
+        let (mut search, mut trials) = (Search { ack_p99_ms_max: 100.0, best_trial: None }, Vec::new());
+        for _ in 0..7 {
+            trials.push(trial(search.advance(&trials), knee));
+        }
+        search.advance(&trials);
+        assert_eq!(search.best_trial.and_then(|best| trials[best].offered_mib_per_second), found);
+    }
+}
+
+#[test]
+fn the_bill_follows_from_the_rise_of_every_brokers_counters() {
+    let page = |puts: u32, gets: u32, gibibytes: u64| {
+        format!(
+            "sakia_store_requests_total{{operation=\"create\",outcome=\"ok\"}} {puts}\n\
+             sakia_store_requests_total{{operation=\"get\",outcome=\"absent\"}} {gets}\n\
+             sakia_produced_bytes_total {}\nsakia_produced_bytes_total_other 5{puts}\n",
+            gibibytes << 30
+        )
+    };
+    let (before, after) = (Pages(vec![page(10, 0, 1); 2]), Pages(vec![page(210, 500, 2); 2]));
+    let billed_retention = Duration::from_secs(100);
+    let meter = Meter {
+        metrics: Vec::new(),
+        http_token_file: None,
+        put_price: 0.005,
+        get_price: 0.0004,
+        storage_price: 0.5,
+        billed_retention,
+    };
+    let usage = meter.usage(&before, &after, 2 << 30, 20.0).unwrap();
+    assert_eq!((usage.puts_per_gib, usage.gets_per_gib, usage.cpu_seconds_per_gib), (200.0, 500.0, None));
+    assert!((usage.request_dollars_per_gib - 0.0012).abs() < 1e-12);
+    assert!((usage.request_dollars_per_month - 315.36).abs() < 1e-9);
+    assert!((usage.storage_dollars_per_month - 5.0).abs() < 1e-9);
+    assert!(meter.usage(&after, &before, 2 << 30, 20.0).is_none());
+}

@@ -1,0 +1,35 @@
+//! What this process has used, as Linux reports it. On other systems nothing is known.
+
+use std::fmt::Write;
+
+/// `USER_HZ`, which Linux fixes at this value for programs whatever its own tick.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// User and system time of all threads.
+pub fn cpu_seconds() -> Option<f64> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    // The program's name comes second, in parentheses, and may hold anything. The times are fields 14 and 15.
+    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    times.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_PER_SECOND)).sum()
+}
+
+fn memory_bytes(field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? * 1024.0)
+}
+
+/// Prometheus text. It is written here since the recorder's counters hold only whole numbers.
+pub fn metrics() -> String {
+    let mut page = String::new();
+    for (name, kind, help, value) in [
+        ("process_cpu_seconds_total", "counter", "User and system CPU time.", cpu_seconds()),
+        ("process_resident_memory_bytes", "gauge", "Resident memory.", memory_bytes("VmRSS:")),
+        ("process_resident_memory_max_bytes", "gauge", "The most resident memory so far.", memory_bytes("VmHWM:")),
+    ] {
+        if let Some(value) = value {
+            let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n");
+        }
+    }
+    page
+}

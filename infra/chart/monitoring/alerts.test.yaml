@@ -1,0 +1,232 @@
+# promtool test rules alerts.test.yaml
+#
+# Each case lists all that fires, so it also shows that nothing else does.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: A restart, a takeover and an upgrade pass in silence
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0", version="1"}', values: 1x5 stale}
+      - {series: 'sakia_build_info{job="a", instance="0", version="2"}', values: _x8 1x60}
+      - {series: 'sakia_build_info{job="a", instance="1", version="1"}', values: 1x12 stale}
+      - {series: 'sakia_build_info{job="a", instance="1", version="2"}', values: _x14 1x60}
+      - {series: 'up{job="a", instance="0"}', values: 1x5 0 0 1x60}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x5 stale _ 1x60}
+      - {series: 'sakia_ready{job="a", instance="1"}', values: 1x12 0 1x60}
+      - {series: 'sakia_sequencer{job="a", instance="1"}', values: 0x6 1x60}
+      - {series: 'sakia_sequencer{job="a", instance="0"}', values: 1x5 0x60}
+      - {series: 'sakia_takeovers_total{job="a", instance="1"}', values: 0x6 1x60}
+      - {series: 'sakia_journal_slot{job="a", instance="0"}', values: 0+600x70}
+      - {series: 'sakia_journal_slot{job="a", instance="1"}', values: 5+600x70}
+    promql_expr_test:
+      - expr: &firing count without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: []
+      - {expr: *firing, eval_time: 7m, exp_samples: []}
+      - {expr: *firing, eval_time: 13m, exp_samples: []}
+      - {expr: *firing, eval_time: 65m, exp_samples: []}
+
+  - name: Every broker of one cluster vanishes
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0", version="1"}', values: 1x5 stale}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x5 stale}
+      - {series: 'sakia_build_info{job="b", instance="0", version="1"}', values: 1x70}
+      - {series: 'sakia_ready{job="b", instance="0"}', values: 1x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="SakiaNoBrokerReady", job="a"}', value: 1}
+
+  - name: One broker is down, one never joins, and none leads
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0", version="1"}', values: 1x70}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x70}
+      - {series: 'sakia_sequencer{job="a", instance="0"}', values: 0x70}
+      - {series: 'sakia_build_info{job="a", instance="1", version="1"}', values: 1x70}
+      - {series: 'up{job="a", instance="2"}', values: 0x70}
+      - {series: 'up{job="other", instance="0"}', values: 0x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="SakiaNoSequencer", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaBrokerNotReady", job="a", instance="1", version="1"}', value: 1}
+          - {labels: '{alertname="SakiaBrokerDown", job="a", instance="2"}', value: 1}
+
+  - name: A follower stops applying while the others trade the role
+    interval: 1m
+    input_series:
+      - {series: 'sakia_journal_slot{job="a", instance="0"}', values: 0+600x30}
+      - {series: 'sakia_journal_slot{job="a", instance="1"}', values: 0x30}
+      - {series: 'sakia_takeovers_total{job="a", instance="0"}', values: 0+1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SakiaBrokerLagging", job="a", instance="1"}', value: 1}
+          - {labels: '{alertname="SakiaSequencerFlapping", job="a"}', value: 1}
+
+  - name: An upgrade stalls
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0", version="1"}', values: 1x70}
+      - {series: 'sakia_build_info{job="a", instance="1", version="2"}', values: 1x70}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x70}
+      - {series: 'sakia_ready{job="a", instance="1"}', values: 1x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 59m, exp_samples: []}
+      - expr: *firing
+        eval_time: 61m
+        exp_samples:
+          - {labels: '{alertname="SakiaVersionSkew", job="a"}', value: 1}
+
+  - name: The first damaged read fires, and so does a later one
+    interval: 1m
+    input_series:
+      - {series: 'sakia_damaged_reads_total{job="a", instance="0"}', values: _x5 1x80 2x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="SakiaObjectDamaged", job="a", instance="0"}', value: 1}
+      - {expr: *firing, eval_time: 80m, exp_samples: []}
+      - expr: *firing
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="SakiaObjectDamaged", job="a", instance="0"}', value: 1}
+
+  - name: Absent keys and lost races are no failures of the store
+    interval: 1m
+    input_series:
+      - {series: 'sakia_store_requests_total{job="a", instance="0", outcome="ok"}', values: 0+60x30}
+      - {series: 'sakia_store_requests_total{job="a", instance="0", outcome="refused"}', values: 0+60x30}
+      - {series: 'sakia_store_requests_total{job="a", instance="1", outcome="absent"}', values: 0+60x30}
+      - {series: 'sakia_store_requests_total{job="a", instance="1", outcome="exists"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="SakiaStoreFailing", job="a", instance="0"}', value: 1}
+
+  - name: A slow store makes slow writes
+    interval: 1m
+    input_series:
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="a", operation="create", le="1"}', values: 0x30}
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="a", operation="create", le="5"}', values: 0+60x30}
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="a", operation="create", le="+Inf"}', values: 0+60x30}
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="b", operation="list", le="1"}', values: 0x30}
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="b", operation="list", le="5"}', values: 0+60x30}
+      - {series: 'sakia_store_request_duration_seconds_bucket{job="b", operation="list", le="+Inf"}', values: 0+60x30}
+      - {series: 'sakia_ack_seconds_bucket{job="a", le="1"}', values: 0x30}
+      - {series: 'sakia_ack_seconds_bucket{job="a", le="5"}', values: 0+60x30}
+      - {series: 'sakia_ack_seconds_bucket{job="a", le="+Inf"}', values: 0+60x30}
+      - {series: 'sakia_ack_seconds_bucket{job="b", le="1"}', values: 0+60x30}
+      - {series: 'sakia_ack_seconds_bucket{job="b", le="5"}', values: 0+60x30}
+      - {series: 'sakia_ack_seconds_bucket{job="b", le="+Inf"}', values: 0+60x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SakiaStoreSlow", job="a", operation="create"}', value: 1}
+          - {labels: '{alertname="SakiaAcksSlow", job="a"}', value: 1}
+
+  - name: Background work that keeps failing fires, and one failure does not
+    interval: 1m
+    input_series:
+      - {series: 'sakia_tiering_failures_total{job="a", instance="0"}', values: 0+1x50}
+      - {series: 'sakia_tiering_failures_total{job="b", instance="0"}', values: 0 1x50}
+      - {series: 'sakia_compaction_failures_total{job="a", instance="0"}', values: 0+1x50}
+      - {series: 'sakia_compaction_failures_total{job="b", instance="0"}', values: 0 1x50}
+      - {series: 'sakia_gc_failures_total{job="a", instance="0"}', values: 0+1x50}
+      - {series: 'sakia_gc_failures_total{job="b", instance="0"}', values: 0 1x50}
+      - {series: 'sakia_audit_failures_total{job="a", instance="0"}', values: 0+1x50}
+      - {series: 'sakia_audit_failures_total{job="b", instance="0"}', values: 0 1x50}
+      - {series: 'sakia_untiered_extents{job="a", instance="0"}', values: 140000x50}
+      - {series: 'sakia_untiered_extents{job="b", instance="0"}', values: 70000x50}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="SakiaTieringFailing", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaCompactionFailing", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaCollectionFailing", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaAuditFailing", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaTieringBehind", job="a"}', value: 1}
+
+  - name: Only a lag that is large and grows fires, wherever the group moves
+    interval: 1m
+    input_series:
+      - {series: 'sakia_group_lag{job="a", instance="0", group="growing", topic="t"}', values: 20000+100x19 0x30}
+      - {series: 'sakia_group_lag{job="a", instance="1", group="growing", topic="t"}', values: _x20 22000+100x30}
+      - {series: 'sakia_group_lag{job="a", instance="0", group="shrinking", topic="t"}', values: 90000-100x50}
+      - {series: 'sakia_group_lag{job="a", instance="0", group="small", topic="t"}', values: 0+10x50}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="SakiaGroupFallingBehind", job="a", group="growing", topic="t"}', value: 1}
+
+  - name: Clients are turned away, and failed handshakes are no failed logins
+    interval: 1m
+    input_series:
+      - {series: 'sakia_connections_refused_total{job="a", instance="0", reason="max-connections"}', values: 0+5x50}
+      - {series: 'sakia_connections_refused_total{job="a", instance="0", reason="not-ready"}', values: 0+5x50}
+      - {series: 'sakia_logins_total{job="a", instance="0", mechanism="PLAIN", outcome="failed"}', values: 0+120x50}
+      - {series: 'sakia_logins_total{job="b", instance="0", mechanism="TLS", outcome="failed"}', values: 0+120x50}
+      - {series: 'sakia_jwks_fetches_total{job="a", instance="0", outcome="failed"}', values: 0+1x50}
+      - {series: 'sakia_jwks_fetches_total{job="a", instance="1", outcome="ok"}', values: 0+1x50}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="SakiaConnectionsRefused", job="a", instance="0", reason="max-connections"}', value: 1}
+          - {labels: '{alertname="SakiaLoginsFailing", job="a"}', value: 1}
+          - {labels: '{alertname="SakiaIssuerUnreachable", job="a", instance="0", outcome="failed"}', value: 1}
+
+  - name: One certificate has six days left, and another eight
+    interval: 1m
+    input_series:
+      - {series: 'sakia_tls_certificate_expiry_timestamp_seconds{job="a", listener="default"}', values: 518400x30}
+      - {series: 'sakia_tls_certificate_expiry_timestamp_seconds{job="a", listener="external"}', values: 691200x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="SakiaCertificateExpiring", job="a", listener="default"}', value: 1}
+
+  - name: A verify job fails
+    interval: 1m
+    input_series:
+      - {series: 'kube_job_failed{job="a", condition="true", job_name="sakia-verify-1"}', values: 1x5}
+      - {series: 'kube_job_failed{job="a", condition="false", job_name="sakia-verify-2"}', values: 1x5}
+      - {series: 'kube_job_failed{job="a", condition="true", job_name="sakia-verify-2"}', values: 0x5}
+      - {series: 'kube_job_failed{job="a", condition="true", job_name="other-1"}', values: 1x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="SakiaVerifyFailed", job="a", condition="true", job_name="sakia-verify-1"}', value: 1}
+
+  - name: A verify job last passed three days ago, or never
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{job="a", cronjob="never-sakia-verify"}', values: -259200x5}
+      - {series: 'kube_cronjob_created{job="a", cronjob="old-sakia-verify"}', values: -259200x5}
+      - {series: 'kube_cronjob_created{job="a", cronjob="fine-sakia-verify"}', values: -259200x5}
+      - {series: 'kube_cronjob_status_last_successful_time{job="a", cronjob="old-sakia-verify"}', values: -259200x5}
+      - {series: 'kube_cronjob_status_last_successful_time{job="a", cronjob="fine-sakia-verify"}', values: 0x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="SakiaVerifyOverdue", job="a", cronjob="never-sakia-verify"}', value: 1}
+          - {labels: '{alertname="SakiaVerifyOverdue", job="a", cronjob="old-sakia-verify"}', value: 1}

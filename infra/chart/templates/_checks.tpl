@@ -1,0 +1,69 @@
+{{/* A size of Kubernetes or of Sakia, in bytes. */}}
+{{- define "sakia.bytes" -}}
+{{- $size := kindIs "string" . | ternary . (int64 .) | toString | lower | nospace | trimSuffix "b" }}
+{{- $units := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 }}
+{{- mulf (regexFind "^[0-9.]+" $size) (get $units (regexFind "[a-z]*$" $size)) | int64 }}
+{{- end }}
+
+{{/* Slips that the schema cannot see, or for which it could not say what to do. */}}
+{{- define "sakia.checks" -}}
+{{- $v := .Values }}
+{{- if not $v.image.repository }}
+{{- fail "set image.repository to where you pushed the image of infra/Dockerfile" }}
+{{- end }}
+{{- if not (regexMatch "^s3://[^/\\s]+(/.*)?$" $v.store.url) }}
+{{- fail "set store.url to s3://bucket/prefix: any other store would be lost with its pod" }}
+{{- end }}
+{{- if not (regexMatch "^[a-z][-a-z0-9]{0,44}$" (include "sakia.name" .)) }}
+{{- fail "the release's name must begin with a letter, have no dot, and be at most 45 characters with \"-sakia\"" }}
+{{- end }}
+{{- if and (eq $v.zone.from "node") (semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail "before 1.35 Kubernetes does not tell a pod its zone: install a release for each zone with zone.from=fixed and zone.name, or set zone.from=none" }}
+{{- end }}
+{{- if eq (eq $v.zone.from "fixed") (empty $v.zone.name) }}
+{{- fail "zone.name and zone.from=fixed go together" }}
+{{- end }}
+{{- if and (eq $v.auth.mode "sasl") (not $v.auth.passwordSecret) (not (get $v.settings "oauth-jwks-url")) }}
+{{- fail "auth.mode=sasl needs auth.passwordSecret or settings.oauth-jwks-url, or nobody could log in" }}
+{{- end }}
+{{- if and $v.auth.passwordSecret (ne $v.auth.mode "sasl") }}
+{{- fail "auth.passwordSecret has no effect without auth.mode=sasl" }}
+{{- end }}
+{{- if and (eq $v.auth.mode "mtls") (not (and $v.tls.secret $v.tls.clientCaSecret)) }}
+{{- fail "auth.mode=mtls needs tls.secret and tls.clientCaSecret" }}
+{{- end }}
+{{- if and (eq $v.auth.mode "mtls") (not (contains "=" (join "" $v.auth.superusers))) }}
+{{- fail "under auth.mode=mtls a user is a certificate's subject: set auth.superusers, as in [CN=admin]" }}
+{{- end }}
+{{- if and $v.tls.clientCaSecret (ne $v.auth.mode "mtls") }}
+{{- fail "tls.clientCaSecret has no effect without auth.mode=mtls" }}
+{{- end }}
+{{- if and (ne $v.external.type "none") (not $v.external.insecure) (or (eq $v.auth.mode "none") (not $v.tls.secret)) }}
+{{- fail "an external listener needs auth.mode and tls.secret; on a network that you trust, set external.insecure=true" }}
+{{- end }}
+{{- if eq (eq $v.external.type "loadBalancer") (empty $v.external.domain) }}
+{{- fail "external.domain and external.type=loadBalancer go together" }}
+{{- end }}
+{{- if and $v.external.sourceRanges (ne $v.external.type "loadBalancer") }}
+{{- fail "external.sourceRanges has no effect without external.type=loadBalancer" }}
+{{- end }}
+{{- if $v.verify.enabled }}
+{{- if and $v.store.credentialsSecret (not $v.verify.credentialsSecret) (not $v.verify.serviceAccount.annotations) }}
+{{- fail "the verify job does not get store.credentialsSecret: set verify.credentialsSecret, best to keys that can only read" }}
+{{- end }}
+{{- end }}
+{{- if $v.autoscaling.enabled }}
+{{- if gt (int $v.autoscaling.minReplicas) (int $v.autoscaling.maxReplicas) }}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
+{{- if not (dig "requests" "cpu" "" $v.resources) }}
+{{- fail "autoscaling needs resources.requests.cpu" }}
+{{- end }}
+{{- end }}
+{{- with dig "limits" "memory" "" $v.resources }}
+{{- $budget := $v.settings.memory | default "512MiB" }}
+{{- if lt (include "sakia.bytes" . | mul 2) (include "sakia.bytes" $budget | mul 3) }}
+{{- fail (printf "resources.limits.memory (%v) must be at least one and a half times settings.memory (%v)" . $budget) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,140 @@
+# docs/operations.md explains these. Only image.repository and store.url must be given.
+
+image:
+  # Where you pushed the image of infra/Dockerfile.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+store:
+  # s3://bucket/prefix. Whatever serves the same one is the same cluster.
+  url: ""
+  region: ""
+  # For a store other than Amazon S3.
+  endpoint: ""
+  # A Secret with the endpoint's authority in ca.crt.
+  caSecret: ""
+  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Leave it empty to use the service account's identity.
+  credentialsSecret: ""
+  # Whether pods may use their node's role.
+  nodeRole: false
+
+# Not used under autoscaling.
+replicas: 3
+
+zone:
+  # node: brokers are spread over zones, and each is told its node's. It needs Kubernetes 1.35.
+  # fixed: all run in the zone `name`. Install a release for each zone, on the same store.
+  # none: the nodes have no zones.
+  from: node
+  name: ""
+
+# Any setting of docs/configuration.md that the other values do not cover.
+settings:
+  memory: 1GiB
+  log-format: json
+
+resources:
+  requests: {cpu: "1", memory: 2Gi}
+  # At least one and a half times settings.memory, which does not bound the whole process.
+  limits: {memory: 2Gi}
+
+# The local tier on disk. It goes with its pod, and losing it costs only speed.
+cache:
+  enabled: true
+  sizeGiB: 8
+  # A class from which to claim the volume. If empty, it is on the node's own disk.
+  storageClass: ""
+
+tls:
+  # A Secret with tls.crt and tls.key. It turns TLS on, and brokers take a renewed one with no restart.
+  secret: ""
+  # For mtls: a Secret with the authorities of clients' certificates in ca.crt.
+  clientCaSecret: ""
+
+auth:
+  # none, sasl or mtls.
+  mode: none
+  # Under mtls, the subjects of their certificates, such as CN=admin.
+  superusers: [admin]
+  # For sasl: a Secret with the first superuser's `password`. It is used only to create that user.
+  passwordSecret: ""
+
+http:
+  # A Secret with a `token`, which the status page and /metrics then require.
+  tokenSecret: ""
+
+# A second listener, on port 9094, for clients outside Kubernetes.
+external:
+  # none.
+  # loadBalancer: one for each broker, named POD.DOMAIN, and one to bootstrap from, named RELEASE.DOMAIN.
+  # hostPort: each broker is at its node's address, so there is one to a node.
+  type: none
+  domain: ""
+  # For the load balancers.
+  annotations: {}
+  sourceRanges: []
+  # Allows this listener with auth.mode none, or with passwords and no TLS.
+  insecure: false
+
+serviceAccount:
+  # For workload identity, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# Runs `sakia verify`, under an identity of its own that needs only to read.
+verify:
+  enabled: true
+  # In UTC. SakiaVerifyOverdue expects a run every day.
+  schedule: "17 3 * * *"
+  # Such as [--quick]. Without that, each run reads every byte.
+  args: []
+  deadlineSeconds: 43200
+  credentialsSecret: ""
+  serviceAccount:
+    annotations: {}
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+
+autoscaling:
+  enabled: false
+  minReplicas: 3
+  maxReplicas: 9
+  # Of resources.requests.cpu.
+  cpuPercent: 60
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  # Keeps the peer and Zenoh ports to the brokers of this namespace.
+  enabled: true
+
+monitoring:
+  # These two need the Prometheus Operator. One release's rules cover every cluster that its Prometheus scrapes.
+  podMonitor: false
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Those by which your Prometheus selects monitors and rules.
+  labels: {}
+  # The `job` label, NAMESPACE/RELEASE if empty. Releases that share a store must share it.
+  job: ""
+
+# The family of the pods' first address: IPv4 or IPv6.
+ipFamily: IPv4
+clusterDomain: cluster.local
+# A broker gives up on a clean stop after about 25 s.
+terminationGracePeriodSeconds: 40
+priorityClassName: ""
+
+# For the brokers and the verify job alike.
+nodeSelector: {}
+tolerations: []
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

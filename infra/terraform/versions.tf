@@ -1,0 +1,10 @@
+# A module: the configuration that calls it sets up the provider and the state.
+terraform {
+  required_version = ">= 1.6"
+  required_providers {
+    aws = {
+      source  = "hashicorp/aws"
+      version = ">= 5.0, < 7.0"
+    }
+  }
+}

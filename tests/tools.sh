@@ -2,6 +2,7 @@
 # Installs pinned tools under target/. Sourced from the repository's root by tests/run, benches/run and .ci/run.
 
 MINIO_VERSION=2025.01.20.14.49.07
+INFRA_TOOLS=(kubernetes-helm==4.2.0 opentofu==1.11.5 docker-compose==5.5.1)
 VENV=$PWD/target/venv
 
 has_python() {
@@ -22,17 +23,50 @@ install_python() {
     done
 }
 
+# install_conda PREFIX PACKAGE...: makes sure that PREFIX holds these packages from conda-forge.
+install_conda() {
+    local prefix=$1 installer
+    shift
+    for installer in micromamba mamba conda; do
+        if [ ! -d "$prefix/bin" ] && command -v "$installer" >/dev/null; then
+            echo "Installing $* into target/ with $installer"
+            rm -rf "$prefix"
+            CONDA_PKGS_DIRS=$PWD/target/conda-packages "$installer" create --yes --quiet --prefix "$prefix" \
+                --override-channels --channel conda-forge "$@" || rm -rf "$prefix"
+        fi
+    done
+    [ -d "$prefix/bin" ]
+}
+
 # Makes sure that `minio` is on PATH, from conda-forge if it is not there already.
 install_minio() {
     command -v minio >/dev/null && return
-    local prefix=$PWD/target/minio-$MINIO_VERSION installer
-    for installer in micromamba mamba conda; do
-        if [ ! -x "$prefix/bin/minio" ] && command -v "$installer" >/dev/null; then
-            echo "Installing MinIO $MINIO_VERSION into target/ with $installer"
-            rm -rf "$prefix"
-            CONDA_PKGS_DIRS=$PWD/target/conda-packages "$installer" create --yes --quiet --prefix "$prefix" \
-                --override-channels --channel conda-forge "minio-server==$MINIO_VERSION" || rm -rf "$prefix"
-        fi
-    done
-    [ -x "$prefix/bin/minio" ] && PATH=$PATH:$prefix/bin
+    local prefix=$PWD/target/minio-$MINIO_VERSION
+    install_conda "$prefix" "minio-server==$MINIO_VERSION" && PATH=$PATH:$prefix/bin
+}
+
+# Puts the pinned `helm`, `tofu` and `docker-compose` first on PATH. They check what is in infra/.
+install_infra_tools() {
+    local prefix
+    prefix=$PWD/target/infra-tools-$(cksum <<<"${INFRA_TOOLS[*]}" | cut -d' ' -f1)
+    install_conda "$prefix" "${INFRA_TOOLS[@]}" && PATH=$prefix/bin:$PATH
+}
+
+# Makes sure that `prometheus` and `promtool` are on PATH. conda-forge has no promtool, so this takes the release that
+# Debian pins. The package is only unpacked, since installing it would start a server.
+install_prometheus() {
+    command -v prometheus >/dev/null && command -v promtool >/dev/null && return
+    local prefix=$PWD/target/prometheus package
+    if [ ! -x "$prefix/usr/bin/promtool" ]; then
+        command -v apt-get >/dev/null || return
+        echo "Unpacking Debian's Prometheus into target/"
+        rm -rf "$prefix"
+        mkdir -p "$prefix"
+        # From Debian 13 on, promtool is a package of its own.
+        for package in prometheus promtool; do
+            [ -x "$prefix/usr/bin/promtool" ] && break
+            (cd "$prefix" && apt-get download -qq -o APT::Sandbox::User=root "$package" && dpkg-deb -x "$package"_*.deb .) || return
+        done
+    fi
+    PATH=$PATH:$prefix/usr/bin
 }

@@ -124,8 +124,8 @@ def proxy(new_proxy):
 def new_broker(sakia, cleanup, request):
     """Makes a broker that is not started yet. Its log is shown if the test fails."""
 
-    def make(store, **settings):
-        broker = Broker(sakia, store, **settings)
+    def make(store, kind=Broker, **settings):
+        broker = kind(sakia, store, **settings)
         request.node.stash.setdefault(BROKERS, []).append(broker)
         cleanup.callback(broker.close)
         return broker

@@ -118,15 +118,19 @@ class Broker:
     def __repr__(self) -> str:
         return f"Broker({self.address})"
 
+    def arguments(self) -> list[str]:
+        words = ["serve"]
+        for name, value in self.settings.items():
+            if value is not None:
+                words += [f"--{name.replace('_', '-')}", str(value).lower() if type(value) is bool else str(value)]
+        return words
+
     def spawn(self) -> None:
         """Starts the process and does not wait for it."""
         assert self._process is None, f"{self} is already running"
         self._starts += 1
         self.working_directory.mkdir(parents=True)
-        command = [str(self._binary), "serve"]
-        for name, value in self.settings.items():
-            if value is not None:
-                command += [f"--{name.replace('_', '-')}", str(value).lower() if type(value) is bool else str(value)]
+        command = [str(self._binary), *self.arguments()]
         with self._output("stdout").open("wb") as stdout, self._output("stderr").open("wb") as stderr:
             self._process = subprocess.Popen(
                 command,

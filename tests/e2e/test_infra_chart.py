@@ -1,0 +1,148 @@
+"""What the Helm chart renders, and the slips that it refuses."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from harness.archive import DOCS
+from harness.chart import CHART, ZONE, Release, helm, selects
+from harness.containers import INFRA
+
+ROLE = "eks.amazonaws.com/role-arn"
+SECURED = {"tls": {"secret": "tls"}, "auth": {"mode": "sasl", "passwordSecret": "admin"}}
+EVERYTHING = SECURED | {
+    "http": {"tokenSecret": "http"},
+    "external": {"type": "loadBalancer", "domain": "example.com", "sourceRanges": ["192.0.2.0/24"]},
+    "autoscaling": {"enabled": True, "maxReplicas": 5},
+    "cache": {"storageClass": "fast"},
+    "serviceAccount": {"annotations": {ROLE: "writer"}},
+    "verify": {"serviceAccount": {"annotations": {ROLE: "reader"}}},
+    "monitoring": {"podMonitor": True, "rules": True, "dashboard": True, "labels": {"release": "watch"}},
+    "podLabels": {"team": "data", "app.kubernetes.io/component": "mine"},
+    "podAnnotations": {"note": 'a: "b"\n#c'},
+    "tolerations": [{"key": "brokers", "operator": "Exists"}],
+}
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return Release(tmp_path_factory.mktemp("chart"), EVERYTHING)
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["least", "everything"])
+def test_the_chart_lints(tmp_path, values):
+    assert "0 chart(s) failed" in helm(tmp_path, "lint", "--strict", values=values)
+
+
+def test_the_values_in_the_manual_render(tmp_path):
+    blocks = re.findall(r"```yaml\n(.*?)```", (DOCS / "operations.md").read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        assert Release(tmp_path, yaml.safe_load(block)).one("StatefulSet")
+
+
+def test_every_selector_finds_the_brokers_and_not_the_verify_job(release):
+    spread = release.broker_pod["spec"]["topologySpreadConstraints"]
+    selectors = [
+        *(release.one(kind)["spec"]["selector"] for kind in ("StatefulSet", "PodDisruptionBudget", "PodMonitor")),
+        *(constraint["labelSelector"] for constraint in spread),
+        release.one("NetworkPolicy")["spec"]["podSelector"],
+        release.one("NetworkPolicy")["spec"]["ingress"][1]["from"][0]["podSelector"],
+    ]
+    for selector in selectors:
+        assert selects(selector["matchLabels"], release.broker_pod["metadata"]["labels"])
+        assert not selects(selector["matchLabels"], release.verify_pod["metadata"]["labels"])
+    assert (spread[0]["topologyKey"], spread[0]["whenUnsatisfiable"]) == (ZONE, "DoNotSchedule")
+
+
+def test_only_brokers_reach_the_peer_and_zenoh_ports(release):
+    ports = {port["containerPort"]: port["name"] for port in release.broker_pod["spec"]["containers"][0]["ports"]}
+    rules = release.one("NetworkPolicy")["spec"]["ingress"]
+    allowed = {"from" in rule: {ports[each["port"]] for each in rule["ports"]} for rule in rules}
+    assert allowed == {True: {"peers", "zenoh"}, False: {"kafka", "http", "external"}}
+
+
+def test_brokers_and_the_verify_job_have_their_own_identities_and_run_as_the_images_user(release):
+    roles = {each["metadata"]["name"]: each["metadata"]["annotations"][ROLE] for each in release.all("ServiceAccount")}
+    (user,) = re.findall(r"^USER ([1-9]\d*):", (INFRA / "Dockerfile").read_text(), re.MULTILINE)
+    for pod, role in ((release.broker_pod, "writer"), (release.verify_pod, "reader")):
+        assert roles[pod["spec"]["serviceAccountName"]] == role
+        assert pod["spec"]["securityContext"]["runAsUser"] == int(user)
+        assert pod["metadata"]["annotations"] == EVERYTHING["podAnnotations"]
+
+
+def test_autoscaling_owns_the_count_and_each_broker_that_it_may_add_has_a_load_balancer(release):
+    brokers = release.one("StatefulSet")
+    assert "replicas" not in brokers["spec"]
+    assert release.one("HorizontalPodAutoscaler")["spec"]["scaleTargetRef"]["name"] == brokers["metadata"]["name"]
+    secrets = {"tls": {}, "admin": {}, "http": {}}
+    for ordinal in range(5):
+        outside = {address for address in release.broker(ordinal, secrets).published if "example.com" in address}
+        assert outside == {"logs-sakia.example.com:9094", f"logs-sakia-{ordinal}.example.com:9094"}
+
+
+def test_the_rules_and_the_dashboard_arrive_unchanged(release):
+    rules, config = release.one("PrometheusRule"), release.one("ConfigMap")
+    assert rules["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    assert rules["metadata"]["labels"]["release"] == "watch"
+    assert config["data"]["sakia.json"] == (CHART / "monitoring/dashboard.json").read_text()
+    assert config["metadata"]["labels"]["grafana_dashboard"] == "1"
+    (pattern,) = set(re.findall(r'cronjob=~"(.*?)"', (CHART / "monitoring/alerts.yaml").read_text()))
+    assert re.fullmatch(pattern, release.one("CronJob")["metadata"]["name"])
+
+
+def test_a_fixed_zone_works_on_an_older_kubernetes(tmp_path):
+    old = ("--kube-version", "1.31.4-eks-1")
+    assert "zone.from=fixed" in helm(tmp_path, "template", "logs", *old, values={}, code=1)
+    release = Release(tmp_path, {"zone": {"from": "fixed", "name": "1"}, "cache": {"enabled": False}}, *old)
+    assert release.broker(0, {}).environment["SAKIA_ZONE"] == "1"
+    required = release.broker_pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert required["nodeSelectorTerms"] == [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["1"]}]}]
+
+
+def test_values_reach_the_broker_as_they_were_written(tmp_path):
+    text = '$(POD_NAME) $$ "a": #b'
+    settings = {"oauth-audience": text, "max-connections": 2_000_000, "auto-create-topics": False}
+    arguments = Release(tmp_path, {"settings": settings}).broker(0, {}).arguments
+    assert {f"--oauth-audience={text}", "--max-connections=2000000", "--auto-create-topics=false"} <= set(arguments)
+
+
+def test_each_setting_is_either_the_charts_own_or_allowed_under_settings():
+    table = (DOCS / "configuration.md").read_text().split("## Settings")[1].split("\n## ")[0]
+    # `tls` follows from `tls-cert`.
+    documented = set(re.findall(r"^\| `([a-z-]+)` \|", table, re.MULTILINE)) - {"tls"}
+    own = {"store", "zone", *re.findall(r"--([a-z-]+)=", (CHART / "templates/brokers.yaml").read_text())}
+    allowed = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
+    assert set(allowed) == documented - own
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"replica": 3}, "'replica' not allowed"),
+        ({"replicas": "three"}, "/replicas"),
+        ({"settings": {"listen": "0.0.0.0:1"}}, "'listen' not allowed"),
+        ({"settings": {"history": 24}}, "/settings/history"),
+        ({"settings": {"memory": "1.5GiB"}}, "one and a half times settings.memory"),
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"image": {"repository": "registry.example.com:5000/sakia:1"}}, "/image/repository"),
+        ({"store": {"url": "logs/prod"}}, "set store.url to s3://"),
+        ({"store": {"credentialsSecret": "keys"}}, "set verify.credentialsSecret"),
+        ({"zone": {"name": "eu-west-1a"}}, "zone.from=fixed go together"),
+        ({"auth": {"mode": "SASL"}}, "must be one of"),
+        ({"auth": {"mode": "sasl"}}, "nobody could log in"),
+        ({"auth": {"passwordSecret": "admin"}}, "no effect without auth.mode=sasl"),
+        ({"auth": {"mode": "mtls"}}, "needs tls.secret and tls.clientCaSecret"),
+        ({"auth": {"mode": "mtls"}, "tls": {"secret": "tls", "clientCaSecret": "clients"}}, "set auth.superusers"),
+        ({"tls": {"clientCaSecret": "clients"}}, "no effect without auth.mode=mtls"),
+        ({"external": {"type": "hostPort"}}, "needs auth.mode and tls.secret"),
+        (SECURED | {"external": {"type": "loadBalancer"}}, "external.domain"),
+        ({"external": {"sourceRanges": ["192.0.2.0/24"]}}, "no effect without external.type"),
+        ({"autoscaling": {"enabled": True, "minReplicas": 10}}, "minReplicas is above"),
+        ({"autoscaling": {"enabled": True}, "resources": {"requests": None}}, "needs resources.requests.cpu"),
+    ],
+)
+def test_a_slip_is_refused_by_name(tmp_path, values, named):
+    assert named in helm(tmp_path, "template", "logs", values=values, code=1)

@@ -51,7 +51,7 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     report = restore(sakia, bucket, directory, "--at", at)
     assert report == {**plan, "copy": report["copy"]}
     assert list(plan) == [
-        *("store", "into", "source_cluster_id", "entry", "entry_time_ms", "resumes", "topics", "groups"),
+        *("store", "into", "source_cluster_id", "entry", "entry_time_ms", "resumes", "topics", "excludes", "groups"),
         *("aborted_transactions", "objects_from_old_versions", "dropped", "notes", "copy"),
     ]
     assert list(report["copy"]) == [
@@ -132,6 +132,10 @@ def test_filters_remove_poison_and_move_no_offset(sakia, new_broker, connect, bu
     groups.commit(client, "readers", "unwanted", 1)
 
     assert "partition 3" in restore(sakia, directory, bucket, "--to-offset", "orders:3=1", code=2)
+    assert "none of them" in restore(sakia, directory, bucket, "--exclude-offsets", "orders:1=7-9", code=2)
+    assert "--exclude-in needs" in restore(sakia, directory, bucket, "--exclude-in", "orders", code=2)
+    slip = sakia.run("restore", "--store", directory.url, "--into", "slip", "--exclude-key=bad", "--exclude-key=bda")
+    assert slip.stderr == 'warning: no record was left out for key "bda"\n' and 'key "bad" in every topic' in slip.text
     flags = [
         *("--topic", "orders,other", "--exclude-in", "orders", "--exclude-key", "bad", "--exclude-key-hex", "FF00"),
         *("--exclude-header", "v=2", "--exclude-header", "any", "--exclude-producer", str(rogue.producer_id)),
@@ -161,7 +165,7 @@ def test_a_bad_moment_or_a_used_target_is_refused_and_nothing_is_written(sakia, 
     assert "ambiguous" in restore(sakia, directory, target, "--at", "2026-12-25 09:30", code=2)
     assert "Object Lock" in restore(sakia, directory, target, "--lock-days", "1", code=2)
     assert not target.path.exists()
-    assert "holds a cluster" in restore(sakia, directory, directory, code=2)
+    assert "overlap" in restore(sakia, directory, Directory(directory.path / "segments"), code=2)
     target.path.mkdir()
     target.write("notes.txt", b"mine")
     assert "notes.txt" in restore(sakia, directory, target, code=2)

@@ -1,7 +1,9 @@
 """`sakia restore` from a store that has lost objects, and copies that show any change."""
 
 import subprocess
+import time
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from botocore.exceptions import ClientError
@@ -9,6 +11,7 @@ from botocore.exceptions import ClientError
 from harness import groups
 from harness.archive import flip, records, restore, verify
 from harness.batches import now_ms
+from harness.proxy import Faults
 from harness.storage import BRISK, STILL, anywhere, wait_tiered
 from harness.stores import Bucket, Directory
 from harness.wait import wait_for
@@ -74,6 +77,53 @@ def test_a_hole_in_the_journal_costs_a_salvage_only_that_entry(sakia, new_broker
     assert groups.committed(copy.connect(), "readers") == {("events", 0): 1}
 
 
+def test_a_journal_that_ends_early_stops_a_restore_and_an_export_and_is_noted_by_a_salvage(
+    sakia, new_broker, directory, tmp_path
+):
+    broker = new_broker(directory, tier_interval="200ms").start()
+    client = broker.connect()
+    client.create_topic("events")
+    client.append("events", b"first")
+    wait_tiered(broker, "events")
+    kept = directory.keys("journal/") + directory.keys("checkpoints/")
+    client.append("events", b"second")
+    wait_tiered(broker, "events")
+    broker.kill()
+    for key in {*directory.keys("journal/"), *directory.keys("checkpoints/"), *directory.keys("audit/")} - {*kept}:
+        directory.delete(key)
+    target = Directory(tmp_path / "target")
+    assert "an object was written after" in restore(sakia, directory, target, code=1)
+    assert "an object was written after" in restore(sakia, directory, target, "--at", "0s ago", code=1)
+    assert sakia.run("export", "--store", directory.url, "--topic", "events", "--into", "lake").code == 1
+    report = restore(sakia, directory, target, "--salvage")
+    assert report["topics"][0]["offsets"] == 2 and "the journal breaks" in report["notes"][0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--salvage"]])
+def test_a_copy_that_was_served_is_never_taken_for_an_unfinished_one(
+    sakia, new_broker, directory, bucket, proxy, flags
+):
+    with new_broker(directory).start().connect() as client:
+        client.create_topic("events")
+    proxy.faults = Faults(held_put="cluster")
+    command = ["restore", "--store", directory.url, "--into", bucket.url, *flags]
+    with sakia.spawn(*command, environment=bucket.through(proxy.address).environment) as process:
+        wait_for("the last write", lambda: proxy.count("held_put"))
+        marker = bucket.read("restore")
+        proxy.heal()
+        assert process.wait() == 0 and "restore" not in bucket.keys()  # noqa: SIM118
+    # As a crash just before its end would leave it.
+    bucket.write("restore", marker)
+    served = new_broker(bucket, **BRISK).start()
+    served.connect().append("events", b"new")
+    wait_tiered(served, "events")
+    served.kill()
+    bucket.delete("cluster")
+    keys = bucket.keys()
+    assert "not empty" in restore(sakia, directory, bucket, *flags, code=2) and bucket.keys() == keys
+    assert [each["key"] for each in verify(sakia, bucket, code=1)["damage"]] == ["cluster"]
+
+
 def test_old_versions_bring_back_a_wiped_store_and_moments_that_have_left_the_history(
     sakia, new_broker, bucket, tmp_path
 ):
@@ -108,6 +158,10 @@ def test_old_versions_bring_back_a_wiped_store_and_moments_that_have_left_the_hi
     assert records(new_broker(last).start().address, "kept") == [(0, 0, b"kept record")]
     restore(sakia, bucket, before, "--at-entry", entry)
     assert records(new_broker(before).start().address, "deleted") == [(0, 0, b"deleted record")]
+    warning = sakia.run("restore", "--store", bucket.url, "--into", "x", "--dry-run", environment=bucket.environment)
+    flags = warning.stderr.split()[-2:]
+    (stranger,) = restore(sakia, bucket, Directory(tmp_path / "first"), *flags)["topics"]
+    assert (flags[0], stranger["topic"], stranger["offsets"]) == ("--versions-before", "stranger", 60)
 
 
 @pytest.fixture
@@ -146,9 +200,10 @@ def test_a_signed_copy_shows_every_change(sakia, broker, client, topic, director
     forged.write("manifest", copy.read("manifest"))
     assert "another cluster" in damage(forged)["manifest"]
     copy.write("extra", b"")
-    copy.delete("restore")
     assert verify(sakia, copy)["verdict"] == "sound"
-    assert damage(copy).keys() == {"extra", "restore"}
+    assert damage(copy).keys() == {"extra"}
+    copy.delete("cluster")
+    assert damage(copy).keys() == {"extra", "cluster"}
 
 
 def test_a_locked_copy_cannot_be_deleted(sakia, client, topic, directory, bucket, minio, new_key, tmp_path):
@@ -158,7 +213,7 @@ def test_a_locked_copy_cannot_be_deleted(sakia, client, topic, directory, bucket
     assert bucket.keys() == []
     report = restore(sakia, directory, vault, "--sign-key", private, "--lock-days", "2")
     assert report["copy"]["locked_until_ms"] > now_ms() + 47 * 3_600_000
-    assert {"cluster", "manifest", "restore"} < set(vault.keys())
+    assert {"cluster", "manifest"} < set(vault.keys())
     for key in vault.keys():  # noqa: SIM118
         name = {"Bucket": vault.name, "Key": f"{vault.prefix}/{key}"}
         head = vault.s3.head_object(**name)
@@ -171,3 +226,11 @@ def test_a_locked_copy_cannot_be_deleted(sakia, client, topic, directory, bucket
     vault.delete(segment)
     assert verify(sakia, vault, "--trust-key", public, code=1)["damage"][0]["key"] == segment
     assert restore(sakia, vault, replace(vault, prefix="again"))["objects_from_old_versions"] == 1
+    # A store may give times in whole seconds.
+    time.sleep(1.1)
+    before = datetime.now(UTC).isoformat()
+    time.sleep(1.1)
+    for key in [segment, *vault.keys()]:
+        vault.write(key, b"ransom")
+    assert "--versions-before" in restore(sakia, vault, bucket, code=1)
+    assert restore(sakia, vault, bucket, "--versions-before", before)["topics"][0]["offsets"] == 1

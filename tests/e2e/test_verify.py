@@ -2,6 +2,7 @@
 
 import os
 import pty
+from dataclasses import replace
 
 from harness.archive import credentials, documented_policy, flip, restore, verify
 from harness.proxy import Faults
@@ -102,7 +103,7 @@ def test_a_busy_cluster_that_collects_garbage_is_sound_under_the_least_policies(
     wait_for("floors to pass", verified_under_collection)
     assert sakia.run("history", "hold", "--for", "1h", "--bootstrap", broker.address).code == 0
     assert restore(sakia, bucket, directory, **reader)["topics"][0]["offsets"] > 0
-    elsewhere = type(bucket)(bucket.minio, bucket.name, f"{bucket.prefix}/copy")
+    elsewhere = replace(bucket, prefix="copy")
     assert "s3:PutObject" in restore(sakia, bucket, elsewhere, code=2, **reader)
 
 

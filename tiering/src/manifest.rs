@@ -70,6 +70,7 @@ pub(crate) async fn check(
     let bucket = archive.bucket();
     let listed = read(bucket, trusted).await?;
     let mut sizes = sizes(bucket).await?;
+    let stored = sizes.len();
     let same_size = sizes.iter().filter(|(key, size)| !quick && listed.get(*key).is_some_and(|it| it.0 == **size));
     let to_read: BTreeMap<String, u64> = same_size.map(|(key, size)| (key.clone(), *size)).collect();
     progress.begin("checking the manifest", to_read.values().sum());
@@ -83,6 +84,8 @@ pub(crate) async fn check(
         let reason = match worm_object_set_decision(ObjectSetFacts { listed, stored_bytes, stored_digest }) {
             ObjectSet::Agrees => continue,
             ObjectSet::Unread if quick => continue,
+            // The last thing that a restore does is to delete its marker.
+            ObjectSet::Missing if key == keys::RESTORE => continue,
             ObjectSet::Missing | ObjectSet::Unread => "it is missing, though the signed manifest lists it",
             ObjectSet::Added => "the signed manifest does not list it; a broker that serves the copy adds such objects",
             ObjectSet::Altered => "it is not the object that the signed manifest lists",
@@ -92,7 +95,7 @@ pub(crate) async fn check(
     }
     if agrees {
         let compared = if quick { "names and sizes" } else { "names, sizes and SHA-256" };
-        report.notes.push(format!("the trusted key signed the {compared} of all {} objects", listed.len()));
+        report.notes.push(format!("the trusted key signed the {compared} of all {stored} objects"));
     }
     Ok(())
 }

@@ -1,9 +1,8 @@
 //! `sakia export`: its flags, when it looks again and when it gives up, and its report.
 
-use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use sakia_tiering::archive::ArchiveError;
 use sakia_tiering::export::{self, Exported, Request};
@@ -96,7 +95,7 @@ impl Export {
     }
 
     async fn export(&self, location: &Location) -> anyhow::Result<()> {
-        check_apart(location, &self.target.into)?;
+        self.target.check(location)?;
         let (stop, request, options) = (interruption(COULD_NOT_TELL)?, self.request(), self.target.options());
         let open = async |bar: &Bar| {
             let target = store::open(&self.target.into, &options);
@@ -186,36 +185,6 @@ async fn pause_after(
     }
     stop.run_until_cancelled(sleep(pause)).await;
     Ok(())
-}
-
-/// The source is only read, and readers of the target take every file in it for Parquet.
-fn check_apart(source: &Location, target: &Location) -> anyhow::Result<()> {
-    let (source, target) = match (source, target) {
-        (_, Location::Memory) => bail!("memory:// keeps nothing; give --into a directory or s3://bucket/prefix"),
-        (Location::Directory(source), Location::Directory(target)) => (resolved(source)?, resolved(target)?),
-        (Location::S3 { bucket, prefix }, Location::S3 { bucket: other_bucket, prefix: other_prefix }) => {
-            (Path::new(bucket).join(prefix), Path::new(other_bucket).join(other_prefix))
-        }
-        _ => return Ok(()),
-    };
-    ensure!(
-        !target.starts_with(&source) && !source.starts_with(&target),
-        "the target and the store overlap; give --into a folder of its own, beside the store"
-    );
-    Ok(())
-}
-
-/// With no link and no `..`, though it need not exist yet.
-fn resolved(path: &Path) -> anyhow::Result<PathBuf> {
-    let mut real = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            Component::ParentDir => _ = real.pop(),
-            part => real.push(part),
-        }
-        real = real.canonicalize().unwrap_or(real);
-    }
-    Ok(real)
 }
 
 fn report(export: &export::Export) -> Fields {

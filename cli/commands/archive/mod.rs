@@ -5,6 +5,7 @@ mod keys;
 mod progress;
 pub mod restore;
 mod selection;
+mod target;
 pub mod verify;
 
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::store::{self, Location, OpenOptions, Store};
 
 use self::progress::Bar;
+use self::target::Target;
 use crate::host::ThisHost;
-use crate::settings::{Flags, values};
+use crate::settings::Flags;
 use crate::{Exit, logging};
 
 const DAMAGE: u8 = 1;
@@ -53,29 +55,6 @@ async fn open_to_read(location: &Location) -> Result<Arc<dyn Store>, ArchiveErro
 
 async fn open_archive(location: &Location) -> Result<Archive, ArchiveError> {
     Archive::open(open_to_read(location).await?, Arc::new(ThisHost)).await
-}
-
-/// The store to write.
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Target")]
-struct Target {
-    /// Where to write: a directory or s3://bucket/prefix
-    #[arg(long, value_name = "STORE")]
-    into: Location,
-
-    /// An AWS profile with the target's endpoint_url, region and credentials [default: those of the source]
-    #[arg(long, value_name = "NAME")]
-    into_profile: Option<String>,
-
-    /// The id, ARN or alias of a KMS key with which S3 encrypts what is written
-    #[arg(long, value_name = "KEY", value_parser = values::word)]
-    into_sse_kms_key: Option<String>,
-}
-
-impl Target {
-    fn options(&self) -> OpenOptions {
-        OpenOptions { sse_kms_key: self.into_sse_kms_key.clone(), profile: self.into_profile.clone(), read_only: false }
-    }
 }
 
 /// Gives a failure its exit code: 1 if the store is damaged, and 2 for anything else.

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::Args;
 use jiff::Timestamp;
 use sakia_tiering::archive::{Archive, ArchiveError, Available, Progress};
 use sakia_tiering::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
 use sakia_wal::bucket::BucketError;
-use sakia_wal::store::{self, Location, MemoryStore, ObjectLock, OpenOptions, Store};
+use sakia_wal::store::{self, Location, MemoryStore, ObjectLock, OldVersions, OpenOptions, Store};
 use uuid::Uuid;
 
 use super::selection::{What, When};
@@ -77,10 +77,10 @@ impl Restore {
 
     async fn restore(&self, progress: Arc<dyn Progress>) -> anyhow::Result<Fields> {
         let (location, into, options) = (self.source.start()?, &self.target.into, self.target.options());
-        ensure!(*into != Location::Memory, "--into memory:// would be gone at once; give a directory or a bucket");
+        self.target.check(&location)?;
         let (signing_key, filters) =
             (self.sign_key.as_deref().map(keys::read_private).transpose()?, self.what.filters());
-        let (topics, is_filtered) = (self.what.topic.iter().cloned().collect(), !filters.is_empty());
+        let (topics, excludes) = (self.what.topic.iter().cloned().collect(), filters.describe().collect::<Node>());
         let request = Request {
             moment: self.when.moment(),
             topics,
@@ -92,8 +92,10 @@ impl Restore {
         let lock = if self.lock_days.is_some() { Some(ObjectLock::open(into, &options).await?) } else { None };
 
         let old_versions = Keys::default();
-        let source =
-            self.open_source(&location, &old_versions).await.with_context(|| format!("cannot read {location}"))?;
+        let source = self
+            .open_source(&location, &old_versions, &progress)
+            .await
+            .with_context(|| format!("cannot read {location}"))?;
         let source_id = source.cluster_id();
         let restoring = || format!("cannot restore {location} into {into}");
         let plan = Plan::new(Arc::new(source), self.peek_at_target().await?, request, progress.as_ref())
@@ -103,9 +105,7 @@ impl Restore {
         if !self.dry_run {
             let target = store::open(into, &options).await?;
             let done = restored.insert(plan.run(target, lock.as_ref(), &progress).await.with_context(restoring)?);
-            if is_filtered && done.excluded.is_empty() && done.reused_bytes == 0 {
-                progress.warn("the filters matched no record");
-            }
+            done.unmatched.iter().for_each(|filter| progress.warn(&format!("no record was left out for {filter}")));
         }
         let dropped = restored.as_ref().map_or(plan.dropped(), |restored| &restored.dropped).to_vec();
         let old_versions = std::mem::take(&mut *old_versions.lock().unwrap_or_else(PoisonError::into_inner));
@@ -117,6 +117,7 @@ impl Restore {
             entry_time_ms: plan.entry().map(|(_, time_ms)| Node::TimeMs(time_ms)),
             resumes: plan.resumes(),
             topics: Node::table(plan.topics(), topic_fields),
+            excludes: excludes,
             groups: plan.groups(),
             aborted_transactions: plan.aborted_transactions().into_iter().collect::<Node>(),
             objects_from_old_versions: old_versions.len(),
@@ -126,10 +127,30 @@ impl Restore {
         })
     }
 
-    async fn open_source(&self, location: &Location, old_versions: &Keys) -> Result<Archive, ArchiveError> {
+    async fn open_source(
+        &self,
+        location: &Location,
+        old_versions: &Keys,
+        progress: &Arc<dyn Progress>,
+    ) -> Result<Archive, ArchiveError> {
         let keys = Arc::clone(old_versions);
         let found = move |key: &str| _ = keys.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned());
-        let versioned = store::open_with_old_versions(location, found).await?;
+        let progress = Arc::clone(progress);
+        let succeeds_another = Box::new(move |founded_ms| {
+            let founded = time(founded_ms);
+            progress.warn(&format!(
+                "the store held another cluster earlier; to restore that, add --versions-before {founded}"
+            ));
+        });
+        let before_ms = self.when.versions_before_ms();
+        let versioned = store::open_with_old_versions(
+            location,
+            OldVersions { before_ms, found: Box::new(found), succeeds_another },
+        )
+        .await?;
+        if before_ms.is_some() && versioned.is_none() {
+            return Err(ArchiveError::Refused("--versions-before needs a versioned bucket".into()));
+        }
         let store = if let Some(store) = &versioned { Arc::clone(store) } else { open_to_read(location).await? };
         match Archive::open_damaged(store, Arc::new(ThisHost)).await? {
             (_, Some(damage)) if !self.salvage => Err(damage.into()),
@@ -161,7 +182,6 @@ impl Restore {
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        let time = |ms| Timestamp::from_millisecond(ms).map_or(ms.to_string(), |time| format!("{time:.3}"));
         match error.downcast_ref() {
             Some(ArchiveError::OutsideHistory(Available { first, last })) => with_exit_code(anyhow!(
                 "{error:#}, which reaches from {} (entry {}) until now; the last entry is {}, of {}",
@@ -171,12 +191,17 @@ impl Restore {
                 time(last.1)
             )),
             Some(ArchiveError::Bucket(BucketError::Damaged { .. })) if !self.salvage => {
-                let remedy = "or restore into a new target with --salvage, which lists what it drops";
+                let remedy = "or restore into a new target: with --versions-before if it was overwritten in a versioned \
+                              bucket, or else with --salvage, which lists what it drops";
                 Exit { code: DAMAGE, error: Some(anyhow!("{error:#}, {remedy}")) }.into()
             }
             _ => with_exit_code(error),
         }
     }
+}
+
+fn time(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or(ms.to_string(), |time| format!("{time:.3}"))
 }
 
 fn topic_fields(topic: &PlannedTopic) -> Fields {

@@ -19,9 +19,17 @@ pub(super) struct When {
     /// The state after this entry of the journal
     #[arg(long, value_name = "N")]
     at_entry: Option<u64>,
+
+    /// Ignore what was written to a versioned bucket from this time on, as after objects were overwritten
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    versions_before: Option<(i64, String)>,
 }
 
 impl When {
+    pub(super) fn versions_before_ms(&self) -> Option<i64> {
+        self.versions_before.as_ref().map(|(time_ms, _)| *time_ms)
+    }
+
     pub(super) fn moment(&self) -> Option<(Moment, String)> {
         let at = self.at.clone().map(|(time_ms, text)| (Moment::TimeMs(time_ms), text));
         at.or(self.at_entry.map(|slot| (Moment::Entry(slot), slot.to_string())))

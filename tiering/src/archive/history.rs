@@ -1,10 +1,11 @@
 //! The state at the journal's end, or at an earlier moment: a checkpoint and a replay.
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::{ObjectId, Slot};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::View;
+use sakia_wal::store::Part;
 
 use super::{Archive, ArchiveError, MISSING};
 
@@ -37,7 +38,41 @@ impl Moment {
 impl Archive {
     /// The cluster at the end of its journal.
     pub async fn head(&self) -> Result<View, BucketError> {
-        self.journal.catch_up_cold(self.journal.newest_checkpoint().await?).await
+        let view = self.head_after(self.journal.newest_checkpoint().await?).await?;
+        self.check_end(view.state.slot()).await.map(|()| view)
+    }
+
+    /// Tests that the journal, which was seen to end at `slot`, has not been cut off there.
+    pub(crate) async fn check_end(&self, slot: Slot) -> Result<(), BucketError> {
+        // A checkpoint alone would pass for the end.
+        if self.is_lost(slot.max(Slot(1))).await? {
+            return Err(BucketError::damaged(&keys::entry(slot.max(Slot(1))), MISSING));
+        }
+        let mut last_birth = 0;
+        // Old versions would make the listing of uploads far too long.
+        for folder in [keys::SEGMENTS].into_iter().chain((!self.has_old_versions).then_some(keys::WAL)) {
+            let mut listing = self.bucket().walk(folder);
+            while let Some(listed) = listing.try_next().await? {
+                if let Some(Key::Object(object)) = Key::parse(&listed.key) {
+                    last_birth = last_birth.max(object.name().map_or(0, |name| name.birth));
+                }
+            }
+        }
+        self.check_birth(slot.next(), last_birth).await
+    }
+
+    /// An object's writer had applied every entry before its birth, so the slot after the end must be filled by now.
+    pub(crate) async fn check_birth(&self, next: Slot, birth: u64) -> Result<(), BucketError> {
+        if birth > next.0 && self.is_lost(next).await? {
+            let reason = format!("{MISSING}, though an object was written after entry {}", birth - 1);
+            return Err(BucketError::damaged(&keys::entry(next), reason));
+        }
+        Ok(())
+    }
+
+    async fn is_lost(&self, slot: Slot) -> Result<bool, BucketError> {
+        let is_absent = self.bucket().get(&keys::entry(slot), Part::Suffix(1)).await?.is_none();
+        Ok(is_absent && !self.was_collected(Key::Object(ObjectId::Entry(slot))).await?)
     }
 
     /// The cluster at the end of its journal, from an earlier view of it.
@@ -133,7 +168,7 @@ impl Archive {
                 }
                 // This tells the end from a hole, and an entry that has come since from one that is damaged.
                 Err(_) if self.journal.catch_up_cold(view.clone()).await?.state.slot() < slot => {
-                    return Ok((view, true));
+                    return Ok(self.check_end(view.state.slot()).await.map(|()| (view, true))?);
                 }
                 Err(_) => return Box::pin(self.replay_to(view, moment)).await,
             };

@@ -20,7 +20,7 @@ use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
-use sakia_wal::store::{Part as Bytes, Store, StoreError};
+use sakia_wal::store::{Store, StoreError};
 use tokio::sync::Mutex;
 
 pub use self::history::{Available, Moment};
@@ -91,7 +91,7 @@ impl Archive {
             Err(damage @ BucketError::Damaged { .. }) => Some(damage),
             Err(error) => return Err(error.into()),
         };
-        if damage.is_none() && unnamed.get(keys::RESTORE, Bytes::Suffix(1)).await?.is_some() {
+        if damage.is_none() && unnamed.has_unfinished_restore().await? {
             return Err(BucketError::Unfinished.into());
         }
         for folder in [keys::CHECKPOINTS, keys::JOURNAL, keys::SEGMENTS] {
@@ -163,7 +163,10 @@ impl Archive {
         let mut unreadable = None;
         // What one floor lets go, every later one does.
         while !kept.as_ref().is_some_and(|kept| kept.lets_go(key)) {
-            let floor = self.journal.read_floor().await?;
+            let floor = match self.journal.read_floor().await {
+                Err(BucketError::Damaged { .. }) => return Ok(false),
+                read => read?,
+            };
             if floor.number == 0 || kept.as_ref().is_some_and(|kept| kept.floor == floor.checkpoint) {
                 return Ok(false);
             }

@@ -104,7 +104,9 @@ fn folder_of(topic: &str) -> String {
 
 /// A store's advice is about `--store`.
 pub(super) fn in_target(error: StoreError) -> StoreError {
-    let reword = |text: String| format!("in the target: {}", text.replace("--store", "--into"));
+    let reword = |text: String| {
+        format!("in the target: {}", text.replace("--store", "--into").replace("init --into", "init --store"))
+    };
     match error {
         StoreError::Transient(text) => StoreError::Transient(reword(text)),
         StoreError::Refused(text) => StoreError::Refused(reword(text)),

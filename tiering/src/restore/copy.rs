@@ -121,9 +121,14 @@ impl Copier<'_> {
         let (plan, partition) = (self.plan, part.span.partition);
         let part = if plan.request.salvage { part } else { part.whole()? };
         let key = part.span.object().map(keys::object);
+        // The state from which a segment was written has its records in the objects that it replaced.
+        let before = part.span.extent.section().and_then(|section| Some(section.segment?.birth.saturating_sub(1)));
+        let before = before.filter(|slot| plan.history_start.is_some_and(|start| start.0 <= *slot));
+        let hint =
+            before.map(|slot| format!("; --at-entry {slot} has these records in other objects")).unwrap_or_default();
         for loss in &part.lost {
             let range = lost(&plan.state, partition, loss.offsets);
-            self.restored.dropped.push(Dropped { range, key: key.clone(), reason: loss.reason.clone() });
+            self.restored.dropped.push(Dropped { range, key: key.clone(), reason: format!("{}{hint}", loss.reason) });
         }
         // A newer state's section may list aborts that came after the moment. Ours have other markers.
         let mut aborted = part.aborted(log);
@@ -142,7 +147,9 @@ impl Copier<'_> {
             {
                 continue;
             }
-            let (left, count) = selector.apply(&header, batch).map_err(|error| blame(&part.span.extent, error))?;
+            let (left, count) = selector
+                .apply(&header, batch, &mut self.restored.unmatched)
+                .map_err(|error| blame(&part.span.extent, error))?;
             left.map(|batch| section.push(&batch)).transpose().map_err(|error| blame(&part.span.extent, error))?;
             excluded += u64::from(count);
         }

@@ -1,6 +1,7 @@
 //! Which records a restore leaves out. No offset moves, no batch's span changes, and every marker stays.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use bytes::Bytes;
 use sakia_kernels::OffsetRange;
@@ -9,13 +10,20 @@ use sakia_kernels::restore::{
     restore_record_coordinates, restore_record_selected, restore_rewritten_batch_header,
 };
 use sakia_records::{BatchError, Header, Record, Rules, filter, records};
-use sakia_state::State;
+use sakia_state::{Log, PartitionId, State};
 
 /// A topic, or one partition of it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scope {
     pub topic: String,
     pub partition: Option<i32>,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.topic)?;
+        self.partition.map_or(Ok(()), |index| write!(formatter, " partition {index}"))
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -52,23 +60,47 @@ impl Filters {
                 return Err(format!("a filter names partition {index} of {name}, which has {}", topic.partitions));
             }
         }
+        for (scope, first, last) in &self.ranges {
+            let holds = |log: &Log| log.start() <= *last && *first < log.end() && log.start() < log.end();
+            let topic = state.topic_named(&scope.topic).map(|topic| topic.id);
+            let is_named =
+                |it: PartitionId| Some(it.topic) == topic && scope.partition.is_none_or(|index| index == it.index);
+            if !state.logs().any(|(partition, log)| is_named(partition) && holds(log)) {
+                return Err(format!("a filter names offsets {first} to {last}, and {scope} has none of them"));
+            }
+        }
+        if !self.matched_in.is_empty() && self.by_content().next().is_none() {
+            return Err("--exclude-in needs an exclusion by key, header or producer to apply to".into());
+        }
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bounds.is_empty() && self.ranges.is_empty() && !self.looks_inside() && self.producers.is_empty()
+    /// Each filter in words.
+    pub fn describe(&self) -> impl Iterator<Item = String> {
+        let bounds = self.bounds.iter().map(|(scope, last)| format!("offsets after {last} in {scope}"));
+        let ranges = self.ranges.iter().map(|(scope, first, last)| format!("offsets {first} to {last} in {scope}"));
+        let topics = self.matched_in.iter().cloned().collect::<Vec<_>>().join(", ");
+        let placed = move |words| format!("{words} in {}", if topics.is_empty() { "every topic" } else { &topics });
+        bounds.chain(ranges).chain(self.by_content().map(placed))
+    }
+
+    /// Those that depend on what the records hold.
+    pub(super) fn by_content(&self) -> impl Iterator<Item = String> {
+        let keys = self.keys.iter().map(|key| key_words(key));
+        keys.chain(self.headers.iter().map(header_words)).chain(self.producers.iter().map(producer_words))
     }
 
     fn looks_inside(&self) -> bool {
         !self.keys.is_empty() || !self.headers.is_empty()
     }
 
-    fn matches(&self, record: &Record<'_>) -> bool {
-        let is_named = |header: sakia_records::RecordHeader<'_>| {
-            let same = |value: &Option<Vec<u8>>| value.is_none() || value.as_deref() == header.value;
-            self.headers.iter().any(|(key, value)| key == header.key && same(value))
+    /// Each filter that a record's key or headers match, in words.
+    fn matched_by(&self, record: &Record<'_>) -> impl Iterator<Item = String> {
+        let has = |(key, value): &&(Vec<u8>, Option<Vec<u8>>)| {
+            record.headers().any(|header| header.key == key && (value.is_none() || value.as_deref() == header.value))
         };
-        record.key().is_some_and(|key| self.keys.contains(key)) || record.headers().any(is_named)
+        let key = record.key().filter(|key| self.keys.contains(*key));
+        key.map(key_words).into_iter().chain(self.headers.iter().filter(has).map(header_words))
     }
 
     pub(super) fn selector(&self, topic: &str, partition: i32) -> Selector<'_> {
@@ -82,25 +114,44 @@ impl Filters {
     }
 }
 
+fn key_words(key: &[u8]) -> String {
+    format!("key \"{}\"", key.escape_ascii())
+}
+
+fn header_words((key, value): &(Vec<u8>, Option<Vec<u8>>)) -> String {
+    let value = value.as_ref().map(|value| format!(" with the value \"{}\"", value.escape_ascii()));
+    format!("header \"{}\"{}", key.escape_ascii(), value.unwrap_or_default())
+}
+
+fn producer_words(id: &i64) -> String {
+    format!("producer {id}")
+}
+
 /// How many records were left out, by topic.
 pub type Excluded = BTreeMap<String, u64>;
 
 impl Selector<'_> {
-    /// What is left of a batch, and how many records it has lost.
-    pub(super) fn apply(&self, header: &Header, batch: Bytes) -> Result<(Option<Bytes>, u32), BatchError> {
+    /// What is left of a batch, and how many records it has lost. The filters that it matches leave `unmatched`.
+    pub(super) fn apply(
+        &self,
+        header: &Header,
+        batch: Bytes,
+        unmatched: &mut BTreeSet<String>,
+    ) -> Result<(Option<Bytes>, u32), BatchError> {
         let (count, bytes_max) = (header.record_count.cast_unsigned(), Rules::default().decompressed_bytes_max);
         let offsets = OffsetRange { base: header.base_offset, end: header.end_offset() };
         let by_content = self.matching.filter(|filters| filters.looks_inside());
         let keeps = |record: &Record<'_>| {
-            let matched = by_content.is_some_and(|filters| filters.matches(record));
+            let matched = by_content.is_some_and(|filters| filters.matched_by(record).next().is_some());
             let facts = SelectionFacts { offset: record.offset, last_kept: self.last_kept, matched };
             restore_record_selected(facts, self.ranges.len(), |at| self.ranges[at])
         };
         let is_cut = self.last_kept.is_some_and(|last| last < offsets.end - 1)
             || self.ranges.iter().any(|range| range.base < offsets.end && offsets.base < range.end);
-        let selected = if restore_batch_past_offset_bound(offsets, self.last_kept)
-            || self.matching.is_some_and(|filters| filters.producers.contains(&header.producer_id))
-        {
+        let selected = if self.matching.is_some_and(|filters| filters.producers.contains(&header.producer_id)) {
+            unmatched.remove(&producer_words(&header.producer_id));
+            0
+        } else if restore_batch_past_offset_bound(offsets, self.last_kept) {
             0
         } else if is_cut || by_content.is_some() {
             let (mut left, mut selected) = (offsets, 0);
@@ -109,6 +160,7 @@ impl Selector<'_> {
                 left = restore_record_coordinates(left, record.offset)
                     .ok_or(BatchError::Invalid("a record's offset is out of order, or outside it"))?;
                 selected += u32::from(keeps(&record));
+                by_content.iter().flat_map(|it| it.matched_by(&record)).for_each(|words| _ = unmatched.remove(&words));
             }
             selected
         } else {

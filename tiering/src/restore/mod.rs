@@ -7,7 +7,7 @@
 //! | `feed`, `filters`, `copy` | reading the records, leaving some out, and writing them as segments |
 //! | `resume` | what an interrupted attempt left in the target |
 //!
-//! The `restore` object is stored first and `cluster` last, after the copy has been verified. Brokers refuse a store
+//! The `restore` marker is stored first and `cluster` last, after the copy has been verified. Brokers refuse a store
 //! that has the one and not the other.
 
 mod copy;
@@ -78,6 +78,8 @@ pub struct Restored {
     /// Of an earlier attempt's segments. What the filters left out of those is not counted.
     pub reused_bytes: u64,
     pub excluded: Excluded,
+    /// The filters by key, header and producer that matched no record.
+    pub unmatched: BTreeSet<String>,
     pub dropped: Vec<Dropped>,
     pub locked_until_ms: Option<i64>,
 }
@@ -94,6 +96,7 @@ impl Plan {
         let bucket = target.bucket();
         let mut restored =
             Restored { cluster_id: bucket.cluster_id(), dropped: self.dropped.clone(), ..Restored::default() };
+        restored.unmatched = self.request.filters.by_content().collect();
         let mut digests = Digests::new();
         let state = match target.journal().list_checkpoints().await?.first() {
             Some(slot) => {
@@ -103,6 +106,9 @@ impl Plan {
             }
             None => self.write(&target, &marker, &mut digests, &mut restored, progress.as_ref()).await?,
         };
+        if restored.reused_bytes > 0 {
+            restored.unmatched.clear();
+        }
         restored.dropped.sort_by_key(|it| (it.range.topic.clone(), it.range.partition, it.range.offsets.base));
         restored
             .dropped
@@ -127,7 +133,7 @@ impl Plan {
             progress.begin("locking", 0);
             // S3 keeps whole seconds.
             let until_ms = (target.host().now_ms() / 1000 + 1) * 1000 + i64::from(days) * DAY_MS;
-            let stored: BTreeSet<String> = stored.into_iter().collect();
+            let stored: BTreeSet<String> = stored.into_iter().filter(|key| key != keys::RESTORE).collect();
             stream::iter(&stored)
                 .map(Ok)
                 .try_for_each_concurrent(LOCKS_AT_ONCE, |key| lock.lock(key, until_ms))
@@ -136,6 +142,9 @@ impl Plan {
             restored.locked_until_ms = Some(until_ms);
         }
         put(bucket, keys::CLUSTER, cluster).await?;
+        if let Err(error) = bucket.store().delete(&[keys::RESTORE.into()]).await {
+            progress.warn(&format!("the copy is whole, but its object `restore` could not be deleted: {error}"));
+        }
         Ok(restored)
     }
 
@@ -148,8 +157,8 @@ impl Plan {
             Some((cluster_id, marker)) if self.resumes() => return Ok((open(*cluster_id), marker.clone())),
             // A salvage starts over, as only the attempt that drops a range can list it.
             Some((cluster_id, _)) => {
-                let rest = resume::clear(open(*cluster_id).bucket(), |key| key != Key::Restore).await?;
-                store.delete(&rest.into_iter().filter(|key| key == keys::RESTORE).collect::<Vec<_>>()).await?;
+                resume::clear(open(*cluster_id).bucket(), |key| key != Key::Restore).await?;
+                store.delete(&[keys::RESTORE.into()]).await?;
             }
             None => {}
         }

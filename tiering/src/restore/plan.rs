@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::transaction::TransactionStatus;
-use sakia_state::{ApplyError, ObjectId, PartitionId, Slot, State, Topic};
+use sakia_state::{ApplyError, PartitionId, Slot, State, Topic};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::sha256;
-use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::bucket::keys;
 use sakia_wal::journal::View;
 use sakia_wal::proto::RestoreBody;
 use sakia_wal::store::Store;
@@ -17,7 +17,7 @@ use sakia_wal::store::Store;
 use super::salvage::Remains;
 use super::{Dropped, Request, resume, undecided};
 use crate::aborts::Aborts;
-use crate::archive::{Archive, ArchiveError, MISSING, Moment, Progress, Span};
+use crate::archive::{Archive, ArchiveError, Moment, Progress, Span};
 use crate::verify::{self, Report, Walk, lost};
 
 /// A cautious guess at how long a restore takes: a fixed part, and a rate.
@@ -37,6 +37,8 @@ pub struct Plan {
     pub(super) uncommitted: BTreeMap<PartitionId, Aborts>,
     pub(super) dropped: Vec<Dropped>,
     pub(super) notes: Vec<String>,
+    /// In a salvage, the first entry that can be restored.
+    pub(super) history_start: Option<Slot>,
     /// The cluster id and the marker of an attempt that was interrupted.
     pub(super) unfinished: Option<(u128, RestoreBody)>,
 }
@@ -60,8 +62,9 @@ impl Plan {
         progress: &dyn Progress,
     ) -> Result<Plan, ArchiveError> {
         let unfinished = resume::unfinished(target).await?;
-        let (view, state, spans, uncommitted, dropped, notes) = Default::default();
-        let mut plan = Plan { source, request, view, state, spans, uncommitted, dropped, notes, unfinished };
+        let (view, state, spans, uncommitted, dropped, notes, history_start) = Default::default();
+        let mut plan =
+            Plan { source, request, view, state, spans, uncommitted, dropped, notes, history_start, unfinished };
         if plan.unfinished.as_ref().is_some_and(|(_, marker)| {
             (&marker.source_cluster_id, &marker.request_digest)
                 != (&plan.marker().source_cluster_id, &plan.marker().request_digest)
@@ -103,42 +106,39 @@ impl Plan {
             (None, Some((moment, _))) => self.source.view_at(*moment).await?,
             (None, None) => self.source.head().await?,
         };
-        // A checkpoint alone would pass for the journal's end.
-        let slot = self.view.state.slot().max(Slot(1));
-        if self.source.journal().read_entry(slot).await?.is_none()
-            && !self.source.was_collected(Key::Object(ObjectId::Entry(slot))).await?
-        {
-            return Err(BucketError::damaged(&keys::entry(slot), MISSING).into());
-        }
         self.state = self.settled()?;
         self.spans = self.state.logs().flat_map(|(partition, log)| Span::of(partition, log, EVERYTHING)).collect();
         Ok(())
     }
 
     async fn salvage(&mut self, progress: &dyn Progress) -> Result<(), ArchiveError> {
-        let (source, mut remains, mut stranded) = (Arc::clone(&self.source), Remains::default(), None);
+        let (source, mut remains) = (Arc::clone(&self.source), Remains::default());
+        let (mut stranded, mut broken_at) = (None, None);
         if let Some((moment, _)) = self.request.moment {
             self.view = source.view_at(moment).await?;
         } else {
             let (request, mut report) = (verify::Request { quick: true, ..Default::default() }, Report::default());
             let mut walk = Walk::new(&source, &request, progress);
             walk.advance(&mut report).await?;
-            (self.view, stranded) = (walk.view.unwrap_or_default(), walk.stranded);
-            remains.add_segments(&source, &self.view.state).await?;
+            (self.view, stranded, self.history_start) =
+                (walk.view.unwrap_or_default(), walk.stranded, Some(walk.first));
+            broken_at = match source.check_end(self.view.state.slot()).await {
+                Err(BucketError::Damaged { key, .. }) => Some(key),
+                checked => checked.map(|()| None)?,
+            };
+            broken_at = stranded.as_ref().map(|stranded| stranded.key.clone()).or(broken_at);
         }
         let (state, host) = (Arc::clone(&self.view.state), source.host());
-        if state.topics().next().is_none() && (stranded.is_some() || !remains.topics.is_empty()) {
-            remains.notes.push(
-                "no state with a topic could be read, so group offsets, users and ACLs are lost, and so are records \
-                 that neither a segment nor an entry places; topics that were deleted lately may be back"
-                    .into(),
-            );
-        } else if let Some(stranded) = &stranded {
+        // With a whole journal, newer segments are only those of a running cluster, and of another moment.
+        if let Some(key) = broken_at {
+            remains.add_segments(&source, &state).await?;
+            let kept = match state.topics().next() {
+                Some(_) => format!("are those of entry {}", state.slot()),
+                None => "are lost".into(),
+            };
             remains.notes.push(format!(
-                "the journal breaks at {}, so group offsets, settings, users and ACLs are those of entry {}; records \
-                 that a lost entry added at the end of a log are dropped unlisted",
-                stranded.key,
-                state.slot()
+                "the journal breaks at {key}, so group offsets, users, ACLs and quotas {kept}; later topics and records \
+                 that no segment or entry mentions are lost unlisted, and topics that were deleted lately may be back"
             ));
         }
         remains.add_state(&state);
@@ -200,7 +200,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn marker(&self) -> RestoreBody {
+    pub(crate) fn marker(&self) -> RestoreBody {
         let Request { moment, topics, filters, salvage, signing_key, lock_days } = &self.request;
         let (moment, key) = (moment.as_ref().map(|(_, text)| text), signing_key.as_ref().map(|key| key.public()));
         let request = format!("{:?}", (moment, topics, filters, salvage, key, lock_days));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::ExtentRecord;
-use sakia_state::{ObjectId, PartitionId};
+use sakia_state::{ObjectId, PartitionId, State};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, BucketError};
@@ -27,6 +27,9 @@ pub(super) async fn unfinished(target: Arc<dyn Store>) -> Result<Option<(u128, R
         return Err(taken("a cluster"));
     }
     let read = async {
+        if !unnamed.has_unfinished_restore().await? {
+            return Ok(None);
+        }
         let Some(bucket) = Bucket::open_by(target, keys::RESTORE, Kind::Restore).await? else { return Ok(None) };
         Ok(bucket.read_body(keys::RESTORE, Kind::Restore).await?.map(|body| (bucket.cluster_id(), body)))
     };
@@ -75,8 +78,11 @@ pub(super) async fn reusable(
 }
 
 /// Deletes the target's objects for which `is_left_over` says yes, and gives the keys of the rest.
-pub(super) async fn clear(bucket: &Bucket, is_left_over: impl Fn(Key) -> bool) -> Result<Vec<String>, BucketError> {
+pub(super) async fn clear(bucket: &Bucket, is_left_over: impl Fn(Key) -> bool) -> Result<Vec<String>, ArchiveError> {
     let keys: Vec<String> = bucket.walk("").map_ok(|listed| listed.key).try_collect().await?;
+    if keys.iter().any(|key| key == keys::CLUSTER) {
+        return Err(ArchiveError::Refused("another restore has finished in the target meanwhile".into()));
+    }
     let (left_over, rest): (Vec<_>, _) = keys.into_iter().partition(|key| Key::parse(key).is_some_and(&is_left_over));
     for keys in left_over.chunks(KEYS_PER_DELETE) {
         bucket.store().delete(keys).await?;
@@ -84,6 +90,6 @@ pub(super) async fn clear(bucket: &Bucket, is_left_over: impl Fn(Key) -> bool) -
     Ok(rest)
 }
 
-pub(super) fn is_unused(state: &sakia_state::State, key: Key) -> bool {
+pub(super) fn is_unused(state: &State, key: Key) -> bool {
     matches!(key, Key::Object(segment @ ObjectId::Segment(_)) if state.live_bytes(segment) == 0)
 }

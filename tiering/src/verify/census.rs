@@ -75,13 +75,9 @@ pub(super) async fn take(
             report.unreferenced(listed.key, listed.size);
         }
     }
-    // An object's writer had applied every entry before its birth.
-    if last_birth > walk.next.0
-        && archive.journal().read_entry(walk.next).await?.is_none()
-        && !archive.was_collected(Key::Object(ObjectId::Entry(walk.next))).await?
-    {
-        let reason = format!("{MISSING}, though an object was written after entry {}", last_birth - 1);
-        report.damaged(&keys::entry(walk.next), reason).hides_more = true;
+    match archive.check_birth(walk.next, last_birth).await {
+        Err(BucketError::Damaged { key, reason }) => report.damaged(&key, reason).hides_more = true,
+        checked => checked?,
     }
     let mut subjects: Vec<Subject> = wanted.into_values().collect();
     subjects.sort_by_key(|subject| subject.spans.is_empty());

@@ -33,7 +33,7 @@ pub(crate) struct Walk<'run> {
     /// What has been read since the chain broke, until a checkpoint mends it.
     pub stranded: Option<Stranded>,
     /// The first slot of the walk, and the next.
-    pub(super) first: Slot,
+    pub first: Slot,
     pub(super) next: Slot,
     /// Every object that a state of the history refers to, and whether it does so for a chosen topic.
     pub(super) referenced: BTreeMap<ObjectId, bool>,

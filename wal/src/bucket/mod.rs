@@ -108,7 +108,7 @@ impl Bucket {
                 return Ok(bucket);
             }
             let new = Bucket::of(Arc::clone(&store), host.random_u128());
-            if new.get(keys::RESTORE, Part::Suffix(1)).await?.is_some() {
+            if new.has_unfinished_restore().await? {
                 return Bucket::open(Arc::clone(&store)).await?.ok_or(BucketError::Unfinished);
             }
             // A new id on top of old records would hide their loss.
@@ -205,6 +205,13 @@ impl Bucket {
             Ok(listed.map(|listed| (listed, (listing, folder))))
         };
         stream::try_unfold((self.store.list(folder), folder.to_owned()), next).boxed()
+    }
+
+    /// Asked of a store with no `cluster`. A marker that a crash left in a whole copy does not count once a broker has
+    /// served it, which always adds a takeover entry to the restore's own.
+    pub async fn has_unfinished_restore(&self) -> Result<bool, StoreError> {
+        let is_marked = self.get(keys::RESTORE, Part::Suffix(1)).await?.is_some();
+        Ok(is_marked && self.walk(keys::JOURNAL).take(2).try_collect::<Vec<_>>().await?.len() < 2)
     }
 
     pub async fn has_any(&self, folder: &str) -> Result<bool, StoreError> {

@@ -32,7 +32,7 @@ pub use memory::MemoryStore;
 pub use open::{OpenOptions, open, open_with_old_versions};
 pub use probe::probe;
 #[cfg(feature = "stores")]
-pub use s3::ObjectLock;
+pub use s3::{ObjectLock, OldVersions};
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::directory::DirectoryStore;
 use super::metered::Metered;
-use super::s3::{S3Store, WithOldVersions};
+use super::s3::{OldVersions, S3Store, WithOldVersions};
 use super::{Location, MemoryStore, Store, StoreError};
 
 /// What the address of a store does not say.
@@ -35,13 +35,13 @@ pub async fn open(location: &Location, options: &OpenOptions) -> Result<Arc<dyn 
     }
 }
 
-/// Opens a store to read it, in which an object that was deleted from a versioned bucket is still there. `found` is
-/// told each key that is read so. `None` means that the store keeps no versions, or does not let us list them.
+/// Opens a store to read it, in which an object that was deleted from a versioned bucket is still there.
+/// `None` means that the store keeps no versions, or does not let us list them.
 pub async fn open_with_old_versions(
     location: &Location,
-    found: impl Fn(&str) + Send + Sync + 'static,
+    options: OldVersions,
 ) -> Result<Option<Arc<dyn Store>>, StoreError> {
     let Location::S3 { bucket, prefix } = location else { return Ok(None) };
-    let store = WithOldVersions::open(bucket, prefix, Box::new(found)).await?;
+    let store = WithOldVersions::open(bucket, prefix, options).await?;
     Ok(store.map(|store| Arc::new(Metered::new(store)) as _))
 }

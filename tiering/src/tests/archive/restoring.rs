@@ -1,3 +1,6 @@
+use sakia_wal::bucket::Bucket;
+use sakia_wal::bucket::frame::Kind;
+
 use super::*;
 use crate::archive::Moment;
 
@@ -6,10 +9,16 @@ async fn a_restore_that_is_cut_off_after_any_object_resumes_to_the_same_copy() {
     let world = varied(200_000).await;
     let (source, whole) = (store_of(&objects_of(&world.store)), store_of(&Objects::new()));
     let expected = contents(&world, source.clone()).await;
-    restored(&world, source.clone(), &whole, Default::default()).await.unwrap();
+    let progress: Arc<dyn Progress> = Arc::new(Warnings::default());
+    let plan = Plan::new(open(&world, source.clone()).await, whole.clone(), Default::default(), progress.as_ref())
+        .await
+        .unwrap();
+    let cluster_id = plan.run(whole.clone(), None, &progress).await.unwrap().cluster_id;
     assert_eq!(contents(&world, whole.clone()).await, expected);
 
-    let objects = objects_of(whole.as_ref());
+    let mut objects = objects_of(whole.as_ref());
+    let marker = Bucket::of(whole.clone(), cluster_id).seal(Vec::new(), Kind::Restore, &plan.marker());
+    assert_eq!(objects.insert(keys::RESTORE.into(), marker), None);
     let folders = [keys::RESTORE, keys::SEGMENTS, keys::JOURNAL, keys::FLOORS, keys::CHECKPOINTS];
     let order: Vec<_> =
         folders.iter().flat_map(|it| objects.iter().filter(move |(key, _)| key.starts_with(it))).collect();
@@ -21,7 +30,7 @@ async fn a_restore_that_is_cut_off_after_any_object_resumes_to_the_same_copy() {
         let resumed = restored(&world, source.clone(), &target, Default::default()).await.unwrap();
         assert_eq!(resumed.reused_bytes > 0, stored.len() > 1);
         assert!(resumed.reused_bytes + resumed.written_bytes < 80_000_000, "{resumed:?}");
-        assert_eq!((objects_of(target.as_ref()).len(), contents(&world, target).await), (8, expected.clone()));
+        assert_eq!((objects_of(target.as_ref()).len(), contents(&world, target).await), (7, expected.clone()));
     }
 }
 
@@ -83,4 +92,27 @@ async fn segments_alone_give_every_tiered_record_that_is_known_to_be_committed()
     let expected =
         [(0, "committed"), (3, "<1/0/3>"), (4, "committed"), (7, "<1/0/7>")].map(|(at, it)| (at, it.to_owned()));
     assert_eq!(contents(&world, target).await[&partition], expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_salvage_gets_past_a_damaged_floor_and_says_where_a_young_segment_s_records_still_are() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("plain", 1, &[]).await[0];
+    world.rest(&[]).await;
+    broker.fill(&[partition], 2, 10).await;
+    tiered(&world).await;
+    world.stop_all();
+    let mut objects = objects_of(&world.store);
+    objects.retain(|key, _| !key.starts_with(keys::SEGMENTS));
+    let salvage = || restore::Request { salvage: true, ..Default::default() };
+    let dropped = restored(&world, store_of(&objects), &store_of(&Objects::new()), salvage()).await.unwrap().dropped;
+    let slot = dropped[0].reason.split(' ').find_map(|word| word.parse().ok()).unwrap();
+    let (target, moment) = (store_of(&Objects::new()), Some((Moment::Entry(slot), String::new())));
+    restored(&world, store_of(&objects), &target, restore::Request { moment, ..Default::default() }).await.unwrap();
+    assert_eq!(contents(&world, target).await[&partition], numbered(partition, 0..2));
+
+    objects.insert(keys::floor(1), "junk".into());
+    let again = restored(&world, store_of(&objects), &store_of(&Objects::new()), salvage()).await.unwrap().dropped;
+    assert_eq!(again[0].range, dropped[0].range);
 }

@@ -26,6 +26,7 @@ use self::explain::{Action, Target, find_cause};
 pub use self::lock::ObjectLock;
 pub(super) use self::sdk::{Bucket, is_amazon};
 use self::transport::{ChecksumEchoed, Rejection, Transport};
+pub use self::versions::OldVersions;
 pub(super) use self::versions::WithOldVersions;
 use super::{Created, Listed, OpenOptions, Part, Store, StoreError};
 

@@ -16,20 +16,31 @@ use super::{Bucket, S3Store, folder};
 use crate::bucket::keys;
 use crate::store::{Created, Listed, OpenOptions, Part, Store, StoreError};
 
-type Found = Box<dyn Fn(&str) + Send + Sync>;
-
-pub(in crate::store) struct WithOldVersions {
-    current: S3Store,
-    versions: Arc<Versions>,
-    found: Found,
+/// How to read a versioned bucket, and who is told what is found in it.
+pub struct OldVersions {
+    /// Versions that were written at this time or later do not count.
+    pub before_ms: Option<i64>,
+    /// Is told each key that is read from a version that is not current.
+    pub found: Box<dyn Fn(&str) + Send + Sync>,
+    /// Is told when the cluster was founded, if the store held another before it.
+    pub succeeds_another: Box<dyn Fn(i64) + Send + Sync>,
 }
 
+pub(in crate::store) struct WithOldVersions {
+    /// `None` if what is current must not be believed.
+    current: Option<S3Store>,
+    versions: Arc<Versions>,
+    options: OldVersions,
+}
+
+#[derive(Clone)]
 struct Versions {
     client: Client,
     bucket: String,
     prefix: String,
     /// When this cluster was founded. What was deleted earlier belonged to another under the same prefix.
     since: Option<DateTime>,
+    before: Option<DateTime>,
 }
 
 /// A version, or with no `object` a delete marker.
@@ -74,7 +85,11 @@ impl Versions {
             });
             Ok(Some((stream::iter(rows(page)).map(Ok), next)))
         });
-        pages.try_flatten().boxed()
+        let before = self.before;
+        pages
+            .try_flatten()
+            .try_filter(move |row: &Row| std::future::ready(before.is_none() || row.time < before))
+            .boxed()
     }
 
     /// For each key that begins with `start`, its newest version, unless that was an earlier cluster's.
@@ -93,23 +108,37 @@ impl Versions {
 }
 
 impl WithOldVersions {
-    pub(in crate::store) async fn open(bucket: &str, prefix: &str, found: Found) -> Result<Option<Self>, StoreError> {
+    pub(in crate::store) async fn open(
+        bucket: &str,
+        prefix: &str,
+        options: OldVersions,
+    ) -> Result<Option<Self>, StoreError> {
         let client = Bucket::find(bucket, None).await?.client();
-        let versions = Arc::new(Versions { client, bucket: bucket.to_owned(), prefix: folder(prefix), since: None });
+        let before = options.before_ms.map(DateTime::from_millis);
+        let versions =
+            Arc::new(Versions { client, bucket: bucket.to_owned(), prefix: folder(prefix), since: None, before });
         let key = format!("{}{}", versions.prefix, keys::CLUSTER);
-        let rows = versions.rows(keys::CLUSTER).try_collect::<Vec<_>>().await;
-        let Ok(rows) = rows.inspect_err(|error| tracing::debug!(%error, "old versions are out of reach")) else {
-            return Ok(None);
+        let rows = match versions.rows(keys::CLUSTER).try_collect::<Vec<_>>().await {
+            Err(error) if before.is_none() => {
+                tracing::debug!(%error, "old versions are out of reach");
+                return Ok(None);
+            }
+            rows => rows?,
         };
         // It may have been put back since, with the same bytes.
         let clusters: Vec<ObjectVersion> =
             rows.into_iter().filter(|it| it.key == key).filter_map(|it| it.object).collect();
-        let same = clusters.iter().take_while(|it| it.e_tag == clusters[0].e_tag);
-        let since = same.last().and_then(|oldest| oldest.last_modified);
-        let versions =
-            Versions { client: versions.client.clone(), bucket: bucket.to_owned(), prefix: folder(prefix), since };
-        let current = S3Store::open(bucket, prefix, &OpenOptions::default()).await?;
-        Ok(Some(WithOldVersions { current, versions: Arc::new(versions), found }))
+        let same = clusters.iter().take_while(|it| it.e_tag == clusters[0].e_tag).count();
+        let since = clusters[..same].last().and_then(|oldest| oldest.last_modified);
+        if let Some(founded_ms) = since.and_then(|since| since.to_millis().ok()).filter(|_| same < clusters.len()) {
+            (options.succeeds_another)(founded_ms);
+        }
+        let current = Some(S3Store::open(bucket, prefix, &OpenOptions::default()).await?).filter(|_| before.is_none());
+        Ok(Some(WithOldVersions {
+            current,
+            versions: Arc::new(Versions { since, ..Versions::clone(&versions) }),
+            options,
+        }))
     }
 }
 
@@ -124,7 +153,9 @@ impl Store for WithOldVersions {
     }
 
     async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
-        if let Some(bytes) = self.current.get(key, part.clone()).await? {
+        if let Some(current) = &self.current
+            && let Some(bytes) = current.get(key, part.clone()).await?
+        {
             return Ok(Some(bytes));
         }
         let Versions { client, bucket, prefix, .. } = self.versions.as_ref();
@@ -142,9 +173,8 @@ impl Store for WithOldVersions {
         let reply = request.send().await.map_err(|error| failure(&action, "s3:GetObjectVersion", &error))?;
         let body =
             reply.body.collect().await.map_err(|error| StoreError::Transient(format!("cannot {action}: {error}")))?;
-        // One that is the latest was stored between the two requests.
         if version.is_latest != Some(true) {
-            (self.found)(key);
+            (self.options.found)(key);
         }
         Ok(Some(body.into_bytes()))
     }

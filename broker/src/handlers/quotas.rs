@@ -123,7 +123,8 @@ fn alteration(entry: &asked::EntryData) -> Result<AlterQuota, Failure> {
             key if op.remove && NOT_ENFORCED.contains(&key) => continue,
             key => return Err(invalid(format_args!("the quotas are {PRODUCE_RATE} and {FETCH_RATE}, not {key:.100}"))),
         };
-        if !op.remove && !((1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0) {
+        let is_whole = (1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0;
+        if !op.remove && !is_whole {
             return Err(invalid(format_args!("{} is a whole number of bytes a second, above 0", op.key.as_str())));
         }
         once(place.replace(if op.remove { 0 } else { op.value as u64 }).is_some())?;

@@ -159,7 +159,7 @@ def test_old_versions_bring_back_a_wiped_store_and_moments_that_have_left_the_hi
     restore(sakia, bucket, before, "--at-entry", entry)
     assert records(new_broker(before).start().address, "deleted") == [(0, 0, b"deleted record")]
     warning = sakia.run("restore", "--store", bucket.url, "--into", "x", "--dry-run", environment=bucket.environment)
-    flags = warning.stderr.split()[-2:]
+    flags = warning.stderr.splitlines()[0].split()[-2:]
     (stranger,) = restore(sakia, bucket, Directory(tmp_path / "first"), *flags)["topics"]
     assert (flags[0], stranger["topic"], stranger["offsets"]) == ("--versions-before", "stranger", 60)
 

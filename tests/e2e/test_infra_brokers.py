@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -15,7 +16,7 @@ from harness.client import Client
 from harness.cluster import Cluster
 from harness.containers import INFRA, Contained, Container, Network, tool
 from harness.logins import Session, address_of
-from harness.net import http_get
+from harness.net import Port, http_get
 from harness.storage import fill, verify_filled
 from harness.wait import wait_for
 
@@ -54,7 +55,9 @@ def assert_one_fleet(sakia, brokers, zones):
     }
 
 
-def test_the_charts_brokers_serve_and_hand_over_and_its_job_tells_sound_from_damaged(sakia, bucket, install, contain):
+def test_the_charts_brokers_serve_and_hand_over_and_its_job_tells_sound_from_damaged(
+    sakia, bucket, install, contain, cleanup
+):
     release, pods, network = install(3, {}, secrets := {})
     cluster = Cluster([contain(network.moved(pod)) for pod in pods]).start()
     assert_one_fleet(sakia, cluster.brokers, ["zone-0", "zone-1", "zone-2"])
@@ -73,6 +76,17 @@ def test_the_charts_brokers_serve_and_hand_over_and_its_job_tells_sound_from_dam
     verify_filled(bootstrap, "orders", partitions, 20, 1000)
     caches = [pod.mounts["/var/cache/sakia"] for pod in pods]
     wait_for("a cache volume to be used", lambda: any(path.is_file() for it in caches for path in it.rglob("*")))
+
+    # A pod that is replaced keeps its name, and gets another IP address.
+    lost = cluster.sequencer()
+    moved = network.moved(pods[cluster.brokers.index(lost)])
+    peer_address = str(cleanup.enter_context(closing(Port())))
+    lost.kill()
+    heir = contain(replace(moved, arguments=[it.replace(lost.peer_address, peer_address) for it in moved.arguments]))
+    heir.start()
+    assert (heir.address, heir.peer_address) == (lost.address, peer_address)
+    cluster = Cluster([*cluster.without(lost).brokers, heir])
+    cluster.wait_settled()
 
     leaver = cluster.sequencer()
     assert leaver.stop() == 0

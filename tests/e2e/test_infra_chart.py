@@ -130,6 +130,7 @@ def test_each_setting_is_either_the_charts_own_or_allowed_under_settings():
         ({"image": {"repository": "registry.example.com:5000/sakia:1"}}, "/image/repository"),
         ({"store": {"url": "logs/prod"}}, "set store.url to s3://"),
         ({"store": {"credentialsSecret": "keys"}}, "set verify.credentialsSecret"),
+        ({"serviceAccount": {"annotations": {ROLE: "writer"}}}, "verify.serviceAccount.annotations"),
         ({"zone": {"name": "eu-west-1a"}}, "zone.from=fixed go together"),
         ({"auth": {"mode": "SASL"}}, "must be one of"),
         ({"auth": {"mode": "sasl"}}, "nobody could log in"),

@@ -30,6 +30,8 @@ def tool(name: str, *arguments: str | Path, home: Path, code: int = 0) -> Outcom
     """Runs a tool in `home`, with none of the user's settings, no cluster or engine, and no check for updates."""
     environment = {"HOME": str(home), "KUBECONFIG": os.devnull, "CHECKPOINT_DISABLE": "1", "NO_COLOR": "1"}
     environment |= {"DOCKER_HOST": f"unix://{home}/no-engine", "OTEL_SDK_DISABLED": "true"}
+    # promtool syncs a new database for each case, which on a busy disk takes far longer than the cases do.
+    environment |= {"TMPDIR": "/dev/shm"} if name == "promtool" and os.access("/dev/shm", os.W_OK) else {}
     done = subprocess.run(
         [program(name), *arguments], capture_output=True, cwd=home, env=environment, timeout=DEADLINE_S
     )

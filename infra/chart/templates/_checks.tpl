@@ -48,8 +48,9 @@
 {{- fail "external.sourceRanges has no effect without external.type=loadBalancer" }}
 {{- end }}
 {{- if $v.verify.enabled }}
-{{- if and $v.store.credentialsSecret (not $v.verify.credentialsSecret) (not $v.verify.serviceAccount.annotations) }}
-{{- fail "the verify job does not get store.credentialsSecret: set verify.credentialsSecret, best to keys that can only read" }}
+{{- $identity := or $v.store.credentialsSecret (hasKey $v.serviceAccount.annotations "eks.amazonaws.com/role-arn") }}
+{{- if and $identity (not $v.verify.credentialsSecret) (not $v.verify.serviceAccount.annotations) }}
+{{- fail "the verify job does not get the brokers' identity: set verify.credentialsSecret or verify.serviceAccount.annotations, best to one that can only read" }}
 {{- end }}
 {{- end }}
 {{- if $v.autoscaling.enabled }}

@@ -114,10 +114,12 @@ def test_a_broker_has_each_metric_that_a_rule_or_a_panel_names(
 
     proxy.faults = Faults(denied=r"DELETE |POST .*delete")
     wait_for("a delete to fail", lambda: client.append("orders", b"more") and broker.metric("sakia_gc_failures_total"))
-    proxy.faults = Faults(denied=r"PUT .*/audit/")
+    proxy.heal()
+    written = len(bucket.keys("audit/"))
+    for number in range(written + 1, written + 4):
+        bucket.write(f"audit/{number:020}", b"in the way")
     client.create_topic("audited")
     provoked("audit_failures_total")
-    proxy.heal()
     for _ in range(9):
         cleanup.enter_context(socket.create_connection((HOST, int(broker.address.split(":")[1]))))
 

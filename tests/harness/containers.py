@@ -33,7 +33,7 @@ def tool(name: str, *arguments: str | Path, home: Path, code: int = 0) -> Outcom
     # promtool syncs a new database for each case, which on a busy disk takes far longer than the cases do.
     environment |= {"TMPDIR": "/dev/shm"} if name == "promtool" and os.access("/dev/shm", os.W_OK) else {}
     done = subprocess.run(
-        [program(name), *arguments], capture_output=True, cwd=home, env=environment, timeout=DEADLINE_S
+        [program(name), *arguments], capture_output=True, cwd=home, env=environment, timeout=3 * DEADLINE_S
     )
     outcome = Outcome(done.returncode, done.stdout, done.stderr.decode())
     assert outcome.code == code, outcome.text

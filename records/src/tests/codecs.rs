@@ -24,8 +24,10 @@ fn lz4(frame: FrameInfo, bytes: &[u8]) -> Vec<u8> {
 
 /// A frame with no content size that asks for a window of `2^window_log` bytes.
 fn streamed_zstd(window_log: u8, bytes: &[u8]) -> Vec<u8> {
-    let mut frame = Vec::new();
-    zstd::stream::copy_encode(bytes, &mut frame, 1).unwrap();
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    // The header is written before the size is known, even with no content.
+    encoder.write_all(bytes).and_then(|()| encoder.flush()).unwrap();
+    let mut frame = encoder.finish().unwrap();
     assert_eq!(frame[4] & 0x20, 0, "the frame has a window descriptor");
     frame[5] = (window_log - 10) << 3;
     frame

@@ -54,8 +54,10 @@ async fn every_entry_of_the_history_can_be_restored_and_no_other() {
         }
         // The cluster as it was is its store without what came later.
         let mut then = objects.clone();
-        then.retain(|key, _| {
-            keys::slot_in(key, keys::entry).or(keys::slot_in(key, keys::checkpoint)).is_none_or(|it| it.0 <= slot)
+        then.retain(|key, _| match Key::parse(key) {
+            Some(Key::Object(ObjectId::Entry(made)) | Key::Checkpoint(made)) => made.0 <= slot,
+            Some(Key::Object(ObjectId::Upload(name) | ObjectId::Segment(name))) => name.birth <= slot,
+            _ => true,
         });
         assert_eq!(
             (result.map(drop), contents(&world, target).await),

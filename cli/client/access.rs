@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use rustls::pki_types::ServerName;
-use sakia_broker::security::{Mechanism, ScramClient};
+use sakia_broker::security::{Mechanism, ScramClient, certificate_remedy};
 use sakia_state::proto::ScramMechanism;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -60,7 +60,9 @@ impl Access {
 /// The failure of a connection, if it is TLS that refuses; trying again will not help.
 pub(super) fn tls_refusal(address: &Address, error: &io::Error) -> Option<Error> {
     let remedy = match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(_) => "check the host's name, and name its authority with --tls-ca",
+        invalid @ rustls::Error::InvalidCertificate(_) => {
+            certificate_remedy(invalid).unwrap_or("check the host's name, and name its authority with --tls-ca")
+        }
         rustls::Error::AlertReceived(_) => "it may want another --client-cert and --client-key",
         _ => "check the port",
     };

@@ -161,6 +161,10 @@ async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> an
     let patterns = rule.resources.patterns(PatternType::Literal);
     ensure!(!patterns.is_empty(), "name a resource with --topic, --group, --transactional-id or --cluster");
     ensure!(!rule.operation.is_empty(), "name what is meant with --operation");
+    ensure!(
+        !has_spaced_subject(&rule.principal),
+        "a certificate's subject has no space after its commas; write it like CN=alice,O=Example"
+    );
     let (mut creations, mut rows, host) = (Vec::new(), Vec::new(), rule.host.unwrap_or("*".into()));
     for (resource_type, pattern_type, name) in patterns {
         let name = name.unwrap_or_default();
@@ -169,6 +173,11 @@ async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> an
             "* is a wildcard only by itself; for all names that begin alike, give the beginning and --prefixed"
         );
         for &operation in &rule.operation {
+            let kind = ResourceType::try_from(i32::from(resource_type))?;
+            ensure!(
+                permission == Permission::Allow || applies(operation, kind),
+                "no request needs {operation:?} on {kind:?}, so that would deny nothing; for all topics, write --topic '*'"
+            );
             rows.push(row(
                 [&rule.principal, &name, &host],
                 [permission as i8, operation as i8, resource_type, pattern_type],
@@ -189,6 +198,29 @@ async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> an
         })
         .await?;
     Ok(rows)
+}
+
+/// Whether any request needs this operation on this type of resource.
+fn applies(operation: AclOperation, kind: ResourceType) -> bool {
+    use AclOperation::*;
+    use ResourceType::{Cluster, Group, Topic, TransactionalId};
+    matches!(
+        (operation, kind),
+        (All | Describe, _)
+            | (Read, Topic | Group)
+            | (Write, Topic | TransactionalId)
+            | (Create | Alter, Topic | Cluster)
+            | (Delete | DescribeConfigs | AlterConfigs, Topic | Group | Cluster)
+            | (ClusterAction | IdempotentWrite, Cluster)
+    )
+}
+
+/// As `openssl` prints one: `CN=alice, O=Example`. A comma within a value is escaped.
+fn has_spaced_subject(principal: &str) -> bool {
+    let is_key = |key: &str| key.trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
+    principal.match_indices(", ").any(|(at, _)| {
+        !principal[..at].ends_with('\\') && principal[at + 1..].split_once('=').is_some_and(|(key, _)| is_key(key))
+    })
 }
 
 async fn list(
@@ -268,6 +300,9 @@ fn row(
 fn principal(text: &str) -> Result<String, &'static str> {
     let prefixed =
         text.split_at_checked(USER_PREFIX.len()).filter(|(prefix, _)| prefix.eq_ignore_ascii_case(USER_PREFIX));
+    if text.split_once(':').is_some_and(|(kind, _)| kind.eq_ignore_ascii_case("Group")) {
+        return Err("ACLs name users, not groups of users; if a user has this name, put User: before it");
+    }
     let name = prefixed.map_or(text, |(_, name)| name);
     if name.is_empty() { Err("write a user's name") } else { Ok(format!("{USER_PREFIX}{name}")) }
 }

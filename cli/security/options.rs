@@ -136,5 +136,8 @@ fn mechanisms(text: &str) -> Result<List<Mechanism>, &'static str> {
 fn superusers(text: &str) -> Result<List<String>, &'static str> {
     let names = text.split(';').map(str::trim).map(|name| name.strip_prefix(USER_PREFIX).unwrap_or(name));
     let names: Vec<_> = names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
+    if names.iter().any(|name| name.contains(',') && !name.contains('=')) {
+        return Err("put ; between names, since a comma belongs to a certificate's subject");
+    }
     if names.is_empty() { Err("write a user's name") } else { Ok(List(names)) }
 }

@@ -9,7 +9,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use sakia_broker::security::{Auth, Listener};
+use sakia_broker::security::{Auth, Listener, certificate_remedy};
 use sakia_wal::Host;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -109,7 +109,10 @@ impl Material {
                 rustls::Error::InconsistentKeys(_) => {
                     anyhow!("--tls-key is not the key of the first certificate in --tls-cert")
                 }
-                error => anyhow!("cannot use --tls-cert and --tls-key: {error}"),
+                error => match certificate_remedy(&error) {
+                    Some(remedy) => anyhow!("cannot use --tls-cert: {error}; {remedy}"),
+                    None => anyhow!("cannot use --tls-cert and --tls-key: {error}"),
+                },
             })?;
         // A resumed session would let a client in on a certificate that has expired since.
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});

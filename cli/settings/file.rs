@@ -27,9 +27,13 @@ pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Ent
 
     let table = DeTable::parse(&text).map_err(|error| {
         let line = line_at(error.span().map_or(0, |span| span.start));
-        let found: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
-        let found = found.replace('\u{a0}', "<no-break space>");
-        anyhow!("line {line}: `{found}` is not TOML: {}; write key = \"value\", in straight quotes", error.message())
+        let found = text.lines().nth(line - 1).unwrap_or_default();
+        let subject = key_in(found).map_or("it".into(), |key| format!("the setting `{key}`"));
+        let hint = if found.contains('\u{a0}') { " and with no no-break space" } else { "" };
+        anyhow!(
+            "line {line}: {subject} is not TOML: {}; write key = \"value\", in straight quotes{hint}",
+            error.message()
+        )
     })?;
     let mut pairs: Vec<_> = table.get_ref().iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
@@ -54,6 +58,13 @@ pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Ent
         entries.push(Entry { name, value, line });
     }
     Ok(entries)
+}
+
+/// All of a bad line that may be shown, since the rest may be a secret. Padding after Base64 does not make it a key.
+fn key_in(line: &str) -> Option<&str> {
+    let key = line.trim_end_matches(['=', '"', '\'', ' ']).split_once('=')?.0.trim();
+    let is_bare = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+    (is_bare && (1..=80).contains(&key.len())).then_some(key)
 }
 
 /// Finds the setting that a key means, whatever its letter case and word separators.

@@ -52,7 +52,7 @@ fn a_bad_file_names_the_line_and_the_remedy() {
         ("put-budget = 0", "unlimited"),
         ("log-format = 'xml'", "one of text, json"),
         ("[broker]\nzone = 'a'", "section"),
-        ("zone = 'a'\nstore = s3://logs", "line 2: `store = s3://logs` is not TOML"),
+        ("zone = 'a'\nstore = s3://logs", "line 2: the setting `store` is not TOML"),
         ("cache-dir = 'cache'", "--cache-size"),
     ] {
         let error = resolve(&[], &[], file).unwrap_err();

@@ -1,6 +1,6 @@
 //! Giving the batches of a flush their offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_kernels::OffsetRange;
 use sakia_kernels::offset_allocator::reserve_offsets;
@@ -22,6 +22,8 @@ struct Appending<'state> {
     payload_position: u64,
     ends: BTreeMap<PartitionId, i64>,
     windows: BTreeMap<(i64, PartitionId), Window>,
+    /// The producer ids that the state does not have.
+    newcomers: BTreeSet<i64>,
     runs: Vec<Run>,
 }
 
@@ -70,6 +72,12 @@ impl Appending<'_> {
         match decision {
             ProducerDecision::Append if window.is_none() && producers.is_full() => Err(Code::StorageError),
             ProducerDecision::Append => {
+                if !producers.by_id.contains_key(&key.0) && !self.newcomers.contains(&key.0) {
+                    if !producers.has_room_for(key.0, self.newcomers.len()) {
+                        return Err(Code::StorageError);
+                    }
+                    self.newcomers.insert(key.0);
+                }
                 self.windows.insert(key, Window::after(window, sequence, count, base, self.state.time_ms));
                 Ok(None)
             }
@@ -123,6 +131,7 @@ impl Draft {
             payload_position: if append.upload.is_some() { 0 } else { inline_position },
             ends: BTreeMap::new(),
             windows: BTreeMap::new(),
+            newcomers: BTreeSet::new(),
             runs: Vec::new(),
         };
         let refused = |code: Code| BatchOutcome { code: code.into(), ..Default::default() };

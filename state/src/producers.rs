@@ -81,6 +81,13 @@ impl Producers {
         self.windows.len() >= WINDOWS_MAX || self.by_id.len() > PRODUCERS_MAX
     }
 
+    /// Whether a batch may bring in an id that is not remembered, after `pending` others. A client can make ids up, so
+    /// they must leave room for those that are asked for. One that may just have expired gets further.
+    pub(crate) fn has_room_for(&self, unknown_id: i64, pending: usize) -> bool {
+        let was_given_out = (0..self.next_id).contains(&unknown_id);
+        self.by_id.len() + pending < if was_given_out { PRODUCERS_MAX / 10 * 9 } else { PRODUCERS_MAX / 2 }
+    }
+
     pub(crate) fn register(&mut self, producer_id: i64, now_ms: i64) {
         self.next_id = self.next_id.max(producer_id.saturating_add(1));
         self.by_id.insert(producer_id, Producer { active_ms: now_ms, history_complete: true });

@@ -11,6 +11,8 @@ from harness.client import fetch_fields, fetched, produce_fields, produced
 from harness.denials import G, T, X, guarded_apis
 from harness.groups import commit, committed
 from harness.logins import (
+    ADMIN,
+    ADMIN_PASSWORD,
     DENY,
     MATCH,
     OPERATIONS,
@@ -301,3 +303,23 @@ def test_every_denial_is_counted_and_few_are_logged(broker, new_user):
     assert broker.metric("sakia_denials_total", operation="Describe", resource="Topic") == 300
     lines = re.findall(r"a request was denied.*User:user.*127\.0\.0\.1.*Describe.*Topic.*forged", broker.stderr)
     assert 1 <= len(lines) <= 20 * (1 + (time.monotonic() - began) // 10)
+
+
+def test_a_denial_that_could_never_match_is_refused(sakia, broker, admin):
+    def run(*arguments):
+        environment = {"SAKIA_USERNAME": ADMIN, "SAKIA_PASSWORD": ADMIN_PASSWORD}
+        return sakia.run("acl", *arguments, "--bootstrap", broker.address, environment=environment)
+
+    for user, flags, remedy in [
+        ("nob", "-o write --topic orders,payments", "one topic or prefix"),
+        ("nob", "-o write --topic orders/ --prefixed", "one topic or prefix"),
+        ("nob", "-o write,read --cluster", "would deny nothing"),
+        ("nob", "-o write --topic orders --group billing", "Write on Group"),
+        ("Group:devs", "-o write --topic orders", "not groups"),
+        ("CN=alice, O=Example", "-o all --topic *", "CN=alice,O=Example"),
+    ]:
+        outcome = run("deny", user, *flags.split())
+        assert outcome.code != 0 and remedy in outcome.stderr, outcome.stderr
+    assert admin.call("DescribeAcls", 3, **acl_filter()).resources == []
+    for user in ("User:Group:devs", r"CN=a\, O=b,O=Example", "CN=alice,O=Example"):
+        assert run("deny", user, "-o", "read", "--topic", ".", "--group", "a,b", "--prefixed").code == 0

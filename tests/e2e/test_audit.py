@@ -7,6 +7,7 @@ from harness.client import TOPIC
 from harness.groups import HandMember, commit
 from harness.logins import ADMIN, ADMIN_PASSWORD, Session, credential, password_of, secured
 from harness.storage import BRISK, STILL
+from harness.transactor import Transactor
 from harness.wait import wait_for
 from harness.wire import Error
 
@@ -118,6 +119,22 @@ def test_a_consumers_own_progress_is_no_reset(sakia, new_broker, directory, conn
         assert commit(client, "alone", "events", offset) == Error.NONE
     moves = [each["details"]["events"] for each in trail(sakia, directory)[2:]]
     assert moves == ["0: none -> 1", "0: 5 -> 3", "0: 3 -> 9"]
+
+
+def test_a_reset_in_a_transaction_or_after_a_commit_that_did_nothing_is_recorded(sakia, new_broker, directory, connect):
+    broker = new_broker(directory, **STILL).start()
+    tool = connect(broker)
+    tool.create_topic("events")
+    assert commit(connect(broker), "g", "events", 100) == Error.NONE
+    assert commit(tool, "g", "absent", 1) == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert commit(tool, "g", "events", 100) == commit(tool, "g", "events", 900) == Error.NONE
+    for protocol, offsets in [(1, (50, 60)), (2, (5, 6))]:
+        producer = Transactor(connect(broker), f"t{protocol}", protocol)
+        for offset in offsets:
+            assert producer.try_commit_offset("g", "events", offset, generation_id=-1) == Error.NONE
+            producer.commit()
+    moves = [each["details"]["events"] for each in trail(sakia, directory)[2:]]
+    assert moves == ["0: none -> 100", "0: 100 -> 900", "0: 900 -> 50", "0: 60 -> 5"]
 
 
 def test_a_clients_text_stays_text(sakia, broker, directory, connect):

@@ -94,6 +94,21 @@ def test_at_the_limit_a_half_open_connection_gives_way_and_a_working_one_does_no
     assert working.append("events", b"still served") == 0
 
 
+def test_refused_requests_and_closed_connections_do_not_fill_the_log(new_broker, directory, connect):
+    broker = new_broker(directory).start()
+    client = connect(broker)
+    for _ in range(500):
+        client.socket.sendall(frame(request_header(api_key("Produce"), 2) + struct.pack(">hii", 1, 0, 0)))
+        client.receive_frame()
+    for _ in range(200):
+        with broker.connect() as each:
+            each.socket.sendall(frame(request_header(9999, 0)))
+            assert each.is_closed_unanswered()
+    assert broker.stop() == 0
+    for line in ("refused a request", "closed a connection"):
+        assert 20 <= broker.stderr.count(line) <= 100
+
+
 def test_idle_and_stalled_connections_are_closed_and_a_waiting_one_is_not(new_broker, directory, connect):
     broker = new_broker(directory, idle_timeout="2s", stall_timeout="300ms").start()
     waiting = connect(broker)

@@ -7,10 +7,10 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from harness.batches import batch
-from harness.client import fetch_fields, fetched, produce_fields
+from harness.client import fetch_fields, fetched, produce_fields, produced
 from harness.clients import confluent_consumer, confluent_producer
 from harness.logins import Session, secured
-from harness.wait import DEADLINE_S
+from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
 PRODUCE, FETCH = "producer_byte_rate", "consumer_byte_rate"
@@ -90,15 +90,17 @@ def test_an_overdrawn_producer_is_answered_and_then_muted_until_its_quota_goes(b
     alter(client, {"client-id": "fast"}, {PRODUCE: 10**9})
     slow, twin, other, fast = (connect(broker, client_id=name) for name in ("slow", "slow", "other", "fast"))
     assert 299_000 < produce(slow, 30_000).throttle_time_ms < 302_000
-    assert produce(twin, 10).throttle_time_ms > 100_000
+    twin.send("Produce", 9, **produce_fields("events", batch(bytes(100_000))))
+    assert twin.is_silent_for(0.5)
     assert produce(other, 10).throttle_time_ms < 1000
     assert produce(fast, 30_000).throttle_time_ms == 0
-    assert client.offset(topic) == 4
+    assert client.offset(topic) == 3
     slow.send("ApiVersions", 0)
     assert slow.is_silent_for(0.5)
     alter(client, {"client-id": None}, {PRODUCE: None})
     assert slow.receive().error_code == Error.NONE
-    assert broker.metric("sakia_throttled_requests_total", traffic="produce") >= 2
+    assert produced(twin.receive()).base_offset == 3
+    assert broker.metric("sakia_throttled_requests_total", traffic="produce") >= 1
 
 
 def test_an_overdrawn_consumer_gets_nothing_on_a_new_connection(broker, client, topic, connect):
@@ -161,5 +163,56 @@ def test_each_user_has_the_default_to_itself(new_broker, directory, cleanup):
         admin.add_user(user, "Write Topic events")
     alter(admin, {"user": None}, {PRODUCE: 200})
     assert produce(alice.login("alice"), 60_000).throttle_time_ms > 200_000
-    assert produce(again.login("alice"), 10).throttle_time_ms > 100_000
+    again.login("alice").send("Produce", 9, **produce_fields("events", batch(b"held")))
+    assert again.is_silent_for(0.5)
     assert produce(bob.login("bob"), 10).throttle_time_ms == 0
+
+
+def test_a_small_debt_holds_up_no_other_connection(broker, client, topic, connect):
+    alter(client, {"user": "ANONYMOUS"}, {PRODUCE: 10_000})
+    assert produce(connect(broker), 50_000).throttle_time_ms > 0
+    assert produced(produce(connect(broker), 10)).base_offset == 1
+
+
+@pytest.mark.parametrize("sends_more", [False, True])
+def test_throttled_connections_that_have_closed_keep_nobody_out(new_broker, directory, connect, sends_more):
+    broker = new_broker(directory, max_connections=3).start()
+    client = connect(broker)
+    client.create_topic("events")
+    alter(client, {"client-id": None}, {PRODUCE: 10})
+
+    def overdraws(client_id):
+        try:
+            with broker.connect(client_id) as each:
+                assert produce(each, 30_000).throttle_time_ms == 600_000
+                if sends_more:
+                    each.send("ApiVersions", 0)
+        except ConnectionError:
+            return False
+        return True
+
+    for name in "abcde":
+        wait_for("a place", lambda name=name: overdraws(name))
+    assert client.offset("events") == 5
+
+
+def test_reconnecting_stores_no_more_and_takes_no_place_or_memory(new_broker, directory, connect):
+    broker = new_broker(directory, max_connections=40, memory="64MiB").start()
+    client = connect(broker)
+    client.create_topic("events")
+    alter(client, {"client-id": "slow"}, {PRODUCE: 10})
+    assert produce(connect(broker, client_id="slow"), 30_000).throttle_time_ms == 600_000
+    for _ in range(38):
+        with broker.connect("slow") as again:
+            again.socket.sendall(again.encode("Produce", 9, **produce_fields("events", batch(bytes(900_000))))[:20_000])
+
+    def appended():
+        try:
+            with broker.connect() as newcomer:
+                return newcomer.append("events", bytes(900_000)) == 1
+        except ConnectionError:
+            return False
+
+    wait_for("a newcomer to be served", appended)
+    assert broker.metric("sakia_connections_displaced_total") >= 1
+    assert client.offset("events") == 2

@@ -191,3 +191,14 @@ def test_an_unknown_key_names_the_nearest_known_one(new_broker, directory, tmp_p
     file = tmp_path / "sakia.toml"
     file.write_text('zone = "east"\ndefault-partitons = 2\n')
     assert_refused(new_broker(directory, config=file), "line 2", "default-partitons", "default-partitions")
+
+
+@pytest.mark.parametrize(("line", "named"), [("http-token = hunter2", "`http-token`"), ("hunter2==", "not TOML")])
+def test_a_line_that_is_not_toml_keeps_its_secret(new_broker, directory, tmp_path, line, named):
+    file = tmp_path / "sakia.toml"
+    file.write_text(f'zone = "east"\n{line}\n')
+    assert "hunter2" not in assert_refused(new_broker(directory, config=file), "line 2", named).text
+
+
+def test_superusers_are_not_listed_with_commas(new_broker, directory):
+    assert_refused(new_broker(directory, auth="sasl", superuser="admin,ops"), "put ; between names")

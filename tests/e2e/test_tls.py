@@ -118,3 +118,22 @@ def test_bad_files_stop_the_start_and_say_why(new_broker, directory, authority, 
         outcome = new_broker(directory, **settings).refused_start()
         assert outcome.code == 1 and re.search(expected, outcome.stderr), outcome.stderr
     assert not directory.keys()
+
+
+def test_a_certificate_of_the_wrong_kind_says_how_to_reissue_it(sakia, new_broker, directory, authority, tmp_path):
+    remedy, own = "as version 3 with basicConstraints=CA:FALSE", authority.issue()
+    (old := tmp_path / "v1.pem").write_text(
+        ssl.DER_cert_to_PEM_cert(own.der.replace(b"\xa0\3\2\1\2", b"\xa0\3\2\1\0", 1))
+    )
+    assert remedy in new_broker(directory, tls_cert=old, tls_key=own.key).refused_start().stderr
+
+    files = {"tls_cert": authority.cert, "tls_key": authority.cert.with_suffix(".key")}
+    broker = new_broker(directory, auth="mtls", tls_client_ca=authority.cert, **files).start()
+    outcome = sakia.run("topic", "list", "--bootstrap", broker.address, "--tls-ca", str(authority.cert))
+    assert outcome.code == 1 and remedy in outcome.stderr
+
+    context = authority.context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.load_cert_chain(*files.values())
+    assert not is_served(broker.address, context)
+    wait_for("the remedy", lambda: remedy in broker.stderr)

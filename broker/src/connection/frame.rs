@@ -10,6 +10,7 @@ use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 
+use super::Client;
 use crate::Broker;
 use crate::api::Close;
 use crate::limits::{Usage, cover_decoding};
@@ -17,6 +18,8 @@ use crate::memory::Loan;
 
 /// API key, version and correlation id.
 pub(super) const PREFIX_BYTES: usize = 8;
+/// The client id follows the prefix and its own length.
+const CLIENT_ID_START: usize = PREFIX_BYTES + 2;
 /// A frame up to this size is read before anything is borrowed, and only a Produce request borrows then.
 const SMALL_BYTES: usize = 16 << 10;
 /// What a request costs beyond its bytes while it waits.
@@ -44,10 +47,21 @@ pub(super) fn has_small(socket: &mut (impl AsyncBufRead + Unpin), key: i16, vers
 pub(super) async fn read(
     socket: &mut (impl AsyncBufRead + Unpin),
     broker: &Broker,
-    usage: &Usage,
+    client: &Client,
 ) -> Result<Option<Frame>, Close> {
-    let (memory, limits) = (&broker.memory, &broker.config.limits);
-    usage.sit_out_mute(&broker.node).await;
+    let (memory, limits, usage) = (&broker.memory, &broker.config.limits, &client.usage);
+    let mut muted = std::pin::pin!(usage.sit_out_mute(&broker.node));
+    tokio::select! {
+        biased;
+        () = &mut muted => {}
+        has_sent = async { matches!(socket.fill_buf().await, Ok([_, ..])) } => {
+            if !has_sent {
+                return Ok(None);
+            }
+            usage.ticket.offer();
+            muted.await;
+        }
+    }
     match timeout(limits.idle_timeout, socket.fill_buf()).await {
         Ok(Ok([_, ..])) => {}
         Ok(_) => return Ok(None),
@@ -59,6 +73,10 @@ pub(super) async fn read(
     let start = timeout(limits.stall_timeout, read_start(socket, memory.frame_bytes_max())).await;
     let (mut bytes, length) = start.map_err(|_| stalled())??;
     let key = i16::from_be_bytes([bytes[0], bytes[1]]);
+    if key == ProduceRequest::KEY {
+        let client_id = bytes.get(CLIENT_ID_START..client_id_end(&bytes).min(bytes.len())).unwrap_or_default();
+        client.sit_out_produce_debt(broker, &String::from_utf8_lossy(client_id)).await;
+    }
     let mut loans = Vec::new();
     if bytes.len() < length {
         // Boxed, so that the many connections that are between frames do not carry room for it.
@@ -71,7 +89,7 @@ pub(super) async fn read(
     Ok(Some(Frame { bytes: bytes.into(), loans }))
 }
 
-/// Gives all of a small frame or the prefix of a large one, and its length.
+/// Gives all of a small frame or the prefix of a large one, and its length. Of a Produce it gives the client id too.
 async fn read_start(socket: &mut (impl AsyncBufRead + Unpin), length_max: usize) -> Result<(Vec<u8>, usize), Close> {
     let stated = socket.read_i32().await.map_err(cut_short)?;
     let Some(length) = usize::try_from(stated).ok().filter(|length| (PREFIX_BYTES..=length_max).contains(length))
@@ -84,7 +102,18 @@ async fn read_start(socket: &mut (impl AsyncBufRead + Unpin), length_max: usize)
     let goal = if length <= SMALL_BYTES { length } else { PREFIX_BYTES };
     let mut bytes = Vec::with_capacity(goal);
     fill(socket, &mut bytes, goal).await?;
+    if bytes.starts_with(&ProduceRequest::KEY.to_be_bytes()) {
+        fill(socket, &mut bytes, length.min(CLIENT_ID_START)).await?;
+        let goal = client_id_end(&bytes).min(length).min(SMALL_BYTES);
+        fill(socket, &mut bytes, goal).await?;
+    }
     Ok((bytes, length))
+}
+
+/// Where the header says that its client id ends.
+fn client_id_end(frame: &[u8]) -> usize {
+    let stated = frame.get(PREFIX_BYTES..).and_then(|mut rest| rest.try_get_i16().ok());
+    CLIENT_ID_START + stated.unwrap_or(0).max(0) as usize
 }
 
 async fn read_rest(

@@ -119,7 +119,7 @@ async fn converse(
         metrics::counter!("sakia_connections_closed_total").increment(1);
         match client.session.phase() {
             LoginPhase::NotNeeded | LoginPhase::LoggedIn => {
-                tracing::info!(client = client.host, reason, "closed a connection")
+                broker.security.refusals.client_closed(&client.host, &reason)
             }
             _ => broker.security.refusals.stranger_closed(&client.listener, &client.host, &reason),
         }
@@ -144,7 +144,7 @@ async fn read_requests(
             match client.session.login_deadline() {
                 _ if client.session.phase() == LoginPhase::Failed => Ok(None),
                 Some(deadline) => login::read(&mut socket, deadline).await,
-                None => frame::read(&mut socket, broker, &client.usage).await,
+                None => frame::read(&mut socket, broker, client).await,
             }
         };
         let next = broker.closing.run_until_cancelled(read).await;
@@ -243,7 +243,7 @@ async fn read_commits(
     let mut run = vec![(call.clone(), call.decode(body)?)];
     while run_bytes < COMMIT_RUN_BYTES_MAX
         && frame::has_small(socket, api.key, call.version)
-        && let Some(Frame { bytes, .. }) = frame::read(socket, &call.broker, &call.client.usage).await?
+        && let Some(Frame { bytes, .. }) = frame::read(socket, &call.broker, &call.client).await?
     {
         run_bytes += bytes.len();
         let body = open(&mut call, api, bytes)?;

@@ -27,9 +27,18 @@ impl Call {
     /// For a commit from outside its group. A tool that resets offsets sends the very request that a consumer with
     /// partitions of its own choosing does, but only the consumer keeps on sending it.
     pub(crate) fn attributed_commit(&self, group_id: &str, command: command::Kind) -> command::Kind {
-        match self.client.usage.outside_commit.lock().replace((group_id.into(), Instant::now())) {
-            Some((last, at)) if last == group_id && at.elapsed() < ROUTINE_WITHIN => command.routinely_by(self.actor()),
-            _ => command.by(self.actor()),
+        if self.commits_routinely(group_id) { command.routinely_by(self.actor()) } else { command.by(self.actor()) }
+    }
+
+    /// Such a commit has succeeded. Only one that moved an offset, and so was recorded, begins a routine.
+    pub(crate) fn note_outside_commit(&self, group_id: &str, moved: bool) {
+        if moved || self.commits_routinely(group_id) {
+            *self.client.usage.outside_commit.lock() = Some((group_id.into(), Instant::now()));
         }
+    }
+
+    fn commits_routinely(&self, group_id: &str) -> bool {
+        let last = self.client.usage.outside_commit.lock();
+        last.as_ref().is_some_and(|(last, at)| last == group_id && at.elapsed() < ROUTINE_WITHIN)
     }
 }

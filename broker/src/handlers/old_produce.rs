@@ -9,7 +9,7 @@ use crate::guard::ELEMENTS_MAX;
 /// Answers every partition with UNSUPPORTED_VERSION, so that the client fails at once instead of retrying for ever.
 pub(crate) fn refuse_old_produce(call: &Call, frame: &[u8]) -> Answer {
     let reason = "Produce below version 3 is not served; use a client for Kafka 0.11 or later";
-    tracing::info!(client = call.client.host, reason, "refused a request");
+    call.broker.security.refusals.request_refused(&call.client.host, reason);
     refusal(call, frame).map(Some).ok_or_else(|| Close::because(reason))
 }
 

@@ -1,4 +1,5 @@
-//! Which connections are let in. At the limit, one that has never got as far as a request gives way to a newcomer.
+//! Which connections are let in. At the limit, one that has never got as far as a request gives way to a newcomer,
+//! and so does one whose request waits for its quota.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) struct Ticket {
     inside: Arc<Mutex<Inside>>,
     number: u64,
     address: String,
+    admitted: Instant,
     is_confirmed: AtomicBool,
     /// The connection must close, as its place has been given away.
     pub displaced: CancellationToken,
@@ -58,15 +60,16 @@ impl Door {
             oldest.remove().1.cancel();
             metrics::counter!("sakia_connections_displaced_total").increment(1);
         }
-        let (number, displaced) = (inside.tickets_issued, CancellationToken::new());
+        let (number, admitted, displaced) = (inside.tickets_issued, Instant::now(), CancellationToken::new());
         inside.tickets_issued += 1;
         inside.connections += 1;
         *inside.by_address.entry(address.into()).or_default() += 1;
-        inside.half_open.insert(number, (Instant::now(), displaced.clone()));
+        inside.half_open.insert(number, (admitted, displaced.clone()));
         Some(Ticket {
             inside: Arc::clone(&self.inside),
             number,
             address: address.into(),
+            admitted,
             is_confirmed: false.into(),
             displaced,
         })
@@ -89,6 +92,14 @@ impl Ticket {
     pub(crate) fn confirm(&self) {
         if !self.is_confirmed.swap(true, Ordering::Relaxed) {
             self.inside.lock().half_open.remove(&self.number);
+        }
+    }
+
+    /// Lets a newcomer have the place until it is confirmed again. Behind bytes that are not read, there is no telling
+    /// whether the client has gone.
+    pub(crate) fn offer(&self) {
+        if self.is_confirmed.swap(false, Ordering::Relaxed) {
+            self.inside.lock().half_open.insert(self.number, (self.admitted, self.displaced.clone()));
         }
     }
 }

@@ -9,18 +9,22 @@ use parking_lot::Mutex;
 use sakia_kernels::throttle::{BURST_MS, TokenBucket, token_bucket_charge, token_bucket_delay, token_bucket_refill};
 use sakia_state::{Allowance, Traffic};
 use sakia_wal::Node;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Usage;
+use crate::Broker;
 use crate::api::Call;
+use crate::connection::Client;
 
 /// Under a default quota each client id has a bucket, and clients choose their ids.
 const BUCKETS_MAX: usize = 100_000;
 /// The bucket of all the clients that found no room for their own.
 const OVERFLOW: u64 = 0;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
-/// A muted connection cannot show that its client has gone. What is owed beyond this stays owed.
+/// What is owed beyond this stays owed.
 const DELAY_MS_MAX: u64 = 600_000;
+/// While more than this is owed, no connection of the client gets to produce.
+const DEBT_MS_MAX: u64 = 5000;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One broker's buckets, by a hash of who shares each.
@@ -94,6 +98,20 @@ impl Usage {
         };
         while Instant::now() < mute.until && stands() {
             sleep_until(mute.until.min(Instant::now() + RECHECK_INTERVAL)).await;
+        }
+    }
+}
+
+impl Client {
+    /// A mute binds one connection, and a client can open another.
+    pub(crate) async fn sit_out_produce_debt(&self, broker: &Broker, client_id: &str) {
+        let owes = || {
+            let allowance = broker.node.state().allowance(Traffic::Produce, self.session.user(), client_id);
+            allowance.is_some_and(|allowance| broker.throttle.charge(Traffic::Produce, allowance, 0) > DEBT_MS_MAX)
+        };
+        while owes() {
+            self.usage.ticket.offer();
+            sleep(RECHECK_INTERVAL).await;
         }
     }
 }

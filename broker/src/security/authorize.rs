@@ -1,7 +1,7 @@
 //! The questions that a handler asks. It may ask only what its row in the table of APIs states.
 
 use kafka_protocol::ResponseError;
-use sakia_state::security::{Asker, CLUSTER_NAME, USER_PREFIX};
+use sakia_state::security::{Asker, CLUSTER_NAME};
 use sakia_state::{State, Topic};
 use uuid::Uuid;
 
@@ -49,7 +49,7 @@ impl Call {
 
     /// The principal without `User:`.
     pub(crate) fn user(&self) -> &str {
-        &self.principal()[USER_PREFIX.len()..]
+        self.client.session.user()
     }
 
     /// No ACL can refuse this client anything.

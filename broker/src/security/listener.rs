@@ -30,6 +30,14 @@ pub struct Listener {
     tls: Mutex<Option<Arc<ServerConfig>>>,
 }
 
+/// For the certificates that `openssl` makes by default, which other TLS libraries take and this one does not.
+pub fn certificate_remedy(error: &rustls::Error) -> Option<&'static str> {
+    let rustls::Error::InvalidCertificate(fault) = error else { return None };
+    let fault = format!("{fault:?}");
+    let is_malformed = ["CaUsedAsEndEntity", "UnsupportedCertVersion"].iter().any(|name| fault.contains(name));
+    is_malformed.then_some("reissue the certificate as version 3 with basicConstraints=CA:FALSE")
+}
+
 impl Listener {
     /// Under [`Auth::MutualTls`], `tls` must verify clients' certificates.
     pub fn new(name: String, auth: Auth, tls: Option<Arc<ServerConfig>>) -> Arc<Listener> {
@@ -63,7 +71,10 @@ impl Listener {
             Ok(Err(error)) if error.to_string().contains("InvalidContentType") => {
                 return Err(Some("the client speaks plaintext to a TLS port".into()));
             }
-            Ok(Err(error)) => return Err(Some(error.to_string())),
+            Ok(Err(error)) => {
+                let remedy = error.get_ref().and_then(|inner| inner.downcast_ref()).and_then(certificate_remedy);
+                return Err(Some(remedy.map_or_else(|| error.to_string(), |remedy| format!("{error}; {remedy}"))));
+            }
             Err(_) => return Err(Some("the TLS handshake was not finished in time".into())),
         };
         if self.auth != Auth::MutualTls {

@@ -37,7 +37,7 @@ use self::freshness::Freshness;
 use self::jwks::Jwks;
 pub use self::jwks::OauthConfig;
 pub(crate) use self::jwt::parse as parse_token;
-pub use self::listener::{Auth, Listener};
+pub use self::listener::{Auth, Listener, certificate_remedy};
 use self::refusals::Refusals;
 pub use self::sasl::Mechanism;
 pub use self::sasl::scram::{ScramClient, salted_password};

@@ -1,4 +1,4 @@
-//! Failed logins and denials. Each is counted, but a client cannot fill the log with them.
+//! Failed logins, denials and other refusals. A client cannot fill the log with them.
 
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ const NAME_BYTES_MAX: usize = 256;
 pub(crate) struct Refusals {
     logins: Allowance,
     strangers: Allowance,
+    clients: Allowance,
+    requests: Allowance,
     denials: Allowance,
 }
 
@@ -72,6 +74,19 @@ impl Refusals {
     pub(crate) fn stranger_closed(&self, listener: &Listener, client: &str, reason: &str) {
         if let Some(unlogged) = self.strangers.take() {
             tracing::info!(listener = listener.label(), client, reason, unlogged, "closed a connection");
+        }
+    }
+
+    /// A connection was closed that had logged in, or needed no login.
+    pub(crate) fn client_closed(&self, client: &str, reason: &str) {
+        if let Some(unlogged) = self.clients.take() {
+            tracing::info!(client, reason, unlogged, "closed a connection");
+        }
+    }
+
+    pub(crate) fn request_refused(&self, client: &str, reason: &str) {
+        if let Some(unlogged) = self.requests.take() {
+            tracing::info!(client, reason, unlogged, "refused a request");
         }
     }
 

@@ -67,6 +67,10 @@ impl Session {
         self.principal.get().map_or(ANONYMOUS, String::as_str)
     }
 
+    pub(crate) fn user(&self) -> &str {
+        &self.principal()[USER_PREFIX.len()..]
+    }
+
     pub(crate) fn phase(&self) -> LoginPhase {
         self.progress.lock().phase
     }

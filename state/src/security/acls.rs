@@ -9,6 +9,7 @@ use sakia_kernels::authz::{AclEffect, OperationFacts, acl_decision, acl_operatio
 use crate::Draft;
 use crate::draft::{DONE, Decision};
 use crate::proto::{Acl, AclList, AclOperation, Code, PatternType, Permission, Refusal, ResourceType, security_fact};
+use crate::topics::check_topic_name;
 
 /// The one name of the cluster as a resource.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
@@ -117,6 +118,11 @@ impl Acl {
     pub fn check(&self) -> Result<(), Refusal> {
         let is_text = |text: &str, bytes_max| (1..=bytes_max).contains(&text.len()) && !text.contains('\0');
         let is_user = self.principal.strip_prefix(USER_PREFIX).is_some_and(|name| !name.is_empty());
+        let names_topics = match self.pattern_type() {
+            // A prefix may be `.`, which no whole name is.
+            PatternType::Prefixed if self.resource_name.bytes().all(|byte| byte == b'.') => true,
+            _ => self.resource_name == WILDCARD || check_topic_name(&self.resource_name).is_ok(),
+        };
         let faults = [
             (self.resource_type() < ResourceType::Topic, "an ACL needs one known type of resource"),
             (self.pattern_type() < PatternType::Literal, "an ACL's pattern type is LITERAL or PREFIXED"),
@@ -126,6 +132,10 @@ impl Acl {
             (
                 self.resource_type() == ResourceType::Cluster && self.resource_name != CLUSTER_NAME,
                 "the cluster's name as a resource is kafka-cluster",
+            ),
+            (
+                self.resource_type() == ResourceType::Topic && !names_topics,
+                "an ACL names one topic or prefix, of up to 249 of a-z, A-Z, 0-9, '.', '_' and '-', or * for all",
             ),
             (
                 !is_user || !is_text(&self.principal, PRINCIPAL_BYTES_MAX),

@@ -36,10 +36,14 @@ const ASKER: Asker = Asker { principal: "User:a", host: "::ffff:10.0.0.1", super
 
 fn any_acl() -> impl Strategy<Value = Acl> {
     let who = (prop::sample::select(vec!["User:a", "User:ab", "User:*"]), "\\*|10\\.0\\.0\\.[12]");
-    (who, 2..4, "[aéè*]{1,3}", 3..5, 2..9, 2..4).prop_map(|(who, resource_type, name, pattern_type, op, permission)| {
-        let (principal, host) = (who.0.into(), who.1);
-        Acl { principal, resource_type, resource_name: name, pattern_type, host, operation: op, permission }
-    })
+    // Not topics, whose names are ASCII.
+    let resource_type = prop::sample::select(vec![ResourceType::Group as i32, ResourceType::TransactionalId as i32]);
+    (who, resource_type, "[aéè*]{1,3}", 3..5, 2..9, 2..4).prop_map(
+        |(who, resource_type, name, pattern_type, op, permission)| {
+            let (principal, host) = (who.0.into(), who.1);
+            Acl { principal, resource_type, resource_name: name, pattern_type, host, operation: op, permission }
+        },
+    )
 }
 
 proptest! {
@@ -52,10 +56,10 @@ proptest! {
     ) {
         let cluster = with_acls(acls.clone());
         for (name, operation) in names.iter().zip([AclOperation::Write, AclOperation::Describe].into_iter().cycle()) {
-            let own = acls.iter().filter(|acl| acl.principal != "User:ab" && acl.resource_type == 2);
+            let own = acls.iter().filter(|acl| acl.principal != "User:ab" && acl.resource_type() == ResourceType::Group);
             let effects: Vec<_> = own.map(|acl| acl.effect("10.0.0.1", operation, name)).collect();
             let expected = effects.contains(&AclEffect::Allow) && !effects.contains(&AclEffect::Deny);
-            prop_assert_eq!(cluster.state.acls().allow(ASKER, operation, ResourceType::Topic, name), expected);
+            prop_assert_eq!(cluster.state.acls().allow(ASKER, operation, ResourceType::Group, name), expected);
         }
     }
 }

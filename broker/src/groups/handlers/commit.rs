@@ -1,5 +1,6 @@
 //! OffsetCommit and TxnOffsetCommit.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -11,11 +12,11 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use prost::Message;
-use sakia_state::State;
 use sakia_state::groups::GROUP_ID_BYTES_MAX;
 use sakia_state::proto::{
     CommitOffsets, GroupCommand, GroupOffset, OffsetsTransaction, ProducerIdentity, group_command,
 };
+use sakia_state::{PartitionId, State};
 use sakia_wal::Unsettled;
 use tokio::time::timeout;
 
@@ -216,12 +217,24 @@ async fn execute(call: &Call, id: &str, command: CommitOffsets) -> Result<(), Fa
     let groups = &call.broker.groups;
     let alive = || member.iter().for_each(|(member_id, generation)| groups.heard_from(id, member_id, *generation));
     alive();
+    let is_outside = command.generation < 0;
+    let moves = is_outside && moves_an_offset(&call.broker.node.state(), id, &command.offsets);
     let mut command = GroupCommand::of(id, group_command::Kind::CommitOffsets(command));
-    if member.as_ref().is_some_and(|(_, generation)| *generation < 0) {
+    if is_outside {
         command = call.attributed_commit(id, command);
     }
     let outcome = timeout(COMMIT_PATIENCE, groups.commit(command)).await.unwrap_or(Err(Unsettled));
     alive();
     outcome.map_err(unavailable)?.into_result()?;
+    if is_outside {
+        call.note_outside_commit(id, moves);
+    }
     Ok(())
+}
+
+/// Each partition's last offset counts.
+fn moves_an_offset(state: &State, id: &str, offsets: &[GroupOffset]) -> bool {
+    let latest: BTreeMap<PartitionId, i64> = offsets.iter().map(|it| (it.partition.into(), it.offset)).collect();
+    let committed = |partition| Some(state.group(id)?.offsets.get(partition)?.offset);
+    latest.into_iter().any(|(partition, offset)| committed(partition) != Some(offset))
 }

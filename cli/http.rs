@@ -1,5 +1,6 @@
 //! The HTTP port: `/healthz` and `/readyz`, and behind an optional token `/metrics` and the status page.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use axum::routing::get;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 
 use crate::token::Token;
 
@@ -73,7 +74,7 @@ pub fn start(
         .route("/readyz", get(readiness))
         .fallback(async || (StatusCode::NOT_FOUND, "not found; try /, /healthz, /readyz or /metrics\n"))
         .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)));
-    tokio::spawn(axum::serve(Bounded { socket, connections: JoinSet::new() }, router).into_future());
+    tokio::spawn(axum::serve(Bounded { socket, connections: VecDeque::new() }, router).into_future());
 }
 
 fn refusal() -> Response {
@@ -82,9 +83,11 @@ fn refusal() -> Response {
 }
 
 /// Limits the number and the life of connections (R12), which axum does not. Each serves one request.
+///
+/// At the limit the oldest makes room, so that idle connections cannot keep a health probe waiting.
 struct Bounded {
     socket: TcpListener,
-    connections: JoinSet<()>,
+    connections: VecDeque<JoinHandle<()>>,
 }
 
 impl axum::serve::Listener for Bounded {
@@ -92,14 +95,17 @@ impl axum::serve::Listener for Bounded {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
-        if self.connections.len() >= CONNECTIONS_MAX {
-            self.connections.join_next().await;
-        }
         let (mut client, address) = axum::serve::Listener::accept(&mut self.socket).await;
+        self.connections.retain(|connection| !connection.is_finished());
+        if self.connections.len() >= CONNECTIONS_MAX
+            && let Some(oldest) = self.connections.pop_front()
+        {
+            oldest.abort();
+        }
         let (mut near, far) = duplex(16 * 1024);
-        self.connections.spawn(async move {
+        self.connections.push_back(tokio::spawn(async move {
             let _ = tokio::time::timeout(CONNECTION_LIFE, copy_bidirectional(&mut client, &mut near)).await;
-        });
+        }));
         (far, address)
     }
 

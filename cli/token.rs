@@ -25,6 +25,9 @@ pub struct Token {
 impl Token {
     /// Reads `file`, or else the variable. With neither there is no token.
     pub fn load(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
+        // A secret that failed to reach the variable must not leave the port open.
+        let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
+        ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
         let token = security::secret(FLAG, file, VARIABLE)?;
         token
             .map(|token| Token::new(token.trim().as_bytes()).context(if file.is_some() { FLAG } else { VARIABLE }))

@@ -105,8 +105,11 @@ impl Surveyor {
         let mut groups = self.groups(state, now);
         let worst = groups.iter().max_by_key(|group| group.lag).filter(|group| group.lag > 0);
         (inventory.lag_max, inventory.lag_max_group) = (worst.map_or(0, |it| it.lag), worst.map(|it| it.name.clone()));
+        let worst = groups.iter().max_by_key(|group| group.lag_possible()).filter(|group| group.lag_possible() > 0);
+        inventory.lag_possible_max = worst.map_or(0, Group::lag_possible);
+        inventory.lag_possible_max_group = worst.map(|it| it.name.clone());
         inventory.groups = groups.len() as u64;
-        groups.sort_by_key(|group| Reverse((group.growing_for_ms, group.lag)));
+        groups.sort_by_key(|group| Reverse((group.growing_for_ms, group.lag, group.uncommitted)));
         groups.truncate(LISTED_MAX);
         Catalog { inventory, topics: largest(state, sizes), groups }
     }
@@ -118,17 +121,23 @@ impl Surveyor {
             let sum = |part: fn(&sakia_broker::Progress) -> i64| {
                 progress.values().fold(0_u64, |sum, it| sum.saturating_add(part(it).cast_unsigned()))
             };
-            let (lag, header) = (sum(|it| it.lag), &group.roster.header);
+            let (lag, header) = (sum(|it| it.lag - it.uncommitted), &group.roster.header);
             let mut parts = group.roster.members().filter_map(|member| member.consumer.as_ref());
             let is_rebalancing =
                 header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation));
             let (key, trend) = before.remove_entry(id).unwrap_or_else(|| (id.to_owned(), Trend::default()));
-            let trend = trend.next(sum(|it| it.end), lag, is_rebalancing, now);
+            let mut trend = trend.next(sum(|it| it.end), sum(|it| it.lag), is_rebalancing, now);
+            // Where there is no offset, growth is a backlog, but standing still may be waiting at the end.
+            trend.still_since = trend.still_since.filter(|_| lag > 0);
             self.trends.insert(key, trend);
 
-            let mut lags: Vec<_> = progress.iter().filter_map(|(id, it)| Some((state.topic(*id)?, it.lag))).collect();
-            lags.sort_by_key(|(_, lag)| Reverse(*lag));
-            let lags = lags.into_iter().take(TOPICS_PER_GROUP_MAX);
+            let mut lags: Vec<_> = progress.iter().filter_map(|(id, it)| Some((state.topic(*id)?, it))).collect();
+            lags.sort_by_key(|(_, it)| Reverse(it.lag));
+            let lags = lags.into_iter().take(TOPICS_PER_GROUP_MAX).map(|(topic, it)| TopicLag {
+                topic: topic.name.to_string(),
+                lag: (it.lag - it.uncommitted).cast_unsigned(),
+                uncommitted: it.uncommitted.cast_unsigned(),
+            });
             let lasted = |since: Option<Instant>| since.map(|since| millis(now - since));
             Group {
                 name: clip(id),
@@ -136,10 +145,11 @@ impl Surveyor {
                 members: group.roster.len() as u64,
                 coordinator: steering.coordinator(id).map(|owner| owner.node_id()),
                 lag,
+                uncommitted: sum(|it| it.uncommitted),
                 growing_for_ms: lasted(trend.growing_since),
                 still_for_ms: lasted(trend.still_since),
                 rebalancing_for_ms: lasted(trend.rebalancing_since),
-                topics: lags.map(|(topic, lag)| TopicLag { topic: topic.name.to_string(), lag: lag as u64 }).collect(),
+                topics: lags.collect(),
             }
         };
         state.groups().map(one).collect()

@@ -9,7 +9,7 @@ use sakia_fleet::report::documents::*;
 use sakia_state::{State, proto};
 use sakia_wal::NotReady;
 
-use super::meters::Meters;
+use super::meters::{Meters, STORE_WINDOW};
 use crate::address::Address;
 
 const SOFTWARE: &str = concat!("sakia/", env!("CARGO_PKG_VERSION"));
@@ -25,6 +25,9 @@ pub(super) struct Examiner {
     /// Each member's node id and since when it has been known, by nonce.
     known: BTreeMap<u64, (i32, Instant)>,
     led_epoch: Option<u64>,
+    /// When the store last counted as lost, and why.
+    trouble: Option<(Instant, String)>,
+    stopping_since: Option<Instant>,
 }
 
 impl Examiner {
@@ -37,6 +40,8 @@ impl Examiner {
             slots: VecDeque::new(),
             known: BTreeMap::new(),
             led_epoch: None,
+            trouble: None,
+            stopping_since: None,
         }
     }
 
@@ -50,6 +55,13 @@ impl Examiner {
         };
         let events = self.events(state, role, time_ms);
         let not_ready = node.readiness().err();
+        match &not_ready {
+            Some(NotReady::Store(trouble)) => self.trouble = Some((Instant::now(), clip(trouble))),
+            Some(NotReady::Stopping) => _ = self.stopping_since.get_or_insert_with(Instant::now),
+            _ => {}
+        }
+        // It counts for as long as failed requests do, or a store that stalls each PUT would come and go with them.
+        self.trouble.take_if(|(at, _)| at.elapsed().as_secs() >= STORE_WINDOW as u64);
         let collection = vitals.collection.filter(|_| role == Role::Sequencer);
         let own = member(node.member(), self.node_id, Standing::Member);
         let health = Health {
@@ -70,10 +82,11 @@ impl Examiner {
                 sequencer: state.sequencer().and_then(|it| state.member(it.nonce)).map(|it| it.node_id()),
                 lag_ms: millis(node.sequencer_silence()),
             },
-            store: meters.store_health(match &not_ready {
-                Some(NotReady::Store(trouble)) => Some(clip(trouble)),
-                _ => None,
-            }),
+            store: meters.store_health(self.trouble.as_ref().map(|(at, trouble)| match at.elapsed().as_secs() {
+                0 => trouble.clone(),
+                seconds => format!("{seconds} s ago, {trouble}"),
+            })),
+            stopping_for_ms: self.stopping_since.map(|since| millis(since.elapsed())),
             not_ready: not_ready.map(|reason| clip(&reason.to_string())),
             memory: Memory {
                 buffer_bytes: vitals.buffer_bytes as u64,

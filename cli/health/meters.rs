@@ -8,7 +8,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use sakia_fleet::report::documents::{Latency, StoreHealth, StoreUse, Traffic};
 
 /// In readings, which are a second apart.
-const STORE_WINDOW: usize = 10;
+pub(super) const STORE_WINDOW: usize = 10;
 const COST_WINDOW: usize = 300;
 /// Amazon S3 Standard's list prices. Deletes are free.
 const USD_PER_PUT_OR_LIST: f64 = 0.005 / 1000.0;

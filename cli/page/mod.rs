@@ -13,11 +13,14 @@ use parking_lot::Mutex;
 use sakia_fleet::export::Listener;
 use sakia_fleet::judge::{self, Limits};
 use sakia_fleet::model::Model;
+use sakia_fleet::report::Outcome;
 
 const LISTEN_FOR: Duration = Duration::from_secs(60);
 /// However many ask, the report is made no more often than this.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
-const FIRST_REPORT_PATIENCE: Duration = Duration::from_secs(5);
+/// Topics and groups answer no query, and are heard within this time. Until then a gap is no news.
+const WARM_UP: Duration = Duration::from_secs(3);
+const FIRST_REPORT_PATIENCE: Duration = Duration::from_secs(8);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -78,13 +81,17 @@ impl Page {
             model.observe(&observation);
             if made_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
                 let is_telling = model.open_for().is_some() || model.never_heard();
-                let report = is_telling.then(|| serde_json::to_vec(&judge::overview(&model, &limits)).ok()).flatten();
+                let is_warm = model.open_for().is_none_or(|open_for| open_for >= WARM_UP);
+                let report = is_telling.then(|| judge::overview(&model, &limits));
+                let report = report.and_then(|it| Some((serde_json::to_vec(&it).ok()?, it.doctor.outcome)));
                 made_at = is_telling.then(Instant::now);
                 let mut viewing = self.viewing.lock();
                 if viewing.asked_at.is_none_or(|at| at.elapsed() > LISTEN_FOR) {
                     return *viewing = Viewing::default();
                 }
-                viewing.report = report.map(Into::into);
+                let may_be_early = !is_warm && viewing.report.is_none();
+                let report = report.filter(|(_, outcome)| !(may_be_early && *outcome == Outcome::CouldNotTell));
+                viewing.report = report.map(|(json, _)| json.into());
             }
         }
     }

@@ -174,10 +174,11 @@ function draw(report) {
     bytes(topic.remote_bytes),
     topic.written_ago_ms == null ? "empty" : `${span(topic.written_ago_ms)} ago`,
   ]));
-  show("groups", listing(report, "groups", ["Group", "#Members", "#Lag", "#Growing for"], (group) => [
+  show("groups", listing(report, "groups", ["Group", "#Members", "#Lag", "#Uncommitted", "#Growing for"], (group) => [
     group.name,
     count(group.members),
     count(group.lag),
+    count(group.uncommitted),
     group.growing_for_ms == null ? "" : span(group.growing_for_ms),
   ]));
   const event = ({ time_ms, kind, node_id, slot }) => [clock(time_ms), kind, String(node_id), count(slot)];

@@ -22,6 +22,8 @@ use crate::report::documents::*;
 /// A broker speaks at this many other brokers at most. A larger fleet needs a router.
 const MIRRORS_MAX: usize = 128;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+/// A broker's listener outlives its membership, and an observer there must not take the others for gone.
+const MIRROR_LINGER: Duration = Duration::from_secs(3);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A broker's own session, which observers and the other brokers connect to.
@@ -52,6 +54,8 @@ pub struct Exporter {
     /// This broker's own listener, and its router if it has one.
     fixed: Vec<Outlet>,
     mirrors: BTreeMap<Endpoint, Outlet>,
+    /// Since when each mirror that lingers has not been wanted.
+    unwanted: BTreeMap<Endpoint, Instant>,
     alerts: BTreeMap<String, Alert>,
     refreshed_at: Option<Instant>,
     history: VecDeque<Traffic>,
@@ -67,6 +71,7 @@ impl Exporter {
             voice: Arc::new(Voice { bus: listener.bus.clone(), source, retained: Default::default() }),
             fixed: Vec::new(),
             mirrors: BTreeMap::new(),
+            unwanted: BTreeMap::new(),
             alerts: BTreeMap::new(),
             refreshed_at: None,
             history: VecDeque::new(),
@@ -84,9 +89,13 @@ impl Exporter {
         Ok(exporter)
     }
 
-    /// Speaks at these brokers' listeners from now on, and at no others.
+    /// Speaks at these brokers' listeners from now on, and soon at no others.
     pub fn mirror_to(&mut self, endpoints: &BTreeSet<Endpoint>) {
-        self.mirrors.retain(|endpoint, _| endpoints.contains(endpoint));
+        self.mirrors.retain(|endpoint, _| {
+            endpoints.contains(endpoint)
+                || self.unwanted.entry(endpoint.clone()).or_insert_with(Instant::now).elapsed() < MIRROR_LINGER
+        });
+        self.unwanted.retain(|endpoint, _| self.mirrors.contains_key(endpoint) && !endpoints.contains(endpoint));
         for endpoint in endpoints.iter().filter(|it| !self.voice.bus.endpoints().contains(it)) {
             if self.mirrors.len() < MIRRORS_MAX && !self.mirrors.contains_key(endpoint) {
                 match Outlet::start(&self.voice, Place::Remote(vec![endpoint.clone()])) {

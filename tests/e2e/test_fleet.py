@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import re
+import socket
 import threading
 import tomllib
 from contextlib import closing
@@ -101,6 +102,12 @@ def test_a_fresh_broker_is_healthy_and_a_recording_of_it_replays(sakia, broker, 
     assert {check for check, verdict in verdicts(report).items() if verdict != "no"} == {"zone-empty"}
     assert sakia.run("fleet", "record", "idle.zrec", "--for", "4s", *at(broker)).code == 0
     assert sakia.run("fleet", "record", "idle.zrec", *at(broker)).code == 2
+    for tool in ("doctor", "watchdog"):
+        assert sakia.run("fleet", tool, "--from", "idle.zrec", "--for", "4s").code == 0
+        short = sakia.run("fleet", tool, "--from", "idle.zrec", "--for", "1h")
+        assert (short.code, "of the window was observed" in short.text + short.stderr) == (2, True)
+    unheeded = sakia.run("fleet", "expect", "--brokers", "1", "--zones", "nope", *at(broker))
+    assert (unheeded.code, "--healthy" in unheeded.stderr) == (2, True)
     refused = sakia.run("fleet", "replay", "idle.zrec", "--zenoh-base", "", *at(broker))
     assert (refused.code, "--force" in refused.stderr) == (2, True)
 
@@ -110,6 +117,11 @@ def test_a_fresh_broker_is_healthy_and_a_recording_of_it_replays(sakia, broker, 
     assert (replay.code, json.loads(replay.stdout)["base"]) == (0, "replay")
     assert {broker.address: "ready"} in map(conditions, watch.lines)
 
+    crawl = Tool(sakia, "replay", "idle.zrec", "--speed", "0.01", "--zenoh-base", "slow", *at(broker))
+    cleanup.enter_context(closing(crawl))
+    ask_until(sakia, conditions, "status", "--zenoh-base", "slow", *at(broker))
+    assert crawl.stop() == 2
+
 
 def test_what_cannot_be_seen_is_never_fine(sakia, tmp_path):
     with closing(Port()) as nobody:
@@ -117,7 +129,13 @@ def test_what_cannot_be_seen_is_never_fine(sakia, tmp_path):
         assert str(nobody) in ask(sakia, "status", *nowhere)["unobservable"]
         for tool in (["doctor"], ["why", "topic", "t"], ["why", "group", "g"], ["why", "broker", "1"]):
             assert set(verdicts(ask(sakia, *tool, *nowhere)).values()) == {"unobservable"}
-        assert sakia.run("fleet", "watchdog", "--for", "300ms", *nowhere).code == 2
+        blind = sakia.run("fleet", "watchdog", "--for", "300ms", *nowhere)
+        assert (blind.code, str(nobody) in blind.text) == (2, True)
+        unheard = sakia.run("fleet", "record", "none.zrec", *nowhere)
+        assert (unheard.code, str(nobody) in unheard.stderr, (tmp_path / "none.zrec").exists()) == (2, True, False)
+        for name in ("windows.yaml", "UPPER.YML"):
+            (tmp_path / name).write_text(f"\ufeffmode: client\r\nconnect:\r\n  endpoints: [tcp/{nobody}]\r\n")
+            assert str(nobody) in ask(sakia, "status", "--zenoh-config", name)["unobservable"]
     (tmp_path / "notes.txt").write_text("not a recording\n")
     for name, cause in [("notes.txt", "line 1"), ("absent.zrec", "cannot read")]:
         outcome = sakia.run("fleet", "doctor", "--from", name)
@@ -299,6 +317,23 @@ def test_the_page_shows_the_fleet_to_those_with_the_token(sakia, new_broker, buc
     assert "default-partitions" in shown
     assert TOKEN not in shown
     assert SECRET_KEY not in shown
+
+
+def test_idle_connections_make_room_for_a_probe(broker, cleanup):
+    host, port = broker.http_address.rsplit(":", 1)
+    idle = [cleanup.enter_context(socket.create_connection((host, int(port)), timeout=30)) for _ in range(130)]
+    assert fetch(broker, "/healthz")[0] == 200
+    assert idle[0].recv(1) == b""
+    # Had the probe waited for the first to expire, this one would have expired with it.
+    idle[20].sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+    assert b" 200 " in idle[20].recv(100)
+
+
+def test_an_empty_token_stops_the_start(new_broker, directory):
+    broker = new_broker(directory)
+    broker.environment["SAKIA_HTTP_TOKEN"] = ""
+    outcome = broker.refused_start()
+    assert (outcome.code, "SAKIA_HTTP_TOKEN is empty" in outcome.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(

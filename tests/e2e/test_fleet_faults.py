@@ -7,12 +7,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import pytest
+from confluent_kafka import Consumer
 
 from harness import groups
 from harness.batches import batch
 from harness.broker import Broker, Sakia
 from harness.cluster import Cluster
 from harness.fleet import (
+    Tool,
     Watchdog,
     ask,
     ask_until,
@@ -57,6 +59,10 @@ def new_fleet(sakia, new_broker, new_proxy, bucket, cleanup):
         return Fleet(cluster, proxies, cleanup.enter_context(closing(Watchdog(sakia, *where, *flags))))
 
     return make
+
+
+def has_found(fleet, check):
+    return any((line["id"], line["verdict"]) == (check, "yes") for line in fleet.watchdog.lines)
 
 
 def test_no_sequencer(new_fleet):
@@ -109,10 +115,66 @@ def test_a_slow_store(new_fleet, connect):
     client = connect(fleet.cluster.sequencer())
     client.create_topic("t")
     fleet.afflict(Faults(put_latency_s=0.6))
-    wait_for("a finding", lambda: client.try_produce("t", batch(b"v")) and fleet.watchdog.lines)
+    wait_for("a finding", lambda: client.try_produce("t", batch(b"v")) and has_found(fleet, "store-slow"))
     assert "PUTs took" in fleet.watchdog.fires("store-slow")
     fleet.afflict(Faults())
     fleet.watchdog.clears("store-slow")
+
+
+def test_a_store_so_slow_that_puts_are_given_up(sakia, new_broker, new_proxy, bucket, connect):
+    proxy = new_proxy()
+    broker = new_broker(bucket.through(proxy.address)).start()
+    client = connect(broker)
+    client.create_topic("t")
+    proxy.faults = Faults(put_latency_s=30)
+    client.send("CreateTopics", 7, topics=[{"name": "u", "num_partitions": 1, "replication_factor": -1}])
+
+    def store(status):
+        return status["brokers"][0]["health"]["store"]
+
+    def shows_slow_puts(status):
+        return store(status)["trouble"] and store(status)["put"] and store(status)["put"]["p50_ms"] > 1000
+
+    ask_until(sakia, shows_slow_puts, "status", *at(broker))
+    proxy.faults = Faults()
+    ask_until(sakia, lambda it: is_clean(it) and store(it)["trouble"], "status", *at(broker))
+    ask_until(sakia, lambda it: not store(it)["trouble"], "status", *at(broker))
+
+
+def test_a_planned_stop_of_the_observed_broker_is_no_finding(sakia, new_broker, directory, cleanup):
+    cluster = Cluster([new_broker(directory, zone=zone) for zone in "abc"]).start()
+    leaving = cluster.follower()
+    assert is_clean(ask(sakia, "expect", "--brokers", "3", "--healthy", "--within", "50s", *at(leaving)))
+    recorder = cleanup.enter_context(closing(Tool(sakia, "record", "stop.zrec", *at(leaving))))
+    tape = sakia.directory / "stop.zrec"
+    wait_for("a survey", lambda: tape.exists() and "surveyed" in tape.read_text())
+    assert leaving.stop() == 0
+    wait_for("a survey through another", lambda: tape.read_text().count("surveyed") > 1)
+    recorder.stop()
+    assert not findings(ask(sakia, "expect", "--brokers", "2", "--for", "1h", "--from", "stop.zrec"))
+    told = sakia.run("fleet", "watchdog", "--json", "--from", "stop.zrec").stdout.splitlines()
+    assert [line for line in map(json.loads, told) if line["verdict"] == "yes"] == []
+
+
+def test_a_group_that_began_at_the_end_is_not_called_stuck(sakia, broker, client, cleanup):
+    client.create_topic("quiet")
+    client.append("quiet", *[b"old"] * 20)
+    consumer = Consumer({"bootstrap.servers": broker.address, "group.id": "g", "auto.offset.reset": "latest"})
+    cleanup.enter_context(closing(consumer)).subscribe(["quiet"])
+    wait_for("an assignment", lambda: consumer.poll(0.1) is None and consumer.assignment())
+    ask_until(sakia, lambda it: verdicts(it)["no-members"] == "no", "why", "group", "g", *at(broker))
+
+    first = json.loads(broker.get("/status.json")[1])
+    assert (first["doctor"]["outcome"], first["groups"][0]["lag"], first["groups"][0]["uncommitted"]) == (
+        "clean",
+        0,
+        20,
+    )
+    for subject in (("group", "g"), ("topic", "quiet")):
+        assert verdicts(ask(sakia, "why", *subject, *at(broker)))["not-committing"] == "unobservable"
+    for which in ((), ("--group", "g")):
+        assert ask(sakia, "expect", "--max-lag", "19", *which, *at(broker))["outcome"] == "could_not_tell"
+        assert is_clean(ask(sakia, "expect", "--max-lag", "20", *which, *at(broker)))
 
 
 def test_a_damaged_object(sakia, new_fleet, bucket, connect):

@@ -27,24 +27,28 @@ pub(super) struct Gauges {
 pub struct Progress {
     pub end: i64,
     pub lag: i64,
+    /// The part of `lag` that is in partitions with no offset. A reader that began at their end is not behind by it.
+    pub uncommitted: i64,
 }
 
 pub fn progress_by_topic(state: &State, group: &Group) -> BTreeMap<TopicId, Progress> {
     let mut topics = BTreeMap::<TopicId, Progress>::new();
-    let mut add = |topic, log: &Log, offset: i64| {
+    let mut add = |topic, log: &Log, offset: Option<i64>| {
         let sum = topics.entry(topic).or_default();
         sum.end = sum.end.saturating_add(log.end());
-        sum.lag = sum.lag.saturating_add((log.end() - offset.max(log.start())).max(0));
+        let lag = (log.end() - offset.unwrap_or(0).max(log.start())).max(0);
+        sum.lag = sum.lag.saturating_add(lag);
+        sum.uncommitted = sum.uncommitted.saturating_add(if offset.is_none() { lag } else { 0 });
     };
     for (partition, committed) in group.offsets.iter().filter(|(_, committed)| committed.offset >= 0) {
-        state.log(partition).into_iter().for_each(|log| add(partition.topic, log, committed.offset));
+        state.log(partition).into_iter().for_each(|log| add(partition.topic, log, Some(committed.offset)));
     }
     // A partition whose first record stops its reader has no offset, and must not look caught up.
     let subscribed = group.roster.subscriptions.topics.iter().filter(|_| !group.roster.is_empty());
     for topic in subscribed.filter_map(|subscribed| state.topic_named(&subscribed.name)) {
         let partitions = (0..topic.partitions).filter_map(|index| topic.partition(index));
         let unread = partitions.filter(|partition| group.offsets.get(*partition).is_none());
-        unread.filter_map(|partition| state.log(partition)).for_each(|log| add(topic.id, log, 0));
+        unread.filter_map(|partition| state.log(partition)).for_each(|log| add(topic.id, log, None));
     }
     topics
 }

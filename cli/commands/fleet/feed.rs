@@ -78,7 +78,8 @@ impl Feed {
     }
 
     /// Listens until `length` after the survey. Without one, that is `usual` on the bus, and all of a recording.
-    pub fn listen(&mut self, length: Option<Duration>, usual: Duration) -> anyhow::Result<()> {
+    /// Says whether the observations lasted that long.
+    pub fn listen(&mut self, length: Option<Duration>, usual: Duration) -> anyhow::Result<bool> {
         let is_live = matches!(self.origin, Origin::Live(_));
         let length = length.or(is_live.then_some(usual));
         while self.next()?.is_some() {
@@ -88,9 +89,10 @@ impl Feed {
                 (None, _) => is_live && (self.model.never_heard() || self.model.now() > SURVEY_PATIENCE),
             };
             if is_over {
-                break;
+                return Ok(true);
             }
         }
-        Ok(())
+        // A recording's length includes its survey.
+        Ok(!self.stop.is_cancelled() && length.is_none_or(|length| self.model.now() >= length))
     }
 }

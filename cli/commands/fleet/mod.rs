@@ -7,6 +7,7 @@ mod tape;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use sakia_fleet::bus::{Bus, Endpoint};
 use sakia_fleet::judge::{self, Expectation, Gate, Limits, Watchdog};
@@ -128,7 +129,7 @@ struct Examination {
     limits: LimitFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, PartialEq, Args)]
 struct LimitFlags {
     /// The slowest that the median PUT or GET may be [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = values::interval)]
@@ -213,8 +214,9 @@ impl Fleet {
     fn run_tool(&self, stop: &CancellationToken) -> anyhow::Result<Outcome> {
         let examine = |examination: &Examination, judge: &dyn Fn(&Model, &Limits) -> Diagnosis| {
             let mut feed = self.feed(&examination.source, Model::for_window, stop)?;
-            feed.listen(examination.length, feed::WINDOW)?;
-            anyhow::Ok(judge(&feed.model, &examination.limits.limits()))
+            let is_whole = feed.listen(examination.length, feed::WINDOW)?;
+            let diagnosis = judge(&feed.model, &examination.limits.limits());
+            anyhow::Ok(if is_whole { diagnosis } else { judge::cut_short(diagnosis, feed.model.now()) })
         };
         let diagnosis = match &self.tool {
             Tool::Status { watch: false, source } => {
@@ -271,12 +273,22 @@ impl Fleet {
                 }
             }
         }
-        Ok(watchdog.outcome())
+        for transition in watchdog.finish(&feed.model) {
+            render::transition(&transition, feed.began, self.json)?;
+        }
+        let (outcome, seen) = (watchdog.outcome(), feed.model.now());
+        let is_whole = length.is_none_or(|length| seen >= length);
+        ensure!(is_whole || outcome == Outcome::Finding, "only {seen:.1?} of the window was observed");
+        Ok(outcome)
     }
 }
 
 impl Expect {
     fn run(&self, mut feed: Feed) -> anyhow::Result<Diagnosis> {
+        ensure!(
+            self.healthy || self.limits == LimitFlags::default(),
+            "--zones, --max-store-latency, --max-transaction-age and --max-lag-growth need --healthy"
+        );
         let mut gate = Gate::new(Expectation {
             brokers: self.brokers,
             max_lag: self.max_lag,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::Args;
 use sakia_fleet::bus::{Observation, Seen, Watch};
 use sakia_fleet::judge;
@@ -51,14 +51,24 @@ impl Record {
     /// The outcome is clean if the recording has no gap.
     pub fn run(&self, fleet: &Fleet, stop: &CancellationToken) -> anyhow::Result<Outcome> {
         let (bus, name) = (fleet.bus(None)?, self.file.display());
-        let file = if self.force { File::create(&self.file) } else { File::create_new(&self.file) };
-        let file = file.with_context(|| format!("cannot create {name} (--force replaces a file that exists)"))?;
         let mut summary = TapeSummary { base: bus.base().into(), ..TapeSummary::default() };
         let mut feed = Feed::live(bus, Model::for_following, stop);
+        // No file is made, or replaced, until there is a bus to record.
+        let first = loop {
+            match feed.next()? {
+                Some(Next::Step) => {}
+                Some(Next::Observed(Observation { seen: Seen::Lost(reason), .. })) => bail!(reason),
+                Some(Next::Observed(observation)) => break observation,
+                None => bail!("interrupted before anything was recorded"),
+            }
+        };
+        let file = if self.force { File::create(&self.file) } else { File::create_new(&self.file) };
+        let file = file.with_context(|| format!("cannot create {name} (--force replaces a file that exists)"))?;
         let captured_at = feed.began.unwrap_or_default().to_string();
         let header = Header::new(Watch::selector(&summary.base), &summary.base, captured_at);
         let unwritten = || format!("cannot write {name}");
         let mut writer = Writer::new(file, &header).with_context(unwritten)?;
+        writer.write(&first).with_context(unwritten)?;
         while let Some(next) = feed.next()? {
             if let Next::Observed(observation) = next
                 && observation.seen != Seen::Tick
@@ -95,7 +105,7 @@ impl Replay {
                 std::thread::sleep(NAP.min(due.saturating_sub(began.elapsed())));
             }
             if stop.is_cancelled() {
-                break;
+                bail!("interrupted after {} samples", summary.samples);
             }
             if observation.seen == Seen::Connected {
                 replayer.drop_tokens();

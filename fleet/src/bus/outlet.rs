@@ -23,6 +23,8 @@ const BURST_MAX: usize = 20;
 const BURST_PAUSE: Duration = Duration::from_millis(5);
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(1);
+/// Longer than an outlet lingers at a broker that has stopped.
+const WARN_AFTER: Duration = Duration::from_secs(5);
 
 /// A put, or with no payload a delete.
 #[derive(Debug, Clone)]
@@ -114,17 +116,18 @@ enum Ended {
 }
 
 fn keep_speaking(voice: &Arc<Voice>, endpoints: &[Endpoint], batches: &Receiver<Arc<[Publication]>>) {
-    let (mut pause, mut has_warned) = (RETRY_MIN, false);
+    let (mut pause, mut has_warned, mut spoke_at) = (RETRY_MIN, false, Instant::now());
     for endpoint in endpoints.iter().cycle() {
         let spoken = voice.bus.connect(endpoint).and_then(|session| {
             (pause, has_warned) = (RETRY_MIN, false);
             let spoken = speak(voice, &session, true, batches);
             session.close();
+            spoke_at = Instant::now();
             spoken
         });
         match spoken {
             Ok(Ended::Finished) => return,
-            Err(error) if pause == RETRY_MAX && !std::mem::replace(&mut has_warned, true) => {
+            Err(error) if spoke_at.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
                 tracing::warn!(%error, "observers there will not hear this broker; it keeps trying");
             }
             Ok(Ended::Disconnected) | Err(_) => {}

@@ -138,9 +138,17 @@ fn read_config(path: &Path) -> Result<Config, String> {
     if read.map_err(|error| format!("cannot read the Zenoh configuration: {error}"))? as u64 > CONFIG_BYTES_MAX {
         return Err("it is over 1 MiB, which is too large for a Zenoh configuration".into());
     }
-    let parsed = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("yaml" | "yml") => Config::from_file(path),
-        _ => Config::from_json5(text.trim_start_matches('\u{feff}')),
+    let text = text.trim_start_matches('\u{feff}');
+    // Zenoh reads YAML only from a file, and only with no byte-order mark and a lowercase extension.
+    let parsed = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
+    {
+        let value: Value = serde_yaml::from_str(text).map_err(|error| {
+            let place = error.location().map(|place| format!(": see line {}", place.line()));
+            format!("not a Zenoh configuration in YAML{}", place.unwrap_or_default())
+        })?;
+        Config::from_json5(&value.to_string())
+    } else {
+        Config::from_json5(text)
     };
     parsed.map_err(|error| {
         let said = error.to_string();

@@ -14,6 +14,8 @@ const REQUESTS_TELLING: u64 = 3;
 /// A sweep that failed is repeated after five intervals.
 const GC_INTERVALS_MAX: u64 = 8;
 const GC_PATIENCE_MIN: Duration = Duration::from_secs(10);
+/// A planned stop is no fault unless it takes longer.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) const NO_SEQUENCER: Fault = Fault {
     id: "no-sequencer",
@@ -140,8 +142,16 @@ pub(super) fn stale(broker: &Broker) -> Findings {
     }
 }
 
+fn is_stopping_as_planned(health: &Health) -> bool {
+    health.stopping_for_ms.is_some_and(|ms| !exceeds(ms, STOP_PATIENCE))
+}
+
+fn unreadiness(health: &Health) -> Option<String> {
+    health.not_ready.as_deref().filter(|_| !is_stopping_as_planned(health)).map(clip)
+}
+
 pub(super) fn not_ready(_: &Broker, health: &Health) -> Findings {
-    found(health.not_ready.as_deref().map(clip))
+    found(unreadiness(health))
 }
 
 pub(super) fn lagging(broker: &Broker, health: &Health) -> Findings {
@@ -162,12 +172,14 @@ pub(super) fn store_failing(_: &Broker, health: &Health) -> Findings {
     found(store_failure(health))
 }
 
-fn store_slowness(health: &Health, limit: Duration) -> impl Iterator<Item = (&'static str, String)> {
+/// Each kind of request that is over the limit, with the evidence and whether there were enough to tell.
+fn store_slowness(health: &Health, limit: Duration) -> impl Iterator<Item = (&'static str, String, bool)> {
     [("PUT", health.store.put), ("GET", health.store.get)].into_iter().filter_map(move |(request, latency)| {
-        let latency = latency.filter(|it| it.count >= REQUESTS_TELLING && exceeds(it.p50_ms as u64, limit))?;
+        let latency = latency.filter(|it| exceeds(it.p50_ms as u64, limit))?;
         Some((
             request,
             format!("the median of {} {request}s took about {}", latency.count, span(latency.p50_ms as u64)),
+            latency.count >= REQUESTS_TELLING,
         ))
     })
 }
@@ -176,7 +188,11 @@ pub(super) fn store_slow(health: &Health, limits: &Limits) -> Findings {
     if health.store.put.is_none() && health.store.get.is_none() && health.store.trouble.is_some() {
         return Findings::gap("the store has answered no request lately");
     }
-    store_slowness(health, limits.store_latency).map(|(_, evidence)| Findings::fault(evidence)).collect()
+    let judged = |(_, evidence, is_telling)| match is_telling {
+        true => Findings::fault(evidence),
+        false => Findings::gap(format!("{evidence}, but so few may be chance")),
+    };
+    store_slowness(health, limits.store_latency).map(judged).collect()
 }
 
 fn damage_evidence(damage: &Damage) -> String {
@@ -244,8 +260,8 @@ pub(super) fn settings_skew(fleet: &Fleet) -> Findings {
 }
 
 pub(super) fn zone_empty(fleet: &Fleet, limits: &Limits) -> Findings {
-    let zones: BTreeSet<_> =
-        fleet.brokers.iter().filter_map(Broker::zone).chain(limits.zones.iter().map(String::as_str)).collect();
+    let staying = fleet.brokers.iter().filter(|broker| !broker.health.is_some_and(is_stopping_as_planned));
+    let zones: BTreeSet<_> = staying.filter_map(Broker::zone).chain(limits.zones.iter().map(String::as_str)).collect();
     if zones.is_empty() {
         return Findings::not_asked("no broker has a zone");
     }
@@ -274,14 +290,14 @@ pub(crate) fn alerts(health: &Health) -> Vec<Alert> {
         since_ms: health.time_ms,
     };
     let single = [
-        (NOT_READY, health.not_ready.as_deref().map(clip)),
+        (NOT_READY, unreadiness(health)),
         (STORE_FAILING, store_failure(health)),
         (THROTTLED, throttle(health)),
         (GC_STALLED, gc_stall(health)),
     ];
-    let slow = store_slowness(health, Limits::default().store_latency);
+    let slow = store_slowness(health, Limits::default().store_latency).filter(|(.., is_telling)| *is_telling);
     (single.into_iter().filter_map(|(fault, message)| Some(alert(fault, None, message?))))
-        .chain(slow.map(|(request, message)| alert(STORE_SLOW, Some(request), message)))
+        .chain(slow.map(|(request, message, _)| alert(STORE_SLOW, Some(request), message)))
         .chain(health.damaged.iter().map(|damage| alert(DAMAGED, Some(&damage.key), damage_evidence(damage))))
         .collect()
 }

@@ -62,7 +62,7 @@ pub(super) fn transaction_old(catalog: &Catalog, limits: &Limits) -> Findings {
 pub(super) fn behind(group: &Group, limits: &Limits) -> Findings {
     let growing = group.growing_for_ms.filter(|ms| exceeds(*ms, limits.lag_growth));
     growing.map_or_else(Findings::default, |for_ms| {
-        let (name, Group { lag, members, .. }) = (clip(&group.name), group);
+        let (name, lag, members) = (clip(&group.name), group.lag_possible(), group.members);
         Findings::fault(format!(
             "group {name:?} is {lag} records behind, growing for {}; members: {members}",
             span(for_ms)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::data::of_catalog;
-use super::{Fault, Findings, Limits, doctor, span, why};
+use super::{Fault, Findings, Limits, cut_short, doctor, why};
 use crate::keys::clip;
 use crate::model::{Fleet, Model};
 use crate::report::{Check, Condition, Diagnosis, Outcome, Verdict};
@@ -70,16 +70,9 @@ impl Gate {
 
     /// The verdict when the observations end before the window does.
     pub fn cut_short(&self, model: &Model) -> Diagnosis {
-        let seen = self.opened_at.map_or(0, |at| model.now().saturating_sub(at).as_millis() as u64);
-        let reason = format!("only {} of the window was observed", span(seen));
+        let seen = self.opened_at.map_or(Duration::ZERO, |at| model.now().saturating_sub(at));
         let checks = if self.checks.is_empty() { self.look(model) } else { self.checks.clone() };
-        let doubted = |check: Check| match check.verdict {
-            Verdict::No => {
-                Check { verdict: Verdict::Unobservable { reason: reason.clone() }, evidence: vec![], ..check }
-            }
-            _ => check,
-        };
-        checks.into_iter().map(doubted).collect::<Vec<_>>().into()
+        cut_short(checks.into(), seen)
     }
 
     fn look(&self, model: &Model) -> Vec<Check> {
@@ -109,10 +102,24 @@ fn lag_over(fleet: &Fleet, limit: u64, group: Option<&str>) -> Findings {
     let judged = |name: &str, lag: u64| {
         Findings::either(lag > limit, format!("group {:?} is {lag} records behind, allowed: {limit}", clip(name)))
     };
-    of_catalog(fleet, |catalog| match (group, &catalog.inventory.lag_max_group) {
-        (Some(name), _) => why::group(catalog, &clip(name)).map_or_else(|unfound| unfound, |it| judged(name, it.lag)),
-        (None, Some(name)) => judged(name, catalog.inventory.lag_max),
-        (None, None) => Findings::fine("no group is behind"),
+    let doubted = |name: &str, possible: u64| match possible > limit {
+        true => Findings::gap(format!(
+            "group {:?} may be up to {possible} records behind, as it has committed no offset in some partitions",
+            clip(name)
+        )),
+        false => Findings::default(),
+    };
+    of_catalog(fleet, |catalog| match group {
+        Some(name) => match why::group(catalog, &clip(name)) {
+            Ok(it) => [judged(name, it.lag), doubted(name, it.lag_possible())].into_iter().collect(),
+            Err(unfound) => unfound,
+        },
+        None => {
+            let all = catalog.inventory;
+            let known = all.lag_max_group.as_ref().map(|name| judged(name, all.lag_max));
+            let possible = all.lag_possible_max_group.as_ref().map(|name| doubted(name, all.lag_possible_max));
+            possible.into_iter().chain([known.unwrap_or_else(|| Findings::fine("no group is behind"))]).collect()
+        }
     })
 }
 

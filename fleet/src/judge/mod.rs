@@ -25,7 +25,7 @@ pub use self::overview::{overview, status};
 pub use self::watchdog::Watchdog;
 pub use self::why::{Subject, why};
 use crate::model::Fleet;
-use crate::report::{Check, Verdict};
+use crate::report::{Check, Diagnosis, Verdict};
 
 const EVIDENCE_MAX: usize = 16;
 
@@ -119,6 +119,16 @@ impl FromIterator<Findings> for Findings {
             Findings { not_asked: all.not_asked.or(part.not_asked), ..all }
         })
     }
+}
+
+/// What is left of a diagnosis when only `seen` of its window was observed: its findings, and nothing that is fine.
+pub fn cut_short(diagnosis: Diagnosis, seen: Duration) -> Diagnosis {
+    let reason = format!("only {} of the window was observed", span(seen.as_millis() as u64));
+    let doubted = |check: Check| match check.verdict {
+        Verdict::No => Check { verdict: Verdict::Unobservable { reason: reason.clone() }, evidence: vec![], ..check },
+        _ => check,
+    };
+    diagnosis.checks.into_iter().map(doubted).collect::<Vec<_>>().into()
 }
 
 fn bounded(mut lines: Vec<String>) -> Vec<String> {

@@ -29,6 +29,15 @@ impl Watchdog {
     }
 
     pub fn step(&mut self, model: &Model) -> Vec<Transition> {
+        self.look(model, GAP_PATIENCE)
+    }
+
+    /// The last look. What is hidden now will not be seen again, so it is told however new it is.
+    pub fn finish(&mut self, model: &Model) -> Vec<Transition> {
+        self.look(model, Duration::ZERO)
+    }
+
+    fn look(&mut self, model: &Model, patience: Duration) -> Vec<Transition> {
         let (now, diagnosis) = (model.now(), doctor(model, &self.limits));
         self.has_seen_all |= diagnosis.outcome == Outcome::Clean;
         let mut transitions = Vec::new();
@@ -36,7 +45,7 @@ impl Watchdog {
             let track = self.tracks.entry(check.id).or_insert(Track { reported: Outcome::Clean, hidden_since: None });
             let outcome = Outcome::of([&check]);
             track.hidden_since = (outcome == Outcome::CouldNotTell).then(|| track.hidden_since.unwrap_or(now));
-            if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= GAP_PATIENCE) {
+            if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= patience) {
                 (track.reported, self.worst) = (outcome, self.worst.max(outcome));
                 transitions.push(Transition { t_ms: now.as_millis() as u64, check });
             }

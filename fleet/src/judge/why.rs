@@ -63,7 +63,9 @@ const TOPIC_STEPS: &[Step<Topic>] = &[
     (brokers::DAMAGED, |fleet, topic, _| each(&fleet.brokers, |_, health| brokers::damaged(health, &[&topic.name]))),
     (NOT_COMMITTING, |fleet, topic, _| {
         of_catalog(fleet, |catalog| {
-            let lags = |group: &&&Group| group.topics.iter().any(|it| it.topic == topic.name && it.lag > 0);
+            let lags = |group: &&&Group| {
+                group.topics.iter().any(|it| it.topic == topic.name && it.lag.max(it.uncommitted) > 0)
+            };
             let readers = catalog.groups.iter().filter(lags).map(|group| not_committing(group));
             readers.chain([data::all_groups_heard(catalog)]).collect()
         })
@@ -216,11 +218,18 @@ fn holding_back(topic: &Topic) -> Findings {
 
 fn not_committing(group: &Group) -> Findings {
     let (name, lag) = (clip(&group.name), group.lag);
-    match group.still_for_ms {
+    let committed = match group.still_for_ms {
         Some(ms) => {
             let evidence = format!("group {name:?} is {lag} records behind, and has not moved for {}", span(ms));
             Findings::either(exceeds(ms, STUCK_AFTER), evidence)
         }
         None => Findings::fine(format!("group {name:?} has read all that there is")),
-    }
+    };
+    let unknown = (group.uncommitted > 0).then(|| {
+        Findings::gap(format!(
+            "group {name:?} has committed no offset in partitions that hold {} records; it may have begun at their end",
+            group.uncommitted
+        ))
+    });
+    unknown.into_iter().chain([committed]).collect()
 }

@@ -220,6 +220,13 @@ impl Speaker {
                 if health.host_id != arrival.source.origin || health.node_id != arrival.source.node_id {
                     return Err(Fault::broken("its payload names another broker than its key"));
                 }
+                // What was said before this token appeared is from a process that has gone.
+                let is_rival = |held: &Heard<Health>| {
+                    held.value.cluster != health.cluster && self.token.is_some_and(|token| held.at >= token.now)
+                };
+                if self.health.fresh(&registry::HEALTH, arrival.now).any(is_rival) {
+                    return Err(Fault::broken("two clusters share this key; give each its own --zenoh-base"));
+                }
                 let members = self.token.map(|_| health.members.clone());
                 self.health.keep(arrival, health)?;
                 self.has_left = false;

@@ -38,6 +38,8 @@ documents! {
         pub uptime_ms: u64,
         /// Why it cannot serve clients; null while it can.
         pub not_ready: Option<String>,
+        /// How long ago it began to stop.
+        pub stopping_for_ms: Option<u64>,
         pub journal: Journal,
         pub store: StoreHealth,
         pub memory: Memory,
@@ -80,7 +82,7 @@ documents! {
         pub failures: u64,
         pub put: Option<Latency>,
         pub get: Option<Latency>,
-        /// Why the broker counts the store as lost.
+        /// Why the broker last counted the store as lost.
         pub trouble: Option<String>,
     }
 
@@ -214,6 +216,10 @@ documents! {
         /// The largest lag of any group, in records.
         pub lag_max: u64,
         pub lag_max_group: Option<String>,
+        /// The largest sum of any group's `lag` and `uncommitted`.
+        #[serde(default)]
+        pub lag_possible_max: u64,
+        pub lag_possible_max_group: Option<String>,
         pub wal_bytes: u64,
         pub remote_bytes: u64,
         /// The age of the oldest records that have not been tiered.
@@ -252,6 +258,9 @@ documents! {
         pub coordinator: Option<i32>,
         /// Records beyond its committed offsets.
         pub lag: u64,
+        /// Records in subscribed partitions that have no offset. It may be stuck before them, or have begun after them.
+        #[serde(default)]
+        pub uncommitted: u64,
         /// How long it has had a backlog that it has not worked off and that has grown.
         pub growing_for_ms: Option<u64>,
         /// How long it has had lag and committed no progress.
@@ -264,5 +273,14 @@ documents! {
     pub struct TopicLag {
         pub topic: String,
         pub lag: u64,
+        #[serde(default)]
+        pub uncommitted: u64,
+    }
+}
+
+impl Group {
+    /// Its lag if it has read nothing where it has committed nothing.
+    pub fn lag_possible(&self) -> u64 {
+        self.lag.saturating_add(self.uncommitted)
     }
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 use crate::judge::{Expectation, Gate, Subject, Watchdog, overview, status, why};
 use crate::report::Outcome;
-use crate::report::documents::{Group, Standing};
+use crate::report::documents::{Group, Latency, Standing, StoreHealth};
 
 const BOTH: &[i32] = &[1, 2];
 
@@ -49,7 +49,7 @@ fn samples_taken_at_different_times_are_no_lag() {
 #[test]
 fn two_clusters_under_one_base_are_not_judged_as_one() {
     let stranger = Health { cluster: "another".into(), role: Role::Sequencer, ..health(2) };
-    let script = Script::heard(BOTH).then([says(&stranger)]);
+    let script = Script::heard(&[1]).then([token(2, true), says(&stranger)]);
     assert_eq!(verdict(&script.doctor(), "two-sequencers"), "unobservable");
     assert!(status(&script.model()).unobservable.unwrap().contains("--zenoh-base"));
 }
@@ -114,6 +114,50 @@ fn the_watchdog_tells_each_change_once() {
     let told: Vec<_> = told.into_iter().map(|it| (it.t_ms, it.check.id, it.check.verdict)).collect();
     assert_eq!(told, [(20_250, "broker-missing", Verdict::Yes), (22_250, "broker-missing", Verdict::No)]);
     assert_eq!(watchdog.outcome(), Outcome::Finding);
+}
+
+#[test]
+fn a_watchdog_that_ends_blind_says_so() {
+    let ending = |script: Script| {
+        let mut watchdog = Watchdog::new(Limits::default());
+        let model = script.follow(|model| assert!(watchdog.step(model).is_empty()));
+        (watchdog.finish(&model).is_empty(), watchdog.outcome())
+    };
+    let begun = Script::heard(BOTH).lasting(3, BOTH);
+    assert_eq!(ending(begun.clone()), (true, Outcome::Clean));
+    assert_eq!(ending(begun.then([Seen::Lost("gone".into())]).lasting(2, &[])), (false, Outcome::CouldNotTell));
+    assert_eq!(ending(Script::default().then([Seen::Lost("nobody".into())])), (false, Outcome::CouldNotTell));
+}
+
+#[test]
+fn a_few_slow_requests_are_neither_a_finding_nor_fine() {
+    let slow = |count, p50_ms| {
+        let store = StoreHealth { put: Some(Latency { count, p50_ms, p99_ms: p50_ms }), ..StoreHealth::default() };
+        let health = Health { store, ..health(2) };
+        (
+            verdict(&Script::heard(BOTH).then([says(&health)]).doctor(), "store-slow"),
+            crate::judge::alerts(&health).len(),
+        )
+    };
+    assert_eq!([slow(1, 900.0), slow(2, 1750.0), slow(3, 1750.0)], [("no", 0), ("unobservable", 0), ("yes", 1)]);
+}
+
+#[test]
+fn two_clusters_on_one_key_break_the_registry_and_a_restart_in_another_does_not() {
+    let (begun, stranger) = (Script::heard(BOTH).lasting(1, BOTH), Health { cluster: "another".into(), ..health(2) });
+    assert_eq!(verdict(&begun.clone().then([says(&stranger)]).doctor(), "registry-broken"), "yes");
+    let restarted = begun.then([token(2, false)]).lasting(1, &[1]).then([token(2, true), says(&stranger)]);
+    assert_eq!(verdict(&restarted.doctor(), "registry-broken"), "no");
+}
+
+#[test]
+fn a_planned_stop_is_a_finding_only_if_it_drags_on() {
+    let stopping = |ms| {
+        let (not_ready, zone) = (Some("stopping".into()), Some("b".into()));
+        let health = Health { not_ready, zone, stopping_for_ms: Some(ms), ..health(2) };
+        (Script::heard(BOTH).then([says(&health)]).doctor().outcome, crate::judge::alerts(&health).len())
+    };
+    assert_eq!([stopping(9000), stopping(11_000)], [(Outcome::Clean, 0), (Outcome::Finding, 1)]);
 }
 
 #[test]

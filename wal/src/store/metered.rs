@@ -1,5 +1,7 @@
 //! Counts the requests, bytes and latency of any store.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
@@ -12,6 +14,8 @@ use super::{Created, Listed, Part, Store, StoreError};
 const REQUESTS: &str = "sakia_store_requests_total";
 const BYTES: &str = "sakia_store_bytes_total";
 const DURATION: &str = "sakia_store_request_duration_seconds";
+/// A PUT or GET that is abandoned after this long was slow. One abandoned sooner, as a hedge that lost is, says nothing.
+const ABANDONED_TELLING: Duration = Duration::from_secs(1);
 
 pub(super) struct Metered<S>(S);
 
@@ -19,7 +23,10 @@ impl<S> Metered<S> {
     pub(super) fn new(store: S) -> Self {
         describe_counter!(REQUESTS, "Calls to the store, by operation and outcome.");
         describe_counter!(BYTES, "Bytes of objects stored and read.");
-        describe_histogram!(DURATION, "Time from a call to the store until its answer.");
+        describe_histogram!(
+            DURATION,
+            "Time from a call to the store until its answer, or until it is given up as slow."
+        );
         Metered(store)
     }
 }
@@ -57,8 +64,9 @@ impl Drop for Request {
     fn drop(&mut self) {
         counter!(REQUESTS, "operation" => self.operation, "outcome" => self.outcome.unwrap_or("abandoned"))
             .increment(1);
-        if self.outcome.is_some() {
-            histogram!(DURATION, "operation" => self.operation).record(self.started.elapsed());
+        let took = self.started.elapsed();
+        if self.outcome.is_some() || (matches!(self.operation, "create" | "get") && took >= ABANDONED_TELLING) {
+            histogram!(DURATION, "operation" => self.operation).record(took);
         }
     }
 }

@@ -1,8 +1,11 @@
-//! The real surroundings of a broker: this machine's clock, randomness and threads.
+//! The real surroundings of a process: this machine's clock, randomness, threads and signals.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use anyhow::Context;
 use futures::future::BoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 pub struct ThisHost;
 
@@ -43,4 +46,30 @@ pub fn room_for_connections(wanted: u64) -> usize {
         tracing::warn!(files, connections, "the limit on open files (ulimit -n) caps Kafka connections");
     }
     connections as usize
+}
+
+/// Cancelled by SIGINT or SIGTERM.
+pub fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+    watch_signals(None)
+}
+
+/// As [`stop_on_signal`], but a second signal ends the process, which may be stuck on its output.
+pub fn interruption(exit_code: u8) -> anyhow::Result<CancellationToken> {
+    watch_signals(Some(exit_code))
+}
+
+fn watch_signals(exit_code_on_second: Option<u8>) -> anyhow::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind).context("cannot watch for signals")?, stop.clone());
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                if let Some(code) = exit_code_on_second.filter(|_| stop.is_cancelled()) {
+                    std::process::exit(code.into());
+                }
+                stop.cancel();
+            }
+        });
+    }
+    Ok(stop)
 }

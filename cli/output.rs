@@ -23,9 +23,20 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// In RFC 3339, or as the bare number if it is no time, such as Kafka's -1.
+pub fn time(ms: i64) -> String {
+    let time = jiff::Timestamp::from_millisecond(ms).ok().filter(|_| ms >= 0);
+    time.map_or_else(|| ms.to_string(), |time| format!("{time:.3}"))
+}
+
 /// Prints one line.
 pub fn line(text: &str) -> anyhow::Result<()> {
     unless_closed(writeln!(io::stdout(), "{}", escape(text)))
+}
+
+/// Tells the user something without adding to the output of a pipeline.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(text));
 }
 
 /// Prints rows in aligned columns.

@@ -10,8 +10,6 @@ use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Member, Process};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, store};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::listen::{Listener, bind};
 use crate::security::Ports;
@@ -26,7 +24,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     settings.check_for_serving()?;
     logging::start(settings.log_format, settings.log_level)?;
     let metrics = http::record_metrics()?;
-    let stop = stop_on_signal()?;
+    let stop = host::stop_on_signal()?;
 
     let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
@@ -119,16 +117,4 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str)
     kafka.prepare(&broker).await?;
     settings.log(put_budget);
     Ok(broker)
-}
-
-pub fn stop_on_signal() -> anyhow::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind).context("cannot watch for signals")?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }

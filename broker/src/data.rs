@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sakia_state::Log;
 use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
 use sakia_wal::Node;
 
@@ -24,9 +23,4 @@ impl Broker {
             self.node.when(|state| limits.has_room(state).then_some(())).await;
         }
     }
-}
-
-/// The offset below which the remote tier holds a log.
-pub(crate) fn tiered_end(log: &Log) -> i64 {
-    log.tiered_end()
 }

@@ -16,8 +16,6 @@
 mod api;
 mod connection;
 mod data;
-#[doc(hidden)]
-pub mod fuzzing;
 mod groups;
 mod guard;
 mod handlers;

@@ -197,14 +197,7 @@ impl Connection {
     }
 
     async fn read_body<R: Request>(&mut self, pending: &Pending<R>, bytes_max: usize) -> Result<Bytes, Error> {
-        let read = async {
-            let length = self.socket.read_u32().await? as usize;
-            if length > bytes_max {
-                return Ok(None);
-            }
-            let mut frame = vec![0; length];
-            self.socket.read_exact(&mut frame).await.map(|_| Some(Bytes::from(frame)))
-        };
+        let read = read_frame(&mut self.socket, bytes_max);
         let frame = within(self.timeout, read).await.map_err(|error| self.lost(&error))?;
         let mut frame = frame.ok_or_else(|| self.not_kafka())?;
         self.answered_id = pending.correlation_id;
@@ -230,6 +223,20 @@ impl Connection {
             self.address
         ))
     }
+}
+
+/// `None` if it states more than `bytes_max`.
+pub(super) async fn read_frame(
+    socket: &mut (impl AsyncReadExt + Unpin),
+    bytes_max: usize,
+) -> io::Result<Option<Bytes>> {
+    let length = socket.read_u32().await? as usize;
+    if length > bytes_max {
+        return Ok(None);
+    }
+    let mut frame = vec![0; length];
+    socket.read_exact(&mut frame).await?;
+    Ok(Some(frame.into()))
 }
 
 /// Replaces what `frame` holds.

@@ -18,6 +18,7 @@ use super::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
 use super::connection::Connection;
 use super::error::{Error, check};
 use crate::address::Address;
+use crate::output::note;
 
 const WAIT_MS_MAX: i32 = 500;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
@@ -120,10 +121,10 @@ impl Consumer {
                 _ if let Some(offset) = committed(*partition) => {
                     let first = firsts[partition];
                     if offset < first {
-                        eprintln!(
-                            "warning: offsets {offset} to {} of partition {partition} were deleted unread",
-                            first - 1
-                        );
+                        let last = first - 1;
+                        note(&format!(
+                            "warning: offsets {offset} to {last} of partition {partition} were deleted unread"
+                        ));
                     }
                     offset.max(first)
                 }

@@ -57,6 +57,11 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
     Err(Error::Answered(code, message.filter(|text| !text.is_empty()).unwrap_or(fallback).to_owned()))
 }
 
+/// The answer in a reply to a request that named one thing.
+pub fn only<T>(answers: Vec<T>) -> Result<T, Error> {
+    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply is empty".to_owned()))
+}
+
 /// The attempts at one step.
 pub(super) struct Retry {
     started: Instant,

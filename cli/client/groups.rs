@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::assignment::{self, CONSUMER_PROTOCOL};
 use super::cluster::{Cluster, address, topic_name};
 use super::connection::Api;
-use super::error::{Error, check};
+use super::error::{Error, check, only};
 use crate::address::Address;
 
 /// A topic's name and a partition's number.
@@ -220,8 +220,4 @@ impl Group<'_> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![self.id.clone()]);
         self.ask(&request, |reply| check(only(reply.results)?.error_code, None)).await
     }
-}
-
-fn only<T>(answers: Vec<T>) -> Result<T, Error> {
-    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply leaves the group out".to_owned()))
 }

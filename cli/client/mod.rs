@@ -20,7 +20,7 @@ mod tests;
 pub use self::access::{Access, Login, TOKEN_VARIABLE};
 pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
 pub use self::consumer::{Consumer, ConsumerOptions, Start};
-pub use self::error::{Error, check};
+pub use self::error::{Error, check, only};
 pub use self::groups::{Offsets, Partition};
 pub use self::member::Member;
 pub use self::pipeline::Pipeline;

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::access::Stream;
-use super::cluster::{Cluster, Topic, topic_name};
-use super::connection::{FRAME_BYTES_MAX, encode, within};
+use super::cluster::{Cluster, Topic};
+use super::connection::{FRAME_BYTES_MAX, encode, read_frame, within};
 use super::error::{Error, Retry};
 use crate::address::Address;
 
@@ -75,14 +74,7 @@ impl Pipeline {
 
     /// Sends at most one batch for each partition, in one request to each leader, with `acks=all`.
     pub async fn send(&mut self, batches: Vec<(i32, Bytes)>) -> Result<(), Error> {
-        let data =
-            |(index, bytes)| (index, PartitionProduceData::default().with_index(index).with_records(Some(bytes)));
-        for (leader, batches) in self.topic.by_leader(batches.into_iter().map(data))? {
-            let data = TopicProduceData::default().with_name(topic_name(&self.topic.name)).with_partition_data(batches);
-            let request = ProduceRequest::default()
-                .with_acks(-1)
-                .with_timeout_ms(self.cluster.broker_timeout_ms())
-                .with_topic_data(vec![data]);
+        for (leader, request) in self.cluster.produce_requests(&self.topic, batches)? {
             let pipe = self.pipes.get_mut(&leader).ok_or_else(|| lost(&leader, &io::ErrorKind::NotConnected.into()))?;
             pipe.header.correlation_id = pipe.header.correlation_id.wrapping_add(1);
             encode(&mut self.frame, &pipe.header, &request)?;
@@ -126,7 +118,8 @@ async fn relay_replies(
     let mut socket = BufReader::new(socket);
     loop {
         awaited.correlation_id = awaited.correlation_id.wrapping_add(1);
-        let frame = read_frame(&mut socket).await.map_err(|error| lost(&leader, &error));
+        let frame = read_frame(&mut socket, FRAME_BYTES_MAX).await.transpose();
+        let frame = frame.unwrap_or(Err(io::ErrorKind::InvalidData.into())).map_err(|error| lost(&leader, &error));
         let read_at = Instant::now();
         let malformed = || Error::Fatal(format!("{leader} sent a malformed reply to a produce request"));
         let reply = frame.and_then(|frame| Ok((read_at, decode(frame, &awaited).ok_or_else(malformed)?)));
@@ -135,16 +128,6 @@ async fn relay_replies(
             return;
         }
     }
-}
-
-async fn read_frame(socket: &mut (impl AsyncReadExt + Unpin)) -> io::Result<Bytes> {
-    let length = socket.read_u32().await? as usize;
-    if length > FRAME_BYTES_MAX {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    let mut frame = vec![0; length];
-    socket.read_exact(&mut frame).await?;
-    Ok(frame.into())
 }
 
 fn decode(mut frame: Bytes, request: &RequestHeader) -> Option<ProduceResponse> {

@@ -54,14 +54,37 @@ struct Round {
     awaited: Vec<(Address, Pending<ProduceRequest>)>,
 }
 
+impl Cluster {
+    /// The id and epoch of a new idempotent producer.
+    pub async fn new_producer_id(&mut self) -> Result<(i64, i16), Error> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        self.ask(&request, |reply| check(reply.error_code, None).map(|()| (reply.producer_id.0, reply.producer_epoch)))
+            .await
+    }
+
+    /// One request to each leader, with `acks=all`. There is at most one batch for each partition.
+    pub(super) fn produce_requests(
+        &self,
+        topic: &Topic,
+        batches: impl IntoIterator<Item = (i32, Bytes)>,
+    ) -> Result<Vec<(Address, ProduceRequest)>, Error> {
+        let data =
+            |(index, bytes)| (index, PartitionProduceData::default().with_index(index).with_records(Some(bytes)));
+        let requests = topic.by_leader(batches.into_iter().map(data))?.into_iter().map(|(leader, batches)| {
+            let data = TopicProduceData::default().with_name(topic_name(&topic.name)).with_partition_data(batches);
+            let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(self.broker_timeout_ms());
+            (leader, request.with_topic_data(vec![data]))
+        });
+        Ok(requests.collect())
+    }
+}
+
 impl Producer {
     /// Creates the topic if the broker does that on demand.
     pub async fn start(mut cluster: Cluster, topic: &str, options: ProducerOptions) -> Result<Producer, Error> {
         let topic = cluster.topic(topic, true).await?;
         options.partition.map_or(Ok(()), |partition| topic.require(partition))?;
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let granted = cluster.ask(&request, |reply| check(reply.error_code, None).map(|()| reply)).await?;
-        let (id, epoch) = (granted.producer_id.0, granted.producer_epoch);
+        let (id, epoch) = cluster.new_producer_id().await?;
         Ok(Producer {
             turn: rand::random_range(0..topic.leaders.len()),
             cluster,
@@ -163,15 +186,8 @@ impl Producer {
 
 impl Round {
     async fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> Result<(), Error> {
-        let batches = self.batches.iter().map(|(&partition, (bytes, _))| {
-            (partition, PartitionProduceData::default().with_index(partition).with_records(Some(bytes.clone())))
-        });
-        for (leader, batches) in topic.by_leader(batches)? {
-            let data = TopicProduceData::default().with_name(topic_name(&topic.name)).with_partition_data(batches);
-            let request = ProduceRequest::default()
-                .with_acks(-1)
-                .with_timeout_ms(cluster.broker_timeout_ms())
-                .with_topic_data(vec![data]);
+        let batches = self.batches.iter().map(|(&partition, (bytes, _))| (partition, bytes.clone()));
+        for (leader, request) in cluster.produce_requests(topic, batches)? {
             let mut connection = cluster.take(&leader).await?;
             self.awaited.push((leader, connection.send(&request).await?));
             cluster.keep(connection);

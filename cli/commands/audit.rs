@@ -1,17 +1,15 @@
 //! `sakia audit`: lists the administrative changes and verifies their chain, from the bucket alone.
 
-use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::Context;
 use clap::{Arg, Args};
 use sakia_state::proto::{Actor, AuditEvent};
 use sakia_wal::Host;
-use sakia_wal::bucket::{Bucket, BucketError};
-use sakia_wal::journal::{AuditDamage, Journal};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::journal::AuditDamage;
 use sakia_wal::store::OpenOptions;
 
-use super::inspect::{self, Fields, Node, fields};
+use super::tree::{self, Fields, Node, fields};
+use super::{inspect, stored};
 use crate::host::ThisHost;
 use crate::settings::{Flags, Settings, values};
 use crate::{Exit, logging, output};
@@ -78,7 +76,7 @@ impl Audit {
                 fields! { key: &*it.key, reason: &*it.reason }
             });
             let events = Node::table(events, fields_of);
-            inspect::print(fields! { events: events, chain: tip, damage: damaged.collect::<Node>() }, true)?;
+            tree::print(fields! { events: events, chain: tip, damage: damaged.collect::<Node>() }, true)?;
         } else {
             let header = ["EVENT", "TIME", "WHO", "FROM", "ACTION", "RESOURCE", "DETAILS"];
             output::table(header, events.into_iter().map(|(event, _)| row(event)))?;
@@ -94,10 +92,9 @@ impl Audit {
 }
 
 async fn read(settings: &Settings, since_ms: i64) -> anyhow::Result<Trail> {
-    let store = inspect::open(&settings.store, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?;
-    let journal = Journal::new(Arc::new(Bucket::open(store).await?.context(inspect::NO_CLUSTER)?));
+    let journal = stored::open(&settings.store, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?;
     let mut damage = Vec::new();
-    let audit = match async { journal.catch_up_cold(journal.newest_checkpoint().await?).await }.await {
+    let audit = match stored::replay(&journal).await {
         Ok(view) => Some(view.state.audit().clone()),
         Err(BucketError::Damaged { key, reason }) => {
             damage.push(AuditDamage { key, reason: format!("{reason}, so the newest changes may be missing") });
@@ -112,8 +109,7 @@ async fn read(settings: &Settings, since_ms: i64) -> anyhow::Result<Trail> {
     let waiting = audit.iter().flat_map(|audit| audit.waiting()).filter(|event| event.time_ms >= since_ms);
     events.extend(waiting.map(|event| (event.clone(), false)));
     let tip = audit.as_ref().map(|audit| audit.tip()).map(|tip| {
-        let hash: String = tip.hash.iter().map(|byte| format!("{byte:02x}")).collect();
-        fields! { objects: tip.objects, events: tip.events, hash: hash }
+        fields! { objects: tip.objects, events: tip.events, hash: hex::encode(&tip.hash) }
     });
     Ok(Trail { events, damage, tip })
 }
@@ -136,9 +132,7 @@ fn fields_of((event, chained): &(AuditEvent, bool)) -> Fields {
 }
 
 fn row(event: AuditEvent) -> [String; 7] {
-    // The last that RFC 3339 can spell.
-    let time = UNIX_EPOCH + Duration::from_millis(event.time_ms.clamp(0, 253_402_300_799_999).unsigned_abs());
-    let time = humantime::format_rfc3339_millis(time).to_string();
+    let time = output::time(event.time_ms);
     let Actor { principal, host, .. } = event.actor.unwrap_or_default();
     let details: Vec<_> = event.details.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
     [event.sequence.to_string(), time, principal, host, event.action, event.resource, details.join(" ")]

@@ -8,11 +8,10 @@ use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use sakia_records::Record;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::{Connect, group_name, separator};
 use crate::client::{self, Consumer, ConsumerOptions, Isolation, Member, Start};
+use crate::host::interruption;
 use crate::output::{escape, unless_closed};
 use crate::settings::values;
 
@@ -139,23 +138,6 @@ impl Consume {
     }
 }
 
-/// Cancelled by SIGINT or SIGTERM. A second signal ends the process, which may be stuck on its output.
-pub(super) fn interruption(exit_code: u8) -> io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                if stop.is_cancelled() {
-                    std::process::exit(exit_code.into());
-                }
-                stop.cancel();
-            }
-        });
-    }
-    Ok(stop)
-}
-
 struct Printer<'a> {
     flags: &'a Consume,
     out: BufWriter<StdoutLock<'static>>,
@@ -242,9 +224,7 @@ enum JsonBytes<'a> {
 
 impl<'a> JsonBytes<'a> {
     fn new(bytes: &'a [u8]) -> Self {
-        let digits =
-            || bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).flat_map(|n| char::from_digit(n.into(), 16));
-        str::from_utf8(bytes).map_or_else(|_| JsonBytes::Binary { hex: digits().collect() }, JsonBytes::Text)
+        str::from_utf8(bytes).map_or_else(|_| JsonBytes::Binary { hex: hex::encode(bytes) }, JsonBytes::Text)
     }
 }
 

@@ -14,9 +14,11 @@ pub mod inspect;
 mod lines;
 pub mod produce;
 pub mod quota;
+mod stored;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+mod tree;
 pub mod user;
 
 use std::time::Duration;

@@ -1,19 +1,21 @@
 //! `sakia produce`: writes each line of its input as a record.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sakia_records::{Codec, NewRecord, RecordHeader};
+use sakia_wal::Host;
 use tokio::sync::mpsc::Receiver;
 
 use super::{Connect, key_and_value, lines, separator};
 use crate::client::{self, Producer, ProducerOptions};
-use crate::output::escape;
+use crate::host::ThisHost;
+use crate::output::note;
 use crate::settings::values;
 
 const LINE_BYTES_MAX: usize = 64 << 20;
@@ -109,7 +111,7 @@ impl Produce {
                 Some(Err(error)) => break Err(format!("cannot read line {number}: {error}")),
                 None => break Ok(()),
             };
-            let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+            let timestamp = ThisHost.now_ms();
             for line in lines::split(&chunk) {
                 let (key, value) = match &self.key_separator {
                     None => (None, line),
@@ -143,9 +145,4 @@ async fn next<T>(producer: &mut Producer, chunks: &mut Receiver<T>) -> Result<Op
 pub(super) fn split_key<'a>(line: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
     let start = line.windows(separator.len()).position(|window| window == separator)?;
     Some((&line[..start], &line[start + separator.len()..]))
-}
-
-/// Tells the user something without adding to the output of a pipeline.
-pub(super) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", escape(text));
 }

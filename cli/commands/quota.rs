@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 
 use super::Connect;
-use super::inspect::{self, Fields, Node, fields};
+use super::tree::{self, Fields, Node, fields};
 use crate::client::{Cluster, Error, check};
 use crate::output;
 use crate::settings::values;
@@ -182,7 +182,7 @@ fn list(entries: Vec<described::EntryData>, json: bool) -> anyhow::Result<()> {
             let [produce, fetch] = rates(entry);
             fields! { entity: Node::Map(parts.collect()), producer_byte_rate: produce, consumer_byte_rate: fetch }
         });
-        return inspect::print(fields! { quotas: quotas.collect::<Node>() }, true);
+        return tree::print(fields! { quotas: quotas.collect::<Node>() }, true);
     }
     let rows = entries.iter().map(|entry| {
         let [produce, fetch] =

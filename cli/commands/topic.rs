@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, MetadataRequest};
 
 use super::{Connect, key_and_value};
-use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, check, topic_name};
+use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, check, only, topic_name};
 use crate::output;
 use crate::settings::values;
 
@@ -192,8 +192,4 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
         return output::line("Every setting has its default; --all shows them.");
     }
     output::table(["SETTING", "VALUE"], rows)
-}
-
-fn only<T>(answers: Vec<T>) -> Result<T, Error> {
-    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply leaves the topic out".to_owned()))
 }

@@ -85,7 +85,7 @@ impl Surveyor {
             let written = log.extents().last().map(|extent| age_ms(extent.committed_ms));
             topic.written_ago_ms = topic.written_ago_ms.into_iter().chain(written).min();
             for extent in log.extents() {
-                let bytes = extent.stored().map_or(0, |(_, bytes)| bytes);
+                let bytes = extent.stored_bytes();
                 if extent.section().is_some() {
                     topic.remote_bytes += bytes;
                 } else {

@@ -158,7 +158,7 @@ fn other_listeners(state: &State, own: &Member, now_ms: i64) -> BTreeSet<Endpoin
 async fn survey(broker: Arc<Broker>, latest: Arc<Mutex<Option<Arc<Catalog>>>>) {
     let node = broker.node();
     loop {
-        node.when(|state| state.sequencer().filter(|it| it.nonce == node.nonce()).map(drop)).await;
+        node.when(|state| state.is_sequencer(node.nonce()).then_some(())).await;
         let mut surveyor = Surveyor::default();
         while node.is_sequencer() {
             let began = Instant::now();

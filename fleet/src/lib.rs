@@ -5,6 +5,7 @@
 //! | module | holds | gives |
 //! |---|---|---|
 //! | [`bus`] | the sessions | observations, never a verdict |
+//! | `observation` | one thing seen on the bus, as a value | what passes from `bus` or `tape` to `model` |
 //! | [`model`] | values only | meaning, so a recording runs through the same code as a live bus |
 //! | [`judge`] | meaning | verdicts, each with a stable id |
 //! | [`report`] | every serialized shape | what brokers publish, and what the CLI, the page and scripts read |

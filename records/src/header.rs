@@ -106,7 +106,7 @@ impl Header {
     }
 
     /// Whether `max_timestamp` stands for every record's timestamp.
-    pub fn is_log_append_time(&self) -> bool {
+    pub(crate) fn is_log_append_time(&self) -> bool {
         self.attributes & LOG_APPEND_TIME != 0
     }
 

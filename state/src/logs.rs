@@ -74,6 +74,21 @@ impl Extent {
         }
     }
 
+    /// How many bytes of the bucket it takes; none for a marker.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored().map_or(0, |(_, length)| length)
+    }
+
+    /// The time by which its age goes. As in Kafka, that is the records' own where they have any.
+    pub fn newest_ms(&self) -> i64 {
+        if self.max_timestamp < 0 { self.committed_ms } else { self.max_timestamp }
+    }
+
+    /// The time of the entry that committed its oldest record.
+    pub fn first_committed_ms(&self) -> i64 {
+        self.section().map_or(self.committed_ms, |section| section.first_committed_ms)
+    }
+
     /// Where it lies in the remote tier, once it does.
     pub fn section(&self) -> Option<&Section> {
         if let Source::Section(section) = &self.source { Some(section) } else { None }
@@ -120,7 +135,7 @@ impl Log {
     }
 
     /// The index of the extent that holds `offset`, or in a hole of the next one.
-    pub fn extent_index(&self, offset: i64) -> Option<usize> {
+    pub(crate) fn extent_index(&self, offset: i64) -> Option<usize> {
         diskless_logical_range(self.extents.len(), |index| self.extents[index].offsets.end, offset)
     }
 
@@ -223,7 +238,7 @@ impl Logs {
 
     fn count(&mut self, extent: &Extent, change: fn(u64, u64) -> u64) {
         if extent.section().is_none() {
-            let bytes = extent.stored().map_or(0, |(_, length)| length);
+            let bytes = extent.stored_bytes();
             self.untiered =
                 Untiered { extents: change(self.untiered.extents, 1), bytes: change(self.untiered.bytes, bytes) };
         }

@@ -82,6 +82,10 @@ impl State {
         self.sequencer.as_ref()
     }
 
+    pub fn is_sequencer(&self, nonce: u64) -> bool {
+        self.sequencer().is_some_and(|sequencer| sequencer.nonce == nonce)
+    }
+
     /// The slot of the newest takeover entry.
     pub fn epoch(&self) -> Slot {
         self.takeovers.last().copied().unwrap_or_default()

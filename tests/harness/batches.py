@@ -16,7 +16,7 @@ from kafka.record import MemoryRecords
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
 #: The other bits of the attributes.
-LOG_APPEND_TIME, TRANSACTIONAL, CONTROL = 0x08, 0x10, 0x20
+TRANSACTIONAL, CONTROL = 0x10, 0x20
 
 _COMPRESS: dict[str, Callable[[bytes], bytes]] = {
     "none": bytes,

@@ -4,9 +4,11 @@
 //! |---|---|
 //! | `read`, `search` | from a log's extents to batches, by offset or by time |
 //! | `load`, `local`, `remote` | getting bytes: shared GETs, the local tier, indexes and read-ahead |
-//! | [`segment`] | the remote tier's format, and its one writer |
+//! | `segment` | the remote tier's format, and its one writer |
 //! | `jobs` | what each broker does for its share of the partitions: tiering, merging, purging, retention |
 //! | `compaction` | keeping each key's newest record, for the same share |
+//! | `trim` | DeleteRecords |
+//! | `aborts` | which batches belong to an aborted transaction |
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | `trouble` | damaged objects and unfinished collection, for the operator |
 //! | [`archive`] | reading a cluster from its bucket alone |
@@ -26,7 +28,7 @@ mod read;
 mod remote;
 pub mod restore;
 mod search;
-pub mod segment;
+mod segment;
 #[cfg(test)]
 mod tests;
 mod trim;

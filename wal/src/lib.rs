@@ -8,7 +8,7 @@
 //! | `write` | from a produce request or a command to its outcome: flusher, PUT budget, outbox |
 //! | `node` | a running member: its replica and barriers, following, taking over and sequencing |
 //!
-//! Time, randomness, tasks, the store and the peer link are all passed in (R13).
+//! Time, randomness and tasks ([`Host`]), the store and the peer link are all passed in (R13).
 
 pub mod bucket;
 mod host;
@@ -28,5 +28,4 @@ pub mod proto {
 
 pub use host::Host;
 pub use node::{LinkError, Node, NodeConfig, NodeError, NotReady, PeerLink, Sharer, Tail};
-pub use signal::Signal;
 pub use write::{Lane, NewBatch, Unsettled};

@@ -4,15 +4,15 @@ use tokio::sync::Notify;
 
 /// Wakes every waiter, in the order in which they began to wait, so a simulation replays exactly.
 #[derive(Debug, Default)]
-pub struct Signal(Notify);
+pub(crate) struct Signal(Notify);
 
 impl Signal {
-    pub fn raise(&self) {
+    pub(crate) fn raise(&self) {
         self.0.notify_waiters();
     }
 
     /// Calls `check` now and after each raise, until it gives a value. No raise is missed between calls.
-    pub async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+    pub(crate) async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
         loop {
             let raised = self.0.notified();
             if let Some(value) = check() {

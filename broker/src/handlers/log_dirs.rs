@@ -54,5 +54,5 @@ pub(super) async fn describe_log_dirs(
 }
 
 fn size(log: &Log) -> i64 {
-    log.extents().iter().filter_map(|extent| extent.stored()).map(|(_, bytes)| bytes.cast_signed()).sum()
+    log.extents().iter().map(|extent| extent.stored_bytes().cast_signed()).sum()
 }

@@ -20,7 +20,6 @@ use super::failure::settled;
 use super::topics::{once, repeated};
 use super::{Failure, within_admin_limit};
 use crate::api::{Call, Close};
-use crate::data::tiered_end;
 use crate::security::{Operation, Resource};
 
 const SEARCH_PATIENCE: Duration = Duration::from_secs(20);
@@ -34,7 +33,7 @@ pub(super) fn fresh_log<'state>(
     index: i32,
 ) -> Result<(&'state State, PartitionId, &'state Log), Failure> {
     let state = state.ok_or(ResponseError::NotLeaderOrFollower)?;
-    let partition = state.topic_named(topic).and_then(|topic| topic.partition(index));
+    let partition = state.partition_named(topic, index);
     partition.and_then(|id| Some((state, id, state.log(id)?))).ok_or_else(Failure::unknown_topic)
 }
 
@@ -92,7 +91,7 @@ async fn list_offset(
         kind,
         log_start: log.start(),
         read_limit: log.visibility(log.start(), read_committed).read_limit,
-        tiered_end: tiered_end(log),
+        tiered_end: log.tiered_end(),
         found: found.map(|found| found.offset),
     });
     Ok(offset.map(|offset| found.unwrap_or(Found { offset, timestamp: -1, leader_epoch: state.leader_epoch() })))

@@ -100,12 +100,11 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
     let own = may_write(Resource::TransactionalId(&asked.transactional_id));
     let allowed: Vec<_> =
         asked.topics.iter().map(|topic| own.clone().and_then(|()| may_write(Resource::Topic(&topic.name)))).collect();
-    let find = |state: &State, name: &str, index: i32| state.topic_named(name)?.partition(index);
     let resolve = |state: &State| -> Option<Vec<PartitionId>> {
         asked
             .topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|&index| find(state, &topic.name, index)))
+            .flat_map(|topic| topic.partitions.iter().map(|&index| state.partition_named(&topic.name, index)))
             .collect()
     };
     let mut state = call.broker.node.state();
@@ -128,7 +127,9 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
     };
     let results = asked.topics.iter().zip(&allowed).map(|(topic, allowed)| {
         let partitions = topic.partitions.iter().map(|&index| {
-            let code = find(&state, &topic.name, index).map_or(ResponseError::UnknownTopicOrPartition.code(), |_| code);
+            let code = state
+                .partition_named(&topic.name, index)
+                .map_or(ResponseError::UnknownTopicOrPartition.code(), |_| code);
             let code = allowed.as_ref().map_or_else(|denied| denied.code, |()| code);
             AddPartitionsToTxnPartitionResult::default().with_partition_index(index).with_partition_error_code(code)
         });

@@ -1,9 +1,9 @@
 //! The issuer's keys: fetched at intervals, and again when a token names one that is not known.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
 use parking_lot::Mutex;
 use reqwest::Url;
 use sakia_wal::Host;
@@ -52,7 +52,7 @@ impl OauthConfig {
             }
             if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_PATIENCE).build()
         };
-        let client = build().map_err(|error| format!("cannot set up TLS: {}", causes(&error)))?;
+        let client = build().map_err(|error| format!("cannot set up TLS: {:#}", anyhow!(error)))?;
         Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
     }
 }
@@ -111,30 +111,22 @@ impl Jwks {
         match result {
             Ok(keys) => *self.keys.lock() = keys.into(),
             Err(error) if worked_before => {
-                tracing::warn!(error = causes(error.as_ref()), "cannot fetch the keys at --oauth-jwks-url")
+                tracing::warn!(error = format!("{error:#}"), "cannot fetch the keys at --oauth-jwks-url")
             }
             Err(_) => {}
         }
         *fetched == Some((began, true))
     }
 
-    async fn fetch(&self) -> Result<Vec<Key>, Box<dyn Error + Send + Sync>> {
+    async fn fetch(&self) -> anyhow::Result<Vec<Key>> {
         let request = self.config.client.get(self.config.url.clone());
         let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-        if !response.status().is_success() {
-            return Err(format!("the answer is {}", response.status()).into());
-        }
+        ensure!(response.status().is_success(), "the answer is {}", response.status());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
-            if body.len() > JWKS_BYTES_MAX {
-                return Err("it is over 1 MiB".into());
-            }
+            ensure!(body.len() <= JWKS_BYTES_MAX, "it is over 1 MiB");
         }
-        Ok(jwt::keys_in(&body)?)
+        jwt::keys_in(&body).map_err(anyhow::Error::msg)
     }
-}
-
-fn causes(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

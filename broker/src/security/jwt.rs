@@ -16,7 +16,7 @@ const SKEW_MS: f64 = 30_000.0;
 type Object = Map<String, Value>;
 
 /// Nothing in it is to be believed until a key has vouched for it.
-pub(crate) struct Token<'a> {
+pub(super) struct Token<'a> {
     algorithm: Algorithm,
     key_id: Option<String>,
     signed: &'a str,
@@ -38,7 +38,7 @@ pub(super) struct Expected {
     pub user_claim: String,
 }
 
-pub(crate) fn parse(token: &str) -> Result<Token<'_>, &'static str> {
+pub(super) fn parse(token: &str) -> Result<Token<'_>, &'static str> {
     const FORM: &str = "the token is not a signed JWT";
     let (signed, signature) = token.rsplit_once('.').ok_or(FORM)?;
     let (header, claims) = signed.split_once('.').ok_or(FORM)?;

@@ -36,7 +36,6 @@ pub(crate) use self::authorize::Resource;
 use self::freshness::Freshness;
 use self::jwks::Jwks;
 pub use self::jwks::OauthConfig;
-pub(crate) use self::jwt::parse as parse_token;
 pub use self::listener::{Auth, Listener, certificate_remedy};
 use self::refusals::Refusals;
 pub use self::sasl::Mechanism;

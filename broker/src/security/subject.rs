@@ -36,8 +36,7 @@ fn attribute(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     if let Some((keyword, text)) = keyword.zip(text) {
         return Some(format!("{keyword}={}", escaped(text)));
     }
-    let hex: String = value.to_der_vec().ok()?.iter().map(|byte| format!("{byte:02x}")).collect();
-    Some(format!("{}=#{hex}", keyword.unwrap_or(&id)))
+    Some(format!("{}=#{}", keyword.unwrap_or(&id), hex::encode(value.to_der_vec().ok()?)))
 }
 
 /// So that no value can pass for several attributes.

@@ -9,7 +9,7 @@ use sakia_state::proto::{ScramMechanism, Verifier};
 use super::refusals::Allowance;
 use super::sasl::messages::{bearer, client_first, plain};
 use super::sasl::scram::{self, ScramServer};
-use super::{ScramClient, salted_password};
+use super::{ScramClient, jwt, salted_password};
 use crate::api::apis;
 
 fn verifier(mechanism: ScramMechanism, password: &str, salt: &[u8]) -> Verifier {
@@ -38,7 +38,7 @@ proptest! {
             let at = at.min(message.len());
             message.splice(at..message.len().min(at + removed), inserted.bytes());
         }
-        crate::fuzzing::sasl(&message);
+        read_as_everything(&message);
     }
 
     #[test]
@@ -115,4 +115,18 @@ fn the_manual_gives_the_permissions_that_each_row_states() {
             assert!(needs.contains(&format!(" {operation:?} on {resource:?}")), "{}", api.name);
         }
     }
+}
+
+/// Reads the bytes as every message of every SASL mechanism, and as a token.
+fn read_as_everything(bytes: &[u8]) {
+    let _ = plain(bytes);
+    let _ = bearer(bytes).map(|(_, token)| jwt::parse(token));
+    let _ = str::from_utf8(bytes).map(jwt::parse);
+    for (first, last) in [(bytes, b"c=biws,r=n,p=".as_slice()), (b"n,,n=user,r=n", bytes)] {
+        if let Ok(first) = client_first(first) {
+            let verifier = scram::verifier(ScramMechanism::Sha256.into(), 4096, b"salt", &[0; 32]);
+            let _ = ScramServer::new(&first, verifier, 0).0.finish(last);
+        }
+    }
+    let _ = ScramClient::new(ScramMechanism::Sha256, "user", "nonce".into()).0.answer(bytes, "password");
 }

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{Bar, COULD_NOT_TELL, Source, Target, open_archive, with_exit_code};
-use crate::commands::consume::interruption;
-use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::commands::tree::{Fields, Node, fields, print};
+use crate::host::interruption;
 use crate::settings::values;
 
 /// Failures in a row that end a run, unless it follows.

@@ -1,12 +1,11 @@
 //! A progress bar on standard error, if that is a terminal.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sakia_tiering::archive::Progress;
 
-use crate::output::escape;
+use crate::output::note;
 
 const SIZED: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}, {eta} left";
 const UNSIZED: &str = "{msg} {spinner} {bytes}";
@@ -40,6 +39,6 @@ impl Progress for Bar {
     }
 
     fn warn(&self, message: &str) {
-        self.0.suspend(|| drop(writeln!(io::stderr(), "warning: {}", escape(message))));
+        self.0.suspend(|| note(&format!("warning: {message}")));
     }
 }

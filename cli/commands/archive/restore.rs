@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use jiff::Timestamp;
 use sakia_tiering::archive::{Archive, ArchiveError, Available, Progress};
 use sakia_tiering::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
 use sakia_wal::bucket::BucketError;
@@ -16,9 +15,10 @@ use uuid::Uuid;
 use super::selection::{What, When};
 use super::verify::range_fields;
 use super::{Bar, DAMAGE, Source, Target, keys, open_to_read, with_exit_code};
-use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::Exit;
+use crate::commands::tree::{Fields, Node, fields, print};
 use crate::host::ThisHost;
-use crate::{Exit, output};
+use crate::output::{self, time};
 
 /// Copy a cluster, as it is or as it was, into a new store that a broker can serve; needs no broker
 #[derive(Debug, Args)]
@@ -198,10 +198,6 @@ impl Restore {
             _ => with_exit_code(error),
         }
     }
-}
-
-fn time(ms: i64) -> String {
-    Timestamp::from_millisecond(ms).map_or(ms.to_string(), |time| format!("{time:.3}"))
 }
 
 fn topic_fields(topic: &PlannedTopic) -> Fields {

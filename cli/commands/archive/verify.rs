@@ -10,7 +10,7 @@ use sakia_wal::store::Location;
 use uuid::Uuid;
 
 use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};
-use crate::commands::inspect::{Fields, Node, fields, print};
+use crate::commands::tree::{Fields, Node, fields, print};
 use crate::host::ThisHost;
 use crate::{Exit, output};
 

@@ -37,10 +37,10 @@ use self::flags::Load;
 use self::report::{Report, Setup};
 use self::search::Search;
 use self::trial::{Ground, Trial};
-use super::produce::note;
 use super::{Connect, topic};
 use crate::client::{Cluster, Error};
-use crate::serve::stop_on_signal;
+use crate::host::stop_on_signal;
+use crate::output::note;
 use crate::settings::values;
 
 /// How long a new topic may take to reach the broker that is asked about it.

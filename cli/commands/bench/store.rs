@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 use super::flags::span;
 use super::latency::{Latencies, Percentiles};
 use super::report;
-use crate::commands::produce::note;
-use crate::serve::stop_on_signal;
+use crate::host::stop_on_signal;
+use crate::output::note;
 use crate::settings::values;
 
 const SMALL_BYTES: usize = 1024;

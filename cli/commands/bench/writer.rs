@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceResponse};
+use kafka_protocol::messages::ProduceResponse;
 use sakia_records::HEADER_BYTES;
 use sakia_wal::Host;
 use tokio::time::sleep_until;
@@ -83,9 +83,7 @@ impl Writer {
     ) -> Result<Writer, Error> {
         let mut format = Format { record_bytes: shape.record_size as usize, codec: shape.codec, identity: None };
         if shape.idempotence {
-            let request = InitProducerIdRequest::default().with_transactional_id(None);
-            let granted = cluster.ask(&request, |reply| check(reply.error_code, None).map(|()| reply)).await?;
-            format.identity = Some((granted.producer_id.0, granted.producer_epoch));
+            format.identity = Some(cluster.new_producer_id().await?);
         }
         Ok(Writer {
             pipeline: Pipeline::open(cluster, topic).await?,

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::feed::{Feed, Next};
 use crate::settings::values;
-use crate::{Exit, serve};
+use crate::{Exit, host};
 
 const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
 
@@ -186,7 +186,7 @@ impl LimitFlags {
 
 impl Fleet {
     pub async fn run(self) -> anyhow::Result<()> {
-        let stop = serve::stop_on_signal()?;
+        let stop = host::stop_on_signal()?;
         // The bus blocks, and this is the main thread, which runs no other task.
         match tokio::task::block_in_place(|| self.run_tool(&stop)) {
             Ok(Outcome::Clean) => Ok(()),

@@ -13,8 +13,8 @@ use sakia_state::State;
 use sakia_wal::Host;
 use sakia_wal::store::{Location, OpenOptions};
 
-use super::Connect;
-use super::inspect::{self, Fields, Node, fields};
+use super::tree::{self, Fields, Node, fields};
+use super::{Connect, stored};
 use crate::host::ThisHost;
 use crate::settings::values;
 
@@ -125,7 +125,7 @@ impl Command {
                 online::run(&mut cluster, change).await?
             }
         };
-        inspect::print(history.fields(), self.json)
+        tree::print(history.fields(), self.json)
     }
 
     async fn through_store(&self, location: &Location, change: Option<Change>) -> anyhow::Result<History> {
@@ -133,7 +133,8 @@ impl Command {
             sse_kms_key: self.sse_kms_key.clone().filter(|key| !key.is_empty()),
             ..OpenOptions::default()
         };
-        let (journal, view) = inspect::replay(inspect::open(location, &options).await?).await?;
+        let journal = stored::open(location, &options).await?;
+        let view = stored::replay(&journal).await?;
         let Some(change) = change else { return Ok(History::of(&view.state)) };
         let endpoints = view.state.members().flat_map(|member| &member.member.endpoints);
         let addresses: Vec<_> = endpoints

@@ -6,7 +6,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest, MetadataRequest};
 
 use super::{Change, History};
-use crate::client::{Cluster, Error, check};
+use crate::client::{Cluster, Error, check, only};
 
 /// Kafka's number for a broker as a resource. With no name it stands for all of them.
 const BROKER_RESOURCE: i8 = 4;
@@ -51,8 +51,4 @@ async fn alter(cluster: &mut Cluster, change: Change) -> Result<(), Error> {
             check(answer.error_code, answer.error_message.as_deref())
         })
         .await
-}
-
-fn only<T>(answers: Vec<T>) -> Result<T, Error> {
-    answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply is empty".to_owned()))
 }

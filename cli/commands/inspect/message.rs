@@ -5,7 +5,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MapKey, ReflectMessage
 use sakia_state::ObjectId;
 use sakia_wal::bucket::keys;
 
-use super::{Fields, Node};
+use crate::commands::tree::{Fields, Node};
 
 pub struct Schemas(DescriptorPool);
 
@@ -19,10 +19,6 @@ impl Schemas {
         let descriptor = self.0.get_message_by_name(name).with_context(|| format!("there is no schema for {name}"))?;
         Ok(message(&DynamicMessage::decode(descriptor, bytes)?))
     }
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn message(message: &DynamicMessage) -> Node {
@@ -47,8 +43,8 @@ fn message(message: &DynamicMessage) -> Node {
 fn value(shown: &Value, kind: &Kind) -> Node {
     match (shown, kind) {
         // The schemas use fixed widths for nonces and checksums only.
-        (Value::U64(nonce), Kind::Fixed64) => hex(&nonce.to_be_bytes()).into(),
-        (Value::U32(checksum), Kind::Fixed32) => hex(&checksum.to_be_bytes()).into(),
+        (Value::U64(nonce), Kind::Fixed64) => hex::encode(nonce.to_be_bytes()).into(),
+        (Value::U32(checksum), Kind::Fixed32) => hex::encode(checksum.to_be_bytes()).into(),
         (Value::EnumNumber(number), _) => {
             let named = kind.as_enum().and_then(|choices| choices.get_value(*number));
             named.map_or((*number).into(), |choice| choice.name().into())
@@ -61,7 +57,7 @@ fn value(shown: &Value, kind: &Kind) -> Node {
         (Value::F32(plain), _) => f64::from(*plain).into(),
         (Value::F64(plain), _) => (*plain).into(),
         (Value::String(text), _) => text.as_str().into(),
-        (Value::Bytes(bytes), _) => hex(bytes).into(),
+        (Value::Bytes(bytes), _) => hex::encode(bytes).into(),
         (Value::Message(inner), _) => message(inner),
         (Value::List(items), _) => items.iter().map(|item| value(item, kind)).collect(),
         (Value::Map(entries), _) => {

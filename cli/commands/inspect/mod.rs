@@ -1,21 +1,17 @@
 //! `sakia inspect`: shows a cluster, or one of its objects, from the bucket alone. It stores and deletes no object.
 //!
-//! [`summary`] and [`object`] each gather a [`Report`], which [`tree`] writes as text or JSON.
+//! [`summary`] and [`object`] each gather a [`Report`], which [`tree`](super::tree) writes as text or JSON.
 
 mod message;
 mod object;
 mod summary;
-mod tree;
 
-use std::sync::Arc;
-
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::{Arg, Args};
-use sakia_wal::bucket::Bucket;
-use sakia_wal::journal::{Journal, View};
-use sakia_wal::store::{self, Location, OpenOptions, Store};
+use sakia_wal::store::{self, Location, OpenOptions};
 
-pub(super) use self::tree::{Fields, Node, fields, print};
+use super::stored;
+use super::tree::{Fields, print};
 use crate::logging;
 use crate::settings::Flags;
 
@@ -56,10 +52,13 @@ impl Inspect {
         logging::start(settings.log_format, settings.log_level)?;
         let location = &settings.store;
         let report = async {
-            let store = open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?;
+            let options = OpenOptions { read_only: true, ..OpenOptions::default() };
             match &self.key {
-                Some(key) => object::read(store, within(location, key)).await,
-                None => summary::read(store).await,
+                Some(key) => {
+                    stored::check_exists(location)?;
+                    object::read(store::open(location, &options).await?, within(location, key)).await
+                }
+                None => summary::read(&stored::open(location, &options).await?).await,
             }
         };
         let Report { mut fields, damage } = report.await.with_context(|| format!("cannot inspect {location}"))?;
@@ -81,23 +80,4 @@ fn within<'key>(location: &Location, key: &'key str) -> &'key str {
     let prefix = if let Location::S3 { prefix, .. } = location { prefix } else { "" };
     let readings = [Some(key), below(&location.to_string()), below(prefix)];
     readings.into_iter().flatten().find(|key| sakia_wal::bucket::keys::Key::parse(key).is_some()).unwrap_or(key)
-}
-
-/// Opens a store that must exist already.
-pub(super) async fn open(location: &Location, options: &OpenOptions) -> anyhow::Result<Arc<dyn Store>> {
-    // Opening a directory would make it, and leave a staging folder in it.
-    if let Location::Directory(root) = location {
-        let holds = |name| root.join(name).try_exists();
-        ensure!(holds("cluster")? || holds("journal")?, NO_CLUSTER);
-    }
-    Ok(store::open(location, options).await?)
-}
-
-pub(super) const NO_CLUSTER: &str = "it holds no cluster; name the store with --store, as the brokers do";
-
-/// The cluster at the end of its journal.
-pub(super) async fn replay(store: Arc<dyn Store>) -> anyhow::Result<(Journal, View)> {
-    let journal = Journal::new(Arc::new(Bucket::open(store).await?.context(NO_CLUSTER)?));
-    let view = journal.catch_up_cold(journal.newest_checkpoint().await?).await?;
-    Ok((journal, view))
 }

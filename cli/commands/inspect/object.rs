@@ -17,8 +17,9 @@ use sakia_wal::proto::{SectionIndex, SegmentBody};
 use sakia_wal::store::{Part, Store};
 use tokio::time::timeout;
 
-use super::message::{Schemas, hex};
-use super::{Fields, Node, Report, fields};
+use super::Report;
+use super::message::Schemas;
+use crate::commands::tree::{Fields, Node, fields};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -84,10 +85,10 @@ impl Reader {
         let (envelope, payload) = (&opened.envelope, &object[..object.len() - opened.metadata.len()]);
         let id = uuid::Uuid::from_slice(&envelope.cluster_id);
         let mut fields = fields! {
-            cluster_id: id.map_or_else(|_| hex(&envelope.cluster_id), |id| id.to_string()),
+            cluster_id: id.map_or_else(|_| hex::encode(&envelope.cluster_id), |id| id.to_string()),
             reader_version: envelope.reader_version,
             payload_bytes: Node::Bytes(envelope.payload_length),
-            envelope_hash: hex(&opened.hash()),
+            envelope_hash: hex::encode(opened.hash()),
             body: self.message(body_name, &envelope.body),
         };
         fields.extend(match key {

@@ -2,30 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use futures::TryStreamExt;
 use sakia_state::{ObjectId, State, Topic};
+use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::keys::{self, Key};
-use sakia_wal::store::Store;
-use tokio::time::timeout;
+use sakia_wal::journal::Journal;
 
-use super::{Fields, Node, Report, fields, replay};
+use super::Report;
 use crate::commands::history::History;
+use crate::commands::stored::replay;
+use crate::commands::tree::{Fields, Node, fields};
 
 const FOLDERS: [&str; 7] =
     [keys::JOURNAL, keys::WAL, keys::SEGMENTS, keys::CHECKPOINTS, keys::FLOORS, keys::MEMBERS, keys::AUDIT];
-const PAGE_PATIENCE: Duration = Duration::from_secs(60);
 
-pub async fn read(store: Arc<dyn Store>) -> anyhow::Result<Report> {
-    let (journal, view) = replay(Arc::clone(&store)).await?;
+pub async fn read(journal: &Journal) -> anyhow::Result<Report> {
+    let view = replay(journal).await?;
     let state = Arc::clone(&view.state);
     let floor = journal.read_floor().await?;
     let mut unseen: BTreeSet<ObjectId> = state.objects().live().map(|(object, _)| object).collect();
     let mut folders = Vec::new();
     for name in FOLDERS {
-        folders.push(list(store.as_ref(), name, &state, &mut unseen).await?);
+        folders.push(list(journal.bucket(), name, &state, &mut unseen).await?);
     }
     if !unseen.is_empty() {
         // A running cluster may have replaced and collected them during the listing.
@@ -34,7 +33,7 @@ pub async fn read(store: Arc<dyn Store>) -> anyhow::Result<Report> {
     }
     let brokers = state.members().map(|member| {
         let address = member.member.endpoints.first().map(|at| format!("{}:{}", at.host, at.port));
-        let is_sequencer = state.sequencer().is_some_and(|process| process.nonce == member.member.nonce());
+        let is_sequencer = state.is_sequencer(member.member.nonce());
         (member.node_id(), address, member.member.zone.clone(), is_sequencer)
     });
     let fields = fields! {
@@ -110,13 +109,13 @@ struct Folder {
 }
 
 async fn list(
-    store: &dyn Store,
+    bucket: &Bucket,
     name: &'static str,
     state: &State,
     unseen: &mut BTreeSet<ObjectId>,
 ) -> anyhow::Result<Folder> {
-    let (mut folder, mut listing) = (Folder { name, ..Folder::default() }, store.list(name));
-    while let Some(listed) = timeout(PAGE_PATIENCE, listing.try_next()).await.context("the store did not answer")?? {
+    let (mut folder, mut listing) = (Folder { name, ..Folder::default() }, bucket.walk(name));
+    while let Some(listed) = listing.try_next().await? {
         let Some(key) = Key::parse(&listed.key) else {
             folder.foreign += 1;
             continue;

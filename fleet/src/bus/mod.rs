@@ -35,7 +35,7 @@ impl Qos {
     }
 
     /// Another sample follows soon, so this one may be lost.
-    pub fn is_periodic(self) -> bool {
+    fn is_periodic(self) -> bool {
         matches!(self, Qos::Sampled | Qos::Refreshed)
     }
 }

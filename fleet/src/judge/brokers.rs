@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Fault, Findings, Limits, exceeds, size, span};
+use bytesize::ByteSize;
+
+use super::{Fault, Findings, Limits, exceeds, span};
 use crate::keys::clip;
 use crate::model::{Broker, Fleet};
 use crate::report::Condition;
@@ -213,7 +215,7 @@ fn throttle(health: &Health) -> Option<String> {
         memory.buffer_bytes > 0 && memory.buffer_bytes >= memory.buffer_bytes_max - memory.buffer_bytes_max / 20;
     let backlog =
         || format!("producers wait for tiering, which has {} extents to move", health.tiering.backlog_extents);
-    let full = || format!("its request buffer of {} is full", size(memory.buffer_bytes_max));
+    let full = || format!("its request buffer of {} is full", ByteSize(memory.buffer_bytes_max));
     health.tiering.throttling.then(backlog).or_else(|| is_full.then(full))
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Fault, Findings, Limits, exceeds, size, span};
+use bytesize::ByteSize;
+
+use super::{Fault, Findings, Limits, exceeds, span};
 use crate::keys::clip;
 use crate::model::{Catalog, Fleet, Model, Rule};
 use crate::report::documents::{Group, Transaction};
@@ -42,7 +44,7 @@ pub(super) fn wal_growing(fleet: &Fleet) -> Findings {
         let interval_ms = intervals.max().unwrap_or_default();
         let patience = Duration::from_millis(interval_ms.saturating_mul(WAL_INTERVALS_MAX)).max(WAL_PATIENCE_MIN);
         inventory.wal_oldest_ms.map_or_else(Findings::default, |oldest_ms| {
-            let (held, oldest, interval) = (size(inventory.wal_bytes), span(oldest_ms), span(interval_ms));
+            let (held, oldest, interval) = (ByteSize(inventory.wal_bytes), span(oldest_ms), span(interval_ms));
             let evidence = format!("the WAL holds {held}, some of it for {oldest}; tiering is due every {interval}");
             Findings::either(exceeds(oldest_ms, patience), evidence)
         })

@@ -152,13 +152,3 @@ fn span(ms: u64) -> String {
         _ => format!("{} h", ms / 3_600_000),
     }
 }
-
-fn size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
-    if power == 0 {
-        format!("{bytes} B")
-    } else {
-        format!("{:.1} {unit}", bytes as f64 / f64::from(1024).powi(power as i32))
-    }
-}

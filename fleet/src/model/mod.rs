@@ -8,8 +8,9 @@ use std::time::Duration;
 
 pub(crate) use self::fleet::{Broker, Catalog, Fleet};
 use self::speaker::Speaker;
-use crate::bus::{Endpoint, Observation, Sample, Seen};
+use crate::bus::Endpoint;
 use crate::keys::{self, Parsed, Source, clip};
+use crate::observation::{Observation, Sample, Seen};
 use crate::report::documents::{Event, Member};
 
 const SPEAKERS_MAX: usize = 2048;

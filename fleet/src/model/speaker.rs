@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use ulid::Ulid;
 
 use super::Rule;
-use crate::bus::{Sample, Via};
 use crate::keys::{Class, Source};
+use crate::observation::{Sample, Via};
 use crate::registry::{self, Kind, Served, Subject};
 use crate::report::documents::*;
 

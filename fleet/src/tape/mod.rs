@@ -5,7 +5,7 @@ mod zrec;
 
 pub use self::replay::Replayer;
 pub use self::zrec::{Header, Reader, TapeError, Writer, parse};
-use crate::bus::{Observation, Seen};
+use crate::observation::{Observation, Seen};
 use crate::report::TapeSummary;
 
 impl TapeSummary {

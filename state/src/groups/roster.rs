@@ -52,7 +52,7 @@ impl Roster {
     }
 
     /// Whether a member reads the topic, or may for all that is known.
-    pub fn may_read(&self, topic: &str) -> bool {
+    pub(super) fn may_read(&self, topic: &str) -> bool {
         let Subscriptions { known, topics } = &*self.subscriptions;
         !self.is_empty() && (!known || topics.binary_search_by(|it| it.name.as_str().cmp(topic)).is_ok())
     }

@@ -135,6 +135,10 @@ impl State {
         self.topic(*self.topics.by_uuid.get(&uuid)?)
     }
 
+    pub fn partition_named(&self, topic: &str, index: i32) -> Option<PartitionId> {
+        self.topic_named(topic)?.partition(index)
+    }
+
     /// The topic of a partition that exists.
     pub fn topic_of(&self, partition: PartitionId) -> Option<&Topic> {
         self.topic(partition.topic).filter(|topic| topic.partition(partition.index).is_some())

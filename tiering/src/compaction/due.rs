@@ -35,10 +35,8 @@ pub(super) fn due(
     let done = state.compacted(partition);
     let base = done.clean_end.max(log.start());
     let age_ms = |time_ms: i64| now_ms.saturating_sub(time_ms);
-    // As in Kafka, the lag goes by the records' own timestamps where they have any.
     let too_young = |extent: &Extent| {
-        let newest_ms = if extent.max_timestamp < 0 { extent.committed_ms } else { extent.max_timestamp };
-        settings.min_compaction_lag_ms > 0 && age_ms(newest_ms) < settings.min_compaction_lag_ms
+        settings.min_compaction_lag_ms > 0 && age_ms(extent.newest_ms()) < settings.min_compaction_lag_ms
     };
     let settled_end = log.tiered_end().min(log.visibility(base, true).last_stable_offset);
     let young = log.extents_in(OffsetRange { base, end: settled_end }).find(|extent| too_young(extent));
@@ -57,8 +55,7 @@ pub(super) fn due(
         log.extents_in(offsets).map(|extent| share(extent)).sum::<u64>()
     };
     let (dirty_bytes, all_bytes) = (bytes_in(base), bytes_in(log.start()));
-    let oldest = log.extents_from(base).next()?;
-    let oldest_ms = oldest.section().map_or(oldest.committed_ms, |section| section.first_committed_ms);
+    let oldest_ms = log.extents_from(base).next()?.first_committed_ms();
     let quiet_ms = interval.as_millis() * u128::from(QUIET_INTERVALS * (1 + all_bytes / limits.segment_bytes));
     let worthwhile = dirty_bytes as f64 >= all_bytes as f64 * settings.min_cleanable_dirty_ratio
         || age_ms(oldest_ms) >= settings.max_compaction_lag_ms

@@ -14,9 +14,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) async fn copy_for_ever(node: Arc<Node>, interval: Duration) {
-    let has_waiting = |state: &State, bytes| {
-        state.sequencer().is_some_and(|it| it.nonce == node.nonce()) && state.audit().waiting_bytes() >= bytes
-    };
+    let has_waiting = |state: &State, bytes| state.is_sequencer(node.nonce()) && state.audit().waiting_bytes() >= bytes;
     loop {
         node.when(|state| has_waiting(state, 1).then_some(())).await;
         // The changes of one interval share an object.

@@ -27,7 +27,7 @@ use self::sweep::Sweeper;
 use crate::{Collection, Tiers};
 
 const KEYS_PER_DELETE: usize = 1000;
-const STORE_PATIENCE: Duration = Duration::from_secs(60);
+const DELETE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// One epoch's collector.
 struct Collector {
@@ -53,8 +53,7 @@ pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
     let finished = || *tiers.troubles.collection.lock() = Some(Collection { finished_at: Instant::now(), error: None });
     node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), interval));
     loop {
-        let leads = |state: &sakia_state::State| state.sequencer().is_some_and(|it| it.nonce == node.nonce());
-        let epoch = node.when(|state| leads(state).then(|| state.epoch())).await;
+        let epoch = node.when(|state| state.is_sequencer(node.nonce()).then(|| state.epoch())).await;
         let (fencer, sweeper) = (Fencer::default(), Sweeper::new(interval));
         let mut collector = Collector {
             node: Arc::clone(&node),
@@ -189,12 +188,9 @@ async fn delete(node: &Node, mut keys: impl Iterator<Item = Key>) -> Result<(), 
         if some.is_empty() {
             return Ok(());
         }
-        timeout(STORE_PATIENCE, node.bucket().store().delete(&some)).await.map_err(|_| too_slow("a delete"))??;
+        let too_slow = |_| StoreError::Transient("the store did not answer a delete in time".into());
+        timeout(DELETE_PATIENCE, node.bucket().store().delete(&some)).await.map_err(too_slow)??;
         metrics::counter!("sakia_gc_deletes_total").increment(some.len() as u64);
         tokio::task::yield_now().await;
     }
-}
-
-fn too_slow(request: &str) -> StoreError {
-    StoreError::Transient(format!("the store did not answer {request} in time"))
 }

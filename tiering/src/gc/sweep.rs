@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::TryStreamExt;
 use sakia_state::State;
 use sakia_wal::Node;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::fence::Fencer;
 use super::kept::Kept;
-use super::{KEYS_PER_DELETE, STORE_PATIENCE, delete, too_slow};
+use super::{KEYS_PER_DELETE, delete};
 
 const FOLDERS: [&str; 6] = [keys::WAL, keys::SEGMENTS, keys::JOURNAL, keys::CHECKPOINTS, keys::MEMBERS, keys::PROBES];
 const INTERVALS_PER_SWEEP: u32 = 5;
@@ -82,10 +82,10 @@ impl Folder {
         kept: Option<&Kept>,
         fencer: &mut Fencer,
     ) -> Result<u32, BucketError> {
-        let mut listing = node.bucket().store().list(name);
+        let mut listing = node.bucket().walk(name);
         let (mut garbage, mut strays, mut stayed) = (Vec::new(), Vec::new(), 0_u32);
-        while let Some(listed) = timeout(STORE_PATIENCE, listing.next()).await.map_err(|_| too_slow("a listing"))? {
-            match Key::parse(&listed?.key) {
+        while let Some(listed) = listing.try_next().await? {
+            match Key::parse(&listed.key) {
                 Some(key) if kept.is_some_and(|kept| kept.lets_go(key)) => garbage.push(key),
                 key => {
                     stayed = stayed.saturating_add(1);
@@ -115,7 +115,7 @@ impl Folder {
 
     async fn clear_strays(&mut self, node: &Node, mut keys: Vec<(u64, Key)>) -> Result<(), BucketError> {
         let is_stray = |state: &State, key| match key {
-            Key::Member(nonce) => state.member(nonce).is_none() && state.sequencer().is_none_or(|it| it.nonce != nonce),
+            Key::Member(nonce) => state.member(nonce).is_none() && !state.is_sequencer(nonce),
             _ => true,
         };
         let state = node.state();

@@ -44,8 +44,7 @@ async fn verdicts(state: &State, now_ms: i64) -> BTreeMap<ObjectId, bool> {
     for (seen, (partition, log)) in state.logs().enumerate() {
         let Some(settings) = state.topic_of(partition).map(|topic| topic.settings) else { continue };
         let extents = log.extents();
-        let piece_at =
-            |at: usize| Aged { newest_ms: extents[at].committed_ms, bytes: extents[at].stored().map_or(0, |it| it.1) };
+        let piece_at = |at: usize| Aged { newest_ms: extents[at].committed_ms, bytes: extents[at].stored_bytes() };
         let cutoff_ms = settings.local_retention_ms.map_or(i64::MIN, |limit| now_ms.saturating_sub(limit));
         let bytes_max = settings.local_retention_bytes.map_or(u64::MAX, i64::cast_unsigned);
         let expired = local_retention_prefix(extents.len(), piece_at, cutoff_ms, bytes_max);

@@ -3,6 +3,5 @@
 mod index;
 mod writer;
 
-pub use self::index::{Batch, Index, index_range, section_range};
-pub(crate) use self::writer::PUT_PATIENCE;
-pub use self::writer::{Misplaced, SectionWriter, SegmentWriter, WriteError};
+pub(crate) use self::index::{Batch, Index, index_range, section_range};
+pub(crate) use self::writer::{Misplaced, PUT_PATIENCE, SectionWriter, SegmentWriter};

@@ -89,7 +89,7 @@ impl<'state> SegmentWriter<'state> {
         replaced: &[Arc<Extent>],
     ) -> Option<SectionWriter<'writer, 'state>> {
         let (log, first, last) = (self.state.log(partition)?, replaced.first()?, replaced.last()?);
-        let first_committed_ms = first.section().map_or(first.committed_ms, |section| section.first_committed_ms);
+
         let position = self.payload.len();
         Some(SectionWriter {
             segment: self,
@@ -97,7 +97,7 @@ impl<'state> SegmentWriter<'state> {
             log,
             replaced: replaced.iter().map(|extent| extent.name()).collect(),
             offsets: OffsetRange { base: first.offsets.base, end: last.offsets.end },
-            committed_ms: (first_committed_ms, last.committed_ms),
+            committed_ms: (first.first_committed_ms(), last.committed_ms),
             position,
             first: None,
             leader_epoch: -1,

@@ -16,9 +16,9 @@ pub const MEMBERS: &str = "members";
 pub const PROBES: &str = "probes";
 
 /// Self-hosted stores list a flat million slowly.
-pub const ENTRIES_PER_FOLDER: u64 = 1000;
+pub(crate) const ENTRIES_PER_FOLDER: u64 = 1000;
 
-pub fn entry_folder(slot: Slot) -> String {
+pub(crate) fn entry_folder(slot: Slot) -> String {
     format!("{JOURNAL}/{:017}", slot.0 / ENTRIES_PER_FOLDER)
 }
 

@@ -8,9 +8,10 @@ use sakia_state::State;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
+use crate::Unsettled;
 use crate::bucket::BucketError;
 use crate::bucket::keys::Key;
-use crate::{Signal, Unsettled};
+use crate::signal::Signal;
 
 const BARRIER_PATIENCE: Duration = Duration::from_secs(5);
 /// A quiet broker looks this often, so a deposed sequencer finds out and a lost store is noticed.

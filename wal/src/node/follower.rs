@@ -54,7 +54,7 @@ impl Node {
         loop {
             let rival = self.when(|state| self.rival(state).map(|rival| rival.nonce)).await;
             // A dead predecessor's late join looks the same, but it is soon evicted, and never becomes the sequencer.
-            let leads = |state: &State| state.sequencer().filter(|sequencer| sequencer.nonce == rival).map(drop);
+            let leads = |state: &State| state.is_sequencer(rival).then_some(());
             let _ = tokio::time::timeout(RIVAL_PATIENCE, self.when(leads)).await;
             if self.barrier().await.is_ok_and(|state| self.rival(&state).is_some_and(|other| other.nonce == rival)) {
                 return self.fail(NodeError::PeerAddressTaken(self.process.peer_address.clone()));

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
 use super::link::DECLINED;
-use crate::Signal;
 use crate::proto::{Entries, Follow, Parcel, Queued, Submit, peer_reply};
+use crate::signal::Signal;
 
 /// A follower with nothing to learn gets an empty answer this often.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(250);

@@ -26,9 +26,10 @@ pub use self::lifecycle::{NodeError, NotReady};
 pub use self::link::{LinkError, PeerLink, Sharer};
 use crate::bucket::Bucket;
 use crate::journal::{Journal, View};
+use crate::signal::Signal;
 use crate::write::flusher::Buffer;
 use crate::write::outbox::Outbox;
-use crate::{Host, Signal, Unsettled};
+use crate::{Host, Unsettled};
 
 /// Commands other than flushes that may await their outcomes at once.
 const COMMANDS_MAX: usize = 4096;
@@ -185,7 +186,7 @@ impl Node {
     }
 
     fn leads(&self, state: &State) -> bool {
-        state.sequencer().is_some_and(|sequencer| sequencer.nonce == self.nonce())
+        state.is_sequencer(self.nonce())
     }
 
     /// Record bytes may travel to the sequencer without leaving this zone.

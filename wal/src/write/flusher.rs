@@ -16,10 +16,11 @@ use super::budget::Budget;
 use super::flush::{Flush, NewBatch, Request, Waiter};
 use super::outbox::Delivery;
 use super::{Lane, Unsettled};
+use crate::Node;
 use crate::bucket::frame::Kind;
 use crate::bucket::{Settled, keys};
 use crate::proto::UploadBody;
-use crate::{Node, Signal};
+use crate::signal::Signal;
 
 const OBJECT_BYTES_MAX: usize = 16 << 20;
 const INLINE_BYTES_MAX: usize = 1 << 20;

@@ -44,10 +44,13 @@ async fn delete_offsets(call: &Call, request: &OffsetDeleteRequest) -> Result<Ve
         .map(|topic| call.authorize(Operation::Read, Resource::Topic(&topic.name)).err())
         .collect();
     let state = call.broker.node.barrier().await.map_err(unavailable)?;
-    let find = |name: &str, index: i32| state.topic_named(name)?.partition(index);
+
     let partitions =
         (request.topics.iter().zip(&denials).filter(|(_, denied)| denied.is_none())).flat_map(|(topic, _)| {
-            topic.partitions.iter().filter_map(|it| Some(find(&topic.name, it.partition_index)?.into()))
+            topic
+                .partitions
+                .iter()
+                .filter_map(|it| Some(state.partition_named(&topic.name, it.partition_index)?.into()))
         });
     let delete = group_command::Kind::DeleteOffsets(DeleteOffsets { partitions: partitions.collect() });
     let outcome::Kind::Group(outcome) =
@@ -57,7 +60,7 @@ async fn delete_offsets(call: &Call, request: &OffsetDeleteRequest) -> Result<Ve
     };
     let topics = request.topics.iter().zip(&denials).map(|(topic, denied)| {
         let partitions = topic.partitions.iter().map(|asked| {
-            let code = match find(&topic.name, asked.partition_index) {
+            let code = match state.partition_named(&topic.name, asked.partition_index) {
                 None => ResponseError::UnknownTopicOrPartition.code(),
                 Some(partition) if outcome.subscribed_topics.binary_search(&partition.topic.0).is_ok() => {
                     ResponseError::GroupSubscribedToTopic.code()

@@ -45,7 +45,7 @@ struct Offered<'a> {
 
 impl Offered<'_> {
     fn resolve(&self, state: &State) -> Result<GroupOffset, ResponseError> {
-        let partition = state.topic_named(self.topic).and_then(|topic| topic.partition(self.index));
+        let partition = state.partition_named(self.topic, self.index);
         let partition = Some(partition.ok_or(ResponseError::UnknownTopicOrPartition)?.into());
         let Offered { offset, leader_epoch, retention_ms, .. } = *self;
         match self.metadata.unwrap_or_default() {

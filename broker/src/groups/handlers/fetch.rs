@@ -82,7 +82,7 @@ fn read(
         }
         all
     });
-    Ok(each(wanted, |name, index| match state.topic_named(name).and_then(|topic| topic.partition(index)) {
+    Ok(each(wanted, |name, index| match state.partition_named(name, index) {
         Some(partition) if stable && offsets.is_pending(partition) => {
             absent(ResponseError::UnstableOffsetCommit.code())
         }

@@ -1,6 +1,6 @@
 //! The SASL mechanisms. PLAIN tests its password against the user's SCRAM verifier, so one user serves all three.
 
-pub(crate) mod messages;
+pub(super) mod messages;
 pub(crate) mod scram;
 
 use std::time::Duration;

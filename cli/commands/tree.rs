@@ -2,16 +2,13 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::output::{escape, unless_closed};
-
-/// The last that RFC 3339 can spell.
-const TIME_MS_MAX: i64 = 253_402_300_799_999;
+use crate::output::{escape, time, unless_closed};
 
 pub type Fields = Vec<(Cow<'static, str>, Node)>;
 
@@ -68,18 +65,17 @@ impl Node {
 
     /// The escaped text of whatever fits on a line.
     fn inline(&self) -> Option<String> {
-        let time = |ms: i64| humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms.unsigned_abs()));
         Some(match self {
             Node::Plain(Value::Null) | Node::Table(0, _) => "none".into(),
             Node::Plain(Value::String(text)) if text.is_empty() => "\"\"".into(),
             Node::Plain(Value::String(text)) => escape(text).into_owned(),
             Node::Plain(value) => value.to_string(),
             Node::Bytes(bytes) => ByteSize(*bytes).to_string(),
-            Node::TimeMs(ms @ 0..=TIME_MS_MAX) => time(*ms).to_string(),
+            Node::TimeMs(ms) => time(*ms),
             Node::DurationMs(ms @ 0..) => {
                 humantime::format_duration(Duration::from_millis(ms.unsigned_abs())).to_string()
             }
-            Node::TimeMs(ms) | Node::DurationMs(ms) => ms.to_string(),
+            Node::DurationMs(ms) => ms.to_string(),
             Node::List(items) if items.is_empty() => "none".into(),
             Node::Map(fields) if fields.is_empty() => "{}".into(),
             Node::List(_) | Node::Map(_) | Node::Table(..) => return None,

@@ -1,0 +1,30 @@
+//! Finding a cluster in its store, with no broker.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use sakia_tiering::archive::ArchiveError::NoCluster;
+use sakia_wal::bucket::{Bucket, BucketError};
+use sakia_wal::journal::{Journal, View};
+use sakia_wal::store::{self, Location, OpenOptions};
+
+/// Opens the journal of a cluster that must exist already.
+pub(super) async fn open(location: &Location, options: &OpenOptions) -> anyhow::Result<Journal> {
+    check_exists(location)?;
+    let bucket = Bucket::open(store::open(location, options).await?).await?;
+    Ok(Journal::new(Arc::new(bucket.ok_or(NoCluster)?)))
+}
+
+/// Opening a directory to write would make it, and leave a staging folder in it.
+pub(super) fn check_exists(location: &Location) -> anyhow::Result<()> {
+    if let Location::Directory(root) = location {
+        let holds = |name| root.join(name).try_exists();
+        ensure!(holds("cluster")? || holds("journal")?, NoCluster);
+    }
+    Ok(())
+}
+
+/// The cluster at the end of its journal.
+pub(super) async fn replay(journal: &Journal) -> Result<View, BucketError> {
+    journal.catch_up_cold(journal.newest_checkpoint().await?).await
+}

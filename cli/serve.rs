@@ -87,6 +87,7 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str)
             reader_version: FORMAT_VERSION,
             software_version: env!("CARGO_PKG_VERSION").into(),
             fleet_endpoint: zenoh.into(),
+            aliases: settings.aliases().await,
         },
         public_key: key.public_key(),
         put_budget: put_budget.map(|puts| puts.get().into()),

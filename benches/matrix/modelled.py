@@ -1,4 +1,4 @@
-"""The rows on the model of S3, with the PUT budget that a broker has on S3."""
+"""The rows on the model of S3, with the PUT budget and, where they matter, the node ids that a broker has on S3."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -12,6 +12,7 @@ from harness.cluster import Cluster
 from harness.storage import wait_tiered
 
 BUDGET = 10
+NODE_IDS = 32
 #: Far enough apart that each record finds a token, and no PUT under way.
 QUIET_PER_S = 4
 #: Each load's MiB/s, and the small PUTs that its median ack may take.
@@ -105,11 +106,18 @@ def cost(run: Run) -> Iterator[Figure]:
 
 def many_partitions(run: Run) -> Iterator[Figure]:
     """S3 MODEL at budget 10; one default librdkafka producer over 256 partitions"""
-    rates = {}
-    for name, is_idempotent in (("off", False), ("on", True)):
-        with Site(run, modelled=True) as site:
-            broker = site.broker(put_budget=BUDGET)
-            rates[name] = rdkafka.saturate(broker, TOPIC, 256, run.seconds(10), run.scaled(2 * GIB), is_idempotent)
-            yield Figure(f"idempotence {name}", rates[name], "MiB/s")
-            yield site.model_was_kept()
-    yield Figure("idempotence on, over off", rates["on"] / rates["off"], "x", 0.5, at_least=True)
+    best_off = 0.0
+    for node_ids, label in ((1, "1 node id"), (NODE_IDS, f"{NODE_IDS} node ids, the default on S3")):
+        rates = {}
+        for name, is_idempotent in (("off", False), ("on", True)):
+            with Site(run, modelled=True) as site:
+                broker = site.broker(put_budget=BUDGET, node_ids=node_ids)
+                seconds, size = run.seconds(10), run.scaled(2 * GIB)
+                rates[name], connections = rdkafka.saturate(broker, TOPIC, 256, seconds, size, is_idempotent)
+                yield Figure(f"{label}: idempotence {name}", rates[name], "MiB/s")
+                yield Figure("  connections", connections, "")
+                yield site.model_was_kept()
+        # Aliases must not meet the goal by slowing the producer that it is measured against.
+        best_off = max(best_off, rates["off"])
+        goal = 0.5 if node_ids == NODE_IDS else None
+        yield Figure(f"{label}: on, over the best off", rates["on"] / best_off, "x", goal, at_least=True)

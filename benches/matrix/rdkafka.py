@@ -85,16 +85,19 @@ def fill(broker: Broker, topic: str, partitions: int, size: int) -> Pace:
     return pace
 
 
-def saturate(broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, is_idempotent: bool) -> float:
-    """The MiB/s of one producer with default settings that always has records for every partition."""
+def saturate(
+    broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, is_idempotent: bool
+) -> tuple[float, float]:
+    """The MiB/s and connections of one default producer that always has records for every partition."""
     with _producers(broker, topic, partitions, 1, IDEMPOTENT if is_idempotent else {}) as (producer,):
         start, sent = time.perf_counter(), 0
         while time.perf_counter() < start + seconds and sent * SIZE < size_max:
             sent = _offer(producer, topic, partitions, sent, min(1024, size_max // SIZE - sent + 1), 1)
         _flush([producer])
         rate = sent * SIZE / MIB / (time.perf_counter() - start)
+        connections = broker.metric("sakia_connections")
     _require_stored(broker, topic, partitions, sent + 1)
-    return rate
+    return rate, connections
 
 
 def ack_latencies_ms(broker: Broker, topic: str, zone: str, per_s: float, seconds: float) -> list[float]:

@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
 use kafka_protocol::messages::{FetchRequest, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use parking_lot::Mutex;
-use sakia_state::{Membership, State, Steering};
+use sakia_state::{Membership, NodeIds, State, Steering};
 use sakia_wal::Unsettled;
 
 use crate::connection::Client;
@@ -158,6 +159,11 @@ impl Call {
     /// The brokers among which this client's partitions are spread.
     pub(crate) fn steering<'state>(&self, state: &'state State, zone: Option<&str>) -> Steering<'state> {
         state.steering_on(&self.client.listener.name, zone)
+    }
+
+    /// The ids under which this client is shown each broker.
+    pub(crate) fn node_ids(&self, state: &State) -> NodeIds {
+        if self.client.sees_aliases.load(Ordering::Relaxed) { state.node_ids() } else { NodeIds::OWN }
     }
 
     /// The host and port at which this client reaches a broker, if that has the listener that the client came by.

@@ -140,7 +140,7 @@ impl Examiner {
             self.known.insert(member.member.nonce(), known.unwrap_or((member.node_id(), Instant::now())));
         }
         for (node_id, _) in before.into_values() {
-            let was_evicted = state.missing_members(time_ms).any(|gone| gone.node_ids.first() == Some(&node_id));
+            let was_evicted = state.missing_members(time_ms).any(|gone| gone.node_id == node_id);
             events.push(event(if was_evicted { "evicted" } else { "left" }, node_id));
         }
         if role == Role::Sequencer { events } else { Vec::new() }
@@ -157,8 +157,7 @@ impl Examiner {
             member(&it.member, it.node_id(), standing)
         });
         let evicted = state.missing_members(now_ms);
-        let evicted =
-            evicted.filter_map(|it| Some(member(it.member.as_ref()?, *it.node_ids.first()?, Standing::Evicted)));
+        let evicted = evicted.filter_map(|it| Some(member(it.member.as_ref()?, it.node_id, Standing::Evicted)));
         live.chain(evicted).collect()
     }
 }

@@ -22,6 +22,7 @@ use crate::address::Address;
 use crate::logging;
 
 const AMAZON_PUTS_PER_SECOND: Option<NonZeroU32> = NonZeroU32::new(10);
+const AMAZON_NODE_IDS: u32 = 32;
 
 #[derive(Debug, Clone, PartialEq, Args)]
 pub struct Settings {
@@ -75,6 +76,10 @@ pub struct Settings {
     /// PUTs a second to spend on part-filled objects [default: 10 on Amazon S3, else unlimited]
     #[arg(long, value_name = "COUNT|unlimited")]
     pub put_budget: Option<PutBudget>,
+
+    /// Node ids under which librdkafka sees this broker, each with a connection [default: 32 on Amazon S3, else 1]
+    #[arg(long, value_name = "COUNT", value_parser = values::node_ids)]
+    pub node_ids: Option<u32>,
 
     /// One budget for buffers and the in-memory tier; at least 32MiB
     #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = values::memory)]
@@ -143,6 +148,15 @@ impl Settings {
             Some(PutBudget::PerSecond(puts)) => Some(puts),
             None if self.store.is_amazon().await => AMAZON_PUTS_PER_SECOND,
             Some(PutBudget::Unlimited) | None => None,
+        }
+    }
+
+    /// How many node ids the broker asks for on this store, besides its own.
+    pub async fn aliases(&self) -> u32 {
+        match self.node_ids {
+            Some(count) => count - 1,
+            None if self.store.is_amazon().await => AMAZON_NODE_IDS - 1,
+            None => 0,
         }
     }
 

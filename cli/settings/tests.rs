@@ -50,6 +50,7 @@ fn a_bad_file_names_the_line_and_the_remedy() {
         ("memory = '31MiB'", "line 1: memory: invalid value \"31MiB\": the broker needs at least 32MiB"),
         ("history = 60", "with its unit"),
         ("put-budget = 0", "unlimited"),
+        ("node-ids = 0", "above 0, up to"),
         ("log-format = 'xml'", "one of text, json"),
         ("[broker]\nzone = 'a'", "section"),
         ("zone = 'a'\nstore = s3://logs", "line 2: the setting `store` is not TOML"),

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::{ByteSize, MIB};
+use sakia_state::NODE_IDS_MAX;
 
 use crate::address::Address;
 
@@ -49,6 +50,11 @@ pub fn zone(text: &str) -> Result<String, &'static str> {
 
 pub fn partitions(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|count| (1..=100_000).contains(count)).ok_or("write a whole number above 0, up to 100000")
+}
+
+pub fn node_ids(text: &str) -> Result<u32, String> {
+    let count = text.parse().ok().filter(|count| (1..=NODE_IDS_MAX).contains(count));
+    count.ok_or_else(|| format!("write a whole number above 0, up to {NODE_IDS_MAX}"))
 }
 
 pub fn switch(text: &str) -> Result<bool, &'static str> {

@@ -44,7 +44,7 @@ pub use quotas::{Allowance, Traffic};
 pub use refound::Founding;
 pub use sessions::Turn;
 pub use state::{ApplyError, FORMAT_VERSION, State};
-pub use steering::Steering;
+pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
 pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};
 pub use topics::{Topic, check_topic_name};
 pub use transactions::Transaction;

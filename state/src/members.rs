@@ -9,6 +9,7 @@ use crate::draft::{DONE, Decision};
 use crate::proto::{
     Code, Depart, Departed, Drain, Endpoint, Member, MemberJoined, Outcome, Process, ReaderRaised, Refusal, fact,
 };
+use crate::steering::ALIAS_STRIDE;
 use crate::{ApplyError, Draft, Slot, State};
 
 const MEMBERS_MAX: usize = 1024;
@@ -27,7 +28,7 @@ pub(crate) struct Members {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Membership {
     pub member: Arc<Member>,
-    pub node_ids: Arc<[i32]>,
+    pub(crate) node_id: i32,
     /// The slot at which it joined.
     pub session: Slot,
     pub draining: bool,
@@ -37,7 +38,7 @@ pub struct Membership {
 
 impl Membership {
     pub fn node_id(&self) -> i32 {
-        self.node_ids.first().copied().unwrap_or_default()
+        self.node_id
     }
 }
 
@@ -98,16 +99,16 @@ impl State {
     pub(crate) fn apply_joined(&mut self, joined: &MemberJoined) -> Result<(), ApplyError> {
         let member = joined.member.clone().ok_or_else(ApplyError::unknown_kind)?;
         let members = &mut self.members;
-        members.departed = (members.departed.iter().filter(|gone| gone.node_ids != joined.node_ids))
+        members.departed = (members.departed.iter().filter(|gone| gone.node_id != joined.node_id))
             .map(|gone| match gone.member.as_ref().map(Member::nonce) == joined.replaces {
                 true => Arc::new(Departed { missed: false, ..Departed::clone(gone) }),
                 false => Arc::clone(gone),
             })
             .collect();
-        members.last_node_id = joined.node_ids.iter().copied().fold(members.last_node_id, i32::max);
+        members.last_node_id = members.last_node_id.max(joined.node_id);
         let membership = Membership {
             member: Arc::new(member),
-            node_ids: joined.node_ids.as_slice().into(),
+            node_id: joined.node_id,
             session: self.slot,
             draining: false,
             last_number: 0,
@@ -125,10 +126,10 @@ impl State {
     pub(crate) fn apply_departed(&mut self, depart: &Depart) -> Result<(), ApplyError> {
         let gone = self.members.live.remove(&depart.nonce).ok_or_else(|| ApplyError::missing(depart))?;
         self.sequencer.take_if(|sequencer| sequencer.nonce == depart.nonce);
-        if !self.members().any(|other| other.node_ids == gone.node_ids) {
+        if !self.members().any(|other| other.node_id == gone.node_id) {
             self.members.departed.push_back(Arc::new(Departed {
                 member: Some(Member::clone(&gone.member)),
-                node_ids: gone.node_ids.to_vec(),
+                node_id: gone.node_id,
                 time_ms: self.time_ms,
                 missed: depart.evicted,
             }));
@@ -139,12 +140,12 @@ impl State {
         self.raise_leader_epoch()
     }
 
-    fn node_ids_bound_to(&self, member: &Member) -> Option<Vec<i32>> {
+    fn node_id_bound_to(&self, member: &Member) -> Option<i32> {
         let live = self.members().find(|other| other.member.shares_address_with(member));
-        live.map(|other| other.node_ids.to_vec()).or_else(|| {
+        live.map(|other| other.node_id).or_else(|| {
             let mut departed = self.members.departed.iter();
             let gone = departed.find(|gone| gone.member.as_ref().is_some_and(|old| old.shares_address_with(member)));
-            gone.map(|gone| gone.node_ids.clone())
+            gone.map(|gone| gone.node_id)
         })
     }
 }
@@ -173,15 +174,16 @@ impl Draft {
         for nonce in ended {
             self.record(fact::Kind::Departed(Depart { nonce, evicted: true }))?;
         }
-        let joined = match self.state.node_ids_bound_to(member) {
-            Some(node_ids) => MemberJoined { member: Some(member.clone()), node_ids, replaces: None },
+        let joined = match self.state.node_id_bound_to(member) {
+            Some(node_id) => MemberJoined { member: Some(member.clone()), node_id, replaces: None },
             None => {
-                let Some(node_id) = self.state.members.last_node_id.checked_add(1) else {
+                let Some(node_id) = self.state.members.last_node_id.checked_add(1).filter(|id| *id < ALIAS_STRIDE)
+                else {
                     return refuse("node ids have run out".into());
                 };
                 let missing = self.state.missing_members(self.state.time_ms).filter_map(|gone| gone.member.as_ref());
                 let replaces = missing.filter(|gone| gone.zone == member.zone).map(Member::nonce).next();
-                MemberJoined { member: Some(member.clone()), node_ids: vec![node_id], replaces }
+                MemberJoined { member: Some(member.clone()), node_id, replaces }
             }
         };
         self.record(fact::Kind::Joined(joined))?;

@@ -86,7 +86,7 @@ impl State {
     fn restore_member(&mut self, record: MemberRecord) -> Result<(), ApplyError> {
         let membership = Membership {
             member: Arc::new(record.member.ok_or_else(ApplyError::unknown_kind)?),
-            node_ids: record.node_ids.into(),
+            node_id: record.node_id,
             session: Slot(record.session),
             draining: record.draining,
             last_number: record.last_number,
@@ -146,7 +146,7 @@ impl State {
 fn member_record(member: &Membership) -> MemberRecord {
     MemberRecord {
         member: Some(Member::clone(&member.member)),
-        node_ids: member.node_ids.to_vec(),
+        node_id: member.node_id,
         session: member.session.0,
         draining: member.draining,
         last_number: member.last_number,

@@ -2,6 +2,17 @@
 
 use crate::{Membership, PartitionId, State};
 
+/// A broker's aliases are its own node id plus multiples of this, so they need no place in the state.
+pub(crate) const ALIAS_STRIDE: i32 = 1_000_000;
+/// Aliases never make the cluster's node ids more than this, since librdkafka runs a thread for each.
+pub const NODE_IDS_MAX: u32 = 256;
+
+/// The node ids under which one client is shown each broker. A client opens a connection for each id that it uses.
+#[derive(Debug, Clone, Copy)]
+pub struct NodeIds {
+    each_max: u32,
+}
+
 /// The brokers among which one client's partitions are spread.
 #[derive(Debug)]
 pub struct Steering<'state> {
@@ -17,6 +28,12 @@ impl State {
     /// As [`State::steering`], for a client that can reach only the brokers that have this listener.
     pub fn steering_on(&self, listener: &str, zone: Option<&str>) -> Steering<'_> {
         self.steering_among(zone, |member| member.member.endpoint(listener).is_some())
+    }
+
+    /// Each broker's own id and its aliases. Their limit changes only when the cluster passes a power of two, so as a
+    /// rule a broker that joins or leaves does not disturb the others' connections.
+    pub fn node_ids(&self) -> NodeIds {
+        NodeIds { each_max: (NODE_IDS_MAX as usize / self.members.live.len().next_power_of_two()).max(1) as u32 }
     }
 
     fn steering_among(&self, zone: Option<&str>, reachable: impl Fn(&&Membership) -> bool) -> Steering<'_> {
@@ -40,6 +57,30 @@ impl<'state> Steering<'state> {
         let score = |member: &&Membership| (mix(key ^ mix(member.node_id().cast_unsigned().into())), member.session);
         self.candidates.iter().copied().max_by_key(score)
     }
+}
+
+impl NodeIds {
+    /// No aliases.
+    pub const OWN: NodeIds = NodeIds { each_max: 1 };
+
+    /// The broker's own comes first.
+    pub fn of(self, member: &Membership) -> impl Iterator<Item = i32> {
+        (0..self.count(member)).map(|number| node_id(member, number))
+    }
+
+    /// The id under which `leader` leads the partition. They take turns, since the fullest connection sets the pace.
+    pub fn leading(self, leader: &Membership, partition: PartitionId) -> i32 {
+        let turn = (mix(partition.topic.0) >> 1) + u64::from(partition.index.cast_unsigned());
+        node_id(leader, (turn % u64::from(self.count(leader))) as u32)
+    }
+
+    fn count(self, member: &Membership) -> u32 {
+        self.each_max.min(member.member.aliases.saturating_add(1))
+    }
+}
+
+fn node_id(member: &Membership, number: u32) -> i32 {
+    member.node_id().saturating_add(number.cast_signed() * ALIAS_STRIDE)
 }
 
 /// The SplitMix64 finaliser. Brokers of different releases must agree on it.

@@ -8,6 +8,7 @@ mod lanes;
 mod login;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -49,6 +50,8 @@ pub(crate) struct Client {
     pub session: Session,
     pub usage: Usage,
     pub first_leader_epoch: i32,
+    /// By the software that it names in ApiVersions, and so alike on all of a client's connections.
+    pub sees_aliases: AtomicBool,
     pub lane: Lane,
     /// Bounds the partitions whose produce responses are waiting.
     pub partitions_ahead: Pool,
@@ -98,6 +101,7 @@ async fn converse(
         listener,
         usage,
         first_leader_epoch: broker.node.state().leader_epoch(),
+        sees_aliases: AtomicBool::default(),
         lane: Lane::default(),
         partitions_ahead,
         fetches: Mutex::default(),

@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use kafka_protocol::protocol::StrBytes;
-use sakia_state::{Membership, PartitionId, State, Steering, Topic, check_topic_name};
+use sakia_state::{Membership, NodeIds, PartitionId, State, Steering, Topic, check_topic_name};
 use uuid::Uuid;
 
 use super::text;
@@ -34,25 +34,28 @@ pub(super) struct Layout<'state> {
     state: &'state State,
     /// By node id: processes that share an address are one broker to clients.
     brokers: BTreeMap<i32, (&'state Membership, (StrBytes, i32))>,
+    ids: NodeIds,
     client: Steering<'state>,
     zones: Vec<Steering<'state>>,
 }
 
 impl<'state> Layout<'state> {
     pub(super) fn new(call: &Call, state: &'state State) -> Result<Self, Close> {
-        let brokers: BTreeMap<_, _> =
-            state.members().filter_map(|it| Some((it.node_id(), (it, call.address_of(it)?)))).collect();
+        let (ids, mut brokers) = (call.node_ids(state), BTreeMap::new());
+        for (member, address) in state.members().filter_map(|it| Some((it, call.address_of(it)?))) {
+            brokers.extend(ids.of(member).map(|node_id| (node_id, (member, address.clone()))));
+        }
         // A leader of -1 strands librdkafka, whereas a closed connection makes it look elsewhere.
         brokers.first_key_value().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
         let zones: BTreeSet<&str> =
             state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
         let zones = zones.into_iter().map(|zone| call.steering(state, Some(zone))).collect();
-        Ok(Layout { state, brokers, client: call.steering(state, call.zone()), zones })
+        Ok(Layout { state, brokers, ids, client: call.steering(state, call.zone()), zones })
     }
 
-    /// Those that have the client's listener, each with its host and port there.
-    pub(super) fn brokers(&self) -> impl Iterator<Item = (&'state Membership, (StrBytes, i32))> {
-        self.brokers.values().cloned()
+    /// Each node id of those that have the client's listener, with its broker, and the host and port there.
+    pub(super) fn brokers(&self) -> impl Iterator<Item = (i32, &'state Membership, (StrBytes, i32))> {
+        self.brokers.iter().map(|(node_id, (member, address))| (*node_id, *member, address.clone()))
     }
 
     /// Any broker serves administrative requests, but clients want to be told one.
@@ -66,8 +69,9 @@ impl<'state> Layout<'state> {
         let partition = PartitionId { topic: topic.id, index };
         let mut replicas: Vec<BrokerId> = Vec::with_capacity(self.zones.len().max(1));
         for leader in [&self.client].into_iter().chain(&self.zones).filter_map(|steering| steering.leader(partition)) {
-            if !replicas.contains(&leader.node_id().into()) {
-                replicas.push(leader.node_id().into());
+            let node_id = self.ids.leading(leader, partition).into();
+            if !replicas.contains(&node_id) {
+                replicas.push(node_id);
             }
         }
         (replicas.first().copied().unwrap_or(self.controller()), replicas)
@@ -85,9 +89,9 @@ pub(super) async fn describe_cluster(
     }
     let state = call.broker.node.state();
     let layout = Layout::new(&call, &state)?;
-    let brokers = layout.brokers().map(|(member, (host, port))| {
+    let brokers = layout.brokers().map(|(node_id, member, (host, port))| {
         DescribeClusterBroker::default()
-            .with_broker_id(member.node_id().into())
+            .with_broker_id(node_id.into())
             .with_host(host)
             .with_port(port)
             .with_rack(rack_of(member))

@@ -104,7 +104,9 @@ fn describe(
                 entry(name, SettingKind::Long(0), ms, SET_ON_CLUSTER).with_read_only(read_only)
             })
             .into()),
-        BROKER if state.members().any(|member| name.parse() == Ok(member.node_id())) => Ok(broker_settings(call)),
+        BROKER if state.members().flat_map(|it| state.node_ids().of(it)).any(|id| name.parse() == Ok(id)) => {
+            Ok(broker_settings(call))
+        }
         BROKER => Err(Failure::new(ResponseError::InvalidRequest, "no broker has this node id")),
         _ => Err(Failure::new(ResponseError::InvalidRequest, "only topics and brokers have settings")),
     }

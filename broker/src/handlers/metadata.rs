@@ -90,9 +90,9 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
             found.map(|(asked, topic)| topic.map_or_else(|failure| unknown(asked, failure), describe)).collect()
         }
     };
-    let brokers = layout.brokers().map(|(member, (host, port))| {
+    let brokers = layout.brokers().map(|(node_id, member, (host, port))| {
         MetadataResponseBroker::default()
-            .with_node_id(member.node_id().into())
+            .with_node_id(node_id.into())
             .with_host(host)
             .with_port(port)
             .with_rack(rack_of(member))

@@ -148,7 +148,7 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
 /// Names each refused partition's new leader (KIP-951), so that the client goes there without asking Metadata first.
 fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
     let state = call.broker.node.state();
-    let steering = call.steering(&state, call.zone());
+    let (steering, ids) = (call.steering(&state, call.zone()), call.node_ids(&state));
     let mut leaders = BTreeMap::new();
     for topic in &mut response.responses {
         let known = find_topic(&state, &topic.name, topic.topic_id).ok();
@@ -157,10 +157,13 @@ fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
         };
         let refused = topic.partition_responses.iter_mut();
         for answer in refused.filter(|answer| answer.error_code == ResponseError::NotLeaderOrFollower.code()) {
-            if let Some(leader) = known.partition(answer.index).and_then(|partition| steering.leader(partition)) {
-                answer.current_leader.leader_id = leader.node_id().into();
+            if let Some(partition) = known.partition(answer.index)
+                && let Some(leader) = steering.leader(partition)
+            {
+                let node_id = ids.leading(leader, partition);
+                answer.current_leader.leader_id = node_id.into();
                 answer.current_leader.leader_epoch = state.leader_epoch();
-                leaders.insert(leader.node_id(), leader);
+                leaders.insert(node_id, leader);
             }
         }
     }

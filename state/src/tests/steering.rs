@@ -1,7 +1,9 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 use crate::proto::Drain;
+use crate::steering::ALIAS_STRIDE;
+use crate::{NODE_IDS_MAX, NodeIds};
 
 const PARTITIONS: usize = 6000;
 
@@ -20,6 +22,21 @@ impl Cluster {
         let steering = self.state.steering(zone);
         let partition = |number: usize| PartitionId::new((1 + number / width) as u64, (number % width) as i32);
         (0..PARTITIONS).map(|number| steering.leader(partition(number)).unwrap().node_id()).collect()
+    }
+
+    fn join_with_aliases(&mut self, nonce: u64, machine: u64, aliases: u32) {
+        self.join(&Member { aliases, ..member(nonce, machine, "") });
+    }
+
+    /// The node of each partition of one topic, for a client that is shown aliases.
+    fn aliased_leaders(&self) -> Vec<i32> {
+        let (steering, ids) = (self.state.steering(None), self.state.node_ids());
+        let partitions = (0..PARTITIONS).map(|index| PartitionId::new(1, index as i32));
+        partitions.map(|partition| ids.leading(steering.leader(partition).unwrap(), partition)).collect()
+    }
+
+    fn listed(&self, ids: NodeIds) -> Vec<i32> {
+        self.state.members().flat_map(|member| ids.of(member)).collect()
     }
 
     fn steered_to(&self, zone: Option<&str>) -> Vec<i32> {
@@ -83,4 +100,51 @@ fn the_leader_epoch_rises_with_each_change_of_steering_and_not_otherwise() {
         cluster.take_over(&member(1, 1, ""));
         assert!(before < after && after == cluster.state.leader_epoch());
     }
+}
+
+#[test]
+fn aliases_share_out_their_own_brokers_partitions() {
+    let mut cluster = Cluster::default();
+    cluster.join_with_aliases(1, 1, 3);
+    let mut led = BTreeMap::<i32, usize>::new();
+    cluster.aliased_leaders().into_iter().for_each(|node| *led.entry(node).or_default() += 1);
+    assert_eq!(led, [1, 1_000_001, 2_000_001, 3_000_001].map(|node| (node, PARTITIONS / 4)).into());
+
+    cluster.join_with_aliases(2, 2, 0);
+    cluster.join_with_aliases(3, 3, 7);
+    let (aliased, listed) = (cluster.aliased_leaders(), cluster.listed(cluster.state.node_ids()));
+    assert_eq!((listed.len(), cluster.listed(NodeIds::OWN)), (13, vec![1, 2, 3]));
+    assert_eq!(BTreeSet::from_iter(&aliased), BTreeSet::from_iter(&listed));
+    assert_eq!(Vec::from_iter(aliased.iter().map(|node| node % ALIAS_STRIDE)), cluster.leaders(None, PARTITIONS));
+}
+
+#[test]
+fn the_aliases_of_other_brokers_keep_their_partitions_and_a_restarted_broker_gets_its_own_back() {
+    let mut cluster = Cluster::default();
+    (1..=3).for_each(|nonce| cluster.join_with_aliases(nonce, nonce, 15));
+    let three = cluster.aliased_leaders();
+    cluster.depart(2, false);
+    let two = cluster.aliased_leaders();
+    assert!(three.iter().zip(&two).all(|(before, after)| (before == after) != (before % ALIAS_STRIDE == 2)));
+    cluster.join_with_aliases(4, 2, 15);
+    assert_eq!(cluster.aliased_leaders(), three);
+}
+
+#[test]
+fn a_growing_cluster_shows_fewer_aliases_of_each_broker() {
+    let mut cluster = Cluster::default();
+    for nonce in 1..=9 {
+        cluster.join_with_aliases(nonce, nonce, u32::MAX);
+        let listed = BTreeSet::from_iter(cluster.listed(cluster.state.node_ids()));
+        assert!((NODE_IDS_MAX / 2 + 1..=NODE_IDS_MAX).contains(&(listed.len() as u32)), "{nonce} brokers");
+        assert!(cluster.aliased_leaders().iter().all(|node| listed.contains(node)));
+    }
+}
+
+#[test]
+fn no_broker_gets_a_node_id_that_could_be_an_alias() {
+    let mut cluster = Cluster::default();
+    cluster.state.members.last_node_id = ALIAS_STRIDE - 2;
+    assert_eq!(cluster.join(&member(1, 1, "")), ALIAS_STRIDE - 1);
+    assert_eq!(cluster.run(Kind::Join(member(2, 2, ""))), Err(Code::InvalidRequest));
 }

@@ -5,7 +5,7 @@ use kafka_protocol::messages::FetchRequest;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
 use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Log, PartitionId, State, Steering, Topic};
+use sakia_state::{Log, NodeIds, PartitionId, State, Steering, Topic};
 use sakia_tiering::{ReadRequest, readable_bytes};
 
 use super::session::Wanted;
@@ -143,6 +143,7 @@ fn locate<'state>(
 /// Sends a consumer that names its rack to the brokers of that zone (KIP-392).
 struct Redirects<'plan> {
     steering: Steering<'plan>,
+    ids: NodeIds,
     rack: &'plan str,
     current_node: i32,
     current_in_client_zone: bool,
@@ -155,6 +156,7 @@ impl<'plan> Redirects<'plan> {
         let (current_node, current_in_client_zone) = (own.node_id(), own.member.zone == rack);
         Some(Redirects {
             steering: call.steering(state, Some(rack)),
+            ids: call.node_ids(state),
             rack,
             current_node,
             current_in_client_zone,
@@ -167,7 +169,7 @@ impl<'plan> Redirects<'plan> {
         let facts = RebalanceFacts {
             current_node: self.current_node,
             current_in_client_zone: self.current_in_client_zone,
-            target_node: target.node_id(),
+            target_node: self.ids.leading(target, partition),
             target_live: !target.draining,
             target_in_client_zone: target.member.zone == self.rack,
             moved: self.moved,

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::{BatchError, Codec};
+use crate::{BatchError, Codec, crc32c};
 
 /// The bytes of a batch before its first record.
 pub const HEADER_BYTES: usize = 61;
@@ -12,7 +12,7 @@ const LENGTH_END: usize = 12;
 const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
 /// The checksum covers everything from here on.
-const ATTRIBUTES_AT: usize = 21;
+pub(crate) const ATTRIBUTES_AT: usize = 21;
 const MAX_TIMESTAMP_AT: usize = 35;
 const MAGIC: u8 = 2;
 
@@ -26,16 +26,6 @@ pub(crate) const CONTROL: i16 = 0x20;
 pub(crate) const DELETE_HORIZON: i16 = 0x40;
 
 const CUT_SHORT: BatchError = BatchError::Corrupt("it is cut short");
-
-/// The CRC-32C (Castagnoli) of `bytes`.
-pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
-}
-
-/// The CRC-32C of two runs of bytes end to end, from that of each.
-pub fn crc32c_joined(first: u32, second: u32, second_length: u64) -> u32 {
-    crc_fast::checksum_combine(crc_fast::CrcAlgorithm::Crc32Iscsi, first.into(), second.into(), second_length) as u32
-}
 
 /// The header of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 //! | accept a producer's batch | [`validate`] |
 //! | give it its place in a log | [`patch`], [`stamp_log_append_time`] |
 //! | walk stored batches | [`batches`], [`Header`], [`verify_checksum`] |
+//! | test them as they stream past | [`Skimmer`] |
 //! | look inside one | [`records`], [`timestamps`], [`Marker::read`] |
 //! | take records out of one | [`filter`], [`emptied`] |
 //! | make one | [`BatchBuilder`], [`control_batch`] |
@@ -12,6 +13,7 @@
 //! Nothing here does I/O or reads a clock, and no length that a batch states is trusted.
 
 mod builder;
+mod checksum;
 mod codec;
 mod control;
 mod error;
@@ -19,6 +21,7 @@ mod filter;
 mod header;
 mod iterate;
 mod layout;
+mod skim;
 mod source;
 mod validate;
 
@@ -26,13 +29,12 @@ mod validate;
 mod tests;
 
 pub use builder::{BatchBuilder, NewRecord, Producer};
+pub use checksum::{crc32c, crc32c_continued, crc32c_joined};
 pub use codec::Codec;
 pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
 pub use error::BatchError;
 pub use filter::{emptied, empty_batch, filter};
-pub use header::{
-    HEADER_BYTES, Header, batches, crc32c, crc32c_joined, header_checksum, patch, stamp_log_append_time,
-    verify_checksum,
-};
+pub use header::{HEADER_BYTES, Header, batches, header_checksum, patch, stamp_log_append_time, verify_checksum};
 pub use iterate::{Record, RecordHeader, records, timestamps};
+pub use skim::{Skimmed, Skimmer};
 pub use validate::{Rules, ValidBatch, validate};

@@ -4,6 +4,7 @@ mod codecs;
 mod filter;
 mod properties;
 mod refusals;
+mod skimming;
 
 use bytes::Bytes;
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use sakia_kernels::OffsetRange;
@@ -26,8 +27,8 @@ const SEGMENT_BYTES: u64 = 28 << 20;
 const SECTIONS_PER_SEGMENT_MAX: usize = 2048;
 const UPLOADS_AT_ONCE: usize = 2;
 
-/// A stored segment's key, size and SHA-256.
-type Uploaded = Result<(String, (u64, [u8; 32])), ArchiveError>;
+/// A stored segment's key, bytes and SHA-256.
+type Upload = BoxFuture<'static, Result<(String, Bytes, [u8; 32]), ArchiveError>>;
 
 pub(super) struct Copier<'run> {
     pub plan: &'run Plan,
@@ -46,21 +47,26 @@ impl Copier<'_> {
         let total = spans.iter().map(Span::bytes).sum();
         self.progress.begin("copying", total);
         let mut feed = Feed::new(&plan.source, &plan.state, plan.view.clone(), spans);
-        let mut uploads: VecDeque<BoxFuture<'static, Uploaded>> = VecDeque::new();
+        let (mut uploads, mut spare) = (VecDeque::new(), Vec::new());
         let mut next = feed.next().await?;
         while next.is_some() {
-            let mut segment =
-                SegmentWriter::new(&plan.state, SEGMENT_BYTES.min(total) as usize, SECTIONS_PER_SEGMENT_MAX);
+            let (buffer, bytes) = (std::mem::take(&mut spare), SEGMENT_BYTES.min(total) as usize);
+            let mut segment = SegmentWriter::in_buffer(buffer, &plan.state, bytes, SECTIONS_PER_SEGMENT_MAX);
             for _ in 0..SECTIONS_PER_SEGMENT_MAX {
                 let Some(first) = next.take_if(|part| fits(segment.bytes(), part)) else { break };
                 next = self.write_section(&mut segment, first, &mut feed).await?;
             }
-            if uploads.len() == UPLOADS_AT_ONCE {
-                self.wait_for(uploads.pop_front()).await?;
+            if uploads.len() == UPLOADS_AT_ONCE
+                && let Some(oldest) = uploads.pop_front()
+            {
+                spare = self.wait_for(oldest).await?;
             }
             uploads.push_back(self.upload(segment));
         }
-        self.wait_for(uploads).await
+        for upload in uploads {
+            self.wait_for(upload).await?;
+        }
+        Ok(())
     }
 
     /// Writes parts of one partition while they fit, and gives the next.
@@ -156,29 +162,27 @@ impl Copier<'_> {
         Ok(excluded)
     }
 
-    fn upload(&mut self, segment: SegmentWriter<'_>) -> BoxFuture<'static, Uploaded> {
+    fn upload(&mut self, segment: SegmentWriter<'_>) -> Upload {
         self.name.counter += 1;
         let (object, replacements) = segment.seal(self.target.bucket(), self.name);
         self.sections.extend(replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))));
         let (target, key) = (Arc::clone(self.target), keys::object(ObjectId::Segment(self.name)));
         let is_signed = self.plan.request.signing_key.is_some();
         let upload = async move {
-            let digest = (object.len() as u64, if is_signed { sha256(&object) } else { [0; 32] });
-            put(target.bucket(), &key, object).await.map(|()| (key, digest))
+            let digest = if is_signed { sha256(&object) } else { [0; 32] };
+            put(target.bucket(), &key, object.clone()).await.map(|()| (key, object, digest))
         };
         self.target.spawn(upload).boxed()
     }
 
-    async fn wait_for(
-        &mut self,
-        uploads: impl IntoIterator<Item = BoxFuture<'static, Uploaded>>,
-    ) -> Result<(), ArchiveError> {
-        for upload in uploads {
-            let (key, digest) = upload.await?;
-            self.restored.written_bytes += digest.0;
-            self.digests.extend(self.plan.request.signing_key.as_ref().map(|_| (key, digest)));
-        }
-        Ok(())
+    /// Gives the segment's buffer for the next, unless the store still holds it. An allocator may keep a freed one
+    /// resident and yet not use it again.
+    async fn wait_for(&mut self, upload: Upload) -> Result<Vec<u8>, ArchiveError> {
+        let (key, object, digest) = upload.await?;
+        let length = object.len() as u64;
+        self.restored.written_bytes += length;
+        self.digests.extend(self.plan.request.signing_key.as_ref().map(|_| (key, (length, digest))));
+        Ok(object.try_into_mut().map(Vec::from).unwrap_or_default())
     }
 }
 

@@ -73,7 +73,13 @@ pub struct SectionWriter<'writer, 'state> {
 impl<'state> SegmentWriter<'state> {
     /// Room for `batch_bytes` and their metadata is taken at once, so the payload is never moved.
     pub fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
-        let payload = Vec::with_capacity(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
+        Self::in_buffer(Vec::new(), state, batch_bytes, sections)
+    }
+
+    /// As [`SegmentWriter::new`], in the memory of an earlier segment.
+    pub(crate) fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+        payload.clear();
+        payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
         SegmentWriter { state, payload, replacements: Vec::new(), local: None }
     }
 

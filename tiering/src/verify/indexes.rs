@@ -5,18 +5,27 @@ use std::collections::BTreeSet;
 use sakia_kernels::restore_sidecar::{
     AbortFacts, TimeFacts, restore_time_index_entry_valid, restore_txn_index_entry_valid,
 };
-use sakia_records::{Marker, Outcome};
+use sakia_records::{BatchError, Header, Marker, Outcome};
 use sakia_state::Log;
 
-use crate::archive::Part;
+use crate::archive::{Part, Span};
+use crate::segment::Index;
 
 /// Reading the part has tested the offset index already.
 pub(crate) fn check(part: &Part) -> Result<(), &'static str> {
-    let (Some(index), Some(section), []) = (&part.index, part.span.extent.section(), part.lost.as_slice()) else {
-        return Ok(());
-    };
-    let (extent, offsets) = (&part.span.extent, part.span.offsets);
-    if index.partition() != part.span.partition {
+    let (Some(index), []) = (&part.index, part.lost.as_slice()) else { return Ok(()) };
+    check_batches(&part.span, index, part.batches().map(|(header, batch)| (header, Marker::read(&batch))))
+}
+
+/// `batches` are all of the span's, each with the marker that it holds.
+pub(super) fn check_batches(
+    span: &Span,
+    index: &Index,
+    batches: impl Iterator<Item = (Header, Result<Option<Marker>, BatchError>)>,
+) -> Result<(), &'static str> {
+    let (extent, offsets) = (&span.extent, span.offsets);
+    let Some(section) = extent.section() else { return Ok(()) };
+    if index.partition() != span.partition {
         return Err("an index belongs to another partition");
     }
     let mut previous_marker = None;
@@ -35,13 +44,13 @@ pub(crate) fn check(part: &Part) -> Result<(), &'static str> {
         previous_marker = Some(marker_offset);
     }
 
-    let (mut batches, mut writing) = (part.batches().peekable(), BTreeSet::new());
+    let (mut batches, mut writing) = (batches.peekable(), BTreeSet::new());
     let blocks = &index.blocks()[index.block_at(offsets).unwrap_or(0)..];
     for block in blocks.iter().take_while(|block| block.end_offset <= offsets.end) {
         let mut in_batches = i64::MIN;
-        while let Some((header, batch)) = batches.next_if(|(header, _)| header.end_offset() <= block.end_offset) {
+        while let Some((header, marker)) = batches.next_if(|(header, _)| header.end_offset() <= block.end_offset) {
             in_batches = in_batches.max(header.max_timestamp);
-            let Some(marker) = Marker::read(&batch).map_err(|_| "a marker does not parse")? else {
+            let Some(marker) = marker.map_err(|_| "a marker does not parse")? else {
                 writing.extend(header.is_transactional().then_some(header.producer_id));
                 continue;
             };

@@ -5,12 +5,16 @@
 //! | `walk`, `stranded` | the journal and its checkpoints, and what lies beyond a break in it |
 //! | `census` | the state against a listing of the bucket |
 //! | `object`, `indexes` | every byte of one object |
-//! | `report` | what was found |
+//! | `chunk`, `skim` | the same for a large object, as its bytes arrive |
+//! | `outcome`, `report` | what was found, in one object and in all |
 
 mod census;
+mod chunk;
 pub(crate) mod indexes;
 mod object;
+mod outcome;
 mod report;
+pub(crate) mod skim;
 mod stranded;
 mod walk;
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::restore::{ArchiveFacts, Reconciled, restore_archive_reconcile};
 use sakia_records::{crc32c, crc32c_joined};
 use sakia_state::proto::ExtentRecord;
@@ -18,11 +17,13 @@ use sakia_wal::proto::SegmentBody;
 use sakia_wal::store;
 use tokio::sync::Semaphore;
 
-use super::indexes;
-use crate::archive::{Archive, ArchiveError, CUT_SHORT, MISSING, PIECE_BYTES, Part, Piece, Progress, Span};
+use super::chunk::{Chunk, chunks};
+use super::outcome::Outcome;
+use crate::archive::{Archive, ArchiveError, CUT_SHORT, MISSING, PIECE_BYTES, Piece, Progress, Span};
 use crate::load;
 use crate::segment::{Index, index_range};
 
+/// A chunk counts as a piece, so up to 16 are read at once.
 const BYTES_IN_FLIGHT_MAX: u32 = 64 << 20;
 const CHUNKS_AT_ONCE: usize = 8;
 
@@ -56,43 +57,6 @@ pub(super) struct Subject {
     pub size: Option<u64>,
     /// The whole extents that the newest state has in it.
     pub spans: Vec<Span>,
-}
-
-#[derive(Default)]
-pub(super) struct Outcome {
-    /// The first thing found wrong.
-    pub flaw: Option<String>,
-    pub lost: Vec<(PartitionId, OffsetRange)>,
-    pub bytes: u64,
-}
-
-impl Outcome {
-    fn note(&mut self, reason: impl ToString) {
-        self.flaw.get_or_insert_with(|| reason.to_string());
-    }
-
-    fn add_part(&mut self, part: &Part) {
-        for loss in &part.lost {
-            self.note(&loss.reason);
-            self.lost.push((part.span.partition, loss.offsets));
-        }
-        if let Err(reason) = indexes::check(part) {
-            self.note(reason);
-        }
-    }
-
-    fn add(&mut self, other: Outcome) {
-        other.flaw.into_iter().for_each(|reason| self.note(reason));
-        self.lost.extend(other.lost);
-        self.bytes += other.bytes;
-    }
-}
-
-/// A range of an object that one GET reads, with the pieces that lie in it.
-#[derive(Default)]
-struct Chunk {
-    range: Range<u64>,
-    pieces: Vec<(Range<u64>, Piece)>,
 }
 
 pub(super) struct Tester {
@@ -196,16 +160,9 @@ impl Tester {
         Ok(checksum)
     }
 
-    async fn test_chunk(
-        self: Arc<Self>,
-        key: Key,
-        Chunk { range, pieces }: Chunk,
-    ) -> Result<(u32, Outcome), ArchiveError> {
-        let length = range.end - range.start;
-        let _memory = self.memory.acquire_many(length.min(BYTES_IN_FLIGHT_MAX.into()) as u32).await;
-        let bytes = self.archive.fetch_key(key, range.clone()).await?.unwrap_or_default();
-        self.progress.advance(length);
-        Ok((crc32c(&bytes), Outcome { bytes: bytes.len() as u64, ..test_pieces(pieces, range.start, &bytes) }))
+    async fn test_chunk(self: Arc<Self>, key: Key, chunk: Chunk) -> Result<(u32, Outcome), ArchiveError> {
+        let _memory = self.memory.acquire_many(chunk.memory_bytes().min(BYTES_IN_FLIGHT_MAX.into()) as u32).await;
+        chunk.test(&self.archive, key, self.progress.as_ref()).await
     }
 }
 
@@ -213,23 +170,6 @@ fn test_pieces(pieces: Vec<(Range<u64>, Piece)>, start: u64, bytes: &Bytes) -> O
     let (read, mut outcome) = (load::Piece { start, bytes: bytes.clone() }, Outcome::default());
     pieces.into_iter().for_each(|(range, piece)| outcome.add_part(&piece.decode(&read.slice_present(&range))));
     outcome
-}
-
-/// Covers the payload and every piece, and cuts through no piece.
-fn chunks(pieces: Vec<(Range<u64>, Piece)>, payload_length: u64) -> Vec<Chunk> {
-    let (mut chunks, mut open) = (Vec::new(), Chunk::default());
-    let pieces = pieces.into_iter().map(|(range, piece)| (range, Some(piece)));
-    for (range, piece) in pieces.chain([(payload_length..payload_length, None)]) {
-        while range.start > open.range.start && range.end - open.range.start > PIECE_BYTES {
-            open.range.end = range.start.min(open.range.start + PIECE_BYTES).max(open.range.end);
-            let next = Chunk { range: open.range.end..open.range.end, pieces: Vec::new() };
-            chunks.push(std::mem::replace(&mut open, next));
-        }
-        open.range.end = open.range.end.max(range.end);
-        open.pieces.extend(piece.map(|piece| (range, piece)));
-    }
-    chunks.extend((!open.range.is_empty()).then_some(open));
-    chunks
 }
 
 fn check_metadata(key: Key, opened: &Opened, size: Option<u64>, spans: &[Span]) -> Result<(), &'static str> {

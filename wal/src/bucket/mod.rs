@@ -5,6 +5,7 @@ pub mod keys;
 mod kinds;
 mod members;
 mod put;
+mod reader;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use self::frame::{Flaw, Kind, Opened};
 pub use self::put::Settled;
+pub use self::reader::Reader;
 use crate::Host;
 use crate::proto::ClusterBody;
 use crate::store::{Listed, Part, Store, StoreError};

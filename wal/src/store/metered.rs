@@ -1,15 +1,16 @@
 //! Counts the requests, bytes and latency of any store.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use metrics::{counter, describe_counter, describe_histogram, histogram};
 use tokio::time::Instant;
 
-use super::{Created, Listed, Part, Store, StoreError};
+use super::{Body, Created, Listed, Part, Store, StoreError};
 
 const REQUESTS: &str = "sakia_store_requests_total";
 const BYTES: &str = "sakia_store_bytes_total";
@@ -93,6 +94,19 @@ impl<S: Store> Store for Metered<S> {
             Err(error) => request.fail(error),
         }
         result
+    }
+
+    /// The request ends with the store's answer, since the reader sets the pace of the body.
+    async fn stream(&self, key: &str, range: Range<u64>) -> Result<Option<Body>, StoreError> {
+        let request = Request::start("get");
+        let result = self.0.stream(key, range).await;
+        match &result {
+            Ok(Some(_)) => request.end("ok"),
+            Ok(None) => request.end("absent"),
+            Err(error) => request.fail(error),
+        }
+        let moved = counter!(BYTES, "operation" => "get");
+        Ok(result?.map(|body| body.inspect_ok(move |bytes| moved.increment(bytes.len() as u64)).boxed()))
     }
 
     fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {

@@ -21,7 +21,8 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 #[cfg(feature = "stores")]
 pub use fitness::{Finding, Fitness, Verdict, prepare};
@@ -33,6 +34,12 @@ pub use open::{OpenOptions, open, open_with_old_versions};
 pub use probe::probe;
 #[cfg(feature = "stores")]
 pub use s3::{ObjectLock, OldVersions};
+
+/// What one request reads of a range, in a store that cannot stream.
+const UNSTREAMED_BYTES_MAX: u64 = 1 << 20;
+
+/// Bytes of an object in their order, as they arrive. Nothing is to be read after an error.
+pub type Body = BoxStream<'static, Result<Bytes, StoreError>>;
 
 /// A flat set of immutable objects. Keys are `/`-separated and relative to the store's root.
 ///
@@ -47,6 +54,15 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// A range is cut to the object's end, so a truncated object gives fewer bytes, possibly none.
     async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError>;
+
+    /// Reads from the start of a range, without holding much of it at once; `None` is as for [`Store::get`].
+    ///
+    /// The body may end early, and the caller then asks for the rest. It is empty only if the object has none of the
+    /// range.
+    async fn stream(&self, key: &str, range: Range<u64>) -> Result<Option<Body>, StoreError> {
+        let end = range.end.min(range.start.saturating_add(UNSTREAMED_BYTES_MAX));
+        Ok(self.get(key, Part::Range(range.start..end)).await?.map(|bytes| stream::iter([Ok(bytes)]).boxed()))
+    }
 
     /// Lists the objects under a folder, such as `wal` or `journal/000`, at any depth and in no promised order.
     fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>>;

@@ -5,6 +5,7 @@ mod damage;
 mod faults;
 mod flushing;
 mod puts;
+mod reading;
 mod replay;
 mod roles;
 mod world;

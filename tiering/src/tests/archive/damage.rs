@@ -10,6 +10,7 @@ use sakia_wal::proto::SectionIndex;
 use super::*;
 use crate::archive::{PIECE_BYTES, Piece};
 use crate::segment::{index_range, section_range};
+use crate::verify::skim::Skim;
 
 type Change = &'static dyn Fn(&mut SectionIndex);
 
@@ -138,19 +139,37 @@ async fn an_index_that_passes_its_checksums_must_still_agree_with_the_batches() 
         has_its_marker.then(|| (extent.clone(), section, index, object))
     };
     let (extent, section, index, object) = log.extents().iter().find_map(stored).unwrap();
-    let check = |change: Change| {
+    // The first block's checksum is made to fit a byte that is flipped in it.
+    let forge = |flipped: Option<usize>, change: Change| {
+        let mut batches = object[section.position as usize..index_range(&section).start as usize].to_vec();
         let mut index = index.clone();
+        if let Some(at) = flipped {
+            batches[at] ^= 1;
+            index.blocks[0].checksum = crc32c(&batches[..index.blocks[0].end_position as usize]);
+        }
         change(&mut index);
         let index = index.encode_to_vec();
-        let bytes = [&object[section.position as usize..index_range(&section).start as usize], &index].concat();
+        let bytes = [&batches[..], &index].concat();
         let section =
             sakia_state::proto::Section { index_length: index.len() as u32, index_checksum: crc32c(&index), ..section };
         let extent = Arc::new(Extent { source: Source::Section(Box::new(section)), ..Extent::clone(&extent) });
-        let part = Piece { span: Span::whole(partition, &extent), blocks: None }.decode(&bytes.into());
-        part.lost.first().map(|loss| loss.reason.clone()).or(verify::indexes::check(&part).err().map(String::from))
+        let piece = Piece { span: Span::whole(partition, &extent), blocks: None };
+        let mut skim = Skim::of(&piece).unwrap();
+        bytes.chunks(100).for_each(|bytes| skim.push(bytes));
+        let (skimmed, checksum) = (skim.finish(), crc32c(&bytes));
+        let part = piece.decode(&bytes.into());
+        let lost = part.lost.first().map(|loss| loss.reason.clone());
+        let flaw = lost.or(verify::indexes::check(&part).err().map(String::from));
+        assert_eq!(skimmed, flaw.is_none().then_some(checksum), "{flaw:?}");
+        flaw
     };
+    for (at, reason) in [(0, "outside its block"), (8, "whole batches"), (61, "its checksum does not match")] {
+        assert!(forge(Some(at), &|_| ()).is_some_and(|found| found.contains(reason)), "{reason}");
+    }
+    let check = |change: Change| forge(None, change);
     assert_eq!(check(&|_| ()), None);
-    let changes: [(Change, &str); 6] = [
+    let changes: [(Change, &str); 7] = [
+        (&|index| index.blocks[0].checksum ^= 1, "a block fails its checksum"),
         (&|index| index.blocks[0].max_timestamp -= 1, "a time index"),
         (&|index| index.blocks[0].end_offset -= 1, "an index is out of order"),
         (&|index| index.partition = None, "another partition"),

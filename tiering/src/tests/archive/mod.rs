@@ -3,6 +3,7 @@
 mod damage;
 mod overtaken;
 mod restoring;
+mod streaming;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -8,6 +8,7 @@ mod sdk;
 mod transport;
 mod versions;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub(super) use self::sdk::{Bucket, is_amazon};
 use self::transport::{ChecksumEchoed, Rejection, Transport};
 pub use self::versions::OldVersions;
 pub(super) use self::versions::WithOldVersions;
-use super::{Created, Listed, OpenOptions, Part, Store, StoreError};
+use super::{Body, Created, Listed, OpenOptions, Part, Store, StoreError};
 
 /// Beyond any object, yet within what every store can parse in a `Range` header.
 const POSITION_MAX: u64 = 1 << 50;
@@ -165,6 +166,11 @@ fn status(error: &object_store::Error) -> Option<u16> {
     find_cause::<Rejection>(error).map(|rejection| rejection.status)
 }
 
+/// A missing bucket, a proxy and a wrong endpoint answer 404 too.
+fn is_missing_key(error: &object_store::Error) -> bool {
+    find_cause::<Rejection>(error).is_some_and(Rejection::is_missing_key)
+}
+
 #[async_trait]
 impl Store for S3Store {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
@@ -181,9 +187,25 @@ impl Store for S3Store {
         let path = self.path_of(key)?;
         match self.read(&path, part).await {
             Ok(bytes) => Ok(Some(bytes)),
-            // A missing bucket, a proxy and a wrong endpoint answer 404 too.
-            Err(error) if find_cause::<Rejection>(&error).is_some_and(Rejection::is_missing_key) => Ok(None),
+            Err(error) if is_missing_key(&error) => Ok(None),
             Err(error) => Err(self.target.explain(Action::Read, path.as_ref(), &error)),
+        }
+    }
+
+    async fn stream(&self, key: &str, range: Range<u64>) -> Result<Option<Body>, StoreError> {
+        let range = Part::Range(range).within(POSITION_MAX);
+        if range.is_empty() {
+            return Ok(self.get(key, Part::Range(range)).await?.map(|_| stream::empty().boxed()));
+        }
+        let (path, target) = (self.path_of(key)?, Arc::clone(&self.target));
+        let options = GetOptions { range: Some(GetRange::Bounded(range)), ..GetOptions::default() };
+        let found = self.signed.get_opts(&path, options).await;
+        let explain = move |error| target.explain(Action::Read, path.as_ref(), &error);
+        match found {
+            Ok(found) => Ok(Some(found.into_stream().map_err(explain).boxed())),
+            Err(error) if status(&error) == Some(416) => Ok(Some(stream::empty().boxed())),
+            Err(error) if is_missing_key(&error) => Ok(None),
+            Err(error) => Err(explain(error)),
         }
     }
 

@@ -70,6 +70,20 @@ async fn only_a_missing_key_reads_as_absent() {
 }
 
 #[tokio::test]
+async fn a_stream_is_one_ranged_request_that_tells_an_absent_key_from_a_short_object() {
+    let stream = async |store: &S3Store| match store.stream("a", 2..31).await? {
+        Some(body) => body.try_collect::<Vec<_>>().await.map(|parts| Some(parts.concat())),
+        None => Ok(None),
+    };
+    let (read, heads) = against(&[(206, "content-range: bytes 2-30/40\r\n", "x")], stream).await;
+    assert!(heads[0].contains("range: bytes=2-30"), "{heads:?}");
+    assert_eq!(read, Ok(Some(b"<Error><Code>x</Code></Error>".to_vec())));
+    assert_eq!(against(&[(416, "", "InvalidRange")], stream).await.0, Ok(Some(Vec::new())));
+    assert_eq!(against(&[(404, "", "NoSuchKey")], stream).await.0, Ok(None));
+    assert!(matches!(against(&[(404, "", "NoSuchBucket")], stream).await.0, Err(StoreError::Refused(_))));
+}
+
+#[tokio::test]
 async fn a_create_is_one_conditional_request_whatever_the_answer() {
     for (reply, settled) in [
         (STORED, Some(Created::Stored)),

@@ -1,6 +1,6 @@
 # From the repository's root: docker build --file infra/Dockerfile --tag sakia:0.1.0 .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -10,7 +10,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && mkdir /empty
 
 # The C library of the stage above and the public authorities' certificates, with no shell or package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /sakia /usr/local/bin/sakia
 COPY LICENSE /usr/share/doc/sakia/LICENSE
 # A new volume takes its owner from the directory that it is mounted on.

@@ -45,7 +45,7 @@ resources:
 cache:
   enabled: true
   sizeGiB: 8
-  # A class from which to claim the volume. If empty, it is on the node's own disk.
+  # A class from which to claim the volume. If empty, the pod requests a quarter more of its node's own disk.
   storageClass: ""
 
 tls:
@@ -63,7 +63,8 @@ auth:
   passwordSecret: ""
 
 http:
-  # A Secret with a `token`, which the status page and /metrics then require.
+  # A Secret with a `token`, which the status page and /metrics then require. End it with no newline: Prometheus
+  # would send that too.
   tokenSecret: ""
 
 # A second listener, on port 9094, for clients outside Kubernetes.
@@ -73,7 +74,7 @@ external:
   # hostPort: each broker is at its node's address, so there is one to a node.
   type: none
   domain: ""
-  # For the load balancers.
+  # For the load balancers, which most clouds open to the internet unless an annotation says otherwise.
   annotations: {}
   sourceRanges: []
   # Allows this listener with auth.mode none, or with passwords and no TLS.
@@ -118,7 +119,7 @@ monitoring:
   rules: false
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
-  # Those by which your Prometheus selects monitors and rules.
+  # Those by which your Prometheus selects monitors and rules. For kube-prometheus-stack, {release: ITS_RELEASE}.
   labels: {}
   # The `job` label, NAMESPACE/RELEASE if empty. Releases that share a store must share it.
   job: ""
@@ -126,6 +127,9 @@ monitoring:
 # The family of the pods' first address: IPv4 or IPv6.
 ipFamily: IPv4
 clusterDomain: cluster.local
+# How long an update or a drain waits after it has replaced a broker. Until the broker's old address has left the caches
+# of DNS, its clients cannot reach it. It serves meanwhile, but is not bootstrapped from.
+settleSeconds: 30
 # A broker gives up on a clean stop after about 25 s.
 terminationGracePeriodSeconds: 40
 priorityClassName: ""

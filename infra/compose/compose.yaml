@@ -1,5 +1,6 @@
 # MinIO and three brokers in three zones, for a trial on one machine. There are no logins, so ports are on loopback.
 #
+#   docker compose --file infra/compose/compose.yaml build
 #   docker compose --file infra/compose/compose.yaml up --detach
 #
 # Clients on the host use 127.0.0.1:19092, and those in this network broker-a:9092.

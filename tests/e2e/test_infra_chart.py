@@ -2,13 +2,14 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from harness.archive import DOCS
-from harness.chart import CHART, ZONE, Release, helm, selects
-from harness.containers import INFRA
+from harness.chart import CHART, NAMESPACE, ZONE, Release, helm, selects
+from harness.containers import INFRA, tool
 
 ROLE = "eks.amazonaws.com/role-arn"
 SECURED = {"tls": {"secret": "tls"}, "auth": {"mode": "sasl", "passwordSecret": "admin"}}
@@ -41,6 +42,29 @@ def test_the_values_in_the_manual_render(tmp_path):
     assert blocks
     for block in blocks:
         assert Release(tmp_path, yaml.safe_load(block)).one("StatefulSet")
+
+
+def test_the_certificate_in_the_manual_names_the_service_and_each_broker(tmp_path, need):
+    need("openssl")
+    (script,) = re.findall(r"```sh\n(openssl .*?)```", (DOCS / "operations.md").read_text(), re.DOTALL)
+    subprocess.run(["sh", "-ec", script.replace(".sakia.svc", f".{NAMESPACE}.svc")], cwd=tmp_path, check=True)
+    pod = Release(tmp_path, {}, name="sakia").broker(2, {})
+    (advertised,) = (word.removeprefix("--advertise=") for word in pod.arguments if word.startswith("--advertise="))
+    for address in (advertised, *pod.published):
+        checks = ("-CAfile", "ca.pem", "-purpose", "sslserver", "-verify_hostname", address.split(":")[0])
+        tool("openssl", "verify", *checks, "broker.pem", home=tmp_path)
+
+
+def test_a_cache_on_the_nodes_disk_is_requested_and_a_claimed_one_is_not(tmp_path, release):
+    def requests(of):
+        return of.broker_pod["spec"]["containers"][0]["resources"]["requests"]
+
+    assert "ephemeral-storage" not in requests(release)
+    local = Release(tmp_path, {"cache": {"sizeGiB": 4}})
+    assert requests(local) == requests(release) | {"ephemeral-storage": "5120Mi"}
+    assert local.broker_pod["spec"]["volumes"] == [{"name": "cache", "emptyDir": {"sizeLimit": "5120Mi"}}]
+    chosen = Release(tmp_path, {"resources": {"requests": {"ephemeral-storage": "20Gi"}}})
+    assert requests(chosen)["ephemeral-storage"] == "20Gi"
 
 
 def test_every_selector_finds_the_brokers_and_not_the_verify_job(release):

@@ -7,6 +7,11 @@
 {{- $secrets := list . (dict "tls" $v.tls.secret "client-ca" $v.tls.clientCaSecret "superuser" $v.auth.passwordSecret "http" $v.http.tokenSecret "store-ca" $v.store.caSecret) }}
 {{- /* The broker counts the bytes that it keeps, and the file system needs some more. */}}
 {{- $volume := printf "%dMi" (mul $v.cache.sizeGiB 1280) }}
+{{- $resources := deepCopy $v.resources }}
+{{- if and $v.cache.enabled (not $v.cache.storageClass) }}
+{{- /* The scheduler does not count an emptyDir's size, and a node whose disk fills evicts its pods. */}}
+{{- $_ := merge $resources (dict "requests" (dict "ephemeral-storage" $volume)) }}
+{{- end }}
 # Brokers keep nothing. They are a StatefulSet for its names, which clients, certificates and load balancers rely on.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -20,7 +25,6 @@ spec:
   # Scaling waits for nobody. An update still replaces one broker at a time.
   podManagementPolicy: Parallel
   updateStrategy: {type: RollingUpdate}
-  minReadySeconds: 10
   selector:
     matchLabels:
       {{- include "sakia.selector" $broker | nindent 6 }}
@@ -138,10 +142,12 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            # Not minReadySeconds, which drains ignore, and under the Parallel policy so do updates.
+            initialDelaySeconds: {{ int $v.settleSeconds }}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 3
-          resources: {{ toJson $v.resources }}
+          resources: {{ toJson $resources }}
           volumeMounts:
             {{- if $v.cache.enabled }}
             - {name: cache, mountPath: /var/cache/sakia}

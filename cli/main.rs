@@ -25,16 +25,17 @@ mod token;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use sakia_state::FORMAT_VERSION;
 
-use crate::commands::{acl, archive, consume, group, history, init, inspect, produce, topic, user};
+use crate::commands::{acl, archive, consume, group, history, init, inspect, install, produce, topic, user};
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
 #[derive(Debug, Parser)]
 #[command(
     name = "sakia",
-    version,
+    version = version(),
     after_help = "Examples:
   sakia serve
   echo hello | sakia produce greetings
@@ -84,6 +85,13 @@ enum Command {
     Bench(Box<commands::bench::Bench>),
     #[command(mut_args(archive::hide_unused))]
     Export(archive::export::Export),
+    Completions(install::Completions),
+    Man(install::Man),
+}
+
+fn version() -> String {
+    let commit = Some(env!("GIT_COMMIT")).filter(|commit| !commit.is_empty()).unwrap_or("unknown");
+    format!("{} (commit {commit}, bucket format {FORMAT_VERSION})", env!("CARGO_PKG_VERSION"))
 }
 
 /// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
@@ -129,6 +137,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Restore(restore) => restore.run().await,
             Command::Bench(bench) => bench.run().await,
             Command::Export(export) => export.run().await,
+            Command::Completions(completions) => completions.run(Cli::command()),
+            Command::Man(man) => man.run(Cli::command()),
         }
     });
     // A blocked name lookup or file call must not hold up the exit.

@@ -2,7 +2,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -10,14 +10,30 @@ use crate::listen::bind;
 use crate::logging::OneLine;
 use crate::{Cli, http};
 
+/// The calls of `sakia` among a help's examples, without the variables and the other programs around them.
+fn examples(help: &str) -> Vec<Vec<String>> {
+    let lines = help.lines().skip_while(|line| !matches!(*line, "Example:" | "Examples:")).skip(1);
+    let mut calls = Vec::new();
+    for line in lines.take_while(|line| !line.is_empty()) {
+        for call in shlex::split(line).unwrap().split(|word| matches!(word.as_str(), "|" | "&" | ">")) {
+            calls.extend(call.iter().position(|word| word == "sakia").map(|start| call[start..].to_vec()));
+        }
+    }
+    calls
+}
+
 #[test]
-fn every_help_has_an_example() {
+fn every_help_has_an_example_of_its_command_and_every_example_parses() {
     Cli::command().debug_assert();
-    let mut commands = vec![Cli::command()];
-    while let Some(mut command) = commands.pop() {
-        commands.extend(command.get_subcommands().cloned());
-        let help = command.render_help().to_string();
-        assert!(help.split_once("Example").is_some_and(|(_, rest)| rest.contains(command.get_name())), "{help}");
+    let mut commands = vec![(Vec::new(), Cli::command())];
+    while let Some((mut path, mut command)) = commands.pop() {
+        path.push(command.get_name().to_owned());
+        commands.extend(command.get_subcommands().map(|inner| (path.clone(), inner.clone())));
+        let examples = examples(&command.render_long_help().to_string());
+        assert!(examples.iter().any(|call| call.starts_with(&path)), "{path:?} has no example");
+        for call in examples {
+            Cli::try_parse_from(&call).unwrap_or_else(|error| panic!("{call:?}: {error}"));
+        }
     }
 }
 

@@ -11,6 +11,7 @@ pub mod group;
 pub mod history;
 pub mod init;
 pub mod inspect;
+pub mod install;
 mod lines;
 pub mod produce;
 pub mod quota;

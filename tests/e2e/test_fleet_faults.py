@@ -246,7 +246,7 @@ def test_a_full_request_buffer(new_fleet, connect, cleanup):
 
 def test_skew_of_versions_and_settings(sakia, new_fleet, bucket, cleanup, tmp_path):
     fleet = new_fleet()
-    version = sakia.run("--version").stdout.split()[-1]
+    version = sakia.run("--version").stdout.split()[1]
     other_release = tmp_path / "other-release"
     other_release.write_bytes(sakia.binary.read_bytes().replace(b"sakia/" + version, b"sakia/9" + version[1:]))
     other_release.chmod(0o755)

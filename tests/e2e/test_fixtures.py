@@ -1,0 +1,79 @@
+"""What any release stored, this one reads whole. The stores are in tests/fixtures/, and never change."""
+
+import json
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from harness import kinds
+from harness.archive import verify
+from harness.contents import audit_trail, served
+from harness.logins import Session, secured
+from harness.storage import STILL, inspect
+from harness.stores import Directory
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STORES = [f"{path.parent.name}/{path.stem}" for path in sorted(FIXTURES.glob("*/*.json"))]
+
+
+def unpack(path, into):
+    """A copy of the store at `format-1/whole`."""
+    store = Directory(into / path.parent.name / path.name)
+    with tarfile.open(path.parent / "stores.tar.xz") as archive:
+        for member in archive:
+            name, key = member.name.split("/", 1)
+            if name == path.name:
+                (store.path / key).parent.mkdir(parents=True, exist_ok=True)
+                store.write(key, archive.extractfile(member).read())
+    return store
+
+
+def expected(path):
+    return json.loads(path.with_suffix(".json").read_text())
+
+
+def check(sakia, new_broker, path):
+    store, trust = unpack(path, sakia.directory), ("--trust-key", str(path.parent / "signer.pub"))
+    assert verify(sakia, store, *(trust if store.keys("manifest") else ()))["verdict"] == "sound"
+    assert audit_trail(sakia, store) == expected(path)["audit"]
+    broker = secured(new_broker(store, **STILL)).start()
+    assert served(broker) == expected(path)["served"]
+
+    with Session(broker.address).login() as admin:
+        end = admin.offset("orders")
+        assert admin.append("orders", b"from this release") == end
+    assert broker.stop() == 0
+    assert verify(sakia, store)["verdict"] == "sound"
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_fixture_is_sound_and_served_as_its_writer_served_it(sakia, new_broker, name):
+    check(sakia, new_broker, FIXTURES / name)
+
+
+@pytest.mark.parametrize("name", [name for name in STORES if name.endswith("/whole")])
+def test_its_facts_alone_give_the_same(sakia, new_broker, tmp_path, name):
+    store = unpack(FIXTURES / name, tmp_path)
+    for key in store.keys("checkpoints/"):
+        store.delete(key)
+    assert served(secured(new_broker(store, **STILL)).start()) == expected(FIXTURES / name)["served"]
+
+
+def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(sakia, tmp_path):
+    stores = [unpack(FIXTURES / name, tmp_path) for name in STORES]
+    advice = "see 'A fixture' in CONTRIBUTING.md"
+    # Equal, so that a kind cannot be missed through a schema that is misread.
+    assert set().union(*(kinds.held(sakia, store) for store in stores)) == kinds.defined(), advice
+    newest = max(inspect(sakia, store, store.keys("journal/")[-1])["reader_version"] for store in stores)
+    assert f"bucket format {newest})" in sakia.run("--version").text, advice
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_this_release_can_write_a_fixture(sakia, new_broker, need, tmp_path):
+    need("faketime")
+    subprocess.run([FIXTURES / "write", tmp_path / "new/fixture", "--sakia", sakia.binary], check=True)
+    for name in ("whole", "collected", "restored"):
+        check(sakia, new_broker, tmp_path / "new/fixture" / name)

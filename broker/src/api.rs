@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use kafka_protocol::messages::{FetchRequest, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use parking_lot::Mutex;
+use sakia_records::Rope;
 use sakia_state::{Membership, NodeIds, State, Steering};
 use sakia_wal::Unsettled;
 
@@ -51,7 +52,24 @@ impl From<Unsettled> for Close {
 }
 
 /// A response frame with its length, or none for a request that takes no response.
-pub(crate) type Answer = Result<Option<Vec<u8>>, Close>;
+pub(crate) type Answer = Result<Option<Rope>, Close>;
+
+/// What a handler gives.
+pub(crate) trait Reply {
+    fn into_frame(self, header: &ResponseHeader, version: i16) -> anyhow::Result<Rope>;
+}
+
+impl<R: Encodable + HeaderVersion> Reply for R {
+    fn into_frame(self, header: &ResponseHeader, version: i16) -> anyhow::Result<Rope> {
+        let header_version = R::header_version(version);
+        let length = self.compute_size(version)? + header.compute_size(header_version)?;
+        let mut frame = Vec::with_capacity(4 + length);
+        frame.put_i32(length.try_into()?);
+        header.encode(&mut frame, header_version)?;
+        self.encode(&mut frame, version)?;
+        Ok(frame.into())
+    }
+}
 
 pub(crate) struct Api {
     pub key: i16,
@@ -107,16 +125,16 @@ pub fn served_apis() -> impl Iterator<Item = (&'static str, RangeInclusive<i16>)
 /// The handler gives `R::Response`, or something leaner that is encoded alike.
 pub(crate) async fn serve<R: Request + 'static, T, F>(call: Call, body: Bytes, handler: fn(Call, R) -> F) -> Answer
 where
-    T: Encodable + HeaderVersion,
+    T: Reply,
     F: Future<Output = Result<T, Close>>,
 {
     let (request, memory): (R, _) = (call.decode(body)?, &call.broker.memory);
     let foreseen = limits::reply_bytes(&request, call.version, &call.broker.node.state());
     let loan = memory.borrow_for_answer(foreseen).await?;
-    let frame = call.encode(&handler(call.clone(), request).await?)?;
+    let frame = call.encode(handler(call.clone(), request).await?)?;
     // A fetch has borrowed for its records already, before it read them.
     let is_covered = loan.is_some() || R::KEY == FetchRequest::KEY;
-    let loan = if is_covered { loan } else { memory.cover_reply(frame.as_ref().map_or(0, Vec::len)).await? };
+    let loan = if is_covered { loan } else { memory.cover_reply(frame.as_ref().map_or(0, Rope::len)).await? };
     call.loans.lock().push(loan);
     Ok(frame)
 }
@@ -128,17 +146,9 @@ impl Call {
             .map_err(|error| Close::because(format_args!("a request does not decode: {error}")))
     }
 
-    pub(crate) fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> Answer {
-        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
-        let header_version = R::header_version(self.version);
-        let encoded = response.compute_size(self.version).and_then(|size| {
-            let length = size + header.compute_size(header_version)?;
-            let mut frame = Vec::with_capacity(4 + length);
-            frame.put_i32(length.try_into()?);
-            header.encode(&mut frame, header_version)?;
-            response.encode(&mut frame, self.version)?;
-            Ok(frame)
-        });
+    pub(crate) fn encode(&self, reply: impl Reply) -> Answer {
+        let encoded =
+            reply.into_frame(&ResponseHeader::default().with_correlation_id(self.correlation_id), self.version);
         encoded.map(Some).map_err(|error| Close::because(format_args!("a response does not encode: {error}")))
     }
 

@@ -8,6 +8,7 @@
 //! | test them as they stream past | [`Skimmer`] |
 //! | look inside one | [`records`], [`timestamps`], [`Marker::read`] |
 //! | take records out of one | [`filter`], [`emptied`] |
+//! | serve many without copying them | [`Rope`] |
 //! | make one | [`BatchBuilder`], [`control_batch`] |
 //!
 //! Nothing here does I/O or reads a clock, and no length that a batch states is trusted.
@@ -21,6 +22,7 @@ mod filter;
 mod header;
 mod iterate;
 mod layout;
+mod rope;
 mod skim;
 mod source;
 mod validate;
@@ -36,5 +38,6 @@ pub use error::BatchError;
 pub use filter::{emptied, empty_batch, filter};
 pub use header::{HEADER_BYTES, Header, batches, header_checksum, patch, stamp_log_append_time, verify_checksum};
 pub use iterate::{Record, RecordHeader, records, timestamps};
+pub use rope::Rope;
 pub use skim::{Skimmed, Skimmer};
 pub use validate::{Rules, ValidBatch, validate};

@@ -8,7 +8,7 @@ use sakia_kernels::OffsetRange;
 use sakia_kernels::diskless::{BatchStep, BatchStepFacts, ExtentRest, diskless_batch_step, exact_wal_batch_range};
 use sakia_kernels::transaction::aborted_transaction_overlaps;
 use sakia_records::{CONTROL_BATCH_BYTES, Marker, Outcome, batches, control_batch, header_checksum};
-use sakia_records::{patch, stamp_log_append_time, verify_checksum};
+use sakia_records::{HEADER_BYTES, Rope, patch, stamp_log_append_time, verify_checksum};
 use sakia_state::proto::{Aborted, MarkerSource};
 use sakia_state::{Extent, Log, Source, State, WalSource};
 use tokio::time::{Instant, timeout_at};
@@ -31,7 +31,7 @@ pub struct ReadRequest {
 /// Whole batches, as a consumer gets them.
 #[derive(Debug, Clone, Default)]
 pub struct Read {
-    pub records: Vec<u8>,
+    pub records: Rope,
     /// The offset after the last batch.
     pub end_offset: i64,
     /// The aborted transactions that a `read_committed` consumer of these batches must know of, by marker offset.
@@ -92,8 +92,7 @@ impl Tiers {
         };
         let extents: Vec<(&Extent, u64)> =
             extents_for(log, request.offsets, request.bytes_max).map(with_room).collect();
-        let records = Vec::with_capacity((request.bytes_max - room) as usize);
-        let mut read = Read { records, end_offset: request.offsets.base, aborted: Vec::new() };
+        let mut read = Read { end_offset: request.offsets.base, ..Read::default() };
         let mut loads = stream::iter(0..extents.len())
             .map(|at| self.batches_of(state, extents[at].0, request.offsets, extents[at].1, window))
             .buffered(EXTENTS_LOADED_AT_ONCE);
@@ -147,13 +146,12 @@ impl Tiers {
         request: ReadRequest,
     ) -> Result<bool, ReadError> {
         for (offsets, bytes) in batches {
-            let start = read.records.len();
             let step = diskless_batch_step(BatchStepFacts {
                 batch: *offsets,
                 batch_bytes: bytes.len() as u64,
                 fetch_offset: request.offsets.base,
                 read_limit: request.offsets.end,
-                taken_bytes: start as u64,
+                taken_bytes: read.records.len() as u64,
                 bytes_max: request.bytes_max,
                 must_progress: request.must_progress,
             });
@@ -163,8 +161,13 @@ impl Tiers {
                 BatchStep::Take { .. } => {}
             }
             self.check(extent, bytes)?;
-            read.records.extend_from_slice(bytes);
-            place(&mut read.records[start..], extent, *offsets);
+            let changed = match extent.source {
+                Source::Section(_) => 0,
+                Source::Wal(WalSource { append_time: false, .. }) => HEADER_BYTES,
+                Source::Wal(_) | Source::Marker(_) => bytes.len(),
+            };
+            place(read.records.copy(&bytes[..changed]), extent, *offsets);
+            read.records.share(bytes.slice(changed..));
             read.end_offset = offsets.end;
         }
         Ok(true)
@@ -179,7 +182,8 @@ impl Tiers {
     }
 }
 
-/// Makes a copy of an extent's batch what a consumer gets. In a section it is that already.
+/// Makes a copy of an extent's batch what a consumer gets. In a section it is that already, and only a stamp of the
+/// append time needs more of it than the header.
 pub(crate) fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
     if extent.section().is_none() {
         patch(batch, offsets.base, extent.leader_epoch);

@@ -143,8 +143,8 @@ impl Tiers {
             }
             let request = ReadRequest { offsets, bytes_max: 1 << 20, must_progress: true };
             let read = self.read_within(state, log, request, 0, deadline).await?;
-            if read.records.is_empty() || !batches(&read.records).flatten().all(|(header, batch)| visit(&header, batch))
-            {
+            let records = read.records.to_vec();
+            if records.is_empty() || !batches(&records).flatten().all(|(header, batch)| visit(&header, batch)) {
                 break;
             }
             offsets.base = read.end_offset;

@@ -40,5 +40,5 @@ pub(super) async fn answer_bare(call: Call, message: Bytes) -> Answer {
     let mut frame = Vec::with_capacity(4 + answer.len());
     frame.put_u32(answer.len() as u32);
     frame.extend(answer);
-    Ok(Some(frame))
+    Ok(Some(frame.into()))
 }

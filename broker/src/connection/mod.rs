@@ -6,6 +6,7 @@
 mod frame;
 mod lanes;
 mod login;
+mod send;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -28,7 +29,7 @@ pub(crate) use self::lanes::Lanes;
 use crate::api::{Answer, Api, Call, Close, apis};
 use crate::handlers::{self, FetchMemory};
 use crate::limits::Usage;
-use crate::memory::{Memory, Pool};
+use crate::memory::Pool;
 use crate::security::{Listener, Session};
 use crate::{Broker, groups, guard};
 
@@ -36,8 +37,6 @@ const REQUESTS_AHEAD_MAX: usize = 4096;
 const PARTITIONS_AHEAD_MAX: usize = 32_768;
 const COMMIT_RUN_BYTES_MAX: usize = 64 << 10;
 const READ_BUFFER_BYTES: usize = 4096;
-const WRITE_PATIENCE_MIN: Duration = Duration::from_secs(2);
-const WRITE_PATIENCE_MAX: Duration = Duration::from_secs(60);
 /// A request goes on for this long after its client has stopped sending, in case the client still listens.
 const HANG_UP_PATIENCE: Duration = Duration::from_secs(5);
 /// A stopping broker waits this long for a request other than Produce, such as a JoinGroup that waits for others.
@@ -198,7 +197,7 @@ async fn begin(
     call.admit(key).await?;
     let Some(api) = apis().find(|api| api.key == key && api.versions.contains(&version)) else {
         let answer = match key {
-            ApiVersionsRequest::KEY => Call { version: 0, ..call.clone() }.encode(&handlers::unsupported_api_version()),
+            ApiVersionsRequest::KEY => Call { version: 0, ..call.clone() }.encode(handlers::unsupported_api_version()),
             ProduceRequest::KEY if (0..3).contains(&version) => handlers::refuse_old_produce(&call, &bytes),
             _ => Err(Close(format!("version {version} of API {key} is not served"))),
         };
@@ -262,33 +261,13 @@ async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pe
     while let Some(Pending { call, answer, _written }) = pending.recv().await {
         if let Some(response) = answer.await?.filter(|_| listening) {
             // If the client has gone, reading goes on to its end: a batch that was received whole still commits.
-            listening = write(&mut socket, &response, &call.broker.memory).await?;
+            listening = send::send(&mut socket, response, &call.broker.memory).await?;
         }
         if call.client.lane.is_broken() {
             return Err(Close::because("a flush was given up, and no later batch may overtake it"));
         }
     }
     // Without TLS's own goodbye, clients report a broken connection.
-    let _ = timeout(WRITE_PATIENCE_MIN, socket.shutdown()).await;
+    let _ = timeout(send::PATIENCE_MIN, socket.shutdown()).await;
     Ok(())
-}
-
-/// Says whether the client is still there. One that reads nothing is dropped, and soon if others wait for its memory.
-async fn write(socket: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8], memory: &Memory) -> Result<bool, Close> {
-    let mut stalled_for = Duration::ZERO;
-    loop {
-        // TLS may hold back the end of what it has taken.
-        let step =
-            async { if bytes.is_empty() { socket.flush().await.map(|()| 0) } else { socket.write(bytes).await } };
-        let stepped = timeout(WRITE_PATIENCE_MIN, step).await;
-        match stepped {
-            Ok(Ok(_)) if bytes.is_empty() => return Ok(true),
-            Ok(Ok(written @ 1..)) => (bytes, stalled_for) = (&bytes[written..], Duration::ZERO),
-            Ok(_) => return Ok(false),
-            Err(_) if stalled_for < WRITE_PATIENCE_MAX && !memory.is_short_of_replies() => {
-                stalled_for += WRITE_PATIENCE_MIN
-            }
-            Err(_) => return Err(Close::because("the client does not read its responses")),
-        }
-    }
 }

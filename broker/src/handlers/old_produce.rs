@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut};
 use kafka_protocol::ResponseError;
+use sakia_records::Rope;
 
 use crate::api::{Answer, Call, Close};
 use crate::guard::ELEMENTS_MAX;
@@ -14,7 +15,7 @@ pub(crate) fn refuse_old_produce(call: &Call, frame: &[u8]) -> Answer {
 }
 
 /// None for a malformed request, and for one with `acks=0`, which only a closed connection can refuse.
-fn refusal(call: &Call, frame: &[u8]) -> Option<Vec<u8>> {
+fn refusal(call: &Call, frame: &[u8]) -> Option<Rope> {
     let mut request = frame.get(8..)?;
     string(&mut request)?;
     let (acks, _timeout) = (request.try_get_i16().ok()?, request.try_get_i32().ok()?);
@@ -47,7 +48,7 @@ fn refusal(call: &Call, frame: &[u8]) -> Option<Vec<u8>> {
     }
     let length = response.len() as u32 - 4;
     response[..4].copy_from_slice(&length.to_be_bytes());
-    (acks != 0).then_some(response)
+    (acks != 0).then(|| response.into())
 }
 
 fn string<'frame>(request: &mut &'frame [u8]) -> Option<&'frame [u8]> {

@@ -93,7 +93,7 @@ pub(crate) async fn begin_produce(
                 if call.must_move() && call.version >= LEADER_HINT_VERSION {
                     point_to_leaders(&call, &mut response);
                 }
-                call.encode(&response)
+                call.encode(response)
             }
         }
     }))

@@ -4,6 +4,7 @@ mod codecs;
 mod filter;
 mod properties;
 mod refusals;
+mod rope;
 mod skimming;
 
 use bytes::Bytes;

@@ -237,7 +237,7 @@ async fn walk(
             return if beyond { Ok(()) } else { Err(Misplaced.into()) };
         }
         let aborts = Aborts::new(&read.aborted);
-        for batch in batches(&read.records) {
+        for batch in batches(&read.records.to_vec()) {
             let (header, bytes) = batch?;
             if visit(Seen { header, bytes, abort: aborts.of(&header) })?.is_break() {
                 return Ok(());

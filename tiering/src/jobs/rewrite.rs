@@ -119,7 +119,7 @@ impl Jobs {
                 return Err(Misplaced.into());
             }
             section.keep_aborts(&read.aborted);
-            for batch in batches(&read.records) {
+            for batch in batches(&read.records.to_vec()) {
                 section.push(batch.map_err(|_| Misplaced)?.1)?;
             }
             offsets.base = read.end_offset;

@@ -133,7 +133,7 @@ async fn aborted_records_replace_nothing_an_open_transaction_stops_the_pass_and_
     assert_eq!(contents(&broker, partition).await, (both.clone(), 1));
     // A committed reader still gets a batch that ends at the last stable offset.
     assert_eq!(
-        batches(&broker.fetch(partition, 2, 1).await.unwrap().records).next().unwrap().unwrap().0.end_offset(),
+        batches(&broker.fetch(partition, 2, 1).await.unwrap().records.to_vec()).next().unwrap().unwrap().0.end_offset(),
         4
     );
     // With its marker gone, a listed abort would hide the producer's later records.

@@ -132,7 +132,7 @@ impl Broker {
         while offset < log.end() {
             let read = self.fetch(partition, offset, bytes_max).await?;
             assert!(read.end_offset > offset, "the consumer is stuck at {offset}");
-            all.extend_from_slice(&read.records);
+            all.extend_from_slice(&read.records.to_vec());
             offset = read.end_offset;
         }
         Ok(all)

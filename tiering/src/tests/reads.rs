@@ -35,7 +35,7 @@ async fn partitions_that_are_fetched_together_share_their_gets() {
     let reader = cold(&world, writer, 16 << 20).await;
     let reads = join_all(partitions.iter().map(|&partition| reader.fetch(partition, 0, 1 << 20))).await;
     for (read, partition) in reads.into_iter().zip(partitions) {
-        assert_eq!(values(&read.unwrap().records), numbered(partition, 0..2));
+        assert_eq!(values(&read.unwrap().records.to_vec()), numbered(partition, 0..2));
     }
     assert_eq!(world.count("get", keys::SEGMENTS), 1);
 }
@@ -56,7 +56,7 @@ async fn a_read_from_any_offset_under_any_cap_is_an_unbroken_run() {
     for (offset, bytes_max) in (0..end).flat_map(|offset| [1, 60_000, 150_000].map(|cap| (offset, cap))) {
         let read = broker.fetch(partition, offset, bytes_max).await.unwrap();
         assert!(read.end_offset == offset + 1 || (read.end_offset > offset && read.records.len() as u64 <= bytes_max));
-        assert_eq!(values(&read.records), numbered(partition, offset..read.end_offset));
+        assert_eq!(values(&read.records.to_vec()), numbered(partition, offset..read.end_offset));
     }
 }
 

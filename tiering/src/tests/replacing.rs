@@ -21,7 +21,7 @@ async fn prepare(
     let read = broker.tiers.read(state, log, request, Instant::now() + HOUR).await.unwrap();
     let mut segment = SegmentWriter::new(state, read.records.len(), 1);
     let mut section = segment.section(partition, &replaced).unwrap();
-    for (header, batch) in batches(&read.records).map(Result::unwrap) {
+    for (header, batch) in batches(&read.records.to_vec()).map(Result::unwrap) {
         if keeps.is_none_or(|keeps| keeps(header.base_offset)) {
             section.push(batch).unwrap();
             assert!(header.base_offset < log.start() || section.push(batch) == Err(Misplaced));

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use prost::Message;
+use sakia_records::Rope;
 use sakia_state::groups::GROUP_ID_BYTES_MAX;
 use sakia_state::proto::{
     CommitOffsets, GroupCommand, GroupOffset, OffsetsTransaction, ProducerIdentity, group_command,
@@ -61,7 +62,7 @@ pub(crate) async fn serve_commits(run: Vec<(Call, OffsetCommitRequest)>) -> Answ
     fn sender(request: &OffsetCommitRequest) -> impl PartialEq {
         (&request.group_id, &request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch)
     }
-    let mut frames = Vec::new();
+    let mut frames = Rope::default();
     for same in run.chunk_by(|(_, earlier), (_, later)| sender(earlier) == sender(later)) {
         let (call, first) = &same[0];
         let command = CommitOffsets {
@@ -75,7 +76,7 @@ pub(crate) async fn serve_commits(run: Vec<(Call, OffsetCommitRequest)>) -> Answ
         let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
         let mut codes = commit(call, &first.group_id, command, offered, knows_epochs).await.into_iter();
         for (call, request) in same {
-            frames.extend(call.encode(&response_to(request, &mut codes))?.unwrap_or_default());
+            frames.append(call.encode(response_to(request, &mut codes))?.unwrap_or_default());
         }
     }
     Ok(Some(frames))

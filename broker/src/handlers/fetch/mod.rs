@@ -1,6 +1,7 @@
 //! Fetch: wait until a commit brings enough, then read. A slow store gives an empty reply, never a time-out code.
 
 mod plan;
+mod reply;
 mod session;
 
 use std::sync::Arc;
@@ -10,11 +11,13 @@ use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use sakia_records::Rope;
 use sakia_state::{State, Traffic};
 use sakia_tiering::{Read, ReadError};
 use tokio::time::{Instant, sleep_until};
 
 use self::plan::{Part, PerTopic, Plan};
+use self::reply::FetchReply;
 pub(crate) use self::session::FetchMemory;
 use self::session::Wanted;
 use crate::api::{Call, Close};
@@ -26,13 +29,18 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const READS_AT_ONCE: usize = 64;
 const STORAGE_ERROR_VERSION: i16 = 6;
 
-pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<FetchResponse, Close> {
+pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<FetchReply, Close> {
     request.max_bytes = request.max_bytes.min(call.fetch_burst_bytes());
     let new_id = (call.broker.node.host().random() >> 33).max(1) as i32;
     let begun = call.client.fetches.lock().begin(&request, new_id, &call.broker.memory);
     let (mut wanted, first) = match begun {
         Ok(begun) => begun,
-        Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
+        Err(error) => {
+            return Ok(FetchReply {
+                response: FetchResponse::default().with_error_code(error.code()),
+                topics: Vec::new(),
+            });
+        }
     };
     let (state, fresh) = long_poll(&call, &request, &wanted, first).await;
     let mut plan = Plan::new(&call, &request, &wanted, first, plan::bytes_max(&call, &request), &state);
@@ -65,33 +73,30 @@ pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<Fetch
         }
     }
 
-    let mut responses: Vec<FetchableTopicResponse> = Vec::new();
+    let mut topics: Vec<(FetchableTopicResponse, Vec<_>)> = Vec::new();
     for ((wanted, part), read) in wanted.iter_mut().zip(plan.parts).zip(reads) {
-        let data = partition_data(&call, &request, wanted, part, read);
+        let (data, records) = partition_data(&call, &request, wanted, part, read);
         let watermarks =
             (data.error_code == 0).then_some([data.high_watermark, data.last_stable_offset, data.log_start_offset]);
-        let has_news =
-            data.records.as_ref().is_some_and(|records| !records.is_empty()) || *data.preferred_read_replica >= 0;
+        let has_news = !records.is_empty() || *data.preferred_read_replica >= 0;
         // Within a session, a partition with nothing new is left out.
         if std::mem::replace(&mut wanted.sent, watermarks) == watermarks && watermarks.is_some() && !has_news {
             continue;
         }
-        match responses.last_mut().filter(|topic| topic.topic == wanted.name && topic.topic_id == wanted.id) {
-            Some(topic) => topic.partitions.push(data),
+        match topics.last_mut().filter(|(topic, _)| topic.topic == wanted.name && topic.topic_id == wanted.id) {
+            Some((_, partitions)) => partitions.push((data, records)),
             None => {
                 let topic = FetchableTopicResponse::default().with_topic(wanted.name.clone()).with_topic_id(wanted.id);
-                responses.push(topic.with_partitions(vec![data]));
+                topics.push((topic, vec![(data, records)]));
             }
         }
     }
-    let records = responses.iter().flat_map(|topic| &topic.partitions).filter_map(|data| data.records.as_ref());
-    let throttle_ms = call.throttle(Traffic::Fetch, records.map(|records| records.len()).sum());
+    let partitions = topics.iter().flat_map(|(_, partitions)| partitions);
+    let throttle_ms = call.throttle(Traffic::Fetch, partitions.map(|(_, records)| records.len()).sum());
     let mut memory = call.client.fetches.lock();
     memory.keep(wanted, starved);
-    Ok(FetchResponse::default()
-        .with_throttle_time_ms(throttle_ms)
-        .with_session_id(memory.session_id)
-        .with_responses(responses))
+    let response = FetchResponse::default().with_throttle_time_ms(throttle_ms).with_session_id(memory.session_id);
+    Ok(FetchReply { response, topics })
 }
 
 /// The state to answer from, and whether it has passed a barrier.
@@ -160,17 +165,18 @@ fn partition_data(
     wanted: &Wanted,
     part: Result<Part<'_>, i16>,
     read: Result<Read, ReadError>,
-) -> PartitionData {
+) -> (PartitionData, Rope) {
     let data = PartitionData::default().with_partition_index(wanted.index).with_aborted_transactions(None);
+    let refused = |code| (data.clone().with_error_code(code).with_high_watermark(-1), Rope::default());
     let (part, read) = match (part, read) {
         (Ok(part), Ok(read)) => (part, read),
         (Ok(part), Err(ReadError::Unavailable)) => (part, Read::default()),
         (Ok(_), Err(ReadError::Damaged { .. })) => {
             let known = call.version >= STORAGE_ERROR_VERSION;
             let error = if known { ResponseError::KafkaStorageError } else { ResponseError::NotLeaderOrFollower };
-            return data.with_error_code(error.code()).with_high_watermark(-1);
+            return refused(error.code());
         }
-        (Err(code), _) => return data.with_error_code(code).with_high_watermark(-1),
+        (Err(code), _) => return refused(code),
     };
     let aborted = (request.isolation_level == 1).then(|| {
         let aborted = read.aborted.iter();
@@ -180,10 +186,11 @@ fn partition_data(
             })
             .collect()
     });
-    data.with_high_watermark(part.log.end())
+    let data = data
+        .with_high_watermark(part.log.end())
         .with_last_stable_offset(part.visibility.last_stable_offset)
         .with_log_start_offset(part.log.start())
         .with_preferred_read_replica(part.redirect.unwrap_or(-1).into())
-        .with_aborted_transactions(aborted)
-        .with_records(Some(read.records.into()))
+        .with_aborted_transactions(aborted);
+    (data, read.records)
 }

@@ -1,5 +1,6 @@
 """The rows on the model of S3, with the PUT budget and, where they matter, the node ids that a broker has on S3."""
 
+import time
 from collections.abc import Iterator
 from statistics import median
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from benches.matrix import rdkafka
 from benches.matrix.site import GIB, MIB, PATIENCE_S, TOPIC, Run, Site, cpu_s
 from benches.rig import Figure
-from harness.broker import Broker
+from harness.broker import Broker, Setting
 from harness.cluster import Cluster
 from harness.storage import wait_tiered
 
@@ -72,36 +73,47 @@ def _requests(broker: Broker) -> tuple[float, float]:
 
 def cost(run: Run) -> Iterator[Figure]:
     """S3 MODEL at budget 10; 100 MiB/s to 16 partitions with one reader, counted until the last byte is tiered"""
-    with Site(run, modelled=True) as site:
-        # At this rate the backlog starts a round every 8 s whatever the interval, which only shortens the last wait.
-        broker = site.broker(put_budget=BUDGET, tier_interval=run.duration(10))
-        before, cpu = _requests(broker), cpu_s(broker)
-        trial = site.load(
-            broker,
-            topic=TOPIC,
-            keep=True,
-            rate=f"{run.scaled(100 * MIB)}B",
-            producers=16,
-            batch_size="1MB",
-            warmup="0s",
-            duration=run.duration(30),
-            plot=run.out / "cost.svg",
-        )
-        wait_tiered(broker, TOPIC, 16, PATIENCE_S)
-        gibibytes = trial["records"] * 1024 / GIB
-        puts, gets = ((now - then) / gibibytes for now, then in zip(_requests(broker), before, strict=True))
-        dollars = puts * PUT_DOLLARS + gets * GET_DOLLARS
-        run.costs |= {"puts_per_gib": puts, "gets_per_gib": gets, "request_dollars_per_gib": dollars}
-        run.costs["cpu_s_per_gib_at_100_mib_per_s"] = (cpu_s(broker) - cpu) / gibibytes
-        run.costs["peak_mib_at_100_mib_per_s"] = trial["sakia"]["resident_peak_mib"]
-        yield Figure("requests", dollars * 1024, "$/TiB")
-        yield Figure("requests, as PUTs of the same price", dollars / PUT_DOLLARS, "a GiB", 240)
-        yield _held(trial)
-        yield Figure("  PUTs and LISTs", puts, "a GiB")
-        yield Figure("  GETs", gets, "a GiB")
-        yield Figure("  ack p50", trial["ack_ms"]["p50"], "ms")
-        yield Figure("  ack p99", trial["ack_ms"]["p99"], "ms")
-        yield site.model_was_kept()
+    for name, is_sized in (("default memory", False), ("2 GiB and a cache directory", True)):
+        with Site(run, modelled=True) as site:
+            sized: dict[str, Setting] = {"memory": "2GiB", "cache_dir": site.directory / "cache", "cache_size": "4GiB"}
+            # At this rate the backlog starts a round every 10 s whatever the interval, which only shortens the last wait.
+            broker = site.broker(put_budget=BUDGET, tier_interval=run.duration(20), **(sized if is_sized else {}))
+            before, cpu = _requests(broker), cpu_s(broker)
+            trial = site.load(
+                broker,
+                topic=TOPIC,
+                keep=True,
+                rate=f"{run.scaled(100 * MIB)}B",
+                producers=16,
+                batch_size="1MB",
+                warmup="0s",
+                duration=run.duration(30),
+            )
+            tiered = _tiering_mib_per_s(broker, run.seconds(4))
+            wait_tiered(broker, TOPIC, 16, PATIENCE_S)
+            gibibytes = trial["records"] * 1024 / GIB
+            puts, gets = ((now - then) / gibibytes for now, then in zip(_requests(broker), before, strict=True))
+            dollars = puts * PUT_DOLLARS + gets * GET_DOLLARS
+            yield Figure(f"{name}: requests, as PUTs of the same price", dollars / PUT_DOLLARS, "a GiB", 240)
+            yield _held(trial)
+            yield Figure("  requests", dollars * 1024, "$/TiB")
+            yield Figure("  PUTs and LISTs", puts, "a GiB")
+            yield Figure("  GETs", gets, "a GiB")
+            yield Figure("  ack p50", trial["ack_ms"]["p50"], "ms")
+            yield Figure("  ack p99", trial["ack_ms"]["p99"], "ms")
+            yield Figure("  tiered just after the load", tiered, "MiB/s")
+            yield site.model_was_kept()
+            if is_sized:
+                run.costs |= {"puts_per_gib": puts, "gets_per_gib": gets, "request_dollars_per_gib": dollars}
+                run.costs["cpu_s_per_gib_at_100_mib_per_s"] = (cpu_s(broker) - cpu) / gibibytes
+                run.costs["peak_mib_at_100_mib_per_s"] = trial["sakia"]["resident_peak_mib"]
+
+
+def _tiering_mib_per_s(broker: Broker, seconds: float) -> float:
+    """Only a broker that has fallen behind is busy throughout, and so shows the most that it can tier."""
+    before = broker.metric("sakia_segment_bytes_written_total")
+    time.sleep(seconds)
+    return (broker.metric("sakia_segment_bytes_written_total") - before) / MIB / seconds
 
 
 def many_partitions(run: Run) -> Iterator[Figure]:

@@ -86,6 +86,7 @@ class Site(ExitStack):
         super().__init__()
         with ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-capacity-")))
+            self.directory = directory
             minio = stack.enter_context(closing(Minio("minio", directory)))
             self._sakia, self.bucket = Sakia(run.binary, directory), Bucket.create(minio.address)
             if modelled:

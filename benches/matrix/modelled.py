@@ -76,7 +76,7 @@ def cost(run: Run) -> Iterator[Figure]:
     for name, is_sized in (("default memory", False), ("2 GiB and a cache directory", True)):
         with Site(run, modelled=True) as site:
             sized: dict[str, Setting] = {"memory": "2GiB", "cache_dir": site.directory / "cache", "cache_size": "4GiB"}
-            # At this rate the backlog starts a round every 10 s whatever the interval, which only shortens the last wait.
+            # At this rate the backlog starts a round every 10 s. The interval only shortens the last wait.
             broker = site.broker(put_budget=BUDGET, tier_interval=run.duration(20), **(sized if is_sized else {}))
             before, cpu = _requests(broker), cpu_s(broker)
             trial = site.load(

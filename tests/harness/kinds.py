@@ -1,6 +1,6 @@
 """The kinds of object, fact and checkpoint record that the format has, and those that a store holds.
 
-A kind is `object Segment`, or a choice of a `oneof` at any depth of a fact or a record, as in `GroupFact.group_deleted`.
+A kind is `object Segment`, or a choice of a `oneof` at any depth of a fact or record: `GroupFact.group_deleted`.
 """
 
 import re

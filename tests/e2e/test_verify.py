@@ -104,7 +104,10 @@ def test_a_busy_cluster_that_collects_garbage_is_sound_under_the_least_policies(
     assert sakia.run("history", "hold", "--for", "1h", "--bootstrap", broker.address).code == 0
     assert restore(sakia, bucket, directory, **reader)["topics"][0]["offsets"] > 0
     elsewhere = replace(bucket, prefix="copy")
-    assert "s3:PutObject" in restore(sakia, bucket, elsewhere, code=2, **reader)
+    assert "s3:GetObject" in restore(sakia, bucket, elsewhere, code=2, **reader)
+    policy = documented_policy(bucket, writes=False)
+    policy["Statement"] += documented_policy(elsewhere, writes=False)["Statement"]
+    assert "s3:PutObject" in restore(sakia, bucket, elsewhere, code=2, **credentials(bucket.minio, policy))
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(sakia, new_broker, directory):

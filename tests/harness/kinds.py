@@ -48,6 +48,9 @@ def _chosen(message: str, value: Any) -> Iterator[str]:
         for item in value:
             yield from _chosen(message, item)
         return
+    # An object's name is shown as its key.
+    if isinstance(value, str):
+        return
     yield from (f"{message}.{choice}" for choice in _choices(message) & value.keys())
     for name, kind in _inner(message).items():
         yield from _chosen(kind, value.get(name, []))

@@ -5,6 +5,7 @@
 #![allow(clippy::disallowed_methods, reason = "this is where real time, randomness and tasks are handed in")]
 
 mod address;
+mod allocator;
 mod client;
 mod commands;
 mod health;
@@ -110,6 +111,7 @@ impl std::fmt::Display for Exit {
 impl std::error::Error for Exit {}
 
 fn main() -> ExitCode {
+    process::note_start();
     let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
     let Exit { code, error } = error.downcast().unwrap_or_else(|error| Exit { code: 1, error: Some(error) });
     error.iter().for_each(logging::report_fatal);

@@ -1,6 +1,15 @@
-//! What this process has used, as Linux reports it. On other systems nothing is known.
+//! When this process began, and what it has used as Linux reports it. On other systems that is not known.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+static START_SECONDS: LazyLock<Option<f64>> =
+    LazyLock::new(|| Some(SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs_f64()));
+
+pub fn note_start() {
+    LazyLock::force(&START_SECONDS);
+}
 
 /// `USER_HZ`, which Linux fixes at this value for programs whatever its own tick.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -19,12 +28,17 @@ fn memory_bytes(field: &str) -> Option<f64> {
     Some(kibibytes.parse::<f64>().ok()? * 1024.0)
 }
 
+pub fn resident_bytes() -> Option<f64> {
+    memory_bytes("VmRSS:")
+}
+
 /// Prometheus text. It is written here since the recorder's counters hold only whole numbers.
 pub fn metrics() -> String {
     let mut page = String::new();
     for (name, kind, help, value) in [
+        ("process_start_time_seconds", "gauge", "When the process began, in Unix time.", *START_SECONDS),
         ("process_cpu_seconds_total", "counter", "User and system CPU time.", cpu_seconds()),
-        ("process_resident_memory_bytes", "gauge", "Resident memory.", memory_bytes("VmRSS:")),
+        ("process_resident_memory_bytes", "gauge", "Resident memory.", resident_bytes()),
         ("process_resident_memory_max_bytes", "gauge", "The most resident memory so far.", memory_bytes("VmHWM:")),
     ] {
         if let Some(value) = value {

@@ -25,6 +25,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     logging::start(settings.log_format, settings.log_level)?;
     let metrics = http::record_metrics()?;
     let stop = host::stop_on_signal()?;
+    crate::allocator::trim_above(settings.memory).context("cannot start threads")?;
 
     let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;

@@ -121,15 +121,18 @@ def many_partitions(run: Run) -> Iterator[Figure]:
     best_off = 0.0
     for node_ids, label in ((1, "1 node id"), (NODE_IDS, f"{NODE_IDS} node ids, the default on S3")):
         rates = {}
-        for name, is_idempotent in (("off", False), ("on", True)):
+        kinds: dict[str, dict[str, Any]] = {"off": {}, "on": rdkafka.IDEMPOTENT}
+        if node_ids == NODE_IDS:
+            kinds["off, linger.ms=100"] = {"linger.ms": 100}
+        for name, settings in kinds.items():
             with Site(run, modelled=True) as site:
                 broker = site.broker(put_budget=BUDGET, node_ids=node_ids)
                 seconds, size = run.seconds(10), run.scaled(2 * GIB)
-                rates[name], connections = rdkafka.saturate(broker, TOPIC, 256, seconds, size, is_idempotent)
+                rates[name], connections = rdkafka.saturate(broker, TOPIC, 256, seconds, size, settings)
                 yield Figure(f"{label}: idempotence {name}", rates[name], "MiB/s")
                 yield Figure("  connections", connections, "")
                 yield site.model_was_kept()
         # Aliases must not meet the goal by slowing the producer that it is measured against.
-        best_off = max(best_off, rates["off"])
+        best_off = max(best_off, *(rate for name, rate in rates.items() if name != "on"))
         goal = 0.5 if node_ids == NODE_IDS else None
         yield Figure(f"{label}: on, over the best off", rates["on"] / best_off, "x", goal, at_least=True)

@@ -86,10 +86,10 @@ def fill(broker: Broker, topic: str, partitions: int, size: int) -> Pace:
 
 
 def saturate(
-    broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, is_idempotent: bool
+    broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, settings: dict[str, Any]
 ) -> tuple[float, float]:
-    """The MiB/s and connections of one default producer that always has records for every partition."""
-    with _producers(broker, topic, partitions, 1, IDEMPOTENT if is_idempotent else {}) as (producer,):
+    """The MiB/s and connections of one producer that always has records for every partition."""
+    with _producers(broker, topic, partitions, 1, settings) as (producer,):
         start, sent = time.perf_counter(), 0
         while time.perf_counter() < start + seconds and sent * SIZE < size_max:
             sent = _offer(producer, topic, partitions, sent, min(1024, size_max // SIZE - sent + 1), 1)

@@ -23,7 +23,7 @@ PAUSED_BYTES = 900 * MIB
 SUSTAINED_BYTES = 2 * GIB
 COLD_BYTES = 2 * GIB
 #: It fits the in-memory tier of a paused broker.
-TAIL_BYTES = 300 * MIB
+TAIL_BYTES = 200 * MIB
 ROUNDS = 3
 
 
@@ -136,11 +136,14 @@ def cold_read(run: Run) -> Iterator[Figure]:
 
 def cpu(run: Run) -> Iterator[Figure]:
     """the broker's CPU for 16 partitions on MinIO with tiering paused, against a TCP relay's"""
-    size, relayed, produced, fetched = run.scaled(PAUSED_BYTES), [], [], []
+    size, relayed, first, produced, fetched = run.scaled(PAUSED_BYTES), [], [], [], []
     for _ in range(run.scaled(ROUNDS)):
         relayed.append(_relay_cpu_s_per_gib(run, max(GIB // 4, run.scaled(2 * GIB))))
         with Site(run) as site:
             broker = site.broker(**PAUSED)
+            first.append(site.fill(broker, size, partitions=16)["sakia"]["cpu_seconds_per_gib"])
+            with broker.connect() as client:
+                client.delete_topic(TOPIC)
             filled = site.fill(broker, size, partitions=16)
             _require_paused(broker)
         produced.append(filled["sakia"]["cpu_seconds_per_gib"])
@@ -165,6 +168,7 @@ def cpu(run: Run) -> Iterator[Figure]:
     yield Figure("a plain TCP relay", relay, "s/GiB")
     yield Figure("producing", median(produced), "s/GiB")
     yield Figure("producing, over the relay", median(produced) / relay, "x", 1.5)
+    yield Figure("  on a new broker, which first touches its memory", median(first) / relay, "x")
     yield Figure("  the generator's own CPU", filled["generator_cpu_seconds_per_gib"], "s/GiB")
     yield Figure("fetching from the tail", median(fetched), "s/GiB")
     yield Figure("fetching from the tail, over the relay", median(fetched) / relay, "x", 0.8)

@@ -20,8 +20,9 @@ const REPLY_BYTES_MIN: usize = 1 << 20;
 pub(crate) const WORK_BYTES_FREE: usize = 256 << 10;
 const WORK_PATIENCE: Duration = Duration::from_secs(30);
 
-/// In eighths: two for requests, one for replies, one for reads from the store, one for background jobs and three for
-/// the local tier. Large decoded requests and large replies to others than Fetch have half an eighth each on top.
+/// In eighths: two for requests, one for reads from the store, one for each of two background jobs and three for the
+/// local tier. On top, fetch replies have one, whose bytes are mostly the local tier's own, and large decoded requests
+/// and large replies to others than Fetch have half an eighth each.
 pub(crate) struct Memory {
     eighth: usize,
     pub requests: Pool,

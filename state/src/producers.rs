@@ -95,9 +95,14 @@ impl Producers {
 
     pub(crate) fn remember(&mut self, partition: PartitionId, sequence: &Sequence, count: i32, base: i64, now_ms: i64) {
         let id = sequence.producer_id;
-        self.by_id.insert(id, Producer { active_ms: now_ms, history_complete: self.history_complete(id) });
-        let window = Window::after(self.window(id, partition).copied(), sequence, count, base, now_ms);
-        self.windows.insert((id, partition), Arc::new(window));
+        if self.by_id.get(&id).is_none_or(|producer| producer.active_ms != now_ms) {
+            self.by_id.insert(id, Producer { active_ms: now_ms, history_complete: self.history_complete(id) });
+        }
+        let after = |before| Window::after(before, sequence, count, base, now_ms);
+        match self.windows.get_mut(&(id, partition)).map(Arc::make_mut) {
+            Some(window) => *window = after(Some(*window)),
+            None => drop(self.windows.insert((id, partition), Arc::new(after(None)))),
+        }
     }
 
     pub(crate) fn expire(&mut self, producer_ids: &[i64]) {

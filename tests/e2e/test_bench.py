@@ -15,6 +15,7 @@ from harness.cluster import Cluster
 from harness.logins import ADMIN, ADMIN_PASSWORD, secured
 from harness.net import Port
 from harness.proxy import Faults
+from harness.stores import Directory
 from harness.tap import Tap
 from harness.wait import DEADLINE_S, wait_for
 
@@ -98,6 +99,37 @@ def test_each_codec_is_stored_and_can_be_read_later(bench, broker, client):
     assert report["check"] == passed(35) and report["bytes"] == 35 * 1024
 
 
+def test_a_later_read_finds_damaged_records_and_passes_over_foreign_ones(bench, broker, client, topic):
+    client.append(topic, b"foreign" * 10)
+    assert "not made" in bench(broker, f"read {topic}")
+    bench(broker, f"{SIZED} 2KiB --topic whole --keep -p 1 --producers 1")
+    first, last = client.values("whole")
+    client.append(topic, first)
+    client.append(topic, last[:-1] + bytes([last[-1] ^ 1]))
+    assert bench(broker, f"read {topic} --json", code=1)["check"] == passed(1) | {"corrupt": 1, "passed": False}
+
+
+def test_the_largest_record_fits_and_a_long_linger_does_not_outlast_the_trial(bench, broker):
+    assert "passed: 1 records read" in bench(broker, f"{SIZED} 4MiB --record-size 4MiB")
+    assert "passed" in bench(broker, "-r 16KiB -d 1s --warmup 0s --producers 1 --linger 1h")
+
+
+def test_a_broker_that_restarts_or_goes_costs_the_report_only_its_usage(bench, broker, new_broker, tmp_path):
+    other = new_broker(Directory(tmp_path / "other")).start()
+    flags = f"-r 100KiB -d 2s --warmup 0s --metrics {broker.http_address},{other.http_address} --json"
+    for mishap in (other.crash_and_restart, other.kill):
+        before = broker.metric("sakia_produced_bytes_total")
+        with ThreadPoolExecutor() as pool:
+            load = pool.submit(bench, broker, flags)
+            wait_for("the first records", lambda: broker.metric("sakia_produced_bytes_total") > before)  # noqa: B023
+            # The load cannot end while its own broker sleeps.
+            broker.pause()
+            mishap()
+            broker.resume()
+            (trial,) = load.result()["trials"]
+        assert trial["check"]["passed"] and trial["sakia"] is None
+
+
 def test_an_existing_topic_is_touched_only_when_told(bench, broker, client, topic):
     client.append(topic, b"precious")
     assert "--existing" in bench(broker, f"{SIZED} 4KiB --topic {topic}", code=1)
@@ -117,8 +149,10 @@ def test_a_mistake_is_named_and_leaves_nothing(bench, broker, client, cleanup, s
         ("--topic absent --existing", 1, "does not exist"),
         ("--plot no/such/folder.svg", 1, "cannot write"),
         (f"--metrics {silent}", 1, "--http-listen"),
-        ("-p 2 --active-partitions 3", 1, "2 partitions"),
-        (f"{SIZED} 2MiB --record-size 2MiB", 1, "max.message.bytes"),
+        ("-p 2 --active-partitions 3 --keep", 1, "2 partitions"),
+        ("--rate 1MiB --steps 3", 2, "cannot be used with"),
+        ("--rate 1MiB --limit 1MiB --keep", 1, "would end within its warm-up"),
+        (f"{SIZED} 2MiB --record-size 2MiB --config max.message.bytes=2000000", 1, "max.message.bytes"),
     ]:
         with subtests.test(flags):
             assert cause in bench(broker, flags, code)
@@ -187,6 +221,7 @@ def test_a_search_reports_its_best_trial(bench, broker, tmp_path):
     assert report["search"] == {"ack_p99_ms_max": 60_000, "best_trial": 2} and first["offered_mib_per_second"] is None
     assert second["offered_mib_per_second"] < third["offered_mib_per_second"] < first["mib_per_second"]
     assert {"Ack by rate", "goal"} <= texts(tmp_path / "search.svg")
+    assert "too short" in bench(broker, f"--latency-goal 1m {brief}")
 
 
 def test_a_load_with_a_login_outlasts_a_crash_and_cleans_up_when_interrupted(bench, sakia, new_broker, directory):

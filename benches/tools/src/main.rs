@@ -13,6 +13,10 @@ use clap::Parser;
 use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional_with_sizes};
 use tokio::net::{TcpListener, TcpStream};
 
+/// As in the broker.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
 /// The two servers listen on a free loopback port, print it, and end when their standard input does

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{ArgAction, Args, value_parser};
 use sakia_records::Codec;
 
@@ -12,6 +13,9 @@ use crate::commands::{key_and_value, produce};
 use crate::settings::values;
 
 const REQUEST_BYTES_MAX: u64 = 64 << 20;
+const BATCH_LIMIT: &str = "max.message.bytes";
+/// Kafka's default for that setting holds a batch with this many bytes of records.
+const USUAL_BATCH_BYTES: u64 = 1_000_000;
 const DURATION_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +36,7 @@ pub struct Load {
     pub latency_goal: Option<Duration>,
 
     /// The rates that a search tries, after a first trial at max
-    #[arg(long, value_name = "COUNT", default_value = "6", requires = "latency_goal")]
+    #[arg(long, value_name = "COUNT", default_value = "6", requires = "latency_goal", conflicts_with = "rate")]
     #[arg(value_parser = value_parser!(u32).range(1..=20))]
     pub steps: u32,
 
@@ -77,6 +81,27 @@ pub struct Load {
 impl Load {
     pub fn consumers(&self) -> u32 {
         if self.no_read { 0 } else { self.consumers }
+    }
+
+    /// Refuses flags that contradict each other.
+    pub fn require_sense(&self) -> anyhow::Result<()> {
+        let TopicFlags { partitions, active_partitions, existing, .. } = self.topic;
+        let fit = existing || active_partitions.is_none_or(|active| active <= partitions);
+        ensure!(fit, "--active-partitions is above the topic's {partitions} partitions");
+        if let (Rate::BytesPerSecond(rate), Some(limit), None) = (self.rate, self.limit, self.latency_goal) {
+            let lasts = limit as f64 > rate as f64 * self.warmup.as_secs_f64();
+            ensure!(lasts, "the load would end within its warm-up; raise --limit or shorten --warmup");
+        }
+        Ok(())
+    }
+
+    /// Those of `--config`, and room for the largest batch if it may need more than usual.
+    pub fn topic_settings(&self) -> Vec<(String, String)> {
+        let (mut settings, largest) = (self.topic.config.clone(), self.shape.record_size.max(self.shape.request_size));
+        if largest > USUAL_BATCH_BYTES && settings.iter().all(|(name, _)| name != BATCH_LIMIT) {
+            settings.push((BATCH_LIMIT.to_owned(), (2 * largest).to_string()));
+        }
+        settings
     }
 }
 

@@ -39,7 +39,7 @@ use self::search::Search;
 use self::trial::{Ground, Trial};
 use super::{Connect, topic};
 use crate::client::{Cluster, Error};
-use crate::host::stop_on_signal;
+use crate::host::interruption;
 use crate::output::note;
 use crate::settings::values;
 
@@ -111,6 +111,7 @@ impl Bench {
 
     async fn drive(mut self) -> anyhow::Result<()> {
         // Whatever can be refused is, before any load.
+        self.load.require_sense()?;
         let mut cluster = self.target.cluster().await?;
         let (load, flags) = (&self.load, &self.load.topic);
         load.meter.scrape().await?;
@@ -121,10 +122,10 @@ impl Bench {
                 std::fs::remove_file(path).with_context(cannot)?;
             }
         }
-        let stop = stop_on_signal()?;
+        let stop = interruption(1)?;
         let name = flags.topic.clone().unwrap_or_else(|| format!("sakia-bench-{:08x}", rand::random::<u32>()));
         if !flags.existing {
-            match topic::create(&mut cluster, &name, Some(flags.partitions), flags.config.clone()).await {
+            match topic::create(&mut cluster, &name, Some(flags.partitions), load.topic_settings()).await {
                 // Under a name of our own making, that is an attempt whose reply was lost.
                 Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) if flags.topic.is_none() => {}
                 Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) => {
@@ -138,6 +139,9 @@ impl Bench {
         let report = measured.context("interrupted").flatten();
         let shown = report.and_then(|report| report.show(load).and_then(|()| report.verdict()));
         if !flags.existing && !flags.keep {
+            if stop.is_cancelled() {
+                note(&format!("deleting topic {name}; interrupt again to leave it"));
+            }
             // An interrupted request may have left the cluster's connections out of step.
             let deleted = topic::delete(&mut cluster.twin(), &name).await;
             let left = || format!("topic {name:?} is left; remove it with: sakia topic delete {name}");
@@ -175,6 +179,9 @@ impl Bench {
             note(&format!("writing to {name}: trial {} of {}", trials.len() + 1, load.steps + 1));
             trials.push(ground.trial(rate).await?);
             rate = search.advance(&trials);
+        }
+        if search.best_trial.and_then(|best| trials.get(best)).is_some_and(|best| search.is_too_short(best)) {
+            note("the best trial was too short for a backlog to reach the goal; raise --limit or --duration");
         }
         Ok(Report { setup, trials, search: Some(search) })
     }

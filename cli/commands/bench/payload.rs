@@ -56,12 +56,17 @@ pub struct Stamp {
 impl Stamp {
     /// The stamp of a value in `partition`, if every byte of the value is as it was written there.
     pub fn verify(partition: i32, value: &[u8]) -> Option<Stamp> {
+        Stamp::read(partition, value).and_then(|(stamp, is_whole)| is_whole.then_some(stamp))
+    }
+
+    /// The stamp of a value that begins with one, and whether its other bytes are as they were written.
+    pub fn read(partition: i32, value: &[u8]) -> Option<(Stamp, bool)> {
         let (head, rest) = value.split_at_checked(STAMP_BYTES).filter(|_| value.len() <= RECORD_BYTES_MAX)?;
         let mut fields = head;
         let stream = Stream { partition, trial: fields.get_u32(), producer: fields.get_u32() };
         let stamp = Stamp { stream, number: fields.get_u64(), due_ns: fields.get_u64() };
         let (written_head, written_rest) = stamp.value(value.len());
-        (head == written_head && rest == written_rest).then_some(stamp)
+        (head == written_head).then(|| (stamp, rest == written_rest))
     }
 
     /// The two parts of the value.

@@ -72,7 +72,7 @@ impl Read {
             mib_per_second: bytes as f64 / MIB as f64 / seconds,
             generator_cpu_seconds_per_gib: cpu_per_gib(cpu, process::cpu_seconds(), bytes),
             check: tally.judge(&Default::default(), false),
-            sakia: self.meter.usage(&before, &self.meter.scrape().await?, bytes, seconds),
+            sakia: self.meter.usage(&before, &self.meter.scrape_if_possible().await, bytes, seconds),
         };
         if self.json {
             report::json(&report)?;

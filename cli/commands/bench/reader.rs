@@ -117,7 +117,8 @@ impl Reader {
                         seen.end_to_end.record_many(read_ns.saturating_sub(stamp.due_ns), 1);
                     }
                 }
-                _ if scope.is_shared => {}
+                Some(_) if scope.is_shared => {}
+                None if scope.is_shared && Stamp::read(partition, value).is_none() => {}
                 _ => seen.tally.see_corrupt(),
             }
             ControlFlow::Continue(())

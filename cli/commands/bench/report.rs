@@ -101,6 +101,9 @@ impl Report {
         let Some(trial) = self.chief() else { return Ok(()) };
         measures(trial_rows(trial, is_metered))?;
         output::line("")?;
+        if trial.ack_ms.is_none() {
+            return output::line("No record was due after the warm-up; raise --rate or --duration.");
+        }
         let kinds =
             [("ack", &trial.ack_ms), ("end to end", &trial.end_to_end_ms), ("of which queued", &trial.queued_ms)];
         let rows = kinds.into_iter().filter(|(_, latency)| latency.is_some()).map(|(name, latency)| {
@@ -174,7 +177,9 @@ fn trial_rows(trial: &Trial, is_metered: bool) -> Vec<Row> {
                 if usage.tiered_ratio < TIERED_RATIO_MIN { "; a longer run counts all of its cost" } else { "" };
             rows.push(("tiering", format!("wrote {:.2} bytes for each byte produced{short}", usage.tiered_ratio)));
         }
-        None if is_metered => rows.push(("brokers", "unknown: one restarted, or nothing was acknowledged".to_owned())),
+        None if is_metered => {
+            rows.push(("brokers", "unknown: one restarted or did not answer, or nothing was acknowledged".to_owned()))
+        }
         None => {}
     }
     rows
@@ -201,6 +206,9 @@ fn counts(Check { read, lost, duplicated, reordered, corrupt, misplaced, .. }: &
 }
 
 pub fn check_row(check: &Check) -> Row {
+    if check.passed && check.read == 0 {
+        return ("check", "not made: no record of a benchmark was read".to_owned());
+    }
     ("check", format!("{}: {}", if check.passed { "passed" } else { "FAILED" }, counts(check)))
 }
 

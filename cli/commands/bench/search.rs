@@ -22,6 +22,11 @@ impl Search {
             && trial.ack_ms.as_ref().is_some_and(|ack| ack.p99 <= self.ack_p99_ms_max)
     }
 
+    /// A rate that is a quarter too high takes four times the goal to build a backlog that misses it.
+    pub fn is_too_short(&self, trial: &Trial) -> bool {
+        trial.seconds * 1000.0 < 4.0 * self.ack_p99_ms_max
+    }
+
     /// Notes the best of the trials so far, and gives the rate to try after them.
     pub fn advance(&mut self, trials: &[Trial]) -> Rate {
         let Some(first) = trials.first() else { return Rate::Max };

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::flags::span;
 use super::latency::{Latencies, Percentiles};
 use super::report;
-use crate::host::stop_on_signal;
+use crate::host::interruption;
 use crate::output::note;
 use crate::settings::values;
 
@@ -127,7 +127,7 @@ impl Store {
     }
 
     async fn measure(&self, store: &Arc<dyn store::Store>, folder: &str) -> anyhow::Result<Report> {
-        let stop = stop_on_signal()?;
+        let stop = interruption(1)?;
         let objects = |kind: &str, bytes: usize| {
             let mut body = vec![0; bytes];
             rand::rng().fill_bytes(&mut body);

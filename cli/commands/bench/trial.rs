@@ -75,7 +75,7 @@ impl Ground<'_> {
         let bytes_per_second = if let Rate::BytesPerSecond(bytes) = rate { Some(bytes as f64) } else { None };
         let per_second = bytes_per_second.map(|bytes| bytes / shape.record_size as f64);
         let records_max = load.limit.map_or(u64::MAX, |bytes| bytes.div_ceil(shape.record_size));
-        let cold = (load.meter.scrape().await?, process::cpu_seconds());
+        let cold = (load.meter.scrape_if_possible().await, process::cpu_seconds());
         let schedule = Arc::new(Schedule::start(load.warmup, load.duration, per_second, shape.producers, records_max));
         let ends = Arc::new(OnceLock::new());
         let patience = self.patience;
@@ -91,13 +91,13 @@ impl Ground<'_> {
             };
             let warming = async {
                 if load.warmup.is_zero() {
-                    return Ok(cold);
+                    return anyhow::Ok(cold);
                 }
                 sleep_until(schedule.instant(schedule.warm_ns)).await;
-                Ok((load.meter.scrape().await?, process::cpu_seconds()))
+                Ok((load.meter.scrape_if_possible().await, process::cpu_seconds()))
             };
             let (written, before) = tokio::try_join!(writing, warming)?;
-            let after = (load.meter.scrape().await?, process::cpu_seconds());
+            let after = (load.meter.scrape_if_possible().await, process::cpu_seconds());
             let found = self.ends().await?;
             ends.get_or_init(|| found);
             Ok((written, before, after))

@@ -67,10 +67,15 @@ pub struct Usage {
     pub storage_dollars_per_month: f64,
 }
 
-/// Each broker's page at one moment.
+/// Each broker's page at one moment, or none if one could not be read.
 pub struct Pages(pub Vec<String>);
 
 impl Pages {
+    /// What tells each broker's process from its successor.
+    fn starts(&self) -> impl Iterator<Item = Option<&str>> {
+        self.0.iter().map(|page| page.lines().find(|line| line.starts_with("process_start_time_seconds ")))
+    }
+
     /// The sum of the samples of `name` whose labels include `label`, if there are any.
     fn sum(&self, name: &str, label: &str) -> Option<f64> {
         let sample = |line: &str| {
@@ -97,9 +102,14 @@ impl Meter {
         try_join_all(addresses.into_iter().map(scrape)).await.map(Pages)
     }
 
-    /// `None` if no broker was named, no byte moved, or a counter fell because its broker was restarted.
+    /// Once a load has begun, a broker that is away costs the report only its usage.
+    pub async fn scrape_if_possible(&self) -> Pages {
+        self.scrape().await.unwrap_or(Pages(Vec::new()))
+    }
+
+    /// `None` if no broker was named, no byte moved, or a broker was away or restarted.
     pub fn usage(&self, before: &Pages, after: &Pages, bytes: u64, seconds: f64) -> Option<Usage> {
-        if after.0.is_empty() || bytes == 0 {
+        if after.0.is_empty() || bytes == 0 || !before.starts().eq(after.starts()) {
             return None;
         }
         let gibibytes = bytes as f64 / GIB as f64;

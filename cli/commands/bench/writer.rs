@@ -161,7 +161,8 @@ impl Writer {
         };
         let due_ns = schedule.due_ns(self.index, self.taken)?;
         let full_ns = schedule.due_ns(self.index, self.taken + self.records_max().1 - 1)?;
-        let lingered_ns = sent_ns.map_or(0, |sent_ns| sent_ns + self.shape.linger.as_nanos() as u64);
+        let lingered_ns =
+            sent_ns.map_or(0, |sent_ns| sent_ns + self.shape.linger.as_nanos() as u64).min(schedule.end_ns);
         (self.taken < total && now_ns < schedule.end_ns + GRACE_NS).then_some(due_ns.max(lingered_ns.min(full_ns)))
     }
 

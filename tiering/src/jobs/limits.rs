@@ -1,4 +1,4 @@
-//! How large segments get, and how far tiering may fall behind. Both follow from the jobs' memory (R12).
+//! How large segments get, and how far tiering may fall behind. Both follow from one job's memory (R12).
 
 use sakia_state::State;
 

@@ -27,6 +27,8 @@ use crate::{Tiers, compaction, gc, local};
 /// Records stay in the WAL for at least this long, or half an interval, so that tail readers find them in memory.
 const SETTLE_MAX: Duration = Duration::from_secs(5);
 const JOBS_AT_ONCE: usize = 8;
+/// So many of the largest fit in memory, so that one can read while another writes.
+const LARGE_JOBS_AT_ONCE: usize = 2;
 /// A round writes at most this many segments of one partition each, so that a huge backlog does not hold up the rest.
 const SINGLES_PER_ROUND: usize = 64;
 /// Early rounds begin at least this far apart: the cluster's backlog may be other brokers', or unreadable.
@@ -60,7 +62,7 @@ struct Progress {
 
 impl Jobs {
     pub fn new(tiers: &Arc<Tiers>, interval: Duration, limits: JobLimits) -> Arc<Self> {
-        let memory = Semaphore::new(kibibytes(limits.memory_bytes) as usize);
+        let memory = Semaphore::new(kibibytes(limits.memory_bytes) as usize * LARGE_JOBS_AT_ONCE);
         let interval = interval.clamp(Duration::from_millis(1), INTERVAL_MAX);
         Arc::new(Jobs { tiers: Arc::clone(tiers), interval, limits, memory, unreadable: Mutex::default() })
     }
@@ -74,7 +76,7 @@ impl Jobs {
         node.spawn_until_stopped(gc::run(Arc::clone(&self.tiers), self.interval));
     }
 
-    /// Waits for `bytes` of the jobs' memory, or for all of it if that is less.
+    /// Waits for `bytes` of the jobs' memory, or for the most that one job may have if that is less.
     pub(crate) async fn borrow(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
         self.memory.acquire_many(kibibytes(bytes.min(self.limits.memory_bytes))).await.ok()
     }

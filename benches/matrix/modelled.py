@@ -103,7 +103,7 @@ def cost(run: Run) -> Iterator[Figure]:
             yield Figure("  ack p99", trial["ack_ms"]["p99"], "ms")
             yield Figure("  tiered just after the load", tiered, "MiB/s")
             yield site.model_was_kept()
-            if is_sized:
+            if not is_sized:
                 run.costs |= {"puts_per_gib": puts, "gets_per_gib": gets, "request_dollars_per_gib": dollars}
                 run.costs["cpu_s_per_gib_at_100_mib_per_s"] = (cpu_s(broker) - cpu) / gibibytes
                 run.costs["peak_mib_at_100_mib_per_s"] = trial["sakia"]["resident_peak_mib"]

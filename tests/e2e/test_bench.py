@@ -106,7 +106,7 @@ def test_a_later_read_finds_damaged_records_and_passes_over_foreign_ones(bench, 
     first, last = client.values("whole")
     client.append(topic, first)
     client.append(topic, last[:-1] + bytes([last[-1] ^ 1]))
-    assert bench(broker, f"read {topic} --json", code=1)["check"] == passed(1) | {"corrupt": 1, "passed": False}
+    assert bench(broker, f"read {topic} --json", code=1)["check"] == passed(2) | {"corrupt": 1, "passed": False}
 
 
 def test_the_largest_record_fits_and_a_long_linger_does_not_outlast_the_trial(bench, broker):

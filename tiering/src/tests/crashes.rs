@@ -11,7 +11,7 @@ async fn with_work_ahead(world: &Arc<World>) -> (Broker, PartitionId) {
     let kept = broker.topic("kept", 1, &[]).await[0];
     let brief = broker.topic("brief", 1, &[("retention.ms", "4000")]).await[0];
     broker.fill(&[kept, brief], 2, 100).await;
-    broker.fill(&[kept], 1, 1_100_000).await;
+    broker.fill(&[kept], 2, 1_100_000).await;
     broker.fill(&[kept, brief], 1, 100).await;
     (broker, kept)
 }
@@ -30,7 +30,7 @@ async fn at_every_write(scene: fn(Arc<World>, Broker) -> LocalBoxFuture<'static,
         let survivor = scene(world.clone(), broker).await;
         world.rest(&[]).await;
         assert!(world.keys(keys::WAL).is_empty() && !world.holds("<2/0/"), "write {skip}");
-        survivor.assert_holds(&[kept], 0..4).await;
+        survivor.assert_holds(&[kept], 0..5).await;
         world.stop_all();
     }
 }

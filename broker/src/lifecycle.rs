@@ -195,7 +195,6 @@ impl Broker {
                 std::mem::take(&mut *self.shedding.lock()).cancel();
             }
             metrics::gauge!("sakia_ready").set(u8::from(self.node.readiness().is_ok()));
-            metrics::gauge!("sakia_connections").set(self.connections.len() as f64);
             metrics::gauge!("sakia_request_buffer_bytes").set(self.memory.requests.lent() as f64);
             sleep(WATCH_INTERVAL).await;
         }

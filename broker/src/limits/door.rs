@@ -44,7 +44,9 @@ pub(crate) struct Ticket {
 
 impl Door {
     pub(crate) fn new(limits: ConnectionLimits) -> Self {
-        Door { limits, inside: Arc::default() }
+        let inside = Inside::default();
+        inside.publish();
+        Door { limits, inside: Arc::new(Mutex::new(inside)) }
     }
 
     pub(crate) fn admit(&self, address: &str) -> Option<Ticket> {
@@ -63,6 +65,7 @@ impl Door {
         let (number, admitted, displaced) = (inside.tickets_issued, Instant::now(), CancellationToken::new());
         inside.tickets_issued += 1;
         inside.connections += 1;
+        inside.publish();
         *inside.by_address.entry(address.into()).or_default() += 1;
         inside.half_open.insert(number, (admitted, displaced.clone()));
         Some(Ticket {
@@ -77,6 +80,10 @@ impl Door {
 }
 
 impl Inside {
+    fn publish(&self) {
+        metrics::gauge!("sakia_connections").set(self.connections as f64);
+    }
+
     fn refuse(&mut self, client: &str, setting: &'static str, limit: usize) -> Option<Ticket> {
         metrics::counter!("sakia_connections_refused_total", "reason" => setting).increment(1);
         if self.logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
@@ -108,6 +115,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut inside = self.inside.lock();
         inside.connections -= 1;
+        inside.publish();
         inside.half_open.remove(&self.number);
         match inside.by_address.get_mut(&self.address) {
             Some(count @ 2..) => *count -= 1,

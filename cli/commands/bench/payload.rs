@@ -54,11 +54,6 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// The stamp of a value in `partition`, if every byte of the value is as it was written there.
-    pub fn verify(partition: i32, value: &[u8]) -> Option<Stamp> {
-        Stamp::read(partition, value).and_then(|(stamp, is_whole)| is_whole.then_some(stamp))
-    }
-
     /// The stamp of a value that begins with one, and whether its other bytes are as they were written.
     pub fn read(partition: i32, value: &[u8]) -> Option<(Stamp, bool)> {
         let (head, rest) = value.split_at_checked(STAMP_BYTES).filter(|_| value.len() <= RECORD_BYTES_MAX)?;

@@ -109,16 +109,15 @@ impl Reader {
         let polled = consumer.poll(|partition, record| {
             let value = record.value().unwrap_or_default();
             seen.bytes += value.len() as u64;
-            match Stamp::verify(partition, value) {
-                Some(stamp) if scope.trial.is_none_or(|trial| trial == stamp.stream.trial) => {
+            match Stamp::read(partition, value) {
+                Some((stamp, true)) if scope.trial.is_none_or(|trial| trial == stamp.stream.trial) => {
                     seen.tally.see(stamp, record.offset);
                     if let Some(schedule) = schedule.filter(|schedule| stamp.due_ns >= schedule.warm_ns) {
                         let read_ns = *read_ns.get_or_insert_with(|| schedule.now_ns());
                         seen.end_to_end.record_many(read_ns.saturating_sub(stamp.due_ns), 1);
                     }
                 }
-                Some(_) if scope.is_shared => {}
-                None if scope.is_shared && Stamp::read(partition, value).is_none() => {}
+                Some((_, true)) | None if scope.is_shared => {}
                 _ => seen.tally.see_corrupt(),
             }
             ControlFlow::Continue(())

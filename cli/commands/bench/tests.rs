@@ -42,12 +42,13 @@ fn values_do_not_compress() {
 fn any_change_to_a_value_is_seen() {
     let (head, rest) = stamp(11).value(64);
     let value = [&head, rest].concat();
-    assert_eq!(Stamp::verify(3, &value), Some(stamp(11)));
-    assert_eq!(Stamp::verify(4, &value), None);
+    assert_eq!(Stamp::read(3, &value), Some((stamp(11), true)));
+    assert_eq!(Stamp::read(4, &value), None);
     for position in 0..value.len() {
         let mut changed = value.clone();
         changed[position] ^= 1;
-        assert_eq!((Stamp::verify(3, &changed), Stamp::verify(3, &value[..position])), (None, None), "{position}");
+        let damaged = (position >= head.len()).then_some((stamp(11), false));
+        assert_eq!((Stamp::read(3, &changed), Stamp::read(3, &value[..position])), (damaged, None), "{position}");
     }
 }
 

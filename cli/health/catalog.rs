@@ -84,7 +84,7 @@ impl Surveyor {
             topic.records += (log.end() - log.start()).cast_unsigned();
             let written = log.extents().last().map(|extent| age_ms(extent.committed_ms));
             topic.written_ago_ms = topic.written_ago_ms.into_iter().chain(written).min();
-            for extent in log.extents() {
+            for extent in log.extents().iter() {
                 let bytes = extent.stored_bytes();
                 if extent.section().is_some() {
                     topic.remote_bytes += bytes;

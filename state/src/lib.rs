@@ -10,6 +10,7 @@ mod append;
 mod audit;
 mod compaction;
 mod draft;
+mod extents;
 pub mod groups;
 mod ids;
 mod logs;
@@ -36,6 +37,7 @@ pub mod proto {
 
 pub use audit::Audit;
 pub use draft::Draft;
+pub use extents::Extents;
 pub use ids::{ObjectId, PartitionId, Slot, TopicId};
 pub use logs::{Extent, Log, Source, WalSource};
 pub use members::Membership;

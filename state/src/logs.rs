@@ -13,7 +13,7 @@ use crate::draft::Decision;
 use crate::proto::{Aborted, Code, MarkerSource, Refusal, Section, Trim, fact, outcome};
 use crate::tiering::Objects;
 use crate::topics::unknown_topic;
-use crate::{ApplyError, Draft, ObjectId, PartitionId, State, TopicId};
+use crate::{ApplyError, Draft, Extents, ObjectId, PartitionId, State, TopicId};
 
 /// A range of offsets, and where its batches are.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,7 +101,7 @@ pub struct Log {
     partition: Option<PartitionId>,
     pub(crate) start: i64,
     pub(crate) end: i64,
-    pub(crate) extents: Vector<Arc<Extent>>,
+    pub(crate) extents: Extents,
     /// How many of the first extents are sections.
     tiered: usize,
     /// The first offset of each open transaction that has written here.
@@ -130,7 +130,7 @@ impl Log {
         self.end
     }
 
-    pub fn extents(&self) -> &Vector<Arc<Extent>> {
+    pub fn extents(&self) -> &Extents {
         &self.extents
     }
 
@@ -180,7 +180,7 @@ impl Logs {
         log.end = wal_reservation_frontier(log.end, extent.offsets).ok_or_else(|| {
             ApplyError(format!("{:?} does not continue {partition:?} at {}", extent.offsets, log.end))
         })?;
-        log.extents.push_back(Arc::new(extent));
+        log.extents.push(Arc::new(extent));
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl Logs {
         }
         self.count(&extent, u64::saturating_add);
         let log = self.log_mut(partition);
-        log.extents.push_back(Arc::new(extent));
+        log.extents.edit().push_back(Arc::new(extent));
         log.count_tiered();
     }
 
@@ -206,13 +206,14 @@ impl Logs {
         let log = self.log_mut(partition);
         let first = log.extent_index(offsets.base).unwrap_or(log.extents.len());
         let count = log.extents_in(offsets).count();
-        let mut later: Vec<_> = (first..log.extents.len()).filter_map(|_| log.extents.pop_back()).collect();
+        let extents = log.extents.edit();
+        let mut later: Vec<_> = (first..extents.len()).filter_map(|_| extents.pop_back()).collect();
         let replaced = later.split_off(later.len() - count);
         let inside = |extent: &Extent| offsets.base <= extent.offsets.base && extent.offsets.end <= offsets.end;
         if replaced.is_empty() || !replaced.iter().map(Arc::as_ref).chain(&output).all(inside) {
             return Err(ApplyError(format!("{offsets:?} is not a run of extents of {partition:?}")));
         }
-        log.extents.extend(output.map(Arc::new).into_iter().chain(later.into_iter().rev()));
+        extents.extend(output.map(Arc::new).into_iter().chain(later.into_iter().rev()));
         log.tiered = log.tiered.min(first);
         log.count_tiered();
         replaced.iter().for_each(|extent| self.release(extent));
@@ -284,7 +285,7 @@ impl State {
             log.aborts.pop_front();
         }
         let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end, log.start);
-        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.pop_front()).collect();
+        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
         log.tiered = log.tiered.saturating_sub(trimmed.len());
         log.count_tiered();
         trimmed.iter().for_each(|extent| self.logs.release(extent));

@@ -63,7 +63,7 @@ impl Tiers {
     /// The first of the records that have the highest timestamp.
     pub async fn newest(&self, state: &State, log: &Log, deadline: Instant) -> Result<Option<Found>, ReadError> {
         let mut newest = -1;
-        for extent in log.extents() {
+        for extent in log.extents().iter() {
             if extent.offsets.base >= log.start() {
                 newest = extent.max_timestamp.max(newest);
                 continue;

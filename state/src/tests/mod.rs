@@ -3,6 +3,7 @@
 mod appends;
 mod audit;
 mod damage;
+mod extents;
 mod groups;
 mod members;
 mod producers;

@@ -127,9 +127,9 @@ fn check_logs(before: &State, after: &State) {
     for (partition, log) in after.logs() {
         assert!(after.topic_of(partition).is_some());
         assert!(before.log(partition).is_none_or(|old| old.start <= log.start && old.end <= log.end));
-        let mut next = log.extents.front().map_or(log.start, |first| first.offsets.base);
+        let mut next = log.extents.get(0).map_or(log.start, |first| first.offsets.base);
         assert!(next <= log.start);
-        for extent in &log.extents {
+        for extent in log.extents.iter() {
             assert!(extent.offsets.base == next && extent.offsets.end > log.start);
             next = extent.offsets.end;
             extent.stored().into_iter().for_each(|(object, bytes)| *live_bytes.entry(object).or_default() += bytes);

@@ -74,7 +74,7 @@ pub(super) fn check_batches(
 /// The first offset at which a log's extents overlap, or leave a hole that compaction cannot have made.
 pub(super) fn first_discontinuity(log: &Log) -> Option<i64> {
     let (mut end, mut is_tiered) = (None, true);
-    for extent in log.extents() {
+    for extent in log.extents().iter() {
         let base = extent.offsets.base;
         if end.is_some_and(|end| base < end || (base > end && !is_tiered)) || base >= extent.offsets.end {
             return end.or(Some(base));

@@ -29,7 +29,7 @@ pub(crate) fn entry_in(object: &Bytes) -> Option<Entry> {
 }
 
 fn referents(state: &State) -> impl Iterator<Item = ObjectId> {
-    state.logs().flat_map(|(_, log)| log.extents()).filter_map(|extent| Some(extent.stored()?.0))
+    state.logs().flat_map(|(_, log)| log.extents().iter()).filter_map(|extent| Some(extent.stored()?.0))
 }
 
 impl Witness {

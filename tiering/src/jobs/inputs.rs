@@ -15,7 +15,9 @@ use crate::load::{Piece, Wanted, plan_gets};
 use crate::segment::section_range;
 use crate::{ReadError, Tiers};
 
-const GETS_AT_ONCE: usize = 16;
+const GETS_AT_ONCE: u64 = 16;
+/// A GET is billed alike at any size, but a window that came in one would arrive slowly.
+const GETS_PER_WINDOW_MIN: u64 = 4;
 
 type Input = Result<Bytes, ReadError>;
 
@@ -61,14 +63,19 @@ impl<'tiers> Inputs<'tiers> {
             }
             self.loaded.push_back(held.ok_or(ReadError::Unavailable));
         }
-        // What is read and not wanted is in memory only while its GET is, and all those are a fraction of the window.
-        let span_bytes = (self.window_bytes / GETS_AT_ONCE as u64).max(64 << 10);
-        let spans = missing.into_iter().flat_map(|(object, wanted)| {
-            plan_gets(wanted, span_bytes).into_iter().map(move |(span, wanted)| (object, span, wanted))
-        });
-        let tiers = self.tiers;
-        let gets: Vec<_> = spans.map(|(object, span, wanted)| get(tiers, object, span, wanted)).collect();
-        let mut gets = stream::iter(gets).buffer_unordered(GETS_AT_ONCE);
+        let span_bytes = (self.window_bytes / GETS_PER_WINDOW_MIN).max(64 << 10);
+        let (mut gets, mut gappy_bytes) = (Vec::new(), 1);
+        for (object, wanted) in missing {
+            for (span, wanted) in plan_gets(wanted, span_bytes) {
+                if !is_gapless(&span, &wanted) {
+                    gappy_bytes = gappy_bytes.max(span.end - span.start);
+                }
+                gets.push(get(self.tiers, object, span, wanted));
+            }
+        }
+        // What is read and not wanted is in memory only while its GET is, and all those together fit in a window.
+        let at_once = (self.window_bytes / gappy_bytes).clamp(GETS_PER_WINDOW_MIN, GETS_AT_ONCE);
+        let mut gets = stream::iter(gets).buffer_unordered(at_once as usize);
         while let Some(inputs) = gets.next().await {
             for (at, input) in inputs {
                 self.loaded[at] = input;
@@ -77,13 +84,17 @@ impl<'tiers> Inputs<'tiers> {
     }
 }
 
+fn is_gapless(span: &Range<u64>, wanted: &Wanted<usize>) -> bool {
+    wanted.iter().map(|(range, _)| range.end - range.start).sum::<u64>() == span.end - span.start
+}
+
 async fn get(tiers: &Tiers, object: ObjectId, span: Range<u64>, wanted: Wanted<usize>) -> Vec<(usize, Input)> {
     let piece = match tiers.node.bucket().get(&keys::object(object), Part::Range(span.clone())).await {
         Ok(Some(bytes)) => Ok(Piece { start: span.start, bytes }),
         Ok(None) => Err(tiers.missing(object).await),
         Err(_) => Err(ReadError::Unavailable),
     };
-    let gapless = wanted.iter().map(|(range, _)| range.end - range.start).sum::<u64>() == span.end - span.start;
+    let gapless = is_gapless(&span, &wanted);
     let cut = |range: &Range<u64>| {
         let bytes = piece.as_ref().map_err(Clone::clone)?.slice(range);
         let bytes = bytes.ok_or_else(|| tiers.damage(object, "it is cut short"))?;

@@ -111,6 +111,22 @@ async fn a_busy_partition_gets_segments_of_its_own_within_the_memory_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn adjacent_extents_that_have_left_memory_are_read_back_in_one_get() {
+    let world = World::new();
+    let writer = world.idle_broker(SECOND, 64 << 20).await;
+    let partitions = writer.topic("t", 1, &[]).await;
+    for _ in 0..16 {
+        writer.fill(&partitions, 6, 500_000).await;
+    }
+    writer.node.leave().await;
+    let heir = world.broker_with(SECOND, 64 << 20).await;
+    tiered(&world).await;
+    // An upload that straddles two windows takes two.
+    assert!((16..=18).contains(&world.count("get", keys::WAL)), "{}", world.count("get", keys::WAL));
+    heir.assert_holds(&partitions, 0..96).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_broker_does_its_share() {
     let world = World::new();
     let brokers = [world.broker().await, world.broker().await, world.broker().await];

@@ -4,11 +4,14 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use crate::header::{DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, first_batch};
+use crate::header::{ATTRIBUTES_AT, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, first_batch};
 use crate::iterate::MORE_THAN_COUNTED;
 use crate::layout::Layout;
 use crate::source::{Body, Source};
-use crate::{BatchError, Codec, HEADER_BYTES, Header};
+use crate::{BatchError, Codec, HEADER_BYTES, Header, crc32c_continued, crc32c_joined};
+
+/// Below this, reading a batch again is quicker than joining its checksum to another.
+const JOINED_BYTES_MIN: usize = 4 << 10;
 
 /// What the topic, the broker and the request's version allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +47,17 @@ impl Default for Rules {
 pub struct ValidBatch {
     pub header: Header,
     pub bytes: Bytes,
+}
+
+impl ValidBatch {
+    /// The CRC-32C of a run of bytes whose own is `before`, followed by this batch.
+    pub fn checksum_after(&self, before: u32) -> u32 {
+        if self.bytes.len() < JOINED_BYTES_MIN {
+            return crc32c_continued(before, &self.bytes);
+        }
+        let (uncovered, covered) = self.bytes.split_at(ATTRIBUTES_AT);
+        crc32c_joined(crc32c_continued(before, uncovered), self.header.crc, covered.len() as u64)
+    }
 }
 
 /// Checks the records of one partition in a Produce request of version 3 or later.

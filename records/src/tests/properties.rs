@@ -102,6 +102,19 @@ proptest! {
     }
 
     #[test]
+    fn a_joined_checksum_is_that_of_the_bytes_even_once_the_header_is_corrected(
+        before in vec(any::<u8>(), 0..9), producer in producer(), models in models(0..1000_i64), is_misstated: bool,
+    ) {
+        let mut batch = build(Codec::None, producer, &models).to_vec();
+        if is_misstated {
+            crate::stamp_log_append_time(&mut batch, 1000);
+        }
+        let valid = check(batch.into()).unwrap();
+        let whole = [&before[..], &valid.bytes].concat();
+        prop_assert_eq!(valid.checksum_after(crate::crc32c(&before)), crate::crc32c(&whole));
+    }
+
+    #[test]
     fn the_reference_agrees_in_both_directions(
         producer in producer(), mut models in models(1_700_000_000_000..1_701_000_000_000_i64),
     ) {

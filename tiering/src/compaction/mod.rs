@@ -75,7 +75,7 @@ impl Jobs {
                 resumed = self.begin_pass(next).await;
             }
         }
-        let accepted = report(segment.commit(node).await).unwrap_or_default();
+        let accepted = report(segment.commit(node, ()).await).unwrap_or_default();
         let stands = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
         finished.retain(|(.., section)| stands(*section));
         metrics::counter!("sakia_compaction_passes_total").increment(finished.len() as u64);

@@ -32,7 +32,7 @@ enum CopyError {
 impl Jobs {
     pub(super) async fn rewrite(&self, state: &State, job: &Job) -> Progress {
         let window_bytes = self.limits.input_bytes(job.bytes);
-        let _memory = self.borrow(job.bytes + window_bytes).await;
+        let memory = self.borrow(job.bytes + window_bytes).await;
         let in_parts = |extent: &Extent| extent.section().is_some() && bytes_of(extent) > self.limits.large_bytes();
         let extents = job.runs.iter().flat_map(|run| &run.extents).filter(|extent| !in_parts(extent));
         let mut inputs =
@@ -70,7 +70,7 @@ impl Jobs {
         if let Some(error) = &unread {
             tracing::warn!(%error, "some records could not be read, and stay where they are");
         }
-        let committed = segment.commit(&self.tiers.node).await;
+        let committed = segment.commit(&self.tiers.node, memory).await;
         if let Err(error) = &committed {
             tracing::warn!(%error, "a tiering job failed, and will be repeated");
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use sakia_kernels::OffsetRange;
-use sakia_records::{Header, crc32c};
+use sakia_records::{Header, crc32c, crc32c_continued, crc32c_joined};
 use sakia_state::proto::{
     Aborted, ExtentName, ObjectName, Replace, Replacement, Section, extent_record, outcome, tiering_command,
 };
 use sakia_state::{Extent, Log, ObjectId, PartitionId, Source, State};
 use sakia_wal::Node;
-use sakia_wal::bucket::frame::Kind;
+use sakia_wal::bucket::frame::{Kind, Payload};
 use sakia_wal::bucket::{Bucket, Settled, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
@@ -43,6 +43,8 @@ pub enum WriteError {
 pub struct SegmentWriter<'state> {
     state: &'state State,
     payload: Vec<u8>,
+    /// Of the sections that are finished.
+    checksum: u32,
     replacements: Vec<Replacement>,
     local: Option<&'state LocalTier>,
 }
@@ -80,7 +82,7 @@ impl<'state> SegmentWriter<'state> {
     pub(crate) fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         payload.clear();
         payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
-        SegmentWriter { state, payload, replacements: Vec::new(), local: None }
+        SegmentWriter { state, payload, checksum: 0, replacements: Vec::new(), local: None }
     }
 
     /// The segment will also be put in the local tier.
@@ -115,13 +117,16 @@ impl<'state> SegmentWriter<'state> {
         })
     }
 
-    /// Stores the segment, and says for each finished section whether its log took it.
-    pub async fn commit(self, node: &Node) -> Result<Vec<bool>, WriteError> {
+    /// Stores the segment, releases the `memory` that was borrowed for it, and says for each finished section whether
+    /// its log took it.
+    pub async fn commit(self, node: &Node, memory: impl Send) -> Result<Vec<bool>, WriteError> {
         let replace = self.store(node).await?;
+        drop(memory);
         if replace.replacements.is_empty() {
             return Ok(Vec::new());
         }
-        let outcome = timeout(COMMIT_PATIENCE, node.submit(tiering_command::Kind::Replace(replace).into())).await;
+        let command = tiering_command::Kind::Replace(replace).into();
+        let outcome = timeout(COMMIT_PATIENCE, node.submit_unhurried(command)).await;
         match outcome.ok().and_then(Result::ok).and_then(|outcome| outcome.kind) {
             Some(outcome::Kind::Tiering(outcome)) => Ok(outcome.accepted),
             _ => Err(WriteError::NotCommitted),
@@ -149,14 +154,14 @@ impl<'state> SegmentWriter<'state> {
 
     /// The object, and its sections.
     pub(crate) fn seal(self, bucket: &Bucket, name: ObjectName) -> (Bytes, Vec<Replacement>) {
-        let SegmentWriter { state, payload, mut replacements, .. } = self;
+        let SegmentWriter { state, payload, checksum, mut replacements, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
             if let Some(extent_record::Source::Section(section)) = &mut output.source {
                 (section.segment, section.segment_length) = (Some(name), payload.len() as u64);
             }
         }
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
-        (bucket.seal(payload, Kind::Segment, &body), replacements)
+        (bucket.seal(Payload { bytes: payload, checksum }, Kind::Segment, &body), replacements)
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -280,9 +285,14 @@ impl SectionWriter<'_, '_> {
             from.is_some_and(|&batch| batch <= (it.producer_id, it.marker_offset))
         };
         let aborts = self.aborts.values().copied().filter(is_here).collect();
-        let blocks = std::mem::take(&mut self.blocks);
+        let (blocks, mut start) = (std::mem::take(&mut self.blocks), 0);
+        for block in &blocks {
+            self.segment.checksum = crc32c_joined(self.segment.checksum, block.checksum, block.end_position - start);
+            start = block.end_position;
+        }
         let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts }.encode_to_vec();
         self.segment.payload.extend_from_slice(&index);
+        self.segment.checksum = crc32c_continued(self.segment.checksum, &index);
         let section = Section {
             segment: None,
             position: self.position as u64,

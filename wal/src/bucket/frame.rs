@@ -47,18 +47,38 @@ pub struct Opened {
     pub metadata: Bytes,
 }
 
+/// An object's payload, and its CRC-32C. A writer that has the checksums of the parts need not read them again.
+pub struct Payload {
+    pub bytes: Vec<u8>,
+    pub checksum: u32,
+}
+
+impl From<Vec<u8>> for Payload {
+    fn from(bytes: Vec<u8>) -> Self {
+        Payload { checksum: crc32c(&bytes), bytes }
+    }
+}
+
 /// Turns a payload into an object by adding the envelope and the trailer.
-pub fn seal(payload: Vec<u8>, kind: Kind, cluster_id: u128, reader_version: u32, body: &impl Message) -> Bytes {
-    seal_encoded(payload, kind, cluster_id, reader_version, body.encode_to_vec())
+pub fn seal(
+    payload: impl Into<Payload>,
+    kind: Kind,
+    cluster_id: u128,
+    reader_version: u32,
+    body: &impl Message,
+) -> Bytes {
+    seal_encoded(payload.into(), kind, cluster_id, reader_version, body.encode_to_vec())
 }
 
 /// As [`seal`], for a body that is bytes already.
-pub fn seal_encoded(mut payload: Vec<u8>, kind: Kind, cluster_id: u128, reader_version: u32, body: Vec<u8>) -> Bytes {
+pub fn seal_encoded(payload: Payload, kind: Kind, cluster_id: u128, reader_version: u32, body: Vec<u8>) -> Bytes {
+    let Payload { bytes: mut payload, checksum } = payload;
+    debug_assert_eq!(checksum, crc32c(&payload), "the checksum that was joined from the payload's parts");
     let envelope = Envelope {
         cluster_id: Bytes::copy_from_slice(&cluster_id.to_be_bytes()),
         reader_version,
         payload_length: payload.len() as u64,
-        payload_checksum: crc32c(&payload),
+        payload_checksum: checksum,
         body: body.into(),
     };
     let envelope = envelope.encode_to_vec();

@@ -18,7 +18,7 @@ use prost::Message;
 use sakia_state::FORMAT_VERSION;
 use tokio::time::{sleep, timeout};
 
-use self::frame::{Flaw, Kind, Opened};
+use self::frame::{Flaw, Kind, Opened, Payload};
 pub use self::put::Settled;
 pub use self::reader::Reader;
 use crate::Host;
@@ -134,7 +134,7 @@ impl Bucket {
     }
 
     /// Makes an object of this cluster, of a kind that has not changed since the first format.
-    pub fn seal(&self, payload: Vec<u8>, kind: Kind, body: &impl Message) -> Bytes {
+    pub fn seal(&self, payload: impl Into<Payload>, kind: Kind, body: &impl Message) -> Bytes {
         frame::seal(payload, kind, self.cluster_id, 1, body)
     }
 

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use sakia_state::proto::{Member, ObjectName, Outcome, Process, command};
 use sakia_state::{Draft, ObjectId, Slot, State};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::lifecycle::{NodeError, NotReady};
@@ -33,6 +33,8 @@ use crate::{Host, Unsettled};
 
 /// Commands other than flushes that may await their outcomes at once.
 const COMMANDS_MAX: usize = 4096;
+/// Longer than the gap between a busy broker's flushes.
+const COMPANY_PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone)]
 pub struct NodeConfig {
@@ -152,8 +154,18 @@ impl Node {
 
     /// As [`Node::execute`], but always through the journal, and after all that this process submitted before.
     pub async fn submit(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+        self.submit_within(command, None).await
+    }
+
+    /// As [`Node::submit`], for a command on which no client waits. Where PUTs are budgeted, it waits a moment for a
+    /// flush whose entry it can share.
+    pub async fn submit_unhurried(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+        self.submit_within(command, self.config.put_budget.map(|_| COMPANY_PATIENCE)).await
+    }
+
+    async fn submit_within(&self, command: command::Kind, patience: Option<Duration>) -> Result<Outcome, Unsettled> {
         let permit = Arc::clone(&self.commands).acquire_owned().await.map_err(|_| Unsettled)?;
-        let (reply, answer) = oneshot::channel();
+        let (reply, mut answer) = oneshot::channel();
         self.outbox.push(|| {
             let delivery = move |settled: Option<(&Outcome, &State)>| {
                 let _ = reply.send(settled.map(|(outcome, _)| outcome.clone()));
@@ -161,6 +173,12 @@ impl Node {
             };
             (command, Bytes::new(), Box::new(delivery))
         });
+        // Whatever wakes the courier next takes the whole outbox along.
+        if let Some(patience) = patience
+            && let Ok(answered) = timeout(patience, &mut answer).await
+        {
+            return answered.ok().flatten().ok_or(Unsettled);
+        }
         self.outgoing.raise();
         answer.await.ok().flatten().ok_or(Unsettled)
     }

@@ -28,7 +28,7 @@ async fn any_damage_to_any_kind_of_object_is_detected() {
     let name = ObjectName::default();
     let (upload, part) = (keys::object(ObjectId::Upload(name)), keys::checkpoint_part(name));
     for (key, kind) in [(&upload, Kind::Upload), (&part, Kind::CheckpointPart)] {
-        world.store.set(key, world.bucket.seal(b"payload".into(), kind, &name));
+        world.store.set(key, world.bucket.seal(b"payload".to_vec(), kind, &name));
     }
     let objects = [
         (keys::CLUSTER.into(), Kind::Cluster),

@@ -180,6 +180,19 @@ async fn steady_traffic_spends_the_put_budget_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unhurried_command_shares_the_entry_of_a_flush_or_else_goes_alone() {
+    let (world, node) = rested(NodeConfig { put_budget: Some(10.0), ..config(1) }).await;
+    let flush = async {
+        sleep(SECOND / 10).await;
+        node.send(&Lane::default(), SMALL).await
+    };
+    let (outcome, offset) = tokio::join!(soon(node.submit_unhurried(REGISTER)), flush);
+    assert_eq!((outcome.unwrap().into_result().is_ok(), offset, puts(&world)), (true, Ok(0), (1, 0)));
+    assert!(soon(node.submit_unhurried(REGISTER)).await.unwrap().into_result().is_ok());
+    assert_eq!(puts(&world), (2, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn full_objects_wait_for_no_token() {
     let (world, node) = rested(NodeConfig { put_budget: Some(0.1), buffer_bytes: 4 * LARGE, ..config(1) }).await;
     let lane = Lane::default();

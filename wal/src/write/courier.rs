@@ -52,7 +52,7 @@ impl Node {
     /// The sequencer has moved to another zone since these were sealed, and record bytes do not cross zones.
     async fn upload_payloads(&self, parcels: &[Parcel]) {
         let uploads = parcels.iter().filter(|parcel| !parcel.payload.is_empty()).map(|parcel| async {
-            let (name, object) = self.seal_upload(parcel.payload.to_vec());
+            let (name, object) = self.seal_upload(parcel.payload.to_vec().into());
             if self.upload(name, object).await.is_ok() {
                 self.outbox.move_to_upload(parcel.place(), name);
             }

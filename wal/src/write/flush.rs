@@ -11,6 +11,7 @@ use sakia_state::{Log, PartitionId, State};
 use tokio::sync::oneshot;
 
 use super::Lane;
+use crate::bucket::frame::Payload;
 
 /// Room for the envelope and trailer, so that sealing an upload does not move its payload.
 const METADATA_ROOM: usize = 256;
@@ -75,8 +76,9 @@ pub(super) struct Flush {
 
 impl Flush {
     /// Lays the batches out by partition, each partition's in their order of arrival, so that they share extents.
-    pub(super) fn seal(requests: Vec<Request>) -> (Flush, Vec<u8>) {
-        let mut payload = Vec::with_capacity(requests.iter().map(Request::bytes).sum::<usize>() + METADATA_ROOM);
+    pub(super) fn seal(requests: Vec<Request>) -> (Flush, Payload) {
+        let room = requests.iter().map(Request::bytes).sum::<usize>() + METADATA_ROOM;
+        let mut payload = Payload::from(Vec::with_capacity(room));
         let mut arrived = Vec::new();
         let mut waiters = Vec::with_capacity(requests.len());
         for Request { batches, mut waiter } in requests {
@@ -88,8 +90,9 @@ impl Flush {
         arrived.sort_by_key(|(new, ..)| new.partition);
         let mut batches = Vec::with_capacity(arrived.len());
         for (new, request, index) in arrived {
-            if let Some(description) = describe(&new, payload.len()) {
-                payload.extend_from_slice(&new.batch.bytes);
+            if let Some(description) = describe(&new, payload.bytes.len()) {
+                payload.bytes.extend_from_slice(&new.batch.bytes);
+                payload.checksum = new.batch.checksum_after(payload.checksum);
                 batches.push((description, request, index));
             }
         }

@@ -17,7 +17,7 @@ use super::flush::{Flush, NewBatch, Request, Waiter};
 use super::outbox::Delivery;
 use super::{Lane, Unsettled};
 use crate::Node;
-use crate::bucket::frame::Kind;
+use crate::bucket::frame::{Kind, Payload};
 use crate::bucket::{Settled, keys};
 use crate::proto::UploadBody;
 use crate::signal::Signal;
@@ -179,9 +179,9 @@ impl Node {
         let inline = underway.inline_bytes > 0;
         metrics::counter!("sakia_flushes_total", "kind" => if inline { "inline" } else { "upload" }).increment(1);
         if inline {
-            return Ok(Ready { flush, payload: payload.into(), upload: None, underway });
+            return Ok(Ready { flush, payload: payload.bytes.into(), upload: None, underway });
         }
-        let length = payload.len();
+        let length = payload.bytes.len();
         let (name, object) = self.seal_upload(payload);
         let ready = Ready { flush, payload: object.slice(..length), upload: Some(name), underway };
         match self.upload(name, object).await {
@@ -190,7 +190,7 @@ impl Node {
         }
     }
 
-    pub(super) fn seal_upload(&self, payload: Vec<u8>) -> (ObjectName, Bytes) {
+    pub(super) fn seal_upload(&self, payload: Payload) -> (ObjectName, Bytes) {
         let name = self.new_object_name();
         (name, self.bucket().seal(payload, Kind::Upload, &UploadBody { name: Some(name) }))
     }

@@ -93,6 +93,7 @@ class Workload:
         self._sender.join()
         self._tailer.join()
         self._producer.purge()
+        self._producer.close()
         self._consumer.close()
 
     def _wait(self, what: str, condition: Callable[[], bool]) -> None:

@@ -8,8 +8,8 @@ use sakia_broker::peer::{GrpcLink, PeerKey};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Member, Process};
+use sakia_wal::Host;
 use sakia_wal::bucket::Bucket;
-use sakia_wal::{Host, store};
 
 use crate::listen::{Listener, bind};
 use crate::security::Ports;
@@ -74,8 +74,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str) -> anyhow::Result<Arc<Broker>> {
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
     let nonce = host.random();
-    let store = store::open(&settings.store, &settings.open_options()).await?;
-    store::probe(store.as_ref(), nonce).await?;
+    let store = sakia_store::open(&settings.store, &settings.open_options()).await?;
+    sakia_store::probe(store.as_ref(), nonce).await?;
     let bucket = Arc::new(Bucket::open_or_create(store, &host).await?);
 
     let key = PeerKey::generate(nonce)?;

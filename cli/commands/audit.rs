@@ -3,10 +3,10 @@
 use anyhow::Context;
 use clap::{Arg, Args};
 use sakia_state::proto::{Actor, AuditEvent};
+use sakia_store::OpenOptions;
 use sakia_wal::Host;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::journal::AuditDamage;
-use sakia_wal::store::OpenOptions;
 
 use super::tree::{self, Fields, Node, fields};
 use super::{inspect, stored};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail};
 use clap::Arg;
-use sakia_wal::store::{self, Verdict};
+use sakia_store::Verdict;
 
 use crate::settings::Flags;
 use crate::{logging, output};
@@ -17,7 +17,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
     logging::start(settings.log_format, settings.log_level)?;
     let location = &settings.store;
-    let fitness = store::prepare(location, &settings.open_options(), rand::random()).await;
+    let fitness = sakia_store::prepare(location, &settings.open_options(), rand::random()).await;
     let fitness = fitness.with_context(|| format!("cannot prepare {location}"))?;
 
     output::line(&format!("store: {location}{}", if fitness.created { " (created)" } else { "" }))?;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
+use sakia_store::{Location, OpenOptions};
 use sakia_tiering::archive::ArchiveError::NoCluster;
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::{Journal, View};
-use sakia_wal::store::{self, Location, OpenOptions};
 
 /// Opens the journal of a cluster that must exist already.
 pub(super) async fn open(location: &Location, options: &OpenOptions) -> anyhow::Result<Journal> {
     check_exists(location)?;
-    let bucket = Bucket::open(store::open(location, options).await?).await?;
+    let bucket = Bucket::open(sakia_store::open(location, options).await?).await?;
     Ok(Journal::new(Arc::new(bucket.ok_or(NoCluster)?)))
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use sakia_wal::store::{Location, OpenOptions};
+use sakia_store::{Location, OpenOptions};
 
 pub use self::file::decode;
 pub use self::sources::Flags;

@@ -18,7 +18,7 @@ use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, Journal, View};
 use sakia_wal::proto::{CheckpointBody, EntryBody, PartBody, SectionIndex, SegmentBody};
-use sakia_wal::store::{MemoryStore, Store};
+use sakia_store::{MemoryStore, Store};
 use tokio::runtime::{Builder, Runtime};
 
 const CLUSTER_ID: u128 = 7;

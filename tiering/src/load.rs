@@ -11,8 +11,8 @@ use futures::future::{Shared, join_all};
 use parking_lot::Mutex;
 use sakia_kernels::storage::{ByteRange, diskless_span_extension};
 use sakia_state::{Extent, ObjectId, State, WalSource};
+use sakia_store::Part;
 use sakia_wal::bucket::{Bucket, keys};
-use sakia_wal::store::Part;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::local::Share;

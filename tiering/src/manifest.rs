@@ -10,10 +10,10 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use sakia_kernels::worm::{
     Bits256, ObjectSet, ObjectSetFacts, Signature, worm_object_set_decision, worm_signature_decision,
 };
+use sakia_store::{Part, StoreError};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::{Bucket, BucketError, keys};
 use sakia_wal::proto::ManifestBody;
-use sakia_wal::store::{Part, StoreError};
 
 use crate::archive::{Archive, MISSING, PIECE_BYTES, Progress};
 use crate::verify::Report;

@@ -2,7 +2,6 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | [`store`] | access to S3, a directory or memory |
 //! | [`bucket`] | keys, the frame around every object, and creates that settle their own outcome |
 //! | [`journal`] | entries, floors, checkpoints and replay; all that a reader with no broker needs |
 //! | `write` | from a produce request or a command to its outcome: flusher, PUT budget, outbox |
@@ -15,7 +14,6 @@ mod host;
 pub mod journal;
 mod node;
 mod signal;
-pub mod store;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -15,9 +15,9 @@ use sakia_state::proto::{
     Append, BatchDescription, CreateTopic, Endpoint, Member, Process, RegisterProducer, Sequence, command, outcome,
 };
 use sakia_state::{FORMAT_VERSION, ObjectId, PartitionId};
+use sakia_store::MemoryStore;
 use sakia_wal::bucket::Bucket;
 use sakia_wal::proto::{PeerReply, PeerRequest};
-use sakia_wal::store::MemoryStore;
 use sakia_wal::{Host, LinkError, Node, NodeConfig, PeerLink, Tail};
 
 const RECORDS_PER_BATCH: i32 = 16;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
+use sakia_store::{Location, StoreError};
 use sakia_tiering::archive::ArchiveError;
 use sakia_tiering::export::{self, Exported, Request};
 use sakia_wal::bucket::BucketError;
-use sakia_wal::store::{self, Location, StoreError};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -98,7 +98,7 @@ impl Export {
         self.target.check(location)?;
         let (stop, request, options) = (interruption(COULD_NOT_TELL)?, self.request(), self.target.options());
         let open = async |bar: &Bar| {
-            let target = store::open(&self.target.into, &options);
+            let target = sakia_store::open(&self.target.into, &options);
             export::Export::open(open_archive(location).await?, target, &request, bar).await
         };
         let mut failures = 0;

@@ -11,9 +11,9 @@ pub mod verify;
 use std::sync::Arc;
 
 use clap::{Arg, Args};
+use sakia_store::{Location, OpenOptions, Store};
 use sakia_tiering::archive::{Archive, ArchiveError};
 use sakia_wal::bucket::BucketError;
-use sakia_wal::store::{self, Location, OpenOptions, Store};
 
 use self::progress::Bar;
 use self::target::Target;
@@ -50,7 +50,7 @@ impl Source {
 }
 
 async fn open_to_read(location: &Location) -> Result<Arc<dyn Store>, ArchiveError> {
-    Ok(store::open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?)
+    Ok(sakia_store::open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?)
 }
 
 async fn open_archive(location: &Location) -> Result<Archive, ArchiveError> {

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use sakia_store::{Location, MemoryStore, ObjectLock, OldVersions, OpenOptions, Store};
 use sakia_tiering::archive::{Archive, ArchiveError, Available, Progress};
 use sakia_tiering::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
 use sakia_wal::bucket::BucketError;
-use sakia_wal::store::{self, Location, MemoryStore, ObjectLock, OldVersions, OpenOptions, Store};
 use uuid::Uuid;
 
 use super::selection::{What, When};
@@ -103,7 +103,7 @@ impl Restore {
             .with_context(restoring)?;
         let mut restored = None;
         if !self.dry_run {
-            let target = store::open(into, &options).await?;
+            let target = sakia_store::open(into, &options).await?;
             let done = restored.insert(plan.run(target, lock.as_ref(), &progress).await.with_context(restoring)?);
             done.unmatched.iter().for_each(|filter| progress.warn(&format!("no record was left out for {filter}")));
         }
@@ -143,7 +143,7 @@ impl Restore {
             ));
         });
         let before_ms = self.when.versions_before_ms();
-        let versioned = store::open_with_old_versions(
+        let versioned = sakia_store::open_with_old_versions(
             location,
             OldVersions { before_ms, found: Box::new(found), succeeds_another },
         )
@@ -164,7 +164,7 @@ impl Restore {
         match &self.target.into {
             Location::Directory(path) if !path.try_exists()? => Ok(Arc::new(MemoryStore::default())),
             Location::Directory(path) if !path.is_dir() => Err(anyhow!("--into {} is not a directory", path.display())),
-            into => Ok(store::open(into, &OpenOptions { read_only: true, ..self.target.options() }).await?),
+            into => Ok(sakia_store::open(into, &OpenOptions { read_only: true, ..self.target.options() }).await?),
         }
     }
 

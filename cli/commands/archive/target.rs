@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use clap::Args;
-use sakia_wal::store::{Location, OpenOptions};
+use sakia_store::{Location, OpenOptions};
 
 use crate::settings::values;
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use sakia_store::Location;
 use sakia_tiering::archive::{Archive, Progress};
 use sakia_tiering::verify::{self, Damage, Lost, Report, Request, Tip, Verdict};
-use sakia_wal::store::Location;
 use uuid::Uuid;
 
 use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};

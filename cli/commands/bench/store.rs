@@ -11,7 +11,7 @@ use clap::{Args, value_parser};
 use futures::TryStreamExt;
 use futures::future::join_all;
 use rand::RngCore;
-use sakia_wal::store::{self, Created, Location, OpenOptions, Part, StoreError};
+use sakia_store::{Created, Location, OpenOptions, Part, StoreError};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -97,7 +97,7 @@ enum Action {
 /// Numbered objects that all hold `body`.
 #[derive(Clone)]
 struct Objects {
-    store: Arc<dyn store::Store>,
+    store: Arc<dyn sakia_store::Store>,
     stem: String,
     body: Bytes,
     stop: CancellationToken,
@@ -106,7 +106,8 @@ struct Objects {
 impl Store {
     pub async fn run(self) -> anyhow::Result<()> {
         let options = OpenOptions { sse_kms_key: self.sse_kms_key.clone(), ..OpenOptions::default() };
-        let store = store::open(&self.store, &options).await.with_context(|| format!("cannot open {}", self.store))?;
+        let store =
+            sakia_store::open(&self.store, &options).await.with_context(|| format!("cannot open {}", self.store))?;
         let folder = format!("bench-{:016x}", rand::random::<u64>());
         let unusable = || format!("cannot use {}", self.store);
         attempt(async || store.get(&format!("{folder}/absent"), Part::Whole).await).await.with_context(unusable)?;
@@ -126,7 +127,7 @@ impl Store {
         removed.map(drop).with_context(left)
     }
 
-    async fn measure(&self, store: &Arc<dyn store::Store>, folder: &str) -> anyhow::Result<Report> {
+    async fn measure(&self, store: &Arc<dyn sakia_store::Store>, folder: &str) -> anyhow::Result<Report> {
         let stop = interruption(1)?;
         let objects = |kind: &str, bytes: usize| {
             let mut body = vec![0; bytes];

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
 use sakia_state::State;
+use sakia_store::{Location, OpenOptions};
 use sakia_wal::Host;
-use sakia_wal::store::{Location, OpenOptions};
 
 use super::tree::{self, Fields, Node, fields};
 use super::{Connect, stored};

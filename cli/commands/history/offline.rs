@@ -10,7 +10,7 @@ use sakia_state::proto::{Actor, Endpoint, HoldHistory, Member, Process, SetHisto
 use sakia_state::{FORMAT_VERSION, ObjectId};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::proto::{PeerReply, PeerRequest};
-use sakia_wal::{LinkError, Node, NodeConfig, PeerLink, Tail, store};
+use sakia_wal::{LinkError, Node, NodeConfig, PeerLink, Tail};
 use tokio::time::timeout;
 
 use super::{Change, History};
@@ -36,7 +36,7 @@ impl Tail for Alone {
 
 pub(super) async fn run(bucket: &Arc<Bucket>, change: Change, patience: Duration) -> anyhow::Result<History> {
     let nonce = rand::random();
-    store::probe(bucket.store().as_ref(), nonce).await?;
+    sakia_store::probe(bucket.store().as_ref(), nonce).await?;
     let config = NodeConfig {
         member: Member {
             process: Some(Process { nonce, peer_address: format!("{HOST}:0"), host: host::name() }),

@@ -8,7 +8,7 @@ mod summary;
 
 use anyhow::{Context, bail};
 use clap::{Arg, Args};
-use sakia_wal::store::{self, Location, OpenOptions};
+use sakia_store::{Location, OpenOptions};
 
 use super::stored;
 use super::tree::{Fields, print};
@@ -56,7 +56,7 @@ impl Inspect {
             match &self.key {
                 Some(key) => {
                     stored::check_exists(location)?;
-                    object::read(store::open(location, &options).await?, within(location, key)).await
+                    object::read(sakia_store::open(location, &options).await?, within(location, key)).await
                 }
                 None => summary::read(&stored::open(location, &options).await?).await,
             }

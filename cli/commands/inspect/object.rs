@@ -10,11 +10,11 @@ use prost::Message;
 use sakia_records::{Header, Marker, batches, crc32c, verify_checksum};
 use sakia_state::ObjectId;
 use sakia_state::proto::{Section, extent_record};
+use sakia_store::{Part, Store};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::frame::{self, Flaw, Kind, Opened};
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::proto::{SectionIndex, SegmentBody};
-use sakia_wal::store::{Part, Store};
 use tokio::time::timeout;
 
 use super::Report;

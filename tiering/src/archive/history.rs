@@ -2,10 +2,10 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::{ObjectId, Slot};
+use sakia_store::Part;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::View;
-use sakia_wal::store::Part;
 
 use super::{Archive, ArchiveError, MISSING};
 

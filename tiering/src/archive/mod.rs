@@ -15,12 +15,12 @@ use std::sync::Arc;
 
 use futures::{FutureExt, TryStreamExt};
 use sakia_kernels::restore::{ArchiveFacts, Reconciled, restore_archive_reconcile};
+use sakia_store::{Store, StoreError};
 use sakia_wal::Host;
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
-use sakia_wal::store::{Store, StoreError};
 use tokio::sync::Mutex;
 
 pub use self::history::{Available, Moment};

@@ -9,7 +9,6 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use sakia_state::ObjectId;
 use sakia_wal::bucket::keys::Key;
-use sakia_wal::store;
 
 use super::{Archive, ArchiveError, MISSING, PIECE_BYTES, Part, Piece, Span};
 use crate::load::{self, Wanted, plan_gets};
@@ -110,7 +109,7 @@ impl Archive {
     }
 
     pub(crate) async fn fetch_key(&self, key: Key, range: Range<u64>) -> Fetched {
-        match self.bucket().get(&key.text(), store::Part::Range(range)).await? {
+        match self.bucket().get(&key.text(), sakia_store::Part::Range(range)).await? {
             None if self.was_collected(key).await? => Err(ArchiveError::Overtaken { key: key.text() }),
             found => Ok(found),
         }

@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::{Log, PartitionId, State, Topic, TopicId};
+use sakia_store::Store;
 use sakia_wal::journal::View;
-use sakia_wal::store::Store;
 use tokio_util::sync::CancellationToken;
 
 use self::folder::{Folder, Place};
@@ -93,7 +93,7 @@ impl Export {
     /// Finds how far the target has come. It is opened only once the topics are known to exist.
     pub async fn open(
         archive: Archive,
-        target: impl Future<Output = Result<Arc<dyn Store>, sakia_wal::store::StoreError>>,
+        target: impl Future<Output = Result<Arc<dyn Store>, sakia_store::StoreError>>,
         request: &Request,
         progress: &dyn Progress,
     ) -> Result<Export, ArchiveError> {

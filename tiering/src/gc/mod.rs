@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use sakia_kernels::checkpoint::{FloorFacts, checkpoint_floor_admission};
 use sakia_state::Slot;
+use sakia_store::StoreError;
 use sakia_wal::Node;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::journal::Floor;
-use sakia_wal::store::StoreError;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::fence::Fencer;

@@ -8,8 +8,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use sakia_state::{Extent, ObjectId, Source};
+use sakia_store::Part;
 use sakia_wal::bucket::keys;
-use sakia_wal::store::Part;
 
 use crate::load::{Piece, Wanted, plan_gets};
 use crate::segment::section_range;

@@ -26,11 +26,11 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::{ExtentRecord, LogRecord, ObjectName, extent_record};
 use sakia_state::{Founding, PartitionId, State, Topic};
+use sakia_store::{ObjectLock, Store};
 use sakia_wal::bucket::frame::{Kind, sha256};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, Settled};
 use sakia_wal::proto::{ClusterBody, RestoreBody};
-use sakia_wal::store::{self, ObjectLock, Store};
 
 use self::copy::Copier;
 pub use self::filters::{Excluded, Filters, Scope};
@@ -151,7 +151,7 @@ impl Plan {
     /// Marks the target as this restore's, unless an earlier attempt has.
     async fn begin(&self, store: Arc<dyn Store>) -> Result<(Arc<Archive>, RestoreBody), ArchiveError> {
         let host = self.source.host();
-        store::probe(store.as_ref(), host.random()).await?;
+        sakia_store::probe(store.as_ref(), host.random()).await?;
         let open = |cluster_id| Arc::new(Archive::of(Bucket::of(Arc::clone(&store), cluster_id), Arc::clone(host)));
         match &self.unfinished {
             Some((cluster_id, marker)) if self.resumes() => return Ok((open(*cluster_id), marker.clone())),

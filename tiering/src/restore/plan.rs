@@ -7,12 +7,12 @@ use bytes::Bytes;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::transaction::TransactionStatus;
 use sakia_state::{ApplyError, PartitionId, Slot, State, Topic};
+use sakia_store::Store;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::sha256;
 use sakia_wal::bucket::keys;
 use sakia_wal::journal::View;
 use sakia_wal::proto::RestoreBody;
-use sakia_wal::store::Store;
 
 use super::salvage::Remains;
 use super::{Dropped, Request, resume, undecided};

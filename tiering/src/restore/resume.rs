@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::ExtentRecord;
 use sakia_state::{ObjectId, PartitionId, State};
+use sakia_store::{Part, Store};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::proto::{RestoreBody, SegmentBody};
-use sakia_wal::store::{Part, Store};
 
 use super::feed::{Cursor, after};
 use crate::archive::{ArchiveError, Span};

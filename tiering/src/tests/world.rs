@@ -11,11 +11,11 @@ use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Endpoint, Member, Process, SetHistory};
+use sakia_store::{Created, Listed, MemoryStore, Part, Store, StoreError};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::{PeerReply, PeerRequest};
-use sakia_wal::store::{Created, Listed, MemoryStore, Part, Store, StoreError};
 use sakia_wal::{Host, LinkError, Node, NodeConfig, PeerLink};
 use tokio::runtime::Handle;
 

@@ -14,7 +14,6 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::{Flaw, Kind, Opened};
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::proto::SegmentBody;
-use sakia_wal::store;
 use tokio::sync::Semaphore;
 
 use super::chunk::{Chunk, chunks};
@@ -36,7 +35,7 @@ pub(super) struct Frame {
 pub(super) async fn read_frame(archive: &Archive, key: Key, whole: bool) -> Result<Option<Frame>, BucketError> {
     let (bucket, text, kind) = (archive.bucket(), key.text(), key.kind().unwrap_or(Kind::Cluster));
     let found = if whole {
-        bucket.get(&text, store::Part::Whole).await?.map(|object| (bucket.unseal(&object, kind), Some(object)))
+        bucket.get(&text, sakia_store::Part::Whole).await?.map(|object| (bucket.unseal(&object, kind), Some(object)))
     } else {
         match bucket.read_metadata(&text, kind).await {
             Err(BucketError::Damaged { reason, .. }) => Some((Err(Flaw::Damaged(reason)), None)),

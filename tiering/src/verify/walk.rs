@@ -104,7 +104,7 @@ impl<'run> Walk<'run> {
 
     /// Readers find floors by GETs, which a missing one would mislead.
     async fn read_newest_listed_floor(&mut self) -> Result<(), BucketError> {
-        let newest = async |newest: u64, it: sakia_wal::store::Listed| match Key::parse(&it.key) {
+        let newest = async |newest: u64, it: sakia_store::Listed| match Key::parse(&it.key) {
             Some(Key::Floor(number)) => Ok(newest.max(number)),
             _ => Ok(newest),
         };

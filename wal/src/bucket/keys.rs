@@ -3,7 +3,7 @@
 use sakia_state::proto::ObjectName;
 use sakia_state::{ObjectId, Slot};
 
-pub const CLUSTER: &str = "cluster";
+pub const CLUSTER: &str = sakia_store::CLUSTER_KEY;
 pub const RESTORE: &str = "restore";
 pub const MANIFEST: &str = "manifest";
 pub const JOURNAL: &str = "journal";

@@ -23,7 +23,7 @@ pub use self::put::Settled;
 pub use self::reader::Reader;
 use crate::Host;
 use crate::proto::ClusterBody;
-use crate::store::{Listed, Part, Store, StoreError};
+use sakia_store::{Listed, Part, Store, StoreError};
 
 /// Most metadata fits in this many of an object's last bytes, and then takes one GET.
 const METADATA_GUESS_BYTES: u64 = 64 << 10;

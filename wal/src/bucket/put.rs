@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Bucket, backoff, timed_out};
-use crate::store::{Created, Part, StoreError};
+use sakia_store::{Created, Part, StoreError};
 
 /// Hedges are earned, one for this many PUTs, so a store that is slow for everyone does not get twice the load.
 const PUTS_PER_HEDGE: u32 = 10;

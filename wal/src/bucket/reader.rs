@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
 use super::{Bucket, READ_ATTEMPTS, backoff, timed_out};
-use crate::store::{Body, StoreError};
+use sakia_store::{Body, StoreError};
 
 /// Each part of a body is given the time of a GET of this size.
 const PART_BYTES: u64 = 4 << 20;

@@ -13,7 +13,7 @@ use crate::bucket::BucketError;
 use crate::bucket::frame::Kind;
 use crate::bucket::keys::{self, Key};
 use crate::proto::AuditBody;
-use crate::store::Part;
+use sakia_store::Part;
 
 const OBJECT_BYTES_MAX: usize = 4 << 20;
 const READS_AT_ONCE: usize = 16;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use crate::store::{Created, Listed, MemoryStore, Part, Store, StoreError};
+use sakia_store::{Created, Listed, MemoryStore, Part, Store, StoreError};
 
 pub const LATENCY: Duration = Duration::from_millis(10);
 

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use super::*;
-use crate::store::{Body, Created, Listed, Part, Store, StoreError};
+use sakia_store::{Body, Created, Listed, Part, Store, StoreError};
 
 const KEY: &str = "wal/key";
 

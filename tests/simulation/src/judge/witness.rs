@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_state::{ObjectId, Slot, State};
+use sakia_store::{Created, Listed};
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::FloorBody;
-use sakia_wal::store::{Created, Listed};
 
 use super::Place;
 use crate::run::{Check, Run};

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use sakia_store::{Created, Listed, Part, Store, StoreError};
 use sakia_wal::bucket::keys;
-use sakia_wal::store::{Created, Listed, Part, Store, StoreError};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
+use sakia_store::{MemoryStore, Part, Store};
 use sakia_wal::Host;
-use sakia_wal::store::{MemoryStore, Part, Store};
 
 use super::tiering::Transactor;
 use super::*;

@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use sakia_wal::store::{Created, Listed, StoreError};
+use sakia_store::{Created, Listed, StoreError};
 
 use super::*;
 use crate::archive::Moment;

@@ -3,7 +3,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use sakia_wal::store::{Body, Created, Listed, StoreError};
+use sakia_store::{Body, Created, Listed, StoreError};
 
 use super::*;
 use crate::archive::PIECE_BYTES;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::join_all;
 
-use crate::store::{Created, Location, OpenOptions, Part, Store, open, probe};
+use crate::{Created, Location, OpenOptions, Part, Store, open, probe};
 
 pub(super) async fn keys(store: &dyn Store, folder: &str) -> Vec<String> {
     let mut keys: Vec<_> = store.list(folder).map_ok(|listed| listed.key).try_collect().await.unwrap();

@@ -1,4 +1,4 @@
-use crate::store::Location;
+use crate::Location;
 
 #[test]
 fn every_form_parses_and_prints() {

@@ -15,7 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinHandle;
 
 use super::explain::causes;
-use crate::store::StoreError;
+use crate::StoreError;
 
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
 /// The least time between two renewals, so that a failing or short-lived source is not asked on every request.

@@ -13,8 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::sdk::failure;
 use super::{Bucket, S3Store, folder};
-use crate::bucket::keys;
-use crate::store::{Created, Listed, OpenOptions, Part, Store, StoreError};
+use crate::{Created, Listed, OpenOptions, Part, Store, StoreError};
 
 /// How to read a versioned bucket, and who is told what is found in it.
 pub struct OldVersions {
@@ -26,7 +25,7 @@ pub struct OldVersions {
     pub succeeds_another: Box<dyn Fn(i64) + Send + Sync>,
 }
 
-pub(in crate::store) struct WithOldVersions {
+pub(crate) struct WithOldVersions {
     /// `None` if what is current must not be believed.
     current: Option<S3Store>,
     versions: Arc<Versions>,
@@ -108,17 +107,13 @@ impl Versions {
 }
 
 impl WithOldVersions {
-    pub(in crate::store) async fn open(
-        bucket: &str,
-        prefix: &str,
-        options: OldVersions,
-    ) -> Result<Option<Self>, StoreError> {
+    pub(crate) async fn open(bucket: &str, prefix: &str, options: OldVersions) -> Result<Option<Self>, StoreError> {
         let client = Bucket::find(bucket, None).await?.client();
         let before = options.before_ms.map(DateTime::from_millis);
         let versions =
             Arc::new(Versions { client, bucket: bucket.to_owned(), prefix: folder(prefix), since: None, before });
-        let key = format!("{}{}", versions.prefix, keys::CLUSTER);
-        let rows = match versions.rows(keys::CLUSTER).try_collect::<Vec<_>>().await {
+        let key = format!("{}{}", versions.prefix, crate::CLUSTER_KEY);
+        let rows = match versions.rows(crate::CLUSTER_KEY).try_collect::<Vec<_>>().await {
             Err(error) if before.is_none() => {
                 tracing::debug!(%error, "old versions are out of reach");
                 return Ok(None);

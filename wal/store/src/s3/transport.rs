@@ -10,7 +10,7 @@ use object_store::client::{
 };
 
 use super::explain::causes;
-use crate::store::StoreError;
+use crate::StoreError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Callers give up far sooner. This only ends a request that nobody is timing.

@@ -3,8 +3,8 @@ use std::fs::{self, File};
 use futures::TryStreamExt;
 
 use super::contract::keys;
-use crate::store::directory::DirectoryStore;
-use crate::store::{Part, Store, StoreError};
+use crate::directory::DirectoryStore;
+use crate::{Part, Store, StoreError};
 
 #[tokio::test]
 async fn a_vanished_or_replaced_root_is_an_error_and_is_not_made_again() {

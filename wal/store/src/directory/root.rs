@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 
-use crate::store::{Created, Part, StoreError};
+use crate::{Created, Part, StoreError};
 
 /// Holds files that are being written. No part of a key starts with a dot, so listings skip it.
 const STAGING: &str = ".sakia-staging";

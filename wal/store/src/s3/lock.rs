@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::sdk::failure;
 use super::{Bucket, folder};
-use crate::store::{Location, OpenOptions, StoreError};
+use crate::{Location, OpenOptions, StoreError};
 
 const PERMISSION: &str = "s3:PutObjectRetention";
 

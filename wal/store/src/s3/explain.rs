@@ -5,7 +5,7 @@ use std::error::Error;
 use object_store::client::{HttpError, HttpErrorKind};
 
 use super::transport::Rejection;
-use crate::store::StoreError;
+use crate::StoreError;
 
 /// The bucket that requests go to.
 #[derive(Debug)]

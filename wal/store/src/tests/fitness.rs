@@ -1,5 +1,5 @@
-use crate::store::Verdict::{Fine, Unchecked, Unfit, Warning};
-use crate::store::fitness::{Rule, judge_lifecycle, judge_versioning};
+use crate::Verdict::{Fine, Unchecked, Unfit, Warning};
+use crate::fitness::{Rule, judge_lifecycle, judge_versioning};
 
 #[test]
 fn a_rule_is_harmful_where_it_can_reach_live_data() {

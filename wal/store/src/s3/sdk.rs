@@ -23,14 +23,14 @@ use rustls::pki_types::pem::PemObject;
 
 use super::explain::causes;
 use super::transport::has_system_roots;
-use crate::store::StoreError;
-use crate::store::fitness::Rule;
+use crate::StoreError;
+use crate::fitness::Rule;
 
 const DEFAULT_REGION: &str = "us-east-1";
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A bucket, with the endpoint, region and credentials that the AWS variables and profile give it.
-pub(in crate::store) struct Bucket {
+pub(crate) struct Bucket {
     pub(super) name: String,
     config: Config,
     credentials: Option<SharedCredentialsProvider>,
@@ -41,7 +41,7 @@ pub(in crate::store) struct Bucket {
 }
 
 impl Bucket {
-    pub(in crate::store) async fn find(name: &str, profile: Option<&str>) -> Result<Bucket, StoreError> {
+    pub(crate) async fn find(name: &str, profile: Option<&str>) -> Result<Bucket, StoreError> {
         let ca_bundle = read_ca_bundle()?;
         let (shared, config) = match profile {
             Some(profile) => load_profile(profile, ca_bundle.as_deref()).await?,
@@ -73,7 +73,7 @@ impl Bucket {
     }
 
     /// Returns whether it made the bucket.
-    pub(in crate::store) async fn create_if_missing(&self) -> Result<bool, StoreError> {
+    pub(crate) async fn create_if_missing(&self) -> Result<bool, StoreError> {
         let client = self.client();
         // A HEAD's other failures carry no reason. The probe meets them next, and can explain them.
         let head = client.head_bucket().bucket(&self.name).send().await;
@@ -95,7 +95,7 @@ impl Bucket {
         }
     }
 
-    pub(in crate::store) async fn lifecycle_rules(&self) -> Result<Vec<Rule>, String> {
+    pub(crate) async fn lifecycle_rules(&self) -> Result<Vec<Rule>, String> {
         match self.client().get_bucket_lifecycle_configuration().bucket(&self.name).send().await {
             Ok(found) => {
                 Ok(found.rules().iter().filter(|rule| rule.status != ExpirationStatus::Disabled).map(reduce).collect())
@@ -105,14 +105,14 @@ impl Bucket {
         }
     }
 
-    pub(in crate::store) async fn is_versioned(&self) -> Result<bool, String> {
+    pub(crate) async fn is_versioned(&self) -> Result<bool, String> {
         let found = self.client().get_bucket_versioning().bucket(&self.name).send().await;
         let status = found.map_err(|error| describe(&error))?.status;
         Ok(status.is_some_and(|status| status != BucketVersioningStatus::Suspended))
     }
 }
 
-pub(in crate::store) async fn is_amazon(bucket: &str) -> bool {
+pub(crate) async fn is_amazon(bucket: &str) -> bool {
     // Neither region nor credentials change the answer, and finding them can take requests.
     let Ok(loader) = loader(None) else { return false };
     let config = loader.region(DEFAULT_REGION).no_credentials().load().await;

@@ -6,7 +6,7 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
 use super::contract::keys;
-use crate::store::{Created, Listed, MemoryStore, Part, Store, StoreError, probe};
+use crate::{Created, Listed, MemoryStore, Part, Store, StoreError, probe};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Fault {

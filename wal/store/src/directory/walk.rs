@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::root::{Root, explain, unless_missing};
-use crate::store::{Listed, StoreError};
+use crate::{Listed, StoreError};
 
 const PAGE_KEYS: usize = 1000;
 

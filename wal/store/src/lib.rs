@@ -1,4 +1,4 @@
-//! Access to the bucket. Everything above this module sees only the [`Store`] trait.
+//! Access to the bucket. Everything above this crate sees only the [`Store`] trait.
 
 #[cfg(feature = "stores")]
 mod directory;
@@ -34,6 +34,9 @@ pub use open::{OpenOptions, open, open_with_old_versions};
 pub use probe::probe;
 #[cfg(feature = "stores")]
 pub use s3::{ObjectLock, OldVersions};
+
+/// The object that names a store's cluster. Old versions from before it was written belong to another cluster.
+pub const CLUSTER_KEY: &str = "cluster";
 
 /// What one request reads of a range, in a store that cannot stream.
 const UNSTREAMED_BYTES_MAX: u64 = 1 << 20;

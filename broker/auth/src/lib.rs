@@ -1,0 +1,1 @@
+//! Logins, tokens, TLS and authorization.

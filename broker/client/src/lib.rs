@@ -1,0 +1,1 @@
+//! Sakia's Kafka client.

@@ -1,0 +1,1 @@
+//! The Kafka protocol's messages, and the guard in front of them.

@@ -1,0 +1,1 @@
+//! Verifying, restoring and inspecting a cluster from its bucket alone.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
+use sakia_archive::ArchiveError::NoCluster;
 use sakia_store::{Location, OpenOptions};
-use sakia_tiering::archive::ArchiveError::NoCluster;
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::{Journal, View};
 

@@ -150,7 +150,8 @@ impl serde_json::ser::Formatter for Inert {
 }
 
 pub fn print(fields: Fields, json: bool) -> anyhow::Result<()> {
-    let (tree, mut out) = (Node::Map(fields), BufWriter::new(io::stdout().lock()));
+    let tree = Node::Map(fields);
+    let mut out = BufWriter::new(io::stdout().lock());
     let written = if json {
         let serialized = tree.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Inert));
         serialized.map_err(io::Error::from).and_then(|()| writeln!(out))

@@ -73,7 +73,7 @@ pub struct TrimProgress {
     pub target: i64,
     /// The log start that the journal holds.
     pub wal_start: i64,
-    /// The offset below which the local tier has been cleared.
+    /// The first offset of which the local tier holds a copy that no log needs, or `i64::MAX` if it holds none.
     pub local_start: i64,
 }
 

@@ -83,7 +83,7 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     assert records(copy.address, "events")[-1] == (0, 8, b"again")
     assert sakia.run("history", "set", "500ms", "--bootstrap", copy.address).code == 0
     wait_for("the copy to collect its own garbage", lambda: len(directory.keys("floors/")) > 1)
-    verify(sakia, directory, "--expect-tip", report["copy"]["tip"])
+    verify(sakia, directory, "--expect-tip", f"\ufeff{report['copy']['tip']}\r")
 
 
 def test_users_acls_and_quotas_are_those_of_the_moment(sakia, new_broker, directory, tmp_path):

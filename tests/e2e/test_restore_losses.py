@@ -183,8 +183,11 @@ def test_a_signed_copy_shows_every_change(sakia, broker, client, topic, director
     copy, forged = Directory(tmp_path / "copy"), Directory(tmp_path / "forged")
     assert "PUBLIC KEY" in restore(sakia, directory, copy, "--sign-key", public, code=2)
     assert "another algorithm" in restore(sakia, directory, copy, "--sign-key", new_key("odd", "x25519")[0], code=2)
-    for path in (private, public):
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    unmarked = tmp_path / "unmarked.pub"
+    unmarked.write_text(public.read_text(), encoding="utf-16-le")
+    assert "UTF-16 without a byte-order mark" in verify(sakia, directory, "--trust-key", unmarked, code=2)
+    for path, encoding in ((private, "utf-8-sig"), (public, "utf-16")):
+        path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
     restore(sakia, directory, copy, "--sign-key", private)
     assert f"all {len(copy.keys()) - 1} objects" in verify(sakia, copy, "--trust-key", public)["notes"][0]
     assert "PRIVATE KEY" in verify(sakia, copy, "--trust-key", private, code=2)

@@ -1,21 +1,29 @@
 //! Turning extents back into record batches with offsets. Every byte is checked before it is served (R10).
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use sakia_kernels::OffsetRange;
-use sakia_kernels::diskless::{BatchStep, BatchStepFacts, ExtentRest, diskless_batch_step, exact_wal_batch_range};
-use sakia_kernels::transaction::aborted_transaction_overlaps;
-use sakia_records::{CONTROL_BATCH_BYTES, Marker, Outcome, batches, control_batch, header_checksum};
-use sakia_records::{HEADER_BYTES, Rope, patch, stamp_log_append_time, verify_checksum};
-use sakia_state::proto::{Aborted, MarkerSource};
+use sakia_kernels::diskless::{BatchStep, BatchStepFacts, diskless_batch_step};
+use sakia_records::{CONTROL_BATCH_BYTES, HEADER_BYTES, Rope, verify_checksum};
+use sakia_state::proto::Aborted;
 use sakia_state::{Extent, Log, Source, State, WalSource};
+use sakia_wal::Node;
 use tokio::time::{Instant, timeout_at};
 
-use crate::segment::{Batch, Index};
-use crate::{ReadError, Tiers};
+use crate::aborts::aborted_in;
+use crate::batches::{marker_batch, place, split_wal};
+use crate::load::Loader;
+use crate::local::LocalTier;
+use crate::remote::{Batches, Remote};
+use crate::segment::Batch;
+use crate::trouble::{Collection, Damage, ReadError, Troubles};
+use crate::zone::Zone;
 
+/// An object this young has tail readers for its other partitions too, so it is fetched whole.
+const RECENT_MS: i64 = 10_000;
 const EXTENTS_PER_READ_MAX: usize = 4096;
 const EXTENTS_LOADED_AT_ONCE: usize = 32;
 
@@ -38,12 +46,6 @@ pub struct Read {
     pub aborted: Vec<Aborted>,
 }
 
-/// Batches of one extent. Those of a section are checked; of the others, only the headers are.
-pub(crate) struct Batches {
-    pub batches: Vec<Batch>,
-    pub index: Option<Arc<Index>>,
-}
-
 /// The extents that a read needs, each with about how many bytes of it lie in `offsets`.
 fn extents_for(log: &Log, offsets: OffsetRange, enough: u64) -> impl Iterator<Item = (&Extent, u64)> {
     let extents = log.extents_from(offsets.base).take_while(move |it| it.offsets.base.max(offsets.base) < offsets.end);
@@ -61,7 +63,40 @@ pub fn readable_bytes(log: &Log, offsets: OffsetRange, enough: u64) -> u64 {
     extents_for(log, offsets, enough).map(|(_, bytes)| bytes).sum()
 }
 
+/// One broker's way to the records of every tier.
+pub struct Tiers {
+    pub(crate) node: Arc<Node>,
+    pub(crate) local: Arc<LocalTier>,
+    pub(crate) troubles: Arc<Troubles>,
+    pub(crate) loader: Arc<Loader>,
+    pub(crate) remote: Remote,
+    zone: Arc<Zone>,
+}
+
 impl Tiers {
+    /// `local` is the tier that `node` was started with. At most `loading_bytes` are on their way from the store,
+    /// and read-ahead counts on about as much room in `local` for cold reads.
+    pub fn new(node: Arc<Node>, local: Arc<LocalTier>, loading_bytes: usize) -> Arc<Self> {
+        let troubles = Arc::default();
+        let loader = Arc::new(Loader::new(Arc::clone(&node), Arc::clone(&local), Arc::clone(&troubles), loading_bytes));
+        let remote = Remote::new(Arc::clone(&loader), loading_bytes);
+        let zone = Zone::new(Arc::clone(&node), Arc::clone(&local), Arc::clone(&loader));
+        Arc::new(Tiers { node, local, troubles, loader, remote, zone })
+    }
+
+    /// Extends the local tier to a directory, and reuses what an earlier process left there.
+    pub fn keep_on_disk(&self, directory: &Path, bytes_max: u64) -> std::io::Result<()> {
+        self.local.open_disk(directory, bytes_max, self.node.bucket().cluster_id())
+    }
+
+    pub fn damaged(&self) -> Vec<Damage> {
+        self.troubles.damaged.lock().values().cloned().collect()
+    }
+
+    pub fn collection(&self) -> Option<Collection> {
+        self.troubles.collection.lock().clone()
+    }
+
     /// Reads a log of `state`. What has been read when the deadline or an error comes is returned without it.
     pub async fn read(
         &self,
@@ -72,7 +107,7 @@ impl Tiers {
     ) -> Result<Read, ReadError> {
         let window = self.remote.begin_read(log, request.offsets.base);
         let read = self.read_within(state, log, request, window, deadline).await?;
-        self.end_read(log, OffsetRange { base: request.offsets.base, end: read.end_offset }, window);
+        self.remote.end_read(log, OffsetRange { base: request.offsets.base, end: read.end_offset }, window);
         Ok(read)
     }
 
@@ -124,17 +159,36 @@ impl Tiers {
         window: u64,
     ) -> Result<Batches, ReadError> {
         let batches = match &extent.source {
-            Source::Section(section) => return self.section_batches(extent, section, offsets, bytes, window).await,
+            Source::Section(section) => {
+                return self.remote.section_batches(extent, section, offsets, bytes, window).await;
+            }
             Source::Marker(marker) => vec![(extent.offsets, marker_batch(extent, marker))],
-            Source::Wal(source) => self.split(extent, source, &self.load(state, extent, source).await?)?,
+            Source::Wal(source) => self.split(extent, source, &self.load_wal(state, extent, source).await?)?,
         };
         Ok(Batches { batches, index: None })
     }
 
+    /// The unchecked bytes of a WAL extent, from the first place that has them.
+    async fn load_wal(&self, state: &State, extent: &Extent, source: &WalSource) -> Result<Bytes, ReadError> {
+        let object = source.object;
+        let range = source.position..source.position + source.length;
+        let piece = match self.local.read(object, &range).await {
+            Some(bytes) => return Ok(bytes),
+            None if self.node.host().now_ms().saturating_sub(extent.committed_ms) < RECENT_MS => {
+                match self.zone.load(state, object, &range).await {
+                    Some(bytes) => return Ok(bytes),
+                    None => self.loader.load_whole(state, object, &range).await?,
+                }
+            }
+            None => self.loader.load_cold(object, &range, range.end).await?,
+        };
+        piece.slice(&range).ok_or(ReadError::Unavailable)
+    }
+
     /// A WAL extent's batches with their offsets. Their headers are checked, and their CRCs not yet.
     pub(crate) fn split(&self, extent: &Extent, source: &WalSource, bytes: &Bytes) -> Result<Vec<Batch>, ReadError> {
-        tile(extent, source, bytes)
-            .ok_or_else(|| self.damage(source.object, "its batch headers are not those in the journal"))
+        split_wal(extent, source, bytes)
+            .ok_or_else(|| self.loader.damage(source.object, "its batch headers are not those in the journal"))
     }
 
     /// Adds an extent's batches to a read, and says whether it has room for more.
@@ -176,63 +230,8 @@ impl Tiers {
     /// Tests the CRC of a batch from the WAL.
     pub(crate) fn check(&self, extent: &Extent, batch: &[u8]) -> Result<(), ReadError> {
         match &extent.source {
-            Source::Wal(source) => verify_checksum(batch).map_err(|error| self.damage(source.object, error)),
+            Source::Wal(source) => verify_checksum(batch).map_err(|error| self.loader.damage(source.object, error)),
             Source::Marker(_) | Source::Section(_) => Ok(()),
         }
     }
-}
-
-/// Makes a copy of an extent's batch what a consumer gets. In a section it is that already, and only a stamp of the
-/// append time needs more of it than the header.
-pub(crate) fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
-    if extent.section().is_none() {
-        patch(batch, offsets.base, extent.leader_epoch);
-    }
-    if matches!(extent.source, Source::Wal(WalSource { append_time: true, .. })) {
-        stamp_log_append_time(batch, extent.max_timestamp);
-    }
-}
-
-/// Each is listed by the state, or by every section that has a batch of it, or by both.
-pub(crate) fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
-    let mut all = log.aborted_in(offsets);
-    for aborts in indexes.iter().map(|index| index.aborts()) {
-        for aborted in &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..] {
-            let span = OffsetRange { base: aborted.first_offset, end: aborted.marker_offset.saturating_add(1) };
-            all.extend(aborted_transaction_overlaps(span, offsets).then_some(*aborted));
-            if aborted.stable_offset >= offsets.end {
-                break;
-            }
-        }
-    }
-    all.sort_by_key(|aborted| aborted.marker_offset);
-    all.dedup();
-    all
-}
-
-pub(crate) fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
-    let outcome = if marker.commit { Outcome::Commit } else { Outcome::Abort };
-    let (producer_id, producer_epoch) = (marker.producer_id, marker.epoch as i16);
-    control_batch(Marker {
-        outcome,
-        producer_id,
-        producer_epoch,
-        coordinator_epoch: 0,
-        timestamp: extent.max_timestamp,
-    })
-    .into()
-}
-
-/// Splits an extent's bytes into batches, which must use up its offsets exactly and match its checksum.
-pub(crate) fn tile(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
-    let mut rest = ExtentRest { offsets: extent.offsets, bytes: source.length };
-    let (mut tiles, mut checksum) = (Vec::new(), 0);
-    for batch in batches(bytes) {
-        let (header, batch) = batch.ok()?;
-        let offsets;
-        (offsets, rest) = exact_wal_batch_range(rest, header.record_count, batch.len() as u64)?;
-        checksum = WalSource::fold_checksum(checksum, header_checksum(batch));
-        tiles.push((offsets, bytes.slice_ref(batch)));
-    }
-    (rest.bytes == 0 && checksum == source.checksum).then_some(tiles)
 }

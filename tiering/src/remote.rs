@@ -10,10 +10,10 @@ use sakia_state::proto::Section;
 use sakia_state::{Extent, Log, ObjectId, PartitionId};
 use tokio::time::Instant;
 
-use crate::load::{GAP_BYTES_MAX, Piece};
-use crate::read::Batches;
-use crate::segment::{Index, index_range, section_range};
-use crate::{ReadError, Tiers};
+use crate::load::Loader;
+use crate::ranges::{GAP_BYTES_MAX, Piece};
+use crate::segment::{Batch, Index, index_range, section_range};
+use crate::trouble::ReadError;
 
 const WINDOW_BYTES_MAX: u64 = 16 << 20;
 const READERS_MAX: usize = 4096;
@@ -22,7 +22,14 @@ const READER_IDLE: Duration = Duration::from_secs(20);
 const INDEX_OVERHEAD: usize = 256;
 const EXTENTS_PREFETCHED_MAX: usize = 8;
 
+/// Batches of one extent. Those of a section are checked; of the others, only the headers are.
+pub(crate) struct Batches {
+    pub batches: Vec<Batch>,
+    pub index: Option<Arc<Index>>,
+}
+
 pub(crate) struct Remote {
+    loader: Arc<Loader>,
     cold_bytes: u64,
     indexes: Mutex<Indexes>,
     readers: Mutex<Readers>,
@@ -52,8 +59,8 @@ impl Readers {
 }
 
 impl Remote {
-    pub(crate) fn new(cold_bytes: usize) -> Self {
-        Remote { cold_bytes: cold_bytes as u64, indexes: Mutex::default(), readers: Mutex::default() }
+    pub(crate) fn new(loader: Arc<Loader>, cold_bytes: usize) -> Self {
+        Remote { loader, cold_bytes: cold_bytes as u64, indexes: Mutex::default(), readers: Mutex::default() }
     }
 
     /// How far a read from `offset` may read ahead: not at all unless it continues another.
@@ -65,8 +72,8 @@ impl Remote {
             readers.swept = Some(Instant::now());
         }
         // Each reader holds a window and part of the next. More than fits would be evicted before it is read.
-        let share = self.cold_bytes * 2 / (readers.last_reads.len() as u64 * 3 + 2);
-        readers.continued_by(partition, offset).map_or(0, |_| share.min(WINDOW_BYTES_MAX))
+        let per_reader = self.cold_bytes * 2 / (readers.last_reads.len() as u64 * 3 + 2);
+        readers.continued_by(partition, offset).map_or(0, |_| per_reader.min(WINDOW_BYTES_MAX))
     }
 
     fn remember(&self, key: (ObjectId, u64), index: &Arc<Index>) {
@@ -87,15 +94,7 @@ impl Remote {
     fn known_index(&self, section: &Section) -> Option<Arc<Index>> {
         self.indexes.lock().by_section.get(&(section.object(), section.position)).cloned()
     }
-}
 
-/// Where a GET from `start` ends. What is left of the section is shared out evenly, so that no GET is a sliver.
-fn window_end(section: &Section, start: u64, window: u64) -> u64 {
-    let rest = section_range(section).end.saturating_sub(start);
-    if window == 0 { start } else { start + rest.div_ceil(rest.div_ceil(window + window / 8).max(1)) }
-}
-
-impl Tiers {
     pub(crate) async fn index(&self, extent: &Extent, section: &Section) -> Result<Arc<Index>, ReadError> {
         self.index_and_piece(extent, section, 0).await.map(|(index, _)| index)
     }
@@ -107,15 +106,16 @@ impl Tiers {
         section: &Section,
         whole_bytes: u64,
     ) -> Result<(Arc<Index>, Piece), ReadError> {
-        if let Some(index) = self.remote.known_index(section) {
+        if let Some(index) = self.known_index(section) {
             return Ok((index, Piece::default()));
         }
-        let (object, range) = (section.object(), index_range(section));
+        let object = section.object();
+        let range = index_range(section);
         let wanted = if section.length() <= whole_bytes { section_range(section) } else { range.clone() };
-        let piece = self.load_cold(object, &wanted, wanted.end).await?;
+        let piece = self.loader.load_cold(object, &wanted, wanted.end).await?;
         let index = Index::read(extent.offsets, section, &piece.slice(&range).unwrap_or_default());
-        let index = Arc::new(index.map_err(|reason| self.damage(object, reason))?);
-        self.remote.remember((object, section.position), &index);
+        let index = Arc::new(index.map_err(|reason| self.loader.damage(object, reason))?);
+        self.remember((object, section.position), &index);
         Ok((index, piece))
     }
 
@@ -139,14 +139,15 @@ impl Tiers {
             |at: &usize| index.block_range(*at).end >= enough_at || index.blocks()[*at].end_offset >= offsets.end;
         let last = (first..index.blocks().len()).find(is_last).unwrap_or(index.blocks().len() - 1);
         for block in first..=last {
-            let (object, range) = (section.object(), index.block_range(block));
+            let object = section.object();
+            let range = index.block_range(block);
             let ahead_to = window_end(section, range.start, window).max(index.block_range(last).end);
             let checked = async {
                 if piece.slice(&range).is_none() {
-                    piece = self.load_cold(object, &range, ahead_to).await?;
+                    piece = self.loader.load_cold(object, &range, ahead_to).await?;
                 }
                 let bytes = piece.slice(&range).unwrap_or_default();
-                index.batches(block, &bytes).map_err(|reason| self.damage(object, reason))
+                index.batches(block, &bytes).map_err(|reason| self.loader.damage(object, reason))
             };
             match checked.await {
                 Ok(more) => batches.extend(more),
@@ -160,7 +161,7 @@ impl Tiers {
     /// Notes a read of `offsets`, and if it continued another, begins the GET that the next few will need.
     pub(crate) fn end_read(&self, log: &Log, offsets: OffsetRange, window: u64) {
         let Some(partition) = log.partition().filter(|_| offsets.base < log.tiered_end()) else { return };
-        let mut readers = self.remote.readers.lock();
+        let mut readers = self.readers.lock();
         if let Some(earlier) = readers.continued_by(partition, offsets.base) {
             readers.last_reads.remove(&earlier);
         }
@@ -180,20 +181,27 @@ impl Tiers {
     /// Asks for the first bytes within `horizon` of `offset` that are not on hand, and gives what is left of it.
     fn prefetch_section(&self, section: &Section, offset: i64, horizon: u64, window: u64) -> u64 {
         let object = section.object();
-        let Some(index) = self.remote.known_index(section) else {
+        let Some(index) = self.known_index(section) else {
             let start = section.position;
-            self.prefetch(object, &(start..start + 1), window_end(section, start, window));
-            self.prefetch(object, &index_range(section), 0);
+            self.loader.prefetch(object, &(start..start + 1), window_end(section, start, window));
+            self.loader.prefetch(object, &index_range(section), 0);
             return horizon.saturating_sub(section.length());
         };
         let Some(first) = index.block_at(OffsetRange { base: offset, end: i64::MAX }) else { return horizon };
         let from = index.block_range(first).start;
         for range in (first..index.blocks().len()).map(|block| index.block_range(block)) {
-            if range.start - from >= horizon || self.prefetch(object, &range, window_end(section, range.start, window))
+            if range.start - from >= horizon
+                || self.loader.prefetch(object, &range, window_end(section, range.start, window))
             {
                 return 0;
             }
         }
         horizon.saturating_sub(section_range(section).end - from)
     }
+}
+
+/// Where a GET from `start` ends. What is left of the section is divided evenly, so that no GET is a sliver.
+fn window_end(section: &Section, start: u64, window: u64) -> u64 {
+    let rest = section_range(section).end.saturating_sub(start);
+    if window == 0 { start } else { start + rest.div_ceil(rest.div_ceil(window + window / 8).max(1)) }
 }

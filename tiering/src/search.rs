@@ -8,8 +8,9 @@ use sakia_records::{Header, Rules, batches, timestamps};
 use sakia_state::{Extent, Log, State};
 use tokio::time::{Instant, timeout_at};
 
+use crate::read::{ReadRequest, Tiers};
 use crate::segment::Index;
-use crate::{ReadError, ReadRequest, Tiers};
+use crate::trouble::ReadError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
@@ -49,7 +50,8 @@ impl Tiers {
         deadline: Instant,
     ) -> Result<Option<Found>, ReadError> {
         let index = self.index_if_tiered(extent, deadline).await?;
-        let (mut from, mut found) = (extent.offsets.base.max(log.start()), None);
+        let mut from = extent.offsets.base.max(log.start());
+        let mut found = None;
         // The record that put a timestamp in the extent or the index may have been trimmed.
         while found.is_none() && from < extent.offsets.end {
             let rest = Some(OffsetRange { base: from, ..extent.offsets });
@@ -82,7 +84,7 @@ impl Tiers {
 
     async fn index_if_tiered(&self, extent: &Extent, deadline: Instant) -> Result<Option<Arc<Index>>, ReadError> {
         let Some(section) = extent.section() else { return Ok(None) };
-        timeout_at(deadline, self.index(extent, section)).await.unwrap_or(Err(ReadError::Unavailable)).map(Some)
+        timeout_at(deadline, self.remote.index(extent, section)).await.unwrap_or(Err(ReadError::Unavailable)).map(Some)
     }
 
     /// The first record of `offsets` at or after `target`.

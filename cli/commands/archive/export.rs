@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
+use sakia_archive::ArchiveError;
+use sakia_lake::{Exported, Request};
 use sakia_store::{Location, StoreError};
-use sakia_tiering::archive::ArchiveError;
-use sakia_tiering::export::{self, Exported, Request};
 use sakia_wal::bucket::BucketError;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -96,10 +96,12 @@ impl Export {
 
     async fn export(&self, location: &Location) -> anyhow::Result<()> {
         self.target.check(location)?;
-        let (stop, request, options) = (interruption(COULD_NOT_TELL)?, self.request(), self.target.options());
+        let stop = interruption(COULD_NOT_TELL)?;
+        let request = self.request();
+        let options = self.target.options();
         let open = async |bar: &Bar| {
             let target = sakia_store::open(&self.target.into, &options);
-            export::Export::open(open_archive(location).await?, target, &request, bar).await
+            sakia_lake::Export::open(open_archive(location).await?, target, &request, bar).await
         };
         let mut failures = 0;
         let mut export = loop {
@@ -125,9 +127,11 @@ impl Export {
         Ok(())
     }
 
-    async fn rounds(&self, export: &mut export::Export, stop: &CancellationToken) -> Result<(), ArchiveError> {
-        let records = |export: &export::Export| export.topics().iter().map(|topic| topic.added.records).sum::<u64>();
-        let (failures_max, mut failures) = (if self.follow { u32::MAX } else { FAILURES_MAX }, 0);
+    async fn rounds(&self, export: &mut sakia_lake::Export, stop: &CancellationToken) -> Result<(), ArchiveError> {
+        let records =
+            |export: &sakia_lake::Export| export.topics().iter().map(|topic| topic.added.records).sum::<u64>();
+        let failures_max = if self.follow { u32::MAX } else { FAILURES_MAX };
+        let mut failures = 0;
         while !stop.is_cancelled() {
             let before = records(export);
             let round = export.catch_up(&Bar::new(), stop).await;
@@ -149,17 +153,17 @@ impl Export {
 
     fn request(&self) -> Request {
         let format = |format| match format {
-            Format::Binary => export::Format::Binary,
-            Format::Text => export::Format::Text,
-            Format::Json => export::Format::Json,
+            Format::Binary => sakia_lake::Format::Binary,
+            Format::Text => sakia_lake::Format::Text,
+            Format::Json => sakia_lake::Format::Json,
         };
         Request {
             topics: self.topic.iter().map(|name| name.trim().to_owned()).collect(),
             key_format: self.key_format.map(format),
             value_format: self.value_format.map(format),
             compression: match self.compression {
-                Compression::Zstd => export::Compression::Zstd,
-                Compression::Snappy => export::Compression::Snappy,
+                Compression::Zstd => sakia_lake::Compression::Zstd,
+                Compression::Snappy => sakia_lake::Compression::Snappy,
             },
         }
     }
@@ -187,7 +191,7 @@ async fn pause_after(
     Ok(())
 }
 
-fn report(export: &export::Export) -> Fields {
+fn report(export: &sakia_lake::Export) -> Fields {
     let topic = |topic: &Exported| (topic.name.to_string(), topic.added, topic.unstable_offsets);
     let missed = export.topics().iter().flat_map(|topic| topic.missed.iter().map(|it| (topic.name.clone(), *it)));
     fields! {

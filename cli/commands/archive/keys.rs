@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
-use sakia_tiering::manifest::SigningKey;
+use sakia_archive::SigningKey;
 
 /// What precedes the 32 bytes of an Ed25519 key in its SubjectPublicKeyInfo (RFC 8410).
 const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
@@ -32,9 +32,8 @@ pub(super) fn read_public(path: &Path) -> anyhow::Result<[u8; 32]> {
 const OTHER_KIND: &str = "it is a key of another algorithm";
 
 fn read<T: PemObject>(path: &Path) -> anyhow::Result<T> {
-    let bytes = std::fs::read(path)?;
-    let text = std::str::from_utf8(&bytes).ok().context("it is not UTF-8 text, as PEM is")?;
-    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+    let text = sakia_text::decode(&std::fs::read(path)?)?;
+    let lines: Vec<&str> = text.lines().map(str::trim).collect();
     match (
         T::from_pem_slice(lines.join("\n").as_bytes()),
         lines.iter().find_map(|line| line.strip_prefix("-----BEGIN ")),

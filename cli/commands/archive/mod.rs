@@ -11,8 +11,8 @@ pub mod verify;
 use std::sync::Arc;
 
 use clap::{Arg, Args};
+use sakia_archive::{Archive, ArchiveError};
 use sakia_store::{Location, OpenOptions, Store};
-use sakia_tiering::archive::{Archive, ArchiveError};
 use sakia_wal::bucket::BucketError;
 
 use self::progress::Bar;

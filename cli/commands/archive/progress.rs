@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use sakia_tiering::archive::Progress;
+use sakia_archive::Progress;
 
 use crate::output::note;
 

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use sakia_archive::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
+use sakia_archive::{Archive, ArchiveError, Available, Progress};
 use sakia_store::{Location, MemoryStore, ObjectLock, OldVersions, OpenOptions, Store};
-use sakia_tiering::archive::{Archive, ArchiveError, Available, Progress};
-use sakia_tiering::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
 use sakia_wal::bucket::BucketError;
 use uuid::Uuid;
 
@@ -76,11 +76,14 @@ impl Restore {
     }
 
     async fn restore(&self, progress: Arc<dyn Progress>) -> anyhow::Result<Fields> {
-        let (location, into, options) = (self.source.start()?, &self.target.into, self.target.options());
+        let location = self.source.start()?;
+        let into = &self.target.into;
+        let options = self.target.options();
         self.target.check(&location)?;
-        let (signing_key, filters) =
-            (self.sign_key.as_deref().map(keys::read_private).transpose()?, self.what.filters());
-        let (topics, excludes) = (self.what.topic.iter().cloned().collect(), filters.describe().collect::<Node>());
+        let signing_key = self.sign_key.as_deref().map(keys::read_private).transpose()?;
+        let filters = self.what.filters();
+        let topics = self.what.topic.iter().cloned().collect();
+        let excludes: Node = filters.describe().collect();
         let request = Request {
             moment: self.when.moment(),
             topics,

@@ -2,8 +2,8 @@
 
 use clap::Args;
 use jiff::Timestamp;
-use sakia_tiering::archive::Moment;
-use sakia_tiering::restore::{Filters, Scope};
+use sakia_archive::Moment;
+use sakia_archive::restore::{Filters, Scope};
 use sakia_wal::Host;
 
 use crate::host::ThisHost;

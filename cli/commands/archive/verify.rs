@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use sakia_archive::verify::{self, Damage, Lost, Report, Request, Tip, Verdict};
+use sakia_archive::{Archive, ArchiveError, Progress};
 use sakia_store::Location;
-use sakia_tiering::archive::{Archive, Progress};
-use sakia_tiering::verify::{self, Damage, Lost, Report, Request, Tip, Verdict};
 use uuid::Uuid;
 
 use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};
@@ -33,7 +33,7 @@ pub struct Verify {
     topic: Vec<String>,
 
     /// A tip that an earlier run printed; the journal must still lead through it
-    #[arg(long, value_name = "TIP", help_heading = "Options")]
+    #[arg(long, value_name = "TIP", value_parser = tip, help_heading = "Options")]
     expect_tip: Option<Tip>,
 
     /// An Ed25519 public key in PEM, which must have signed exactly the objects in the store
@@ -43,6 +43,11 @@ pub struct Verify {
     /// Print JSON, with sizes in bytes and times in milliseconds
     #[arg(long, help_heading = "Options")]
     json: bool,
+}
+
+/// A script passes a tip as `"$(cat tip.txt)"`, with whatever byte-order mark that file has.
+fn tip(text: &str) -> anyhow::Result<Tip> {
+    sakia_text::decode(text.as_bytes())?.parse().map_err(anyhow::Error::msg)
 }
 
 impl Verify {
@@ -72,7 +77,7 @@ impl Verify {
             }
             Err(error) => (Report::default(), Some(error)),
         };
-        failure.into_iter().for_each(|error: sakia_tiering::archive::ArchiveError| report.failed(error));
+        failure.into_iter().for_each(|error: ArchiveError| report.failed(error));
         bar.clear();
         let verdict = report.verdict();
         print(self.fields(&location, report), self.json)?;

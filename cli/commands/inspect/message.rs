@@ -1,27 +1,12 @@
 //! Any stored Protobuf message as a tree, read by its schema, so that a new fact needs no code here.
 
-use anyhow::Context;
-use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MapKey, ReflectMessage, Value};
+use prost_reflect::{DynamicMessage, Kind, MapKey, ReflectMessage, Value};
 use sakia_state::ObjectId;
 use sakia_wal::bucket::keys;
 
 use crate::commands::tree::{Fields, Node};
 
-pub struct Schemas(DescriptorPool);
-
-impl Schemas {
-    pub fn load() -> anyhow::Result<Schemas> {
-        Ok(Schemas(DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/schemas.bin"))[..])?))
-    }
-
-    /// `name` is the message's full name, such as `sakia.wal.EntryBody`.
-    pub fn decode(&self, name: &str, bytes: &[u8]) -> anyhow::Result<Node> {
-        let descriptor = self.0.get_message_by_name(name).with_context(|| format!("there is no schema for {name}"))?;
-        Ok(message(&DynamicMessage::decode(descriptor, bytes)?))
-    }
-}
-
-fn message(message: &DynamicMessage) -> Node {
+pub fn message(message: &DynamicMessage) -> Node {
     let descriptor = message.descriptor();
     if descriptor.full_name() == "sakia.state.ObjectName"
         && let Ok(name) = message.transcode_to()

@@ -1,6 +1,7 @@
 //! `sakia inspect`: shows a cluster, or one of its objects, from the bucket alone. It stores and deletes no object.
 //!
-//! [`summary`] and [`object`] each gather a [`Report`], which [`tree`](super::tree) writes as text or JSON.
+//! `sakia-archive` gathers the facts. [`summary`] and [`object`] make a [`Report`] of them, which
+//! [`tree`](super::tree) writes as text or JSON.
 
 mod message;
 mod object;
@@ -8,6 +9,7 @@ mod summary;
 
 use anyhow::{Context, bail};
 use clap::{Arg, Args};
+use sakia_archive::inspect;
 use sakia_store::{Location, OpenOptions};
 
 use super::stored;
@@ -40,7 +42,6 @@ pub fn hide_unused(arg: Arg) -> Arg {
 }
 
 /// All that could be read, and a sentence for each thing that is wrong.
-#[derive(Default)]
 struct Report {
     fields: Fields,
     damage: Vec<String>,
@@ -56,9 +57,14 @@ impl Inspect {
             match &self.key {
                 Some(key) => {
                     stored::check_exists(location)?;
-                    object::read(sakia_store::open(location, &options).await?, within(location, key)).await
+                    let key = within(location, key);
+                    let store = sakia_store::open(location, &options).await?;
+                    anyhow::Ok(object::report(key, inspect::object::read(store, key).await?))
                 }
-                None => summary::read(&stored::open(location, &options).await?).await,
+                None => {
+                    let journal = stored::open(location, &options).await?;
+                    Ok(summary::report(journal.bucket().cluster_id(), inspect::summary::read(&journal).await?))
+                }
             }
         };
         let Report { mut fields, damage } = report.await.with_context(|| format!("cannot inspect {location}"))?;

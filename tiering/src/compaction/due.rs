@@ -5,7 +5,7 @@ use std::time::Duration;
 use sakia_kernels::OffsetRange;
 use sakia_state::{Extent, Log, PartitionId, State};
 
-use crate::JobLimits;
+use crate::jobs::JobLimits;
 
 /// A log with little to gain is compacted once it has had no write for this many intervals for each segment's worth
 /// that it holds, so a trickle of writes cannot have a large log read over and over.
@@ -38,9 +38,9 @@ pub(super) fn due(
     let too_young = |extent: &Extent| {
         settings.min_compaction_lag_ms > 0 && age_ms(extent.newest_ms()) < settings.min_compaction_lag_ms
     };
-    let settled_end = log.tiered_end().min(log.visibility(base, true).last_stable_offset);
-    let young = log.extents_in(OffsetRange { base, end: settled_end }).find(|extent| too_young(extent));
-    let dirty = OffsetRange { base, end: young.map_or(settled_end, |extent| extent.offsets.base).max(base) };
+    let compactable_end = log.tiered_end().min(log.visibility(base, true).last_stable_offset);
+    let young = log.extents_in(OffsetRange { base, end: compactable_end }).find(|extent| too_young(extent));
+    let dirty = OffsetRange { base, end: young.map_or(compactable_end, |extent| extent.offsets.base).max(base) };
     let horizon_has_come = done.horizon_ms.is_some_and(|horizon| horizon <= now_ms);
     if dirty.base == dirty.end {
         return horizon_has_come.then_some(Due { partition, dirty, dirty_bytes: 0 });
@@ -48,13 +48,14 @@ pub(super) fn due(
 
     let bytes_in = |base| {
         let offsets = OffsetRange { base, end: dirty.end };
-        let share = |extent: &Extent| {
+        let bytes_of = |extent: &Extent| {
             let wanted = extent.offsets.end - extent.offsets.base.max(base);
             (length(extent) as f64 * wanted as f64 / (extent.offsets.end - extent.offsets.base) as f64) as u64
         };
-        log.extents_in(offsets).map(|extent| share(extent)).sum::<u64>()
+        log.extents_in(offsets).map(|extent| bytes_of(extent)).sum::<u64>()
     };
-    let (dirty_bytes, all_bytes) = (bytes_in(base), bytes_in(log.start()));
+    let dirty_bytes = bytes_in(base);
+    let all_bytes = bytes_in(log.start());
     let oldest_ms = log.extents_from(base).next()?.first_committed_ms();
     let quiet_ms = interval.as_millis() * u128::from(QUIET_INTERVALS * (1 + all_bytes / limits.segment_bytes));
     let worthwhile = dirty_bytes as f64 >= all_bytes as f64 * settings.min_cleanable_dirty_ratio

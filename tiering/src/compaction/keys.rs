@@ -6,7 +6,7 @@ use sakia_wal::bucket::frame::sha256;
 type Digest = [u8; 16];
 
 pub(super) struct Keys {
-    /// Sorted and unique only after [`Keys::settle`].
+    /// Sorted and unique only after [`Keys::sort`].
     entries: Vec<(Digest, i64)>,
     entries_max: usize,
 }
@@ -24,7 +24,7 @@ impl Keys {
     /// Says whether there was room.
     pub(super) fn insert(&mut self, key: &[u8], offset: i64) -> bool {
         if self.entries.len() == self.entries_max {
-            self.settle();
+            self.sort();
             // Sorting again and again for a few free places would cost more than another pass.
             if self.entries.len() > self.entries_max / 8 * 7 {
                 return false;
@@ -37,7 +37,7 @@ impl Keys {
         true
     }
 
-    pub(super) fn settle(&mut self) {
+    pub(super) fn sort(&mut self) {
         self.entries.sort_unstable_by_key(|&(digest, offset)| (digest, std::cmp::Reverse(offset)));
         self.entries.dedup_by_key(|(digest, _)| *digest);
     }

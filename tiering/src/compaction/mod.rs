@@ -16,25 +16,27 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::due::{Due, due};
 use self::pass::{Pass, PassError};
-use crate::Jobs;
+use crate::jobs::Jobs;
 use crate::segment::SegmentWriter;
 
 const SECTIONS_PER_SEGMENT_MAX: usize = 1024;
 /// Tiering waits for the memory that a segment in the making holds.
 const SEGMENT_TIME_MAX: Duration = Duration::from_secs(5);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) async fn run(jobs: Arc<Jobs>) {
     let node = &jobs.tiers.node;
     loop {
         sleep(jobs.interval).await;
-        let (state, now_ms) = (node.state(), node.host().now_ms());
+        let state = node.state();
+        let now_ms = node.host().now_ms();
         let mut queue: Vec<Due> = (jobs.owned(&state))
             .filter_map(|(partition, log)| due(&state, partition, log, now_ms, jobs.interval, &jobs.limits))
             .collect();
         drop(state);
         queue.sort_by_key(|due| due.dirty_bytes);
-        let (mut queue, mut unfinished) = (VecDeque::from(queue), None);
+        let mut queue = VecDeque::from(queue);
+        let mut unfinished = None;
         while !queue.is_empty() || unfinished.is_some() {
             unfinished = jobs.compact_one_segment(unfinished, &mut queue).await;
         }
@@ -59,11 +61,14 @@ impl Jobs {
         let mut segment = SegmentWriter::new(&state, 0, 0).kept_in(&self.tiers.local);
         // Each with the index of its section, if it wrote one.
         let mut finished: Vec<(Due, Compacted, Option<usize>)> = Vec::new();
-        let (mut sections, mut bytes, mut unfinished) = (0, 0, None);
+        let mut sections = 0;
+        let mut bytes = 0;
+        let mut unfinished = None;
         while let Some((due, mut pass)) = resumed.take() {
             let Some(step) = report(pass.step(self, &state, &mut segment).await) else { break };
             let section = step.wrote.then_some(sections);
-            (sections, bytes) = (sections + usize::from(step.wrote), bytes + step.bytes_read);
+            sections = sections + usize::from(step.wrote);
+            bytes = bytes + step.bytes_read;
             match pass.result() {
                 Some(result) => finished.push((due, result, section)),
                 None => unfinished = Some((due, pass, section)),
@@ -76,17 +81,17 @@ impl Jobs {
             }
         }
         let accepted = report(segment.commit(node, ()).await).unwrap_or_default();
-        let stands = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
-        finished.retain(|(.., section)| stands(*section));
+        let was_accepted = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
+        finished.retain(|(.., section)| was_accepted(*section));
         metrics::counter!("sakia_compaction_passes_total").increment(finished.len() as u64);
         let recorded = finished.iter().map(|(_, result, _)| node.execute(command::Kind::Compacted(*result)));
-        let _ = timeout(COMMIT_PATIENCE, join_all(recorded)).await;
+        let _ = timeout(COMMIT_TIMEOUT, join_all(recorded)).await;
         // A pass whose keys did not all fit is followed by another at once.
         for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end) {
             due.dirty.base = result.clean_end;
             queue.push_back(due);
         }
-        unfinished.filter(|(.., section)| stands(*section)).map(|(due, pass, _)| (due, pass))
+        unfinished.filter(|(.., section)| was_accepted(*section)).map(|(due, pass, _)| (due, pass))
     }
 
     async fn begin_pass(&self, due: Due) -> Option<(Due, Pass)> {

@@ -18,11 +18,13 @@ use tokio::time::Instant;
 use super::due::{Due, length};
 use super::keys::Keys;
 use crate::aborts::Aborts;
+use crate::jobs::Jobs;
+use crate::read::ReadRequest;
 use crate::segment::{Misplaced, SegmentWriter};
-use crate::{Jobs, ReadError, ReadRequest};
+use crate::trouble::ReadError;
 
 const READ_BYTES: u64 = 512 << 10;
-const READ_PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum PassError {
@@ -77,7 +79,8 @@ impl Pass {
     /// Reads the dirty records until their keys fill the memory.
     pub(super) async fn begin(jobs: &Jobs, state: &State, due: Due) -> Result<Pass, PassError> {
         let log = state.log(due.partition).ok_or(PassError::Gone)?;
-        let (mut keys, mut end) = (Keys::new(jobs.limits.memory_bytes / 4), due.dirty.end);
+        let mut keys = Keys::new(jobs.limits.memory_bytes / 4);
+        let mut end = due.dirty.end;
         walk(jobs, state, log, due.dirty, |seen| {
             if !seen.header.is_control() && seen.abort.is_none() {
                 for record in records(seen.bytes, decompressed_bytes_max()) {
@@ -93,7 +96,7 @@ impl Pass {
             Ok(ControlFlow::Continue(()))
         })
         .await?;
-        keys.settle();
+        keys.sort();
         Ok(Pass { partition: due.partition, keys, end, cursor: 0, with_records: BTreeSet::new(), horizon_ms: None })
     }
 
@@ -112,7 +115,8 @@ impl Pass {
     ) -> Result<Step, PassError> {
         let topic = state.topic_of(self.partition).filter(|topic| topic.settings.compact);
         let (topic, log) = topic.zip(state.log(self.partition)).ok_or(PassError::Gone)?;
-        let (mut extents, mut bytes_read) = (Vec::<Arc<Extent>>::new(), 0);
+        let mut extents = Vec::<Arc<Extent>>::new();
+        let mut bytes_read = 0;
         for extent in log.extents_in(OffsetRange { base: self.cursor, end: self.end }) {
             if !extents.is_empty() && bytes_read + length(extent) > jobs.limits.large_bytes() {
                 break;
@@ -133,7 +137,10 @@ impl Pass {
             section.keep_aborts(seen.abort.as_slice());
             match self.clean(&seen, now_ms, topic.settings.delete_retention_ms, log)? {
                 Cleaned::Unchanged => section.push(seen.bytes)?,
-                Cleaned::Changed(batch) => (wrote, ()) = (true, section.push(&batch)?),
+                Cleaned::Changed(batch) => {
+                    section.push(&batch)?;
+                    wrote = true;
+                }
                 Cleaned::Dropped => wrote = true,
             }
             Ok(ControlFlow::Continue(()))
@@ -183,7 +190,8 @@ impl Pass {
                 now_ms,
             })
         };
-        let (mut kept, mut waits) = (0, false);
+        let mut kept = 0;
+        let mut waits = false;
         for record in records(seen.bytes, decompressed_bytes_max()) {
             let decision = decide(&record?);
             kept += i32::from(decision != Retain::Drop);
@@ -230,7 +238,7 @@ async fn walk(
     let window = jobs.limits.large_bytes() / 4;
     while offsets.base < offsets.end && log.extents_in(offsets).next().is_some() {
         let request = ReadRequest { offsets, bytes_max: READ_BYTES, must_progress: true };
-        let read = jobs.tiers.read_within(state, log, request, window, Instant::now() + READ_PATIENCE).await?;
+        let read = jobs.tiers.read_within(state, log, request, window, Instant::now() + READ_TIMEOUT).await?;
         if read.end_offset <= offsets.base {
             // Only a hole may be passed over, and then the next batch lies beyond the offsets.
             let beyond = log.extents_in(offsets).all(|extent| extent.offsets.end > offsets.end);

@@ -9,8 +9,8 @@ use sakia_wal::Node;
 use tokio::time::{sleep, timeout};
 
 /// With this much waiting, the copy does not wait for its interval.
-const PRESSING_BYTES: usize = 1 << 20;
-const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+const URGENT_BYTES: usize = 1 << 20;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) async fn copy_for_ever(node: Arc<Node>, interval: Duration) {
@@ -18,13 +18,13 @@ pub(super) async fn copy_for_ever(node: Arc<Node>, interval: Duration) {
     loop {
         node.when(|state| has_waiting(state, 1).then_some(())).await;
         // The changes of one interval share an object.
-        let _ = timeout(interval, node.when(|state| has_waiting(state, PRESSING_BYTES).then_some(()))).await;
+        let _ = timeout(interval, node.when(|state| has_waiting(state, URGENT_BYTES).then_some(()))).await;
         let Some(audit) = Some(node.state()).filter(|state| has_waiting(state, 1)).map(|state| state.audit().clone())
         else {
             continue;
         };
         match node.journal().extend_audit(&audit).await {
-            Ok(tip) => drop(timeout(COMMIT_PATIENCE, node.submit(audit_command::Kind::Copied(tip).into())).await),
+            Ok(tip) => drop(timeout(COMMIT_TIMEOUT, node.submit(audit_command::Kind::Copied(tip).into())).await),
             Err(error) => {
                 metrics::counter!("sakia_audit_failures_total").increment(1);
                 tracing::error!(%error, "cannot extend the audit chain; garbage collection waits until it can");

@@ -8,21 +8,21 @@ use sakia_state::{ObjectId, Slot, State};
 use sakia_wal::Node;
 use tokio::time::{Instant, timeout};
 
-use crate::segment::PUT_PATIENCE;
+use crate::segment::PUT_TIMEOUT;
 
 /// Longer than an upload (30 s) or a segment may take to be stored, with time to spare for its commit.
-const MARGIN: Duration = PUT_PATIENCE.saturating_add(Duration::from_secs(30));
+const MARGIN: Duration = PUT_TIMEOUT.saturating_add(Duration::from_secs(30));
 /// A fence costs an entry, so a short list of released objects is left as it is.
 const RELEASED_MAX: usize = 1024;
 const SUSPECTS_MAX: usize = 1024;
-const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(super) struct Fencer {
     /// When the journal was first seen to end where, by a clock that does not jump.
     ends: VecDeque<(Instant, Slot)>,
     /// Every object named within the margin was born after this slot.
-    ripe: Slot,
+    before_margin: Slot,
     /// The oldest stored objects that no fact has mentioned: orphans, unless they are about to be.
     suspects: BTreeSet<(u64, ObjectId)>,
     entry_wanted: bool,
@@ -52,19 +52,21 @@ impl Fencer {
     }
 
     pub(super) async fn step(&mut self, node: &Node, state: &State) {
-        if self.ends.back().map_or(self.ripe, |(_, slot)| *slot) < state.slot() {
+        if self.ends.back().map_or(self.before_margin, |(_, slot)| *slot) < state.slot() {
             self.ends.push_back((Instant::now(), state.slot()));
         }
         while let Some((_, slot)) = self.ends.pop_front_if(|(seen, _)| seen.elapsed() >= MARGIN) {
-            self.ripe = slot;
+            self.before_margin = slot;
         }
         self.suspects.retain(|(_, object)| is_unmentioned(state, *object));
-        let (objects, oldest) = (state.objects(), self.suspects.first().map(|(birth, _)| *birth));
-        let passes_released = || objects.released().filter_map(ObjectId::name).any(|name| name.birth <= self.ripe.0);
-        let born_before = if oldest.is_some_and(|birth| birth <= self.ripe.0)
+        let objects = state.objects();
+        let oldest = self.suspects.first().map(|(birth, _)| *birth);
+        let passes_released =
+            || objects.released().filter_map(ObjectId::name).any(|name| name.birth <= self.before_margin.0);
+        let born_before = if oldest.is_some_and(|birth| birth <= self.before_margin.0)
             || (objects.released().len() > RELEASED_MAX && passes_released())
         {
-            self.ripe.next().0
+            self.before_margin.next().0
         } else if self.entry_wanted || oldest.is_some_and(|birth| birth > state.slot().0) {
             // An idle broker's next upload would share the orphan's birth, until an entry tells them apart.
             objects.fence()
@@ -72,6 +74,6 @@ impl Fencer {
             return;
         };
         self.entry_wanted = false;
-        let _ = timeout(COMMIT_PATIENCE, node.submit(tiering_command::Kind::Fence(Fence { born_before }).into())).await;
+        let _ = timeout(COMMIT_TIMEOUT, node.submit(tiering_command::Kind::Fence(Fence { born_before }).into())).await;
     }
 }

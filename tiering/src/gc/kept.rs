@@ -12,27 +12,29 @@ use sakia_wal::bucket::keys::Key;
 use sakia_wal::journal::Journal;
 
 /// What matters of a floor's checkpoint, as it was read back from the store.
-pub(crate) struct Kept {
+pub struct Kept {
     pub floor: Slot,
-    pub time_ms: i64,
+    pub(super) time_ms: i64,
     objects: Objects,
     takeovers: BTreeSet<Slot>,
     parts: BTreeSet<ObjectName>,
 }
 
 impl Kept {
-    pub(crate) async fn read(journal: &Journal, floor: Slot) -> Result<Kept, BucketError> {
+    pub async fn read(journal: &Journal, floor: Slot) -> Result<Kept, BucketError> {
         let parts = journal.describe_checkpoint(floor).await?.parts.iter().filter_map(|part| part.name).collect();
         let state = journal.read_checkpoint(floor).await?.state;
-        let (objects, takeovers) = (state.objects().clone(), state.takeovers().collect());
+        let objects = state.objects().clone();
+        let takeovers = state.takeovers().collect();
         Ok(Kept { floor, time_ms: state.time_ms(), objects, takeovers, parts })
     }
 
-    pub(crate) fn lets_go(&self, key: Key) -> bool {
+    pub fn lets_go(&self, key: Key) -> bool {
         let floor = self.floor.0;
         match key {
             Key::Object(entry @ ObjectId::Entry(slot)) => {
-                let (takeover, live_bytes) = (self.takeovers.contains(&slot), self.objects.live_bytes(entry));
+                let takeover = self.takeovers.contains(&slot);
+                let live_bytes = self.objects.live_bytes(entry);
                 diskless_object_reclaimable(StoredObject::Entry { slot: slot.0, takeover, live_bytes }, floor)
             }
             Key::Object(object) => diskless_object_reclaimable(StoredObject::Named(self.objects.life(object)), floor),

@@ -22,12 +22,12 @@ use sakia_wal::journal::Floor;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::fence::Fencer;
-pub(crate) use self::kept::Kept;
+pub use self::kept::Kept;
 use self::sweep::Sweeper;
-use crate::{Collection, Tiers};
+use crate::trouble::{Collection, Troubles};
 
 const KEYS_PER_DELETE: usize = 1000;
-const DELETE_PATIENCE: Duration = Duration::from_secs(60);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One epoch's collector.
 struct Collector {
@@ -48,13 +48,13 @@ struct Bounds {
     audited_below: Slot,
 }
 
-pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
-    let node = Arc::clone(&tiers.node);
-    let finished = || *tiers.troubles.collection.lock() = Some(Collection { finished_at: Instant::now(), error: None });
+pub(crate) async fn run(node: Arc<Node>, troubles: Arc<Troubles>, interval: Duration) {
+    let finished = || *troubles.collection.lock() = Some(Collection { finished_at: Instant::now(), error: None });
     node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), interval));
     loop {
         let epoch = node.when(|state| state.is_sequencer(node.nonce()).then(|| state.epoch())).await;
-        let (fencer, sweeper) = (Fencer::default(), Sweeper::new(interval));
+        let fencer = Fencer::default();
+        let sweeper = Sweeper::new(interval);
         let mut collector = Collector {
             node: Arc::clone(&node),
             kept: None,
@@ -75,11 +75,11 @@ pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
                 Err(error) => {
                     metrics::counter!("sakia_gc_failures_total").increment(1);
                     tracing::warn!(%error, "garbage collection failed, and will be repeated");
-                    tiers.troubles.collection.lock().iter_mut().for_each(|it| it.error = Some(error.to_string()));
+                    troubles.collection.lock().iter_mut().for_each(|it| it.error = Some(error.to_string()));
                 }
             }
         }
-        *tiers.troubles.collection.lock() = None;
+        *troubles.collection.lock() = None;
     }
 }
 
@@ -121,15 +121,17 @@ impl Collector {
             let before = self.kept.take();
             let next = self.kept.insert(next);
             let Some(before) = before.filter(|before| before.floor == floor.checkpoint) else {
-                self.sweeper.hasten();
+                self.sweeper.sweep_soon();
                 return Ok(());
             };
             let passed = next.passed_since(&before).chain(slots.into_iter().map(Key::Checkpoint));
-            return delete(&node, passed.filter(|key| next.lets_go(*key))).await.inspect_err(|_| self.sweeper.hasten());
+            return delete(&node, passed.filter(|key| next.lets_go(*key)))
+                .await
+                .inspect_err(|_| self.sweeper.sweep_soon());
         }
         if floor.number > 0 && self.kept.as_ref().is_none_or(|kept| kept.floor != floor.checkpoint) {
             self.kept = Some(Kept::read(journal, floor.checkpoint).await?);
-            self.sweeper.hasten();
+            self.sweeper.sweep_soon();
         }
         Ok(())
     }
@@ -189,7 +191,7 @@ async fn delete(node: &Node, mut keys: impl Iterator<Item = Key>) -> Result<(), 
             return Ok(());
         }
         let too_slow = |_| StoreError::Transient("the store did not answer a delete in time".into());
-        timeout(DELETE_PATIENCE, node.bucket().store().delete(&some)).await.map_err(too_slow)??;
+        timeout(DELETE_TIMEOUT, node.bucket().store().delete(&some)).await.map_err(too_slow)??;
         metrics::counter!("sakia_gc_deletes_total").increment(some.len() as u64);
         tokio::task::yield_now().await;
     }

@@ -1,4 +1,4 @@
-//! Listing the cluster's own folders, for what no floor names: orphans, late PUTs, the leavings of a collector that
+//! Listing the cluster's own folders, for what no floor names: orphans, late PUTs, the leftovers of a collector that
 //! died, and the keys of processes that are gone.
 
 use std::collections::BTreeMap;
@@ -17,15 +17,15 @@ use super::{KEYS_PER_DELETE, delete};
 
 const FOLDERS: [&str; 6] = [keys::WAL, keys::SEGMENTS, keys::JOURNAL, keys::CHECKPOINTS, keys::MEMBERS, keys::PROBES];
 const INTERVALS_PER_SWEEP: u32 = 5;
-/// A folder rests this long for each key that stays, so listing costs the same however large the bucket is.
-const REST_PER_KEY: Duration = Duration::from_millis(10);
+/// A folder is left alone this long for each key that stays, so listing costs the same however large the bucket is.
+const PAUSE_PER_KEY: Duration = Duration::from_millis(10);
 /// A process publishes its key before it joins.
 const MEMBER_GRACE: Duration = Duration::from_secs(30);
 /// A probe whose key is deleted under it refuses a sound store.
 const PROBE_GRACE: Duration = Duration::from_secs(300);
 
 pub(super) struct Sweeper {
-    rest_min: Duration,
+    pause_min: Duration,
     folders: [Folder; FOLDERS.len()],
 }
 
@@ -40,7 +40,7 @@ struct Folder {
 
 impl Sweeper {
     pub(super) fn new(interval: Duration) -> Self {
-        Sweeper { rest_min: interval.saturating_mul(INTERVALS_PER_SWEEP), folders: Default::default() }
+        Sweeper { pause_min: interval.saturating_mul(INTERVALS_PER_SWEEP), folders: Default::default() }
     }
 
     /// Some folder's last sweep did not end.
@@ -49,7 +49,7 @@ impl Sweeper {
     }
 
     /// There may be garbage that only a listing finds.
-    pub(super) fn hasten(&mut self) {
+    pub(super) fn sweep_soon(&mut self) {
         self.folders.iter_mut().for_each(|folder| folder.due = None);
     }
 
@@ -65,7 +65,7 @@ impl Sweeper {
                 let swept = folder.sweep(name, node, kept, fencer).await;
                 folder.has_failed = swept.is_err();
                 let stayed = *swept.as_ref().unwrap_or(&0);
-                folder.due = Instant::now().checked_add(self.rest_min.max(REST_PER_KEY.saturating_mul(stayed)));
+                folder.due = Instant::now().checked_add(self.pause_min.max(PAUSE_PER_KEY.saturating_mul(stayed)));
                 result = result.and(swept.map(drop));
             }
         }
@@ -83,7 +83,9 @@ impl Folder {
         fencer: &mut Fencer,
     ) -> Result<u32, BucketError> {
         let mut listing = node.bucket().walk(name);
-        let (mut garbage, mut strays, mut stayed) = (Vec::new(), Vec::new(), 0_u32);
+        let mut garbage = Vec::new();
+        let mut strays = Vec::new();
+        let mut stayed = 0_u32;
         while let Some(listed) = listing.try_next().await? {
             match Key::parse(&listed.key) {
                 Some(key) if kept.is_some_and(|kept| kept.lets_go(key)) => garbage.push(key),

@@ -11,9 +11,10 @@ use sakia_state::{Extent, ObjectId, Source};
 use sakia_store::Part;
 use sakia_wal::bucket::keys;
 
-use crate::load::{Piece, Wanted, plan_gets};
+use crate::ranges::{Piece, Wanted, plan_gets};
+use crate::read::Tiers;
 use crate::segment::section_range;
-use crate::{ReadError, Tiers};
+use crate::trouble::ReadError;
 
 const GETS_AT_ONCE: u64 = 16;
 /// A GET is billed alike at any size, but a window that came in one would arrive slowly.
@@ -64,7 +65,8 @@ impl<'tiers> Inputs<'tiers> {
             self.loaded.push_back(held.ok_or(ReadError::Unavailable));
         }
         let span_bytes = (self.window_bytes / GETS_PER_WINDOW_MIN).max(64 << 10);
-        let (mut gets, mut gappy_bytes) = (Vec::new(), 1);
+        let mut gets = Vec::new();
+        let mut gappy_bytes = 1;
         for (object, wanted) in missing {
             for (span, wanted) in plan_gets(wanted, span_bytes) {
                 if !is_gapless(&span, &wanted) {
@@ -91,13 +93,13 @@ fn is_gapless(span: &Range<u64>, wanted: &Wanted<usize>) -> bool {
 async fn get(tiers: &Tiers, object: ObjectId, span: Range<u64>, wanted: Wanted<usize>) -> Vec<(usize, Input)> {
     let piece = match tiers.node.bucket().get(&keys::object(object), Part::Range(span.clone())).await {
         Ok(Some(bytes)) => Ok(Piece { start: span.start, bytes }),
-        Ok(None) => Err(tiers.missing(object).await),
+        Ok(None) => Err(tiers.loader.missing(object).await),
         Err(_) => Err(ReadError::Unavailable),
     };
     let gapless = is_gapless(&span, &wanted);
     let cut = |range: &Range<u64>| {
         let bytes = piece.as_ref().map_err(Clone::clone)?.slice(range);
-        let bytes = bytes.ok_or_else(|| tiers.damage(object, "it is cut short"))?;
+        let bytes = bytes.ok_or_else(|| tiers.loader.damage(object, "it is cut short"))?;
         Ok(if gapless { bytes } else { Bytes::copy_from_slice(&bytes) })
     };
     wanted.iter().map(|(range, at)| (*at, cut(range))).collect()

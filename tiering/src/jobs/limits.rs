@@ -29,7 +29,8 @@ impl JobLimits {
 
     /// Whether tiering should not wait for its interval.
     pub(crate) fn is_urgent(&self, state: &State) -> bool {
-        let (untiered, backlog_bytes) = (state.untiered(), BACKLOG_SEGMENTS * self.segment_bytes);
+        let untiered = state.untiered();
+        let backlog_bytes = BACKLOG_SEGMENTS * self.segment_bytes;
         untiered.extents >= self.untiered_extents_max / 4
             || (untiered.bytes >= backlog_bytes && untiered.bytes >= backlog_bytes * state.members().count() as u64)
     }

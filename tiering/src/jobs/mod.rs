@@ -1,4 +1,4 @@
-//! What each broker does for its share of the partitions, once every tier interval.
+//! What each broker does for the partitions that it looks after, once every tier interval.
 //!
 //! A job plans from one state, stores a segment, and then offers it to the sequencer, which takes it only where the
 //! extents are still those that were read. So a job may die at any step, or run twice, and costs only an orphan.
@@ -21,11 +21,11 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::limits::JobLimits;
-use self::plan::{Job, Run};
-use crate::{Tiers, compaction, gc, local};
+use self::plan::{Job, PlannedSection};
+use crate::read::Tiers;
 
 /// Records stay in the WAL for at least this long, or half an interval, so that tail readers find them in memory.
-const SETTLE_MAX: Duration = Duration::from_secs(5);
+const WAL_DELAY_MAX: Duration = Duration::from_secs(5);
 const JOBS_AT_ONCE: usize = 8;
 /// So many of the largest fit in memory, so that one can read while another writes.
 const LARGE_JOBS_AT_ONCE: usize = 2;
@@ -67,15 +67,6 @@ impl Jobs {
         Arc::new(Jobs { tiers: Arc::clone(tiers), interval, limits, memory, unreadable: Mutex::default() })
     }
 
-    /// Runs the jobs, and garbage collection whenever this broker is the sequencer, until the node stops.
-    pub fn start(self: &Arc<Self>) {
-        let node = &self.tiers.node;
-        node.spawn_until_stopped(Arc::clone(self).run());
-        node.spawn_until_stopped(compaction::run(Arc::clone(self)));
-        node.spawn_until_stopped(local::reconcile::run(Arc::clone(&self.tiers), self.interval));
-        node.spawn_until_stopped(gc::run(Arc::clone(&self.tiers), self.interval));
-    }
-
     /// Waits for `bytes` of the jobs' memory, or for the most that one job may have if that is less.
     pub(crate) async fn borrow(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
         self.memory.acquire_many(kibibytes(bytes.min(self.limits.memory_bytes))).await.ok()
@@ -87,24 +78,26 @@ impl Jobs {
         &self,
         state: &'state State,
     ) -> impl Iterator<Item = (PartitionId, &'state Log)> + Send {
-        let (steering, nonce) = (state.steering(None), self.tiers.node.nonce());
+        let steering = state.steering(None);
+        let nonce = self.tiers.node.nonce();
         state.logs().filter(move |(partition, log)| {
             !log.extents().is_empty() && steering.leader(*partition).is_some_and(|owner| owner.member.nonce() == nonce)
         })
     }
 
-    async fn run(self: Arc<Self>) {
+    pub(crate) async fn run(self: Arc<Self>) {
         let node = &self.tiers.node;
-        let settle = SETTLE_MAX.min(self.interval / 2);
+        let delay = WAL_DELAY_MAX.min(self.interval / 2);
         let urgent = || node.when(|state| self.limits.is_urgent(state).then_some(()));
-        let (mut due, mut purged_in) = (Instant::now() + self.interval - settle, None);
+        let mut due = Instant::now() + self.interval - delay;
+        let mut purged_in = None;
         let mut behind = false;
         loop {
             let hurried = behind || timeout_at(due, urgent()).await.is_ok();
             let began = Instant::now();
             let state = node.state();
             if !hurried {
-                let _ = timeout_at(began + settle, urgent()).await;
+                let _ = timeout_at(began + delay, urgent()).await;
             }
             let suspects = std::mem::take(&mut *self.unreadable.lock());
             let tiered = self.tier(&state, &suspects).await;
@@ -121,18 +114,18 @@ impl Jobs {
             let merged = self.merge(&suspects).await;
             behind = [tiered, merged].iter().any(|step| step.moved && step.left_some);
             if !behind {
-                sleep_until(began + ROUND_MIN.min(settle)).await;
+                sleep_until(began + ROUND_MIN.min(delay)).await;
             }
         }
     }
 
-    /// Moves what the WAL held in `settled` to the remote tier.
-    async fn tier(&self, settled: &State, suspects: &BTreeSet<ExtentKey>) -> Progress {
+    /// Moves what the WAL held in `earlier` to the remote tier.
+    async fn tier(&self, earlier: &State, suspects: &BTreeSet<ExtentKey>) -> Progress {
         let state = self.tiers.node.state();
         metrics::gauge!("sakia_untiered_extents").set(state.untiered().extents as f64);
         metrics::gauge!("sakia_untiered_bytes").set(state.untiered().bytes as f64);
         let plan = |partition, log: &Log| {
-            let end = settled.log(partition).map_or(0, Log::end);
+            let end = earlier.log(partition).map_or(0, Log::end);
             plan::tiering(partition, log, end, suspects, &self.limits)
         };
         self.write(&state, self.plan(&state, plan).await, SINGLES_PER_ROUND).await
@@ -147,19 +140,23 @@ impl Jobs {
         self.write(&state, self.plan(&state, plan).await, SINGLES_PER_ROUND).await
     }
 
-    async fn plan(&self, state: &State, plan: impl Fn(PartitionId, &Log) -> Vec<Run>) -> Vec<Run> {
-        let mut runs = Vec::new();
+    async fn plan(
+        &self,
+        state: &State,
+        plan: impl Fn(PartitionId, &Log) -> Vec<PlannedSection>,
+    ) -> Vec<PlannedSection> {
+        let mut sections = Vec::new();
         for (seen, (partition, log)) in self.owned(state).enumerate() {
-            runs.extend(plan(partition, log));
+            sections.extend(plan(partition, log));
             if seen % LOGS_PER_YIELD == 0 {
                 tokio::task::yield_now().await;
             }
         }
-        runs
+        sections
     }
 
-    async fn write(&self, state: &State, runs: Vec<Run>, singles_max: usize) -> Progress {
-        let (jobs, left_some) = plan::pack(runs, singles_max, &self.limits);
+    async fn write(&self, state: &State, sections: Vec<PlannedSection>, singles_max: usize) -> Progress {
+        let (jobs, left_some) = plan::pack(sections, singles_max, &self.limits);
         let write = |job: Job| async move { self.rewrite(state, &job).await };
         let written: Vec<Progress> = stream::iter(jobs).map(write).buffer_unordered(JOBS_AT_ONCE).collect().await;
         Progress { moved: written.iter().any(|job| job.moved), failed: written.iter().any(|job| job.failed), left_some }

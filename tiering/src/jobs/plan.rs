@@ -18,7 +18,7 @@ const EXTENTS_PER_JOB_MAX: usize = 32_768;
 
 /// Adjacent extents that are to become one section.
 #[derive(Debug, Clone)]
-pub(super) struct Run {
+pub(super) struct PlannedSection {
     pub partition: PartitionId,
     pub extents: Vec<Arc<Extent>>,
     pub bytes: u64,
@@ -28,7 +28,7 @@ pub(super) struct Run {
 /// The sections of one segment.
 #[derive(Debug, Default)]
 pub(super) struct Job {
-    pub runs: Vec<Run>,
+    pub sections: Vec<PlannedSection>,
     pub bytes: u64,
     extents: usize,
 }
@@ -41,9 +41,14 @@ fn level_of(extent: &Extent) -> u32 {
     extent.section().map_or(0, |section| section.level)
 }
 
-impl Run {
-    pub(super) fn of(partition: PartitionId, extent: &Arc<Extent>) -> Run {
-        Run { partition, extents: vec![Arc::clone(extent)], bytes: bytes_of(extent), level: level_of(extent) }
+impl PlannedSection {
+    pub(super) fn of(partition: PartitionId, extent: &Arc<Extent>) -> PlannedSection {
+        PlannedSection {
+            partition,
+            extents: vec![Arc::clone(extent)],
+            bytes: bytes_of(extent),
+            level: level_of(extent),
+        }
     }
 
     /// Takes the next extent if the section stays within `bytes_max`.
@@ -57,34 +62,36 @@ impl Run {
     }
 }
 
-/// The WAL's extents below `end`. Those that could not be read get runs of their own, and so hold up no others.
+/// The WAL's extents below `end`. Those that could not be read get sections of their own, and so hold up no others.
 pub(super) fn tiering(
     partition: PartitionId,
     log: &Log,
     end: i64,
     suspects: &BTreeSet<ExtentKey>,
     limits: &JobLimits,
-) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
+) -> Vec<PlannedSection> {
+    let mut sections: Vec<PlannedSection> = Vec::new();
     let mut before = None;
     for extent in log.extents_from(log.tiered_end()).take_while(|extent| extent.offsets.end <= end) {
         let suspect = extent.section().is_none().then(|| suspects.contains(&(partition, extent.offsets.end)));
         let alike = std::mem::replace(&mut before, suspect) == suspect;
-        if suspect.is_some() && !(alike && runs.last_mut().is_some_and(|run| run.grow(extent, limits.segment_bytes))) {
-            runs.push(Run::of(partition, extent));
+        if suspect.is_some()
+            && !(alike && sections.last_mut().is_some_and(|planned| planned.grow(extent, limits.segment_bytes)))
+        {
+            sections.push(PlannedSection::of(partition, extent));
         }
     }
-    runs
+    sections
 }
 
-/// Runs of small sections that are due to be merged. A byte is rewritten once for each level, and levels grow eightfold.
+/// The merges of small sections that are due. A byte is rewritten once for each level, and levels grow eightfold.
 pub(super) fn merges(
     partition: PartitionId,
     log: &Log,
     settings: &TopicSettings,
     suspects: &BTreeSet<ExtentKey>,
     limits: &JobLimits,
-) -> Vec<Run> {
+) -> Vec<PlannedSection> {
     let part =
         |limit: Option<i64>| limit.filter(|_| settings.delete).map_or(i64::MAX, |limit| limit / PARTS_OF_RETENTION);
     let bounds = Bounds {
@@ -95,22 +102,23 @@ pub(super) fn merges(
         extent.section().is_some_and(|section| section.length() < limits.large_bytes())
             && !suspects.contains(&(partition, extent.offsets.end))
     };
-    let (mut runs, mut stretch) = (Vec::new(), Vec::new());
+    let mut sections = Vec::new();
+    let mut stretch = Vec::new();
     for extent in log.extents().iter().map(Some).chain([None]) {
         match extent.filter(|extent| is_small(extent)) {
             Some(small) => stretch.push(small),
             None => {
                 let mut rest = &stretch[..];
                 while let Some((_, later)) = rest.split_first() {
-                    let run = merge_from(partition, rest, bounds);
-                    rest = run.as_ref().map_or(later, |run| &rest[run.extents.len()..]);
-                    runs.extend(run);
+                    let planned = merge_from(partition, rest, bounds);
+                    rest = planned.as_ref().map_or(later, |planned| &rest[planned.extents.len()..]);
+                    sections.extend(planned);
                 }
                 stretch.clear();
             }
         }
     }
-    runs
+    sections
 }
 
 #[derive(Clone, Copy)]
@@ -120,50 +128,54 @@ struct Bounds {
 }
 
 /// The merge, if one is due, that begins with the first of these adjacent small sections.
-fn merge_from(partition: PartitionId, sections: &[&Arc<Extent>], bounds: Bounds) -> Option<Run> {
-    let (first, later) = sections.split_first()?;
-    let (mut run, began_ms) = (Run::of(partition, first), first.section()?.first_committed_ms);
+fn merge_from(partition: PartitionId, small: &[&Arc<Extent>], bounds: Bounds) -> Option<PlannedSection> {
+    let (first, later) = small.split_first()?;
+    let mut planned = PlannedSection::of(partition, first);
+    let began_ms = first.section()?.first_committed_ms;
     let mut full = false;
     for next in later.iter().take_while(|next| level_of(next) <= level_of(first)) {
-        full = next.committed_ms.saturating_sub(began_ms) > bounds.span_ms || !run.grow(next, bounds.bytes);
+        full = next.committed_ms.saturating_sub(began_ms) > bounds.span_ms || !planned.grow(next, bounds.bytes);
         if full {
             break;
         }
     }
-    let peers = run.extents.iter().filter(|extent| level_of(extent) == run.level).count();
-    // A run that can grow no further is merged too, unless that would copy one section for the sake of little else.
-    let worthwhile = full && run.extents.iter().all(|extent| bytes_of(extent) * 3 <= run.bytes * 2);
-    (peers >= MERGED_AT_ONCE || worthwhile).then(|| Run { level: run.level.saturating_add(1), ..run })
+    let same_level = planned.extents.iter().filter(|extent| level_of(extent) == planned.level).count();
+    // A section that can grow no further is merged too, unless that would copy one section for the sake of little else.
+    let worthwhile = full && planned.extents.iter().all(|extent| bytes_of(extent) * 3 <= planned.bytes * 2);
+    (same_level >= MERGED_AT_ONCE || worthwhile)
+        .then(|| PlannedSection { level: planned.level.saturating_add(1), ..planned })
 }
 
-/// Shares runs out among segments: small ones packed in the order of their partitions, then large ones alone, each
+/// Divides sections among segments: small ones packed in the order of their partitions, then large ones alone, each
 /// partition's first before any's second. Also says whether some large ones were left for later.
-pub(super) fn pack(runs: Vec<Run>, singles_max: usize, limits: &JobLimits) -> (Vec<Job>, bool) {
-    let (mut jobs, mut singles) = (Vec::<Job>::new(), Vec::<(usize, Run)>::new());
-    for run in runs {
-        if run.bytes >= limits.large_bytes() {
-            let earlier = singles.last().filter(|(_, last)| last.partition == run.partition);
-            singles.push((earlier.map_or(0, |(rank, _)| rank + 1), run));
+pub(super) fn pack(sections: Vec<PlannedSection>, singles_max: usize, limits: &JobLimits) -> (Vec<Job>, bool) {
+    let mut jobs = Vec::<Job>::new();
+    let mut singles = Vec::<(usize, PlannedSection)>::new();
+    for planned in sections {
+        if planned.bytes >= limits.large_bytes() {
+            let earlier = singles.last().filter(|(_, last)| last.partition == planned.partition);
+            singles.push((earlier.map_or(0, |(rank, _)| rank + 1), planned));
             continue;
         }
         let fits = |job: &mut Job| {
-            job.bytes + run.bytes <= limits.pack_bytes()
-                && job.runs.len() < SECTIONS_PER_JOB_MAX
-                && job.extents + run.extents.len() <= EXTENTS_PER_JOB_MAX
+            job.bytes + planned.bytes <= limits.pack_bytes()
+                && job.sections.len() < SECTIONS_PER_JOB_MAX
+                && job.extents + planned.extents.len() <= EXTENTS_PER_JOB_MAX
         };
         let job = jobs.pop_if(fits).unwrap_or_default();
-        jobs.push(job.with(run));
+        jobs.push(job.with(planned));
     }
-    singles.sort_by_key(|(rank, run)| (*rank, run.extents.first().map(|extent| extent.committed_ms)));
+    singles.sort_by_key(|(rank, planned)| (*rank, planned.extents.first().map(|extent| extent.committed_ms)));
     let left_some = singles.len() > singles_max;
-    jobs.extend(singles.into_iter().take(singles_max).map(|(_, run)| Job::default().with(run)));
+    jobs.extend(singles.into_iter().take(singles_max).map(|(_, planned)| Job::default().with(planned)));
     (jobs, left_some)
 }
 
 impl Job {
-    fn with(mut self, run: Run) -> Job {
-        (self.bytes, self.extents) = (self.bytes + run.bytes, self.extents + run.extents.len());
-        self.runs.push(run);
+    fn with(mut self, planned: PlannedSection) -> Job {
+        self.bytes = self.bytes + planned.bytes;
+        self.extents = self.extents + planned.extents.len();
+        self.sections.push(planned);
         self
     }
 }

@@ -13,7 +13,7 @@ use sakia_wal::bucket::keys;
 use sakia_wal::proto::{SectionBody, SegmentBody};
 
 use super::Jobs;
-use super::plan::Run;
+use super::plan::PlannedSection;
 
 /// Often enough to be a promise, and seldom enough that a steady stream of deletes does not rewrite at every round.
 const INTERVALS_PER_PURGE: u32 = 30;
@@ -36,27 +36,30 @@ impl Jobs {
         let suspect = |partition, log: &Log| {
             let suspects =
                 log.extents().iter().filter(|it| it.section().is_some_and(|it| is_holed(it) || is_cut(it, log)));
-            suspects.map(|extent| Run::of(partition, extent)).collect()
+            suspects.map(|extent| PlannedSection::of(partition, extent)).collect()
         };
-        let runs = self.plan(&state, suspect).await;
-        let section_of =
-            |run: &Run| run.extents.first().and_then(|extent| extent.section()).copied().unwrap_or_default();
+        let sections = self.plan(&state, suspect).await;
+        let section_of = |planned: &PlannedSection| {
+            planned.extents.first().and_then(|extent| extent.section()).copied().unwrap_or_default()
+        };
         let holed =
-            runs.iter().map(section_of).filter(is_holed).map(|section| (section.object(), section.segment_length));
+            sections.iter().map(section_of).filter(is_holed).map(|section| (section.object(), section.segment_length));
         let judged: Vec<_> =
             holed.collect::<BTreeMap<_, _>>().into_iter().map(|holed| self.judge(&state, holed)).collect();
         let verdicts: BTreeMap<_, _> = stream::iter(judged).buffer_unordered(FOOTERS_READ_AT_ONCE).collect().await;
 
         // Moving a cut section out leaves its records behind, so its neighbours move with it.
-        let cut = |run: &&Run| state.log(run.partition).is_some_and(|log| is_cut(&section_of(run), log));
-        let mut doomed: BTreeMap<ObjectId, bool> = verdicts;
-        doomed.extend(runs.iter().filter(cut).map(|run| (section_of(run).object(), true)));
+        let cut = |planned: &&PlannedSection| {
+            state.log(planned.partition).is_some_and(|log| is_cut(&section_of(planned), log))
+        };
+        let mut must_move: BTreeMap<ObjectId, bool> = verdicts;
+        must_move.extend(sections.iter().filter(cut).map(|planned| (section_of(planned).object(), true)));
         let moving = |partition, log: &Log| {
             let moving = log
                 .extents()
                 .iter()
-                .filter(|it| it.section().is_some_and(|it| doomed.get(&it.object()) == Some(&true)));
-            moving.map(|extent| Run::of(partition, extent)).collect()
+                .filter(|it| it.section().is_some_and(|it| must_move.get(&it.object()) == Some(&true)));
+            moving.map(|extent| PlannedSection::of(partition, extent)).collect()
         };
         // The rest waits for the next round, so that tiering gets its turn.
         let progress = self.write(&state, self.plan(&state, moving).await, super::SINGLES_PER_ROUND).await;

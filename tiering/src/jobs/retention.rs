@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sakia_kernels::broker::TrimStep;
 use sakia_kernels::retention::{Aged, ExpiryFacts, remote_retention_prefix, retention_delete_target};
 use sakia_state::proto::{Expire, Expiry, Trim, tiering_command};
 use sakia_state::{Extent, Log, PartitionId, State, TopicSettings};
@@ -13,7 +14,7 @@ use super::{Jobs, LOGS_PER_YIELD};
 /// A section is cut, and so later rewritten, only when it keeps this part of the limit too much. Merges stay below it.
 const PARTS_OF_RETENTION: i64 = 4;
 const EXPIRIES_PER_COMMAND: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(20);
+const EXPIRY_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn aged(extent: &Extent) -> Aged {
     // Kafka goes by the file's time when records have none.
@@ -24,8 +25,9 @@ fn aged(extent: &Extent) -> Aged {
 impl Jobs {
     pub(super) async fn expire(&self) {
         let node = &self.tiers.node;
-        let (state, now_ms) = (node.state(), node.host().now_ms());
-        let deadline = Instant::now() + PATIENCE;
+        let state = node.state();
+        let now_ms = node.host().now_ms();
+        let deadline = Instant::now() + EXPIRY_TIMEOUT;
         let mut expiries = Vec::new();
         for (seen, (partition, log)) in self.owned(&state).enumerate() {
             if let Some(topic) = state.topic_of(partition).filter(|topic| topic.settings.delete)
@@ -41,13 +43,16 @@ impl Jobs {
         }
         for expiries in expiries.chunks(EXPIRIES_PER_COMMAND) {
             let expire = tiering_command::Kind::Expire(Expire { expiries: expiries.to_vec(), now_ms });
-            if !matches!(timeout(PATIENCE, node.submit(expire.into())).await, Ok(Ok(_))) {
+            if !matches!(timeout(EXPIRY_TIMEOUT, node.submit(expire.into())).await, Ok(Ok(_))) {
                 return;
             }
-            // The journal first, then the local tier.
             for trim in expiries.iter().filter_map(|expiry| expiry.trim) {
-                if let Some(log) = state.log(PartitionId::from(trim.partition)) {
-                    self.tiers.forget_below(log, trim.log_start);
+                let partition = PartitionId::from(trim.partition);
+                // The sequencer may have refused the expiry. Then the journal is behind, and nothing local is dropped.
+                if let Some(before) = state.log(partition)
+                    && let TrimStep::TrimLocal { to } = self.tiers.next_trim_step(partition, before, trim.log_start)
+                {
+                    self.tiers.trim_local(before, to);
                 }
             }
         }
@@ -112,7 +117,7 @@ impl Jobs {
         if excess <= (settings.retention_bytes? / PARTS_OF_RETENTION).cast_unsigned() {
             return None;
         }
-        let index = tokio::time::timeout_at(deadline, self.tiers.index(extent, section)).await.ok()?.ok()?;
+        let index = tokio::time::timeout_at(deadline, self.tiers.remote.index(extent, section)).await.ok()?.ok()?;
         let block = |at| Aged { newest_ms: i64::MAX, bytes: index.block_range(at).end - index.block_range(at).start };
         let (count, _) = remote_retention_prefix(index.blocks().len(), block, i64::MIN, excess);
         Some(index.blocks()[count.checked_sub(1)?].end_offset).filter(|cut| *cut > log.start())

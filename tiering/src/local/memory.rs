@@ -6,14 +6,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use sakia_state::ObjectId;
 
-use crate::load::Piece;
+use crate::ranges::Piece;
 
 /// What a piece costs beyond its bytes: its keys, and the metadata that shares its allocation.
 const PIECE_OVERHEAD: usize = 512;
 
-/// Cold readers have a share of their own, and so cannot evict the tail.
+/// Who bytes were read for. Each kind has its own part of the memory, so cold readers cannot evict the tail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Share {
+pub(crate) enum ReadKind {
     Tail = 0,
     Cold = 1,
 }
@@ -21,12 +21,12 @@ pub(crate) enum Share {
 type Key = (ObjectId, u64);
 
 pub(super) struct Pieces {
-    by_key: BTreeMap<Key, (Bytes, Share, u64)>,
-    shares: [Queue; 2],
+    by_key: BTreeMap<Key, (Bytes, ReadKind, u64)>,
+    queues: [Queue; 2],
     clock: u64,
 }
 
-/// One share's pieces, oldest first.
+/// The pieces of one [`ReadKind`], oldest first.
 struct Queue {
     by_age: BTreeMap<u64, Key>,
     bytes: usize,
@@ -36,7 +36,7 @@ struct Queue {
 impl Pieces {
     pub(super) fn new(bytes_max: usize) -> Self {
         let queue = |bytes_max| Queue { by_age: BTreeMap::new(), bytes: 0, bytes_max };
-        Pieces { by_key: BTreeMap::new(), shares: [queue(bytes_max / 3 * 2), queue(bytes_max / 3)], clock: 0 }
+        Pieces { by_key: BTreeMap::new(), queues: [queue(bytes_max / 3 * 2), queue(bytes_max / 3)], clock: 0 }
     }
 
     pub(super) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
@@ -45,7 +45,7 @@ impl Pieces {
     }
 
     /// Says whether the bytes are new here.
-    pub(super) fn insert(&mut self, object: ObjectId, position: u64, bytes: Bytes, share: Share) -> bool {
+    pub(super) fn insert(&mut self, object: ObjectId, position: u64, bytes: Bytes, kind: ReadKind) -> bool {
         let range = position..position.saturating_add(bytes.len() as u64);
         if self.piece(object, &range).is_some() {
             return false;
@@ -53,11 +53,12 @@ impl Pieces {
         self.remove_within(object, range);
         self.remove((object, position));
         self.clock += 1;
-        let (key, age) = ((object, position), self.clock);
-        self.shares[share as usize].bytes += bytes.len() + PIECE_OVERHEAD;
-        self.shares[share as usize].by_age.insert(age, key);
-        self.by_key.insert(key, (bytes, share, age));
-        while let queue = &self.shares[share as usize]
+        let key = (object, position);
+        let age = self.clock;
+        self.queues[kind as usize].bytes += bytes.len() + PIECE_OVERHEAD;
+        self.queues[kind as usize].by_age.insert(age, key);
+        self.by_key.insert(key, (bytes, kind, age));
+        while let queue = &self.queues[kind as usize]
             && queue.bytes > queue.bytes_max
             && let Some(&oldest) = queue.by_age.values().next()
         {
@@ -72,12 +73,16 @@ impl Pieces {
         self.report();
     }
 
+    pub(super) fn holds_any(&self, object: ObjectId) -> bool {
+        self.by_key.range((object, 0)..=(object, u64::MAX)).next().is_some()
+    }
+
     pub(super) fn objects(&self) -> impl Iterator<Item = ObjectId> {
         self.by_key.keys().map(|(object, _)| *object)
     }
 
     fn report(&self) {
-        metrics::gauge!("sakia_local_tier_bytes").set(self.shares.iter().map(|queue| queue.bytes as f64).sum::<f64>());
+        metrics::gauge!("sakia_local_tier_bytes").set(self.queues.iter().map(|queue| queue.bytes as f64).sum::<f64>());
     }
 
     /// Removes the pieces that begin in `range`, so that none hides a larger one before it.
@@ -88,9 +93,9 @@ impl Pieces {
     }
 
     fn remove(&mut self, key: Key) {
-        if let Some((bytes, share, age)) = self.by_key.remove(&key) {
-            self.shares[share as usize].bytes -= bytes.len() + PIECE_OVERHEAD;
-            self.shares[share as usize].by_age.remove(&age);
+        if let Some((bytes, kind, age)) = self.by_key.remove(&key) {
+            self.queues[kind as usize].bytes -= bytes.len() + PIECE_OVERHEAD;
+            self.queues[kind as usize].by_age.remove(&age);
         }
     }
 }

@@ -4,7 +4,6 @@
 mod disk;
 mod memory;
 pub(crate) mod reconcile;
-pub(crate) mod zone;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -19,9 +18,8 @@ use sakia_wal::bucket::keys;
 
 use self::disk::DiskTier;
 use self::memory::Pieces;
-pub(crate) use self::memory::Share;
-use crate::Tiers;
-use crate::load::Piece;
+pub(crate) use self::memory::ReadKind;
+use crate::ranges::Piece;
 
 pub struct LocalTier {
     memory: Mutex<Pieces>,
@@ -29,19 +27,16 @@ pub struct LocalTier {
     disk: OnceLock<DiskTier>,
 }
 
-impl Tiers {
-    /// Extends the local tier to a directory, and reuses what an earlier run left there.
-    pub fn keep_on_disk(&self, directory: &Path, bytes_max: u64) -> std::io::Result<()> {
-        // What waits to be written is mostly in the memory tier too, and shares its bytes.
-        let disk = DiskTier::open(directory, bytes_max, self.node.bucket().cluster_id(), self.local.memory_bytes / 4)?;
-        self.local.disk.get_or_init(|| disk);
-        Ok(())
-    }
-}
-
 impl LocalTier {
     pub fn new(memory_bytes: usize) -> Self {
         LocalTier { memory: Mutex::new(Pieces::new(memory_bytes)), memory_bytes, disk: OnceLock::new() }
+    }
+
+    pub(crate) fn open_disk(&self, directory: &Path, bytes_max: u64, cluster_id: u128) -> std::io::Result<()> {
+        // What waits to be written is mostly in the memory tier too, and shares its bytes.
+        let disk = DiskTier::open(directory, bytes_max, cluster_id, self.memory_bytes / 4)?;
+        self.disk.get_or_init(|| disk);
+        Ok(())
     }
 
     /// From memory alone.
@@ -50,7 +45,7 @@ impl LocalTier {
     }
 
     /// All of the piece in memory that holds `range`.
-    fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
+    pub(crate) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
         self.memory.lock().piece(object, range)
     }
 
@@ -67,8 +62,14 @@ impl LocalTier {
             || self.disk.get().is_some_and(|disk| disk.holds(&keys::object(object), range))
     }
 
-    pub(crate) fn insert(&self, object: ObjectId, position: u64, bytes: Bytes, share: Share) {
-        if self.memory.lock().insert(object, position, bytes.clone(), share)
+    /// Whether it has any of the object's bytes.
+    pub(crate) fn holds_any(&self, object: ObjectId) -> bool {
+        self.memory.lock().holds_any(object)
+            || self.disk.get().is_some_and(|disk| disk.holds_any(&keys::object(object)))
+    }
+
+    pub(crate) fn insert(&self, object: ObjectId, position: u64, bytes: Bytes, kind: ReadKind) {
+        if self.memory.lock().insert(object, position, bytes.clone(), kind)
             && let Some(disk) = self.disk.get()
         {
             disk.insert(keys::object(object), position, bytes);
@@ -78,7 +79,7 @@ impl LocalTier {
     /// Puts a segment that was just written on the disk, since the WAL's copies of its records are about to go.
     pub(crate) async fn keep_segment(&self, object: ObjectId, bytes: Bytes) {
         if let Some(disk) = self.disk.get() {
-            disk.insert_patiently(keys::object(object), bytes).await;
+            disk.insert_waiting(keys::object(object), bytes).await;
         }
     }
 
@@ -100,6 +101,6 @@ impl LocalTier {
 
 impl Tail for LocalTier {
     fn written(&self, object: ObjectId, position: u64, bytes: Bytes) {
-        self.insert(object, position, bytes, Share::Tail);
+        self.insert(object, position, bytes, ReadKind::Tail);
     }
 }

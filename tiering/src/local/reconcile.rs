@@ -7,32 +7,33 @@ use std::time::Duration;
 use sakia_kernels::local::local_retention_prefix;
 use sakia_kernels::retention::Aged;
 use sakia_state::{ObjectId, State};
+use sakia_wal::Node;
 use sakia_wal::bucket::keys;
 use tokio::time::sleep;
 
-use crate::Tiers;
+use super::LocalTier;
 
 const LOGS_PER_YIELD: usize = 256;
 
-pub(crate) async fn run(tiers: Arc<Tiers>, interval: Duration) {
+pub(crate) async fn run(node: Arc<Node>, local: Arc<LocalTier>, interval: Duration) {
     // An object is held from before its commit, so one that the state lacks gets a second chance.
-    let mut doubted = BTreeSet::new();
+    let mut unknown = BTreeSet::new();
     loop {
         sleep(interval).await;
-        let held: Vec<_> = tiers.local.objects().collect();
+        let held: Vec<_> = local.objects().collect();
         if held.is_empty() {
             continue;
         }
-        let verdicts = verdicts(&tiers.node.state(), tiers.node.host().now_ms()).await;
+        let verdicts = verdicts(&node.state(), node.host().now_ms()).await;
         let verdicts: BTreeMap<_, _> =
             verdicts.into_iter().map(|(object, kept)| (keys::object(object), kept)).collect();
-        let doubted_before = std::mem::take(&mut doubted);
+        let unknown_before = std::mem::take(&mut unknown);
         for (key, object) in held {
             match (verdicts.get(&key), object) {
                 (Some(true), _) => {}
-                (None, _) if !doubted_before.contains(&key) => drop(doubted.insert(key)),
-                (_, Some(object)) => tiers.local.forget(object),
-                (_, None) => tiers.local.disk.get().into_iter().for_each(|disk| disk.forget(&key)),
+                (None, _) if !unknown_before.contains(&key) => drop(unknown.insert(key)),
+                (_, Some(object)) => local.forget(object),
+                (_, None) => local.disk.get().into_iter().for_each(|disk| disk.forget(&key)),
             }
         }
     }

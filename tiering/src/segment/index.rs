@@ -60,11 +60,11 @@ impl Index {
         Ok(Index { position: section.position, base_offset: offsets.base, stored })
     }
 
-    pub(crate) fn partition(&self) -> PartitionId {
+    pub fn partition(&self) -> PartitionId {
         self.stored.partition.into()
     }
 
-    pub(crate) fn block_offsets(&self, block: usize) -> OffsetRange {
+    pub fn block_offsets(&self, block: usize) -> OffsetRange {
         let base = block.checked_sub(1).map_or(self.base_offset, |before| self.blocks()[before].end_offset);
         OffsetRange { base, end: self.blocks()[block].end_offset }
     }
@@ -101,7 +101,8 @@ impl Index {
         if crc32c(bytes) != self.blocks()[block].checksum {
             return Err("a block fails its checksum");
         }
-        let (mut left, mut split) = (self.block_offsets(block), Vec::new());
+        let mut left = self.block_offsets(block);
+        let mut split = Vec::new();
         for batch in batches(bytes) {
             let (header, batch) = batch.map_err(|_| "a block does not hold whole batches")?;
             let offsets = restore_batch_step(left, header.base_offset, header.last_offset_delta);

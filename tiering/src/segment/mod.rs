@@ -3,5 +3,6 @@
 mod index;
 mod writer;
 
-pub(crate) use self::index::{Batch, Index, index_range, section_range};
-pub(crate) use self::writer::{Misplaced, PUT_PATIENCE, SectionWriter, SegmentWriter};
+pub use self::index::{Batch, Index, index_range, section_range};
+pub(crate) use self::writer::PUT_TIMEOUT;
+pub use self::writer::{Misplaced, SectionWriter, SegmentWriter};

@@ -18,12 +18,12 @@ use sakia_wal::bucket::{Bucket, Settled, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
-use crate::LocalTier;
+use crate::local::LocalTier;
 
 const BLOCK_BYTES: usize = 64 << 10;
 /// From a segment's naming to its commit. The fence trails by more.
-pub(crate) const PUT_PATIENCE: Duration = Duration::from_secs(60);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PUT_TIMEOUT: Duration = Duration::from_secs(60);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A batch that is not whole, overlaps the one before it, or lies outside the extents being replaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -32,7 +32,7 @@ pub struct Misplaced;
 
 /// Nothing is lost either way: the extents stay until a fact replaces them, and an unused segment is collected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum WriteError {
+pub(crate) enum WriteError {
     #[error("could not store {0}")]
     NotStored(String),
     #[error("the cluster did not take the segment, or did not answer")]
@@ -74,12 +74,12 @@ pub struct SectionWriter<'writer, 'state> {
 
 impl<'state> SegmentWriter<'state> {
     /// Room for `batch_bytes` and their metadata is taken at once, so the payload is never moved.
-    pub fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+    pub(crate) fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         Self::in_buffer(Vec::new(), state, batch_bytes, sections)
     }
 
-    /// As [`SegmentWriter::new`], in the memory of an earlier segment.
-    pub(crate) fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+    /// As `new`, in the memory of an earlier segment.
+    pub fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         payload.clear();
         payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
         SegmentWriter { state, payload, checksum: 0, replacements: Vec::new(), local: None }
@@ -96,7 +96,9 @@ impl<'state> SegmentWriter<'state> {
         partition: PartitionId,
         replaced: &[Arc<Extent>],
     ) -> Option<SectionWriter<'writer, 'state>> {
-        let (log, first, last) = (self.state.log(partition)?, replaced.first()?, replaced.last()?);
+        let log = self.state.log(partition)?;
+        let first = replaced.first()?;
+        let last = replaced.last()?;
 
         let position = self.payload.len();
         Some(SectionWriter {
@@ -119,14 +121,14 @@ impl<'state> SegmentWriter<'state> {
 
     /// Stores the segment, releases the `memory` that was borrowed for it, and says for each finished section whether
     /// its log took it.
-    pub async fn commit(self, node: &Node, memory: impl Send) -> Result<Vec<bool>, WriteError> {
+    pub(crate) async fn commit(self, node: &Node, memory: impl Send) -> Result<Vec<bool>, WriteError> {
         let replace = self.store(node).await?;
         drop(memory);
         if replace.replacements.is_empty() {
             return Ok(Vec::new());
         }
         let command = tiering_command::Kind::Replace(replace).into();
-        let outcome = timeout(COMMIT_PATIENCE, node.submit_unhurried(command)).await;
+        let outcome = timeout(COMMIT_TIMEOUT, node.submit_unhurried(command)).await;
         match outcome.ok().and_then(Result::ok).and_then(|outcome| outcome.kind) {
             Some(outcome::Kind::Tiering(outcome)) => Ok(outcome.accepted),
             _ => Err(WriteError::NotCommitted),
@@ -134,14 +136,16 @@ impl<'state> SegmentWriter<'state> {
     }
 
     /// Stores the segment, unless no section has a batch, and gives the command that commits it.
-    pub async fn store(self, node: &Node) -> Result<Replace, WriteError> {
+    pub(crate) async fn store(self, node: &Node) -> Result<Replace, WriteError> {
         if self.payload.is_empty() {
             return Ok(Replace { segment: None, replacements: self.replacements });
         }
-        let (name, local) = (node.new_object_name(), self.local);
-        let (key, (object, replacements)) = (keys::object(ObjectId::Segment(name)), self.seal(node.bucket(), name));
+        let name = node.new_object_name();
+        let local = self.local;
+        let key = keys::object(ObjectId::Segment(name));
+        let (object, replacements) = self.seal(node.bucket(), name);
         let length = object.len() as u64;
-        if node.bucket().put_within(&key, object.clone(), PUT_PATIENCE).await != Ok(Settled::Ours) {
+        if node.bucket().put_within(&key, object.clone(), PUT_TIMEOUT).await != Ok(Settled::Ours) {
             return Err(WriteError::NotStored(key));
         }
         if let Some(local) = local {
@@ -153,18 +157,19 @@ impl<'state> SegmentWriter<'state> {
     }
 
     /// The object, and its sections.
-    pub(crate) fn seal(self, bucket: &Bucket, name: ObjectName) -> (Bytes, Vec<Replacement>) {
+    pub fn seal(self, bucket: &Bucket, name: ObjectName) -> (Bytes, Vec<Replacement>) {
         let SegmentWriter { state, payload, checksum, mut replacements, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
             if let Some(extent_record::Source::Section(section)) = &mut output.source {
-                (section.segment, section.segment_length) = (Some(name), payload.len() as u64);
+                section.segment = Some(name);
+                section.segment_length = payload.len() as u64;
             }
         }
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
         (bucket.seal(Payload { bytes: payload, checksum }, Kind::Segment, &body), replacements)
     }
 
-    pub(crate) fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.payload.len() as u64
     }
 }
@@ -197,7 +202,7 @@ impl SectionWriter<'_, '_> {
     }
 
     /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once it has been copied.
-    pub fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
+    pub(crate) fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
         let replaced = self.offsets;
         let from = self.blocks.last().map_or(replaced.base, |block| block.end_offset);
         let payload = &mut self.segment.payload;
@@ -205,7 +210,8 @@ impl SectionWriter<'_, '_> {
         payload.extend_from_slice(batch);
         patch(&mut payload[start..]);
         let header = Header::parse(&payload[start..]).ok().filter(|header| {
-            let (base, end) = (header.base_offset, header.end_offset());
+            let base = header.base_offset;
+            let end = header.end_offset();
             header.length == batch.len() && from <= base && base < end && end <= replaced.end
         });
         let Some(header) = header.filter(|header| header.end_offset() > self.log.start()) else {
@@ -218,7 +224,8 @@ impl SectionWriter<'_, '_> {
             self.blocks.push(Block { max_timestamp: i64::MIN, ..Block::default() });
         }
         if let Some(block) = self.blocks.last_mut() {
-            (block.end_offset, block.end_position) = (header.end_offset(), end_position);
+            block.end_offset = header.end_offset();
+            block.end_position = end_position;
             block.max_timestamp = block.max_timestamp.max(header.max_timestamp);
         }
         self.first.get_or_insert(header);
@@ -250,18 +257,19 @@ impl SectionWriter<'_, '_> {
     }
 
     /// For a section that is written as its records are read: it now stands for the offsets up to `end_offset`.
-    pub(crate) fn reach(&mut self, end_offset: i64, committed_ms: i64) {
-        (self.offsets.end, self.committed_ms.1) = (end_offset, committed_ms);
+    pub fn reach(&mut self, end_offset: i64, committed_ms: i64) {
+        self.offsets.end = end_offset;
+        self.committed_ms.1 = committed_ms;
         self.replaced = vec![ExtentName { end_offset, segment: None }];
     }
 
     /// The end of its last batch.
-    pub(crate) fn end_offset(&self) -> Option<i64> {
+    pub fn end_offset(&self) -> Option<i64> {
         self.blocks.last().map(|block| block.end_offset)
     }
 
     /// Of the whole segment so far.
-    pub(crate) fn segment_bytes(&self) -> u64 {
+    pub fn segment_bytes(&self) -> u64 {
         self.segment.bytes()
     }
 
@@ -285,7 +293,8 @@ impl SectionWriter<'_, '_> {
             from.is_some_and(|&batch| batch <= (it.producer_id, it.marker_offset))
         };
         let aborts = self.aborts.values().copied().filter(is_here).collect();
-        let (blocks, mut start) = (std::mem::take(&mut self.blocks), 0);
+        let blocks = std::mem::take(&mut self.blocks);
+        let mut start = 0;
         for block in &blocks {
             self.segment.checksum = crc32c_joined(self.segment.checksum, block.checksum, block.end_position - start);
             start = block.end_position;

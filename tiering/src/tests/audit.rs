@@ -1,19 +1,13 @@
-use sakia_state::proto::Actor;
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::proto::AuditBody;
 
 use super::*;
 
 impl Broker {
-    pub(super) async fn audited_topic(&self, name: &str) {
-        let uuid = u128::from(self.node.state().slot().0 + 2).to_be_bytes().into();
-        let create = CreateTopic { name: name.into(), uuid, partitions: 1, ..CreateTopic::default() };
-        self.run(command::Kind::CreateTopic(create).by(Actor::default())).await;
-    }
-
     /// The resources of the chain's events, and its damaged keys.
     async fn trail(&self) -> (Vec<String>, Vec<String>) {
-        let (state, mut names) = (self.node.barrier().await.unwrap(), Vec::new());
+        let state = self.node.barrier().await.unwrap();
+        let mut names = Vec::new();
         let damage = self.node.journal().read_audit(Some(state.audit()), |event| names.insert(0, event.resource)).await;
         (names, damage.unwrap().into_iter().map(|damage| damage.key).collect())
     }

@@ -66,7 +66,8 @@ async fn newest_values_keep_their_offsets_and_a_tombstone_goes_after_its_retenti
     sleep(10 * SECOND).await;
     assert_eq!(contents(&broker, partition).await.0, values);
 
-    let (state, log) = (broker.node.state(), broker.log(partition));
+    let state = broker.node.state();
+    let log = broker.log(partition);
     assert!(broker.tiers.newest(&state, &log, Instant::now() + SECOND).await.unwrap().is_some());
 
     // The emptied last batch goes once another follows it.
@@ -84,7 +85,8 @@ async fn more_keys_than_fit_in_memory_take_more_passes_and_no_deleted_key_comes_
     // Room for 682 keys.
     let broker = world.broker_with(SECOND, 64 << 10).await;
     let partition = broker.topic("t", 1, &[COMPACT, ("delete.retention.ms", "0")]).await[0];
-    let (mut expected, mut offset) = (BTreeMap::new(), 0);
+    let mut expected = BTreeMap::new();
+    let mut offset = 0;
     for round in 0..6_usize {
         let keys: Vec<String> = (0..1000).map(|index| format!("key-{}", (index * 7 + round * 811) % 2000)).collect();
         let value = format!("round-{round}");

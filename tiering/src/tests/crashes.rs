@@ -60,7 +60,8 @@ async fn a_broker_that_sleeps_through_collection_at_any_write_does_no_harm_when_
 #[tokio::test(start_paused = true)]
 async fn a_sequencer_that_sleeps_through_collection_is_still_fenced() {
     let world = World::new();
-    let (sleeper, other) = (world.broker().await, world.broker().await);
+    let sleeper = world.broker().await;
+    let other = world.broker().await;
     let partition = sleeper.topic("t", 1, &[]).await[0];
     *sleeper.machine.trap.lock() = Some(Trap { verb: "create", prefix: keys::JOURNAL, skip: 0, lands: false });
     let stale = sleeper.node.append(&Lane::default(), vec![batch_from(None, partition, &[(1, "stale")])], Box::new(()));

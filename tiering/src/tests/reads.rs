@@ -68,7 +68,8 @@ async fn a_change_to_any_byte_of_a_section_is_an_error_that_names_the_segment() 
     writer.fill(&[partition], 3, 10).await;
     let mut reader = cold(&world, writer, 4 << 20).await;
     let key = world.keys(keys::SEGMENTS).remove(0);
-    let (sound, length) = (world.object(&key), reader.log(partition).extents()[0].stored().unwrap().1 as usize);
+    let sound = world.object(&key);
+    let length = reader.log(partition).extents()[0].stored().unwrap().1 as usize;
     let flipped = (0..length).map(|at| Some([&sound[..at], &[sound[at] ^ 1], &sound[at + 1..]].concat().into()));
     for damaged in flipped.chain([Some(sound.slice(..length - 1)), None]) {
         world.set(&key, damaged);
@@ -98,8 +99,9 @@ async fn a_search_by_time_finds_the_first_match_in_every_tier_from_little_of_it(
     reader.append(batches(&times[270..])).await;
 
     for start in [0, 8, 100, 280] {
-        reader.tiers.trim(partition, start, Default::default()).await.unwrap();
-        let (state, deadline) = (reader.node.state(), Instant::now() + HOUR);
+        reader.delete_records(partition, start).await;
+        let state = reader.node.state();
+        let deadline = Instant::now() + HOUR;
         let log = state.log(partition).unwrap();
         let first = |target| (start..300).map(|at| (at, times[at as usize])).find(|(_, time)| *time >= target);
         let place = |found: Option<crate::Found>| found.map(|found| (found.offset, found.timestamp));

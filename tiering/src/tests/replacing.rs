@@ -34,7 +34,8 @@ async fn prepare(
 /// Whether the replacement is taken. The state after it must also survive a checkpoint.
 async fn offer(broker: &Broker, replace: Replace) -> bool {
     let outcome = broker.node.submit(tiering_command::Kind::Replace(replace).into()).await.unwrap();
-    let (state, mut restored) = (broker.node.state(), State::default());
+    let state = broker.node.state();
+    let mut restored = State::default();
     state.records().for_each(|record| restored.restore(record).unwrap());
     assert_eq!(restored, *state);
     outcome.kind == Some(outcome::Kind::Tiering(TieringOutcome { accepted: vec![true] }))
@@ -94,9 +95,9 @@ async fn only_a_compacted_topic_may_lose_records() {
 async fn a_job_survives_a_trim_of_its_extents_but_not_their_end() {
     let (broker, partition) = twelve(&World::new(), "delete").await;
     let state = broker.node.state();
-    let (first, all) =
-        (prepare(&broker, &state, partition, 0..1, None).await, prepare(&broker, &state, partition, 0..4, None).await);
-    broker.tiers.trim(partition, 4, Default::default()).await.unwrap();
+    let first = prepare(&broker, &state, partition, 0..1, None).await;
+    let all = prepare(&broker, &state, partition, 0..4, None).await;
+    broker.delete_records(partition, 4).await;
     assert!(!offer(&broker, first).await);
     assert!(offer(&broker, all).await);
     broker.assert_holds(&[partition], 4..12).await;
@@ -124,7 +125,8 @@ async fn nothing_born_before_the_fence_is_accepted_and_a_late_upload_ends_its_me
     let state = broker.node.state();
     let mut draft = sakia_state::Draft::new(&state, 0);
     let append = sakia_state::proto::Append { upload: Some(upload), batches: Vec::new() };
-    let (nonce, session) = (broker.node.nonce(), state.member(broker.node.nonce()).unwrap().session.0);
+    let nonce = broker.node.nonce();
+    let session = state.member(broker.node.nonce()).unwrap().session.0;
     let command = Some(command::Kind::Append(append).into());
     let next = (1..100).map(|number| Submission { nonce, session, number, confirmed: 0, command: command.clone() });
     assert_eq!(next.filter(|submission| draft.submit(submission, 0) == Ok(sakia_state::Turn::Next)).count(), 1);

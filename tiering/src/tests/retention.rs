@@ -78,7 +78,8 @@ async fn an_expiry_from_settings_that_have_changed_deletes_nothing() {
 async fn deleted_records_are_rewritten_out_of_shared_and_of_large_segments() {
     let world = World::new();
     let broker = world.broker().await;
-    let (kept, doomed) = (broker.topic("kept", 3, &[]).await, broker.topic("doomed", 1, &[]).await);
+    let kept = broker.topic("kept", 3, &[]).await;
+    let doomed = broker.topic("doomed", 1, &[]).await;
     broker.fill(&[&kept[..2], &doomed].concat(), 10, 100).await;
     broker.fill(&kept[2..], 25, 100_000).await;
     tiered(&world).await;
@@ -87,7 +88,7 @@ async fn deleted_records_are_rewritten_out_of_shared_and_of_large_segments() {
     sleep(PURGED).await;
     assert!(!world.holds("<2/0/") && world.holds("<1/0/3>") && world.holds("<1/2/3>"));
     for partition in [kept[0], kept[2]] {
-        broker.tiers.trim(partition, 4, Default::default()).await.unwrap();
+        broker.delete_records(partition, 4).await;
     }
     sleep(PURGED).await;
     assert!(!world.holds("<1/0/3>") && !world.holds("<1/2/3>"));
@@ -101,7 +102,8 @@ async fn deleted_records_are_rewritten_out_of_shared_and_of_large_segments() {
 async fn a_copy_that_a_merge_left_behind_is_purged_once_its_records_are_deleted() {
     let world = World::new();
     let broker = world.broker().await;
-    let (still, merged) = (broker.topic("still", 1, &[]).await[0], broker.topic("merged", 1, &[]).await[0]);
+    let still = broker.topic("still", 1, &[]).await[0];
+    let merged = broker.topic("merged", 1, &[]).await[0];
     let batch = |partition, value: &str| batch_from(None, partition, &[(world.now_ms(), value)]);
     broker.append(vec![batch(still, &padded("", 5000)), batch(merged, "secret")]).await;
     for _ in 0..8 {
@@ -112,7 +114,7 @@ async fn a_copy_that_a_merge_left_behind_is_purged_once_its_records_are_deleted(
     sleep(PURGED).await;
     assert_eq!((broker.log(merged).extents().len(), &broker.log(still).extents()[0]), (2, &pack));
 
-    broker.tiers.trim(merged, 8, Default::default()).await.unwrap();
+    broker.delete_records(merged, 8).await;
     sleep(PURGED).await;
     assert!(!world.holds("secret"));
 }
@@ -121,10 +123,11 @@ async fn a_copy_that_a_merge_left_behind_is_purged_once_its_records_are_deleted(
 async fn a_trim_inside_a_batch_is_rewritten_once() {
     let world = World::new();
     let broker = world.broker().await;
-    let (partition, now_ms) = (broker.topic("t", 1, &[]).await[0], world.now_ms());
+    let partition = broker.topic("t", 1, &[]).await[0];
+    let now_ms = world.now_ms();
     broker.append(vec![batch_from(None, partition, &[(now_ms, "a"), (now_ms, "b")]); 2]).await;
     tiered(&world).await;
-    broker.tiers.trim(partition, 3, Default::default()).await.unwrap();
+    broker.delete_records(partition, 3).await;
     world.rest(&[]).await;
     assert_eq!(world.count("create", keys::SEGMENTS), 2);
 }

@@ -1,43 +1,10 @@
-use sakia_state::proto::{EndTransaction, InitTransactions, ProducerIdentity, extent_record};
+use sakia_state::proto::extent_record;
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::proto::SegmentBody;
 
 use super::*;
 use crate::JobLimits;
 use crate::segment::{Index, section_range};
-
-pub(super) struct Transactor {
-    id: String,
-    identity: ProducerIdentity,
-    sequence: i32,
-}
-
-impl Transactor {
-    pub(super) async fn new(broker: &Broker, id: &str) -> Self {
-        let init = InitTransactions { transactional_id: id.into(), timeout_ms: 900_000, producer: None };
-        let outcome::Kind::Identity(identity) = broker.run(command::Kind::InitTransactions(init)).await else {
-            panic!()
-        };
-        Transactor { id: id.into(), identity, sequence: 0 }
-    }
-
-    pub(super) async fn write(&mut self, broker: &Broker, partition: PartitionId) {
-        let (id, epoch) = (self.identity.producer_id, self.identity.epoch as i16);
-        let producer = Producer { id, epoch, base_sequence: self.sequence, transactional: true };
-        self.sequence += 1;
-        broker.append(vec![batch_from(Some(producer), partition, &[(broker.node.host().now_ms(), &self.id)])]).await;
-    }
-
-    pub(super) async fn end(&self, broker: &Broker, commit: bool) {
-        let end = EndTransaction {
-            transactional_id: self.id.clone(),
-            producer: Some(self.identity),
-            commit,
-            bumps_epoch: false,
-        };
-        broker.run(command::Kind::EndTransaction(end)).await;
-    }
-}
 
 const ALL: OffsetRange = OffsetRange { base: 0, end: i64::MAX };
 
@@ -147,7 +114,8 @@ async fn aborted_transactions_leave_the_state_and_are_still_reported() {
     let world = World::new();
     let broker = world.broker().await;
     let partition = broker.topic("t", 1, &[]).await[0];
-    let (mut long, mut short) = (Transactor::new(&broker, "long").await, Transactor::new(&broker, "short").await);
+    let mut long = Transactor::new(&broker, "long").await;
+    let mut short = Transactor::new(&broker, "short").await;
     long.write(&broker, partition).await;
     let mut expected = Vec::new();
     for round in 0..30 {
@@ -209,7 +177,8 @@ async fn a_segment_can_be_read_with_no_journal() {
 
 #[tokio::test(start_paused = true)]
 async fn too_many_extents_start_tiering_early_and_hold_producers_until_it_has_caught_up() {
-    let (world, memory) = (World::new(), 64 << 10);
+    let world = World::new();
+    let memory = 64 << 10;
     let broker = world.idle_broker(HOUR, memory).await;
     let has_room = || JobLimits::new(memory).has_room(&broker.node.state());
     let partitions = broker.topic("t", 51, &[]).await;

@@ -51,7 +51,8 @@ pub(super) fn read(folder: &Path, name: &str, range: Range<u64>) -> io::Result<V
     let mut stored =
         vec![0; (blocks.end * STORED_BLOCK_BYTES).min(file.metadata()?.len()).saturating_sub(start) as usize];
     file.read_exact_at(&mut stored, start)?;
-    let (mut skip, wanted) = (range.start as usize % BLOCK_BYTES, (range.end - range.start) as usize);
+    let mut skip = range.start as usize % BLOCK_BYTES;
+    let wanted = (range.end - range.start) as usize;
     let mut content = Vec::with_capacity(wanted);
     for (index, block) in blocks.zip(stored.chunks(STORED_BLOCK_BYTES as usize)) {
         let sound = block.split_last_chunk().filter(|(block, found)| **found == checksum(name, index, block));

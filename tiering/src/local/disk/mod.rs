@@ -18,13 +18,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Only files in this folder of the cache directory are ever touched.
 const FOLDER: &str = "sakia-cache";
 const SUFFIX: &str = ".piece";
-const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An object's key in the store, and a position in the object.
 type Key = (String, u64);
 
 pub(crate) struct DiskTier {
-    shelf: Arc<Shelf>,
+    directory: Arc<Directory>,
     jobs: mpsc::Sender<Job>,
     /// Bounds the bytes that wait for a slow disk. What does not fit is not kept.
     queue_room: Arc<Semaphore>,
@@ -37,7 +37,7 @@ enum Job {
 }
 
 /// What readers and the one writing thread share.
-struct Shelf {
+struct Directory {
     folder: PathBuf,
     cluster_id: u128,
     bytes_max: u64,
@@ -80,29 +80,26 @@ impl Index {
 }
 
 impl DiskTier {
-    /// Takes over what an earlier run of this cluster left in `directory`.
-    pub(crate) fn open(
-        directory: &Path,
-        bytes_max: u64,
-        cluster_id: u128,
-        queue_bytes: usize,
-    ) -> std::io::Result<DiskTier> {
-        let shelf = Arc::new(Shelf { folder: directory.join(FOLDER), cluster_id, bytes_max, index: Mutex::default() });
-        if let Err(error) = shelf.take_stock() {
-            tracing::warn!(%error, folder = %shelf.folder.display(), "cannot use --cache-dir; going on from memory and the store");
+    /// Takes over what an earlier run of this cluster left in `root`.
+    pub(crate) fn open(root: &Path, bytes_max: u64, cluster_id: u128, queue_bytes: usize) -> std::io::Result<DiskTier> {
+        let directory =
+            Arc::new(Directory { folder: root.join(FOLDER), cluster_id, bytes_max, index: Mutex::default() });
+        if let Err(error) = directory.read_index() {
+            tracing::warn!(%error, folder = %directory.folder.display(), "cannot use --cache-dir; going on from memory and the store");
         }
         let (jobs, queue) = mpsc::channel();
-        let writer = Arc::clone(&shelf);
+        let writer = Arc::clone(&directory);
         std::thread::Builder::new().name("disk-tier".into()).spawn(move || writer.work(&queue))?;
         let queue_bytes = queue_bytes.min(u32::MAX as usize);
-        Ok(DiskTier { shelf, jobs, queue_bytes, queue_room: Arc::new(Semaphore::new(queue_bytes)) })
+        Ok(DiskTier { directory, jobs, queue_bytes, queue_room: Arc::new(Semaphore::new(queue_bytes)) })
     }
 
     pub(crate) async fn get(&self, object: &str, range: &Range<u64>) -> Option<Bytes> {
-        let key = self.shelf.index.lock().find(object, range)?;
-        let (shelf, name, within) =
-            (Arc::clone(&self.shelf), self.shelf.name(&key), range.start - key.1..range.end - key.1);
-        match tokio::task::spawn_blocking(move || file::read(&shelf.folder, &name, within)).await.ok()? {
+        let key = self.directory.index.lock().find(object, range)?;
+        let directory = Arc::clone(&self.directory);
+        let name = self.directory.name(&key);
+        let within = range.start - key.1..range.end - key.1;
+        match tokio::task::spawn_blocking(move || file::read(&directory.folder, &name, within)).await.ok()? {
             Ok(content) => Some(content.into()),
             Err(error) => {
                 metrics::counter!("sakia_disk_tier_errors_total").increment(1);
@@ -121,34 +118,44 @@ impl DiskTier {
     }
 
     /// As [`DiskTier::insert`], for a whole object that may be larger than the queue.
-    pub(crate) async fn insert_patiently(&self, object: String, bytes: Bytes) {
+    pub(crate) async fn insert_waiting(&self, object: String, bytes: Bytes) {
         let room = Arc::clone(&self.queue_room).acquire_many_owned(bytes.len().min(self.queue_bytes) as u32);
-        if let Ok(Ok(room)) = tokio::time::timeout(QUEUE_PATIENCE, room).await {
+        if let Ok(Ok(room)) = tokio::time::timeout(QUEUE_TIMEOUT, room).await {
             let _ = self.jobs.send(Job::Write((object, 0), bytes, room));
         }
     }
 
     pub(crate) fn holds(&self, object: &str, range: &Range<u64>) -> bool {
-        self.shelf.index.lock().find(object, range).is_some()
+        self.directory.index.lock().find(object, range).is_some()
+    }
+
+    pub(crate) fn holds_any(&self, object: &str) -> bool {
+        self.directory
+            .index
+            .lock()
+            .pieces
+            .range((object.to_owned(), 0)..=(object.to_owned(), u64::MAX))
+            .next()
+            .is_some()
     }
 
     pub(crate) fn objects(&self) -> BTreeSet<String> {
-        self.shelf.index.lock().pieces.keys().map(|(object, _)| object.clone()).collect()
+        self.directory.index.lock().pieces.keys().map(|(object, _)| object.clone()).collect()
     }
 
     pub(crate) fn forget(&self, object: &str) {
         let all = (object.to_owned(), 0)..=(object.to_owned(), u64::MAX);
-        let keys: Vec<Key> = self.shelf.index.lock().pieces.range(all).map(|(key, _)| key.clone()).collect();
+        let keys: Vec<Key> = self.directory.index.lock().pieces.range(all).map(|(key, _)| key.clone()).collect();
         keys.into_iter().for_each(|key| self.remove(key));
     }
 
     fn remove(&self, key: Key) {
-        self.shelf.index.lock().remove(&key);
+        self.directory.index.lock().remove(&key);
         let _ = self.jobs.send(Job::Remove(key));
     }
 }
 
-impl Shelf {
+impl Directory {
     fn name(&self, (object, position): &Key) -> String {
         format!("{:032x}@{}@{position}{SUFFIX}", self.cluster_id, object.replace('/', "+"))
     }
@@ -158,7 +165,7 @@ impl Shelf {
         Some((object.replace('+', "/"), u64::from(position.parse::<u32>().ok()?))).filter(|key| self.name(key) == name)
     }
 
-    fn take_stock(&self) -> std::io::Result<()> {
+    fn read_index(&self) -> std::io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {

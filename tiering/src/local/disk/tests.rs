@@ -25,7 +25,8 @@ fn files(directory: &Path) -> Vec<PathBuf> {
 
 #[tokio::test]
 async fn any_range_of_a_piece_is_read_back_after_a_restart() {
-    let (directory, bytes) = (tempfile::tempdir().unwrap(), content(200_000));
+    let directory = tempfile::tempdir().unwrap();
+    let bytes = content(200_000);
     put(&open(directory.path(), 1 << 20), OBJECT, 1000, bytes.clone()).await;
     let disk = open(directory.path(), 1 << 20);
     for range in [0..200_000, 0..1, 65_535..65_537, 65_536..131_072, 199_999..200_000] {

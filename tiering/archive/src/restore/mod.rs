@@ -1,0 +1,236 @@
+//! Copying one moment of a cluster into an empty store, as a cluster of its own.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `plan` | the moment, and what will be written |
+//! | `salvage`, `undecided` | the same from a store that is damaged |
+//! | `feed`, `filters`, `copy` | reading the records, leaving some out, and writing them as segments |
+//! | `resume` | what an interrupted attempt left in the target |
+//!
+//! The `restore` marker is stored first and `cluster` last, after the copy has been verified. Brokers refuse a store
+//! that has the one and not the other.
+
+mod copy;
+mod feed;
+mod filters;
+mod plan;
+mod resume;
+mod salvage;
+mod undecided;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use sakia_state::proto::{ExtentRecord, LogRecord, ObjectName, extent_record};
+use sakia_state::{Founding, PartitionId, State, Topic};
+use sakia_store::{ObjectLock, Store};
+use sakia_wal::bucket::frame::{Kind, sha256};
+use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::bucket::{Bucket, Settled};
+use sakia_wal::proto::{ClusterBody, RestoreBody};
+
+use self::copy::Copier;
+pub use self::filters::{Excluded, Filters, Scope};
+pub use self::plan::{Plan, PlannedTopic};
+use crate::error::ArchiveError;
+use crate::manifest::{self, Digests, SigningKey};
+use crate::progress::Progress;
+use crate::reader::{Archive, Moment};
+use crate::verify::{self, Lost, Tip, Verdict};
+
+const PUT_TIMEOUT: Duration = Duration::from_secs(120);
+const LOCKS_AT_ONCE: usize = 16;
+const DAY_MS: i64 = 24 * 3600 * 1000;
+
+#[derive(Default)]
+pub struct Request {
+    /// With the words that named it, as "15m ago" is another moment when the command is repeated. `None` for the last.
+    pub moment: Option<(Moment, String)>,
+    /// Empty for all.
+    pub topics: BTreeSet<String>,
+    pub filters: Filters,
+    pub salvage: bool,
+    pub signing_key: Option<SigningKey>,
+    pub lock_days: Option<u32>,
+}
+
+impl Request {
+    fn has_topic(&self, name: &str) -> bool {
+        self.topics.is_empty() || self.topics.contains(name)
+    }
+}
+
+/// Offsets that a salvage leaves out.
+#[derive(Debug, Clone)]
+pub struct Dropped {
+    pub range: Lost,
+    /// The damaged object, if one is to blame.
+    pub key: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Restored {
+    pub cluster_id: u128,
+    pub tip: Option<Tip>,
+    pub written_bytes: u64,
+    /// Of an earlier attempt's segments. What the filters left out of those is not counted.
+    pub reused_bytes: u64,
+    pub excluded: Excluded,
+    /// The filters by key, header and producer that matched no record.
+    pub unmatched: BTreeSet<String>,
+    pub dropped: Vec<Dropped>,
+    pub locked_until_ms: Option<i64>,
+}
+
+impl Plan {
+    /// `lock` is the target's, if the request has days to lock it for.
+    pub async fn run(
+        &self,
+        target: Arc<dyn Store>,
+        lock: Option<&ObjectLock>,
+        progress: &Arc<dyn Progress>,
+    ) -> Result<Restored, ArchiveError> {
+        let (target, marker) = self.begin(target).await?;
+        let bucket = target.bucket();
+        let mut restored =
+            Restored { cluster_id: bucket.cluster_id(), dropped: self.dropped.clone(), ..Restored::default() };
+        restored.unmatched = self.request.filters.by_content().collect();
+        let mut digests = Digests::new();
+        let state = match target.journal().list_checkpoints().await?.first() {
+            Some(slot) => {
+                let state = target.journal().read_checkpoint(*slot).await.map_err(unsound)?.state;
+                restored.reused_bytes = state.objects().live().map(|(_, bytes)| bytes).sum();
+                State::clone(&state)
+            }
+            None => self.write(&target, &marker, &mut digests, &mut restored, progress.as_ref()).await?,
+        };
+        if restored.reused_bytes > 0 {
+            restored.unmatched.clear();
+        }
+        restored.dropped.sort_by_key(|it| (it.range.topic.clone(), it.range.partition, it.range.offsets.base));
+        restored
+            .dropped
+            .dedup_by(|next, it| (&it.key, &it.reason) == (&next.key, &next.reason) && it.range.absorb(&next.range));
+        let mut stored =
+            resume::clear(bucket, |key| resume::is_unused(&state, key) || matches!(key, Key::Probe(_))).await?;
+
+        let report = verify::verify(&target, &verify::Request::default(), progress).await;
+        if report.verdict() != Verdict::Sound {
+            let damage = report.damage.iter().map(|(key, damage)| format!("{key}: {}", damage.reason));
+            return Err(unsound(damage.chain(report.unread).next().unwrap_or_default()));
+        }
+        restored.tip = report.tip.map(|(tip, _)| tip);
+
+        let cluster = bucket.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: marker.began_ms });
+        if let Some(key) = &self.request.signing_key {
+            digests.insert(keys::CLUSTER.into(), (cluster.len() as u64, sha256(&cluster)));
+            put(bucket, keys::MANIFEST, manifest::sign(bucket, key, digests, progress.as_ref()).await?).await?;
+            stored.push(keys::MANIFEST.into());
+        }
+        if let Some((lock, days)) = lock.zip(self.request.lock_days) {
+            progress.begin("locking", 0);
+            // S3 keeps whole seconds.
+            let until_ms = (target.host().now_ms() / 1000 + 1) * 1000 + i64::from(days) * DAY_MS;
+            let stored: BTreeSet<String> = stored.into_iter().filter(|key| key != keys::RESTORE).collect();
+            stream::iter(&stored)
+                .map(Ok)
+                .try_for_each_concurrent(LOCKS_AT_ONCE, |key| lock.lock(key, until_ms))
+                .await?;
+            lock.create(keys::CLUSTER, cluster.clone(), until_ms).await?;
+            restored.locked_until_ms = Some(until_ms);
+        }
+        put(bucket, keys::CLUSTER, cluster).await?;
+        if let Err(error) = bucket.store().delete(&[keys::RESTORE.into()]).await {
+            progress.warn(&format!("the copy is whole, but its object `restore` could not be deleted: {error}"));
+        }
+        Ok(restored)
+    }
+
+    /// Marks the target as this restore's, unless an earlier attempt has.
+    async fn begin(&self, store: Arc<dyn Store>) -> Result<(Arc<Archive>, RestoreBody), ArchiveError> {
+        let host = self.source.host();
+        sakia_store::probe(store.as_ref(), host.random()).await?;
+        let open = |cluster_id| Arc::new(Archive::of(Bucket::of(Arc::clone(&store), cluster_id), Arc::clone(host)));
+        match &self.unfinished {
+            Some((cluster_id, marker)) if self.resumes() => return Ok((open(*cluster_id), marker.clone())),
+            // A salvage starts over, as only the attempt that drops a range can list it.
+            Some((cluster_id, _)) => {
+                resume::clear(open(*cluster_id).bucket(), |key| key != Key::Restore).await?;
+                store.delete(&[keys::RESTORE.into()]).await?;
+            }
+            None => {}
+        }
+        let target = open(host.random_u128());
+        let marker = self.marker();
+        put(target.bucket(), keys::RESTORE, target.bucket().seal(Vec::new(), Kind::Restore, &marker)).await?;
+        Ok((target, marker))
+    }
+
+    /// Stores the segments and the journal, and gives the copy's state.
+    async fn write(
+        &self,
+        target: &Arc<Archive>,
+        marker: &RestoreBody,
+        digests: &mut Digests,
+        restored: &mut Restored,
+        progress: &dyn Progress,
+    ) -> Result<State, ArchiveError> {
+        let (mut sections, cursor) = resume::reusable(target.bucket(), &self.spans).await?;
+        restored.reused_bytes = sections.iter().map(|(_, extent)| length(extent)).sum();
+        let slot = self.state.slot();
+        let nonce = target.host().random();
+        let name = ObjectName { birth: slot.0, nonce, counter: 0 };
+        let copier = Copier { plan: self, target, progress, name, sections: &mut sections, digests, restored };
+        copier.copy(feed::after(&self.spans, cursor).collect()).await?;
+
+        let mut extents: BTreeMap<PartitionId, Vec<ExtentRecord>> = BTreeMap::new();
+        sections.into_iter().for_each(|(partition, extent)| extents.entry(partition).or_default().push(extent));
+        let logs = self.state.logs().map(|(partition, log)| LogRecord {
+            partition: Some(partition.into()),
+            start: log.start(),
+            end: log.end(),
+            extents: extents.remove(&partition).unwrap_or_default(),
+        });
+        let founding = Founding {
+            slot,
+            time_ms: self.state.time_ms(),
+            now_ms: marker.began_ms,
+            leader_epoch: self.state.leader_epoch(),
+            topics: self.state.topics().map(Topic::record).collect(),
+            logs: logs.collect(),
+        };
+        let state = self.state.refounded(founding).map_err(|error| self.unfit(error))?;
+        let mut part = ObjectName { birth: slot.next().0, ..name };
+        let new_name = || {
+            part.counter += 1;
+            part
+        };
+        target.journal().found(state.clone(), marker.hash.clone(), new_name).await.map_err(unsound)?;
+        Ok(state)
+    }
+}
+
+fn length(extent: &ExtentRecord) -> u64 {
+    if let Some(extent_record::Source::Section(section)) = extent.source { section.length() } else { 0 }
+}
+
+/// Trouble with the copy, which must not be taken for damage in the source.
+fn unsound(cause: impl std::fmt::Display) -> ArchiveError {
+    ArchiveError::Refused(format!(
+        "the copy could not be completed and verified ({cause}); run the same command again, or choose a new target"
+    ))
+}
+
+async fn put(bucket: &Bucket, key: &str, object: Bytes) -> Result<(), ArchiveError> {
+    let time_limit = PUT_TIMEOUT + Duration::from_secs(object.len() as u64 >> 16);
+    match bucket.put_within(key, object, time_limit).await? {
+        Settled::Ours => Ok(()),
+        Settled::Foreign => {
+            Err(ArchiveError::Refused(format!("something else is writing to the target: it stored {key}")))
+        }
+    }
+}

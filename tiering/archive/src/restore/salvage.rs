@@ -1,0 +1,203 @@
+//! Piecing logs together from whatever is left: the last state that can be read, the segments that describe
+//! themselves, and the entries beyond a break in the journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sakia_kernels::OffsetRange;
+use sakia_state::proto::{LogRecord, TopicRecord};
+use sakia_state::{Extent, Founding, ObjectId, PartitionId, Slot, State, TopicId};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::proto::SegmentBody;
+
+use crate::reader::{Archive, Span};
+use crate::verify::{Stranded, unnamed};
+
+const SEGMENTS_READ_AT_ONCE: usize = 32;
+
+/// One partition, as far as it is known.
+#[derive(Default)]
+pub(super) struct SalvagedLog {
+    start: i64,
+    end: i64,
+    /// The offsets that some source speaks for, by base. It may say that they hold nothing.
+    claimed: BTreeMap<i64, i64>,
+    /// By base offset, each with the offset below which its source knew how every transaction ended.
+    pub spans: BTreeMap<i64, (Span, i64)>,
+}
+
+impl SalvagedLog {
+    /// The ranges of `offsets` that no source speaks for.
+    fn unclaimed(&self, offsets: OffsetRange) -> Vec<OffsetRange> {
+        let first = self.claimed.range(..=offsets.base).next_back().map_or(offsets.base, |(base, _)| *base);
+        let claims = self.claimed.range(first..).map(|(base, end)| (*base, *end)).take_while(|it| it.0 < offsets.end);
+        let mut base = offsets.base;
+        let mut ranges = Vec::new();
+        for (from, to) in claims.chain([(offsets.end, offsets.end)]) {
+            ranges.extend((base < from).then_some(OffsetRange { base, end: from }));
+            base = base.max(to);
+        }
+        ranges
+    }
+
+    /// The first source to claim an offset is believed.
+    fn claim(&mut self, offsets: OffsetRange, span: Option<&Span>, stable: i64) {
+        for range in self.unclaimed(offsets) {
+            self.claimed.insert(range.base, range.end);
+            self.spans.extend(span.and_then(|span| span.within(range)).map(|span| (span.offsets.base, (span, stable))));
+        }
+        self.end = self.end.max(offsets.end);
+    }
+
+    pub(super) fn offsets(&self) -> OffsetRange {
+        OffsetRange { base: self.start.min(self.end), end: self.end }
+    }
+
+    /// The offsets that the log had, and that nothing places any more.
+    pub(super) fn gaps(&self) -> Vec<OffsetRange> {
+        self.unclaimed(self.offsets())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Salvage {
+    pub topics: BTreeMap<TopicId, TopicRecord>,
+    pub logs: BTreeMap<PartitionId, SalvagedLog>,
+    /// The newest entry that anything was written from, and its time.
+    last: (Slot, i64),
+    pub notes: Vec<String>,
+}
+
+impl Salvage {
+    /// Takes in the segments written after `state`, the truest first.
+    pub(super) async fn add_segments(&mut self, archive: &Archive, state: &State) -> Result<(), BucketError> {
+        let is_newer = |key: &String| matches!(Key::parse(key), Some(Key::Object(ObjectId::Segment(name))) if name.birth > state.slot().0);
+        let mut keys: Vec<String> = archive.bucket().walk(keys::SEGMENTS).map_ok(|it| it.key).try_collect().await?;
+        keys.retain(is_newer);
+        let read = async |key: String| archive.bucket().read_body::<SegmentBody>(&key, Kind::Segment).await;
+        let mut reads = stream::iter(keys).map(read).buffered(SEGMENTS_READ_AT_ONCE);
+        let mut bodies = Vec::new();
+        while let Some(read) = reads.next().await {
+            match read {
+                Ok(body) => bodies.extend(body),
+                Err(BucketError::Damaged { key, reason }) => {
+                    self.notes
+                        .push(format!("{key} was passed over, as {reason}; what it held may be dropped unlisted"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        bodies.sort_by_key(|body| std::cmp::Reverse((body.slot, body.name)));
+        for body in bodies {
+            self.last = self.last.max((Slot(body.slot), body.time_ms));
+            body.topics.into_iter().for_each(|topic| self.add_topic(topic));
+            for section in body.sections {
+                let partition = section.partition.into();
+                let extent = section.extent.and_then(|extent| Extent::try_from(extent).ok()).map(Arc::new);
+                let log = self.logs.entry(partition).or_default();
+                let known_end = extent.as_ref().and_then(|extent| extent.section()).map_or(0, |it| it.known_end);
+                log.start = log.start.max(section.log_start);
+                log.end = log.end.max(known_end);
+                let span = extent.map(|extent| Span::whole(partition, &extent));
+                log.claim(
+                    OffsetRange { base: section.replaces_base, end: section.replaces_end },
+                    span.as_ref(),
+                    section.stable_offset,
+                );
+            }
+        }
+        // The state knows which of its own topics have been deleted.
+        let (last_id, _) = state.topic_list_version();
+        self.logs.retain(|partition, _| partition.topic.0 > last_id || state.topic(partition.topic).is_some());
+        self.topics.retain(|id, _| id.0 > last_id || state.topic(*id).is_some());
+        Ok(())
+    }
+
+    pub(super) fn add_state(&mut self, state: &State) {
+        self.last = self.last.max((state.slot(), state.time_ms()));
+        state.topics().for_each(|topic| self.add_topic(topic.record()));
+        for (partition, log) in state.logs() {
+            let salvaged = self.logs.entry(partition).or_default();
+            let all = OffsetRange { base: log.start(), end: log.end() };
+            let stable = log.visibility(log.end(), true).last_stable_offset;
+            Span::of(partition, log, all).for_each(|span| salvaged.claim(span.offsets, Some(&span), stable));
+            salvaged.claim(all, None, stable);
+            salvaged.start = salvaged.start.max(log.start());
+        }
+    }
+
+    pub(super) fn add_stranded(&mut self, stranded: Stranded) {
+        self.last = self.last.max(stranded.last);
+        stranded.topics.into_iter().for_each(|topic| self.add_topic(topic));
+        for span in stranded.spans {
+            self.logs.entry(span.partition).or_default().claim(span.offsets, Some(&span), i64::MIN);
+        }
+        for (partition, start) in stranded.log_starts {
+            self.logs.entry(partition).and_modify(|log| log.start = log.start.max(start));
+        }
+    }
+
+    fn add_topic(&mut self, topic: TopicRecord) {
+        self.topics.entry(TopicId(topic.id)).or_insert(topic);
+    }
+
+    /// Gives every log a topic that has its partition and a name of its own, and keeps the chosen ones.
+    pub(super) fn assign_topics(&mut self, is_chosen: impl Fn(&str) -> bool, mut new_uuid: impl FnMut() -> u128) {
+        for partition in self.logs.keys() {
+            let topic = self.topics.entry(partition.topic).or_insert_with(|| {
+                let name = unnamed(partition.topic);
+                self.notes.push(format!("a topic's name and settings are lost, so it is called {name}"));
+                // Its top bit is clear, as in every topic's id.
+                TopicRecord {
+                    id: partition.topic.0,
+                    name,
+                    uuid: (new_uuid() >> 1).to_be_bytes().into(),
+                    ..TopicRecord::default()
+                }
+            });
+            topic.partitions = topic.partitions.max(partition.index.saturating_add(1));
+        }
+        let mut names = BTreeSet::new();
+        for topic in self.topics.values_mut().rev().filter(|topic| is_chosen(&topic.name)) {
+            if !names.insert(topic.name.clone()) {
+                let name = format!("deleted-{}-{:.200}", topic.id, topic.name);
+                self.notes.push(format!(
+                    "an earlier topic named {} was deleted; what is left of it is in {name}",
+                    topic.name
+                ));
+                names.insert(name.clone());
+                topic.name = name;
+            }
+        }
+        self.topics.retain(|_, topic| names.contains(&topic.name));
+        self.logs.retain(|partition, _| self.topics.contains_key(&partition.topic));
+        for log in self.logs.values_mut() {
+            let offsets = log.offsets();
+            let spans = std::mem::take(&mut log.spans).into_values();
+            log.spans = spans
+                .filter_map(|(span, stable)| span.within(offsets).map(|it| (it.offsets.base, (it, stable))))
+                .collect();
+        }
+    }
+
+    /// The copy's beginning, with logs that have no extents yet.
+    pub(super) fn founding(&self, now_ms: i64) -> Founding {
+        let log = |(partition, log): (&PartitionId, &SalvagedLog)| {
+            let OffsetRange { base, end } = log.offsets();
+            let start = if log.spans.is_empty() { end } else { base };
+            LogRecord { partition: Some((*partition).into()), start, end, extents: Vec::new() }
+        };
+        let spans = self.logs.values().flat_map(|log| log.spans.values());
+        Founding {
+            slot: self.last.0.next(),
+            time_ms: self.last.1,
+            now_ms,
+            leader_epoch: spans.map(|(span, _)| span.extent.leader_epoch).max().unwrap_or(0),
+            topics: self.topics.values().cloned().collect(),
+            logs: self.logs.iter().map(log).collect(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The state against the bucket, both ways: which objects must be tested, and which nothing refers to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::TryStreamExt;
+use sakia_kernels::restore::{ArchiveFacts, Reconciled, restore_archive_reconcile};
+use sakia_state::{ObjectId, State};
+use sakia_wal::bucket::BucketError;
+use sakia_wal::bucket::keys::{self, Key};
+
+use super::object::Subject;
+use super::walk::{MISSING_NAMED_MAX, Walk};
+use super::{Report, Request};
+use crate::error::MISSING;
+use crate::reader::{Archive, Span};
+
+/// The objects not in `tested`: those of the newest state first, and of them the WAL's, which are soonest collected.
+pub(super) async fn take(
+    archive: &Archive,
+    request: &Request,
+    walk: &Walk<'_>,
+    state: &State,
+    tested: &BTreeSet<ObjectId>,
+    report: &mut Report,
+) -> Result<Vec<Subject>, BucketError> {
+    let mut wanted: BTreeMap<ObjectId, Subject> = BTreeMap::new();
+    let subject = |object| Subject { key: Key::Object(object), size: None, spans: Vec::new() };
+    for (partition, log) in state.logs().filter(|(partition, _)| walk.is_chosen(partition.topic)) {
+        for span in log.extents().iter().map(|extent| Span::whole(partition, extent)) {
+            if let Some(object) = span.object() {
+                wanted.entry(object).or_insert_with(|| subject(object)).spans.push(span);
+            }
+        }
+    }
+    let takeovers: BTreeSet<ObjectId> = state.takeovers().map(ObjectId::Entry).collect();
+    let was_walked = |object: &ObjectId| matches!(object, ObjectId::Entry(slot) if *slot >= walk.first);
+    let of_history = walk.referenced.iter().filter(|(_, is_chosen)| **is_chosen).map(|(object, _)| object);
+    for &object in of_history.chain(&takeovers).filter(|object| !was_walked(object)) {
+        wanted.entry(object).or_insert_with(|| subject(object));
+    }
+    wanted.retain(|object, _| !tested.contains(object));
+
+    report.unreferenced_objects = 0;
+    report.unreferenced_bytes = 0;
+    report.unreferenced_keys = Vec::new();
+    let mut others = Vec::new();
+    let mut floors = BTreeSet::new();
+    let mut last_birth = 0;
+    let mut listing = archive.bucket().walk("");
+    while let Some(listed) = listing.try_next().await? {
+        let key = Key::parse(&listed.key);
+        let mut test = |key| others.push(Subject { key, size: Some(listed.size), spans: Vec::new() });
+        let is_referenced = match key {
+            Some(Key::Object(object)) => {
+                last_birth = last_birth.max(object.name().map_or(0, |name| name.birth));
+                wanted.entry(object).and_modify(|subject| subject.size = Some(listed.size));
+                walk.referenced.contains_key(&object) || was_walked(&object) || takeovers.contains(&object)
+            }
+            Some(Key::Checkpoint(slot)) => slot >= walk.first,
+            Some(key @ Key::Floor(number)) => {
+                floors.insert(number);
+                (!request.quick).then(|| test(key));
+                true
+            }
+            Some(key @ (Key::Restore | Key::Manifest)) => {
+                test(key);
+                true
+            }
+            Some(key @ Key::Member(nonce)) => state.member(nonce).map(|_| test(key)).is_some(),
+            // These were read with their checkpoints, or by following their chain.
+            Some(Key::Cluster | Key::CheckpointPart(_) | Key::Audit(_)) => true,
+            Some(Key::Probe(_)) | None => false,
+        };
+        let facts = ArchiveFacts {
+            needed_bytes: is_referenced.then_some(0),
+            stored_bytes: Some(listed.size),
+            reclaimable: false,
+        };
+        if restore_archive_reconcile(facts) == Reconciled::Exclude {
+            report.unreferenced(listed.key, listed.size);
+        }
+    }
+    match archive.check_birth(walk.next, last_birth).await {
+        Err(BucketError::Damaged { key, reason }) => report.damaged(&key, reason).hides_more = true,
+        checked => checked?,
+    }
+    let mut subjects: Vec<Subject> = wanted.into_values().collect();
+    subjects.sort_by_key(|subject| subject.spans.is_empty());
+    if tested.is_empty() {
+        subjects.extend(others);
+        subjects.extend(unlisted_floors(&floors, report));
+    }
+    Ok(subjects)
+}
+
+/// Floors are numbered from 1, and never deleted (R5).
+fn unlisted_floors(listed: &BTreeSet<u64>, report: &mut Report) -> Vec<Subject> {
+    let mut next = 1;
+    let mut unlisted = Vec::new();
+    for &number in listed {
+        if number.saturating_sub(next) > MISSING_NAMED_MAX {
+            report
+                .damaged(&keys::floor(next), format!("{MISSING}, and so is every floor from there to {}", number - 1));
+        } else {
+            unlisted.extend((next..number).map(|number| Subject {
+                key: Key::Floor(number),
+                size: None,
+                spans: Vec::new(),
+            }));
+        }
+        next = number.saturating_add(1);
+    }
+    unlisted
+}

@@ -1,0 +1,155 @@
+//! One export: finding how far the target has come, and catching up from there.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sakia_archive::{Archive, ArchiveError, Progress};
+use sakia_state::{PartitionId, State, Topic};
+use sakia_store::Store;
+use sakia_wal::journal::View;
+use tokio_util::sync::CancellationToken;
+
+use crate::exported::{Added, Exported};
+use crate::folder::{self, Folder, Place};
+use crate::format::Format;
+use crate::pass::{Goal, Output, Pass};
+use crate::request::Request;
+
+const FOOTERS_READ_AT_ONCE: usize = 16;
+const TOPICS_NAMED_MAX: usize = 20;
+
+pub struct Export {
+    archive: Arc<Archive>,
+    output: Output,
+    view: View,
+    topics: Vec<Exported>,
+}
+
+impl Export {
+    /// Finds how far the target has come. It is opened only once the topics are known to exist.
+    pub async fn open(
+        archive: Archive,
+        target: impl Future<Output = Result<Arc<dyn Store>, sakia_store::StoreError>>,
+        request: &Request,
+        progress: &dyn Progress,
+    ) -> Result<Export, ArchiveError> {
+        progress.begin("reading the journal", 0);
+        let view = archive.head().await?;
+        let state = Arc::clone(&view.state);
+        let topics: Vec<_> = request.topics.iter().map(|name| find(&state, name)).collect::<Result<_, _>>()?;
+        progress.begin("reading the target", 0);
+        let (folder, formats) = Folder::open(target.await.map_err(folder::in_target)?, request).await?;
+        let writer = format!("{:032x}", archive.host().random_u128());
+        let output = Output { folder: Arc::new(folder), formats, compression: request.compression, writer };
+        let mut export = Export { archive: Arc::new(archive), output, view, topics: Vec::new() };
+        for topic in topics {
+            export.topics.push(export.resume(topic, progress).await?);
+        }
+        Ok(export)
+    }
+
+    async fn resume(&self, topic: &Topic, progress: &dyn Progress) -> Result<Exported, ArchiveError> {
+        self.output.folder.claim(self.archive.cluster_id(), topic).await?;
+        let found = self.output.folder.survey(&topic.name).await?;
+        let mut exported = Exported {
+            name: Arc::clone(&topic.name),
+            added: Added::default(),
+            missed: found.missed,
+            unstable_offsets: 0,
+            id: topic.id,
+            next: found.next,
+        };
+        let follow = async |(partition, offset)| {
+            let place = Place { topic: Arc::clone(&topic.name), partition };
+            self.output.folder.follow(&place, offset).await.map(|footers| (partition, footers))
+        };
+        let mut chains = stream::iter(found.unmarked).map(follow).buffered(FOOTERS_READ_AT_ONCE);
+        while let Some((partition, footers)) = chains.try_next().await? {
+            footers.iter().for_each(|footer| exported.take(partition, footer, &self.output.writer, progress));
+        }
+        Ok(exported)
+    }
+
+    /// Exports all that was committed before the call, unless it is stopped. After an error it may be called again.
+    pub async fn catch_up(&mut self, progress: &dyn Progress, stop: &CancellationToken) -> Result<(), ArchiveError> {
+        self.refresh().await?;
+        let mut goals = self.goals()?;
+        loop {
+            goals.retain(|goal| self.topics[goal.topic].next(goal.partition.index) < goal.end);
+            if goals.is_empty() || stop.is_cancelled() {
+                return Ok(());
+            }
+            let slot = self.view.state.slot();
+            match Pass::new(&self.archive, &self.output, &mut self.topics, progress, stop)
+                .run(&self.view.state, &goals)
+                .await
+            {
+                Err(overtaken @ ArchiveError::Overtaken { .. }) => {
+                    tracing::debug!("garbage collection overtook the export, which goes on from newer state");
+                    self.refresh().await?;
+                    if self.view.state.slot() == slot {
+                        return Err(overtaken);
+                    }
+                }
+                passed => passed?,
+            }
+        }
+    }
+
+    pub fn cluster_id(&self) -> u128 {
+        self.archive.cluster_id()
+    }
+
+    pub fn key_format(&self) -> Format {
+        self.output.formats.key_format
+    }
+
+    pub fn value_format(&self) -> Format {
+        self.output.formats.value_format
+    }
+
+    pub fn topics(&self) -> &[Exported] {
+        &self.topics
+    }
+
+    async fn refresh(&mut self) -> Result<(), ArchiveError> {
+        self.view = self.archive.head_after(self.view.clone()).await?;
+        self.topics.iter().try_for_each(|exported| exported.topic(&self.view.state).map(drop))
+    }
+
+    /// The view must be newer than all that is known of the target, which another export may be writing.
+    fn goals(&mut self) -> Result<Vec<Goal>, ArchiveError> {
+        let state = &self.view.state;
+        let mut goals = Vec::new();
+        for (topic, exported) in self.topics.iter_mut().enumerate() {
+            exported.unstable_offsets = 0;
+            for index in 0..exported.topic(state)?.partitions {
+                let log = exported.log(state, index)?;
+                let next = exported.next(index);
+                if next > log.end() {
+                    return Err(ArchiveError::Refused(format!(
+                        "partition {index} of {} ends at offset {}, but has been exported up to {next}, so the store \
+                         is an older copy or has lost the end of its journal; check --store, or choose another --into",
+                        exported.name,
+                        log.end()
+                    )));
+                }
+                let end = log.visibility(log.start(), true).read_limit;
+                exported.unstable_offsets += log.end().abs_diff(end);
+                goals.push(Goal { topic, partition: PartitionId { topic: exported.id, index }, end });
+            }
+        }
+        Ok(goals)
+    }
+}
+
+fn find<'state>(state: &'state State, name: &str) -> Result<&'state Topic, ArchiveError> {
+    state.topic_named(name).ok_or_else(|| {
+        let names: Vec<_> = state.topics().take(TOPICS_NAMED_MAX + 1).map(|topic| &*topic.name).collect();
+        ArchiveError::Refused(match names.len() {
+            0 => format!("there is no topic {name:?}, nor any other"),
+            1..=TOPICS_NAMED_MAX => format!("there is no topic {name:?}; the topics are {}", names.join(", ")),
+            _ => format!("there is no topic {name:?}; `sakia inspect` lists the topics"),
+        })
+    })
+}

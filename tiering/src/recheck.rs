@@ -1,0 +1,57 @@
+//! Reading damaged objects again, so that one that was repaired or deleted is no longer reported.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use sakia_kernels::OffsetRange;
+use sakia_state::{Log, State};
+use tokio::time::Instant;
+
+use crate::read::{ReadRequest, Tiers};
+
+const TOPICS_NAMED_MAX: usize = 16;
+const RECHECK_BYTES: u64 = 1 << 20;
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(30);
+const LOGS_PER_YIELD: usize = 128;
+
+impl Tiers {
+    /// Forgets each damaged object that no log refers to any more, or whose records can all be read again.
+    pub async fn recheck_damage(&self) {
+        let objects: Vec<_> = self.troubles.damaged.lock().keys().copied().collect();
+        for object in objects {
+            let state = self.node.state();
+            let mut topics = BTreeSet::new();
+            let mut is_sound = true;
+            for (seen, (partition, log)) in state.logs().enumerate() {
+                let held = log.extents().iter().filter(|extent| extent.stored().is_some_and(|it| it.0 == object));
+                for offsets in held.map(|extent| extent.offsets).collect::<Vec<_>>() {
+                    topics.extend(state.topic_of(partition).map(|topic| topic.name.to_string()));
+                    is_sound = is_sound && self.reads_whole(&state, log, offsets).await;
+                }
+                if seen % LOGS_PER_YIELD == 0 {
+                    tokio::task::yield_now().await;
+                }
+            }
+            let mut damaged = self.troubles.damaged.lock();
+            if is_sound {
+                damaged.remove(&object);
+            } else if let Some(damage) = damaged.get_mut(&object).filter(|_| topics.len() <= TOPICS_NAMED_MAX) {
+                damage.topics = topics.into_iter().collect();
+            }
+        }
+    }
+
+    async fn reads_whole(&self, state: &State, log: &Log, mut offsets: OffsetRange) -> bool {
+        offsets.base = offsets.base.max(log.start());
+        while offsets.base < offsets.end {
+            let request = ReadRequest { offsets, bytes_max: RECHECK_BYTES, must_progress: true };
+            match self.read_within(state, log, request, RECHECK_BYTES, Instant::now() + RECHECK_TIMEOUT).await {
+                Err(_) => return false,
+                // Compaction has left nothing more here.
+                Ok(read) if read.end_offset <= offsets.base => break,
+                Ok(read) => offsets.base = read.end_offset,
+            }
+        }
+        true
+    }
+}

@@ -11,6 +11,7 @@ pub mod checkpoint;
 pub mod compaction;
 pub mod coordinator;
 pub mod diskless;
+pub mod features;
 pub mod index;
 mod iterate;
 pub mod journal;

@@ -13,6 +13,7 @@ mod checkpoint;
 mod compaction;
 mod coordinator;
 mod diskless;
+mod features;
 mod index;
 mod journal;
 mod local;

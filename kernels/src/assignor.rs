@@ -1,4 +1,4 @@
-//! How partitions are shared among the members of a group.
+//! How partitions are divided among the members of a group.
 
 #[derive(Debug, Clone, Copy)]
 pub struct QuotaFacts {
@@ -8,14 +8,14 @@ pub struct QuotaFacts {
     pub rank: u32,
 }
 
-/// A member's share, as a run of the partitions.
+/// The consecutive partitions that one member is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quota {
     pub first: u32,
     pub count: u32,
 }
 
-/// Shares partitions evenly, with the larger shares first. A rank that no member has gets none.
+/// Divides partitions evenly, with the larger parts first. A rank that no member has gets none.
 pub fn uniform_assignor(facts: QuotaFacts) -> Option<Quota> {
     if facts.rank >= facts.members {
         return None;

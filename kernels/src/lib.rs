@@ -4,14 +4,17 @@
 //! second copy of a decision. `docs/verification.md` lists what is proved of each.
 #![no_std]
 
+pub mod aborts;
 pub mod assignor;
 pub mod authz;
 pub mod broker;
 pub mod checkpoint;
+pub mod command;
 pub mod compaction;
 pub mod coordinator;
 pub mod diskless;
 pub mod features;
+pub mod group;
 pub mod index;
 mod iterate;
 pub mod journal;

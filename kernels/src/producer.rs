@@ -83,6 +83,27 @@ pub fn producer_decision(facts: ProducerFacts) -> ProducerDecision {
         .unwrap_or_else(|| append_if(facts.base_sequence == increment_sequence(window.newest.last_sequence, 1)))
 }
 
+/// What a window keeps of a batch that has been appended at `base_offset`.
+pub fn remembered_batch(base_sequence: i32, record_count: i32, base_offset: i64) -> RememberedBatch {
+    let last_offset_delta = record_count.saturating_sub(1);
+    RememberedBatch {
+        last_sequence: increment_sequence(base_sequence, last_offset_delta),
+        last_offset_delta,
+        base_offset,
+    }
+}
+
+/// Moves a producer's window on by one batch. The oldest of five leaves it, and a new epoch starts it afresh.
+pub fn producer_window_advance(before: Option<ProducerWindow>, epoch: i16, newest: RememberedBatch) -> ProducerWindow {
+    let older = match before {
+        Some(before) if before.epoch == epoch => {
+            [Some(before.newest), before.older[0], before.older[1], before.older[2]]
+        }
+        _ => [None; REMEMBERED_BATCHES - 1],
+    };
+    ProducerWindow { epoch, newest, older }
+}
+
 /// A half-open range of producer ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct IdBlock {

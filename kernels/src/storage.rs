@@ -1,6 +1,7 @@
 //! The life of a stored object, what may take the place of extents, and which bytes a GET covers.
 
 use crate::OffsetRange;
+use crate::iterate::iterate;
 
 /// What one state knows of an upload or a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +56,46 @@ pub fn diskless_object_reclaimable(object: StoredObject, floor: u64) -> bool {
         StoredObject::Entry { slot, takeover, live_bytes } => slot < floor && !takeover && live_bytes == 0,
         StoredObject::Named(life) => life.live_bytes == 0 && (life.released || life.birth < life.fence),
     }
+}
+
+/// Tells an extent from any that could take its place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ExtentId {
+    pub end_offset: i64,
+    /// The birth, nonce and counter of its segment. `None` for an extent in the WAL, which never replaces another.
+    pub segment: Option<(u64, u64, u64)>,
+}
+
+/// The extents that a job read, and those that the log has at the same offsets now.
+#[derive(Debug, Clone, Copy)]
+pub struct UnchangedFacts {
+    pub read_len: usize,
+    /// Where the oldest extent that was read begins.
+    pub read_base: i64,
+    pub present_len: usize,
+    /// Where the oldest extent that is there now begins.
+    pub present_base: i64,
+    pub log_start: i64,
+}
+
+/// Whether a log's extents are still those that a job read (R8). Both lists are given newest first.
+///
+/// The log start may have passed some of them since, which changes none of the rest.
+pub fn extents_unchanged(
+    facts: UnchangedFacts,
+    read_at: impl Fn(usize) -> ExtentId,
+    present_at: impl Fn(usize) -> ExtentId,
+) -> bool {
+    let len = facts.read_len;
+    if facts.present_len == 0 || facts.present_len > len || facts.present_base < facts.read_base {
+        return false;
+    }
+    let agrees = |index: usize| {
+        let read = read_at(index);
+        if index < facts.present_len { read == present_at(index) } else { read.end_offset <= facts.log_start }
+    };
+    let step = |index: usize| if index < len && agrees(index) { Some(index + 1) } else { None };
+    iterate(0, |index| index <= len, |index| len - index, step) == len
 }
 
 /// A run of extents, and the section of a segment that asks to take their place.

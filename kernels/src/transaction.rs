@@ -1,7 +1,40 @@
-//! Transactions: what is stable, which aborts a reader must know of, and how one ends.
+//! Transactions: which batches enter one, what is stable, and how one ends.
 
 use crate::OffsetRange;
 use crate::iterate::iterate;
+
+/// A batch that has a producer id, and the transactional id that this producer id belongs to.
+#[derive(Debug, Clone, Copy)]
+pub struct TransactionBatchFacts {
+    /// The epoch of the transactional id's holder. `None` if the producer id belongs to no transactional id.
+    pub holder_epoch: Option<i32>,
+    /// The holder has a transaction open, and has added the batch's partition to it.
+    pub partition_added: bool,
+    pub epoch: i32,
+    pub transactional: bool,
+    /// Transaction version 2: the write itself adds its partition, and opens a transaction if none is open.
+    pub joins_transaction: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransactionBatch {
+    Admit,
+    /// It is transactional, and its producer id belongs to no transactional id.
+    UnknownProducer,
+    Fenced,
+    InvalidState,
+}
+
+/// Decides whether a batch may enter a partition: a transactional one only into an open transaction of its epoch.
+pub fn transaction_batch_admission(facts: TransactionBatchFacts) -> TransactionBatch {
+    match facts.holder_epoch {
+        None if facts.transactional => TransactionBatch::UnknownProducer,
+        None => TransactionBatch::Admit,
+        Some(epoch) if epoch != facts.epoch => TransactionBatch::Fenced,
+        Some(_) if facts.transactional && (facts.partition_added || facts.joins_transaction) => TransactionBatch::Admit,
+        Some(_) => TransactionBatch::InvalidState,
+    }
+}
 
 /// The lowest of the first offsets of a partition's open transactions.
 pub fn first_unstable_offset(len: usize, first_offset_at: impl Fn(usize) -> i64) -> Option<i64> {

@@ -30,7 +30,7 @@ struct Key {
 }
 
 #[derive(Default)]
-struct Run {
+struct Sample {
     inputs: BTreeMap<Key, u64>,
     next: Key,
     outer_rows: Vec<Key>,
@@ -38,7 +38,7 @@ struct Run {
     sampler: Sampler,
 }
 
-thread_local!(static RUN: RefCell<Run> = RefCell::default());
+thread_local!(static SAMPLE: RefCell<Sample> = RefCell::default());
 
 /// What a false assumption unwinds with.
 struct Discarded;
@@ -103,8 +103,8 @@ pub fn test(proof: fn()) {
 
 pub(crate) fn sample(proof: fn(), seed: u64) {
     let mut seeds = Sampler::new(seed);
-    let runs = (0..SAMPLES).map(|_| Run { sampler: Sampler::new(seeds.word()), ..Run::default() });
-    let finished = runs.map(|run| finishes(proof, run)).filter(|&finished| finished).count();
+    let samples = (0..SAMPLES).map(|_| Sample { sampler: Sampler::new(seeds.word()), ..Sample::default() });
+    let finished = samples.map(|sample| finishes(proof, sample)).filter(|&finished| finished).count();
     assert!(finished > 0, "none of {SAMPLES} samples met the proof's assumptions");
 }
 
@@ -112,7 +112,10 @@ pub(crate) fn replay(proof: fn(), inputs: &str) {
     let Some(inputs) = inputs.split_terminator(',').map(parse_input).collect() else {
         panic!("SAKIA_PROOF_INPUTS must be a list such as 0.0.0=7,0.0.1=9");
     };
-    assert!(finishes(proof, Run { inputs, ..Run::default() }), "these inputs do not meet the proof's assumptions");
+    assert!(
+        finishes(proof, Sample { inputs, ..Sample::default() }),
+        "these inputs do not meet the proof's assumptions"
+    );
 }
 
 fn parse_input(text: &str) -> Option<(Key, u64)> {
@@ -121,13 +124,13 @@ fn parse_input(text: &str) -> Option<(Key, u64)> {
     Some((Key { function, index, draw }, value))
 }
 
-fn finishes(proof: fn(), run: Run) -> bool {
-    RUN.set(run);
+fn finishes(proof: fn(), sample: Sample) -> bool {
+    SAMPLE.set(sample);
     match catch_unwind(proof) {
         Ok(()) => true,
         Err(cause) if cause.is::<Discarded>() => false,
         Err(_) => {
-            let inputs = RUN.take().inputs.into_iter();
+            let inputs = SAMPLE.take().inputs.into_iter();
             let inputs: Vec<_> =
                 inputs.map(|(key, value)| format!("{}.{}.{}={value}", key.function, key.index, key.draw)).collect();
             panic!("the contract is broken for SAKIA_PROOF_INPUTS={}", inputs.join(","));
@@ -135,11 +138,11 @@ fn finishes(proof: fn(), run: Run) -> bool {
     }
 }
 
-fn next_input(sample: impl FnOnce(&mut Sampler) -> u64) -> u64 {
-    RUN.with_borrow_mut(|run| {
-        let key = run.next;
-        run.next.draw += 1;
-        *run.inputs.entry(key).or_insert_with(|| sample(&mut run.sampler))
+fn next_input(draw: impl FnOnce(&mut Sampler) -> u64) -> u64 {
+    SAMPLE.with_borrow_mut(|sample| {
+        let key = sample.next;
+        sample.next.draw += 1;
+        *sample.inputs.entry(key).or_insert_with(|| draw(&mut sample.sampler))
     })
 }
 
@@ -161,21 +164,21 @@ pub(crate) fn assume(condition: bool) {
 pub(crate) fn cover(_condition: bool) {}
 
 pub(crate) fn new_function() -> u64 {
-    RUN.with_borrow_mut(|run| {
-        run.functions += 1;
-        run.functions
+    SAMPLE.with_borrow_mut(|sample| {
+        sample.functions += 1;
+        sample.functions
     })
 }
 
 pub(crate) fn enter_row(function: u64, index: usize) {
-    RUN.with_borrow_mut(|run| {
-        run.outer_rows.push(run.next);
-        run.next = Key { function, index: index as u64, draw: 0 };
+    SAMPLE.with_borrow_mut(|sample| {
+        sample.outer_rows.push(sample.next);
+        sample.next = Key { function, index: index as u64, draw: 0 };
     });
 }
 
 pub(crate) fn leave_row() {
-    RUN.with_borrow_mut(|run| run.next = run.outer_rows.pop().unwrap_or_default());
+    SAMPLE.with_borrow_mut(|sample| sample.next = sample.outer_rows.pop().unwrap_or_default());
 }
 
 /// A native loop simply runs, and needs no invariant.

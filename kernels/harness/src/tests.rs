@@ -16,7 +16,8 @@ fn a_proof_that_discards_every_sample_fails() {
 #[test]
 fn a_table_gives_the_same_row_every_time() {
     let proof = || {
-        let (table, index) = (Table::any(|_| any::<(u64, i16)>()), any());
+        let table = Table::any(|_| any::<(u64, i16)>());
+        let index = any();
         assume(index < table.len);
         let before = table.at(index);
         let _ = (any::<u64>(), table.at(0));

@@ -50,7 +50,8 @@ fn acl_resource_match_covers_exactly_equal_or_longer_names() {
     );
 
     let begins_with = common.min(name.len) >= pattern.len;
-    let (equal, star) = (begins_with & (name.len <= pattern.len), pattern.len == 1 && pattern.at(0) == 42);
+    let equal = begins_with & (name.len <= pattern.len);
+    let star = pattern.len == 1 && pattern.at(0) == 42;
     assert_eq!(matches, ((pattern_type == 3) & (equal | star)) | ((pattern_type == 4) & begins_with));
     cover(matches & (pattern.len > 1 << 40));
 }
@@ -88,7 +89,8 @@ fn scram_alteration_decision_stores_exactly_sound_credentials() {
     let facts = AlterationFacts { name_bytes, mechanism, repeated, exists, deletes, iterations, salt_bytes, key_bytes };
     let decision = scram_alteration_decision(facts);
 
-    let (named, known) = (name_bytes.wrapping_sub(1) < 256, (mechanism == 1) | (mechanism == 2));
+    let named = name_bytes.wrapping_sub(1) < 256;
+    let known = (mechanism == 1) | (mechanism == 2);
     let costly_enough = (iterations as u32).wrapping_sub(1 << 12) <= 3 << 12;
     let shaped = (salt_bytes.wrapping_sub(1) < 256) & (key_bytes as i128 == i128::from(mechanism) << 5);
     let addressed = named & known & !repeated;

@@ -13,7 +13,8 @@ fn any_hold() -> Option<HistoryHold> {
 }
 
 fn history_window_start_is_the_latest_time_that_window_and_hold_allow() {
-    let ((now_ms, window_ms, time_ms), hold): ((i64, i64, i64), _) = (any(), any_hold());
+    let (now_ms, window_ms, time_ms): (i64, i64, i64) = any();
+    let hold = any_hold();
     assume(time_ms > i64::MIN);
     let left_window = (window_ms >= 1) & (wide(now_ms) - wide(time_ms) >= wide(window_ms));
     let held = hold.is_some_and(|hold| (hold.until_ms > now_ms) & (time_ms > hold.start_ms));
@@ -23,7 +24,8 @@ fn history_window_start_is_the_latest_time_that_window_and_hold_allow() {
 /// Whatever becomes of the window and of the clock meanwhile.
 fn history_window_start_does_not_move_under_a_hold() {
     let start_ms = history_window_start(any(), any(), any_hold());
-    let (hold, later_ms) = (HistoryHold { start_ms, until_ms: any() }, any());
+    let hold = HistoryHold { start_ms, until_ms: any() };
+    let later_ms = any();
     assume(later_ms < hold.until_ms);
     assert!(history_window_start(later_ms, any(), Some(hold)) <= start_ms);
 }
@@ -33,7 +35,8 @@ fn checkpoint_floor_admission_keeps_floors_consecutive_rising_and_out_of_the_win
     let facts = FloorFacts { slot, time_ms, window_start_ms, floor_number: any(), floor_slot, audited_below };
     let last_entry_let_go = wide(facts.slot) - 1;
     let audited = last_entry_let_go < wide(facts.audited_below);
-    let (rise, age_ms) = (wide(facts.slot) - wide(facts.floor_slot), wide(facts.window_start_ms) - wide(facts.time_ms));
+    let rise = wide(facts.slot) - wide(facts.floor_slot);
+    let age_ms = wide(facts.window_start_ms) - wide(facts.time_ms);
     let number = checkpoint_floor_admission(facts);
     assert_eq!(number.is_some(), (rise >= 1) & (age_ms >= 0) & audited & (facts.floor_number < u64::MAX));
     assert!(number.is_none_or(|number| wide(number) - wide(facts.floor_number) == 1));

@@ -33,7 +33,8 @@ fn retain_decision_keeps_exactly_what_a_reader_needs() {
 }
 
 fn compute_horizon_waits_the_whole_retention_once() {
-    let (now_ms, retention_ms): (i64, i64) = (any(), any());
+    let now_ms: i64 = any();
+    let retention_ms: i64 = any();
     let horizon = compute_horizon(None, now_ms, retention_ms);
     let due = wide(now_ms) + if retention_ms.is_positive() { wide(retention_ms) } else { 0 };
     assert!(wide(horizon) == due || (horizon == i64::MAX && due > wide(horizon)));
@@ -49,7 +50,8 @@ fn compute_horizon_then_retain_keeps_a_tombstone_for_the_whole_retention() {
         horizon_ms: None,
         ..any_record()
     };
-    let (retention_ms, later_ms): (i64, i64) = (any(), any());
+    let retention_ms: i64 = any();
+    let later_ms: i64 = any();
     assume((retention_ms >= 0) & (later_ms < i64::MAX));
     assert!(retain_decision(first) == Retain::KeepUntilHorizon);
     let horizon_ms = Some(compute_horizon(None, first.now_ms, retention_ms));

@@ -8,7 +8,8 @@ fn find_coordinator_admission_is_retried_only_if_it_can_succeed() {
     let facts = CoordinatorFacts { key_type: any(), key_bytes: any(), group_id_bytes_max: any(), live_brokers: any() };
     let admission = find_coordinator_admission(facts);
 
-    let (group, transaction) = (facts.key_type == 0, facts.key_type == 1);
+    let group = facts.key_type == 0;
+    let transaction = facts.key_type == 1;
     let fits = facts.group_id_bytes_max.checked_sub(facts.key_bytes).is_some();
     let servable = transaction | (group & fits);
     assert_eq!(admission == Admit, servable & (facts.live_brokers >= 1));
@@ -21,7 +22,8 @@ fn java_string_hash_partition_agrees_with_java() {
     let hashes = Function::any(|_| any::<i32>());
     assume(hashes.at(0) == 0);
     let units = Table::any(|index| {
-        let (unit, before): (u16, i64) = (any(), hashes.at(index).into());
+        let unit: u16 = any();
+        let before: i64 = hashes.at(index).into();
         assume(hashes.at(index + 1) == ((before << 5) - before + i64::from(unit)) as i32);
         unit
     });

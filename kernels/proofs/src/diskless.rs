@@ -26,11 +26,13 @@ pub fn any_step() -> BatchStepFacts {
 }
 
 fn diskless_logical_range_finds_the_first_extent_that_ends_later() {
-    let (ends, offset) = (Table::any(|_| any::<i64>()), any());
+    let ends = Table::any(|_| any::<i64>());
+    let offset = any();
     let found = diskless_logical_range(ends.len, |index| ends.at(index), offset);
     assert!(found.is_none_or(|index| index < ends.len));
 
-    let (first_kept, other) = (found.unwrap_or(ends.len), any());
+    let first_kept = found.unwrap_or(ends.len);
+    let other = any();
     assume(other < ends.len);
     // The ends rise. These are the two cases of it that the proof needs.
     if other < first_kept {
@@ -43,8 +45,11 @@ fn diskless_logical_range_finds_the_first_extent_that_ends_later() {
 }
 
 fn exact_wal_batch_range_splits_an_extent_exactly() {
-    let (rest, records, bytes) = (any_rest(), any(), any());
-    let (offsets_left, bytes_left) = (count(rest.offsets) - wide(records), wide(rest.bytes) - wide(bytes));
+    let rest = any_rest();
+    let records = any();
+    let bytes = any();
+    let offsets_left = count(rest.offsets) - wide(records);
+    let bytes_left = wide(rest.bytes) - wide(bytes);
     let real = rest.offsets.base >= 0 && records >= 1 && bytes >= 1;
     let fits = (offsets_left > 0 && bytes_left > 0) || (offsets_left == 0 && bytes_left == 0);
 

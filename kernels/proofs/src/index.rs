@@ -9,11 +9,13 @@ proofs!(
 );
 
 fn offset_index_lookup_skips_exactly_the_blocks_before_the_read() {
-    let (ends, wanted) = (Table::any(|_| any::<i64>()), any_range());
+    let ends = Table::any(|_| any::<i64>());
+    let wanted = any_range();
     let found = offset_index_lookup(ends.len, |index| ends.at(index), wanted);
     assert!(found.is_none_or(|index| index < ends.len));
 
-    let (first, other) = (found.unwrap_or(ends.len), any());
+    let first = found.unwrap_or(ends.len);
+    let other = any();
     assume(other < ends.len);
     // The ends rise. These are the two cases of it that the proof needs.
     assume(if other < first { ends.at(other) <= ends.at(first - 1) } else { ends.at(first) <= ends.at(other) });
@@ -32,7 +34,8 @@ fn time_index_lookup_skips_only_trimmed_or_earlier_blocks() {
     let matches = |index: usize| index < blocks.len && (index >= first_kept) & (blocks.at(index).1 >= target);
     let skipped_rightly = |end: usize| other >= end || !matches(other);
 
-    let (end_at, timestamp_at) = (|index| blocks.at(index).0, |index| blocks.at(index).1);
+    let end_at = |index| blocks.at(index).0;
+    let timestamp_at = |index| blocks.at(index).1;
     let found =
         with_invariant(skipped_rightly, || time_index_lookup(blocks.len, end_at, timestamp_at, from_offset, target));
     assert!(found.is_none_or(matches));

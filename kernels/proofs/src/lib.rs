@@ -5,15 +5,18 @@
 //! that stands for every offset.
 #![cfg(test)]
 
+mod aborts;
 mod assignor;
 mod authz;
 mod broker;
 mod chains;
 mod checkpoint;
+mod command;
 mod compaction;
 mod coordinator;
 mod diskless;
 mod features;
+mod group;
 mod index;
 mod journal;
 mod local;

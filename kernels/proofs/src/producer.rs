@@ -1,4 +1,4 @@
-use sakia_harness::{any, assume, cover, proofs, wide};
+use sakia_harness::{any, any_of, assume, cover, proofs, wide};
 use sakia_kernels::producer::*;
 
 proofs!(
@@ -7,6 +7,10 @@ proofs!(
     producer_decision_without_a_window,
     producer_decision_across_epochs,
     producer_decision_within_an_epoch,
+    remembered_batch_ends_at_the_sequence_of_its_last_record,
+    producer_window_advance_keeps_the_last_five_batches_of_one_epoch,
+    producer_window_advance_then_the_batch_is_a_duplicate_and_its_successor_is_not_refused,
+    producer_window_advance_still_recognises_the_retry_of_an_earlier_batch,
     producer_id_block_allocation_gives_exactly_what_fits,
     exact_epoch_successor_never_stands_still,
 );
@@ -110,6 +114,58 @@ fn producer_decision_within_an_epoch() {
         ProducerDecision::OutOfOrder => assert!(repeated.is_none() && !follows),
         ProducerDecision::Fenced => panic!("fenced by its own epoch"),
     }
+}
+
+fn remembered_batch_ends_at_the_sequence_of_its_last_record() {
+    let (base_sequence, record_count, base_offset): (i32, i32, i64) = any();
+    let batch = remembered_batch(base_sequence, record_count, base_offset);
+    assert_eq!(wide(batch.last_offset_delta), (wide(record_count) - 1).max(wide(i32::MIN)));
+    assert!(batch == Sent { base_sequence, last_offset_delta: batch.last_offset_delta, base_offset }.remembered());
+}
+
+/// The batch that a window has at this position, where 0 is the newest.
+fn batch_at(window: ProducerWindow, position: usize) -> Option<RememberedBatch> {
+    if position == 0 { Some(window.newest) } else { window.older[position - 1] }
+}
+
+fn producer_window_advance_keeps_the_last_five_batches_of_one_epoch() {
+    let before = any::<bool>().then(any_window);
+    let epoch = any();
+    let newest = any_remembered();
+    let after = producer_window_advance(before, epoch, newest);
+    assert!(after.epoch == epoch && after.newest == newest);
+    let position = any_of(&[1, 2, 3, 4]);
+    let same_epoch = before.filter(|before| before.epoch == epoch);
+    assert!(batch_at(after, position) == same_epoch.and_then(|before| batch_at(before, position - 1)));
+}
+
+fn producer_window_advance_then_the_batch_is_a_duplicate_and_its_successor_is_not_refused() {
+    let Sent { base_sequence, last_offset_delta, base_offset } = Sent::any();
+    assume(last_offset_delta < i32::MAX);
+    let epoch = any();
+    let newest = remembered_batch(base_sequence, last_offset_delta + 1, base_offset);
+    let window = Some(producer_window_advance(any::<bool>().then(any_window), epoch, newest));
+    let retry = ProducerFacts { window, history_complete: any(), epoch, base_sequence, last_offset_delta };
+    assert!(producer_decision(retry) == ProducerDecision::Duplicate { position: 0, base_offset });
+    let base_sequence = increment_sequence(newest.last_sequence, 1);
+    let successor = producer_decision(ProducerFacts { base_sequence, last_offset_delta: any(), ..retry });
+    assert!(!matches!(successor, ProducerDecision::OutOfOrder | ProducerDecision::Fenced));
+}
+
+/// With the proof above, an induction: a retry gets its first offset until five more batches have been appended.
+fn producer_window_advance_still_recognises_the_retry_of_an_earlier_batch() {
+    let window = any_window();
+    let retry = any_facts(Some(window));
+    let ProducerDecision::Duplicate { position, base_offset } = producer_decision(retry) else { return };
+    let newest = any_remembered();
+    let moved = producer_window_advance(Some(window), window.epoch, newest);
+    // The new batch is not the retry: that was a duplicate, and so was not appended.
+    let alone = producer_window_advance(None, window.epoch, newest);
+    let repeats_newest = producer_decision(ProducerFacts { window: Some(alone), ..retry });
+    assume(position < 4 && !matches!(repeats_newest, ProducerDecision::Duplicate { .. }));
+    let answer = producer_decision(ProducerFacts { window: Some(moved), ..retry });
+    assert!(answer == ProducerDecision::Duplicate { position: position + 1, base_offset });
+    cover(position == 3);
 }
 
 fn producer_id_block_allocation_gives_exactly_what_fits() {

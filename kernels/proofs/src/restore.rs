@@ -18,9 +18,12 @@ proofs!(
 
 fn restore_archive_reconcile_keeps_only_what_is_whole_and_never_blames_collection() {
     let facts = ArchiveFacts { needed_bytes: any(), stored_bytes: any(), reclaimable: any() };
-    let (decision, position) = (restore_archive_reconcile(facts), any::<u64>());
-    let (is_referenced, is_stored) = (facts.needed_bytes.is_some(), facts.stored_bytes.is_some());
-    let (needed, stored) = (facts.needed_bytes.unwrap_or(0), facts.stored_bytes.unwrap_or(0));
+    let decision = restore_archive_reconcile(facts);
+    let position = any::<u64>();
+    let is_referenced = facts.needed_bytes.is_some();
+    let is_stored = facts.stored_bytes.is_some();
+    let needed = facts.needed_bytes.unwrap_or(0);
+    let stored = facts.stored_bytes.unwrap_or(0);
     assert_eq!(decision == Reconciled::Exclude, !is_referenced);
     assert!((decision != Reconciled::Keep) | (is_stored & ((position >= needed) | (position < stored))));
     assert_eq!(decision == Reconciled::CutShort, is_stored & (wide(needed) - wide(stored) >= 1));
@@ -29,7 +32,8 @@ fn restore_archive_reconcile_keeps_only_what_is_whole_and_never_blames_collectio
 }
 
 fn restore_batch_step_passes_holes_and_refuses_overlap_and_overflow() {
-    let (left, (base, delta)): (_, (i64, i32)) = (any_range(), any());
+    let left = any_range();
+    let (base, delta): (i64, i32) = any();
     let batch = restore_batch_step(left, base, delta);
     let last = wide(base) + wide(delta);
     assert_eq!(batch.is_some(), (delta >= 0) & holds(left, base) & (last < wide(left.end)));
@@ -38,7 +42,8 @@ fn restore_batch_step_passes_holes_and_refuses_overlap_and_overflow() {
 }
 
 fn restore_batch_step_twice_shares_no_offset() {
-    let (left, offset) = (any_range(), any());
+    let left = any_range();
+    let offset = any();
     let Some(first) = restore_batch_step(left, any(), any()) else { return };
     let Some(second) = restore_batch_step(OffsetRange { base: first.end, end: left.end }, any(), any()) else { return };
     assert!(!(holds(first, offset) & holds(second, offset)));
@@ -46,14 +51,17 @@ fn restore_batch_step_twice_shares_no_offset() {
 }
 
 fn restore_record_coordinates_rise_inside_the_batch() {
-    let (left, (offset, other)): (_, (i64, i64)) = (any_range(), any());
+    let left = any_range();
+    let (offset, other): (i64, i64) = any();
     let after = restore_record_coordinates(left, offset);
     assert_eq!(after.is_some(), holds(left, offset));
     assert!(after.is_none_or(|after| holds(after, other) == (holds(left, other) & (other > offset))));
 }
 
 fn restore_batch_past_offset_bound_skips_exactly_the_batches_with_nothing_to_keep() {
-    let (batch, last_kept, offset) = (any_range(), any(), any());
+    let batch = any_range();
+    let last_kept = any();
+    let offset = any();
     assume(holds(batch, offset));
     let selected =
         |offset| restore_record_selected(SelectionFacts { offset, last_kept, matched: false }, 0, |_| any_range());
@@ -72,7 +80,9 @@ fn is_beyond(facts: SelectionFacts) -> bool {
 }
 
 fn restore_record_selected_keeps_no_excluded_record() {
-    let (facts, ranges, other) = (any_selection(), Table::any(|_| any_range()), any::<usize>());
+    let facts = any_selection();
+    let ranges = Table::any(|_| any_range());
+    let other = any::<usize>();
     let passed = |end: usize| other >= end || other >= ranges.len || !holds(ranges.at(other), facts.offset);
     let selected = with_invariant(passed, || restore_record_selected(facts, ranges.len, |index| ranges.at(index)));
     assert!(!selected || (passed(ranges.len) & !facts.matched & !is_beyond(facts)));
@@ -92,14 +102,13 @@ fn restore_record_selected_keeps_every_other_record() {
 
 fn restore_batch_filter_decision_drops_no_marker_and_no_selected_record() {
     let facts = FilterFacts { is_marker: any(), records: any(), selected: any() };
-    assume(facts.selected <= facts.records);
     let decision = restore_batch_filter_decision(facts);
     let left = match decision {
         Filtered::Unchanged => facts.records,
         Filtered::Rewritten => facts.selected,
         Filtered::Dropped => 0,
     };
-    assert_eq!(left, if facts.is_marker { facts.records } else { facts.selected });
+    assert_eq!(left, if facts.is_marker { facts.records } else { facts.selected.min(facts.records) });
     // A batch keeps its bytes unless it loses a record, and none is written empty.
     assert_eq!(decision == Filtered::Unchanged, left == facts.records);
     assert!((decision != Filtered::Rewritten) | (left > 0));
@@ -119,7 +128,8 @@ fn any_shape() -> BatchShape {
 }
 
 fn restore_rewritten_batch_header_allows_only_fewer_records() {
-    let (old, selected) = (any_shape(), any::<u32>());
+    let old = any_shape();
+    let selected = any::<u32>();
     let new = if any() { any_shape() } else { BatchShape { record_count: any(), ..old } };
     let span = |it: BatchShape| (wide(it.base_offset), wide(it.base_offset) + wide(it.last_offset_delta));
     let writer = |it: BatchShape| (it.producer_id, it.producer_epoch, it.base_sequence, it.attributes);

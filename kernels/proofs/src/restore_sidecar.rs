@@ -16,7 +16,9 @@ fn any_point() -> IndexPoint {
 }
 
 fn restore_offset_index_entry_valid_leaves_no_empty_block_and_none_outside() {
-    let (start, end, limit) = (any_point(), any_point(), any_point());
+    let start = any_point();
+    let end = any_point();
+    let limit = any_point();
     let between = |from: IndexPoint, to: IndexPoint| {
         (wide(to.offset) - wide(from.offset), wide(to.position) - wide(from.position))
     };

@@ -46,7 +46,8 @@ fn retention_delete_target_deletes_exactly_what_was_found() {
 }
 
 fn diskless_retention_prefix_drops_exactly_the_extents_below_the_start() {
-    let (ends, log_start) = (Table::any(|_| any::<i64>()), any());
+    let ends = Table::any(|_| any::<i64>());
+    let log_start = any();
     let dropped = diskless_retention_prefix(ends.len, |index| ends.at(index), log_start);
     assert!(dropped <= ends.len);
 

@@ -1,9 +1,13 @@
-use sakia_harness::{any, any_of, assume, cover, proofs, wide};
+use sakia_harness::{Table, any, any_of, assume, cover, proofs, wide, with_invariant};
 use sakia_kernels::storage::*;
 
 use crate::{any_range, holds};
 
 proofs!(
+    extents_unchanged_only_if_the_job_read_every_extent_that_it_replaces,
+    extents_unchanged_only_if_no_extent_that_the_job_read_has_been_removed,
+    extents_unchanged_whatever_a_trim_has_dropped,
+    extents_unchanged_for_only_one_of_two_jobs_that_read_the_same_extent,
     remote_segment_transition_only_moves_forward,
     diskless_object_reclaimable_frees_exactly_the_entries_that_nothing_needs,
     diskless_object_reclaimable_frees_exactly_what_can_never_be_referred_to,
@@ -46,7 +50,8 @@ fn any_bytes() -> ByteRange {
 }
 
 fn remote_segment_transition_only_moves_forward() {
-    let (life, event) = (any_life(), any_event());
+    let life = any_life();
+    let event = any_event();
     let after = remote_segment_transition(life, event);
     let (allowed, live_bytes, fence) = match event {
         LifeEvent::Commit { bytes } => {
@@ -77,7 +82,8 @@ fn diskless_object_reclaimable_frees_exactly_the_entries_that_nothing_needs() {
 
 /// By induction over the events after the floor, no later state refers to an object that the floor lets go.
 fn diskless_object_reclaimable_frees_exactly_what_can_never_be_referred_to() {
-    let (life, floor) = (any_life(), any());
+    let life = any_life();
+    let floor = any();
     let reclaimable = |life| diskless_object_reclaimable(StoredObject::Named(life), floor);
     let may_be_committed = remote_segment_transition(life, LifeEvent::Commit { bytes: 1 }).is_some();
     assert_eq!(reclaimable(life), (life.live_bytes == 0) & !may_be_committed);
@@ -104,7 +110,8 @@ fn diskless_trim_decision_loses_no_offset_of_the_log() {
     }
 
     // Ranges have no holes, so their first and last offsets speak for the rest.
-    let (first, last) = (facts.replaced.base.max(facts.log_start), facts.replaced.end.wrapping_sub(1));
+    let first = facts.replaced.base.max(facts.log_start);
+    let last = facts.replaced.end.wrapping_sub(1);
     let fits = section.is_none_or(|it| {
         (it.base < it.end) & holds(facts.replaced, it.base) & holds(facts.replaced, it.end.wrapping_sub(1))
     });
@@ -115,8 +122,10 @@ fn diskless_trim_decision_loses_no_offset_of_the_log() {
 }
 
 fn remote_read_relative_offset_stays_inside_the_section() {
-    let ((position, length), relative): ((u64, u64), _) = (any(), any_bytes());
-    let (start, end) = (wide(position) + wide(relative.start), wide(position) + wide(relative.end));
+    let (position, length): (u64, u64) = any();
+    let relative = any_bytes();
+    let start = wide(position) + wide(relative.start);
+    let end = wide(position) + wide(relative.end);
     let section_end = wide(position) + wide(length);
     let placed = remote_read_relative_offset(position, length, relative);
     assert_eq!(placed.is_some(), (start < end) & (end <= section_end) & (section_end <= wide(u64::MAX)));
@@ -124,11 +133,84 @@ fn remote_read_relative_offset_stays_inside_the_section() {
 }
 
 fn diskless_span_extension_covers_both_within_its_bounds() {
-    let (span, next, (gap_max, bytes_max)): (_, _, (u64, u64)) = (any_bytes(), any_bytes(), any());
+    let span = any_bytes();
+    let next = any_bytes();
+    let (gap_max, bytes_max): (u64, u64) = any();
     assume((span.start <= span.end) & (next.start <= next.end));
     let union = ByteRange { start: span.start.min(next.start), end: span.end.max(next.end) };
     let near = wide(next.start) - wide(span.end) <= wide(gap_max);
     let affordable = (union == span) | (wide(union.end) - wide(union.start) <= wide(bytes_max));
     let allowed = (union.start == span.start) & near & affordable;
     assert_eq!(diskless_span_extension(span, next, gap_max, bytes_max), allowed.then_some(union));
+}
+
+fn any_extent_id() -> ExtentId {
+    ExtentId { end_offset: any(), segment: any() }
+}
+
+fn any_unchanged(read_len: usize, present_len: usize) -> UnchangedFacts {
+    UnchangedFacts { read_len, read_base: any(), present_len, present_base: any(), log_start: any() }
+}
+
+/// Otherwise the job's section would take the place of records that it does not have.
+fn extents_unchanged_only_if_the_job_read_every_extent_that_it_replaces() {
+    let read = Table::any(|_| any_extent_id());
+    let present = Table::any(|_| any_extent_id());
+    let facts = any_unchanged(read.len, present.len);
+    let index: usize = any();
+    let agrees = index >= present.len || (index < read.len && read.at(index) == present.at(index));
+    let checked = |end: usize| agrees | (index >= end);
+    assume(with_invariant(checked, || extents_unchanged(facts, |at| read.at(at), |at| present.at(at))));
+    assert!(agrees & (present.len >= 1) & (facts.read_base <= facts.present_base));
+}
+
+/// Otherwise the job's section would bring back records that compaction has dropped.
+fn extents_unchanged_only_if_no_extent_that_the_job_read_has_been_removed() {
+    let read = Table::any(|_| any_extent_id());
+    let index: usize = any();
+    assume(index < read.len);
+    let removed = read.at(index);
+    let present = Table::any(|_| {
+        let extent = any_extent_id();
+        assume(extent.end_offset != removed.end_offset);
+        extent
+    });
+    let facts = any_unchanged(read.len, present.len);
+    assume(removed.end_offset > facts.log_start);
+    let unchanged = || extents_unchanged(facts, |at| read.at(at), |at| present.at(at));
+    assert!(!with_invariant(|checked: usize| checked <= index, unchanged));
+}
+
+/// So retention never makes tiering start again.
+fn extents_unchanged_whatever_a_trim_has_dropped() {
+    let (kept, log_start): (usize, i64) = any();
+    let read = Table::any(|index| {
+        let extent = any_extent_id();
+        assume((index < kept) == (extent.end_offset > log_start));
+        extent
+    });
+    let facts = UnchangedFacts { log_start, ..any_unchanged(read.len, kept) };
+    assume((1..=read.len).contains(&kept) & (facts.read_base <= facts.present_base));
+    let present_at = |at| if at < kept { read.at(at) } else { panic!("read past the extents that are left") };
+    assert!(extents_unchanged(facts, |at| read.at(at), present_at));
+    cover(kept < read.len);
+}
+
+/// The first job's section is now among the extents. The second read before that segment was committed, and a segment
+/// is committed once, so it read no section of it.
+fn extents_unchanged_for_only_one_of_two_jobs_that_read_the_same_extent() {
+    let first_segment = Some(any());
+    let read = Table::any(|_| {
+        let extent = any_extent_id();
+        assume(extent.segment != first_segment);
+        extent
+    });
+    let present = Table::any(|_| any_extent_id());
+    let index: usize = any();
+    assume(index < present.len);
+    let present_at =
+        |at| if at == index { ExtentId { segment: first_segment, ..present.at(at) } } else { present.at(at) };
+    let facts = any_unchanged(read.len, present.len);
+    let has_not_passed_it = |checked: usize| checked <= index;
+    assert!(!with_invariant(has_not_passed_it, || extents_unchanged(facts, |at| read.at(at), present_at)));
 }

@@ -32,7 +32,8 @@ fn token_bucket_refill_is_the_same_however_time_is_sliced() {
 fn token_bucket_charge_loses_no_byte() {
     let (taken, bytes): (u64, u32) = any();
     let after = token_bucket_charge(TokenBucket { taken }, bytes).taken;
-    let (added, owed) = (wide(after) - wide(taken), 1000 * wide(bytes));
+    let added = wide(after) - wide(taken);
+    let owed = 1000 * wide(bytes);
     assert!((added == owed) | ((after == u64::MAX) & (added < owed)));
 }
 

@@ -1,9 +1,12 @@
 use sakia_harness::{Table, any, any_of, assume, cover, proofs, wide, with_invariant};
+use sakia_kernels::producer::exact_epoch_successor;
 use sakia_kernels::transaction::*;
 
 use crate::{any_range, holds};
 
 proofs!(
+    transaction_batch_admission_admits_exactly_what_a_marker_will_decide,
+    transaction_batch_admission_refuses_a_batch_that_arrives_after_its_transaction_ended,
     first_unstable_offset_is_the_lowest_of_all,
     aborted_transaction_overlaps_exactly_when_an_offset_is_shared,
     transaction_completion_decision_ends_each_transaction_once,
@@ -21,9 +24,46 @@ fn any_request() -> CompletionFacts {
     CompletionFacts { status: any_status(), claim, commit: any(), bumps_epoch: any() }
 }
 
+fn any_batch() -> TransactionBatchFacts {
+    let (partition_added, transactional, joins_transaction) = any();
+    TransactionBatchFacts { holder_epoch: any(), partition_added, epoch: any(), transactional, joins_transaction }
+}
+
+/// A transactional batch that no marker follows would hold readers back for ever. A plain batch under a transactional
+/// id would escape that id's aborts.
+fn transaction_batch_admission_admits_exactly_what_a_marker_will_decide() {
+    let facts = any_batch();
+    let has_id = facts.holder_epoch.is_some();
+    let is_holder = facts.holder_epoch == Some(facts.epoch);
+    let gets_marker = is_holder & (facts.partition_added | facts.joins_transaction);
+    let decision = transaction_batch_admission(facts);
+    assert_eq!(decision == TransactionBatch::Admit, if facts.transactional { gets_marker } else { !has_id });
+    assert_eq!(decision == TransactionBatch::Fenced, has_id & !is_holder);
+    assert_eq!(decision == TransactionBatch::UnknownProducer, facts.transactional & !has_id);
+}
+
+/// Ending a transaction removes its partitions. Under version 2, after a time-out and for a new holder it also takes
+/// the epoch away, and then the batch cannot enter a later transaction either.
+fn transaction_batch_admission_refuses_a_batch_that_arrives_after_its_transaction_ended() {
+    let sent = TransactionBatchFacts { transactional: true, ..any_batch() };
+    assume(transaction_batch_admission(sent) == TransactionBatch::Admit);
+    let bumps_epoch = sent.joins_transaction | any::<bool>();
+    let arrived = match bumps_epoch {
+        // When the epochs are used up, the transactional id moves to another producer id.
+        true => TransactionBatchFacts {
+            holder_epoch: exact_epoch_successor(sent.epoch, any()),
+            partition_added: any(),
+            ..sent
+        },
+        false => TransactionBatchFacts { partition_added: false, ..sent },
+    };
+    assert!(transaction_batch_admission(arrived) != TransactionBatch::Admit);
+}
+
 fn first_unstable_offset_is_the_lowest_of_all() {
     // The result is at least any bound that all first offsets meet, so it is no lower than the lowest of them.
-    let (bound, index): (i64, usize) = (any(), any());
+    let bound: i64 = any();
+    let index: usize = any();
     let firsts = Table::any(|_| any::<i64>().max(bound));
     let lowest_so_far = |(next, lowest): (usize, usize)| index >= next || firsts.at(lowest) <= firsts.at(index);
     match with_invariant(lowest_so_far, || first_unstable_offset(firsts.len, |at| firsts.at(at))) {
@@ -37,7 +77,9 @@ fn first_unstable_offset_is_the_lowest_of_all() {
 }
 
 fn aborted_transaction_overlaps_exactly_when_an_offset_is_shared() {
-    let (transaction, fetched, offset) = (any_range(), any_range(), any());
+    let transaction = any_range();
+    let fetched = any_range();
+    let offset = any();
     let shared = |offset| holds(transaction, offset) && holds(fetched, offset);
     if aborted_transaction_overlaps(transaction, fetched) {
         assert!(shared(transaction.base) || shared(fetched.base));
@@ -48,7 +90,8 @@ fn aborted_transaction_overlaps_exactly_when_an_offset_is_shared() {
 
 fn transaction_completion_decision_ends_each_transaction_once() {
     let request = any_request();
-    let (holder, open) = (request.claim == Claim::Current, request.status == TransactionStatus::Open);
+    let holder = request.claim == Claim::Current;
+    let open = request.status == TransactionStatus::Open;
     let committed = request.status == TransactionStatus::Committed;
     let ended = committed || request.status == TransactionStatus::Aborted;
     // Who may ask again about a transaction that has ended: its holder, under the epoch that it ended it with.
@@ -72,7 +115,10 @@ fn transaction_completion_decision_then_its_retry_changes_nothing() {
 }
 
 fn should_abort_idle_transaction_exactly_after_its_time_out() {
-    let (status, started_ms, timeout_ms, now_ms): (_, i64, i32, i64) = (any_status(), any(), any(), any());
+    let status = any_status();
+    let started_ms: i64 = any();
+    let timeout_ms: i32 = any();
+    let now_ms: i64 = any();
     let age = wide(now_ms) - wide(started_ms);
     let late = age > 0 && age > wide(timeout_ms);
     assert_eq!(

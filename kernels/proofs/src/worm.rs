@@ -10,7 +10,8 @@ fn worm_object_set_decision_agrees_exactly_when_manifest_and_store_do() {
     let (listed, was_read): (Option<(u64, Bits256)>, bool) = any();
     let stored = if any() { listed } else { any() };
     let stored_digest = stored.filter(|_| was_read).map(|(_, digest)| digest);
-    let (listed_bytes, stored_bytes) = (listed.map(|(bytes, _)| bytes), stored.map(|(bytes, _)| bytes));
+    let listed_bytes = listed.map(|(bytes, _)| bytes);
+    let stored_bytes = stored.map(|(bytes, _)| bytes);
     let decision = worm_object_set_decision(ObjectSetFacts { listed, stored_bytes, stored_digest });
     assert_eq!(decision == ObjectSet::Agrees, (listed == stored) & (was_read | stored.is_none()));
     assert_eq!(decision == ObjectSet::Unread, !was_read & stored.is_some() & (listed_bytes == stored_bytes));

@@ -6,11 +6,12 @@ import argparse
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .build import ROOT, Build, BuildError
 from .coverage import gaps
-from .isolate import in_parallel
+from .isolate import Item, in_parallel
 from .mutate import mutate, trials
 from .program import Program
 from .report import describe
@@ -25,7 +26,7 @@ def _jobs(text: str) -> int:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="kernels/prove", description="Proves the kernels' contracts for all inputs.")
-    parser.add_argument("name", nargs="?", default="", metavar="NAME", help="only what has NAME in its name")
+    parser.add_argument("names", nargs="*", default=[""], metavar="NAME", help="only what has a NAME in its name")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--mutate", action="store_true", help="break the kernels, and report what still proves")
     mode.add_argument("--coverage", action="store_true", help="check that each has a proof, a ledger row and a caller")
@@ -52,27 +53,35 @@ def _prove(build: Build, program: Program, proofs: list[str], jobs: int) -> bool
     return proved == len(proofs)
 
 
-def _check_coverage(program: Program, name: str) -> bool:
+def _check_coverage(program: Program, names: list[str]) -> bool:
     reached = {proof: {program.name(symbol) for symbol in program.reachable(proof)} for proof in program.proofs()}
-    found = [gap for gap in gaps(ROOT, reached) if name in gap]
-    print("\n".join(found) or f"every public kernel{name and f' like {name!r}'} has a proof, a ledger row and a caller")
+    found = [gap for gap in gaps(ROOT, reached) if any(name in gap for name in names)]
+    which = f" like {' or '.join(map(repr, names))}" if any(names) else ""
+    print("\n".join(found) or f"every public kernel{which} has a proof, a ledger row and a caller")
     return not found
+
+
+def _select(names: list[str], what: str, find: Callable[[str], Iterable[Item]]) -> list[Item]:
+    """What each name finds, once. A name that finds nothing is an error, so a list of names cannot go stale."""
+    selected: list[Item] = []
+    for name in names:
+        found = list(find(name))
+        if not found:
+            sys.exit(f"no {what} has {name!r} in its name")
+        selected += found
+    return list(dict.fromkeys(selected))
 
 
 def _run(arguments: argparse.Namespace, build: Build) -> bool:
     program = build.program()
     if arguments.coverage:
-        return _check_coverage(program, arguments.name)
+        return _check_coverage(program, arguments.names)
     if arguments.mutate:
-        planned = list(trials(build, program, arguments.name))
-        if not planned:
-            sys.exit(f"no kernel has {arguments.name!r} in its name")
+        planned = _select(arguments.names, "kernel", lambda name: trials(build, program, name))
         # A mutant that fails says nothing unless the original proves.
         proofs = sorted({proof for trial in planned for proof in trial.proofs})
         return _prove(build, program, proofs, arguments.jobs) and mutate(build, program, planned, arguments.jobs)
-    proofs = [proof for proof in program.proofs() if arguments.name in proof]
-    if not proofs:
-        sys.exit(f"no proof has {arguments.name!r} in its name")
+    proofs = _select(arguments.names, "proof", lambda name: (proof for proof in program.proofs() if name in proof))
     return _prove(build, program, proofs, arguments.jobs)
 
 
@@ -81,9 +90,8 @@ def main() -> int:
     if arguments.self_test:
         # The project's pytest settings are for the end-to-end tests, and their time limit is in wall time.
         settings = ["-c", os.devnull, "--rootdir=.", "-p", "no:cacheprovider"]
-        os.execv(
-            sys.executable, [sys.executable, "-m", "pytest", "-q", *settings, "-k", arguments.name, "prover/tests"]
-        )
+        chosen = ["-k", " or ".join(arguments.names)]
+        os.execv(sys.executable, [sys.executable, "-m", "pytest", "-q", *settings, *chosen, "prover/tests"])
     scratch = ROOT / "target/prove"
     scratch.mkdir(parents=True, exist_ok=True)
     try:

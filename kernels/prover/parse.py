@@ -59,9 +59,9 @@ class Module:
         self.types: dict[str, str] = dict(NAMED_TYPE.findall(text))
         self.variables = {self.symbol(token): Definition(self, value) for token, _, value in variables}
         self.functions = {self.symbol(m["defined"]): Definition(self, m["text"]) for m in functions if m["defined"]}
-        # rustc writes the Rust path of a mangled symbol in a comment above it.
+        # rustc writes the Rust path of a mangled symbol in a comment above it. v0 mangling adds type arguments.
         self.names = {
-            self.symbol(match["defined"] or match["declared"]): match["name"]
+            self.symbol(match["defined"] or match["declared"]): re.sub(r"::<.*>$", "", match["name"])
             for match in functions
             if match["name"] and not match["name"].startswith("Function Attrs")
         }

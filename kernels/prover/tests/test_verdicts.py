@@ -1,9 +1,11 @@
 """Right kernels prove, and nothing else does."""
 
+from dataclasses import replace
+
 import pytest
 
 from prover import solve
-from prover.build import ROOT
+from prover.build import IR_FLAGS, ROOT
 from prover.isolate import limited
 from prover.replay import native_panic
 from prover.report import describe
@@ -115,3 +117,9 @@ def test_each_solver_finds_the_only_model_and_sees_when_there_is_none(engine):
     conditions = [equal(tripled, constant(1, 16))]
     assert engine(conditions, [number, tripled]) == [43691, 1]
     assert engine([*conditions, apply("BV_ULT", number, constant(43691, 16))], []) is False
+
+
+def test_a_loop_is_recognised_under_v0_mangling(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("prover.build.IR_FLAGS", (*IR_FLAGS, "-Csymbol-mangling-version=v0"))
+    program = replace(build, directory=tmp_path).program()
+    assert decide(program, "nested_loops").status is Status.PROVED

@@ -1,33 +1,26 @@
-//! The Kafka face of Sakia.
+//! The Kafka face of Sakia. A module imports only those below it in this table.
 //!
 //! | module | holds |
 //! |---|---|
-//! | `connection` | framing, read-ahead, and answering in order |
-//! | `guard` | the check of untrusted bytes before they are decoded |
-//! | `api` | the table of APIs, which drives dispatch and ApiVersions |
-//! | `handlers` | one handler per API: request to command or read, result to response |
-//! | `groups` | consumer groups |
-//! | [`security`] | listeners, logins and authorization |
-//! | `limits` | what one client may take: connections, quotas, memory for its requests |
-//! | `peer` | the transport between brokers |
-//! | `vitals` | the broker's own health, as plain values |
-//! | `lifecycle`, `data`, `memory` | starting and stopping, the tiers, and the shares of `--memory` |
+//! | `server` | starting and stopping, accepting clients, framing, and answering in order. It names no API |
+//! | `apis` | the table of APIs, and their handlers in a module for each subject |
+//! | `call` | what a handler is given and returns: the client, the broker's services, memory and quotas |
+//! | `coordination` | the tasks that drive the groups which this broker coordinates |
+//! | `shedding` | when a broker closes its clients' connections |
+//! | `config` | a broker's settings |
+//! | [`peer`] | the transport between brokers |
 
-mod api;
-mod connection;
-mod data;
-mod groups;
-mod guard;
-mod handlers;
-mod lifecycle;
-mod limits;
-mod memory;
+mod apis;
+mod call;
+mod config;
+mod coordination;
 pub mod peer;
-pub mod security;
-mod vitals;
+pub mod server;
+mod shedding;
 
-pub use api::served_apis;
-pub use groups::{Progress, progress_by_topic};
-pub use lifecycle::{Broker, BrokerConfig};
-pub use limits::ConnectionLimits;
-pub use vitals::Vitals;
+// TEMPORARY
+pub use sakia_auth as security;
+
+pub use config::{BrokerConfig, ConnectionLimits};
+pub use coordination::{Progress, progress_by_topic};
+pub use server::{Broker, Vitals};

@@ -1,15 +1,12 @@
 //! The pre-check of a request, and then the decoding of whatever it passed.
 #![no_main]
 
-#[path = "../../broker/src/guard/mod.rs"]
-#[allow(dead_code)]
-mod guard;
-
 use bytes::Bytes;
-use kafka_protocol::messages::{
+use sakia_protocol::messages::{
     ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription, RequestHeader, RequestKind,
 };
-use kafka_protocol::protocol::Decodable;
+use sakia_protocol::protocol::Decodable;
+use sakia_protocol::guard;
 
 /// The decoder may refuse a value. Any other failure means that it believed a length which the guard did not check.
 fn assert_in_step<T>(decoded: Result<T, impl std::fmt::Display>) -> Option<T> {

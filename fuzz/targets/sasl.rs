@@ -1,7 +1,8 @@
 //! The messages of PLAIN, SCRAM and OAUTHBEARER. What is accepted must account for the bytes that were sent.
 #![no_main]
 
-#[path = "../../broker/src/security/sasl/messages.rs"]
+// By its path, since `sakia-auth` would bring TLS and an HTTP client into this build.
+#[path = "../../broker/auth/src/sasl/messages.rs"]
 mod messages;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

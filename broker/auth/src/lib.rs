@@ -1,1 +1,39 @@
-//! Logins, tokens, TLS and authorization.
+//! Who a client is, and what it may do. Nothing here knows a request, so any port can use it.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `authorizer` | what the ACLs allow a principal |
+//! | `session` | how far one connection is with logging in, and which requests that admits |
+//! | `authenticator` | the server's side of each SASL mechanism |
+//! | [`sasl`] | the mechanisms, the parsers of their messages, and SCRAM's arithmetic |
+//! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
+//! | `listener`, `subject` | a listener's name, TLS and kind of login; the name in a client's certificate |
+//! | `refusals` | logging and counting failed logins |
+//! | `cluster`, `config` | what this crate is given |
+//!
+//! No error or log line made here holds anything of a password, a proof or a token.
+
+mod authenticator;
+mod authorizer;
+mod cluster;
+mod config;
+mod jwks;
+mod jwt;
+mod listener;
+mod refusals;
+pub mod sasl;
+mod session;
+mod subject;
+#[cfg(test)]
+mod tests;
+
+pub use authenticator::Authenticator;
+pub use authorizer::{Authorizer, Operation, Principal, Resource, ResourceType};
+pub use cluster::Cluster;
+pub use config::SecurityConfig;
+pub use jwks::OauthConfig;
+pub use listener::{Auth, Listener, certificate_remedy};
+pub use refusals::Refusals;
+pub use sasl::Mechanism;
+pub use sasl::scram::{ScramClient, salted_password};
+pub use session::{Authenticated, Session};

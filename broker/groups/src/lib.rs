@@ -1,1 +1,13 @@
-//! Group coordinators and assignors.
+//! Group coordinators and assignors: state machines that are told the time and do no I/O.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `coordinator` | one group under either rebalance protocol |
+//! | `assignors` | the assignors of the consumer protocol (KIP-848) |
+//! | `embedded` | the subscriptions and assignments inside the classic protocol |
+
+mod assignors;
+mod coordinator;
+mod embedded;
+
+pub use coordinator::{Awaited, Caller, Coordinator, Now, Step};

@@ -1,3 +1,14 @@
-//! The Kafka protocol's messages, and the guard in front of them.
+//! The Kafka protocol. This is the one crate that names `kafka-protocol`; the others get its messages from here.
+//!
+//! | module | holds |
+//! |---|---|
+//! | [`guard`] | the check of untrusted bytes before they are decoded |
+//! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
+//! | `failure` | an error code with its message |
 
+mod failure;
+pub mod guard;
+pub mod reply;
+
+pub use failure::{Failure, text};
 pub use kafka_protocol::{ResponseError, error, indexmap, messages, protocol, records};

@@ -61,7 +61,7 @@ impl Keyring {
             known.remove(&oldest);
         }
         let bucket = Arc::clone(&self.bucket);
-        let result = self.tasks.share(async move {
+        let result = self.tasks.spawn_shared(async move {
             bucket.member_key(nonce).await.map_err(failed("cannot read a peer key"))?.ok_or_else(|| unpublished(nonce))
         });
         known.insert(nonce, Read { began: Instant::now(), result: result.clone() });
@@ -92,7 +92,7 @@ impl Keyring {
             return read.result.clone();
         }
         let bucket = Arc::clone(&self.bucket);
-        let result = self.tasks.share(async move {
+        let result = self.tasks.spawn_shared(async move {
             let listed = bucket.list(keys::MEMBERS).await.map_err(failed("cannot list the peer keys"))?;
             Ok(Arc::new(listed.into_iter().map(|object| object.key).collect()))
         });

@@ -4,8 +4,8 @@
 //! `members/<nonce>`. The caller knows whom it means, and names its own nonce in the TLS server name.
 
 mod client;
+mod handshakes;
 mod keyring;
-mod lobby;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -57,7 +57,7 @@ impl Tasks {
         self.0.spawn(Box::pin(task.map(drop)));
     }
 
-    fn share<T: Clone + Send + Sync + 'static>(
+    fn spawn_shared<T: Clone + Send + Sync + 'static>(
         &self,
         task: impl Future<Output = Result<T, LinkError>> + Send + 'static,
     ) -> Promise<T> {

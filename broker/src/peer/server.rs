@@ -21,7 +21,7 @@ use tonic::body::Body;
 use tonic::server::{Grpc, UnaryService};
 use tonic_prost::ProstCodec;
 
-use super::lobby::Lobby;
+use super::handshakes::Handshakes;
 use super::tls::Claim;
 use super::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, GrpcLink, MESSAGE_BYTES_MAX, METHOD, STREAM_WINDOW_BYTES, failed,
@@ -41,7 +41,7 @@ impl GrpcLink {
         let closed = CancellationToken::new();
         let _close_on_drop = closed.clone().drop_guard();
         let connections = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-        let mut lobby = Lobby::default();
+        let mut handshakes = Handshakes::default();
         loop {
             let (socket, address) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -51,25 +51,27 @@ impl GrpcLink {
                     continue;
                 }
             };
-            let seat = lobby.enter(address.ip());
-            let (link, node, connections) = (Arc::clone(&self), Arc::clone(&node), Arc::clone(&connections));
+            let place = handshakes.enter(address.ip());
+            let link = Arc::clone(&self);
+            let node = Arc::clone(&node);
+            let connections = Arc::clone(&connections);
             let connection = async move {
                 let (from, stream) = tokio::select! {
                     biased;
-                    _ = seat => Err(LinkError("too many handshakes at once".into())),
+                    _ = place => Err(LinkError("too many handshakes at once".into())),
                     admitted = timeout(ADMISSION_TIMEOUT, link.admit(socket, &node)) => {
                         admitted.map_err(failed("no handshake"))?
                     }
                 }?;
                 let _permit = connections.try_acquire().map_err(failed("too many peer connections"))?;
-                link.converse(stream, Caller { from, node }).await
+                link.serve_calls(stream, Caller { from, node }).await
             };
             self.tasks.spawn(closed.clone().run_until_cancelled_owned(async move {
                 if let Err(error) = connection.await {
                     tracing::debug!(%address, %error, "closed a connection on the peer port");
                 }
             }));
-            // Lets a guest that was turned out close its socket before more are accepted.
+            // Lets a connection that lost its place close its socket before more are accepted.
             tokio::task::yield_now().await;
         }
     }
@@ -89,7 +91,7 @@ impl GrpcLink {
         Ok((claim.nonce, stream))
     }
 
-    async fn converse(&self, stream: TlsStream<TcpStream>, caller: Caller) -> Result<(), LinkError> {
+    async fn serve_calls(&self, stream: TlsStream<TcpStream>, caller: Caller) -> Result<(), LinkError> {
         http2::Builder::new(self.tasks.clone())
             .timer(TokioTimer::new())
             .initial_stream_window_size(STREAM_WINDOW_BYTES)

@@ -5,8 +5,8 @@ use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
 use crate::peer::Tasks;
+use crate::peer::handshakes::{HANDSHAKES_MAX, Handshakes};
 use crate::peer::keyring::{FAILURE_LIFE, GUESSES_PER_PERIOD, KEYS_MAX, Keyring, PERIOD};
-use crate::peer::lobby::{GUESTS_MAX, Lobby};
 
 fn keyring(cluster: &Cluster) -> Keyring {
     Keyring::new(cluster.bucket.clone(), Tasks(cluster.host.clone()))
@@ -51,12 +51,12 @@ async fn the_keyring_is_bounded() {
 
 #[test]
 fn a_full_lobby_turns_out_the_oldest_guests_of_the_most_crowded_address() {
-    let mut lobby = Lobby::default();
-    let mut member = lobby.enter(IpAddr::from([127, 0, 0, 2]));
-    let mut crowd: Vec<_> = (0..3 * GUESTS_MAX).map(|_| lobby.enter(IpAddr::from([127, 0, 0, 3]))).collect();
+    let mut handshakes = Handshakes::default();
+    let mut member = handshakes.enter(IpAddr::from([127, 0, 0, 2]));
+    let mut crowd: Vec<_> = (0..3 * HANDSHAKES_MAX).map(|_| handshakes.enter(IpAddr::from([127, 0, 0, 3]))).collect();
 
     assert_eq!(member.try_recv(), Err(TryRecvError::Empty));
-    let seated: Vec<bool> = crowd.iter_mut().map(|seat| seat.try_recv() == Err(TryRecvError::Empty)).collect();
+    let seated: Vec<bool> = crowd.iter_mut().map(|place| place.try_recv() == Err(TryRecvError::Empty)).collect();
     assert!(seated.is_sorted());
-    assert_eq!(seated.iter().filter(|seated| **seated).count(), GUESTS_MAX - 1);
+    assert_eq!(seated.iter().filter(|seated| **seated).count(), HANDSHAKES_MAX - 1);
 }

@@ -19,7 +19,8 @@ struct Relay {
 
 async fn relay(to: &Process) -> Relay {
     let (listener, peer_address) = listen().await;
-    let (connections, freeze) = (Arc::new(AtomicU64::new(0)), Arc::new(Notify::new()));
+    let connections = Arc::new(AtomicU64::new(0));
+    let freeze = Arc::new(Notify::new());
     let relay = Relay {
         process: Process { peer_address, ..to.clone() },
         connections: connections.clone(),
@@ -29,7 +30,8 @@ async fn relay(to: &Process) -> Relay {
     Handle::current().spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
             connections.fetch_add(1, Ordering::SeqCst);
-            let (mut far, freeze) = (TcpStream::connect(&target).await.unwrap(), freeze.clone());
+            let mut far = TcpStream::connect(&target).await.unwrap();
+            let freeze = freeze.clone();
             Handle::current().spawn(async move {
                 tokio::select! {
                     _ = copy_bidirectional(&mut near, &mut far) => {}
@@ -44,7 +46,8 @@ async fn relay(to: &Process) -> Relay {
 #[tokio::test]
 async fn two_nodes_form_a_cluster_and_the_follower_commits_through_the_sequencer() {
     let cluster = Cluster::new().await;
-    let (first, second) = (cluster.broker(1).await, cluster.broker(2).await);
+    let first = cluster.broker(1).await;
+    let second = cluster.broker(2).await;
     let create = CreateTopic { name: "orders".into(), uuid: vec![7; 16], partitions: 3, ..Default::default() };
     soon(second.node.execute(command::Kind::CreateTopic(create))).await.unwrap().into_result().unwrap();
 
@@ -58,7 +61,8 @@ async fn two_nodes_form_a_cluster_and_the_follower_commits_through_the_sequencer
 async fn calls_share_one_connection_even_if_many_are_dropped() {
     let cluster = Cluster::new().await;
     let broker = cluster.broker(1).await;
-    let (link, relay) = (cluster.link(cluster.publish(2).await), relay(&broker.process).await);
+    let link = cluster.link(cluster.publish(2).await);
+    let relay = relay(&broker.process).await;
 
     assert!(link.call(&relay.process, PeerRequest::default()).now_or_never().is_none());
     eventually(async || link.channels.lock().values().any(|open| matches!(open.clone().now_or_never(), Some(Ok(_)))))
@@ -76,7 +80,8 @@ async fn calls_share_one_connection_even_if_many_are_dropped() {
 async fn a_silent_connection_is_replaced() {
     let cluster = Cluster::new().await;
     let broker = cluster.broker(1).await;
-    let (link, relay) = (cluster.link(cluster.publish(2).await), relay(&broker.process).await);
+    let link = cluster.link(cluster.publish(2).await);
+    let relay = relay(&broker.process).await;
     greet(&link, &relay.process).await.unwrap();
 
     relay.freeze.notify_waiters();

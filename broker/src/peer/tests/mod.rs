@@ -90,7 +90,8 @@ struct Broker {
 
 impl Cluster {
     async fn new() -> Cluster {
-        let (store, host) = (Arc::new(CountingStore::default()), Arc::new(Surroundings) as Arc<dyn Host>);
+        let store = Arc::new(CountingStore::default());
+        let host = Arc::new(Surroundings) as Arc<dyn Host>;
         let bucket = Arc::new(Bucket::open_or_create(store.clone(), &host).await.unwrap());
         Cluster { store, bucket, host }
     }

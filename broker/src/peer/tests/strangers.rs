@@ -2,7 +2,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::*;
-use crate::peer::lobby::GUESTS_MAX;
+use crate::peer::handshakes::HANDSHAKES_MAX;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
@@ -22,9 +22,11 @@ async fn is_spoken_to(broker: &Broker, key: &PeerKey) -> bool {
 
 #[tokio::test]
 async fn only_the_holder_of_a_published_key_is_spoken_to() {
-    let (cluster, elsewhere) = (Cluster::new().await, Cluster::new().await);
+    let cluster = Cluster::new().await;
+    let elsewhere = Cluster::new().await;
     let broker = cluster.broker(1).await;
-    let (member, other_member) = (cluster.publish(2).await, cluster.publish(3).await);
+    let member = cluster.publish(2).await;
+    let other_member = cluster.publish(3).await;
     assert!(is_spoken_to(&broker, &member).await);
 
     let mut borrowed_name = other_member;
@@ -46,8 +48,10 @@ async fn only_the_holder_of_a_published_key_is_spoken_to() {
 
 #[tokio::test]
 async fn a_key_copied_from_another_bucket_admits_nobody() {
-    let (cluster, elsewhere) = (Cluster::new().await, Cluster::new().await);
-    let (broker, key) = (cluster.broker(1).await, elsewhere.publish(2).await);
+    let cluster = Cluster::new().await;
+    let elsewhere = Cluster::new().await;
+    let broker = cluster.broker(1).await;
+    let key = elsewhere.publish(2).await;
     let object = elsewhere.store.get(&keys::member(2), Part::Whole).await.unwrap().unwrap();
     cluster.store.create(&keys::member(2), object).await.unwrap();
     assert!(!is_spoken_to(&broker, &key).await);
@@ -66,7 +70,8 @@ async fn plain_http2_gets_a_tls_alert_at_most() {
 #[tokio::test]
 async fn another_process_at_the_expected_address_never_completes_a_handshake() {
     let cluster = Cluster::new().await;
-    let (meant, link) = (cluster.publish(1).await, cluster.link(cluster.publish(2).await));
+    let meant = cluster.publish(1).await;
+    let link = cluster.link(cluster.publish(2).await);
     let answering = [
         ("another member", cluster.publish(3).await, false),
         ("a wrong key", PeerKey::generate(1).unwrap(), false),
@@ -87,7 +92,7 @@ async fn idle_connections_are_closed_and_keep_no_member_out() {
     let cluster = Cluster::new().await;
     let broker = cluster.broker(1).await;
     let mut idle = Vec::new();
-    for _ in 0..GUESTS_MAX + 10 {
+    for _ in 0..HANDSHAKES_MAX + 10 {
         idle.push(TcpStream::connect(&broker.process.peer_address).await.unwrap());
     }
     greet(&cluster.link(cluster.publish(2).await), &broker.process).await.unwrap();
@@ -100,7 +105,8 @@ async fn idle_connections_are_closed_and_keep_no_member_out() {
 async fn invented_nonces_cost_few_requests_and_keep_no_new_broker_out() {
     let cluster = Cluster::new().await;
     let broker = cluster.broker(1).await;
-    let (began, mut stranger) = (tokio::time::Instant::now(), PeerKey::generate(100).unwrap());
+    let began = tokio::time::Instant::now();
+    let mut stranger = PeerKey::generate(100).unwrap();
     let mut knock = async || {
         stranger.nonce += 1;
         assert!(greet(&cluster.link(stranger.clone()), &broker.process).await.is_err());

@@ -1,0 +1,119 @@
+//! The server's side of each SASL mechanism.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_state::proto::{ScramMechanism, Verifier};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::jwks::Jwks;
+use crate::sasl::scram::{self, ScramServer};
+use crate::sasl::{Identity, Rejected, messages};
+use crate::{Cluster, Mechanism, Refusals, SecurityConfig};
+
+/// With a slow store, a login goes by the replica as it is.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(2);
+/// So many passwords are hashed at once, so that a flood of logins leaves the other cores to logged-in clients.
+const HASHERS_MAX: usize = 2;
+
+/// What the logins of one broker have in common.
+pub struct Authenticator {
+    pub refusals: Refusals,
+    pub(crate) config: SecurityConfig,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    jwks: Option<Jwks>,
+    hashers: Semaphore,
+}
+
+/// Which message of the client comes next.
+pub(crate) enum Exchange {
+    Opening,
+    ScramProof(Box<ScramServer>, Candidate),
+}
+
+pub(crate) enum Step {
+    Challenge(Exchange, Vec<u8>),
+    /// With the server's last message.
+    Proved(Identity, Vec<u8>),
+}
+
+/// The user that a client says it is. One that does not exist goes through the same motions, against a decoy.
+pub(crate) struct Candidate {
+    user: String,
+    exists: bool,
+    /// The state had passed a barrier, so a "no" is not stale (R6).
+    fresh: bool,
+}
+
+impl Candidate {
+    async fn find(cluster: &dyn Cluster, user: String, mechanism: Option<ScramMechanism>) -> (Candidate, Verifier) {
+        let fresh = timeout(BARRIER_TIMEOUT, cluster.catch_up()).await == Ok(true);
+        let state = cluster.state();
+        let found = state.verifiers(&user).iter().find(|it| mechanism.is_none_or(|wanted| it.mechanism() == wanted));
+        let decoy = scram::decoy(cluster.id(), mechanism.unwrap_or(ScramMechanism::Sha256), &user);
+        let verifier = found.cloned().unwrap_or(decoy);
+        (Candidate { exists: found.is_some(), user, fresh }, verifier)
+    }
+
+    fn conclude(self, last_message: Option<Vec<u8>>) -> Result<Step, Rejected> {
+        match last_message.filter(|_| self.exists) {
+            Some(last_message) => Ok(Step::Proved(Identity { user: self.user, valid_for: None }, last_message)),
+            None if self.fresh => Err(Rejected::Credentials(self.exists.then_some(self.user))),
+            None => Err(Rejected::Undecided("the store is away, so the users may be out of date")),
+        }
+    }
+}
+
+impl Authenticator {
+    /// Run [`Authenticator::keep_keys_fresh`] next, or a key that the issuer withdraws stays valid.
+    pub fn new(config: &SecurityConfig, cluster: Arc<dyn Cluster>) -> Self {
+        Authenticator {
+            refusals: Refusals::default(),
+            config: config.clone(),
+            cluster,
+            jwks: config.oauth.clone().map(Jwks::new),
+            hashers: Semaphore::new(HASHERS_MAX),
+        }
+    }
+
+    /// Fetches the keys of the token issuer at intervals, for ever. With no issuer it returns at once.
+    pub async fn keep_keys_fresh(&self) {
+        if let Some(jwks) = &self.jwks {
+            jwks.keep_fresh().await;
+        }
+    }
+
+    pub(crate) async fn step(
+        &self,
+        exchange: Exchange,
+        mechanism: Mechanism,
+        message: &[u8],
+    ) -> Result<Step, Rejected> {
+        let cluster = &*self.cluster;
+        match (exchange, mechanism) {
+            (Exchange::ScramProof(server, candidate), _) => candidate.conclude(server.finish(message)?),
+            (Exchange::Opening, Mechanism::Scram(mechanism)) => {
+                let first = messages::client_first(message)?;
+                let (candidate, verifier) = Candidate::find(cluster, first.user.clone(), Some(mechanism)).await;
+                let (server, challenge) = ScramServer::new(&first, verifier, cluster.random_u128());
+                Ok(Step::Challenge(Exchange::ScramProof(Box::new(server), candidate), challenge))
+            }
+            (Exchange::Opening, Mechanism::Plain) => {
+                let (user, password) = messages::plain(message)?;
+                let (candidate, verifier) = Candidate::find(cluster, user.into(), None).await;
+                let _turn = self.hashers.acquire().await;
+                let password = password.to_owned();
+                let accepted = tokio::task::spawn_blocking(move || scram::accepts(&verifier, &password)).await;
+                candidate.conclude(accepted.map_err(|_| Rejected::Undecided("the broker is stopping"))?.then(Vec::new))
+            }
+            (Exchange::Opening, Mechanism::OauthBearer) => {
+                let (acting_as, token) = messages::bearer(message)?;
+                let jwks = self.jwks.as_ref().ok_or("this broker takes no tokens")?;
+                let identity = jwks.check(token, cluster).await?;
+                messages::same_user(acting_as.as_deref(), &identity.user)?;
+                Ok(Step::Proved(identity, Vec::new()))
+            }
+        }
+    }
+}

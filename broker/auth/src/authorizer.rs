@@ -1,0 +1,120 @@
+//! What the ACLs allow a principal.
+
+use std::sync::Arc;
+
+use sakia_protocol::{Failure, ResponseError};
+pub use sakia_state::proto::{AclOperation as Operation, ResourceType};
+use sakia_state::security::{Asker, CLUSTER_NAME, USER_PREFIX};
+
+use crate::refusals::LogLimit;
+use crate::{Cluster, SecurityConfig};
+
+/// How much of a resource's name is logged.
+const NAME_BYTES_MAX: usize = 256;
+
+/// Who asks, and from where.
+#[derive(Debug, Clone, Copy)]
+pub struct Principal<'a> {
+    /// `User:NAME`, or `User:ANONYMOUS` with no login.
+    pub name: &'a str,
+    pub host: &'a str,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Resource<'a> {
+    Cluster,
+    Topic(&'a str),
+    Group(&'a str),
+    TransactionalId(&'a str),
+}
+
+impl<'a> Resource<'a> {
+    pub fn parts(self) -> (ResourceType, &'a str) {
+        match self {
+            Resource::Cluster => (ResourceType::Cluster, CLUSTER_NAME),
+            Resource::Topic(name) => (ResourceType::Topic, name),
+            Resource::Group(name) => (ResourceType::Group, name),
+            Resource::TransactionalId(name) => (ResourceType::TransactionalId, name),
+        }
+    }
+
+    /// The operations that Kafka reports for it.
+    fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Resource::Cluster => {
+                &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
+            }
+            Resource::Topic(_) => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+            Resource::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Resource::TransactionalId(_) => &[Write, Describe],
+        }
+    }
+}
+
+pub struct Authorizer {
+    /// Otherwise everyone may do everything.
+    uses_acls: bool,
+    superusers: Vec<String>,
+    cluster: Arc<dyn Cluster>,
+    denials: LogLimit,
+}
+
+impl Authorizer {
+    pub fn new(config: &SecurityConfig, cluster: Arc<dyn Cluster>) -> Self {
+        let superusers = config.superusers.iter().map(|user| format!("{USER_PREFIX}{user}")).collect();
+        Authorizer { uses_acls: config.authorizes, superusers, cluster, denials: LogLimit::default() }
+    }
+
+    /// No ACL can refuse this principal anything.
+    pub fn is_unrestricted(&self, principal: Principal<'_>) -> bool {
+        !self.uses_acls || self.superusers.iter().any(|name| name == principal.name)
+    }
+
+    /// A "no" is not logged: see [`Authorizer::deny`].
+    pub fn allows(&self, principal: Principal<'_>, operation: Operation, resource: Resource<'_>) -> bool {
+        let (resource_type, name) = resource.parts();
+        !self.uses_acls || self.cluster.state().acls().allow(self.asker(principal), operation, resource_type, name)
+    }
+
+    pub fn allows_on_some_topic(&self, principal: Principal<'_>, operation: Operation) -> bool {
+        self.cluster.state().acls().allow_some(self.asker(principal), operation, ResourceType::Topic)
+    }
+
+    /// The value of an `authorized_operations` field: a bit for each operation that is allowed.
+    pub fn allowed_operations(&self, principal: Principal<'_>, resource: Resource<'_>) -> i32 {
+        if matches!(resource, Resource::Cluster) && !self.allows(principal, Operation::Describe, resource) {
+            return 0;
+        }
+        let allowed = resource.operations().iter().filter(|operation| self.allows(principal, **operation, resource));
+        allowed.map(|operation| 1 << *operation as i32).sum()
+    }
+
+    /// Logs and counts a denial, and gives Kafka's error for it.
+    pub fn deny(&self, principal: Principal<'_>, operation: Operation, resource: Resource<'_>) -> Failure {
+        let (error, subject) = match resource {
+            Resource::Cluster => (ResponseError::ClusterAuthorizationFailed, "the cluster"),
+            Resource::Topic(_) => (ResponseError::TopicAuthorizationFailed, "this topic"),
+            Resource::Group(_) => (ResponseError::GroupAuthorizationFailed, "this group"),
+            Resource::TransactionalId(_) => {
+                (ResponseError::TransactionalIdAuthorizationFailed, "this transactional id")
+            }
+        };
+        let failure = Failure::new(error, format_args!("this user is not allowed {operation:?} on {subject}"));
+
+        let (resource_type, name) = resource.parts();
+        let operation = format!("{operation:?}");
+        let resource = format!("{resource_type:?}");
+        if let Some(unlogged) = self.denials.take() {
+            let Principal { name: principal, host: client } = principal;
+            let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
+            tracing::warn!(principal, client, operation, resource, name, unlogged, "a request was denied");
+        }
+        metrics::counter!("sakia_denials_total", "operation" => operation, "resource" => resource).increment(1);
+        failure
+    }
+
+    fn asker<'a>(&self, principal: Principal<'a>) -> Asker<'a> {
+        Asker { principal: principal.name, host: principal.host, superuser: self.is_unrestricted(principal) }
+    }
+}

@@ -1,0 +1,25 @@
+//! What logins and ACLs need of the broker.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sakia_state::State;
+
+/// The users and ACLs as one broker knows them, with its clock and its randomness (R13).
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// It may trail the journal.
+    fn state(&self) -> Arc<State>;
+
+    /// Brings the state up to the journal's end (R6). False if the store is away.
+    async fn catch_up(&self) -> bool;
+
+    /// As [`Cluster::catch_up`], but it does not wait if that was done less than a second ago.
+    async fn ensure_recent(&self) -> bool;
+
+    fn id(&self) -> u128;
+
+    fn now_ms(&self) -> i64;
+
+    fn random_u128(&self) -> u128;
+}

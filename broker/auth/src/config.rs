@@ -1,0 +1,17 @@
+//! A broker's settings for logins and ACLs.
+
+use std::time::Duration;
+
+use crate::{Mechanism, OauthConfig};
+
+#[derive(Debug, Clone, Default)]
+pub struct SecurityConfig {
+    /// ACLs decide. Otherwise everyone may do everything.
+    pub authorizes: bool,
+    /// Names, without `User:`.
+    pub superusers: Vec<String>,
+    pub mechanisms: Vec<Mechanism>,
+    /// How long a SASL login holds at most.
+    pub reauth_interval: Option<Duration>,
+    pub oauth: Option<OauthConfig>,
+}

@@ -1,0 +1,132 @@
+//! The issuer's keys: fetched at intervals, and again when a token names one that is not known.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use parking_lot::Mutex;
+use reqwest::Url;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::Cluster;
+use crate::jwt::{self, Expected, Key};
+use crate::sasl::{Identity, Rejected};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+/// However many made-up key ids arrive, the issuer is asked no more often than this.
+const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(2);
+const JWKS_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct OauthConfig {
+    url: Url,
+    client: reqwest::Client,
+    expected: Expected,
+    refresh: Duration,
+}
+
+impl OauthConfig {
+    /// `trusted` is PEM, and takes the place of the system's roots. rustls must have its default provider.
+    pub fn new(
+        url: &str,
+        trusted: Option<&str>,
+        [issuer, audience, user_claim]: [String; 3],
+        refresh: Duration,
+    ) -> Result<OauthConfig, String> {
+        let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        if url.scheme() != "https" && !(url.scheme() == "http" && is_local) {
+            return Err(
+                "whoever can change the keys can log in as anyone, so it must be https:// or on loopback".into()
+            );
+        }
+        if url.password().is_some() {
+            return Err("a JWKS is public, so its URL takes no password".into());
+        }
+        let build = || {
+            let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+            if trusted.is_some() || url.scheme() == "http" {
+                builder =
+                    builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(trusted.unwrap_or("").as_bytes())?);
+            }
+            if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_TIMEOUT).build()
+        };
+        let client = build().map_err(|error| format!("cannot set up TLS: {:#}", anyhow!(error)))?;
+        Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
+    }
+}
+
+pub(crate) struct Jwks {
+    config: OauthConfig,
+    /// They stay while the issuer is away.
+    keys: Mutex<Arc<[Key]>>,
+    /// When the last fetch began, and whether it succeeded. Held during a fetch.
+    fetched: tokio::sync::Mutex<Option<(Instant, bool)>>,
+}
+
+impl Jwks {
+    pub(crate) fn new(config: OauthConfig) -> Jwks {
+        Jwks { config, keys: Mutex::new(Arc::new([])), fetched: Default::default() }
+    }
+
+    pub(crate) async fn keep_fresh(&self) {
+        loop {
+            self.refresh().await;
+            sleep(self.config.refresh).await;
+        }
+    }
+
+    pub(crate) async fn check(&self, token: &str, cluster: &dyn Cluster) -> Result<Identity, Rejected> {
+        let token = jwt::parse(token)?;
+        let keys = || Arc::clone(&self.keys.lock());
+        let verify = || token.verify(&keys(), &self.config.expected, cluster.now_ms());
+        let mut verdict = verify();
+        if verdict.is_none() && token.may_need_other_than(&keys()) {
+            if !self.refresh().await {
+                return Err(Rejected::Undecided("the token's key is not known, and the JWKS cannot be fetched"));
+            }
+            verdict = verify();
+        }
+        Ok(verdict.ok_or("no key of the issuer has signed the token")??)
+    }
+
+    /// Waits for a fetch that began after this call, which serves all who wait. Says whether it succeeded.
+    async fn refresh(&self) -> bool {
+        let asked = Instant::now();
+        let mut fetched = self.fetched.lock().await;
+        match *fetched {
+            Some((began, succeeded)) if began >= asked => return succeeded,
+            Some((began, _)) => sleep_until(began + FETCH_INTERVAL_MIN).await,
+            None => {}
+        }
+        // Noted first, so that a client that hangs up in mid-fetch does not bring the next one forward.
+        let began = Instant::now();
+        let worked_before = fetched.is_none_or(|(_, succeeded)| succeeded);
+        *fetched = Some((began, false));
+        let result = self.fetch().await;
+        *fetched = Some((began, result.is_ok()));
+        metrics::counter!("sakia_jwks_fetches_total", "outcome" => if result.is_ok() { "ok" } else { "failed" })
+            .increment(1);
+        match result {
+            Ok(keys) => *self.keys.lock() = keys.into(),
+            Err(error) if worked_before => {
+                tracing::warn!(error = format!("{error:#}"), "cannot fetch the keys at --oauth-jwks-url")
+            }
+            Err(_) => {}
+        }
+        *fetched == Some((began, true))
+    }
+
+    async fn fetch(&self) -> anyhow::Result<Vec<Key>> {
+        let request = self.config.client.get(self.config.url.clone());
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        ensure!(response.status().is_success(), "the answer is {}", response.status());
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            ensure!(body.len() <= JWKS_BYTES_MAX, "it is over 1 MiB");
+        }
+        jwt::keys_in(&body)
+    }
+}

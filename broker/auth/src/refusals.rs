@@ -1,0 +1,90 @@
+//! Failed logins, denials and other refusals. A client cannot fill the log with them.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::Listener;
+
+const LINES_MAX: u32 = 20;
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// Each kind has its own limit, so that a flood of one does not hide the others.
+#[derive(Default)]
+pub struct Refusals {
+    logins: LogLimit,
+    before_login: LogLimit,
+    after_login: LogLimit,
+    requests: LogLimit,
+}
+
+#[derive(Default)]
+pub(crate) struct LogLimit(Mutex<Window>);
+
+#[derive(Default)]
+struct Window {
+    since: Option<Instant>,
+    lines: u32,
+    unlogged: u64,
+}
+
+impl LogLimit {
+    /// If a line may be written now: how many were left out since the last.
+    pub(crate) fn take(&self) -> Option<u64> {
+        let mut window = self.0.lock();
+        if window.since.is_none_or(|since| since.elapsed() >= WINDOW) {
+            window.since = Some(Instant::now());
+            window.lines = 0;
+        }
+        if window.lines == LINES_MAX {
+            window.unlogged += 1;
+            return None;
+        }
+        window.lines += 1;
+        Some(std::mem::take(&mut window.unlogged))
+    }
+}
+
+pub(crate) fn count_login(listener: &Listener, mechanism: &'static str, outcome: &'static str) {
+    let listener = listener.label().to_owned();
+    metrics::counter!("sakia_logins_total", "listener" => listener, "mechanism" => mechanism, "outcome" => outcome)
+        .increment(1);
+}
+
+impl Refusals {
+    /// `user` must be one that exists: what was typed as a name may be a password.
+    pub fn login_failed(
+        &self,
+        listener: &Listener,
+        client: &str,
+        mechanism: &'static str,
+        user: Option<&str>,
+        reason: &str,
+    ) {
+        count_login(listener, mechanism, "failed");
+        if let Some(unlogged) = self.logins.take() {
+            tracing::warn!(listener = listener.label(), client, mechanism, user, reason, unlogged, "a login failed");
+        }
+    }
+
+    /// A connection was closed that had not logged in.
+    pub fn closed_before_login(&self, listener: &Listener, client: &str, reason: &str) {
+        if let Some(unlogged) = self.before_login.take() {
+            tracing::info!(listener = listener.label(), client, reason, unlogged, "closed a connection");
+        }
+    }
+
+    /// A connection was closed that had logged in, or needed no login.
+    pub fn closed_after_login(&self, client: &str, reason: &str) {
+        if let Some(unlogged) = self.after_login.take() {
+            tracing::info!(client, reason, unlogged, "closed a connection");
+        }
+    }
+
+    pub fn request_refused(&self, client: &str, reason: &str) {
+        if let Some(unlogged) = self.requests.take() {
+            tracing::info!(client, reason, unlogged, "refused a request");
+        }
+    }
+}

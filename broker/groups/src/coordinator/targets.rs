@@ -1,0 +1,162 @@
+//! A consumer group's topics, and each member's target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use regex::bytes::{Regex, RegexBuilder};
+use sakia_protocol::{Failure, ResponseError};
+use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
+use sakia_state::security::{Acls, Asker};
+use sakia_state::{State, Topic, TopicId};
+use tokio::time::Instant;
+
+use super::{Coordinator, Now, packed};
+use crate::assignors::{Assignor, Demand, Problem};
+
+const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Each is matched against every topic whenever one is created or deleted.
+const PATTERNS_MAX: usize = 64;
+const PATTERN_BYTES_MAX: usize = 32 << 10;
+const COMPILED_BYTES_MAX: usize = 2 << 20;
+/// Beyond this many pairs of a member and a topic that its pattern matches, each topic is shared among only some.
+const MATCHED_PAIRS_MAX: usize = 5_000_000;
+
+#[derive(Default)]
+pub(super) struct Topics {
+    checked: Option<Instant>,
+    /// The topics that each pattern matches for each principal, and the topics and ACLs that they were found under.
+    matches: BTreeMap<(String, String), Vec<TopicId>>,
+    listed: (u64, i32),
+    acls: Acls,
+}
+
+/// Whether the targets must be made again when `member` takes the place of `previous`.
+pub(super) fn wants_differ(previous: Option<&GroupMember>, member: &GroupMember) -> bool {
+    let [before, after] = [previous, Some(member)].map(|member| {
+        member?.consumer.as_ref().map(|it| (&it.topics, &it.pattern, &it.pattern_principal, &it.assignor))
+    });
+    before != after
+}
+
+/// A pattern must match the whole name. Classes such as `\w` are ASCII, as in RE2, unless it asks for Unicode's.
+fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+    let build = |pattern: &str| {
+        let with = |unicode| RegexBuilder::new(pattern).unicode(unicode).size_limit(COMPILED_BYTES_MAX).build();
+        with(false).or_else(|_| with(true))
+    };
+    // Alone first, or it could close the parenthesis that is put around it.
+    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+}
+
+fn matching(state: &State, pattern: &str, asker: Asker<'_>) -> Vec<TopicId> {
+    let regex = compile(pattern).ok();
+    let wanted = |topic: &&Topic| {
+        regex.as_ref().is_some_and(|regex| regex.is_match(topic.name.as_bytes()))
+            && state.acls().allow(asker, AclOperation::Describe, ResourceType::Topic, &topic.name)
+    };
+    state.topics().filter(wanted).map(|topic| topic.id).collect()
+}
+
+impl Coordinator {
+    pub(super) fn check_pattern(&self, pattern: &str) -> Result<(), Failure> {
+        let invalid = |reason: String| Failure::new(ResponseError::InvalidRegularExpression, reason);
+        if pattern.is_empty() || self.counts.patterns.count(pattern) > 0 {
+            return Ok(());
+        }
+        if pattern.len() > PATTERN_BYTES_MAX {
+            return Err(invalid(format!("a pattern has at most {PATTERN_BYTES_MAX} bytes")));
+        }
+        if self.counts.patterns.keys().len() >= PATTERNS_MAX {
+            return Err(invalid(format!("a group has at most {PATTERNS_MAX} different patterns")));
+        }
+        // The last line is the reason; those above it repeat the pattern.
+        compile(pattern).map(drop).map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default().into()))
+    }
+
+    /// Notices that a topic has been created, grown or deleted, or that a pattern may match other topics.
+    pub(super) fn watch_topics(&mut self, now: Now<'_>) {
+        if !self.outdated && self.topics.checked.is_none_or(|at| now.at >= at + TOPICS_CHECK_INTERVAL) {
+            self.topics.checked = Some(now.at);
+            // One principal may lose a topic that another keeps, which the subscriptions do not show.
+            let before = (!self.topics.acls.is_clone_of(now.state.acls())).then(|| self.topics.matches.clone());
+            self.outdated = self.subscriptions(now.state) != *self.roster.subscriptions
+                || before
+                    .is_some_and(|before| before.iter().any(|(key, old)| self.topics.matches.get(key) != Some(old)));
+        }
+    }
+
+    /// Starts the next epoch with new targets, if anything that they rest on has changed.
+    pub(super) fn retarget(&mut self, now: Now<'_>) {
+        if !std::mem::take(&mut self.outdated) {
+            return;
+        }
+        self.retargeted = Some(now.at);
+        self.roster.subscriptions = Arc::new(self.subscriptions(now.state));
+        let votes = |assignor: &Assignor| self.counts.assignors.count(assignor.name());
+        let assignor = Assignor::ALL.into_iter().rev().max_by_key(votes).unwrap_or(Assignor::Uniform);
+        let header = &mut self.roster.header;
+        header.generation = header.generation.saturating_add(1);
+        header.protocol = assignor.name().into();
+
+        // By instance id, so that a static member keeps its range under a new member id.
+        let roster = self.roster.clone();
+        let mut members: Vec<_> = roster.members().filter_map(|it| Some((it, it.consumer.as_ref()?))).collect();
+        members.sort_by_key(|(member, _)| (member.instance_id.is_none(), &member.instance_id));
+        let problem = self.problem(members.iter().map(|(_, consumer)| *consumer), now.state);
+        for ((member, consumer), target) in members.into_iter().zip(assignor.assign(&problem)) {
+            let target = packed::from_target(&target);
+            if target != consumer.target {
+                let consumer = Some(ConsumerPart { target, ..consumer.clone() });
+                self.put(GroupMember { consumer, ..GroupMember::clone(member) });
+            }
+        }
+    }
+
+    fn problem<'a>(&self, members: impl Iterator<Item = &'a ConsumerPart>, state: &State) -> Problem {
+        let (mut previous, mut topics) = (Vec::new(), BTreeMap::<TopicId, Demand>::new());
+        let mut readers = BTreeMap::<(&str, &str), Vec<usize>>::new();
+        for (number, consumer) in members.enumerate() {
+            previous.push(packed::partitions(&consumer.target).collect());
+            readers.entry((&consumer.pattern, &consumer.pattern_principal)).or_default().push(number);
+            for topic in consumer.topics.iter().filter_map(|name| state.topic_named(name)) {
+                topics.entry(topic.id).or_default().subscribers.push(number);
+            }
+        }
+        let readers_max = (MATCHED_PAIRS_MAX / self.topics.matches.values().map(Vec::len).sum::<usize>().max(1)).max(1);
+        for ((pattern, principal), matched) in &self.topics.matches {
+            let readers = readers.get(&(pattern.as_str(), principal.as_str())).map_or(&[][..], Vec::as_slice);
+            for topic in matched {
+                let (before, after) = readers.split_at((topic.0 as usize).checked_rem(readers.len()).unwrap_or(0));
+                topics.entry(*topic).or_default().subscribers.extend(after.iter().chain(before).take(readers_max));
+            }
+        }
+        for (&topic, demand) in &mut topics {
+            demand.partitions = state.topic(topic).map_or(0, |topic| topic.partitions);
+            demand.subscribers.sort_unstable();
+            demand.subscribers.dedup();
+        }
+        Problem { topics, previous }
+    }
+
+    fn subscriptions(&mut self, state: &State) -> Subscriptions {
+        let Topics { matches, listed, acls, .. } = &mut self.topics;
+        let same_topics = std::mem::replace(listed, state.topic_list_version()) == state.topic_list_version();
+        let same_acls = std::mem::replace(acls, state.acls().clone()).is_clone_of(state.acls());
+        let mut known = std::mem::take(matches);
+        known.retain(|(_, principal), _| same_topics && (same_acls || principal.is_empty()));
+        // Members with one pattern and one principal share their topics, which go by the first of their hosts.
+        for (pattern, principal, host) in self.counts.watchers.keys() {
+            let asker = Asker { principal, host: host.trim_start_matches('/'), superuser: principal.is_empty() };
+            let find = |key: &_| known.remove(key).unwrap_or_else(|| matching(state, pattern, asker));
+            matches.entry((pattern.clone(), principal.clone())).or_insert_with_key(find);
+        }
+        let matched = matches.values().flatten().filter_map(|&id| Some(&*state.topic(id)?.name));
+        let names: BTreeSet<&str> = self.counts.topics.keys().map(String::as_str).chain(matched).collect();
+        let topics = names.into_iter().map(|name| {
+            let (topic, partitions) = state.topic_named(name).map(|it| (it.id.0, it.partitions)).unwrap_or_default();
+            SubscribedTopic { name: name.into(), topic, partitions }
+        });
+        Subscriptions { known: true, topics: topics.collect() }
+    }
+}

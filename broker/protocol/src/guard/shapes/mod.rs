@@ -1,0 +1,24 @@
+//! The shape of every request that a client may send, by subject. Field names follow Kafka's message definitions.
+
+mod admin;
+mod data;
+mod groups;
+mod security;
+mod transactions;
+
+use super::shape::{Api, Field, int32, string, structs};
+
+pub(super) use groups::{ASSIGNMENT, SUBSCRIPTION};
+
+/// The request header after its API key and version.
+pub(super) const HEADER: &[Field] = &[int32("correlation_id"), string("client_id")];
+
+/// Topics by name, each with a list of partitions.
+const TOPIC_PARTITIONS: Field = structs("topics", &[string("name"), int32("partitions").array()]);
+
+/// Every API with a shape, the busiest first.
+pub(super) const BY_SUBJECT: &[&[Api]] = &[data::APIS, groups::APIS, transactions::APIS, admin::APIS, security::APIS];
+
+pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
+    BY_SUBJECT.iter().copied().flatten()
+}

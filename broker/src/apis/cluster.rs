@@ -1,0 +1,167 @@
+//! The cluster as one client is shown it; DescribeCluster and DescribeTopicPartitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sakia_auth::{Operation, Resource};
+use sakia_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use sakia_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use sakia_protocol::messages::{
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse,
+};
+use sakia_protocol::protocol::StrBytes;
+use sakia_protocol::{ResponseError, text};
+use sakia_state::{Membership, NodeIds, PartitionId, State, Steering, Topic, check_topic_name};
+use uuid::Uuid;
+
+use crate::call::{Call, Close};
+
+/// Kafka's `max.request.partition.size.limit`.
+const PAGE_PARTITIONS_MAX: i32 = 2000;
+const BROKER_ENDPOINTS: i8 = 1;
+
+pub(super) fn cluster_id(call: &Call) -> StrBytes {
+    text(Uuid::from_u128(call.services.node.bucket().cluster_id()))
+}
+
+pub(super) fn rack_of(member: &Membership) -> Option<StrBytes> {
+    (!member.member.zone.is_empty()).then(|| text(&member.member.zone))
+}
+
+/// Where a client is steered (R11).
+pub(super) struct Layout<'state> {
+    state: &'state State,
+    /// By node id: processes that share an address are one broker to clients.
+    brokers: BTreeMap<i32, (&'state Membership, (StrBytes, i32))>,
+    ids: NodeIds,
+    client: Steering<'state>,
+    zones: Vec<Steering<'state>>,
+}
+
+impl<'state> Layout<'state> {
+    pub(super) fn new(call: &Call, state: &'state State) -> Result<Self, Close> {
+        let ids = call.node_ids(state);
+        let mut brokers = BTreeMap::new();
+        for (member, address) in state.members().filter_map(|it| Some((it, call.address_of(it)?))) {
+            brokers.extend(ids.of(member).map(|node_id| (node_id, (member, address.clone()))));
+        }
+        // A leader of -1 strands librdkafka, whereas a closed connection makes it look elsewhere.
+        brokers.first_key_value().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
+        let zones: BTreeSet<&str> =
+            state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
+        let zones = zones.into_iter().map(|zone| call.steering(state, Some(zone))).collect();
+        Ok(Layout { state, brokers, ids, client: call.steering(state, call.zone()), zones })
+    }
+
+    /// Each node id of those that have the client's listener, with its broker, and the host and port there.
+    pub(super) fn brokers(&self) -> impl Iterator<Item = (i32, &'state Membership, (StrBytes, i32))> {
+        self.brokers.iter().map(|(node_id, (member, address))| (*node_id, *member, address.clone()))
+    }
+
+    /// Any broker serves administrative requests, but clients want to be told one.
+    pub(super) fn controller(&self) -> BrokerId {
+        self.client.owner(0).map_or(-1, Membership::node_id).into()
+    }
+
+    /// A partition's leader and replicas. The replicas are its leaders in the other zones, because the
+    /// Java consumer follows a preferred read replica only to a listed one.
+    pub(super) fn place(&self, topic: &Topic, index: i32) -> (BrokerId, Vec<BrokerId>) {
+        let partition = PartitionId { topic: topic.id, index };
+        let mut replicas: Vec<BrokerId> = Vec::with_capacity(self.zones.len().max(1));
+        for leader in [&self.client].into_iter().chain(&self.zones).filter_map(|steering| steering.leader(partition)) {
+            let node_id = self.ids.leading(leader, partition).into();
+            if !replicas.contains(&node_id) {
+                replicas.push(node_id);
+            }
+        }
+        (replicas.first().copied().unwrap_or(self.controller()), replicas)
+    }
+}
+
+pub(super) async fn describe_cluster(
+    call: Call,
+    request: DescribeClusterRequest,
+) -> Result<DescribeClusterResponse, Close> {
+    if request.endpoint_type != BROKER_ENDPOINTS {
+        return Ok(DescribeClusterResponse::default()
+            .with_error_code(ResponseError::MismatchedEndpointType.code())
+            .with_error_message(Some(text("Sakia has brokers only, and no controllers"))));
+    }
+    let state = call.services.node.state();
+    let layout = Layout::new(&call, &state)?;
+    let brokers = layout.brokers().map(|(node_id, member, (host, port))| {
+        DescribeClusterBroker::default()
+            .with_broker_id(node_id.into())
+            .with_host(host)
+            .with_port(port)
+            .with_rack(rack_of(member))
+    });
+    Ok(DescribeClusterResponse::default()
+        .with_cluster_id(cluster_id(&call))
+        .with_controller_id(layout.controller())
+        .with_brokers(brokers.collect())
+        .with_cluster_authorized_operations(
+            call.authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
+        ))
+}
+
+pub(super) async fn describe_topic_partitions(
+    call: Call,
+    request: DescribeTopicPartitionsRequest,
+) -> Result<DescribeTopicPartitionsResponse, Close> {
+    let state = call.services.node.barrier().await?;
+    let layout = Layout::new(&call, &state)?;
+    let names: BTreeSet<&str> = match request.topics.is_empty() {
+        true => state
+            .topics()
+            .map(|topic| &*topic.name)
+            .filter(|name| call.may(Operation::Describe, Resource::Topic(name)))
+            .collect(),
+        false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
+    };
+    let (from_name, from_index) =
+        request.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index.max(0)));
+    let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX);
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for &name in names.range(from_name..) {
+        let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()));
+        if let Err(denied) = call.authorize(Operation::Describe, Resource::Topic(name)) {
+            response.topics.push(answer.with_error_code(denied.code));
+            continue;
+        }
+        let Some(topic) = state.topic_named(name) else {
+            let error = check_topic_name(name)
+                .map_or(ResponseError::InvalidTopicException, |()| ResponseError::UnknownTopicOrPartition);
+            response.topics.push(answer.with_error_code(error.code()));
+            continue;
+        };
+        let first = if name == from_name { from_index.min(topic.partitions) } else { 0 };
+        let end = topic.partitions.min(first + room);
+        if room > 0 {
+            let partitions = (first..end).map(|index| describe_partition(&layout, topic, index)).collect();
+            let operations = call.authorized_operations(true, Resource::Topic(name));
+            let answer = answer.with_topic_id(Uuid::from_u128(topic.uuid)).with_topic_authorized_operations(operations);
+            response.topics.push(answer.with_partitions(partitions));
+        }
+        room -= end - first;
+        if end < topic.partitions {
+            response.next_cursor = Some(Cursor::default().with_topic_name(text(name).into()).with_partition_index(end));
+            break;
+        }
+    }
+    Ok(response)
+}
+
+fn describe_partition(layout: &Layout<'_>, topic: &Topic, index: i32) -> DescribeTopicPartitionsResponsePartition {
+    let (leader, replicas) = layout.place(topic, index);
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_partition_index(index)
+        .with_leader_id(leader)
+        .with_leader_epoch(layout.state.leader_epoch())
+        .with_isr_nodes(replicas.clone())
+        .with_replica_nodes(replicas)
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+}

@@ -1,0 +1,135 @@
+//! What serving a request will cost, worked out beforehand. A few bytes can name a thing whose description takes
+//! thousands, and a cost that is counted only afterwards has been paid on every connection at once.
+//!
+//! The figures cover the decoder's structures, the handler's and the encoded reply. They err on the high side.
+
+use sakia_protocol::messages::*;
+use sakia_state::State;
+
+use crate::call::Call;
+
+/// An element of a request's arrays that is only read.
+pub(super) const PLAIN: usize = 256;
+/// An element that becomes a part of a command.
+pub(super) const COMMAND_PART: usize = 1024;
+/// An element that becomes an ACL or a credential.
+pub(super) const SECURITY_ENTRY: usize = 2048;
+/// An element that becomes a command, with a task that waits for it.
+pub(super) const COMMAND: usize = 4096;
+
+const ELEMENT_BYTES: usize = 256;
+/// Something with a name of its own in a reply: a topic, a group, a quota.
+const NAMED_BYTES: usize = 1024;
+/// All of a topic's settings as structures, and encoded with their synonyms.
+const SETTINGS_BYTES: usize = 8192;
+const OFFSET_BYTES_MAX: usize = 10_000;
+
+/// How the memory of a reply is counted.
+pub(super) enum ReplyCost<R> {
+    /// It is about as large as its request, and is counted once it has been built.
+    LikeRequest,
+    /// It can outgrow its request. This function of the request and its version says how much to borrow beforehand.
+    Foreseen(fn(&R, i16, &State) -> usize),
+    /// The handler borrows for it.
+    BoundedByHandler,
+}
+
+impl<R> ReplyCost<R> {
+    pub(super) fn foreseen_bytes(&self, call: &Call, request: &R) -> usize {
+        match self {
+            ReplyCost::Foreseen(estimate) => estimate(request, call.version, &call.services.node.state()),
+            ReplyCost::LikeRequest | ReplyCost::BoundedByHandler => 0,
+        }
+    }
+}
+
+fn topic_bytes(partitions: i32) -> usize {
+    NAMED_BYTES + partitions as usize * ELEMENT_BYTES
+}
+
+fn all_topics_bytes(state: &State) -> usize {
+    state.topics().map(|topic| topic_bytes(topic.partitions)).sum()
+}
+
+fn members_bytes(groups: &[GroupId], state: &State) -> usize {
+    groups.iter().filter_map(|id| state.group(id)).map(|group| 3 * group.roster.bytes()).sum()
+}
+
+pub(super) fn metadata(request: &MetadataRequest, version: i16, state: &State) -> usize {
+    let Some(topics) = request.topics.as_ref().filter(|topics| version > 0 || !topics.is_empty()) else {
+        return all_topics_bytes(state);
+    };
+    let found = topics.iter().filter_map(|asked| {
+        let named = asked.name.as_ref().and_then(|name| state.topic_named(name));
+        state.topic_with_uuid(asked.topic_id.as_u128()).or(named)
+    });
+    found.map(|topic| topic_bytes(topic.partitions)).sum()
+}
+
+pub(super) fn log_dirs(request: &DescribeLogDirsRequest, _: i16, state: &State) -> usize {
+    if request.topics.is_none() { all_topics_bytes(state) } else { 0 }
+}
+
+pub(super) fn topic_partitions(request: &DescribeTopicPartitionsRequest, _: i16, state: &State) -> usize {
+    if request.topics.is_empty() { state.topics().count() * ELEMENT_BYTES } else { 0 }
+}
+
+pub(super) fn configs(request: &DescribeConfigsRequest, _: i16, state: &State) -> usize {
+    let topics = request.resources.iter().filter_map(|resource| state.topic_named(&resource.resource_name));
+    let values: usize = topics.flat_map(|topic| topic.overrides.values()).map(String::len).sum();
+    request.resources.len() * SETTINGS_BYTES + 4 * values
+}
+
+pub(super) fn created_topics(request: &CreateTopicsRequest, _: i16, _: &State) -> usize {
+    request.topics.len() * SETTINGS_BYTES
+}
+
+pub(super) fn classic_groups(request: &DescribeGroupsRequest, _: i16, state: &State) -> usize {
+    members_bytes(&request.groups, state)
+}
+
+pub(super) fn consumer_groups(request: &ConsumerGroupDescribeRequest, _: i16, state: &State) -> usize {
+    members_bytes(&request.group_ids, state)
+}
+
+pub(super) fn offsets(request: &OffsetFetchRequest, _: i16, state: &State) -> usize {
+    let of_group = |id: &str, named: Option<usize>| {
+        let all = state.group(id).map_or(0, |group| 2 * group.offsets.bytes());
+        named.map_or(all, |partitions| all.min(partitions * OFFSET_BYTES_MAX))
+    };
+    let batched = request.groups.iter().map(|group| {
+        let named = group.topics.as_ref().map(|topics| topics.iter().map(|it| it.partition_indexes.len()).sum());
+        of_group(&group.group_id, named)
+    });
+    let named = request.topics.as_ref().map(|topics| topics.iter().map(|it| it.partition_indexes.len()).sum());
+    of_group(&request.group_id, named) + batched.sum::<usize>()
+}
+
+pub(super) fn transactions(request: &DescribeTransactionsRequest, _: i16, state: &State) -> usize {
+    let found = request.transactional_ids.iter().filter_map(|id| state.transaction(id));
+    found.map(|transaction| topic_bytes(transaction.partitions.len() as i32)).sum()
+}
+
+pub(super) fn all_producers<R>(_: &R, _: i16, state: &State) -> usize {
+    state.producer_windows() * ELEMENT_BYTES
+}
+
+pub(super) fn all_groups<R>(_: &R, _: i16, state: &State) -> usize {
+    state.groups().map(|(id, _)| ELEMENT_BYTES + 2 * id.len()).sum()
+}
+
+pub(super) fn all_transactions<R>(_: &R, _: i16, state: &State) -> usize {
+    state.transactions().map(|transaction| ELEMENT_BYTES + 2 * transaction.id.len()).sum()
+}
+
+pub(super) fn all_quotas<R>(_: &R, _: i16, state: &State) -> usize {
+    state.quotas().len() * 4 * NAMED_BYTES
+}
+
+pub(super) fn all_acls<R>(_: &R, _: i16, state: &State) -> usize {
+    state.acls().iter().map(|acl| NAMED_BYTES + 3 * (acl.principal.len() + acl.resource_name.len())).sum()
+}
+
+pub(super) fn all_users<R>(_: &R, _: i16, state: &State) -> usize {
+    state.users().count() * NAMED_BYTES
+}

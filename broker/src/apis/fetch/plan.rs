@@ -1,0 +1,183 @@
+//! What a fetch would get from one state. It does no I/O, so a long poll can repeat it at every commit.
+
+use sakia_auth::{Operation, Resource};
+use sakia_kernels::OffsetRange;
+use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
+use sakia_protocol::messages::FetchRequest;
+use sakia_protocol::{Failure, ResponseError};
+use sakia_records::CONTROL_BATCH_BYTES;
+use sakia_state::{Log, NodeIds, PartitionId, State, Steering, Topic};
+use sakia_tiering::{ReadRequest, readable_bytes};
+
+use crate::call::{Call, Wanted, find_topic};
+
+/// One reply sends a consumer elsewhere for at most this many partitions; the next reply moves more.
+const REDIRECTS_MAX: u32 = 1000;
+
+pub(super) struct Plan<'state> {
+    /// In the order of the request. An error is a Kafka code.
+    pub parts: Vec<Result<Part<'state>, i16>>,
+    /// About how many bytes the reads will give.
+    bytes: u64,
+    /// The most that they can give, a first batch above its limit aside.
+    pub bytes_max: u64,
+}
+
+pub(super) struct Part<'state> {
+    pub log: &'state Log,
+    pub visibility: Visibility,
+    /// A broker in the consumer's zone that it should read from instead.
+    pub redirect: Option<i32>,
+    pub has_records: bool,
+    pub read: Option<ReadRequest>,
+}
+
+impl<'state> Plan<'state> {
+    /// Divides `room` bytes, beginning with partition `first`.
+    pub(super) fn new(
+        call: &Call,
+        request: &FetchRequest,
+        wanted: &[Wanted],
+        first: usize,
+        mut room: u64,
+        state: &'state State,
+    ) -> Self {
+        let mut redirects = Redirects::new(call, &request.rack_id, state);
+        let mut plan = Plan { parts: Vec::with_capacity(wanted.len()), bytes: 0, bytes_max: 0 };
+        let mut readable = PerTopic::default();
+        for wanted in wanted[first..].iter().chain(&wanted[..first]) {
+            let topic = readable.get(wanted, || readable_topic(call, state, wanted));
+            let part = topic.and_then(|topic| locate(state, topic, wanted, request.isolation_level == 1));
+            let part = part.map_err(|failure| failure.code);
+            plan.parts.push(part.map(|(partition, log, visibility)| {
+                let redirect = redirects.as_mut().and_then(|redirects| redirects.admit(partition));
+                let offsets = OffsetRange { base: wanted.offset, end: visibility.read_limit };
+                let limit = wanted.bytes_max.min(room);
+                let must_progress = plan.bytes == 0;
+                let bytes = if redirect.is_some() { 0 } else { readable_bytes(log, offsets, limit) };
+                let bytes_max = if bytes > 0 { whole_extent_bytes(log, offsets, limit) } else { 0 };
+                let read = (bytes > 0 && (bytes_max > 0 || must_progress)).then_some(ReadRequest {
+                    offsets,
+                    bytes_max,
+                    must_progress,
+                });
+                plan.bytes += bytes.min(bytes_max.max(must_progress.into()));
+                plan.bytes_max = plan.bytes_max + bytes_max;
+                room = room - bytes_max;
+                Part { log, visibility, redirect, has_records: bytes > 0, read }
+            }));
+        }
+        plan.parts.rotate_right(first);
+        plan
+    }
+
+    /// The reply would say "no" for some partition, which only a fresh state may (R6).
+    pub(super) fn refuses(&self) -> bool {
+        self.parts.iter().any(Result::is_err)
+    }
+
+    /// There is no reason to wait any longer.
+    pub(super) fn is_due(&self, call: &Call, request: &FetchRequest) -> bool {
+        let enough = (request.min_bytes.max(0) as u64).min(bytes_max(call, request).max(1));
+        self.bytes >= enough
+            || self.parts.is_empty()
+            || self.parts.iter().any(|part| !matches!(part, Ok(Part { redirect: None, .. })))
+    }
+}
+
+pub(super) fn bytes_max(call: &Call, request: &FetchRequest) -> u64 {
+    (request.max_bytes.max(0) as u64).min(call.services.memory.fetch_bytes_max() as u64)
+}
+
+/// A read gives whole batches, so it is bounded only by the whole of the extents that it touches, and by `limit`.
+fn whole_extent_bytes(log: &Log, offsets: OffsetRange, limit: u64) -> u64 {
+    let mut total = 0;
+    for extent in log.extents_from(offsets.base).take_while(|extent| extent.offsets.base < offsets.end) {
+        total += extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |(_, length)| length);
+        if total >= limit {
+            break;
+        }
+    }
+    total.min(limit)
+}
+
+/// An answer about a topic, which its partitions share for as long as they follow one another.
+pub(super) struct PerTopic<'wanted, T>(Option<(&'wanted Wanted, T)>);
+
+impl<T> Default for PerTopic<'_, T> {
+    fn default() -> Self {
+        PerTopic(None)
+    }
+}
+
+impl<'wanted, T: Clone> PerTopic<'wanted, T> {
+    pub(super) fn get(&mut self, wanted: &'wanted Wanted, ask: impl FnOnce() -> T) -> T {
+        self.0.take_if(|(last, _)| last.id != wanted.id || last.name != wanted.name);
+        self.0.get_or_insert_with(|| (wanted, ask())).1.clone()
+    }
+}
+
+/// A plan is made many times, so a denial is logged only with the reply.
+fn readable_topic<'state>(call: &Call, state: &'state State, wanted: &Wanted) -> Result<&'state Topic, Failure> {
+    let found = find_topic(state, &wanted.name, wanted.id);
+    let name: &str = if wanted.id.is_nil() { &wanted.name } else { &found.clone()?.name };
+    if call.may(Operation::Read, Resource::Topic(name)) {
+        found
+    } else {
+        Err(ResponseError::TopicAuthorizationFailed.into())
+    }
+}
+
+fn locate<'state>(
+    state: &'state State,
+    topic: &Topic,
+    wanted: &Wanted,
+    read_committed: bool,
+) -> Result<(PartitionId, &'state Log, Visibility), Failure> {
+    let partition = topic.partition(wanted.index);
+    let (partition, log) = partition.and_then(|id| Some((id, state.log(id)?))).ok_or_else(Failure::unknown_topic)?;
+    let visibility = log.visibility(wanted.offset, read_committed);
+    if visibility.in_range { Ok((partition, log, visibility)) } else { Err(ResponseError::OffsetOutOfRange.into()) }
+}
+
+/// Sends a consumer that names its rack to the brokers of that zone (KIP-392).
+struct Redirects<'plan> {
+    steering: Steering<'plan>,
+    ids: NodeIds,
+    rack: &'plan str,
+    current_node: i32,
+    current_in_client_zone: bool,
+    moved: u32,
+}
+
+impl<'plan> Redirects<'plan> {
+    fn new(call: &Call, rack: &'plan str, state: &'plan State) -> Option<Self> {
+        let own = state.member(call.services.node.nonce()).filter(|_| !rack.is_empty())?;
+        let current_node = own.node_id();
+        let current_in_client_zone = own.member.zone == rack;
+        Some(Redirects {
+            steering: call.steering(state, Some(rack)),
+            ids: call.node_ids(state),
+            rack,
+            current_node,
+            current_in_client_zone,
+            moved: 0,
+        })
+    }
+
+    fn admit(&mut self, partition: PartitionId) -> Option<i32> {
+        let target = self.steering.leader(partition)?;
+        let facts = RebalanceFacts {
+            current_node: self.current_node,
+            current_in_client_zone: self.current_in_client_zone,
+            target_node: self.ids.leading(target, partition),
+            target_live: !target.draining,
+            target_in_client_zone: target.member.zone == self.rack,
+            moved: self.moved,
+            moves_max: REDIRECTS_MAX,
+        };
+        let Rebalance::Move { node, moved } = preferred_rebalance_admission(facts) else { return None };
+        self.moved = moved;
+        Some(node)
+    }
+}

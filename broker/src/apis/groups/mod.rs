@@ -1,0 +1,35 @@
+//! One handler per group API. Requests that change members or offsets need the coordinator; any broker serves the rest.
+
+pub(super) mod admin;
+pub(super) mod commit;
+pub(super) mod describe;
+pub(super) mod fetch;
+pub(super) mod find;
+pub(super) mod membership;
+
+use std::collections::BTreeSet;
+
+use sakia_protocol::messages::GroupId;
+use sakia_protocol::{Failure, ResponseError};
+use sakia_wal::Unsettled;
+
+use crate::apis::items::within_admin_limit;
+use crate::call::Close;
+
+/// Clients of groups retry this code whatever the request, and conclude nothing from it.
+fn unavailable(unsettled: Unsettled) -> Failure {
+    Failure::new(ResponseError::CoordinatorNotAvailable, unsettled)
+}
+
+/// The code for the failure of [`crate::call::Call::execute`].
+fn retriable(failure: Failure) -> Failure {
+    if failure.is(ResponseError::RequestTimedOut) { unavailable(Unsettled) } else { failure }
+}
+
+/// Each group once, so that a short request cannot ask for a long answer many times over.
+fn distinct(mut ids: Vec<GroupId>) -> Result<Vec<GroupId>, Close> {
+    within_admin_limit(ids.len())?;
+    let mut seen = BTreeSet::new();
+    ids.retain(|id| seen.insert(id.clone()));
+    Ok(ids)
+}

@@ -1,0 +1,243 @@
+//! Produce. Its first half runs as the request is read, and its second when the journal holds the outcome (R1).
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sakia_auth::{Operation, Resource};
+use sakia_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse, TopicProduceResponse};
+use sakia_protocol::messages::{ProduceRequest, ProduceResponse};
+use sakia_protocol::reply::old_produce_refusal;
+use sakia_protocol::{Failure, ResponseError, text};
+use sakia_records::{BatchError, Codec, Rules, validate};
+use sakia_state::proto::BatchOutcome;
+use sakia_state::{Log, PartitionId, State, Topic};
+use sakia_wal::{NewBatch, Unsettled};
+use tokio::time::{Instant, timeout_at};
+
+use super::cluster::rack_of;
+use crate::call::{Answer, Call, Close, find_topic, timed_out};
+
+/// A request's own time-out is for replication, and some clients set it below what one PUT can take.
+const TIMEOUT_MIN: Duration = Duration::from_secs(5);
+const TIMEOUT_MAX: Duration = Duration::from_secs(120);
+const ZSTD_VERSION: i16 = 7;
+const LEADER_HINT_VERSION: i16 = 10;
+const TRANSACTIONS_2_VERSION: i16 = 12;
+
+/// Validates and buffers a request's batches, and returns the rest of the work.
+pub(super) async fn produce(
+    call: Call,
+    request: ProduceRequest,
+) -> Result<impl Future<Output = Result<Option<ProduceResponse>, Close>>, Close> {
+    // The frame's memory goes with its records, until they are stored.
+    let memory = std::mem::take(&mut *call.loans.lock());
+    let received = Instant::now();
+    let node = &call.services.node;
+    let partitions = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+    let ahead = call.client.partitions_ahead.borrow(partitions).await;
+    call.loans.lock().push(ahead);
+    call.services.room_for_records().await;
+    call.confirm_user().await?;
+
+    let state = node.state();
+    let refusal = match request.acks {
+        ..-1 | 2.. => Some(ResponseError::InvalidRequiredAcks.into()),
+        // With no acks there is no way to say so, and the batch would be lost.
+        acks if acks != 0 && call.must_move() => Some(ResponseError::NotLeaderOrFollower.into()),
+        _ => None,
+    };
+    let mut admitted = admit_all(&call, &request, &state, refusal.clone()).await;
+    // A topic, and the settings that refuse a batch, may just have changed on another broker (R6).
+    if refusal.is_none() && admitted.refused_some {
+        match node.barrier().await {
+            Ok(fresh) if fresh.slot() == state.slot() => {}
+            Ok(fresh) => admitted = admit_all(&call, &request, &fresh, None).await,
+            Err(unsettled) => {
+                let refusal = Failure::new(ResponseError::NotEnoughReplicas, unsettled);
+                admitted = admit_all(&call, &request, &state, Some(refusal)).await;
+            }
+        }
+    }
+    let Admitted { batches, places, mut responses, .. } = admitted;
+
+    let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
+    let appended = (!batches.is_empty()).then(|| node.append(&call.client.lane, batches, Box::new(memory)));
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64).clamp(TIMEOUT_MIN, TIMEOUT_MAX);
+    let acks = request.acks;
+    Ok(async move {
+        if let Some(appended) = appended {
+            let outcomes = timeout_at(received + timeout, appended).await.unwrap_or(Err(Unsettled));
+            let state = call.services.node.state();
+            for (index, &(topic, place, partition)) in places.iter().enumerate() {
+                let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]).map_err(|unsettled| *unsettled);
+                let TopicProduceResponse { name, partition_responses: answers, .. } = &mut responses[topic];
+                report(&mut answers[place], outcome, partition, &state);
+                // The name meant a deleted topic when the batch came, and means a new one now: the client must try again.
+                if answers[place].error_code == Failure::unknown_topic().code && state.topic_named(name).is_some() {
+                    answers[place].error_code = ResponseError::NotLeaderOrFollower.code();
+                }
+            }
+            if outcomes.is_ok() {
+                metrics::counter!("sakia_produced_bytes_total").increment(bytes as u64);
+                metrics::histogram!("sakia_ack_seconds").record(received.elapsed());
+            }
+        }
+        let mut answers = responses.iter().flat_map(|topic| &topic.partition_responses);
+        match (acks, answers.find(|answer| answer.error_code != 0)) {
+            (0, None) => Ok(None),
+            (0, Some(failed)) => Err(Close(format!("a produce with acks=0 failed with error {}", failed.error_code))),
+            _ => {
+                let mut response =
+                    ProduceResponse::default().with_responses(responses).with_throttle_time_ms(call.throttle_ms);
+                if call.must_move() && call.version >= LEADER_HINT_VERSION {
+                    point_to_leaders(&call, &mut response);
+                }
+                Ok(Some(response))
+            }
+        }
+    })
+}
+
+/// Versions 0 to 2 carry old message formats. Some librdkafka releases stop compressing unless they are advertised, so
+/// Kafka 4 does that too.
+pub(super) fn refuse_old(call: &Call, frame: &[u8]) -> Answer {
+    let reason = "Produce below version 3 is not served; use a client for Kafka 0.11 or later";
+    call.services.authenticator.refusals.request_refused(&call.client.session.host, reason);
+    old_produce_refusal(frame, call.version, call.correlation_id).map(Some).ok_or_else(|| Close::because(reason))
+}
+
+#[derive(Default)]
+struct Admitted {
+    batches: Vec<NewBatch>,
+    /// For each batch: the index of its topic in the response, its index there, and its partition.
+    places: Vec<(usize, usize, PartitionId)>,
+    /// With the errors of the batches that were refused.
+    responses: Vec<TopicProduceResponse>,
+    refused_some: bool,
+}
+
+/// Validates every batch against `state`, or refuses them all with `refusal`.
+async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal: Option<Failure>) -> Admitted {
+    let mut admitted = Admitted::default();
+    let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
+    for data in &request.topic_data {
+        let topic = call.authorized_topic(Operation::Write, state, &data.name, data.topic_id);
+        let topic = refusal.clone().map_or(topic, Err);
+        let mut answers = Vec::with_capacity(data.partition_data.len());
+        for part in &data.partition_data {
+            let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
+            let records = part.records.clone().unwrap_or_default();
+            let result = topic.clone().and_then(|topic| admit(call, topic, part.index, records));
+            let result =
+                result.and_then(|new| authorize_transaction(call, state, transactional_id, &new).map(|()| new));
+            // Decompressing can take a while, and must not keep this thread from other connections.
+            if topic.is_ok() && !result.as_ref().is_ok_and(|new| new.batch.header.codec() == Codec::None) {
+                tokio::task::yield_now().await;
+            }
+            match result {
+                Ok(new) => {
+                    admitted.places.push((admitted.responses.len(), answers.len(), new.partition));
+                    admitted.batches.push(new);
+                }
+                Err(Failure { code, message }) => {
+                    answer.error_code = code;
+                    answer.error_message = message;
+                    admitted.refused_some = true;
+                }
+            }
+            answers.push(answer);
+        }
+        // The name is copied, since a slice of the frame would keep all its records alive.
+        let response = TopicProduceResponse::default().with_name(text(&*data.name).into()).with_topic_id(data.topic_id);
+        admitted.responses.push(response.with_partition_responses(answers));
+    }
+    admitted
+}
+
+/// Names each refused partition's new leader (KIP-951), so that the client goes there without asking Metadata first.
+fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
+    let state = call.services.node.state();
+    let steering = call.steering(&state, call.zone());
+    let ids = call.node_ids(&state);
+    let mut leaders = BTreeMap::new();
+    for topic in &mut response.responses {
+        let known = find_topic(&state, &topic.name, topic.topic_id).ok();
+        let Some(known) = known.filter(|known| call.may(Operation::Write, Resource::Topic(&known.name))) else {
+            continue;
+        };
+        let refused = topic.partition_responses.iter_mut();
+        for answer in refused.filter(|answer| answer.error_code == ResponseError::NotLeaderOrFollower.code()) {
+            if let Some(partition) = known.partition(answer.index)
+                && let Some(leader) = steering.leader(partition)
+            {
+                let node_id = ids.leading(leader, partition);
+                answer.current_leader.leader_id = node_id.into();
+                answer.current_leader.leader_epoch = state.leader_epoch();
+                leaders.insert(node_id, leader);
+            }
+        }
+    }
+    response.node_endpoints.extend(leaders.into_iter().map(|(node_id, leader)| {
+        let (host, port) = call.address_of(leader).unwrap_or_default();
+        NodeEndpoint::default().with_node_id(node_id.into()).with_host(host).with_port(port).with_rack(rack_of(leader))
+    }));
+}
+
+fn admit(call: &Call, topic: &Topic, index: i32, records: bytes::Bytes) -> Result<NewBatch, Failure> {
+    let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
+    let settings = &topic.settings;
+    let now_ms = call.services.node.host().now_ms();
+    let earliest = now_ms.saturating_sub(settings.timestamp_before_max_ms);
+    let latest = now_ms.saturating_add(settings.timestamp_after_max_ms);
+    let rules = Rules {
+        batch_bytes_max: settings.max_message_bytes as usize,
+        key_required: settings.compact,
+        timestamps: if settings.log_append_time { i64::MIN..=i64::MAX } else { earliest..=latest },
+        zstd_allowed: call.version >= ZSTD_VERSION,
+        ..Rules::default()
+    };
+    let batch = validate(records, &rules).map_err(|error| Failure::new(kafka_error(&error), error))?;
+    Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
+}
+
+fn authorize_transaction(call: &Call, state: &State, named: Option<&str>, new: &NewBatch) -> Result<(), Failure> {
+    let header = &new.batch.header;
+    if !header.is_transactional() {
+        return Ok(());
+    }
+    let message = "a transactional batch needs the request's transactional id";
+    let id = named.ok_or_else(|| Failure::new(ResponseError::TransactionalIdAuthorizationFailed, message))?;
+    call.authorize(Operation::Write, Resource::TransactionalId(id))?;
+    // The batch goes to its producer id's transaction, which must be the one that was authorized.
+    if call.is_unrestricted() || state.transaction_of(header.producer_id).is_some_and(|it| *it.id == *id) {
+        return Ok(());
+    }
+    Err(Failure::new(ResponseError::InvalidProducerIdMapping, "the producer id is not that of this transactional id"))
+}
+
+fn kafka_error(error: &BatchError) -> ResponseError {
+    match error {
+        BatchError::Corrupt(_) => ResponseError::CorruptMessage,
+        BatchError::Invalid(_) | BatchError::OldFormat { .. } => ResponseError::InvalidRecord,
+        BatchError::TooLarge { .. } | BatchError::DecompressedTooLarge { .. } => ResponseError::MessageTooLarge,
+        BatchError::Timestamp { .. } => ResponseError::InvalidTimestamp,
+        BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
+    }
+}
+
+fn report(
+    answer: &mut PartitionProduceResponse,
+    outcome: Result<BatchOutcome, Unsettled>,
+    partition: PartitionId,
+    state: &State,
+) {
+    answer.log_start_offset = state.log(partition).map_or(-1, Log::start);
+    match outcome {
+        Ok(outcome) if outcome.code == 0 => {
+            answer.base_offset = outcome.base_offset;
+            answer.log_append_time_ms = outcome.append_time_ms.unwrap_or(-1);
+        }
+        Ok(outcome) => answer.error_code = outcome.code as i16,
+        Err(unsettled) => Failure { code: answer.error_code, message: answer.error_message } = timed_out(unsettled),
+    }
+}

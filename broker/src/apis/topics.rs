@@ -1,0 +1,173 @@
+//! CreateTopics, DeleteTopics and CreatePartitions. A request's topics are decided together, so they share entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use sakia_auth::{Operation, Resource};
+use sakia_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use sakia_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use sakia_protocol::messages::create_topics_request::CreatableTopic;
+use sakia_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use sakia_protocol::messages::delete_topics_response::DeletableTopicResult;
+use sakia_protocol::messages::{
+    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest,
+    DeleteTopicsResponse, TopicName,
+};
+use sakia_protocol::{Failure, ResponseError, text};
+use sakia_state::State;
+use sakia_state::proto::{CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicRecord, command, outcome};
+use uuid::Uuid;
+
+use super::configs::topic_settings;
+use super::items::{once, repeated, within_admin_limit};
+use crate::call::{Call, Close, find_topic};
+
+const DEFAULT: i32 = -1;
+const SETTINGS_VERSION: i16 = 5;
+
+pub(super) fn creation(call: &Call, name: &str, partitions: i32, settings: BTreeMap<String, String>) -> command::Kind {
+    // Kafka's tools print ids in base64 and take a leading '-' for a flag; a clear top bit avoids one.
+    let uuid = (call.services.node.host().random_u128() >> 1).to_be_bytes().to_vec();
+    command::Kind::CreateTopic(CreateTopic { name: name.into(), uuid, partitions, settings })
+}
+
+pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> Result<CreateTopicsResponse, Close> {
+    within_admin_limit(request.topics.len())?;
+    let state = if request.validate_only { call.services.node.barrier().await? } else { call.services.node.state() };
+    let repeats = repeated(request.topics.iter().map(|topic| topic.name.clone()));
+    let call = &call;
+    let state = &state;
+    let repeats = &repeats;
+    let results = request.topics.into_iter().map(|topic| async move {
+        let result = CreatableTopicResult::default().with_name(topic.name.clone());
+        let created = async {
+            once(repeats.contains(&topic.name))?;
+            call.authorize_on_cluster_or(Operation::Create, &topic.name)?;
+            create(call, state, &topic, request.validate_only).await
+        };
+        match created.await {
+            Ok(record) if !call.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
+                let hidden =
+                    if call.version >= SETTINGS_VERSION { ResponseError::TopicAuthorizationFailed.code() } else { 0 };
+                let result = result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default());
+                result.with_error_message(None).with_topic_config_error_code(hidden)
+            }
+            Ok(record) => {
+                let settings = topic_settings(&record.settings).map(|(setting, value, source)| {
+                    CreatableTopicConfigs::default()
+                        .with_name(setting.name.into())
+                        .with_value(Some(text(value)))
+                        .with_config_source(source)
+                });
+                (result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default()).with_error_message(None))
+                    .with_num_partitions(record.partitions)
+                    .with_replication_factor(topic.replication_factor.max(1))
+                    .with_configs(Some(settings.collect()))
+            }
+            Err(Failure { code, message }) => result.with_error_code(code).with_error_message(message),
+        }
+    });
+    Ok(CreateTopicsResponse::default().with_topics(join_all(results).await))
+}
+
+/// Any replication factor and any placement is accepted, and neither is kept: the store does the replicating.
+async fn create(
+    call: &Call,
+    state: &State,
+    topic: &CreatableTopic,
+    validate_only: bool,
+) -> Result<TopicRecord, Failure> {
+    let placed: BTreeSet<i32> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
+    let partitions = match (topic.num_partitions, i32::from(topic.replication_factor), topic.assignments.len() as i32) {
+        (_, factor, _) if factor < 1 && factor != DEFAULT => {
+            return Err(Failure::new(
+                ResponseError::InvalidReplicationFactor,
+                "the replication factor must be -1 or above 0",
+            ));
+        }
+        (DEFAULT, _, 0) => call.services.config.default_partitions,
+        (count, _, 0) => count,
+        (DEFAULT, DEFAULT, count) if placed.into_iter().eq(0..count) => count,
+        (DEFAULT, DEFAULT, _) => {
+            return Err(Failure::new(
+                ResponseError::InvalidReplicaAssignment,
+                "partitions must be numbered from 0, with no gap",
+            ));
+        }
+        _ => return Err(Failure::new(ResponseError::InvalidRequest, "give either counts or a placement, not both")),
+    };
+    let mut settings = BTreeMap::new();
+    for config in &topic.configs {
+        let null =
+            || Failure::new(ResponseError::InvalidConfig, format_args!("{:.100} has no value", config.name.as_str()));
+        settings.insert(config.name.to_string(), config.value.as_ref().ok_or_else(null)?.to_string());
+    }
+    match call.execute_unless(validate_only, state, creation(call, &topic.name, partitions, settings)).await? {
+        outcome::Kind::Topic(record) => Ok(record),
+        _ => Err(Refusal::unsupported().into()),
+    }
+}
+
+pub(super) async fn delete_topics(call: Call, request: DeleteTopicsRequest) -> Result<DeleteTopicsResponse, Close> {
+    let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    let asked: Vec<(Option<TopicName>, Uuid)> =
+        by_name.chain(request.topics.into_iter().map(|it| (it.name, it.topic_id))).collect();
+    within_admin_limit(asked.len())?;
+    let state = call.services.node.barrier().await?;
+    let repeats = repeated(asked.iter().cloned());
+    let call = &call;
+    let state = &state;
+    let repeats = &repeats;
+    let results = asked.into_iter().map(|asked| async move {
+        let mut result = DeletableTopicResult::default().with_name(asked.0.clone()).with_topic_id(asked.1);
+        let deleted = async {
+            once(repeats.contains(&asked))?;
+            if asked.0.is_some() != asked.1.is_nil() {
+                return Err(Failure::new(ResponseError::InvalidRequest, "give either a topic's name or its id"));
+            }
+            let name = asked.0.as_ref().map_or("", |name| name);
+            let topic = match find_topic(state, name, asked.1) {
+                found if call.may(Operation::Delete, Resource::Cluster) => found?,
+                Ok(topic) if asked.0.is_none() && call.may(Operation::Delete, Resource::Topic(&topic.name)) => topic,
+                _ => call.authorized_topic(Operation::Describe, state, name, asked.1)?,
+            };
+            result.name = Some(text(&topic.name).into());
+            result.topic_id = Uuid::from_u128(topic.uuid);
+            call.authorize_on_cluster_or(Operation::Delete, &topic.name)?;
+            call.execute(command::Kind::DeleteTopic(DeleteTopic { topic: topic.id.0 })).await
+        };
+        let Failure { code, message } = Failure::of(deleted.await);
+        result.with_error_code(code).with_error_message(message)
+    });
+    Ok(DeleteTopicsResponse::default().with_responses(join_all(results).await))
+}
+
+pub(super) async fn create_partitions(
+    call: Call,
+    request: CreatePartitionsRequest,
+) -> Result<CreatePartitionsResponse, Close> {
+    within_admin_limit(request.topics.len())?;
+    let state = call.services.node.barrier().await?;
+    let repeats = repeated(request.topics.iter().map(|topic| topic.name.clone()));
+    let call = &call;
+    let state = &state;
+    let repeats = &repeats;
+    let results = request.topics.into_iter().map(|CreatePartitionsTopic { name, count, assignments, .. }| async move {
+        let grown = async {
+            once(repeats.contains(&name))?;
+            let topic = call.authorized_topic(Operation::Alter, state, &name, Uuid::nil())?;
+            let added = i64::from(count) - i64::from(topic.partitions);
+            if assignments.is_some_and(|placed| added > 0 && !placed.is_empty() && placed.len() as i64 != added) {
+                return Err(Failure::new(
+                    ResponseError::InvalidReplicaAssignment,
+                    format_args!("{added} partitions are being added"),
+                ));
+            }
+            let grow = command::Kind::GrowTopic(GrowTopic { topic: topic.id.0, partitions: count });
+            call.execute_unless(request.validate_only, state, grow).await
+        };
+        let Failure { code, message } = Failure::of(grown.await);
+        CreatePartitionsTopicResult::default().with_name(name).with_error_code(code).with_error_message(message)
+    });
+    Ok(CreatePartitionsResponse::default().with_results(join_all(results).await))
+}

@@ -1,0 +1,92 @@
+//! ApiVersions.
+
+use std::sync::atomic::Ordering;
+
+use sakia_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use sakia_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use sakia_protocol::{ResponseError, text};
+
+use super::row::Api;
+use crate::call::{Answer, Call, Close};
+
+/// KIP-890's second part: implicit partition adds, an epoch for each transaction, and a repeatable EndTxn.
+const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
+/// Before 2.10, librdkafka takes two node ids at one address for one broker whose id keeps changing, and stalls.
+/// Before this release it lists a group once for each id of its coordinator.
+const LIBRDKAFKA_FOR_ALIASES: [u32; 3] = [2, 14, 2];
+/// The software whose version is librdkafka's own. Other bindings put that after `rdkafka-`.
+const VERSIONED_AS_LIBRDKAFKA: [&str; 3] = ["librdkafka", "confluent-kafka-go", "confluent-kafka-dotnet"];
+
+pub(super) async fn api_versions(
+    call: Call,
+    request: ApiVersionsRequest,
+    apis: &[Api],
+) -> Result<ApiVersionsResponse, Close> {
+    let response = ApiVersionsResponse::default().with_api_keys(ranges(apis));
+    if call.version < 3 {
+        return Ok(response);
+    }
+    let sees_aliases = wants_aliases(&request.client_software_name, &request.client_software_version);
+    call.client.sees_aliases.store(sees_aliases, Ordering::Relaxed);
+    let (name, level) = TRANSACTION_VERSION;
+    let supported =
+        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(text(name))
+        .with_min_version_level(level)
+        .with_max_version_level(level);
+    Ok(response
+        .with_supported_features(vec![supported])
+        .with_finalized_features_epoch(1)
+        .with_finalized_features(vec![finalized]))
+}
+
+/// Only librdkafka gains from more connections: other producers put many partitions in one request.
+fn wants_aliases(software: &str, version: &str) -> bool {
+    let release = match version.rsplit_once("rdkafka-") {
+        Some((_, release)) => release.trim_start_matches('v'),
+        None if VERSIONED_AS_LIBRDKAFKA.contains(&software) => version,
+        None => return false,
+    };
+    release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge(LIBRDKAFKA_FOR_ALIASES)
+}
+
+/// The answer, in version 0, to a version of ApiVersions that is too new.
+pub(super) fn refuse(call: &Call, apis: &[Api]) -> Answer {
+    let response = ApiVersionsResponse::default().with_error_code(ResponseError::UnsupportedVersion.code());
+    Call { version: 0, ..call.clone() }.encode(response.with_api_keys(ranges(apis)))
+}
+
+fn ranges(apis: &[Api]) -> Vec<ApiVersion> {
+    let ranges = apis.iter().map(|api| {
+        let (min, max) = api.advertised_versions().into_inner();
+        ApiVersion::default().with_api_key(api.key).with_min_version(min).with_max_version(max)
+    });
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_by_key(|range| range.api_key);
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aliases_are_for_a_recent_librdkafka_in_any_binding_that_names_it() {
+        for (software, version, expected) in [
+            ("librdkafka", "2.14.2", true),
+            ("librdkafka", "3.0.0-RC1", true),
+            ("confluent-kafka-go", "2.16.0", true),
+            ("confluent-kafka-python", "2.16.0-rdkafka-2.16.0", true),
+            ("karafka", "v2.5.0-rdkafka-ruby-v0.22.0-librdkafka-v2.15.1", true),
+            ("librdkafka", "2.14.1", false),
+            ("librdkafka", "2.2.0", false),
+            ("librdkafka", "", false),
+            ("confluent-kafka-python", "2.16.0-rdkafka-2.8.0", false),
+            ("confluent-kafka-python", "2.16.0", false),
+            ("apache-kafka-java", "4.3.1", false),
+        ] {
+            assert_eq!(wants_aliases(software, version), expected, "{software} {version}");
+        }
+    }
+}

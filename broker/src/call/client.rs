@@ -1,0 +1,51 @@
+//! What handlers remember of one connection.
+
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use sakia_auth::Session;
+use sakia_state::{State, Traffic};
+use sakia_wal::Lane;
+use tokio::time::Instant;
+
+use super::fetch_session::FetchSession;
+use super::memory::Pool;
+
+const PARTITIONS_AHEAD_MAX: usize = 32_768;
+
+pub(crate) struct Client {
+    pub session: Session,
+    pub(super) first_leader_epoch: i32,
+    /// By the software that it names in ApiVersions, and so alike on all of a client's connections.
+    pub sees_aliases: AtomicBool,
+    pub lane: Lane,
+    /// Bounds the partitions whose produce responses are waiting.
+    pub partitions_ahead: Pool,
+    pub fetches: Mutex<FetchSession>,
+    /// The group for which it last committed without being a member, and when.
+    pub(super) outside_commit: Mutex<Option<(String, Instant)>>,
+    pub(super) mute: Mutex<Option<Box<Mute>>>,
+}
+
+/// Until when a connection is not read, and under which quota.
+pub(super) struct Mute {
+    pub until: Instant,
+    pub traffic: Traffic,
+    pub client_id: String,
+    pub bytes_per_second: u64,
+}
+
+impl Client {
+    pub(crate) fn new(session: Session, state: &State) -> Self {
+        Client {
+            session,
+            first_leader_epoch: state.leader_epoch(),
+            sees_aliases: AtomicBool::default(),
+            lane: Lane::default(),
+            partitions_ahead: Pool::new(PARTITIONS_AHEAD_MAX),
+            fetches: Mutex::default(),
+            outside_commit: Mutex::default(),
+            mute: Mutex::default(),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The end of a connection, as an answer.
+
+use std::fmt::Display;
+
+use sakia_wal::Unsettled;
+
+/// The connection must close, for this reason. It is the one answer that tells a client nothing definite.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Close(pub String);
+
+impl Close {
+    pub(crate) fn because(reason: impl Display) -> Self {
+        Close(reason.to_string())
+    }
+}
+
+impl From<Unsettled> for Close {
+    fn from(unsettled: Unsettled) -> Self {
+        Close::because(unsettled)
+    }
+}

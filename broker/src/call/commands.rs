@@ -1,0 +1,103 @@
+//! How a command leaves the broker. It gets its author here, so that what it changes goes into the audit trail.
+
+use std::time::Duration;
+
+use sakia_protocol::{Failure, ResponseError};
+use sakia_state::State;
+use sakia_state::proto::{Actor, CommitOffsets, GroupCommand, Outcome, command, group_command, outcome};
+use sakia_wal::Unsettled;
+use tokio::time::{Instant, timeout};
+
+use super::{Call, Services};
+
+/// Shorter than clients' own default of 30 seconds, so that they hear of the time-out from us.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(25);
+const ROUTINE_WITHIN: Duration = Duration::from_secs(300);
+
+/// Clients retry a time-out, and conclude nothing from it.
+pub(crate) fn timed_out(unsettled: Unsettled) -> Failure {
+    Failure::new(ResponseError::RequestTimedOut, unsettled)
+}
+
+/// The time-out and the refusals of [`Call::execute`], for work that has more steps than one [`Call::send`].
+pub(crate) async fn await_outcome(
+    outcome: impl Future<Output = Result<Outcome, Unsettled>>,
+) -> Result<outcome::Kind, Failure> {
+    Ok(timeout(COMMAND_TIMEOUT, outcome).await.unwrap_or(Err(Unsettled)).map_err(timed_out)?.into_result()?)
+}
+
+impl Services {
+    /// As [`Call::send`], for what this process's own settings ask for.
+    pub(crate) async fn send_as_process(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+        self.node.execute(command.by(Actor::process("serve", &self.config.member))).await
+    }
+}
+
+impl Call {
+    /// Has a client's command decided. It waits for as long as the store is away.
+    pub(crate) async fn send(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+        let is_commit = offset_commit(&command).is_some();
+        let command = self.with_author(command);
+        if is_commit { self.services.groups.commit(command).await } else { self.services.node.execute(command).await }
+    }
+
+    /// As [`Call::send`], with a time-out, and with a refusal as Kafka reports it.
+    pub(crate) async fn execute(&self, command: command::Kind) -> Result<outcome::Kind, Failure> {
+        await_outcome(self.send(command)).await
+    }
+
+    /// As [`Call::execute`]; with `validate_only`, says what would happen in `state`, which has passed a barrier.
+    pub(crate) async fn execute_unless(
+        &self,
+        validate_only: bool,
+        state: &State,
+        command: command::Kind,
+    ) -> Result<outcome::Kind, Failure> {
+        if !validate_only {
+            return self.execute(command).await;
+        }
+        let (outcome, _) = self.services.node.rehearse(state, &self.with_author(command)).map_err(timed_out)?;
+        Ok(outcome.into_result()?)
+    }
+
+    /// Every command is administrative, but for a producer's own and the commits of a group's members.
+    fn with_author(&self, command: command::Kind) -> command::Kind {
+        use command::Kind::*;
+        if matches!(command, RegisterProducer(_) | InitTransactions(_) | AddToTransaction(_) | EndTransaction(_)) {
+            return command;
+        }
+        match offset_commit(&command) {
+            Some((_, commit)) if commit.generation >= 0 => command,
+            Some((group_id, _)) if self.commits_routinely(group_id) => command.routinely_by(self.actor()),
+            _ => command.by(self.actor()),
+        }
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        let principal = self.principal();
+        Actor { principal: principal.name.into(), host: principal.host.into(), client_id: self.client_id.to_string() }
+    }
+
+    /// A commit from outside its group has succeeded. Only one that moved an offset, and so was recorded, begins a routine.
+    pub(crate) fn note_outside_commit(&self, group_id: &str, moved: bool) {
+        if moved || self.commits_routinely(group_id) {
+            *self.client.outside_commit.lock() = Some((group_id.into(), Instant::now()));
+        }
+    }
+
+    /// A tool that resets offsets sends the very request that a consumer with partitions of its own choosing does.
+    /// Only the consumer keeps on sending it.
+    fn commits_routinely(&self, group_id: &str) -> bool {
+        let last = self.client.outside_commit.lock();
+        last.as_ref().is_some_and(|(last, at)| last == group_id && at.elapsed() < ROUTINE_WITHIN)
+    }
+}
+
+fn offset_commit(command: &command::Kind) -> Option<(&str, &CommitOffsets)> {
+    match command {
+        command::Kind::Group(GroupCommand { group_id, kind: Some(group_command::Kind::CommitOffsets(commit)) }) => {
+            Some((group_id, commit))
+        }
+        _ => None,
+    }
+}

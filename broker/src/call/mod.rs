@@ -1,0 +1,89 @@
+//! What a handler is given and returns. Nothing here knows a handler or the server.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `services` | the parts of the broker that all requests use |
+//! | `client`, `fetch_session` | what lasts for as long as a connection does |
+//! | `authorize` | the questions that a handler asks of the ACLs |
+//! | `commands` | the one way by which a command leaves, with its author |
+//! | `steering` | which brokers a client is shown |
+//! | `throttle`, `buckets` | client quotas |
+//! | `memory` | how `--memory` is divided |
+//! | `freshness` | the bound on how old the users and ACLs may be |
+
+mod authorize;
+mod buckets;
+mod client;
+mod close;
+mod commands;
+mod fetch_session;
+mod freshness;
+mod memory;
+mod services;
+mod steering;
+mod throttle;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sakia_auth::{Operation, ResourceType};
+use sakia_protocol::messages::ResponseHeader;
+use sakia_protocol::protocol::{Request, StrBytes};
+use sakia_protocol::reply::Reply;
+use sakia_records::Rope;
+use sakia_state::Traffic;
+
+pub(crate) use self::authorize::find_topic;
+pub(crate) use self::client::Client;
+pub(crate) use self::close::Close;
+pub(crate) use self::commands::{await_outcome, timed_out};
+pub(crate) use self::fetch_session::Wanted;
+pub(crate) use self::memory::{Loan, Memory, Pool, WORK_BYTES_FREE};
+pub(crate) use self::services::Services;
+
+/// A response frame with its length, or none for a request that takes no response.
+pub(crate) type Answer = Result<Option<Rope>, Close>;
+
+/// Every permission that a handler may ask about.
+pub(crate) type Permissions = &'static [(Operation, ResourceType)];
+
+/// Which of an API's bytes count against which client quota.
+#[derive(Clone, Copy)]
+pub(crate) enum Quota {
+    Unmetered,
+    /// The server charges each request as it is read, and reads none while the client is deep in debt.
+    Requests(Traffic),
+    /// The handler charges what it sends, with [`Call::throttle`].
+    Replies(Traffic),
+}
+
+/// One request, apart from its body.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub services: Arc<Services>,
+    pub client: Arc<Client>,
+    pub client_id: StrBytes,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub permissions: Permissions,
+    pub quota: Quota,
+    /// Under [`Quota::Requests`], the `throttle_time_ms` for the response.
+    pub throttle_ms: i32,
+    /// Memory that stays borrowed until the reply has been written. At first it is the request's own.
+    pub loans: Arc<Mutex<Vec<Loan>>>,
+}
+
+impl Call {
+    /// The frame must have passed the guard.
+    pub(crate) fn decode<R: Request>(&self, mut body: Bytes) -> Result<R, Close> {
+        R::decode(&mut body, self.version)
+            .map_err(|error| Close::because(format_args!("a request does not decode: {error}")))
+    }
+
+    pub(crate) fn encode(&self, reply: impl Reply) -> Answer {
+        let encoded =
+            reply.into_frame(&ResponseHeader::default().with_correlation_id(self.correlation_id), self.version);
+        encoded.map(Some).map_err(|error| Close::because(format_args!("a response does not encode: {error}")))
+    }
+}

@@ -1,0 +1,69 @@
+//! The parts of a broker that all requests use.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sakia_auth::{Authenticator, Authorizer};
+use sakia_tiering::{JobLimits, Tiers};
+use sakia_wal::Node;
+use tokio_util::sync::CancellationToken;
+
+use super::buckets::Buckets;
+use super::freshness::RecentState;
+use super::memory::Memory;
+use crate::BrokerConfig;
+use crate::coordination::Groups;
+
+pub(crate) struct Services {
+    pub config: BrokerConfig,
+    pub node: Arc<Node>,
+    pub tiers: Arc<Tiers>,
+    pub groups: Arc<Groups>,
+    pub memory: Memory,
+    pub authenticator: Arc<Authenticator>,
+    pub authorizer: Authorizer,
+    pub(super) buckets: Buckets,
+    /// Cancelled when connections are to finish what they have read, and close.
+    pub closing: CancellationToken,
+    handing_over: AtomicBool,
+}
+
+impl Services {
+    pub(crate) fn new(config: BrokerConfig, node: Arc<Node>, tiers: Arc<Tiers>, memory: Memory) -> Self {
+        let recent = Arc::new(RecentState::new(&node));
+        Services {
+            groups: Groups::new(&node),
+            authenticator: Arc::new(Authenticator::new(&config.security, Arc::clone(&recent) as _)),
+            authorizer: Authorizer::new(&config.security, recent),
+            buckets: Buckets::new(),
+            closing: CancellationToken::new(),
+            handing_over: AtomicBool::new(false),
+            config,
+            node,
+            tiers,
+            memory,
+        }
+    }
+
+    /// From now on Produce and Fetch send their clients to another broker.
+    pub(crate) fn hand_over(&self) {
+        self.handing_over.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.handing_over.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn job_limits(&self) -> JobLimits {
+        JobLimits::new(self.memory.job_bytes())
+    }
+
+    /// Waits until the cluster can take more records: tiering must keep up, or the state would grow without bound.
+    pub(crate) async fn room_for_records(&self) {
+        let limits = self.job_limits();
+        if !limits.has_room(&self.node.state()) {
+            metrics::counter!("sakia_tiering_backpressure_total").increment(1);
+            self.node.when(|state| limits.has_room(state).then_some(())).await;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Which connections are let in. At the limit, one that has never got as far as a request gives way to a newcomer,
+//! and so does one whose request waits for its quota.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::ConnectionLimits;
+
+/// A new connection is safe from later ones for this long.
+const GRACE: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Admission {
+    limits: ConnectionLimits,
+    open: Arc<Mutex<Open>>,
+}
+
+#[derive(Default)]
+struct Open {
+    tickets_issued: u64,
+    connections: usize,
+    by_address: BTreeMap<String, usize>,
+    /// By ticket, so the oldest first.
+    half_open: BTreeMap<u64, (Instant, CancellationToken)>,
+    logged: Option<Instant>,
+}
+
+/// A connection's place, until it is dropped.
+pub(super) struct Ticket {
+    open: Arc<Mutex<Open>>,
+    number: u64,
+    address: String,
+    admitted: Instant,
+    is_confirmed: AtomicBool,
+    /// The connection must close, as its place has been given away.
+    pub displaced: CancellationToken,
+}
+
+impl Admission {
+    pub(super) fn new(limits: ConnectionLimits) -> Self {
+        let open = Open::default();
+        open.publish();
+        Admission { limits, open: Arc::new(Mutex::new(open)) }
+    }
+
+    pub(super) fn admit(&self, address: &str) -> Option<Ticket> {
+        let mut open = self.open.lock();
+        let ConnectionLimits { connections_max, connections_per_address_max, .. } = self.limits;
+        if open.by_address.get(address).is_some_and(|count| *count >= connections_per_address_max) {
+            return open.refuse(address, "max-connections-per-address", connections_per_address_max);
+        }
+        if open.connections >= connections_max {
+            let Some(oldest) = open.half_open.first_entry().filter(|oldest| oldest.get().0.elapsed() >= GRACE) else {
+                return open.refuse(address, "max-connections", connections_max);
+            };
+            oldest.remove().1.cancel();
+            metrics::counter!("sakia_connections_displaced_total").increment(1);
+        }
+        let number = open.tickets_issued;
+        let admitted = Instant::now();
+        let displaced = CancellationToken::new();
+        open.tickets_issued += 1;
+        open.connections += 1;
+        open.publish();
+        *open.by_address.entry(address.into()).or_default() += 1;
+        open.half_open.insert(number, (admitted, displaced.clone()));
+        Some(Ticket {
+            open: Arc::clone(&self.open),
+            number,
+            address: address.into(),
+            admitted,
+            is_confirmed: false.into(),
+            displaced,
+        })
+    }
+}
+
+impl Open {
+    fn publish(&self) {
+        metrics::gauge!("sakia_connections").set(self.connections as f64);
+    }
+
+    fn refuse(&mut self, client: &str, setting: &'static str, limit: usize) -> Option<Ticket> {
+        metrics::counter!("sakia_connections_refused_total", "reason" => setting).increment(1);
+        if self.logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
+            self.logged = Some(Instant::now());
+            tracing::warn!(client, "refusing connections, as there are {limit}; --{setting} sets the limit");
+        }
+        None
+    }
+}
+
+impl Ticket {
+    /// The client has logged in and sent a whole request, so its place is its own.
+    pub(super) fn confirm(&self) {
+        if !self.is_confirmed.swap(true, Ordering::Relaxed) {
+            self.open.lock().half_open.remove(&self.number);
+        }
+    }
+
+    /// Lets a newcomer have the place until it is confirmed again. Behind bytes that are not read, there is no telling
+    /// whether the client has gone.
+    pub(super) fn offer(&self) {
+        if self.is_confirmed.swap(false, Ordering::Relaxed) {
+            self.open.lock().half_open.insert(self.number, (self.admitted, self.displaced.clone()));
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut open = self.open.lock();
+        open.connections -= 1;
+        open.publish();
+        open.half_open.remove(&self.number);
+        match open.by_address.get_mut(&self.address) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(open.by_address.remove(&self.address)),
+        }
+    }
+}

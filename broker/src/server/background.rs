@@ -1,0 +1,51 @@
+//! The loops that run for as long as a broker does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_state::proto::{ExpireProducers, ExpireTransactions, command};
+use sakia_tiering::Tiers;
+use sakia_wal::Node;
+use tokio::time::sleep;
+
+use crate::call::Services;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Idle producers and transactional ids are looked for in one round of so many.
+const ROUNDS_PER_SWEEP: u64 = 60;
+const RECHECK_INTERVAL_MIN: Duration = Duration::from_secs(1);
+const RECHECK_INTERVAL_MAX: Duration = Duration::from_secs(30);
+
+pub(super) fn start(services: &Services) {
+    let node = &services.node;
+    let authenticator = Arc::clone(&services.authenticator);
+    node.spawn_until_stopped(Arc::clone(&services.groups).survey());
+    node.spawn_until_stopped(async move { authenticator.keep_keys_fresh().await });
+    node.spawn_until_stopped(expire(Arc::clone(node)));
+    node.spawn_until_stopped(recheck_damage(Arc::clone(&services.tiers)));
+}
+
+/// The sequencer aborts transactions that have timed out, and forgets idle producers. Mostly there are none.
+async fn expire(node: Arc<Node>) {
+    for round in 0.. {
+        sleep(EXPIRY_INTERVAL).await;
+        let sweep = round % ROUNDS_PER_SWEEP == 0;
+        let transactions = command::Kind::ExpireTransactions(ExpireTransactions { ids: sweep });
+        let producers = sweep.then_some(command::Kind::ExpireProducers(ExpireProducers {}));
+        for command in [transactions].into_iter().chain(producers) {
+            if node.is_sequencer() && matches!(node.rehearse(&node.state(), &command), Ok((_, true))) {
+                let _ = node.submit(command).await;
+            }
+        }
+    }
+}
+
+/// Reads the damaged objects again, so that a repair is noticed with no client asking for them.
+async fn recheck_damage(tiers: Arc<Tiers>) {
+    let mut pause = RECHECK_INTERVAL_MIN;
+    loop {
+        sleep(pause).await;
+        tiers.recheck_damage().await;
+        pause = if tiers.damaged().is_empty() { RECHECK_INTERVAL_MIN } else { RECHECK_INTERVAL_MAX.min(pause * 3 / 2) };
+    }
+}

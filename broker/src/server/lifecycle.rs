@@ -1,0 +1,190 @@
+//! A broker from start to stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sakia_auth::sasl::scram;
+use sakia_auth::{Auth, Listener};
+use sakia_state::proto::{SetHistory, UserChange, command, security_command};
+use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
+use sakia_wal::bucket::Bucket;
+use sakia_wal::{Host, Node, NodeConfig, NodeError, PeerLink};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::admission::Admission;
+use super::arrivals::Arrivals;
+use super::background;
+use super::connection::Connection;
+use crate::BrokerConfig;
+use crate::call::{Memory, Services};
+use crate::shedding::{has_peers, must_shed};
+
+const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
+/// For this long a stopping broker answers "not the leader", which moves clients with no request left in doubt.
+const HAND_OVER: Duration = Duration::from_millis(400);
+/// Each step of stopping waits this long for a store that is away, so that all three fit Kubernetes' 30 seconds.
+const STOP_STEP_TIMEOUT: Duration = Duration::from_secs(8);
+/// Lets the entry that frees the sequencer's place reach the followers, who would otherwise wait for a heartbeat.
+const LEAVE_PAUSE: Duration = Duration::from_millis(100);
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Broker {
+    pub(super) services: Arc<Services>,
+    admission: Admission,
+    arrivals: Arc<Arrivals>,
+    connections: TaskTracker,
+    /// Cancelled, and replaced, to close every connection at once.
+    shedding: Mutex<CancellationToken>,
+}
+
+impl Broker {
+    /// Reads the cluster from its bucket. Serve the peer link next, then await [`Broker::joined`].
+    pub async fn start(
+        config: BrokerConfig,
+        host: Arc<dyn Host>,
+        bucket: Arc<Bucket>,
+        link: Arc<dyn PeerLink>,
+    ) -> Result<Arc<Broker>, NodeError> {
+        let memory = Memory::new(config.memory_bytes);
+        let local = Arc::new(LocalTier::new(memory.local_tier_bytes()));
+        let node_config = NodeConfig {
+            member: config.member.clone(),
+            public_key: config.public_key.clone(),
+            put_budget: config.put_budget,
+            buffer_bytes: memory.request_bytes(),
+            checkpoint_interval: config.tier_interval,
+        };
+        let node = Node::start(node_config, host, bucket, link, Arc::clone(&local) as _).await?;
+        let tiers = Tiers::new(Arc::clone(&node), local, memory.loading_bytes());
+        Jobs::new(&tiers, config.tier_interval, JobLimits::new(memory.job_bytes())).start();
+        let broker = Arc::new(Broker {
+            admission: Admission::new(config.limits),
+            arrivals: Arc::new(Arrivals::new(memory.request_bytes() / 4)),
+            services: Arc::new(Services::new(config, node, tiers, memory)),
+            connections: TaskTracker::new(),
+            shedding: Mutex::default(),
+        });
+        background::start(&broker.services);
+        broker.node().spawn_until_stopped(Arc::clone(&broker).watch());
+        Ok(broker)
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.services.node
+    }
+
+    /// Extends the local tier to a directory.
+    pub fn keep_on_disk(&self, directory: &std::path::Path, bytes_max: u64) -> std::io::Result<()> {
+        self.services.tiers.keep_on_disk(directory, bytes_max)
+    }
+
+    /// Waits until this broker is a member, and the cluster has its history window.
+    pub async fn joined(&self) -> Result<(), NodeError> {
+        loop {
+            self.node().joined().await?;
+            let present_ms = self.node().state().history_ms();
+            let wanted =
+                self.services.config.history.unwrap_or(if present_ms == 0 { HISTORY_DEFAULT } else { Duration::ZERO });
+            let window_ms = i64::try_from(wanted.as_millis()).unwrap_or(i64::MAX);
+            let set = command::Kind::SetHistory(SetHistory { window_ms, may_shorten: false });
+            if window_ms <= present_ms || self.services.send_as_process(set).await.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes a user unless there is one of that name. Says whether the user now has this password.
+    pub async fn ensure_user(&self, name: &str, password: &str) -> Result<bool, String> {
+        let stored = scram::MECHANISMS.map(|it| scram::new_verifier(it, password, self.node().host().random_u128()));
+        let change = UserChange { name: name.into(), stored: stored.into(), deleted: Vec::new() };
+        let create = command::Kind::from(security_command::Kind::CreateUser(change));
+        loop {
+            // It is safe to repeat, and fails only while the cluster changes hands.
+            if let Ok(outcome) = self.services.send_as_process(create.clone()).await {
+                outcome.into_result().map_err(|refusal| refusal.message)?;
+                let state = self.node().state();
+                return Ok(state.verifiers(name).iter().all(|verifier| scram::accepts(verifier, password)));
+            }
+            self.node().joined().await.map_err(|error| error.to_string())?;
+        }
+    }
+
+    /// Accepts Kafka clients until the broker stops.
+    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>) {
+        while let Some(accepted) = self.services.closing.run_until_cancelled(socket.accept()).await {
+            match accepted.and_then(|(socket, address)| socket.set_nodelay(true).map(|()| (socket, address))) {
+                Ok((socket, address)) => self.accept(socket, address.ip().to_canonical().to_string(), &listener),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(WATCH_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    /// Serves one client as the first listener would, with no TLS and no login.
+    pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
+        let name =
+            self.services.config.member.endpoints.first().map(|first| first.listener.clone()).unwrap_or_default();
+        self.accept(stream, client_host, &Listener::new(name, Auth::None, None));
+    }
+
+    /// Serves one client in the background, or closes the stream if this broker cannot.
+    fn accept(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        client_host: String,
+        listener: &Arc<Listener>,
+    ) {
+        if must_shed(self.node()) {
+            return metrics::counter!("sakia_connections_refused_total", "reason" => "not-ready").increment(1);
+        }
+        let Some(ticket) = self.admission.admit(&client_host) else { return };
+        let displaced = ticket.displaced.clone();
+        let connection = Connection {
+            services: Arc::clone(&self.services),
+            arrivals: Arc::clone(&self.arrivals),
+            ticket,
+            listener: Arc::clone(listener),
+            host: client_host,
+        };
+        // Boxed, since each wrapper would otherwise hold room for a copy of it.
+        let served = displaced.run_until_cancelled_owned(Box::pin(connection.serve(stream)));
+        let served = self.connections.track_future(self.shedding.lock().clone().run_until_cancelled_owned(served));
+        self.node().spawn_until_stopped(async { _ = served.await });
+    }
+
+    /// Steers clients away, answers what was received, and leaves the cluster.
+    pub async fn stop(&self) {
+        let alone = !has_peers(self.node());
+        if !alone && timeout(STOP_STEP_TIMEOUT, self.node().drain()).await.is_ok() && !self.connections.is_empty() {
+            self.services.hand_over();
+            sleep(HAND_OVER).await;
+        }
+        self.services.closing.cancel();
+        self.connections.close();
+        let answered = timeout(STOP_STEP_TIMEOUT, self.connections.wait()).await.is_ok();
+        if timeout(STOP_STEP_TIMEOUT, self.node().leave()).await.is_err() || !answered {
+            tracing::warn!("stopping with work unfinished; none of it was acknowledged");
+        }
+        if !alone {
+            sleep(LEAVE_PAUSE).await;
+        }
+    }
+
+    async fn watch(self: Arc<Self>) {
+        loop {
+            if must_shed(self.node()) {
+                std::mem::take(&mut *self.shedding.lock()).cancel();
+            }
+            metrics::gauge!("sakia_ready").set(u8::from(self.node().readiness().is_ok()));
+            metrics::gauge!("sakia_request_buffer_bytes").set(self.services.memory.requests.lent() as f64);
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Everything between a socket and a handler. It names no API: how each is treated is in its row of the table.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `lifecycle` | a broker from start to stop |
+//! | `background` | the loops that run beside the clients |
+//! | `vitals` | the broker's own health, as plain values |
+//! | `admission` | which connections are let in |
+//! | `connection` | one connection, read ahead and answered in order |
+//! | `request` | from a frame to its handler, by way of the login check and the guard |
+//! | `frame`, `arrivals` | reading a frame, and the memory for large ones that are still arriving |
+//! | `send` | writing a response |
+
+mod admission;
+mod arrivals;
+mod background;
+mod connection;
+mod frame;
+mod lifecycle;
+mod request;
+mod send;
+mod vitals;
+
+pub use self::lifecycle::Broker;
+pub use self::vitals::Vitals;

@@ -61,7 +61,8 @@ pub fn interruption(exit_code: u8) -> anyhow::Result<CancellationToken> {
 fn watch_signals(exit_code_on_second: Option<u8>) -> anyhow::Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind).context("cannot watch for signals")?, stop.clone());
+        let mut signals = signal(kind).context("cannot watch for signals")?;
+        let stop = stop.clone();
         tokio::spawn(async move {
             while signals.recv().await.is_some() {
                 if let Some(code) = exit_code_on_second.filter(|_| stop.is_cancelled()) {

@@ -23,7 +23,7 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SECONDS_BUCKETS: [f64; 15] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 const CONNECTIONS_MAX: usize = 128;
-const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Starts recording. A metric made before this call is never exported.
 ///
@@ -104,7 +104,7 @@ impl axum::serve::Listener for Bounded {
         }
         let (mut near, far) = duplex(16 * 1024);
         self.connections.push_back(tokio::spawn(async move {
-            let _ = tokio::time::timeout(CONNECTION_LIFE, copy_bidirectional(&mut client, &mut near)).await;
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, copy_bidirectional(&mut client, &mut near)).await;
         }));
         (far, address)
     }

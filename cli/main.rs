@@ -8,15 +8,15 @@ mod address;
 mod allocator;
 mod client;
 mod commands;
+mod exit;
 mod health;
 mod host;
 mod http;
-mod listen;
 mod logging;
 mod output;
 mod page;
 mod process;
-mod security;
+mod secrets;
 mod serve;
 mod settings;
 #[cfg(test)]
@@ -30,6 +30,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sakia_state::FORMAT_VERSION;
 
 use crate::commands::{acl, archive, consume, group, history, init, inspect, install, produce, topic, user};
+use crate::exit::Exit;
+// TEMPORARY: for the commands that still say `crate::security::secret`.
+use crate::secrets as security;
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket
@@ -94,21 +97,6 @@ fn version() -> String {
     let commit = Some(env!("GIT_COMMIT")).filter(|commit| !commit.is_empty()).unwrap_or("unknown");
     format!("{} (commit {commit}, bucket format {FORMAT_VERSION})", env!("CARGO_PKG_VERSION"))
 }
-
-/// Ends a command with an exit code of its choice. With no `error`, the command has said all that it has to.
-#[derive(Debug)]
-struct Exit {
-    code: u8,
-    error: Option<anyhow::Error>,
-}
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "exit code {}", self.code)
-    }
-}
-
-impl std::error::Error for Exit {}
 
 fn main() -> ExitCode {
     process::note_start();

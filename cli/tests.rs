@@ -6,7 +6,6 @@ use clap::{CommandFactory, Parser};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::listen::bind;
 use crate::logging::OneLine;
 use crate::{Cli, http};
 
@@ -45,22 +44,16 @@ fn a_log_event_stays_one_line_of_plain_text() {
 }
 
 #[tokio::test]
-async fn port_zero_is_advertised_as_the_bound_port_and_a_taken_port_names_its_flag() {
-    let first = bind("--listen", &"127.0.0.1:0".parse().unwrap(), None).await.unwrap();
-    assert_eq!(first.advertised.to_string(), first.bound.to_string());
-    let error = bind("--peer-listen", &first.advertised, None).await.err().unwrap();
-    assert!(error.to_string().contains("--peer-listen"), "{error}");
-}
-
-#[tokio::test]
 async fn http_reports_health_readiness_and_metrics() {
-    let web = bind("--http-listen", &"127.0.0.1:0".parse().unwrap(), None).await.unwrap();
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = socket.local_addr().unwrap();
     let ready = Arc::new(AtomicBool::new(false));
     let seen = ready.clone();
     let readiness = move || if seen.load(Ordering::Relaxed) { Ok(()) } else { Err("replaying".to_owned()) };
-    http::start(web.socket, http::record_metrics().unwrap(), axum::Router::new(), None, readiness);
+    http::start(socket, http::record_metrics().unwrap(), axum::Router::new(), None, readiness);
     let get = async |path: &str| {
-        let (mut socket, mut reply) = (TcpStream::connect(web.bound).await.unwrap(), String::new());
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        let mut reply = String::new();
         socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_to_string(&mut reply).await.unwrap();
         reply

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ring::hmac;
 
-use crate::security;
+use crate::secrets;
 
 const FLAG: &str = "--http-token-file";
 /// It has no flag, which every user of the machine could read.
@@ -28,7 +28,7 @@ impl Token {
         // A secret that failed to reach the variable must not leave the port open.
         let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
         ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
-        let token = security::secret(FLAG, file, VARIABLE)?;
+        let token = secrets::secret(FLAG, file, VARIABLE)?;
         token
             .map(|token| Token::new(token.trim().as_bytes()).context(if file.is_some() { FLAG } else { VARIABLE }))
             .transpose()

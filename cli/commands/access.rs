@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use rustls::{ClientConfig, RootCertStore};
-use sakia_broker::security::Mechanism;
+use sakia_auth::{Mechanism, tls};
 use sakia_state::proto::ScramMechanism;
-use tokio_rustls::TlsConnector;
 
 use crate::client::{Access, Login, TOKEN_VARIABLE};
-use crate::security::{self, read_certificates, read_key, secret};
+use crate::secrets::secret;
 use crate::settings::values;
 
 #[derive(Debug, Args)]
@@ -25,7 +23,7 @@ pub(super) struct AccessFlags {
     password_file: Option<PathBuf>,
 
     /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-256 with --username]
-    #[arg(long, global = true, value_name = "NAME", env = "SAKIA_MECHANISM", value_parser = security::mechanism)]
+    #[arg(long, global = true, value_name = "NAME", env = "SAKIA_MECHANISM", value_parser = values::mechanism)]
     mechanism: Option<Mechanism>,
 
     /// Log in with the bearer token in this file, or else in SAKIA_OAUTH_TOKEN
@@ -57,7 +55,9 @@ pub(super) struct AccessFlags {
 impl AccessFlags {
     pub(super) fn load(&self) -> anyhow::Result<Arc<Access>> {
         let implied = self.tls_ca.is_some() || self.client_cert.is_some() || self.client_key.is_some();
-        let tls = self.tls.unwrap_or(implied).then(|| self.connector()).transpose()?;
+        let connector =
+            || tls::connector(self.tls_ca.as_deref(), self.client_cert.as_deref(), self.client_key.as_deref());
+        let tls = self.tls.unwrap_or(implied).then(connector).transpose()?;
         Ok(Arc::new(Access { tls, login: self.login()?, client_id: self.client_id.clone() }))
     }
 
@@ -82,27 +82,5 @@ impl AccessFlags {
             Mechanism::Scram(mechanism) => Login::Scram { mechanism, user, password },
             _ => Login::Plain { user, password },
         }))
-    }
-
-    fn connector(&self) -> anyhow::Result<TlsConnector> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.tls_ca {
-            Some(path) => read_certificates(path).context("--tls-ca")?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        ensure!(!roots.is_empty(), "there is no authority to trust; name one with --tls-ca");
-        let builder =
-            ClientConfig::builder_with_provider(security::provider()).with_safe_default_protocol_versions()?;
-        let builder = builder.with_root_certificates(roots);
-        let config = match (&self.client_cert, &self.client_key) {
-            (None, None) => builder.with_no_client_auth(),
-            (None, Some(_)) => bail!("--client-key needs --client-cert"),
-            (Some(cert), key) => {
-                let chain = read_certificates(cert).context("--client-cert")?;
-                let key = read_key(key.as_ref().unwrap_or(cert)).context("--client-key")?;
-                builder.with_client_auth_cert(chain, key).context("cannot use --client-cert with --client-key")?
-            }
-        };
-        Ok(Arc::new(config).into())
     }
 }

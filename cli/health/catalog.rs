@@ -104,7 +104,8 @@ impl Surveyor {
 
         let mut groups = self.groups(state, now);
         let worst = groups.iter().max_by_key(|group| group.lag).filter(|group| group.lag > 0);
-        (inventory.lag_max, inventory.lag_max_group) = (worst.map_or(0, |it| it.lag), worst.map(|it| it.name.clone()));
+        inventory.lag_max = worst.map_or(0, |it| it.lag);
+        inventory.lag_max_group = worst.map(|it| it.name.clone());
         let worst = groups.iter().max_by_key(|group| group.lag_possible()).filter(|group| group.lag_possible() > 0);
         inventory.lag_possible_max = worst.map_or(0, Group::lag_possible);
         inventory.lag_possible_max_group = worst.map(|it| it.name.clone());
@@ -115,13 +116,15 @@ impl Surveyor {
     }
 
     fn groups(&mut self, state: &State, now: Instant) -> Vec<Group> {
-        let (mut before, steering) = (std::mem::take(&mut self.trends), state.steering(None));
+        let mut before = std::mem::take(&mut self.trends);
+        let steering = state.steering(None);
         let one = |(id, group): (&str, &sakia_state::groups::Group)| {
             let progress = progress_by_topic(state, group);
             let sum = |part: fn(&sakia_broker::Progress) -> i64| {
                 progress.values().fold(0_u64, |sum, it| sum.saturating_add(part(it).cast_unsigned()))
             };
-            let (lag, header) = (sum(|it| it.lag - it.uncommitted), &group.roster.header);
+            let lag = sum(|it| it.lag - it.uncommitted);
+            let header = &group.roster.header;
             let mut parts = group.roster.members().filter_map(|member| member.consumer.as_ref());
             let is_rebalancing =
                 header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation));
@@ -157,13 +160,15 @@ impl Surveyor {
 }
 
 fn largest(state: &State, sizes: BTreeMap<TopicId, Topic>) -> Vec<Topic> {
-    let (mut sizes, steering) = (Vec::from_iter(sizes), state.steering(None));
+    let mut sizes = Vec::from_iter(sizes);
+    let steering = state.steering(None);
     sizes.sort_by_key(|(_, topic)| Reverse(topic.wal_bytes + topic.remote_bytes));
     let named = |(id, sized): (TopicId, Topic)| {
         let topic = state.topic(id)?;
         let partitions = (0..topic.partitions.min(PARTITIONS_STEERED_MAX)).filter_map(|index| topic.partition(index));
         let leaders: BTreeSet<_> = partitions.filter_map(|it| steering.leader(it)).map(|it| it.node_id()).collect();
-        let (name, partitions) = (topic.name.to_string(), topic.partitions as u64);
+        let name = topic.name.to_string();
+        let partitions = topic.partitions as u64;
         Some(Topic { name, partitions, leaders: leaders.into_iter().collect(), ..sized })
     };
     sizes.into_iter().filter_map(named).take(LISTED_MAX).collect()
@@ -177,7 +182,8 @@ mod tests {
 
     /// For how many seconds the lag has been growing after `rounds` of log end and lag, a second apart.
     fn growing_after(rounds: impl IntoIterator<Item = (u64, u64)>) -> Option<u64> {
-        let (mut trend, mut now) = (Trend::default(), Instant::now());
+        let mut trend = Trend::default();
+        let mut now = Instant::now();
         for (end, lag) in rounds {
             now += Duration::from_secs(1);
             trend = trend.next(end, lag, false, now);

@@ -46,8 +46,11 @@ impl Examiner {
     }
 
     pub fn examine(&mut self, broker: &Broker, state: &State, meters: &Meters) -> (Health, Vec<Event>) {
-        let (node, vitals) = (broker.node(), broker.vitals());
-        let (time_ms, slot, floor) = (node.host().now_ms(), state.slot().0, node.journal().known_floor().checkpoint.0);
+        let node = broker.node();
+        let vitals = broker.vitals();
+        let time_ms = node.host().now_ms();
+        let slot = state.slot().0;
+        let floor = node.journal().known_floor().checkpoint.0;
         let role = match state.sequencer() {
             Some(sequencer) if sequencer.nonce == node.nonce() => Role::Sequencer,
             _ if state.member(node.nonce()).is_some() => Role::Follower,

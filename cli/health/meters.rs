@@ -80,7 +80,8 @@ fn latency(before: &Buckets, after: &Buckets) -> Option<Latency> {
     let buckets: Buckets = after.iter().enumerate().map(since).collect();
     let count = buckets.last().map(|(_, count)| *count).filter(|count| *count > 0.0)?;
     let quantile_ms = |share: f64| {
-        let (rank, mut below) = (share * count, (0.0, 0.0));
+        let rank = share * count;
+        let mut below = (0.0, 0.0);
         for &(bound, within) in buckets.iter().filter(|(bound, _)| bound.is_finite()) {
             if within >= rank {
                 return 1000.0 * (below.0 + (bound - below.0) * (rank - below.1) / (within - below.1));
@@ -134,7 +135,8 @@ impl Meters {
     }
 
     pub fn store_health(&self, trouble: Option<String>) -> StoreHealth {
-        let (before, latest) = (self.before(STORE_WINDOW), &self.latest);
+        let before = self.before(STORE_WINDOW);
+        let latest = &self.latest;
         let requests = |reading: &Reading| reading.store_requests.values().sum::<f64>();
         StoreHealth {
             requests: (requests(latest) - requests(before)) as u64,

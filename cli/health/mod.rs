@@ -5,7 +5,6 @@
 mod catalog;
 mod document;
 mod meters;
-mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
 use sakia_broker::Broker;
 use sakia_fleet::bus::Endpoint;
-use sakia_fleet::export::Exporter;
+use sakia_fleet::export::{Exporter, Listener};
 use sakia_state::State;
 use sakia_state::proto::Member;
 use tokio::task::{JoinHandle, block_in_place};
@@ -25,7 +24,6 @@ use tokio_util::sync::CancellationToken;
 use self::catalog::{Catalog, Surveyor};
 use self::document::Examiner;
 use self::meters::Meters;
-pub use self::settings::{FleetSettings, Listening};
 use crate::host;
 use crate::settings::Settings;
 
@@ -69,14 +67,16 @@ async fn shared_settings(settings: &Settings) -> BTreeMap<String, String> {
 pub async fn start(
     broker: &Arc<Broker>,
     settings: &Settings,
-    listening: &Listening,
+    listener: &Listener,
     metrics: PrometheusHandle,
 ) -> anyhow::Result<Reporting> {
-    let (node, shared) = (broker.node(), shared_settings(settings).await);
+    let node = broker.node();
+    let shared = shared_settings(settings).await;
     let node_id = node.when(|state| state.member(node.nonce()).map(|member| member.node_id())).await;
-    let (mut examiner, meters) = (Examiner::new(node_id, shared), Meters::new(metrics));
+    let mut examiner = Examiner::new(node_id, shared);
+    let meters = Meters::new(metrics);
     let first = examiner.examine(broker, &broker.node().state(), &meters).0;
-    let exporter = Exporter::start(&listening.listener, &host::machine_id(), first)?;
+    let exporter = Exporter::start(listener, &host::machine_id(), first)?;
     let catalog = Arc::default();
     broker.node().spawn_until_stopped(survey(Arc::clone(broker), Arc::clone(&catalog)));
     broker.node().spawn_until_stopped(recheck_damage(Arc::clone(broker)));
@@ -100,7 +100,8 @@ impl Reporter {
         let standing = |state: &State| (state.leader_epoch(), state.epoch());
         let mut due = Instant::now() + INTERVAL;
         while !stop.is_cancelled() {
-            let (state, is_due) = (node.state(), Instant::now() >= due);
+            let state = node.state();
+            let is_due = Instant::now() >= due;
             if is_due {
                 due = (due + INTERVAL).max(Instant::now() + INTERVAL / 2);
             }

@@ -20,7 +20,7 @@ const LISTEN_FOR: Duration = Duration::from_secs(60);
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// Topics and groups answer no query, and are heard within this time. Until then a gap is no news.
 const WARM_UP: Duration = Duration::from_secs(3);
-const FIRST_REPORT_PATIENCE: Duration = Duration::from_secs(8);
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(8);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -65,7 +65,7 @@ impl Page {
                 self.viewing.lock().asked_at = None;
             }
         }
-        while began.elapsed() < FIRST_REPORT_PATIENCE {
+        while began.elapsed() < FIRST_REPORT_TIMEOUT {
             if let Some(report) = self.viewing.lock().report.clone() {
                 return reply("application/json", report);
             }
@@ -75,16 +75,17 @@ impl Page {
     }
 
     fn listen(&self) {
-        let (mut model, limits) = (Model::for_following(self.listener.base()), Limits::default());
+        let mut model = Model::for_following(self.listener.base());
+        let limits = Limits::default();
         let mut made_at: Option<Instant> = None;
         for observation in self.listener.watch() {
             model.observe(&observation);
             if made_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
-                let is_telling = model.open_for().is_some() || model.never_heard();
+                let can_judge = model.open_for().is_some() || model.never_heard();
                 let is_warm = model.open_for().is_none_or(|open_for| open_for >= WARM_UP);
-                let report = is_telling.then(|| judge::overview(&model, &limits));
+                let report = can_judge.then(|| judge::overview(&model, &limits));
                 let report = report.and_then(|it| Some((serde_json::to_vec(&it).ok()?, it.doctor.outcome)));
-                made_at = is_telling.then(Instant::now);
+                made_at = can_judge.then(Instant::now);
                 let mut viewing = self.viewing.lock();
                 if viewing.asked_at.is_none_or(|at| at.elapsed() > LISTEN_FOR) {
                     return *viewing = Viewing::default();

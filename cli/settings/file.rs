@@ -1,13 +1,12 @@
 //! Reads the TOML file as editors save it.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use toml::de::{DeTable, DeValue};
 
-const FILE_BYTES_MAX: usize = 1 << 20;
+const FILE_MEBIBYTES_MAX: usize = 1;
 
 pub(super) struct Entry<'a> {
     /// The setting's own name, however the key was spelled.
@@ -17,12 +16,8 @@ pub(super) struct Entry<'a> {
 }
 
 pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Entry<'a>>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
-        .context("cannot read the file that --config names")?;
-    ensure!(bytes.len() <= FILE_BYTES_MAX, "it is over 1 MiB, which is too large for a settings file");
-    let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+    let text = File::open(path).and_then(|file| sakia_text::read(file, FILE_MEBIBYTES_MAX));
+    let text = text.context("cannot read the file that --config names")?.replace("\r\n", "\n").replace('\r', "\n");
     let line_at = |position: usize| text.bytes().take(position).filter(|&byte| byte == b'\n').count() + 1;
 
     let table = DeTable::parse(&text).map_err(|error| {
@@ -40,7 +35,8 @@ pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Ent
 
     let mut entries: Vec<Entry> = Vec::new();
     for (key, value) in pairs {
-        let (line, key) = (line_at(key.span().start), key.get_ref());
+        let line = line_at(key.span().start);
+        let key = key.get_ref();
         let value = match value.get_ref() {
             DeValue::String(text) => text.trim().to_owned(),
             DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
@@ -78,20 +74,4 @@ fn recognise<'a>(key: &str, names: &[&'a str]) -> anyhow::Result<&'a str> {
     let likeness = |name: &str| strsim::jaro_winkler(bare, &fold(name)) + strsim::sorensen_dice(bare, &fold(name));
     let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).copied().unwrap_or_default();
     bail!("unknown key {key:?}; the nearest known one is {nearest:?}")
-}
-
-/// Takes UTF-8 and UTF-16. TOML starts with an ASCII character, so a zero byte shows UTF-16 that has no mark.
-pub fn decode(bytes: &[u8]) -> anyhow::Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0')).context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

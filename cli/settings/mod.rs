@@ -1,7 +1,15 @@
 //! The broker's settings. Each field of [`Settings`] is a flag, a `SAKIA_*` variable and a key of the TOML file.
+//!
+//! To add a setting, add its field, and run `UPDATE=1 cargo test -p sakia settings::reference`. That writes its row in
+//! `docs/configuration.md` and its entry in the chart's schema.
 
 mod file;
+mod fleet;
 mod limits;
+mod listeners;
+#[cfg(test)]
+mod reference;
+mod security;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -15,7 +23,9 @@ use anyhow::ensure;
 use clap::Args;
 use sakia_store::{Location, OpenOptions};
 
-pub use self::file::decode;
+pub use self::fleet::{FleetSettings, is_wildcard, read_zenoh_config};
+pub use self::listeners::{ListenerOptions, NamedListener};
+pub use self::security::SecuritySettings;
 pub use self::sources::Flags;
 use self::values::PutBudget;
 use crate::address::Address;
@@ -39,7 +49,7 @@ pub struct Settings {
     pub advertise: Option<Address>,
 
     #[command(flatten)]
-    pub security: crate::security::Options,
+    pub security: SecuritySettings,
 
     /// The address for other brokers
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]
@@ -58,7 +68,7 @@ pub struct Settings {
     pub http_token_file: Option<PathBuf>,
 
     #[command(flatten)]
-    pub fleet: crate::health::FleetSettings,
+    pub fleet: FleetSettings,
 
     /// This broker's availability zone
     #[arg(long, value_parser = values::zone)]

@@ -55,7 +55,7 @@ impl Flags {
     }
 }
 
-fn variable(name: &str) -> String {
+pub(super) fn variable(name: &str) -> String {
     format!("SAKIA_{}", name.replace('-', "_").to_ascii_uppercase())
 }
 

@@ -1,4 +1,4 @@
-use clap::{Arg, Args, Command, FromArgMatches};
+use clap::{Args, Command, FromArgMatches};
 
 use super::{Flags, Settings};
 
@@ -15,8 +15,10 @@ fn resolve(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u8]>) -
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let partitions = |flags, variables, file| resolve(flags, variables, file).unwrap().default_partitions;
-    let (variable, file) = ("SAKIA_DEFAULT_PARTITIONS", "default-partitions = 2");
-    let (set, empty) = ([(variable, "3\r")], [(variable, "")]);
+    let variable = "SAKIA_DEFAULT_PARTITIONS";
+    let file = "default-partitions = 2";
+    let set = [(variable, "3\r")];
+    let empty = [(variable, "")];
     assert_eq!(partitions(&[], &[], ""), 1);
     assert_eq!(partitions(&[], &empty, file), 2);
     assert_eq!(partitions(&[], &set, file), 3);
@@ -35,7 +37,7 @@ fn files_work_as_editors_save_them() {
         plain.replace("http-listen", "httpListen").replace("put-budget", "PUT_BUDGET").into(),
         marked.clone().into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        plain.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>(),
     ] {
         assert_eq!(resolve(&[], &[], &file).as_ref(), Ok(&expected), "{file:?}");
     }
@@ -60,6 +62,8 @@ fn a_bad_file_names_the_line_and_the_remedy() {
         assert!(error.contains(expected), "{error}");
     }
     assert!(resolve(&[], &[], b"zone = '\xe9'").unwrap_err().contains("UTF-8"));
+    let unmarked: Vec<u8> = "zone = 'a'".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(resolve(&[], &[], unmarked).unwrap_err().contains("UTF-16 without a byte-order mark"));
 }
 
 #[test]
@@ -75,12 +79,4 @@ fn a_wildcard_is_never_advertised() {
         }
     }
     assert!(resolve(&["--listen=0.0.0.0:1", "--advertise=kafka:1", "--http-listen=0.0.0.0:2"], &[], "").is_ok());
-}
-
-#[test]
-fn the_manual_lists_every_setting() {
-    let manual = include_str!("../../docs/configuration.md");
-    for name in Settings::augment_args(Command::new("sakia")).get_arguments().filter_map(Arg::get_long) {
-        assert!(manual.contains(&format!("| `{name}` |")), "{name}");
-    }
 }

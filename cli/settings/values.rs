@@ -5,13 +5,19 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::{ByteSize, MIB};
+use sakia_auth::{Auth, Mechanism};
 use sakia_state::NODE_IDS_MAX;
+use sakia_state::security::USER_PREFIX;
 
 use crate::address::Address;
 
 const MEMORY_MIN: u64 = 32 * MIB;
 /// Far beyond any use, and safe to add to a clock.
 const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+
+/// Several values in one setting.
+#[derive(Debug, Clone, PartialEq)]
+pub struct List<T>(pub Vec<T>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PutBudget {
@@ -82,4 +88,32 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub fn interval(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|&duration| duration >= Duration::from_millis(1)).ok_or("write at least 1ms")
+}
+
+pub fn auth(text: &str) -> Result<Auth, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "none" => Ok(Auth::None),
+        "sasl" => Ok(Auth::Sasl),
+        "mtls" => Ok(Auth::MutualTls),
+        _ => Err("write none, sasl or mtls"),
+    }
+}
+
+pub fn mechanism(text: &str) -> Result<Mechanism, &'static str> {
+    let found = Mechanism::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(text.trim()));
+    found.ok_or("the mechanisms are PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER")
+}
+
+pub fn mechanisms(text: &str) -> Result<List<Mechanism>, &'static str> {
+    text.split(',').map(mechanism).collect::<Result<_, _>>().map(List)
+}
+
+/// As Kafka's `super.users`, since a certificate's subject has commas.
+pub fn superusers(text: &str) -> Result<List<String>, &'static str> {
+    let names = text.split(';').map(str::trim).map(|name| name.strip_prefix(USER_PREFIX).unwrap_or(name));
+    let names: Vec<_> = names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
+    if names.iter().any(|name| name.contains(',') && !name.contains('=')) {
+        return Err("put ; between names, since a comma belongs to a certificate's subject");
+    }
+    if names.is_empty() { Err("write a user's name") } else { Ok(List(names)) }
 }

@@ -1,6 +1,6 @@
 //! A broker's side of the bus: plain values in, keyed samples out. No method but `close` ever waits for the bus.
 //!
-//! Zenoh cannot add connections to an open session, and scouting is off. So each broker listens, and speaks as a
+//! Zenoh cannot add connections to an open session, and scouting is off. So each broker listens, and publishes as a
 //! client at every other broker's listener. Listeners are not connected to each other, so an observer at any one of
 //! them hears every broker exactly once.
 
@@ -12,19 +12,19 @@ use ring::rand::{SystemRandom, generate};
 use serde::Serialize;
 use ulid::Ulid;
 
-use crate::bus::outlet::{Outlet, Place, Publication, Voice};
+use crate::bus::outlet::{Destination, Outlet, OutletContext, Publication};
 use crate::bus::session::Session;
-use crate::bus::{Bus, BusError, Endpoint, Qos, Watch};
+use crate::bus::{Bus, BusError, Endpoint, Watch};
 use crate::keys::{self, Class, Source};
-use crate::registry::{self, Subject};
+use crate::registry::{self, Qos, Subject};
 use crate::report::documents::*;
 
-/// A broker speaks at this many other brokers at most. A larger fleet needs a router.
+/// A broker publishes at this many other brokers at most. A larger fleet needs a router.
 const MIRRORS_MAX: usize = 128;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// A broker's listener outlives its membership, and an observer there must not take the others for gone.
 const MIRROR_LINGER: Duration = Duration::from_secs(3);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A broker's own session, which observers and the other brokers connect to.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Listener {
 }
 
 pub struct Exporter {
-    voice: Arc<Voice>,
+    context: Arc<OutletContext>,
     /// This broker's own listener, and its router if it has one.
     fixed: Vec<Outlet>,
     mirrors: BTreeMap<Endpoint, Outlet>,
@@ -68,7 +68,7 @@ impl Exporter {
     pub fn start(listener: &Listener, machine_id: &str, first: Health) -> Result<Exporter, BusError> {
         let source = Source { origin: keys::origin(machine_id), node_id: first.node_id };
         let mut exporter = Exporter {
-            voice: Arc::new(Voice { bus: listener.bus.clone(), source, retained: Default::default() }),
+            context: Arc::new(OutletContext { bus: listener.bus.clone(), source, retained: Default::default() }),
             fixed: Vec::new(),
             mirrors: BTreeMap::new(),
             unwanted: BTreeMap::new(),
@@ -82,23 +82,23 @@ impl Exporter {
         exporter.offer_procedure(registry::DESCRIBE, registry::describe().into_bytes());
         exporter.offer_history();
         exporter.health(first);
-        exporter.fixed.push(Outlet::start(&exporter.voice, Place::Own(listener.session.clone()))?);
+        exporter.fixed.push(Outlet::start(&exporter.context, Destination::Own(listener.session.clone()))?);
         if let routers @ [_, ..] = listener.bus.endpoints() {
-            exporter.fixed.push(Outlet::start(&exporter.voice, Place::Remote(routers.to_vec()))?);
+            exporter.fixed.push(Outlet::start(&exporter.context, Destination::Remote(routers.to_vec()))?);
         }
         Ok(exporter)
     }
 
-    /// Speaks at these brokers' listeners from now on, and soon at no others.
+    /// Publishes at these brokers' listeners from now on, and soon at no others.
     pub fn mirror_to(&mut self, endpoints: &BTreeSet<Endpoint>) {
         self.mirrors.retain(|endpoint, _| {
             endpoints.contains(endpoint)
                 || self.unwanted.entry(endpoint.clone()).or_insert_with(Instant::now).elapsed() < MIRROR_LINGER
         });
         self.unwanted.retain(|endpoint, _| self.mirrors.contains_key(endpoint) && !endpoints.contains(endpoint));
-        for endpoint in endpoints.iter().filter(|it| !self.voice.bus.endpoints().contains(it)) {
+        for endpoint in endpoints.iter().filter(|it| !self.context.bus.endpoints().contains(it)) {
             if self.mirrors.len() < MIRRORS_MAX && !self.mirrors.contains_key(endpoint) {
-                match Outlet::start(&self.voice, Place::Remote(vec![endpoint.clone()])) {
+                match Outlet::start(&self.context, Destination::Remote(vec![endpoint.clone()])) {
                     Ok(outlet) => _ = self.mirrors.insert(endpoint.clone(), outlet),
                     Err(error) => tracing::warn!(%error, %endpoint, "cannot publish health there"),
                 }
@@ -108,7 +108,8 @@ impl Exporter {
 
     /// Publishes the health document, and the alerts that follow from it. It is due every second.
     pub fn health(&mut self, mut health: Health) {
-        (health.host_id, health.node_id) = (self.voice.source.origin.clone(), self.voice.source.node_id);
+        health.host_id = self.context.source.origin.clone();
+        health.node_id = self.context.source.node_id;
         let is_due = self.refreshed_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL);
         let mut batch = vec![self.put(&registry::HEALTH, "", &health)];
         if is_due {
@@ -143,8 +144,10 @@ impl Exporter {
     pub fn catalog(&mut self, inventory: &Inventory, topics: &[Topic], groups: &[Group]) {
         self.round += 1;
         let round = self.round;
-        let (topics, groups) = (&topics[..topics.len().min(LISTED_MAX)], &groups[..groups.len().min(LISTED_MAX)]);
-        let (topics_listed, groups_listed) = (topics.len() as u64, groups.len() as u64);
+        let topics = &topics[..topics.len().min(LISTED_MAX)];
+        let groups = &groups[..groups.len().min(LISTED_MAX)];
+        let topics_listed = topics.len() as u64;
+        let groups_listed = groups.len() as u64;
         let topics = topics.iter().map(|it| self.put(&registry::TOPIC, &it.name, &Topic { round, ..it.clone() }));
         let groups = groups.iter().map(|it| self.put(&registry::GROUP, &it.name, &Group { round, ..it.clone() }));
         let inventory = Inventory { round, topics_listed, groups_listed, ..inventory.clone() };
@@ -171,11 +174,11 @@ impl Exporter {
 
     /// Retires this broker's state, so that observers know that it left and did not die. It waits a second at most.
     pub fn close(mut self) {
-        let state = self.voice.retained.within(&self.voice.source.key(self.voice.bus.base(), Class::State, "**"));
+        let state = self.context.retained.within(&self.context.source.key(self.context.bus.base(), Class::State, "**"));
         self.send(state.into_iter().map(|it| Publication { payload: None, qos: Qos::Transition, ..it }).collect());
         let threads: Vec<_> = self.fixed.into_iter().chain(self.mirrors.into_values()).map(Outlet::finish).collect();
         let began = Instant::now();
-        while began.elapsed() < CLOSE_PATIENCE && !threads.iter().all(|thread| thread.is_finished()) {
+        while began.elapsed() < CLOSE_TIMEOUT && !threads.iter().all(|thread| thread.is_finished()) {
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -185,10 +188,10 @@ impl Exporter {
     }
 
     fn publication(&self, subject: &Subject, name: &str, payload: Option<Arc<[u8]>>) -> Publication {
-        let key = self.voice.source.key(self.voice.bus.base(), subject.class, &subject.path_for(name));
+        let key = self.context.source.key(self.context.bus.base(), subject.class, &subject.path_for(name));
         let publication = Publication { key, payload, qos: subject.qos };
         if subject.class == Class::State {
-            self.voice.retained.keep(&publication, Some(subject.ttl));
+            self.context.retained.keep(&publication, Some(subject.ttl));
         }
         publication
     }
@@ -199,8 +202,8 @@ impl Exporter {
     }
 
     fn offer_procedure(&self, path: &str, reply: Vec<u8>) {
-        let key = self.voice.source.key(self.voice.bus.base(), Class::Rpc, path);
-        self.voice.retained.keep(&Publication { key, payload: Some(reply.into()), qos: Qos::Refreshed }, None);
+        let key = self.context.source.key(self.context.bus.base(), Class::Rpc, path);
+        self.context.retained.keep(&Publication { key, payload: Some(reply.into()), qos: Qos::Refreshed }, None);
     }
 
     fn send(&mut self, batch: Vec<Publication>) {

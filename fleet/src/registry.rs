@@ -7,7 +7,6 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::bus::Qos;
 use crate::keys::{self, Class};
 use crate::report::documents::*;
 
@@ -26,6 +25,30 @@ pub(crate) enum Kind {
     Group,
     Takeover,
     Membership,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Qos {
+    Sampled,
+    Refreshed,
+    Transition,
+    Alert,
+}
+
+impl Qos {
+    pub fn name(self) -> &'static str {
+        match self {
+            Qos::Sampled => "sampled",
+            Qos::Refreshed => "refreshed",
+            Qos::Transition => "transition",
+            Qos::Alert => "alert",
+        }
+    }
+
+    /// Another sample follows soon, so this one may be lost.
+    pub fn is_periodic(self) -> bool {
+        matches!(self, Qos::Sampled | Qos::Refreshed)
+    }
 }
 
 pub(crate) struct Subject {

@@ -133,15 +133,6 @@ def test_values_reach_the_broker_as_they_were_written(tmp_path):
     assert {f"--oauth-audience={text}", "--max-connections=2000000", "--auto-create-topics=false"} <= set(arguments)
 
 
-def test_each_setting_is_either_the_charts_own_or_allowed_under_settings():
-    table = (DOCS / "configuration.md").read_text().split("## Settings")[1].split("\n## ")[0]
-    # `tls` follows from `tls-cert`.
-    documented = set(re.findall(r"^\| `([a-z-]+)` \|", table, re.MULTILINE)) - {"tls"}
-    own = {"store", "zone", *re.findall(r"--([a-z-]+)=", (CHART / "templates/brokers.yaml").read_text())}
-    allowed = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
-    assert set(allowed) == documented - own
-
-
 @pytest.mark.parametrize(
     ("values", "named"),
     [

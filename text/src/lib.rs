@@ -1,32 +1,69 @@
 //! Files as people save them, as text. This is the one place where a file's bytes become characters.
+//!
+//! A file is UTF-8, or what its byte-order mark says. The mark is dropped, and line ends are kept. Nothing is guessed
+//! and nothing is replaced, as the text may be a password. An error never quotes the text.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-/// Decodes UTF-8, or the encoding that a byte-order mark names. The mark is dropped, and line ends are kept.
-///
-/// Nothing is guessed and nothing is replaced, as the text may be a password. An error never quotes the text.
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let mut utf8 = Vec::new();
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes).read_to_end(&mut utf8)?;
-    let refuse = |cause| io::Error::new(io::ErrorKind::InvalidData, format!("{cause}; save it as UTF-8"));
+    reader(bytes)?.read_to_end(&mut utf8)?;
+    String::from_utf8(utf8).map_err(|_| refusal("it is neither UTF-8 nor UTF-16 with a byte-order mark"))
+}
 
-    // UTF-16 with no mark is often valid UTF-8, in which every other byte is a control character.
-    if utf8.iter().any(|byte| *byte < b' ' && !byte.is_ascii_whitespace()) {
-        return Err(refuse("it has control characters, so it is UTF-16 without a byte-order mark, or is not text"));
+/// Reads and decodes all of `source`, unless it has more than `mebibytes_max`.
+pub fn read(source: impl Read, mebibytes_max: usize) -> io::Result<String> {
+    let bytes_max = mebibytes_max << 20;
+    let mut bytes = Vec::new();
+    source.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > bytes_max {
+        return Err(io::Error::new(ErrorKind::FileTooLarge, format!("it is over {mebibytes_max} MiB")));
     }
-    let text = String::from_utf8(utf8).map_err(|_| refuse("it is neither UTF-8 nor UTF-16 with a byte-order mark"))?;
-    // The library passes UTF-8 through, but puts U+FFFD in place of what is invalid in UTF-16.
-    if text.contains(char::REPLACEMENT_CHARACTER) && !bytes.ends_with(text.as_bytes()) {
-        return Err(refuse("it has the byte-order mark of UTF-16, but is not valid UTF-16"));
+    decode(&bytes)
+}
+
+/// Decodes a stream. UTF-8 passes as it is, so whoever parses it must refuse what is invalid.
+pub fn reader(mut source: impl BufRead) -> io::Result<impl BufRead> {
+    // UTF-16's mark begins with a byte that UTF-8 never has.
+    let is_utf16 = source.fill_buf()?.first().is_some_and(|byte| *byte >= 0xfe);
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    // With a buffer to fill, the library gives whole characters.
+    Ok(BufReader::new(Strict { decoded, is_utf16 }))
+}
+
+/// Refuses what the library lets through.
+struct Strict<R> {
+    decoded: DecodeReaderBytes<R, Vec<u8>>,
+    is_utf16: bool,
+}
+
+impl<R: Read> Read for Strict<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.decoded.read(buffer)?;
+        let utf8 = &buffer[..length];
+        // UTF-16 with no mark is often valid UTF-8, in which every other byte is a control character.
+        if utf8.iter().any(|byte| *byte < b' ' && !byte.is_ascii_whitespace()) {
+            return Err(refusal(
+                "it has control characters, so it is UTF-16 without a byte-order mark, or is not text",
+            ));
+        }
+        // The library puts U+FFFD in place of what is invalid in UTF-16.
+        if self.is_utf16 && utf8.windows(3).any(|bytes| bytes == "\u{fffd}".as_bytes()) {
+            return Err(refusal("it begins as UTF-16 does, but is not valid UTF-16"));
+        }
+        Ok(length)
     }
-    Ok(text)
+}
+
+fn refusal(cause: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("{cause}; save it as UTF-8"))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::decode;
+    use super::{decode, read};
 
     fn utf16(text: &str) -> [Vec<u8>; 2] {
         [u16::to_le_bytes, u16::to_be_bytes].map(|order| text.encode_utf16().flat_map(order).collect())
@@ -61,5 +98,10 @@ mod tests {
             assert!(decode(saved).unwrap_err().to_string().ends_with("save it as UTF-8"), "{saved:?}");
         }
         assert_eq!(decode("a\u{fffd}".as_bytes()).unwrap(), "a\u{fffd}");
+    }
+
+    #[test]
+    fn an_endless_source_is_refused() {
+        assert_eq!(read(std::io::repeat(b'a'), 1).unwrap_err().to_string(), "it is over 1 MiB");
     }
 }

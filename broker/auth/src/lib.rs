@@ -7,6 +7,7 @@
 //! | `authenticator` | the server's side of each SASL mechanism |
 //! | [`sasl`] | the mechanisms, the parsers of their messages, and SCRAM's arithmetic |
 //! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
+//! | [`tls`] | setting up TLS from PEM files, for a listener and for a client |
 //! | `listener`, `subject` | a listener's name, TLS and kind of login; the name in a client's certificate |
 //! | `refusals` | logging and counting failed logins |
 //! | `cluster`, `config` | what this crate is given |
@@ -26,6 +27,7 @@ mod session;
 mod subject;
 #[cfg(test)]
 mod tests;
+pub mod tls;
 
 pub use authenticator::Authenticator;
 pub use authorizer::{Authorizer, Operation, Principal, Resource, ResourceType};

@@ -1,11 +1,11 @@
 //! Feeds a model from the live bus or from a recording. The tools cannot tell which.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use sakia_fleet::bus::{Bus, Observation, Seen, Watch};
 use sakia_fleet::model::Model;
@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 /// Long enough to hear every periodic sample.
 pub(super) const WINDOW: Duration = Duration::from_secs(3);
 /// A bus that keeps failing during the survey is given up after this long.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(15);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(15);
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) struct Feed {
     pub model: Model,
@@ -26,9 +27,11 @@ pub(super) struct Feed {
     stop: CancellationToken,
 }
 
+type Rows = Reader<Box<dyn BufRead>>;
+
 enum Origin {
     Live(Box<Watch>),
-    Recorded(PathBuf, Reader<BufReader<File>>),
+    Recorded(PathBuf, Rows),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -38,20 +41,26 @@ pub(super) enum Next {
     Observed(Observation),
 }
 
-pub(super) fn open(path: &Path) -> anyhow::Result<(Header, Reader<BufReader<File>>)> {
+pub(super) fn open(path: &Path) -> anyhow::Result<(Header, Rows)> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Reader::open(BufReader::new(file)).with_context(|| path.display().to_string())
+    let open = |mut file: BufReader<File>| {
+        ensure!(!file.fill_buf()?.starts_with(&GZIP_MAGIC), "it is compressed with gzip; unpack it first");
+        Ok(Rows::open(Box::new(sakia_text::reader(file)?))?)
+    };
+    open(BufReader::new(file)).with_context(|| path.display().to_string())
 }
 
 impl Feed {
     pub fn live(bus: Bus, model: fn(&str) -> Model, stop: &CancellationToken) -> Feed {
-        let (model, origin) = (model(bus.base()), Origin::Live(Box::new(Watch::new(bus))));
+        let model = model(bus.base());
+        let origin = Origin::Live(Box::new(Watch::new(bus)));
         Feed { model, began: Some(Timestamp::now()), origin, pending: None, stop: stop.clone() }
     }
 
     pub fn recorded(path: &Path, model: fn(&str) -> Model, stop: &CancellationToken) -> anyhow::Result<Feed> {
         let (header, rows) = open(path)?;
-        let (model, origin) = (model(&header.base), Origin::Recorded(path.to_owned(), rows));
+        let model = model(&header.base);
+        let origin = Origin::Recorded(path.to_owned(), rows);
         Ok(Feed { model, began: header.captured_at.parse().ok(), origin, pending: None, stop: stop.clone() })
     }
 
@@ -86,7 +95,7 @@ impl Feed {
             let is_over = match (self.model.open_for(), length) {
                 (Some(open_for), Some(length)) => open_for >= length,
                 (Some(_), None) => false,
-                (None, _) => is_live && (self.model.never_heard() || self.model.now() > SURVEY_PATIENCE),
+                (None, _) => is_live && (self.model.never_heard() || self.model.now() > SURVEY_TIMEOUT),
             };
             if is_over {
                 return Ok(true);

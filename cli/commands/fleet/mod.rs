@@ -16,8 +16,9 @@ use sakia_fleet::report::{Diagnosis, Outcome};
 use tokio_util::sync::CancellationToken;
 
 use self::feed::{Feed, Next};
-use crate::settings::values;
-use crate::{Exit, host};
+use crate::exit::Exit;
+use crate::host;
+use crate::settings::{read_zenoh_config, values};
 
 const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
 
@@ -196,10 +197,11 @@ impl Fleet {
     }
 
     fn bus(&self, base: Option<&str>) -> anyhow::Result<Bus> {
-        let (file, base) = (self.zenoh_config.as_deref(), self.zenoh_base.as_deref().or(base));
-        let bus = Bus::new(file, base, &self.zenoh_connect)?;
+        let config = read_zenoh_config(self.zenoh_config.as_deref())?;
+        let base = self.zenoh_base.as_deref().or(base);
+        let bus = Bus::new(config.clone(), base, &self.zenoh_connect)?;
         match bus.endpoints() {
-            [] => Ok(Bus::new(file, base, &[DEFAULT_ENDPOINT.parse().map_err(anyhow::Error::msg)?])?),
+            [] => Ok(Bus::new(config, base, &[DEFAULT_ENDPOINT.parse().map_err(anyhow::Error::msg)?])?),
             _ => Ok(bus),
         }
     }
@@ -229,7 +231,7 @@ impl Fleet {
                 return self.watch(self.feed(source, Model::for_following, stop)?);
             }
             Tool::Watchdog { length, source, limits } => {
-                return self.guard(self.feed(source, Model::for_following, stop)?, limits.limits(), *length);
+                return self.watchdog(self.feed(source, Model::for_following, stop)?, limits.limits(), *length);
             }
             Tool::Record(record) => return record.run(self, stop),
             Tool::Replay(replay) => return replay.run(self, stop),
@@ -264,7 +266,7 @@ impl Fleet {
         Ok(judge::status(&feed.model).outcome)
     }
 
-    fn guard(&self, mut feed: Feed, limits: Limits, length: Option<Duration>) -> anyhow::Result<Outcome> {
+    fn watchdog(&self, mut feed: Feed, limits: Limits, length: Option<Duration>) -> anyhow::Result<Outcome> {
         let mut watchdog = Watchdog::new(limits);
         while let Some(next) = feed.next()?.filter(|_| length.is_none_or(|length| feed.model.now() <= length)) {
             for transition in if next == Next::Step { watchdog.step(&feed.model) } else { Vec::new() } {
@@ -276,7 +278,8 @@ impl Fleet {
         for transition in watchdog.finish(&feed.model) {
             render::transition(&transition, feed.began, self.json)?;
         }
-        let (outcome, seen) = (watchdog.outcome(), feed.model.now());
+        let outcome = watchdog.outcome();
+        let seen = feed.model.now();
         let is_whole = length.is_none_or(|length| seen >= length);
         ensure!(is_whole || outcome == Outcome::Finding, "only {seen:.1?} of the window was observed");
         Ok(outcome)

@@ -18,7 +18,7 @@ use super::{Fleet, render};
 use crate::settings::values;
 
 const REPLAY_BASE: &str = "replay";
-const NAP: Duration = Duration::from_millis(50);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Args)]
 pub(super) struct Record {
@@ -50,7 +50,8 @@ fn speed(text: &str) -> Result<f64, &'static str> {
 impl Record {
     /// The outcome is clean if the recording has no gap.
     pub fn run(&self, fleet: &Fleet, stop: &CancellationToken) -> anyhow::Result<Outcome> {
-        let (bus, name) = (fleet.bus(None)?, self.file.display());
+        let bus = fleet.bus(None)?;
+        let name = self.file.display();
         let mut summary = TapeSummary { base: bus.base().into(), ..TapeSummary::default() };
         let mut feed = Feed::live(bus, Model::for_following, stop);
         // No file is made, or replaced, until there is a bus to record.
@@ -97,12 +98,13 @@ impl Replay {
         let other = if header.base == REPLAY_BASE { "replay/again" } else { REPLAY_BASE };
         let bus = fleet.bus(Some(if self.force { &header.base } else { other }))?;
         let mut replayer = Replayer::start(&bus, &header.base, self.force)?;
-        let (began, mut summary) = (Instant::now(), TapeSummary { base: bus.base().into(), ..TapeSummary::default() });
+        let began = Instant::now();
+        let mut summary = TapeSummary { base: bus.base().into(), ..TapeSummary::default() };
         for row in rows {
             let mut observation = row.with_context(|| self.file.display().to_string())?;
             let due = Duration::from_micros(observation.t_us).div_f64(self.speed);
             while began.elapsed() < due && !stop.is_cancelled() {
-                std::thread::sleep(NAP.min(due.saturating_sub(began.elapsed())));
+                std::thread::sleep(STOP_CHECK_INTERVAL.min(due.saturating_sub(began.elapsed())));
             }
             if stop.is_cancelled() {
                 bail!("interrupted after {} samples", summary.samples);

@@ -1,4 +1,4 @@
-//! One place at which a broker speaks: its own listener, another broker's, or a router.
+//! One place at which a broker publishes: its own listener, another broker's, or a router.
 //!
 //! Each has a thread and a short queue, so one that is slow or dead holds up neither the others nor the broker.
 
@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::session::{Answers, Session, overlap};
-use super::{Bus, BusError, Endpoint, Qos};
+use super::{Bus, BusError, Endpoint};
 use crate::keys::{Class, Source};
-use crate::registry::ALIVE;
+use crate::registry::{ALIVE, Qos};
 
 const BATCHES_QUEUED_MAX: usize = 16;
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const CONNECTION_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A round sent in one go would overflow Zenoh's queues, and lose the same samples every time.
 const BURST_MAX: usize = 20;
 const BURST_PAUSE: Duration = Duration::from_millis(5);
@@ -42,7 +42,8 @@ type Kept = (Publication, Option<Instant>);
 
 impl Retained {
     pub fn keep(&self, publication: &Publication, ttl: Option<Duration>) {
-        let (key, until) = (publication.key.clone(), ttl.map(|ttl| Instant::now() + ttl));
+        let key = publication.key.clone();
+        let until = ttl.map(|ttl| Instant::now() + ttl);
         match publication.payload {
             Some(_) => self.0.lock().insert(key, (publication.clone(), until)),
             None => self.0.lock().remove(&key),
@@ -68,13 +69,13 @@ impl Retained {
 }
 
 /// What all of a broker's outlets share.
-pub(crate) struct Voice {
+pub(crate) struct OutletContext {
     pub bus: Bus,
     pub source: Source,
     pub retained: Retained,
 }
 
-pub(crate) enum Place {
+pub(crate) enum Destination {
     Own(Session),
     /// The first of these that can be reached.
     Remote(Vec<Endpoint>),
@@ -87,15 +88,16 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
-    pub fn start(voice: &Arc<Voice>, place: Place) -> Result<Outlet, BusError> {
-        let ((queue, batches), voice) = (sync_channel(BATCHES_QUEUED_MAX), Arc::clone(voice));
-        let thread = std::thread::Builder::new().name("fleet-outlet".into()).spawn(move || match place {
-            Place::Own(session) => {
-                if let Err(error) = speak(&voice, &session, false, &batches) {
+    pub fn start(context: &Arc<OutletContext>, destination: Destination) -> Result<Outlet, BusError> {
+        let (queue, batches) = sync_channel(BATCHES_QUEUED_MAX);
+        let context = Arc::clone(context);
+        let thread = std::thread::Builder::new().name("fleet-outlet".into()).spawn(move || match destination {
+            Destination::Own(session) => {
+                if let Err(error) = publish(&context, &session, false, &batches) {
                     tracing::error!(%error, "cannot publish this broker's health");
                 }
             }
-            Place::Remote(endpoints) => keep_speaking(&voice, &endpoints, &batches),
+            Destination::Remote(endpoints) => keep_publishing(&context, &endpoints, &batches),
         });
         Ok(Outlet { queue, thread: thread.map_err(|error| BusError(format!("cannot start a thread: {error}")))? })
     }
@@ -115,19 +117,22 @@ enum Ended {
     Disconnected,
 }
 
-fn keep_speaking(voice: &Arc<Voice>, endpoints: &[Endpoint], batches: &Receiver<Arc<[Publication]>>) {
-    let (mut pause, mut has_warned, mut spoke_at) = (RETRY_MIN, false, Instant::now());
+fn keep_publishing(context: &Arc<OutletContext>, endpoints: &[Endpoint], batches: &Receiver<Arc<[Publication]>>) {
+    let mut pause = RETRY_MIN;
+    let mut has_warned = false;
+    let mut published_at = Instant::now();
     for endpoint in endpoints.iter().cycle() {
-        let spoken = voice.bus.connect(endpoint).and_then(|session| {
-            (pause, has_warned) = (RETRY_MIN, false);
-            let spoken = speak(voice, &session, true, batches);
+        let published = context.bus.connect(endpoint).and_then(|session| {
+            pause = RETRY_MIN;
+            has_warned = false;
+            let published = publish(context, &session, true, batches);
             session.close();
-            spoke_at = Instant::now();
-            spoken
+            published_at = Instant::now();
+            published
         });
-        match spoken {
+        match published {
             Ok(Ended::Finished) => return,
-            Err(error) if spoke_at.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
+            Err(error) if published_at.elapsed() >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
                 tracing::warn!(%error, "observers there will not hear this broker; it keeps trying");
             }
             Ok(Ended::Disconnected) | Err(_) => {}
@@ -145,28 +150,30 @@ fn keep_speaking(voice: &Arc<Voice>, endpoints: &[Endpoint], batches: &Receiver<
     }
 }
 
-fn speak(
-    voice: &Arc<Voice>,
+fn publish(
+    context: &Arc<OutletContext>,
     session: &Session,
     is_client: bool,
     batches: &Receiver<Arc<[Publication]>>,
 ) -> Result<Ended, BusError> {
-    let key = |class, subject| voice.source.key(voice.bus.base(), class, subject);
+    let key = |class, subject| context.source.key(context.bus.base(), class, subject);
     let serve = |class| {
-        let (scope, voice) = (key(class, "**"), Arc::clone(voice));
-        session.serve(&scope.clone(), move |selector| voice.retained.answer(&scope, selector))
+        let scope = key(class, "**");
+        let context = Arc::clone(context);
+        session.serve(&scope.clone(), move |selector| context.retained.answer(&scope, selector))
     };
     let other_end = session.other_end();
     let _queryables = (serve(Class::State)?, serve(Class::Rpc)?);
-    let audiences = [session.audience(&key(Class::State, "**"))?, session.audience(&key(Class::Telemetry, "**"))?];
+    let subscriber_checks =
+        [session.subscriber_check(&key(Class::State, "**"))?, session.subscriber_check(&key(Class::Telemetry, "**"))?];
     let _token = session.token(&key(Class::State, ALIVE))?;
     let send = |it: &Publication| session.publish(&it.key, it.payload.as_deref(), it.qos);
-    voice.retained.within(&key(Class::State, "**")).iter().try_for_each(send)?;
+    context.retained.within(&key(Class::State, "**")).iter().try_for_each(send)?;
     loop {
-        match batches.recv_timeout(LOOK_INTERVAL) {
+        match batches.recv_timeout(CONNECTION_CHECK_INTERVAL) {
             Ok(batch) => {
                 // With nobody watching, the fleet costs no traffic between zones.
-                let is_watched = audiences.iter().any(|has_audience| has_audience());
+                let is_watched = subscriber_checks.iter().any(|has_subscriber| has_subscriber());
                 for (sent, it) in batch.iter().filter(|it| is_watched || !it.qos.is_periodic()).enumerate() {
                     send(it)?;
                     if (sent + 1) % BURST_MAX == 0 {

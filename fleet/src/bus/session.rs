@@ -1,8 +1,7 @@
-//! The one module that knows Zenoh.
+//! Sessions: the one module that calls Zenoh.
 
 use std::any::Any;
 use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,18 +13,17 @@ use zenoh::query::{ConsolidationMode, QueryTarget, Reply};
 use zenoh::sample::SampleKind;
 use zenoh::{Config, Wait};
 
-use super::{BusError, Endpoint, Qos, Sample, Via};
+use super::{BusError, Endpoint, Sample, Via, ZenohConfig};
 use crate::keys;
-use crate::registry::PAYLOAD_BYTES_MAX;
+use crate::registry::{PAYLOAD_BYTES_MAX, Qos};
 
-const CONFIG_BYTES_MAX: u64 = 1 << 20;
 /// Zenoh's own default lets any stranger make a session buffer a gibibyte.
 const MESSAGE_BYTES_MAX: u64 = 4 << 20;
 const OPEN_TIMEOUT_MS: u64 = 3000;
-const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 const REPLIES_MAX: usize = 16_384;
 
-/// How to open sessions, and the base under which the fleet speaks.
+/// How to open sessions, and the base under which the fleet publishes.
 #[derive(Clone)]
 pub struct Bus {
     config: Config,
@@ -55,10 +53,9 @@ impl From<zenoh::Error> for BusError {
 }
 
 impl Bus {
-    /// `file` is a Zenoh configuration. Its `namespace` and `connect/endpoints` stand in for arguments left empty.
-    pub fn new(file: Option<&Path>, base: Option<&str>, connect: &[Endpoint]) -> Result<Bus, BusError> {
-        let read = |path: &Path| read_config(path).map_err(|why| BusError(format!("{}: {why}", path.display())));
-        let mut config = file.map(read).transpose()?.unwrap_or_default();
+    /// The configuration's `namespace` and `connect/endpoints` stand in for arguments left empty.
+    pub fn new(config: ZenohConfig, base: Option<&str>, connect: &[Endpoint]) -> Result<Bus, BusError> {
+        let ZenohConfig(mut config) = config;
         let namespace = get(&config, "namespace");
         let base = base.or(namespace.as_str()).unwrap_or_default();
         let base = keys::check_base(base).map_err(|why| BusError(format!("the base {base:?}: {why}")))?;
@@ -131,34 +128,6 @@ fn get(config: &Config, key: &str) -> Value {
     config.get_json(key).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
-/// The file can hold keys and passwords, and Zenoh's errors quote it, so only the place of a fault is passed on.
-fn read_config(path: &Path) -> Result<Config, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(CONFIG_BYTES_MAX + 1).read_to_string(&mut text));
-    if read.map_err(|error| format!("cannot read the Zenoh configuration: {error}"))? as u64 > CONFIG_BYTES_MAX {
-        return Err("it is over 1 MiB, which is too large for a Zenoh configuration".into());
-    }
-    let text = text.trim_start_matches('\u{feff}');
-    // Zenoh reads YAML only from a file, and only with no byte-order mark and a lowercase extension.
-    let parsed = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
-    {
-        let value: Value = serde_yaml::from_str(text).map_err(|error| {
-            let place = error.location().map(|place| format!(": see line {}", place.line()));
-            format!("not a Zenoh configuration in YAML{}", place.unwrap_or_default())
-        })?;
-        Config::from_json5(&value.to_string())
-    } else {
-        Config::from_json5(text)
-    };
-    parsed.map_err(|error| {
-        let said = error.to_string();
-        let after = |lead: &str, end: char| Some(said.split_once(lead)?.1.split_once(end)?.0.to_owned());
-        let place = (after("unknown field `", '`').map(|field| format!("it has the unknown field {field:?}")))
-            .or_else(|| after("--> ", ':').map(|line| format!("see line {line}")));
-        format!("not a Zenoh configuration in JSON5 or YAML: {}", place.as_deref().unwrap_or("a value is wrong"))
-    })
-}
-
 fn observed(sample: &zenoh::sample::Sample, via: Via) -> Sample {
     // One byte beyond the limit is enough to show that it was passed.
     let mut bytes = Vec::new();
@@ -176,9 +145,9 @@ pub(crate) fn overlap(one: &str, other: &str) -> bool {
 }
 
 /// A question that is still open for as long as Zenoh holds its callback.
-pub(crate) struct Asked(Arc<AtomicUsize>);
+pub(crate) struct OpenQuery(Arc<AtomicUsize>);
 
-impl Asked {
+impl OpenQuery {
     pub fn is_over(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }
@@ -193,7 +162,8 @@ impl Session {
             Qos::Transition => (CongestionControl::Block, Priority::Data),
             Qos::Alert => (CongestionControl::Block, Priority::InteractiveHigh),
         };
-        let (express, now) = (qos == Qos::Alert, self.0.new_timestamp());
+        let express = qos == Qos::Alert;
+        let now = self.0.new_timestamp();
         Ok(match payload {
             Some(payload) => (self.0.put(key, payload).encoding(encoding(key)).timestamp(now))
                 .congestion_control(congestion)
@@ -208,7 +178,7 @@ impl Session {
     }
 
     /// Gives a function that says whether anyone subscribes to a key within `selector`.
-    pub fn audience(&self, selector: &str) -> Result<impl Fn() -> bool + use<>, BusError> {
+    pub fn subscriber_check(&self, selector: &str) -> Result<impl Fn() -> bool + use<>, BusError> {
         let publisher = self.0.declare_publisher(selector.to_owned()).wait()?;
         Ok(move || publisher.matching_status().wait().map_or(true, |status| status.matching()))
     }
@@ -250,17 +220,18 @@ impl Session {
 
     /// The one way to ask the fleet, for tokens or for values: everyone is asked, no reply hides another, each is
     /// known by its own key, and their number is bounded.
-    pub fn ask(&self, selector: &str, via: Via, sink: &Sink) -> Result<Asked, BusError> {
-        let (replies, sink) = (Arc::new(AtomicUsize::new(0)), Arc::clone(sink));
-        let asked = Asked(Arc::clone(&replies));
+    pub fn ask(&self, selector: &str, via: Via, sink: &Sink) -> Result<OpenQuery, BusError> {
+        let replies = Arc::new(AtomicUsize::new(0));
+        let sink = Arc::clone(sink);
+        let asked = OpenQuery(Arc::clone(&replies));
         let callback = move |reply: Reply| {
             if let Ok(sample) = reply.result() {
                 sink((replies.fetch_add(1, Ordering::Relaxed) < REPLIES_MAX).then(|| observed(sample, via)));
             }
         };
         match via {
-            Via::Token => self.0.liveliness().get(selector).timeout(ASK_TIMEOUT).callback(callback).wait()?,
-            Via::Reply | Via::Publication => (self.0.get(selector).timeout(ASK_TIMEOUT))
+            Via::Token => self.0.liveliness().get(selector).timeout(QUERY_TIMEOUT).callback(callback).wait()?,
+            Via::Reply | Via::Publication => (self.0.get(selector).timeout(QUERY_TIMEOUT))
                 .target(QueryTarget::All)
                 .consolidation(ConsolidationMode::None)
                 .callback(callback)

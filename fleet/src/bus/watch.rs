@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::session::{Asked, Declared, Session, Sink};
+use super::session::{Declared, OpenQuery, Session, Sink};
 use super::{Bus, BusError, Endpoint, Observation, Sample, Seen, Via};
 use crate::keys::{self, Class, Parsed};
 use crate::registry::{HISTORY, INTROSPECT};
@@ -17,7 +17,7 @@ const TICK: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const FALLBACKS_MAX: usize = 8;
 /// Tokens that vanish together with the connection say nothing of their brokers.
-const TOKEN_DOUBT: Duration = Duration::from_millis(50);
+const TOKEN_LOSS_DELAY: Duration = Duration::from_millis(50);
 
 /// Yields at least a [`Seen::Tick`] every 50 ms while it is connected, and reconnects by itself.
 pub struct Watch {
@@ -38,10 +38,10 @@ struct Link {
     sink: Sink,
     _subscribers: Declared,
     /// The questions of the survey, until all are over.
-    survey: Option<Vec<Asked>>,
-    looked_at: Instant,
+    survey: Option<Vec<OpenQuery>>,
+    checked_at: Instant,
     /// Until this many more samples are taken, all arrived well before the connection was last seen to stand.
-    vouched_for: usize,
+    confirmed_samples: usize,
 }
 
 #[derive(Default)]
@@ -116,13 +116,15 @@ impl Watch {
     fn connect(&self) -> Result<Link, BusError> {
         let session = self.own.clone().map_or_else(|| self.open(), Ok)?;
         let inbox = Arc::new(Inbox::default());
-        let (filled, base) = (Arc::clone(&inbox), self.bus.base().to_owned());
+        let filled = Arc::clone(&inbox);
+        let base = self.bus.base().to_owned();
         let sink: Sink = Arc::new(move |sample: Option<Sample>| {
             if sample.as_ref().is_none_or(|sample| keys::parse(&base, &sample.key) != Parsed::Foreign) {
                 filled.push(sample);
             }
         });
-        let (all, under) = (Watch::selector(self.bus.base()), |key: &str| keys::under(self.bus.base(), key));
+        let all = Watch::selector(self.bus.base());
+        let under = |key: &str| keys::under(self.bus.base(), key);
         let other_end = session.other_end();
         let subscribers = session.subscribe(&all, &sink)?;
         let survey = vec![
@@ -131,8 +133,18 @@ impl Watch {
             session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{INTROSPECT}")), Via::Reply, &sink)?,
             session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{HISTORY}")), Via::Reply, &sink)?,
         ];
-        let (survey, looked_at) = (Some(survey), Instant::now());
-        Ok(Link { session, other_end, inbox, sink, _subscribers: subscribers, survey, looked_at, vouched_for: 0 })
+        let survey = Some(survey);
+        let checked_at = Instant::now();
+        Ok(Link {
+            session,
+            other_end,
+            inbox,
+            sink,
+            _subscribers: subscribers,
+            survey,
+            checked_at,
+            confirmed_samples: 0,
+        })
     }
 
     /// What a watch subscribes to.
@@ -172,11 +184,11 @@ impl Watch {
 
 impl Link {
     fn see(&mut self, base: &str, is_client: bool) -> Result<Seen, &'static str> {
-        if is_client && self.looked_at.elapsed() >= TICK {
-            self.look()?;
+        if is_client && self.checked_at.elapsed() >= TICK {
+            self.check_connection()?;
         }
         // Read before the queue is, so that no reply can come after the end of the survey.
-        let is_over = self.survey.as_ref().is_some_and(|survey| survey.iter().all(Asked::is_over));
+        let is_over = self.survey.as_ref().is_some_and(|survey| survey.iter().all(OpenQuery::is_over));
         let mut queue = self.inbox.queue.lock();
         if queue.dropped > 0 {
             return Ok(Seen::Dropped(std::mem::take(&mut queue.dropped)));
@@ -187,9 +199,9 @@ impl Link {
         if is_over && let Some(survey) = &mut self.survey {
             // An empty survey waits only for what is queued now, however fast more arrives.
             if !std::mem::take(survey).is_empty() {
-                self.vouched_for = queue.samples.len();
+                self.confirmed_samples = queue.samples.len();
             }
-            if self.vouched_for == 0 {
+            if self.confirmed_samples == 0 {
                 self.survey = None;
                 return Ok(Seen::Surveyed);
             }
@@ -201,12 +213,12 @@ impl Link {
         queue.bytes -= weight(&sample);
         let waiting = queue.samples.len();
         drop(queue);
-        match self.vouched_for.checked_sub(1) {
-            Some(fewer) => self.vouched_for = fewer,
+        match self.confirmed_samples.checked_sub(1) {
+            Some(fewer) => self.confirmed_samples = fewer,
             None if is_client && sample.via == Via::Token && sample.delete => {
-                std::thread::sleep(TOKEN_DOUBT);
-                self.look()?;
-                self.vouched_for = waiting;
+                std::thread::sleep(TOKEN_LOSS_DELAY);
+                self.check_connection()?;
+                self.confirmed_samples = waiting;
             }
             None => {}
         }
@@ -219,10 +231,10 @@ impl Link {
         Ok(Seen::Sample(sample))
     }
 
-    fn look(&mut self) -> Result<(), &'static str> {
-        self.looked_at = Instant::now();
-        let stands = self.other_end.is_some() && self.session.other_end() == self.other_end;
-        if stands { Ok(()) } else { Err("the connection to the bus was lost") }
+    fn check_connection(&mut self) -> Result<(), &'static str> {
+        self.checked_at = Instant::now();
+        let is_connected = self.other_end.is_some() && self.session.other_end() == self.other_end;
+        if is_connected { Ok(()) } else { Err("the connection to the bus was lost") }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The checks that rest on the roster and on each broker's health.
+//! The checks that rest on the list of members and on each broker's health.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,12 +12,12 @@ use crate::report::Condition;
 use crate::report::documents::{Alert, Damage, Health, Role, Standing};
 
 /// Fewer requests or failures than this in the window are chance.
-const REQUESTS_TELLING: u64 = 3;
+const REQUESTS_JUDGED_MIN: u64 = 3;
 /// A sweep that failed is repeated after five intervals.
 const GC_INTERVALS_MAX: u64 = 8;
-const GC_PATIENCE_MIN: Duration = Duration::from_secs(10);
+const GC_TIMEOUT_MIN: Duration = Duration::from_secs(10);
 /// A planned stop is no fault unless it takes longer.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) const NO_SEQUENCER: Fault = Fault {
     id: "no-sequencer",
@@ -95,7 +95,7 @@ fn found(evidence: Option<String>) -> Findings {
     evidence.map(Findings::fault).unwrap_or_default()
 }
 
-fn claimants(fleet: &Fleet) -> Vec<String> {
+fn healths(fleet: &Fleet) -> Vec<String> {
     let claim = |broker: &Broker| {
         let health = broker.health.filter(|health| health.role == Role::Sequencer)?;
         Some(format!("{} is the sequencer of epoch {}", broker.name(), health.journal.epoch))
@@ -104,7 +104,7 @@ fn claimants(fleet: &Fleet) -> Vec<String> {
 }
 
 pub(super) fn no_sequencer(fleet: &Fleet) -> Findings {
-    if let notes @ [_, ..] = &claimants(fleet)[..] {
+    if let notes @ [_, ..] = &healths(fleet)[..] {
         return Findings { notes: notes.to_vec(), ..Findings::default() };
     }
     // One that the bus does not hear may be working well. Its followers know.
@@ -120,7 +120,7 @@ pub(super) fn no_sequencer(fleet: &Fleet) -> Findings {
 }
 
 pub(super) fn two_sequencers(fleet: &Fleet) -> Findings {
-    match claimants(fleet) {
+    match healths(fleet) {
         faults if faults.len() > 1 => Findings { faults, ..Findings::default() },
         _ => each(&fleet.brokers, |_, _| Findings::default()),
     }
@@ -145,7 +145,7 @@ pub(super) fn stale(broker: &Broker) -> Findings {
 }
 
 fn is_stopping_as_planned(health: &Health) -> bool {
-    health.stopping_for_ms.is_some_and(|ms| !exceeds(ms, STOP_PATIENCE))
+    health.stopping_for_ms.is_some_and(|ms| !exceeds(ms, STOP_TIMEOUT))
 }
 
 fn unreadiness(health: &Health) -> Option<String> {
@@ -165,7 +165,7 @@ pub(super) fn lagging(broker: &Broker, health: &Health) -> Findings {
 
 fn store_failure(health: &Health) -> Option<String> {
     let store = &health.store;
-    let is_frequent = store.failures >= REQUESTS_TELLING && store.failures.saturating_mul(10) >= store.requests;
+    let is_frequent = store.failures >= REQUESTS_JUDGED_MIN && store.failures.saturating_mul(10) >= store.requests;
     let frequent = || format!("{} of {} requests failed in the last 10 s", store.failures, store.requests);
     store.trouble.as_deref().map(clip).or_else(|| is_frequent.then(frequent))
 }
@@ -181,7 +181,7 @@ fn store_slowness(health: &Health, limit: Duration) -> impl Iterator<Item = (&'s
         Some((
             request,
             format!("the median of {} {request}s took about {}", latency.count, span(latency.p50_ms as u64)),
-            latency.count >= REQUESTS_TELLING,
+            latency.count >= REQUESTS_JUDGED_MIN,
         ))
     })
 }
@@ -190,7 +190,7 @@ pub(super) fn store_slow(health: &Health, limits: &Limits) -> Findings {
     if health.store.put.is_none() && health.store.get.is_none() && health.store.trouble.is_some() {
         return Findings::gap("the store has answered no request lately");
     }
-    let judged = |(_, evidence, is_telling)| match is_telling {
+    let judged = |(_, evidence, can_judge)| match can_judge {
         true => Findings::fault(evidence),
         false => Findings::gap(format!("{evidence}, but so few may be chance")),
     };
@@ -225,7 +225,7 @@ pub(super) fn throttled(_: &Broker, health: &Health) -> Findings {
 
 fn gc_stall(health: &Health) -> Option<String> {
     let patience = Duration::from_millis(health.tiering.interval_ms.saturating_mul(GC_INTERVALS_MAX));
-    let for_ms = health.gc.unfinished_for_ms.filter(|ms| exceeds(*ms, patience.max(GC_PATIENCE_MIN)))?;
+    let for_ms = health.gc.unfinished_for_ms.filter(|ms| exceeds(*ms, patience.max(GC_TIMEOUT_MIN)))?;
     let error = health.gc.error.as_deref().map_or("a round has not ended".into(), clip);
     Some(format!("no round has finished its work for {}: {error}", span(for_ms)))
 }
@@ -297,7 +297,7 @@ pub(crate) fn alerts(health: &Health) -> Vec<Alert> {
         (THROTTLED, throttle(health)),
         (GC_STALLED, gc_stall(health)),
     ];
-    let slow = store_slowness(health, Limits::default().store_latency).filter(|(.., is_telling)| *is_telling);
+    let slow = store_slowness(health, Limits::default().store_latency).filter(|(.., can_judge)| *can_judge);
     (single.into_iter().filter_map(|(fault, message)| Some(alert(fault, None, message?))))
         .chain(slow.map(|(request, message, _)| alert(STORE_SLOW, Some(request), message)))
         .chain(health.damaged.iter().map(|damage| alert(DAMAGED, Some(&damage.key), damage_evidence(damage))))

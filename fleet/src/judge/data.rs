@@ -11,7 +11,7 @@ use crate::report::documents::{Group, Transaction};
 
 /// Records are tiered within one interval and the time that a round takes.
 const WAL_INTERVALS_MAX: u64 = 3;
-const WAL_PATIENCE_MIN: Duration = Duration::from_secs(10);
+const WAL_TIMEOUT_MIN: Duration = Duration::from_secs(10);
 
 pub(super) const WAL_GROWING: Fault = Fault {
     id: "wal-growing",
@@ -42,9 +42,11 @@ pub(super) fn wal_growing(fleet: &Fleet) -> Findings {
     of_catalog(fleet, |Catalog { inventory, .. }| {
         let intervals = fleet.brokers.iter().filter_map(|broker| broker.health).map(|it| it.tiering.interval_ms);
         let interval_ms = intervals.max().unwrap_or_default();
-        let patience = Duration::from_millis(interval_ms.saturating_mul(WAL_INTERVALS_MAX)).max(WAL_PATIENCE_MIN);
+        let patience = Duration::from_millis(interval_ms.saturating_mul(WAL_INTERVALS_MAX)).max(WAL_TIMEOUT_MIN);
         inventory.wal_oldest_ms.map_or_else(Findings::default, |oldest_ms| {
-            let (held, oldest, interval) = (ByteSize(inventory.wal_bytes), span(oldest_ms), span(interval_ms));
+            let held = ByteSize(inventory.wal_bytes);
+            let oldest = span(oldest_ms);
+            let interval = span(interval_ms);
             let evidence = format!("the WAL holds {held}, some of it for {oldest}; tiering is due every {interval}");
             Findings::either(exceeds(oldest_ms, patience), evidence)
         })
@@ -52,7 +54,8 @@ pub(super) fn wal_growing(fleet: &Fleet) -> Findings {
 }
 
 pub(super) fn transaction_evidence(transaction: &Transaction) -> String {
-    let (age, timeout) = (span(transaction.age_ms), span(transaction.timeout_ms));
+    let age = span(transaction.age_ms);
+    let timeout = span(transaction.timeout_ms);
     format!("transaction {:?} has been open for {age}, of the {timeout} that it may take", clip(&transaction.id))
 }
 
@@ -64,7 +67,9 @@ pub(super) fn transaction_old(catalog: &Catalog, limits: &Limits) -> Findings {
 pub(super) fn behind(group: &Group, limits: &Limits) -> Findings {
     let growing = group.growing_for_ms.filter(|ms| exceeds(*ms, limits.lag_growth));
     growing.map_or_else(Findings::default, |for_ms| {
-        let (name, lag, members) = (clip(&group.name), group.lag_possible(), group.members);
+        let name = clip(&group.name);
+        let lag = group.lag_possible();
+        let members = group.members;
         Findings::fault(format!(
             "group {name:?} is {lag} records behind, growing for {}; members: {members}",
             span(for_ms)
@@ -85,13 +90,15 @@ pub(super) fn group_behind(catalog: &Catalog, limits: &Limits) -> Findings {
     catalog.groups.iter().map(|group| behind(group, limits)).chain([all_groups_heard(catalog)]).collect()
 }
 
-pub(super) fn breaches(model: &Model, rule: Rule) -> Findings {
-    let (breaches, forgotten) = model.breaches(rule);
-    let mut faults: Vec<_> =
-        breaches.iter().map(|(key, breach)| format!("{key}: {} (samples: {})", breach.reason, breach.count)).collect();
+pub(super) fn violations(model: &Model, rule: Rule) -> Findings {
+    let (violations, forgotten) = model.violations(rule);
+    let mut faults: Vec<_> = violations
+        .iter()
+        .map(|(key, violation)| format!("{key}: {} (samples: {})", violation.reason, violation.count))
+        .collect();
     if forgotten > 0 && rule == Rule::Registry {
         faults.insert(0, format!("{forgotten} keys that broke a rule are not listed"));
     }
     let dropped = (model.dropped() > 0).then(|| format!("{} samples were dropped unread", model.dropped()));
-    Findings { faults, gaps: model.deafness().or(dropped).into_iter().collect(), ..Findings::default() }
+    Findings { faults, gaps: model.why_unobservable().or(dropped).into_iter().collect(), ..Findings::default() }
 }

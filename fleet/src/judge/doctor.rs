@@ -32,6 +32,6 @@ pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {
     let fleet = model.fleet();
     let checks = CHECKS.map(|(fault, look)| Findings::of_fleet(&fleet, |fleet| look(fleet, limits)).check(fault));
     let traffic = [(data::REGISTRY_BROKEN, Rule::Registry), (data::CARDINALITY_EXCEEDED, Rule::Cardinality)];
-    let traffic = traffic.map(|(fault, rule)| data::breaches(model, rule).check(fault));
+    let traffic = traffic.map(|(fault, rule)| data::violations(model, rule).check(fault));
     checks.into_iter().chain(traffic).collect::<Vec<_>>().into()
 }

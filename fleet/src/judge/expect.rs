@@ -43,7 +43,8 @@ impl Gate {
 
     /// Looks at one moment, and gives the verdict as soon as there is one.
     pub fn step(&mut self, model: &Model) -> Option<Diagnosis> {
-        let (now, present) = (model.now(), self.look(model));
+        let now = model.now();
+        let present = self.look(model);
         let waited = model.open_for().unwrap_or(if model.never_heard() { now } else { Duration::ZERO });
         let may_wait = match Outcome::of(&present) {
             Outcome::Clean => false,
@@ -51,7 +52,8 @@ impl Gate {
             Outcome::CouldNotTell | Outcome::Finding => waited < self.expectation.within,
         };
         if may_wait {
-            (self.opened_at, self.checks) = (None, present);
+            self.opened_at = None;
+            self.checks = present;
             return None;
         }
         match self.opened_at {
@@ -76,7 +78,8 @@ impl Gate {
     }
 
     fn look(&self, model: &Model) -> Vec<Check> {
-        let (fleet, Expectation { brokers, max_lag, group, healthy, .. }) = (model.fleet(), &self.expectation);
+        let fleet = model.fleet();
+        let Expectation { brokers, max_lag, group, healthy, .. } = &self.expectation;
         let brokers = brokers.map(|wanted| Findings::of_fleet(&fleet, |fleet| too_few(fleet, wanted)));
         let lag = max_lag.map(|limit| Findings::of_fleet(&fleet, |fleet| lag_over(fleet, limit, group.as_deref())));
         let health = healthy.as_ref().map(|limits| doctor(model, limits).checks.into_iter().map(summed_up).collect());
@@ -90,7 +93,8 @@ impl Gate {
 
 fn too_few(fleet: &Fleet, wanted: usize) -> Findings {
     let count = |conditions: &[Condition]| fleet.brokers.iter().filter(|it| conditions.contains(&it.condition)).count();
-    let (ready, unsure) = (count(&[Condition::Ready]), count(&[Condition::Joining, Condition::Unknown]));
+    let ready = count(&[Condition::Ready]);
+    let unsure = count(&[Condition::Joining, Condition::Unknown]);
     let evidence = format!("ready brokers: {ready}, wanted: {wanted}");
     match ready < wanted && ready + unsure >= wanted {
         true => Findings::gap(format!("{evidence}; {unsure} more may be ready")),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `brokers`, `data` | the checks |
 //! | `doctor`, `why`, `expect`, `watchdog` | which checks each tool runs, in what order and over what time |
-//! | `overview` | the roster and the status page |
+//! | `overview` | the list of brokers and the status page |
 //!
 //! The rule that "could not see" is never "fine" has one home: [`Findings::check`].
 
@@ -65,7 +65,7 @@ struct Findings {
     faults: Vec<String>,
     /// What it could not see.
     gaps: Vec<String>,
-    /// What it saw that speaks against the fault.
+    /// What it saw that publishes against the fault.
     notes: Vec<String>,
     not_asked: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The roster, and all that the status page shows.
+//! The list of brokers, and all that the status page shows.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

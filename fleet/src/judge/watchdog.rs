@@ -8,7 +8,7 @@ use crate::model::Model;
 use crate::report::{Outcome, Transition};
 
 /// A takeover or a reconnection hides things for a moment, which is no news.
-const GAP_PATIENCE: Duration = Duration::from_secs(3);
+const GAP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// It starts from "all is well", so a healthy fleet gives no transition.
 pub struct Watchdog {
@@ -29,7 +29,7 @@ impl Watchdog {
     }
 
     pub fn step(&mut self, model: &Model) -> Vec<Transition> {
-        self.look(model, GAP_PATIENCE)
+        self.look(model, GAP_TIMEOUT)
     }
 
     /// The last look. What is hidden now will not be seen again, so it is told however new it is.
@@ -38,7 +38,8 @@ impl Watchdog {
     }
 
     fn look(&mut self, model: &Model, patience: Duration) -> Vec<Transition> {
-        let (now, diagnosis) = (model.now(), doctor(model, &self.limits));
+        let now = model.now();
+        let diagnosis = doctor(model, &self.limits);
         self.has_seen_all |= diagnosis.outcome == Outcome::Clean;
         let mut transitions = Vec::new();
         for check in diagnosis.checks {
@@ -46,7 +47,8 @@ impl Watchdog {
             let outcome = Outcome::of([&check]);
             track.hidden_since = (outcome == Outcome::CouldNotTell).then(|| track.hidden_since.unwrap_or(now));
             if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= patience) {
-                (track.reported, self.worst) = (outcome, self.worst.max(outcome));
+                track.reported = outcome;
+                self.worst = self.worst.max(outcome);
                 transitions.push(Transition { t_ms: now.as_millis() as u64, check });
             }
         }

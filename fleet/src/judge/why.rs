@@ -122,7 +122,8 @@ const BROKER_STEPS: &[Step<i32>] = &[
 ];
 
 pub fn why(model: &Model, subject: Subject, name: &str, limits: &Limits) -> Diagnosis {
-    let (fleet, name) = (model.fleet(), clip(name));
+    let fleet = model.fleet();
+    let name = clip(name);
     let whole = fleet.as_ref().map_err(Findings::gap);
     let catalog = || fleet.as_ref().and_then(|fleet| fleet.catalog.as_ref()).map_err(Findings::gap);
     // Nothing is committed, neither records nor offsets, without these.
@@ -217,7 +218,8 @@ fn holding_back(topic: &Topic) -> Findings {
 }
 
 fn not_committing(group: &Group) -> Findings {
-    let (name, lag) = (clip(&group.name), group.lag);
+    let name = clip(&group.name);
+    let lag = group.lag;
     let committed = match group.still_for_ms {
         Some(ms) => {
             let evidence = format!("group {name:?} is {lag} records behind, and has not moved for {}", span(ms));

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::speaker::{Heard, Speaker};
-use super::{Breach, Hearing, Model, Rule};
+use super::publisher::{Heard, Publisher};
+use super::{BusState, Model, Rule, Violation};
 use crate::keys::{self, Parsed};
 use crate::registry;
 use crate::report::Condition;
 use crate::report::documents::*;
 
 /// A broker's health follows its token within this time.
-const FIRST_WORD_WITHIN: Duration = Duration::from_secs(2);
+const FIRST_HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Two brokers' positions are compared only if the later sample is well within [`SLOT_BEFORE_MS`] of the earlier.
 const COMPARABLE_WITHIN: Duration = Duration::from_millis(SLOT_BEFORE_MS / 2);
 
@@ -62,11 +62,11 @@ impl Broker<'_> {
 
 impl Model {
     /// Why silence means nothing at present, if it does not.
-    pub(crate) fn deafness(&self) -> Option<String> {
-        match &self.hearing {
-            Hearing::Open => None,
-            Hearing::Surveying => Some("the fleet has not had time to answer".into()),
-            Hearing::Lost(reason) => Some(reason.clone()),
+    pub(crate) fn why_unobservable(&self) -> Option<String> {
+        match &self.bus_state {
+            BusState::Open => None,
+            BusState::Surveying => Some("the fleet has not had time to answer".into()),
+            BusState::Lost(reason) => Some(reason.clone()),
         }
     }
 
@@ -75,39 +75,39 @@ impl Model {
     }
 
     /// The keys that broke a rule, and how many more there was no room for.
-    pub(crate) fn breaches(&self, rule: Rule) -> (Vec<(&str, &Breach)>, u64) {
+    pub(crate) fn violations(&self, rule: Rule) -> (Vec<(&str, &Violation)>, u64) {
         let is_excused = |key: &str| match keys::parse(&self.base, key) {
-            Parsed::Ours { source, class, subject } => (self.speakers.get(&source))
-                .and_then(|speaker| speaker.served.as_ref())
+            Parsed::Ours { source, class, subject } => (self.publishers.get(&source))
+                .and_then(|publisher| publisher.served.as_ref())
                 .is_some_and(|served| served.value.lists(class, subject)),
             Parsed::Foreign | Parsed::Malformed(_) => false,
         };
-        let recent = self.breaches.iter().filter(|((broken, _), it)| *broken == rule && self.remembers(it.last));
+        let recent = self.violations.iter().filter(|((broken, _), it)| *broken == rule && self.remembers(it.last));
         let listed = recent.map(|((_, key), it)| (&**key, it)).filter(|(key, it)| !(it.is_unlisted && is_excused(key)));
-        (listed.collect(), self.recent(self.breaches_forgotten))
+        (listed.collect(), self.recent(self.violations_forgotten))
     }
 
     /// The fleet, or why nothing can be said of it.
     pub(crate) fn fleet(&self) -> Result<Fleet<'_>, String> {
-        self.deafness().map_or(Ok(()), Err)?;
-        let alive = || self.speakers.iter().filter(|(_, speaker)| speaker.token.is_some() && !speaker.has_left);
-        let healths: Vec<_> = alive().filter_map(|(_, speaker)| self.health_of(speaker)).collect();
+        self.why_unobservable().map_or(Ok(()), Err)?;
+        let alive = || self.publishers.iter().filter(|(_, publisher)| publisher.token.is_some() && !publisher.has_left);
+        let healths: Vec<_> = alive().filter_map(|(_, publisher)| self.health_of(publisher)).collect();
         let clusters: BTreeSet<_> = healths.iter().map(|health| &*health.value.cluster).collect();
         if clusters.len() > 1 {
             return Err(format!("{} clusters share this base; give each its own --zenoh-base", clusters.len()));
         }
         let furthest = healths.iter().max_by_key(|health| (health.value.journal.slot, health.at));
-        let roster = furthest.map_or(&self.last_roster, |health| &health.value.members);
+        let members = furthest.map_or(&self.last_members, |health| &health.value.members);
 
-        let mut known: BTreeMap<i32, (Option<&Member>, Option<&Speaker>)> =
-            roster.iter().map(|member| (member.node_id, (Some(member), None))).collect();
-        for (source, speaker) in alive() {
+        let mut known: BTreeMap<i32, (Option<&Member>, Option<&Publisher>)> =
+            members.iter().map(|member| (member.node_id, (Some(member), None))).collect();
+        for (source, publisher) in alive() {
             // A broker that moved to another host has two origins, until the old token's lease ends.
             let chosen = &mut known.entry(source.node_id).or_default().1;
-            let rank = |speaker: &Speaker| self.health_of(speaker).map(|health| health.at);
-            *chosen = chosen.filter(|other| rank(other) >= rank(speaker)).or(Some(speaker));
+            let rank = |publisher: &Publisher| self.health_of(publisher).map(|health| health.at);
+            *chosen = chosen.filter(|other| rank(other) >= rank(publisher)).or(Some(publisher));
         }
-        for (source, _) in self.speakers.iter().filter(|(_, speaker)| speaker.has_left) {
+        for (source, _) in self.publishers.iter().filter(|(_, publisher)| publisher.has_left) {
             // The others may take a moment to report that it has gone. If it did not get to leave, they evict it.
             let is_leaving = |member: &Member| member.standing == Standing::Draining || healths.is_empty();
             if known.get(&source.node_id).is_some_and(|(it, heard)| heard.is_none() && it.is_some_and(is_leaving)) {
@@ -117,36 +117,38 @@ impl Model {
         if known.is_empty() {
             return Err(format!("no broker is heard under the base {:?}", self.base));
         }
-        let brokers = known.iter().map(|(id, (member, speaker))| self.broker(*id, *member, *speaker, &healths));
+        let brokers = known.iter().map(|(id, (member, publisher))| self.broker(*id, *member, *publisher, &healths));
         Ok(Fleet {
             cluster: clusters.first().copied(),
             brokers: brokers.collect(),
-            catalog: self.catalog(known.values().filter_map(|(_, speaker)| *speaker)),
+            catalog: self.catalog(known.values().filter_map(|(_, publisher)| *publisher)),
             events: self.events.values().rev().collect(),
         })
     }
 
-    fn health_of<'model>(&self, speaker: &'model Speaker) -> Option<&'model Heard<Health>> {
-        speaker.health.fresh(&registry::HEALTH, self.now).next()
+    fn health_of<'model>(&self, publisher: &'model Publisher) -> Option<&'model Heard<Health>> {
+        publisher.health.fresh(&registry::HEALTH, self.now).next()
     }
 
     fn broker<'model>(
         &self,
         node_id: i32,
         member: Option<&'model Member>,
-        speaker: Option<&'model Speaker>,
+        publisher: Option<&'model Publisher>,
         healths: &[&Heard<Health>],
     ) -> Broker<'model> {
-        let health = speaker.and_then(|speaker| self.health_of(speaker));
+        let health = publisher.and_then(|publisher| self.health_of(publisher));
         let standing = member.map(|member| member.standing);
-        let condition = match (health, speaker.and_then(|speaker| speaker.token)) {
+        let condition = match (health, publisher.and_then(|publisher| publisher.token)) {
             (Some(health), _) if health.value.not_ready.is_none() => Condition::Ready,
             (Some(_), _) => Condition::NotReady,
             (None, None) if standing == Some(Standing::Evicted) => Condition::Missing,
             (None, _) if self.dropped() > 0 => Condition::Unknown,
             (None, None) if standing == Some(Standing::New) => Condition::Joining,
             (None, None) => Condition::Missing,
-            (None, Some(token)) if !token.is_survey && self.now - token.now < FIRST_WORD_WITHIN => Condition::Joining,
+            (None, Some(token)) if !token.is_survey && self.now - token.now < FIRST_HEALTH_TIMEOUT => {
+                Condition::Joining
+            }
             (None, Some(_)) => Condition::Stale,
         };
         let lag_entries = health.map(|own| {
@@ -154,7 +156,7 @@ impl Model {
             let reached = comparable.map(|other| other.value.journal.slot_before).max().unwrap_or_default();
             reached.saturating_sub(own.value.journal.slot)
         });
-        let heard = speaker.filter(|_| health.is_some());
+        let heard = publisher.filter(|_| health.is_some());
         let alerts = heard.into_iter().flat_map(|it| it.alerts.fresh(&registry::ALERT, self.now));
         Broker {
             node_id,
@@ -171,13 +173,13 @@ impl Model {
             }),
             store: heard.and_then(|it| it.store.fresh(&registry::STORE, self.now).next()).map(|heard| &heard.value),
             alerts: alerts.map(|heard| &heard.value).collect(),
-            history: speaker.into_iter().flat_map(|it| it.history.values()).collect(),
+            history: publisher.into_iter().flat_map(|it| it.history.values()).collect(),
         }
     }
 
-    fn catalog<'model>(&self, speakers: impl Iterator<Item = &'model Speaker>) -> Result<Catalog<'model>, String> {
-        let claimants = speakers.filter_map(|speaker| Some((speaker, &self.health_of(speaker)?.value)));
-        let (sequencer, _) = (claimants.filter(|(_, health)| health.role == Role::Sequencer))
+    fn catalog<'model>(&self, publishers: impl Iterator<Item = &'model Publisher>) -> Result<Catalog<'model>, String> {
+        let healths = publishers.filter_map(|publisher| Some((publisher, &self.health_of(publisher)?.value)));
+        let (sequencer, _) = (healths.filter(|(_, health)| health.role == Role::Sequencer))
             .max_by_key(|(_, health)| health.journal.epoch)
             .ok_or("no sequencer is heard, and it is the one that reports topics, groups and transactions")?;
         let inventory = sequencer.inventory.fresh(&registry::INVENTORY, self.now).next();

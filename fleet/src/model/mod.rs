@@ -1,21 +1,21 @@
 //! What has been heard, as values. It is told the time and does no I/O, so a recording runs through the same code.
 
 mod fleet;
-mod speaker;
+mod publisher;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use self::fleet::{Broker, Catalog, Fleet};
-use self::speaker::Speaker;
+use self::publisher::Publisher;
 use crate::bus::Endpoint;
 use crate::keys::{self, Parsed, Source, clip};
 use crate::observation::{Observation, Sample, Seen};
 use crate::report::documents::{Event, Member};
 
-const SPEAKERS_MAX: usize = 2048;
+const PUBLISHERS_MAX: usize = 2048;
 const PAYLOAD_BYTES_HELD_MAX: usize = 32 << 20;
-const BREACHES_MAX: usize = 64;
+const VIOLATIONS_MAX: usize = 64;
 const EVENTS_MAX: usize = 50;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Judges that follow a fleet look at it this often, on the observations' clock.
@@ -31,7 +31,7 @@ pub(crate) enum Rule {
 
 /// Samples on one key that broke a rule.
 #[derive(Debug, Clone)]
-pub(crate) struct Breach {
+pub(crate) struct Violation {
     pub reason: String,
     pub count: u64,
     last: Duration,
@@ -40,7 +40,7 @@ pub(crate) struct Breach {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Hearing {
+enum BusState {
     Surveying,
     Open,
     Lost(String),
@@ -49,20 +49,20 @@ enum Hearing {
 #[derive(Debug)]
 pub struct Model {
     base: String,
-    /// How long a breach or a dropped sample is held against the fleet.
+    /// How long a violation or a dropped sample is held against the fleet.
     memory: Duration,
     now: Duration,
     swept: Duration,
     stepped: Duration,
-    hearing: Hearing,
+    bus_state: BusState,
     first_open: Option<Duration>,
-    speakers: BTreeMap<Source, Speaker>,
+    publishers: BTreeMap<Source, Publisher>,
     payload_bytes: usize,
-    /// The last roster heard, for when nobody is left to give one.
-    last_roster: Vec<Member>,
-    breaches: BTreeMap<(Rule, String), Breach>,
-    /// How many keys were forgotten to make room in `breaches`, and when last.
-    breaches_forgotten: Option<(u64, Duration)>,
+    /// The last list of members heard, for when nobody is left to give one.
+    last_members: Vec<Member>,
+    violations: BTreeMap<(Rule, String), Violation>,
+    /// How many keys were forgotten to make room in `violations`, and when last.
+    violations_forgotten: Option<(u64, Duration)>,
     dropped: Option<(u64, Duration)>,
     events: BTreeMap<String, Event>,
 }
@@ -76,13 +76,13 @@ impl Model {
             now: Duration::ZERO,
             swept: Duration::ZERO,
             stepped: Duration::ZERO,
-            hearing: Hearing::Surveying,
+            bus_state: BusState::Surveying,
             first_open: None,
-            speakers: BTreeMap::new(),
+            publishers: BTreeMap::new(),
             payload_bytes: 0,
-            last_roster: Vec::new(),
-            breaches: BTreeMap::new(),
-            breaches_forgotten: None,
+            last_members: Vec::new(),
+            violations: BTreeMap::new(),
+            violations_forgotten: None,
             dropped: None,
             events: BTreeMap::new(),
         }
@@ -105,12 +105,12 @@ impl Model {
 
     /// The first attempt to hear the bus has failed.
     pub fn never_heard(&self) -> bool {
-        self.first_open.is_none() && matches!(self.hearing, Hearing::Lost(_))
+        self.first_open.is_none() && matches!(self.bus_state, BusState::Lost(_))
     }
 
     /// The Zenoh endpoints of the cluster's members.
     pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        self.last_roster.iter().filter_map(|member| member.endpoint.as_ref()?.parse().ok())
+        self.last_members.iter().filter_map(|member| member.endpoint.as_ref()?.parse().ok())
     }
 
     /// Moves to the next step before `next`, if there is one. Stepping until there is none before each observation
@@ -132,14 +132,14 @@ impl Model {
             Seen::Sample(sample) => self.hear(sample),
             Seen::Dropped(count) => self.dropped = self.tally(self.dropped, *count),
             Seen::Connected => {
-                self.hearing = Hearing::Surveying;
-                self.speakers.values_mut().for_each(Speaker::forget_token);
+                self.bus_state = BusState::Surveying;
+                self.publishers.values_mut().for_each(Publisher::forget_token);
             }
             Seen::Surveyed => {
-                self.hearing = Hearing::Open;
+                self.bus_state = BusState::Open;
                 self.first_open.get_or_insert(self.now);
             }
-            Seen::Lost(reason) => self.hearing = Hearing::Lost(clip(reason)),
+            Seen::Lost(reason) => self.bus_state = BusState::Lost(clip(reason)),
             Seen::Tick => {}
         }
     }
@@ -148,8 +148,8 @@ impl Model {
         self.now = self.now.max(until);
         if self.now - self.swept >= SWEEP_INTERVAL {
             self.swept = Duration::from_secs(self.now.as_secs());
-            self.speakers.retain(|_, speaker| speaker.sweep(self.now));
-            self.payload_bytes = self.speakers.values().map(Speaker::payload_bytes).sum();
+            self.publishers.retain(|_, publisher| publisher.sweep(self.now));
+            self.payload_bytes = self.publishers.values().map(Publisher::payload_bytes).sum();
         }
     }
 
@@ -169,49 +169,50 @@ impl Model {
         let (source, class, path) = match keys::parse(&self.base, &sample.key) {
             Parsed::Ours { source, class, subject } => (source, class, subject),
             Parsed::Foreign => return,
-            Parsed::Malformed(reason) => return self.breach(&sample.key, speaker::Fault::broken(reason)),
+            Parsed::Malformed(reason) => return self.violation(&sample.key, publisher::Fault::broken(reason)),
         };
-        let is_full = self.speakers.len() >= SPEAKERS_MAX && !self.speakers.contains_key(&source);
+        let is_full = self.publishers.len() >= PUBLISHERS_MAX && !self.publishers.contains_key(&source);
         if is_full || self.payload_bytes + sample.bytes.len() > PAYLOAD_BYTES_HELD_MAX {
             self.dropped = self.tally(self.dropped, 1);
             return;
         }
-        let speaker = self.speakers.entry(source.clone()).or_default();
-        let moment = speaker::Moment { now: self.now, is_survey: self.hearing != Hearing::Open };
-        match speaker.hear(&source, class, path, sample, moment) {
-            Ok(news) => {
+        let publisher = self.publishers.entry(source.clone()).or_default();
+        let moment = publisher::Moment { now: self.now, is_survey: self.bus_state != BusState::Open };
+        match publisher.hear(&source, class, path, sample, moment) {
+            Ok(update) => {
                 self.payload_bytes += sample.bytes.len();
-                match news {
-                    speaker::News::Roster(members) => self.last_roster = members,
-                    speaker::News::Left => self.last_roster.retain(|member| member.node_id != source.node_id),
-                    speaker::News::Event(id, event) => {
+                match update {
+                    publisher::Update::Members(members) => self.last_members = members,
+                    publisher::Update::Left => self.last_members.retain(|member| member.node_id != source.node_id),
+                    publisher::Update::Event(id, event) => {
                         self.events.insert(id, event);
                         if self.events.len() > EVENTS_MAX {
                             self.events.pop_first();
                         }
                     }
-                    speaker::News::None => {}
+                    publisher::Update::None => {}
                 }
             }
-            Err(fault) => self.breach(&sample.key, fault),
+            Err(fault) => self.violation(&sample.key, fault),
         }
     }
 
-    fn breach(&mut self, key: &str, fault: speaker::Fault) {
+    fn violation(&mut self, key: &str, fault: publisher::Fault) {
         let id = (fault.rule, fault.family.unwrap_or_else(|| clip(key)));
-        let before = self.breaches.remove(&id).filter(|before| self.remembers(before.last));
+        let before = self.violations.remove(&id).filter(|before| self.remembers(before.last));
         // Each rule has its own room, so that a flood against one cannot hide the other.
-        let of_rule = || self.breaches.iter().filter(|((rule, _), _)| *rule == fault.rule);
-        if of_rule().count() >= BREACHES_MAX
+        let of_rule = || self.violations.iter().filter(|((rule, _), _)| *rule == fault.rule);
+        if of_rule().count() >= VIOLATIONS_MAX
             && let Some((oldest, last)) = of_rule().map(|(id, it)| (id.clone(), it.last)).min_by_key(|(_, last)| *last)
         {
-            self.breaches.remove(&oldest);
+            self.violations.remove(&oldest);
             if self.remembers(last) {
-                self.breaches_forgotten = self.tally(self.breaches_forgotten, 1);
+                self.violations_forgotten = self.tally(self.violations_forgotten, 1);
             }
         }
         let count = before.map_or(0, |before| before.count) + 1;
-        let breach = Breach { reason: clip(&fault.reason), count, last: self.now, is_unlisted: fault.is_unlisted };
-        self.breaches.insert(id, breach);
+        let violation =
+            Violation { reason: clip(&fault.reason), count, last: self.now, is_unlisted: fault.is_unlisted };
+        self.violations.insert(id, violation);
     }
 }

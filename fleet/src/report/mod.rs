@@ -80,7 +80,7 @@ pub struct Transition {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Status {
     pub outcome: Outcome,
-    /// Why there is no roster.
+    /// Why the brokers are not known.
     pub unobservable: Option<String>,
     pub cluster: Option<String>,
     pub brokers: Vec<BrokerStatus>,

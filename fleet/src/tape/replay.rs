@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::bus::outlet::{Publication, Retained};
 use crate::bus::session::{Declared, Session, Sink, overlap};
-use crate::bus::{Bus, BusError, Qos, Sample, Via, Watch};
+use crate::bus::{Bus, BusError, Sample, Via, Watch};
 use crate::keys::{self, Class, Parsed};
-use crate::registry;
+use crate::registry::{self, Qos};
 
 const TOKENS_MAX: usize = 2048;
 const RETAINED_BYTES_MAX: usize = 64 << 20;
@@ -43,7 +43,8 @@ impl Replayer {
         }
         let retained = Arc::new(Retained::default());
         let serve = |scope: &str| {
-            let (scope, retained) = (keys::under(&base, scope), Arc::clone(&retained));
+            let scope = keys::under(&base, scope);
+            let retained = Arc::clone(&retained);
             session.serve(&scope.clone(), move |selector| retained.answer(&scope, selector).or(Ok(Vec::new())))
         };
         Ok(Replayer {

@@ -97,7 +97,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// Holds one line at a time, of 2 MiB at most. It ends at its first error.
+/// Takes UTF-8 with no byte-order mark. Holds one line at a time, of 2 MiB at most, and ends at its first error.
 pub struct Reader<R> {
     input: R,
     buffer: Vec<u8>,
@@ -112,11 +112,7 @@ impl<R: BufRead> Reader<R> {
         if !reader.read_line()? {
             return Err(reader.malformed("the file is empty; make a recording with sakia fleet record"));
         }
-        let first = match reader.buffer.as_slice() {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(reader.malformed("it is UTF-16; save it as UTF-8")),
-            [0x1f, 0x8b, ..] => return Err(reader.malformed("it is compressed with gzip; unpack it first")),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest,
-        };
+        let first = reader.buffer.as_slice();
         #[derive(Deserialize)]
         struct Version {
             zrec: u32,

@@ -86,11 +86,12 @@ fn a_name_is_unknown_only_if_every_name_was_heard() {
 #[test]
 fn a_gate_needs_its_condition_throughout_the_window() {
     let outcome = |script: &Script, within| {
-        let (hold, within) = (Duration::from_secs(10), Duration::from_secs(within));
-        let (mut gate, mut settled) =
-            (Gate::new(Expectation { brokers: Some(2), hold, within, ..Default::default() }), None);
-        let model = script.follow(|model| settled = settled.take().or_else(|| gate.step(model)));
-        settled.unwrap_or_else(|| gate.cut_short(&model)).outcome
+        let hold = Duration::from_secs(10);
+        let within = Duration::from_secs(within);
+        let mut gate = Gate::new(Expectation { brokers: Some(2), hold, within, ..Default::default() });
+        let mut verdict = None;
+        let model = script.follow(|model| verdict = verdict.take().or_else(|| gate.step(model)));
+        verdict.unwrap_or_else(|| gate.cut_short(&model)).outcome
     };
     let begun = Script::heard(BOTH).lasting(7, BOTH);
     assert_eq!(outcome(&begun, 0), Outcome::CouldNotTell);
@@ -109,10 +110,15 @@ fn a_gate_needs_its_condition_throughout_the_window() {
 #[test]
 fn the_watchdog_tells_each_change_once() {
     let script = Script::heard(BOTH).lasting(20, BOTH).then([token(2, false)]).lasting(2, &[1]);
-    let (mut watchdog, mut told) = (Watchdog::new(Limits::default()), Vec::new());
-    script.then([token(2, true)]).round(BOTH).lasting(20, BOTH).follow(|model| told.extend(watchdog.step(model)));
-    let told: Vec<_> = told.into_iter().map(|it| (it.t_ms, it.check.id, it.check.verdict)).collect();
-    assert_eq!(told, [(20_250, "broker-missing", Verdict::Yes), (22_250, "broker-missing", Verdict::No)]);
+    let mut watchdog = Watchdog::new(Limits::default());
+    let mut transitions = Vec::new();
+    script
+        .then([token(2, true)])
+        .round(BOTH)
+        .lasting(20, BOTH)
+        .follow(|model| transitions.extend(watchdog.step(model)));
+    let transitions: Vec<_> = transitions.into_iter().map(|it| (it.t_ms, it.check.id, it.check.verdict)).collect();
+    assert_eq!(transitions, [(20_250, "broker-missing", Verdict::Yes), (22_250, "broker-missing", Verdict::No)]);
     assert_eq!(watchdog.outcome(), Outcome::Finding);
 }
 
@@ -144,7 +150,8 @@ fn a_few_slow_requests_are_neither_a_finding_nor_fine() {
 
 #[test]
 fn two_clusters_on_one_key_break_the_registry_and_a_restart_in_another_does_not() {
-    let (begun, stranger) = (Script::heard(BOTH).lasting(1, BOTH), Health { cluster: "another".into(), ..health(2) });
+    let begun = Script::heard(BOTH).lasting(1, BOTH);
+    let stranger = Health { cluster: "another".into(), ..health(2) };
     assert_eq!(verdict(&begun.clone().then([says(&stranger)]).doctor(), "registry-broken"), "yes");
     let restarted = begun.then([token(2, false)]).lasting(1, &[1]).then([token(2, true), says(&stranger)]);
     assert_eq!(verdict(&restarted.doctor(), "registry-broken"), "no");
@@ -153,7 +160,8 @@ fn two_clusters_on_one_key_break_the_registry_and_a_restart_in_another_does_not(
 #[test]
 fn a_planned_stop_is_a_finding_only_if_it_drags_on() {
     let stopping = |ms| {
-        let (not_ready, zone) = (Some("stopping".into()), Some("b".into()));
+        let not_ready = Some("stopping".into());
+        let zone = Some("b".into());
         let health = Health { not_ready, zone, stopping_for_ms: Some(ms), ..health(2) };
         (Script::heard(BOTH).then([says(&health)]).doctor().outcome, crate::judge::alerts(&health).len())
     };
@@ -162,7 +170,8 @@ fn a_planned_stop_is_a_finding_only_if_it_drags_on() {
 
 #[test]
 fn the_manual_lists_every_check() {
-    let (manual, model) = (include_str!("../../../docs/fleet.md"), Model::for_window(""));
+    let manual = include_str!("../../../docs/fleet.md");
+    let model = Model::for_window("");
     let walks = [Subject::Topic, Subject::Group, Subject::Broker].map(|it| why(&model, it, "", &Limits::default()));
     let others = [doctor(&model, &Limits::default()), Gate::new(Expectation::default()).cut_short(&model)];
     for check in walks.iter().chain(&others).flat_map(|diagnosis| &diagnosis.checks) {

@@ -54,7 +54,8 @@ fn an_endpoint_cannot_carry_settings() {
 
 #[test]
 fn the_manual_lists_every_key() {
-    let (manual, registry) = (include_str!("../../../docs/fleet.md"), registry::introspect());
+    let manual = include_str!("../../../docs/fleet.md");
+    let registry = registry::introspect();
     let registry: toml::Table = registry.parse().unwrap();
     for row in ["subject", "procedure"].iter().flat_map(|kind| registry[*kind].as_array().unwrap()) {
         assert!(manual.contains(&format!("<producer>/{}`", row["path"].as_str().unwrap())), "{row}");

@@ -70,7 +70,7 @@ impl Script {
         self.then(brokers.iter().map(|node_id| says(&health(*node_id))).chain(catalog))
     }
 
-    /// These brokers go on speaking for so many seconds.
+    /// These brokers go on publishing for so many seconds.
     fn lasting(self, seconds: u64, brokers: &[i32]) -> Script {
         let second =
             |script: Script, _| Script { t_us: script.t_us + 1_000_000, ..script }.round(brokers).then([Seen::Tick]);

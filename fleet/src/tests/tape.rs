@@ -34,7 +34,7 @@ fn judge_all(model: &Model) {
 #[test]
 fn a_recording_reads_back_as_it_was_seen_however_it_is_saved() {
     let text = String::from_utf8(recorded(&eventful())).unwrap();
-    for saved in [text.clone(), format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")), text.trim_end().into()] {
+    for saved in [text.clone(), format!("{}\r\n", text.replace('\n', "\r\n")), text.trim_end().into()] {
         assert_eq!(parse(saved.as_bytes()).unwrap(), (header(), eventful().observations));
     }
 }
@@ -57,12 +57,13 @@ fn a_bad_recording_names_its_line_and_the_cause() {
 
 #[test]
 fn a_leap_in_time_costs_few_steps() {
-    let (script, mut steps) = (Script { t_us: u64::MAX, ..Script::heard(&[1]) }.then([Seen::Tick]), 0);
+    let script = Script { t_us: u64::MAX, ..Script::heard(&[1]) }.then([Seen::Tick]);
+    let mut steps = 0;
     judge_all(&script.follow(|_| steps += 1));
     assert!(steps < 200, "{steps}");
 }
 
-/// Puts the next of `extremes` in the place of every number but those that name the speaker.
+/// Puts the next of `extremes` in the place of every number but those that name the publisher.
 fn distort(value: &mut Value, extremes: &mut impl Iterator<Item = Option<u64>>) {
     match value {
         Value::Object(fields) => {
@@ -102,9 +103,11 @@ proptest! {
     ) {
         let latency = Some(Latency::default());
         let mut full = health(1);
-        (full.store.put, full.gc.unfinished_for_ms) = (latency, Some(0));
+        full.store.put = latency;
+        full.gc.unfinished_for_ms = Some(0);
         let transactions = vec![Transaction::default()];
-        let (name, some) = ("a".to_owned(), Some(0));
+        let name = "a".to_owned();
+        let some = Some(0);
         let documents = [
             ("state", "health", serde_json::json!(full)),
             ("state", "inventory", serde_json::json!(Inventory { wal_oldest_ms: some, transactions, ..Default::default() })),

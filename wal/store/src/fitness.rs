@@ -1,6 +1,6 @@
 //! What `sakia init` does: makes a missing store, and judges whether it is fit to hold a cluster.
 
-use super::s3::Bucket;
+use super::s3::{Bucket, Rule};
 use super::{Location, OpenOptions, StoreError, open, probe};
 
 /// The outcome of [`prepare`].
@@ -30,21 +30,6 @@ pub enum Verdict {
     Unchecked,
     /// The broker could not start, or data would be lost.
     Unfit,
-}
-
-/// An enabled lifecycle rule, reduced to what matters here.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Rule {
-    pub id: String,
-    pub prefix: String,
-    /// Sakia tags nothing, so a rule that asks for a tag never applies.
-    pub needs_tag: bool,
-    pub limits_size: bool,
-    pub expires_current: bool,
-    /// The storage classes to which it moves current objects.
-    pub transitions: Vec<String>,
-    /// Sakia writes a key once, so a rule that keeps some old versions of each key does not count.
-    pub expires_all_old_versions: bool,
 }
 
 /// Creates the bucket or directory if it is missing, and checks it. `nonce` is as for [`probe`].

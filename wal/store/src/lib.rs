@@ -27,10 +27,10 @@ use futures::stream::{self, BoxStream};
 #[cfg(feature = "stores")]
 pub use fitness::{Finding, Fitness, Verdict, prepare};
 #[cfg(feature = "stores")]
-pub use location::Location;
+pub use location::{Location, OpenOptions};
 pub use memory::MemoryStore;
 #[cfg(feature = "stores")]
-pub use open::{OpenOptions, open, open_with_old_versions};
+pub use open::{open, open_with_old_versions};
 pub use probe::probe;
 #[cfg(feature = "stores")]
 pub use s3::{ObjectLock, OldVersions};

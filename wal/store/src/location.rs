@@ -1,10 +1,8 @@
-//! Where a store is, as `--store` spells it.
+//! Where a store is, as `--store` spells it, and how to open it.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-
-use super::s3;
 
 const FORMS: &str = "give a directory, s3://bucket/prefix or memory://";
 
@@ -20,16 +18,15 @@ pub enum Location {
     Memory,
 }
 
-impl Location {
-    /// Whether this is a bucket on Amazon's own S3, where every PUT has a price.
-    ///
-    /// It reads the AWS variables and profile, and sends no request.
-    pub async fn is_amazon(&self) -> bool {
-        match self {
-            Location::S3 { bucket, .. } => s3::is_amazon(bucket).await,
-            Location::Directory(_) | Location::Memory => false,
-        }
-    }
+/// What the address of a store does not say.
+#[derive(Debug, Clone, Default)]
+pub struct OpenOptions {
+    /// The id, ARN or alias of the KMS key with which S3 encrypts new objects.
+    pub sse_kms_key: Option<String>,
+    /// An AWS profile that alone gives the endpoint, region and credentials, whatever the `AWS_*` variables say.
+    pub profile: Option<String>,
+    /// A directory is neither made nor tidied, so it need not be writable.
+    pub read_only: bool,
 }
 
 impl FromStr for Location {

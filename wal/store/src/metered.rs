@@ -16,7 +16,7 @@ const REQUESTS: &str = "sakia_store_requests_total";
 const BYTES: &str = "sakia_store_bytes_total";
 const DURATION: &str = "sakia_store_request_duration_seconds";
 /// A PUT or GET that is abandoned after this long was slow. One abandoned sooner, as a hedge that lost is, says nothing.
-const ABANDONED_TELLING: Duration = Duration::from_secs(1);
+const ABANDONED_RECORDED_MIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Metered<S>(S);
 
@@ -66,7 +66,7 @@ impl Drop for Request {
         counter!(REQUESTS, "operation" => self.operation, "outcome" => self.outcome.unwrap_or("abandoned"))
             .increment(1);
         let took = self.started.elapsed();
-        if self.outcome.is_some() || (matches!(self.operation, "create" | "get") && took >= ABANDONED_TELLING) {
+        if self.outcome.is_some() || (matches!(self.operation, "create" | "get") && took >= ABANDONED_RECORDED_MIN) {
             histogram!(DURATION, "operation" => self.operation).record(took);
         }
     }
@@ -75,7 +75,8 @@ impl Drop for Request {
 #[async_trait]
 impl<S: Store> Store for Metered<S> {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
-        let (request, size) = (Request::start("create"), bytes.len());
+        let request = Request::start("create");
+        let size = bytes.len();
         let result = self.0.create(key, bytes).await;
         match &result {
             Ok(Created::Stored) => request.moved(size),

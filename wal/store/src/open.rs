@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use super::directory::DirectoryStore;
 use super::metered::Metered;
-use super::s3::{OldVersions, S3Store, WithOldVersions};
-use super::{Location, MemoryStore, Store, StoreError};
+use super::s3::{self, OldVersions, S3Store, WithOldVersions};
+use super::{Location, MemoryStore, OpenOptions, Store, StoreError};
 
-/// What the address of a store does not say.
-#[derive(Debug, Clone, Default)]
-pub struct OpenOptions {
-    /// The id, ARN or alias of the KMS key with which S3 encrypts new objects.
-    pub sse_kms_key: Option<String>,
-    /// An AWS profile that alone gives the endpoint, region and credentials, whatever the `AWS_*` variables say.
-    pub profile: Option<String>,
-    /// A directory is neither made nor tidied, so it need not be writable.
-    pub read_only: bool,
+impl Location {
+    /// Whether this is a bucket on Amazon's own S3, where every PUT has a price.
+    ///
+    /// It reads the AWS variables and profile, and sends no request.
+    pub async fn is_amazon(&self) -> bool {
+        match self {
+            Location::S3 { bucket, .. } => s3::is_amazon(bucket).await,
+            Location::Directory(_) | Location::Memory => false,
+        }
+    }
 }
 
 /// Opens a store whose requests are counted. A missing directory is made; a missing bucket is not.

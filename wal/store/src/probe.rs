@@ -11,7 +11,7 @@ const FIRST: Bytes = Bytes::from_static(b"sakia probe: first");
 const SECOND: Bytes = Bytes::from_static(b"sakia probe: second");
 
 /// How long one step may keep failing.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -78,7 +78,7 @@ fn ignores_conditions(key: &str) -> StoreError {
     ))
 }
 
-/// Repeats a step through transient failures, for at most [`PATIENCE`] and one more attempt.
+/// Repeats a step through transient failures, for at most [`STEP_TIMEOUT`] and one more attempt.
 async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T, StoreError>
 where
     F: Future<Output = Result<T, StoreError>>,
@@ -89,14 +89,14 @@ where
     loop {
         let cause = match timeout(ATTEMPT_TIMEOUT, attempt()).await {
             Ok(Err(StoreError::Transient(cause))) => cause,
-            Ok(settled) => return settled,
+            Ok(answer) => return answer,
             Err(_) => format!("no answer within {ATTEMPT_TIMEOUT:?}; check the store's address and the network"),
         };
-        if started.elapsed() >= PATIENCE {
-            return Err(StoreError::Transient(format!("the store kept failing for {PATIENCE:?}: {cause}")));
+        if started.elapsed() >= STEP_TIMEOUT {
+            return Err(StoreError::Transient(format!("the store kept failing for {STEP_TIMEOUT:?}: {cause}")));
         }
         if pause == PAUSE_MAX && !std::mem::replace(&mut warned, true) {
-            tracing::warn!(%cause, "the store is failing; trying for up to {PATIENCE:?}");
+            tracing::warn!(%cause, "the store is failing; trying for up to {STEP_TIMEOUT:?}");
         }
         sleep(pause).await;
         pause = (pause * 2).min(PAUSE_MAX);

@@ -35,12 +35,14 @@ impl DirectoryStore {
 #[async_trait]
 impl Store for DirectoryStore {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
-        let (root, key) = (self.root.clone(), key.to_owned());
+        let root = self.root.clone();
+        let key = key.to_owned();
         blocking(move || root.create(&key, &bytes)).await
     }
 
     async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
-        let (root, key) = (self.root.clone(), key.to_owned());
+        let root = self.root.clone();
+        let key = key.to_owned();
         blocking(move || root.get(&key, &part)).await
     }
 
@@ -56,7 +58,8 @@ impl Store for DirectoryStore {
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
-        let (root, keys) = (self.root.clone(), keys.to_owned());
+        let root = self.root.clone();
+        let keys = keys.to_owned();
         blocking(move || root.delete(&keys)).await
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinHandle;
 
-use super::explain::causes;
+use super::causes::causes;
 use crate::StoreError;
 
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
@@ -61,7 +61,8 @@ impl CachedCredentials {
 
     /// Loads in a task of its own, so that no commit waits for a renewal and no caller's time-out cancels one.
     fn load(&self, now: SystemTime, turn: OwnedMutexGuard<()>) -> JoinHandle<Result<Arc<AwsCredential>, StoreError>> {
-        let (source, cached) = (self.source.clone(), self.cached.clone());
+        let source = self.source.clone();
+        let cached = self.cached.clone();
         tokio::spawn(async move {
             let _turn = turn;
             let loaded = tokio::time::timeout(LOAD_TIMEOUT, source.provide_credentials()).await;

@@ -1,9 +1,8 @@
 //! Turns a failed S3 request into a [`StoreError`] that names the cause and the remedy.
 
-use std::error::Error;
-
 use object_store::client::{HttpError, HttpErrorKind};
 
+use super::causes::{chain, find_cause};
 use super::transport::Rejection;
 use crate::StoreError;
 
@@ -111,21 +110,7 @@ impl Target {
     }
 }
 
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-pub(super) fn find_cause<T: Error + 'static>(error: &object_store::Error) -> Option<&T> {
-    chain(error).find_map(|cause| cause.downcast_ref())
-}
-
 /// Whether the request itself failed, as opposed to the reading of a successful reply.
 pub(super) fn is_from_transport(error: &object_store::Error) -> bool {
     find_cause::<HttpError>(error).is_some() || find_cause::<StoreError>(error).is_some()
-}
-
-/// An error and all its causes, on one line.
-pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    let text = chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    text.split(char::is_control).map(str::trim).collect::<Vec<_>>().join(" ")
 }

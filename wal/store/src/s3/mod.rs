@@ -1,6 +1,7 @@
 //! S3 and its work-alikes as a store. `object_store` carries the data; [`sdk`] does what it lacks, with
 //! [`versions`] and [`lock`].
 
+mod causes;
 mod credentials;
 mod explain;
 mod lock;
@@ -22,10 +23,11 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
 use tokio::time::sleep;
 
+use self::causes::find_cause;
 use self::credentials::CachedCredentials;
-use self::explain::{Action, Target, find_cause};
+use self::explain::{Action, Target};
 pub use self::lock::ObjectLock;
-pub(super) use self::sdk::{Bucket, is_amazon};
+pub(super) use self::sdk::{Bucket, Rule, is_amazon};
 use self::transport::{ChecksumEchoed, Rejection, Transport};
 pub use self::versions::OldVersions;
 pub(super) use self::versions::WithOldVersions;
@@ -197,7 +199,8 @@ impl Store for S3Store {
         if range.is_empty() {
             return Ok(self.get(key, Part::Range(range)).await?.map(|_| stream::empty().boxed()));
         }
-        let (path, target) = (self.path_of(key)?, Arc::clone(&self.target));
+        let path = self.path_of(key)?;
+        let target = Arc::clone(&self.target);
         let options = GetOptions { range: Some(GetRange::Bounded(range)), ..GetOptions::default() };
         let found = self.signed.get_opts(&path, options).await;
         let explain = move |error| target.explain(Action::Read, path.as_ref(), &error);

@@ -21,10 +21,9 @@ use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::explain::causes;
+use super::causes::causes;
 use super::transport::has_system_roots;
 use crate::StoreError;
-use crate::fitness::Rule;
 
 const DEFAULT_REGION: &str = "us-east-1";
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,7 +50,8 @@ impl Bucket {
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_graphic()) {
             return Err(StoreError::Refused(format!("{region:?} is not a region; correct AWS_REGION")));
         }
-        let (url, credentials) = (bucket_url(&config, name).await?, shared.credentials_provider());
+        let url = bucket_url(&config, name).await?;
+        let credentials = shared.credentials_provider();
         Ok(Bucket { name: name.to_owned(), url, config, credentials, region, ca_bundle })
     }
 
@@ -181,13 +181,12 @@ fn read_ca_bundle() -> Result<Option<Vec<u8>>, StoreError> {
     let refuse = |cause: &dyn std::fmt::Display| {
         StoreError::Refused(format!("cannot use AWS_CA_BUNDLE={path:?}: {cause}; name a file of PEM certificates"))
     };
-    let pem = std::fs::read(&path).map_err(|error| refuse(&error))?;
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+    let pem = std::fs::read(&path).and_then(|bytes| sakia_text::decode(&bytes)).map_err(|error| refuse(&error))?;
     let mut roots = rustls::RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem) {
+    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         roots.add(certificate.map_err(|error| refuse(&error))?).map_err(|error| refuse(&error))?;
     }
-    if roots.is_empty() { Err(refuse(&"it holds no certificate")) } else { Ok(Some(pem.to_vec())) }
+    if roots.is_empty() { Err(refuse(&"it holds no certificate")) } else { Ok(Some(pem.into_bytes())) }
 }
 
 /// Asks the SDK where the bucket is, so that every way of setting an endpoint works as in AWS's tools.
@@ -221,6 +220,21 @@ async fn bucket_url(config: &Config, bucket: &str) -> Result<String, StoreError>
             causes(error.as_ref())
         ))
     })
+}
+
+/// An enabled lifecycle rule, reduced to what matters here.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Rule {
+    pub id: String,
+    pub prefix: String,
+    /// Sakia tags nothing, so a rule that asks for a tag never applies.
+    pub needs_tag: bool,
+    pub limits_size: bool,
+    pub expires_current: bool,
+    /// The storage classes to which it moves current objects.
+    pub transitions: Vec<String>,
+    /// Sakia writes a key once, so a rule that keeps some old versions of each key does not count.
+    pub expires_all_old_versions: bool,
 }
 
 fn reduce(rule: &LifecycleRule) -> Rule {

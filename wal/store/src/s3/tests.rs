@@ -85,7 +85,7 @@ async fn a_stream_is_one_ranged_request_that_tells_an_absent_key_from_a_short_ob
 
 #[tokio::test]
 async fn a_create_is_one_conditional_request_whatever_the_answer() {
-    for (reply, settled) in [
+    for (reply, expected) in [
         (STORED, Some(Created::Stored)),
         ((412, "", "PreconditionFailed"), Some(Created::AlreadyExists)),
         ((409, "", "ConditionalRequestConflict"), None),
@@ -95,7 +95,7 @@ async fn a_create_is_one_conditional_request_whatever_the_answer() {
         let (result, heads) = against(&[reply], create).await;
         assert!(heads[0].starts_with("PUT /logs/pre/a ") && heads[0].contains("if-none-match: *"), "{heads:?}");
         match result {
-            Ok(created) => assert_eq!(Some(created), settled),
+            Ok(created) => assert_eq!(Some(created), expected),
             Err(StoreError::Transient(text)) => assert!(text.contains(&format!("answered {}", reply.0)), "{text}"),
             Err(refused) => panic!("{refused}"),
         }

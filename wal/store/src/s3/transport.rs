@@ -9,14 +9,14 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 
-use super::explain::causes;
+use super::causes::causes;
 use crate::StoreError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Callers give up far sooner. This only ends a request that nobody is timing.
-const SILENCE_MAX: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 /// Shorter than the time after which stores close an idle connection, so that no request races that close.
-const IDLE_MAX: Duration = Duration::from_secs(15);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const ERROR_BYTES_MAX: usize = 16 * 1024;
 
 /// An answer other than success.
@@ -54,8 +54,8 @@ impl Transport {
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never())
                 .connect_timeout(CONNECT_TIMEOUT)
-                .read_timeout(SILENCE_MAX)
-                .pool_idle_timeout(IDLE_MAX);
+                .read_timeout(READ_TIMEOUT)
+                .pool_idle_timeout(IDLE_TIMEOUT);
             let private = reqwest::Certificate::from_pem_bundle(ca_bundle.unwrap_or_default())?;
             // Plain HTTP has to work on a machine that has no root certificates.
             if url.starts_with("http://") { builder.tls_certs_only(private) } else { builder.tls_certs_merge(private) }
@@ -98,7 +98,8 @@ impl HttpService for Transport {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let (mut chunks, mut body) = (body.bytes_stream(), Vec::new());
+        let mut chunks = body.bytes_stream();
+        let mut body = Vec::new();
         while body.len() < ERROR_BYTES_MAX
             && let Some(chunk) = chunks.next().await
         {

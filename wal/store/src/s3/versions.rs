@@ -93,14 +93,15 @@ impl Versions {
 
     /// For each key that begins with `start`, its newest version, unless that was an earlier cluster's.
     fn newest(self: &Arc<Self>, start: &str) -> BoxStream<'static, Result<(String, ObjectVersion), StoreError>> {
-        let (this, mut settled) = (Arc::clone(self), String::new());
+        let this = Arc::clone(self);
+        let mut last_key = String::new();
         let mut pick = move |row: Row| {
             let is_stale = row.object.is_none() && row.time < this.since;
-            if row.key == settled || (row.object.is_none() && !is_stale) {
+            if row.key == last_key || (row.object.is_none() && !is_stale) {
                 return None;
             }
-            settled = row.key;
-            Some((settled.strip_prefix(&this.prefix)?.to_owned(), row.object?))
+            last_key = row.key;
+            Some((last_key.strip_prefix(&this.prefix)?.to_owned(), row.object?))
         };
         self.rows(start).try_filter_map(move |row| std::future::ready(Ok(pick(row)))).boxed()
     }

@@ -1,5 +1,6 @@
 use crate::Verdict::{Fine, Unchecked, Unfit, Warning};
-use crate::fitness::{Rule, judge_lifecycle, judge_versioning};
+use crate::fitness::{judge_lifecycle, judge_versioning};
+use crate::s3::Rule;
 
 #[test]
 fn a_rule_is_harmful_where_it_can_reach_live_data() {

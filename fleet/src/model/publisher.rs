@@ -12,7 +12,7 @@ use crate::observation::{Sample, Via};
 use crate::registry::{self, Kind, Served, Subject};
 use crate::report::documents::*;
 
-/// A speaker with no token is forgotten after this much silence.
+/// A publisher with no token is forgotten after this much silence.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
 /// A reply may have been overtaken by a publication this recent.
 const OVERTAKEN_WITHIN: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ pub(super) struct Heard<T> {
 pub(super) struct Family<T>(BTreeMap<String, Heard<T>>);
 
 #[derive(Debug, Default)]
-pub(super) struct Speaker {
+pub(super) struct Publisher {
     /// When its token appeared.
     pub token: Option<Moment>,
     /// It retired its health, as a broker does when it stops cleanly.
@@ -54,9 +54,9 @@ pub(super) struct Speaker {
     pub served: Option<Heard<Served>>,
 }
 
-pub(super) enum News {
+pub(super) enum Update {
     None,
-    Roster(Vec<Member>),
+    Members(Vec<Member>),
     Left,
     Event(String, Event),
 }
@@ -143,7 +143,7 @@ impl<T> Family<T> {
     }
 }
 
-impl Speaker {
+impl Publisher {
     pub fn forget_token(&mut self) {
         self.token = None;
     }
@@ -172,7 +172,7 @@ impl Speaker {
         path: &str,
         sample: &Sample,
         moment: Moment,
-    ) -> Result<News, Fault> {
+    ) -> Result<Update, Fault> {
         self.last_heard = moment.now;
         match (sample.via, class, path) {
             (Via::Token, Class::State, registry::ALIVE) if sample.delete => self.token = None,
@@ -196,24 +196,25 @@ impl Speaker {
                 return if sample.delete { self.retire(&arrival) } else { self.take(&arrival) };
             }
         }
-        Ok(News::None)
+        Ok(Update::None)
     }
 
-    fn retire(&mut self, arrival: &Arrival) -> Result<News, Fault> {
+    fn retire(&mut self, arrival: &Arrival) -> Result<Update, Fault> {
         match arrival.subject.kind {
             Kind::Health => {
-                (self.health, self.has_left) = (Family::default(), true);
-                return Ok(News::Left);
+                self.health = Family::default();
+                self.has_left = true;
+                return Ok(Update::Left);
             }
             Kind::Inventory => self.inventory = Family::default(),
             Kind::Alert => _ = self.alerts.0.remove(arrival.path),
             Kind::Sensor => {}
             _ => return Err(Fault::broken("only state is ever deleted")),
         }
-        Ok(News::None)
+        Ok(Update::None)
     }
 
-    fn take(&mut self, arrival: &Arrival) -> Result<News, Fault> {
+    fn take(&mut self, arrival: &Arrival) -> Result<Update, Fault> {
         match arrival.subject.kind {
             Kind::Health => {
                 let health: Health = arrival.parse()?;
@@ -230,7 +231,7 @@ impl Speaker {
                 let members = self.token.map(|_| health.members.clone());
                 self.health.keep(arrival, health)?;
                 self.has_left = false;
-                return Ok(members.map_or(News::None, News::Roster));
+                return Ok(members.map_or(Update::None, Update::Members));
             }
             Kind::Sensor => _ = arrival.parse::<Sensor>()?,
             Kind::Inventory => self.inventory.keep(arrival, arrival.parse()?)?,
@@ -248,10 +249,10 @@ impl Speaker {
                 let id = id.ok_or_else(|| Fault::broken("an event's key ends in a ULID"))?;
                 let event = arrival.parse()?;
                 self.events.keep(arrival, ())?;
-                return Ok(News::Event(id.to_owned(), event));
+                return Ok(Update::Event(id.to_owned(), event));
             }
         }
-        Ok(News::None)
+        Ok(Update::None)
     }
 
     fn plot(&mut self, point: Traffic) {

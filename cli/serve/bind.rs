@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 
 use crate::address::Address;
 
-pub struct Listener {
+pub struct Bound {
     pub socket: TcpListener,
     pub bound: SocketAddr,
     /// Where others are told to connect. Its port is never 0.
@@ -16,7 +16,7 @@ pub struct Listener {
 }
 
 /// Listens on `address`, which came from the setting `flag`. An advertised port of 0 stands for the bound port.
-pub async fn bind(flag: &str, address: &Address, advertise: Option<&Address>) -> anyhow::Result<Listener> {
+pub async fn bind(flag: &str, address: &Address, advertise: Option<&Address>) -> anyhow::Result<Bound> {
     let socket = TcpListener::bind((address.host.as_str(), address.port)).await.map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::AddrInUse => "stop what uses that port, or choose another",
@@ -30,5 +30,5 @@ pub async fn bind(flag: &str, address: &Address, advertise: Option<&Address>) ->
     if advertised.port == 0 {
         advertised.port = bound.port();
     }
-    Ok(Listener { socket, bound, advertised })
+    Ok(Bound { socket, bound, advertised })
 }

@@ -1,8 +1,9 @@
 use clap::Parser;
-use sakia_broker::security::{Auth, Mechanism, SecurityConfig};
+use sakia_auth::{Auth, Mechanism, SecurityConfig};
 
-use super::listeners::{Plan, plan};
-use super::{exposure, secret_in};
+use super::bind::bind;
+use super::plan::{Plan, plan};
+use super::ports::exposure;
 use crate::settings::Settings;
 
 fn plans(flags: &str) -> Result<Vec<Plan>, String> {
@@ -73,12 +74,10 @@ fn only_a_port_beyond_loopback_that_lacks_a_login_or_leaks_one_is_warned_of() {
     }
 }
 
-#[test]
-fn a_password_file_works_as_editors_save_it() {
-    let utf16: Vec<u8> = "\u{feff}pä ss \r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in ["pä ss ".as_bytes(), "pä ss \n".as_bytes(), "\u{feff}pä ss \r\n\r\n".as_bytes(), &utf16] {
-        assert_eq!(secret_in(saved).unwrap(), "pä ss ");
-    }
-    assert!(secret_in(&b"\n"[..]).unwrap_err().to_string().contains("empty"));
-    assert!(secret_in(&b"a\nb"[..]).unwrap_err().to_string().contains("several lines"));
+#[tokio::test]
+async fn port_zero_is_advertised_as_the_bound_port_and_a_taken_port_names_its_flag() {
+    let first = bind("--listen", &"127.0.0.1:0".parse().unwrap(), None).await.unwrap();
+    assert_eq!(first.advertised.to_string(), first.bound.to_string());
+    let error = bind("--peer-listen", &first.advertised, None).await.err().unwrap();
+    assert!(error.to_string().contains("--peer-listen"), "{error}");
 }

@@ -1,27 +1,21 @@
-//! The security of `sakia serve`: its settings, the listeners that they describe, and the files that they name.
-
-mod files;
-mod listeners;
-mod options;
-#[cfg(test)]
-mod tests;
-mod tls;
+//! The ports for Kafka clients, and how each is secured.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use sakia_auth::{Auth, Listener, Mechanism, OauthConfig, SecurityConfig, tls};
 use sakia_broker::Broker;
-use sakia_broker::security::{Auth, Listener, Mechanism, OauthConfig, SecurityConfig};
 use sakia_state::proto::Endpoint;
+use sakia_wal::Host;
 use tokio::net::TcpListener;
 
-pub use self::files::{read_certificates, read_key, secret, secret_in};
-pub use self::options::{Options, mechanism};
-pub use self::tls::provider;
+use super::bind::{Bound, bind};
+use super::plan::{Plan, plan};
 use crate::address::Address;
-use crate::listen::bind;
-use crate::settings::Settings;
+use crate::host::ThisHost;
+use crate::secrets::secret;
+use crate::settings::{SecuritySettings, Settings};
 
 const PASSWORD_VARIABLE: &str = "SAKIA_SUPERUSER_PASSWORD";
 
@@ -44,7 +38,7 @@ struct Port {
 impl Ports {
     pub async fn open(settings: &Settings) -> anyhow::Result<Ports> {
         let options = &settings.security;
-        let plans = listeners::plan(settings)?;
+        let plans = plan(settings)?;
         let config = SecurityConfig {
             authorizes: plans.iter().any(|plan| plan.auth != Auth::None),
             superusers: options.superuser.clone().map(|names| names.0).unwrap_or_default(),
@@ -61,12 +55,8 @@ impl Ports {
         let mut ports = Vec::new();
         for plan in plans {
             let flag = if plan.name.is_empty() { "--listen" } else { "--listeners" };
-            let listener = match plan.tls.clone() {
-                Some(files) => tls::listener(plan.name.clone(), plan.auth, files)?,
-                None => Listener::new(plan.name.clone(), plan.auth, None),
-            };
-            let crate::listen::Listener { socket, bound, advertised } =
-                bind(flag, &plan.listen, plan.advertise.as_ref()).await?;
+            let listener = listener(&plan)?;
+            let Bound { socket, bound, advertised } = bind(flag, &plan.listen, plan.advertise.as_ref()).await?;
             ports.push(Port { socket, bound, advertised, listener, encrypted: plan.tls.is_some() });
         }
         ports.iter().for_each(|port| port.warn_if_exposed(&config));
@@ -134,14 +124,27 @@ impl Ports {
 
 impl Port {
     fn warn_if_exposed(&self, config: &SecurityConfig) {
-        let (listener, address) = (self.listener.label(), self.bound.to_string());
+        let listener = self.listener.label();
+        let address = self.bound.to_string();
         if let Some(danger) = exposure(self.bound, self.listener.auth, self.encrypted, config) {
             tracing::warn!(listener, address, "{danger}");
         }
     }
 }
 
-fn exposure(bound: SocketAddr, auth: Auth, encrypted: bool, config: &SecurityConfig) -> Option<&'static str> {
+fn listener(plan: &Plan) -> anyhow::Result<Arc<Listener>> {
+    let Some(files) = plan.tls.clone() else { return Ok(Listener::new(plan.name.clone(), plan.auth, None)) };
+    let (listener, following) = tls::listener(plan.name.clone(), plan.auth, files, || ThisHost.now_ms())?;
+    tokio::spawn(following);
+    Ok(listener)
+}
+
+pub(super) fn exposure(
+    bound: SocketAddr,
+    auth: Auth,
+    encrypted: bool,
+    config: &SecurityConfig,
+) -> Option<&'static str> {
     let sends_secrets = config.mechanisms.iter().any(|it| matches!(it, Mechanism::Plain | Mechanism::OauthBearer));
     match auth {
         _ if bound.ip().to_canonical().is_loopback() => None,
@@ -161,20 +164,15 @@ fn exposure(bound: SocketAddr, auth: Auth, encrypted: bool, config: &SecurityCon
     }
 }
 
-fn oauth(options: &Options) -> anyhow::Result<Option<OauthConfig>> {
+fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {
     let (Some(url), Some(issuer), Some(audience)) =
         (&options.oauth_jwks_url, &options.oauth_issuer, &options.oauth_audience)
     else {
         return Ok(None);
     };
-    provider();
-    let trusted = options.oauth_ca.as_deref().map(|path| read_certificates(path).and_then(|_| files::read_text(path)));
+    tls::provider();
+    let trusted = options.oauth_ca.as_deref().map(tls::read_authorities).transpose().context("--oauth-ca")?;
     let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
-    let config = OauthConfig::new(
-        url,
-        trusted.transpose().context("--oauth-ca")?.as_deref(),
-        expected,
-        options.oauth_jwks_refresh,
-    );
+    let config = OauthConfig::new(url, trusted.as_deref(), expected, options.oauth_jwks_refresh);
     config.map(Some).map_err(|reason| anyhow!("--oauth-jwks-url: {reason}"))
 }

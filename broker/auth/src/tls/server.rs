@@ -5,21 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use sakia_broker::security::{Auth, Listener, certificate_remedy};
-use sakia_wal::Host;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::files::{read_certificates, read_key};
-use crate::host::ThisHost;
+use super::pem::{read_certificates, read_key};
+use super::provider;
+use crate::listener::{Auth, Listener, certificate_remedy};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct TlsFiles {
+pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
     pub client_ca: Option<PathBuf>,
@@ -32,24 +30,21 @@ struct Material {
     client_authorities: Option<Vec<CertificateDer<'static>>>,
 }
 
-/// It is installed as the default too, for the HTTP client.
-pub fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-    let provider = rustls::crypto::ring::default_provider();
-    let _ = provider.clone().install_default();
-    provider.into()
-}
-
-pub(super) fn listener(name: String, auth: Auth, files: TlsFiles) -> anyhow::Result<Arc<Listener>> {
+/// Gives a listener, and the task that keeps it up to date with its files.
+pub fn listener(
+    name: String,
+    auth: Auth,
+    files: TlsFiles,
+    now_ms: fn() -> i64,
+) -> anyhow::Result<(Arc<Listener>, impl Future<Output = ()>)> {
     let material = files.read()?;
     let listener = Listener::new(name, auth, Some(material.config()?));
-    material.report(&listener);
-    tokio::spawn(follow(Arc::clone(&listener), files, material));
-    Ok(listener)
+    material.report_expiry(&listener, now_ms());
+    Ok((Arc::clone(&listener), follow(listener, files, material, now_ms)))
 }
 
 /// A certificate and its key are seldom replaced in one step, so what does not load leaves the old ones in use.
-async fn follow(listener: Arc<Listener>, files: TlsFiles, mut current: Material) {
+async fn follow(listener: Arc<Listener>, files: TlsFiles, mut current: Material, now_ms: fn() -> i64) {
     let mut last_fault = None;
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
@@ -59,7 +54,7 @@ async fn follow(listener: Arc<Listener>, files: TlsFiles, mut current: Material)
             if material != current {
                 listener.replace_tls(material.config()?);
                 tracing::info!(listener = listener.label(), "loaded new TLS files");
-                material.report(&listener);
+                material.report_expiry(&listener, now_ms());
                 current = material;
             }
             Ok(())
@@ -120,7 +115,7 @@ impl Material {
         Ok(Arc::new(config))
     }
 
-    fn report(&self, listener: &Listener) {
+    fn report_expiry(&self, listener: &Listener, now_ms: i64) {
         let certificates = self.chain.iter().filter_map(|der| X509Certificate::from_der(der).ok());
         let Some(expiry) = certificates.map(|(_, certificate)| certificate.validity().not_after.timestamp()).min()
         else {
@@ -128,7 +123,7 @@ impl Material {
         };
         let label = listener.label().to_owned();
         metrics::gauge!("sakia_tls_certificate_expiry_timestamp_seconds", "listener" => label).set(expiry as f64);
-        if expiry < ThisHost.now_ms() / 1000 {
+        if expiry < now_ms / 1000 {
             tracing::warn!(listener = listener.label(), "the TLS certificate has expired, and clients will refuse it");
         }
     }

@@ -1,5 +1,12 @@
 //! `sakia serve`: starts a broker and stops it on a signal.
 
+mod bind;
+mod bus;
+mod plan;
+mod ports;
+#[cfg(test)]
+mod tests;
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,13 +18,13 @@ use sakia_state::proto::{Member, Process};
 use sakia_wal::Host;
 use sakia_wal::bucket::Bucket;
 
-use crate::listen::{Listener, bind};
-use crate::security::Ports;
+use self::bind::{Bound, bind};
+use self::ports::Ports;
 use crate::settings::{Flags, Settings};
 use crate::token::Token;
 use crate::{commands, health, host, http, logging, output, page};
 
-const JOIN_REMINDER: Duration = Duration::from_secs(10);
+const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
@@ -31,11 +38,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
     let peers_bound = peers.bound;
-    let bus = settings.fleet.listen(&peers.advertised.host)?;
+    let bus = bus::listen(&settings.fleet, &peers.advertised.host)?;
     let token = Token::load(settings.http_token_file.as_deref())?;
 
     let serving = Arc::new(OnceLock::<Arc<Broker>>::new());
-    let (observed, stopping) = (Arc::clone(&serving), stop.clone());
+    let observed = Arc::clone(&serving);
+    let stopping = stop.clone();
     http::start(web.socket, metrics.clone(), page::routes(bus.listener.clone()), token, move || match observed.get() {
         _ if stopping.is_cancelled() => Err("stopping".into()),
         Some(broker) => broker.node().readiness().map_err(|reason| reason.to_string()),
@@ -44,13 +52,14 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 
     let starting = async {
         let broker = start(&settings, &kafka, peers, &bus.advertised).await?;
-        anyhow::Ok((health::start(&broker, &settings, &bus, metrics).await?, broker))
+        anyhow::Ok((health::start(&broker, &settings, &bus.listener, metrics).await?, broker))
     };
     let Some(started) = stop.run_until_cancelled(starting).await else {
         return Ok(());
     };
     let (reporting, broker) = started.with_context(|| format!("cannot start on {}", settings.store))?;
-    let (kafka_lines, suggestion) = (kafka.lines(), kafka.is_open().then(|| commands::suggestion(kafka.advertised())));
+    let kafka_lines = kafka.lines();
+    let suggestion = kafka.is_open().then(|| commands::suggestion(kafka.advertised()));
     kafka.serve(&broker);
     serving.get_or_init(|| Arc::clone(&broker));
 
@@ -71,7 +80,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 /// Opens the store and joins its cluster.
-async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str) -> anyhow::Result<Arc<Broker>> {
+async fn start(settings: &Settings, kafka: &Ports, peers: Bound, zenoh: &str) -> anyhow::Result<Arc<Broker>> {
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
     let nonce = host.random();
     let store = sakia_store::open(&settings.store, &settings.open_options()).await?;
@@ -107,7 +116,7 @@ async fn start(settings: &Settings, kafka: &Ports, peers: Listener, zenoh: &str)
     }
     tokio::spawn(link.serve(peers.socket, Arc::clone(broker.node())));
     loop {
-        if let Ok(joined) = tokio::time::timeout(JOIN_REMINDER, broker.joined()).await {
+        if let Ok(joined) = tokio::time::timeout(JOIN_WARNING_INTERVAL, broker.joined()).await {
             break joined?;
         }
         let sequencer = broker.node().state().sequencer().map(|process| process.peer_address.clone());

@@ -5,26 +5,21 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use sakia_broker::security::{Auth, Mechanism};
-use sakia_state::security::USER_PREFIX;
+use sakia_auth::{Auth, Mechanism};
 
-use super::listeners::{self, Named};
-use crate::settings::values;
-
-/// Several values in one setting.
-#[derive(Debug, Clone, PartialEq)]
-pub struct List<T>(pub Vec<T>);
+use super::listeners::{self, NamedListener};
+use super::values::{self, List};
 
 #[derive(Debug, Clone, PartialEq, Args)]
 #[group(id = "security")]
-pub struct Options {
+pub struct SecuritySettings {
     /// How clients say who they are. With any but none, all is denied that no ACL allows
-    #[arg(long, value_name = "none|sasl|mtls", default_value = "none", value_parser = auth)]
+    #[arg(long, value_name = "none|sasl|mtls", default_value = "none", value_parser = values::auth)]
     pub auth: Auth,
 
     /// More listeners, with commas between: NAME://HOST:PORT?advertise=HOST:PORT&auth=sasl&tls=true
     #[arg(long, value_name = "LIST", value_parser = listeners::parse)]
-    pub listeners: Option<List<Named>>,
+    pub listeners: Option<List<NamedListener>>,
 
     /// Whether listeners speak TLS [default: if there is a --tls-cert]
     #[arg(long, value_name = "true|false", value_parser = values::switch)]
@@ -44,7 +39,7 @@ pub struct Options {
     pub tls_client_ca: Option<PathBuf>,
 
     /// Who may do everything, with ; between several. The first is created, if SAKIA_SUPERUSER_PASSWORD is set
-    #[arg(long, value_name = "NAME", value_parser = superusers)]
+    #[arg(long, value_name = "NAME", value_parser = values::superusers)]
     pub superuser: Option<List<String>>,
 
     /// A file that holds that password instead
@@ -52,7 +47,7 @@ pub struct Options {
     pub superuser_password_file: Option<PathBuf>,
 
     /// Which to accept [default: PLAIN,SCRAM-SHA-256,SCRAM-SHA-512, and OAUTHBEARER with --oauth-jwks-url]
-    #[arg(long, value_name = "LIST", value_parser = mechanisms)]
+    #[arg(long, value_name = "LIST", value_parser = values::mechanisms)]
     pub sasl_mechanisms: Option<List<Mechanism>>,
 
     /// How often SASL clients must log in again [default: only when a token expires]
@@ -84,14 +79,14 @@ pub struct Options {
     pub oauth_ca: Option<PathBuf>,
 }
 
-impl Options {
-    pub(super) fn mechanisms(&self) -> Vec<Mechanism> {
+impl SecuritySettings {
+    pub fn mechanisms(&self) -> Vec<Mechanism> {
         let usable = |mechanism: &Mechanism| *mechanism != Mechanism::OauthBearer || self.oauth_jwks_url.is_some();
         self.sasl_mechanisms.clone().map_or_else(|| Mechanism::ALL.into_iter().filter(usable).collect(), |list| list.0)
     }
 
     /// Refuses a setting that would look like protection and give none.
-    pub(super) fn check(&self, auths: &[Auth]) -> anyhow::Result<()> {
+    pub fn check(&self, auths: &[Auth]) -> anyhow::Result<()> {
         let oauth = [&self.oauth_jwks_url, &self.oauth_issuer, &self.oauth_audience].map(Option::is_some);
         ensure!(
             oauth == [true; 3] || (oauth == [false; 3] && !self.mechanisms().contains(&Mechanism::OauthBearer)),
@@ -112,32 +107,4 @@ impl Options {
         );
         Ok(())
     }
-}
-
-pub(super) fn auth(text: &str) -> Result<Auth, &'static str> {
-    match text.to_ascii_lowercase().as_str() {
-        "none" => Ok(Auth::None),
-        "sasl" => Ok(Auth::Sasl),
-        "mtls" => Ok(Auth::MutualTls),
-        _ => Err("write none, sasl or mtls"),
-    }
-}
-
-pub fn mechanism(text: &str) -> Result<Mechanism, &'static str> {
-    let found = Mechanism::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(text.trim()));
-    found.ok_or("the mechanisms are PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER")
-}
-
-fn mechanisms(text: &str) -> Result<List<Mechanism>, &'static str> {
-    text.split(',').map(mechanism).collect::<Result<_, _>>().map(List)
-}
-
-/// As Kafka's `super.users`, since a certificate's subject has commas.
-fn superusers(text: &str) -> Result<List<String>, &'static str> {
-    let names = text.split(';').map(str::trim).map(|name| name.strip_prefix(USER_PREFIX).unwrap_or(name));
-    let names: Vec<_> = names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
-    if names.iter().any(|name| name.contains(',') && !name.contains('=')) {
-        return Err("put ; between names, since a comma belongs to a certificate's subject");
-    }
-    if names.is_empty() { Err("write a user's name") } else { Ok(List(names)) }
 }

@@ -1,0 +1,68 @@
+//! A user's Zenoh configuration.
+//!
+//! It can hold keys and passwords, and the parsers' errors quote it, so only the place of a fault is passed on.
+
+use super::BusError;
+
+#[derive(Clone, Default)]
+pub struct ZenohConfig(pub(super) zenoh::Config);
+
+impl ZenohConfig {
+    pub fn from_json5(text: &str) -> Result<ZenohConfig, BusError> {
+        zenoh::Config::from_json5(text).map(ZenohConfig).map_err(|error| {
+            let message = error.to_string();
+            refusal("JSON5 or YAML", &message, between(&message, "--> ", ':').and_then(|line| line.parse().ok()))
+        })
+    }
+
+    /// Through `zenoh-config`, since `zenoh` either skips the validation or needs a file with no byte-order mark.
+    pub fn from_yaml(text: &str) -> Result<ZenohConfig, BusError> {
+        match zenoh_config::Config::from_deserializer(serde_yaml::Deserializer::from_str(text)) {
+            Ok(config) => Ok(ZenohConfig(config.into())),
+            Err(Ok(_invalid)) => Err(refusal("YAML", "", None)),
+            Err(Err(error)) => Err(refusal("YAML", &error.to_string(), error.location().map(|place| place.line()))),
+        }
+    }
+}
+
+fn refusal(format: &str, message: &str, line: Option<usize>) -> BusError {
+    let place = match (between(message, "unknown field `", '`'), line) {
+        (Some(field), _) => format!("it has the unknown field {field:?}"),
+        (None, Some(line)) => format!("see line {line}"),
+        (None, None) => "a value is wrong".to_owned(),
+    };
+    BusError(format!("not a Zenoh configuration in {format}: {place}"))
+}
+
+fn between<'a>(text: &'a str, start: &str, end: char) -> Option<&'a str> {
+    Some(text.split_once(start)?.1.split_once(end)?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ZenohConfig;
+
+    #[test]
+    fn yaml_and_json5_give_the_same_configuration() {
+        let yaml = ZenohConfig::from_yaml("namespace: acme\r\nconnect:\r\n  endpoints: [tcp/a:1]\r\n").unwrap();
+        let json5 = ZenohConfig::from_json5("{namespace: 'acme', connect: {endpoints: ['tcp/a:1']}}").unwrap();
+        assert_eq!(yaml.0.get_json("namespace").unwrap(), "\"acme\"");
+        assert_eq!(yaml.0.to_string(), json5.0.to_string());
+    }
+
+    #[test]
+    fn a_fault_is_placed_and_never_quoted() {
+        for (text, expected) in [
+            ("{transport: {auth: {usrpwd: {pasword: 'secret'}}}}", "unknown field \"pasword\""),
+            ("{\nnamespace: 'secret' oops}", "see line 2"),
+            ("{\nmode: 'secret'}", "not a Zenoh configuration"),
+            // Only Zenoh's validation finds that this password has no user.
+            ("{transport: {auth: {usrpwd: {password: 'secret'}}}}", "a value is wrong"),
+        ] {
+            for parse in [ZenohConfig::from_json5, ZenohConfig::from_yaml] {
+                let error = parse(text).err().unwrap().to_string();
+                assert!(error.contains(expected) && !error.contains("secret"), "{error}");
+            }
+        }
+    }
+}

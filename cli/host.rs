@@ -23,18 +23,21 @@ impl sakia_wal::Host for ThisHost {
     }
 }
 
+pub fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
 /// Equal for processes that share a loopback interface. Containers have names of their own, and cloned machines ids.
 pub fn name() -> String {
     let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
-    let name = gethostname::gethostname().to_string_lossy().into_owned();
     // The machine id is confidential, so only a digest of it goes into the bucket.
-    format!("{name}/{:08x}", sakia_records::crc32c(machine.as_bytes()))
+    format!("{}/{:08x}", host_name(), sakia_records::crc32c(machine.as_bytes()))
 }
 
 /// Tells this host from others, across restarts. It is confidential.
 pub fn machine_id() -> String {
     let id = std::fs::read_to_string("/etc/machine-id").ok().filter(|id| !id.trim().is_empty());
-    id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned())
+    id.unwrap_or_else(host_name)
 }
 
 /// Raises the limit on open files, and gives how many Kafka connections leave enough for the store, peers and HTTP.

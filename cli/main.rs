@@ -9,19 +9,15 @@ mod allocator;
 mod client;
 mod commands;
 mod exit;
-mod health;
 mod host;
-mod http;
 mod logging;
 mod output;
-mod page;
 mod process;
 mod secrets;
 mod serve;
 mod settings;
 #[cfg(test)]
 mod tests;
-mod token;
 
 use std::process::ExitCode;
 

@@ -7,11 +7,14 @@ mod ports;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use sakia_broker::peer::{GrpcLink, PeerKey};
+use sakia_broker::server::health::{self, HealthConfig};
+use sakia_broker::server::http::{self, HttpConfig, Token};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Member, Process};
@@ -21,8 +24,7 @@ use sakia_wal::bucket::Bucket;
 use self::bind::{Bound, bind};
 use self::ports::Ports;
 use crate::settings::{Flags, Settings};
-use crate::token::Token;
-use crate::{commands, health, host, http, logging, output, page};
+use crate::{commands, host, logging, output, process, secrets};
 
 const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -30,7 +32,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
     settings.check_for_serving()?;
     logging::start(settings.log_format, settings.log_level)?;
-    let metrics = http::record_metrics()?;
+    let host: Arc<dyn Host> = Arc::new(host::ThisHost);
+    let (metrics, totals) = http::record_metrics(&*host)?;
     let stop = host::stop_on_signal()?;
     crate::allocator::trim_above(settings.memory).context("cannot start threads")?;
 
@@ -39,20 +42,28 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let web = bind("--http-listen", &settings.http_listen, None).await?;
     let peers_bound = peers.bound;
     let bus = bus::listen(&settings.fleet, &peers.advertised.host)?;
-    let token = Token::load(settings.http_token_file.as_deref())?;
+    let token = http_token(settings.http_token_file.as_deref())?;
 
     let serving = Arc::new(OnceLock::<Arc<Broker>>::new());
     let observed = Arc::clone(&serving);
     let stopping = stop.clone();
-    http::start(web.socket, metrics.clone(), page::routes(bus.listener.clone()), token, move || match observed.get() {
+    let config = HttpConfig { metrics, process_metrics: process::metrics, bus: bus.listener.clone(), token };
+    http::start(&host, web.socket, config, move || match observed.get() {
         _ if stopping.is_cancelled() => Err("stopping".into()),
         Some(broker) => broker.node().readiness().map_err(|reason| reason.to_string()),
         None => Err("starting".into()),
     });
 
     let starting = async {
-        let broker = start(&settings, &kafka, peers, &bus.advertised).await?;
-        anyhow::Ok((health::start(&broker, &settings, &bus.listener, metrics).await?, broker))
+        let broker = start(host, &settings, &kafka, peers, &bus.advertised).await?;
+        let config = HealthConfig {
+            bus: bus.listener.clone(),
+            totals,
+            host_name: host::host_name(),
+            machine_id: host::machine_id(),
+            settings: settings.published().await,
+        };
+        anyhow::Ok((health::start(&broker, config).await?, broker))
     };
     let Some(started) = stop.run_until_cancelled(starting).await else {
         return Ok(());
@@ -79,9 +90,25 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Reads `file`, or else the variable. With neither there is no token.
+fn http_token(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
+    const FLAG: &str = "--http-token-file";
+    const VARIABLE: &str = "SAKIA_HTTP_TOKEN";
+    // A secret that failed to reach the variable must not leave the port open.
+    let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
+    ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
+    let token = secrets::secret(FLAG, file, VARIABLE)?.map(|token| Token::new(token.trim().as_bytes()));
+    token.transpose().context(if file.is_some() { FLAG } else { VARIABLE })
+}
+
 /// Opens the store and joins its cluster.
-async fn start(settings: &Settings, kafka: &Ports, peers: Bound, zenoh: &str) -> anyhow::Result<Arc<Broker>> {
-    let host: Arc<dyn Host> = Arc::new(host::ThisHost);
+async fn start(
+    host: Arc<dyn Host>,
+    settings: &Settings,
+    kafka: &Ports,
+    peers: Bound,
+    zenoh: &str,
+) -> anyhow::Result<Arc<Broker>> {
     let nonce = host.random();
     let store = sakia_store::open(&settings.store, &settings.open_options()).await?;
     sakia_store::probe(store.as_ref(), nonce).await?;

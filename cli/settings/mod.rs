@@ -15,6 +15,7 @@ mod sources;
 mod tests;
 pub mod values;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -168,6 +169,19 @@ impl Settings {
             None if self.store.is_amazon().await => AMAZON_NODE_IDS - 1,
             None => 0,
         }
+    }
+
+    /// The settings on which brokers should agree. Only those named here reach the bus, so a secret cannot.
+    pub async fn published(&self) -> BTreeMap<String, String> {
+        let published = [
+            ("auth", format!("{:?}", self.security.auth).to_lowercase()),
+            ("auto-create-topics", self.auto_create_topics.to_string()),
+            ("default-partitions", self.default_partitions.to_string()),
+            ("put-budget", self.puts_per_second().await.map_or("unlimited".into(), |puts| puts.to_string())),
+            ("sse-kms-key", if self.sse_kms_key.is_some() { "set" } else { "unset" }.into()),
+            ("tier-interval", humantime::format_duration(self.tier_interval).to_string()),
+        ];
+        published.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
     pub fn log(&self, puts_per_second: Option<NonZeroU32>) {

@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `lifecycle` | a broker from start to stop |
 //! | `background` | the loops that run beside the clients |
+//! | `http` | the HTTP port: probes, metrics and the status page |
+//! | `health` | gathering health, and handing it to the fleet's exporter |
 //! | `vitals` | the broker's own health, as plain values |
 //! | `admission` | which connections are let in |
 //! | `connection` | one connection, read ahead and answered in order |
@@ -16,6 +18,10 @@ mod arrivals;
 mod background;
 mod connection;
 mod frame;
+#[cfg(feature = "monitoring")]
+pub mod health;
+#[cfg(feature = "monitoring")]
+pub mod http;
 mod lifecycle;
 mod request;
 mod send;

@@ -1,43 +1,53 @@
 //! Gathers a running broker's health as plain values, and hands it to the fleet's exporter.
 //!
-//! It only reads: the replica, which takes no lock, and the metrics that the broker records anyway.
+//! It only reads: the replica, which takes no lock, and the metrics that the broker records anyway. It needs
+//! a runtime with several threads, as Zenoh does.
 
 mod catalog;
 mod document;
 mod meters;
+mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
-use sakia_broker::Broker;
-use sakia_fleet::bus::Endpoint;
+use sakia_fleet::bus::{BusError, Endpoint};
 use sakia_fleet::export::{Exporter, Listener};
 use sakia_state::State;
 use sakia_state::proto::Member;
-use tokio::task::{JoinHandle, block_in_place};
-use tokio::time::{sleep, timeout};
+use tokio::sync::oneshot;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::{Catalog, Surveyor};
 use self::document::Examiner;
 use self::meters::Meters;
-use crate::host;
-use crate::settings::Settings;
+pub use self::totals::{SECONDS_BUCKETS, Totals};
+use super::Broker;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A change of membership is published at once, but a storm of them no more often than this.
 const PAUSE_MIN: Duration = Duration::from_millis(50);
 const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
-/// A survey that is slow, because the cluster is large, rests for this many times as long as it took.
-const REST_FACTOR: u32 = 20;
-const RECHECK_MAX: Duration = Duration::from_secs(30);
+/// A survey that is slow, because the cluster is large, pauses for this many times as long as it took.
+const PAUSE_FACTOR: u32 = 20;
+
+pub struct HealthConfig {
+    pub bus: Listener,
+    pub totals: Totals,
+    pub host_name: String,
+    /// Tells this host from others, across restarts. Only a digest of it is published.
+    pub machine_id: String,
+    /// The settings on which brokers should agree, by name. They are published, so none may be a secret.
+    pub settings: BTreeMap<String, String>,
+}
 
 pub struct Reporting {
     stop: CancellationToken,
-    task: JoinHandle<()>,
+    finished: oneshot::Receiver<()>,
 }
 
 struct Reporter {
@@ -50,46 +60,30 @@ struct Reporter {
     catalog_sent_at: Option<Instant>,
 }
 
-/// The settings on which brokers should agree. Only those named here reach the bus, so a secret cannot.
-async fn shared_settings(settings: &Settings) -> BTreeMap<String, String> {
-    let shared = [
-        ("auth", format!("{:?}", settings.security.auth).to_lowercase()),
-        ("auto-create-topics", settings.auto_create_topics.to_string()),
-        ("default-partitions", settings.default_partitions.to_string()),
-        ("put-budget", settings.puts_per_second().await.map_or("unlimited".into(), |puts| puts.to_string())),
-        ("sse-kms-key", if settings.sse_kms_key.is_some() { "set" } else { "unset" }.into()),
-        ("tier-interval", humantime::format_duration(settings.tier_interval).to_string()),
-    ];
-    shared.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
-}
-
 /// Starts reporting, once the broker is a member and so has a node id.
-pub async fn start(
-    broker: &Arc<Broker>,
-    settings: &Settings,
-    listener: &Listener,
-    metrics: PrometheusHandle,
-) -> anyhow::Result<Reporting> {
+pub async fn start(broker: &Arc<Broker>, config: HealthConfig) -> Result<Reporting, BusError> {
     let node = broker.node();
-    let shared = shared_settings(settings).await;
     let node_id = node.when(|state| state.member(node.nonce()).map(|member| member.node_id())).await;
-    let mut examiner = Examiner::new(node_id, shared);
-    let meters = Meters::new(metrics);
-    let first = examiner.examine(broker, &broker.node().state(), &meters).0;
-    let exporter = Exporter::start(listener, &host::machine_id(), first)?;
+    let mut examiner = Examiner::new(node_id, config.host_name, config.settings);
+    let meters = Meters::new(config.totals);
+    let (first, _) = examiner.examine(broker, &node.state(), &meters);
+    let exporter = Exporter::start(&config.bus, &config.machine_id, first)?;
     let catalog = Arc::default();
-    broker.node().spawn_until_stopped(survey(Arc::clone(broker), Arc::clone(&catalog)));
-    broker.node().spawn_until_stopped(recheck_damage(Arc::clone(broker)));
+    node.spawn_until_stopped(survey(Arc::clone(broker), Arc::clone(&catalog)));
     let reporter = Reporter { broker: Arc::clone(broker), exporter, examiner, meters, catalog, catalog_sent_at: None };
     let stop = CancellationToken::new();
-    Ok(Reporting { task: tokio::spawn(reporter.run(stop.clone())), stop })
+    let (finish, finished) = oneshot::channel();
+    let reporting = reporter.run(stop.clone());
+    // It outlives the node, to say that the broker has left.
+    node.host().spawn(Box::pin(async move { _ = finish.send(reporting.await) }));
+    Ok(Reporting { stop, finished })
 }
 
 impl Reporting {
     /// Tells the bus that this broker has left.
     pub async fn finish(self) {
         self.stop.cancel();
-        let _ = self.task.await;
+        let _ = self.finished.await;
     }
 }
 
@@ -97,7 +91,7 @@ impl Reporter {
     /// It takes its turns on the broker's own runtime, so health goes stale if that stands still.
     async fn run(mut self, stop: CancellationToken) {
         let node = Arc::clone(self.broker.node());
-        let standing = |state: &State| (state.leader_epoch(), state.epoch());
+        let epochs = |state: &State| (state.leader_epoch(), state.epoch());
         let mut due = Instant::now() + INTERVAL;
         while !stop.is_cancelled() {
             let state = node.state();
@@ -106,11 +100,11 @@ impl Reporter {
                 due = (due + INTERVAL).max(Instant::now() + INTERVAL / 2);
             }
             block_in_place(|| self.report(&state, is_due));
-            let reported = standing(&state);
+            let reported = epochs(&state);
             drop(state);
             let changed = async {
                 sleep(PAUSE_MIN).await;
-                node.when(|state| (standing(state) != reported).then_some(())).await;
+                node.when(|state| (epochs(state) != reported).then_some(())).await;
             };
             stop.run_until_cancelled(timeout(due.saturating_duration_since(Instant::now()), changed)).await;
         }
@@ -165,17 +159,8 @@ async fn survey(broker: Arc<Broker>, latest: Arc<Mutex<Option<Arc<Catalog>>>>) {
             let began = Instant::now();
             let catalog = block_in_place(|| surveyor.survey(&node.state(), node.host().now_ms(), began));
             *latest.lock() = Some(Arc::new(catalog));
-            sleep(INTERVAL.max(began.elapsed() * REST_FACTOR)).await;
+            sleep(INTERVAL.max(began.elapsed() * PAUSE_FACTOR)).await;
         }
         *latest.lock() = None;
-    }
-}
-
-async fn recheck_damage(broker: Arc<Broker>) {
-    let mut pause = INTERVAL;
-    loop {
-        sleep(pause).await;
-        broker.recheck_damage().await;
-        pause = if broker.vitals().damaged.is_empty() { INTERVAL } else { RECHECK_MAX.min(pause * 3 / 2) };
     }
 }

@@ -1,18 +1,11 @@
 //! The token that the status page and `/metrics` can require.
 
-use std::path::Path;
-
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use axum::http::{HeaderMap, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ring::hmac;
 
-use crate::secrets;
-
-const FLAG: &str = "--http-token-file";
-/// It has no flag, which every user of the machine could read.
-const VARIABLE: &str = "SAKIA_HTTP_TOKEN";
 const BYTES_MAX: usize = 1024;
 
 /// Holds only a keyed digest, which is compared in constant time whatever the length of a guess.
@@ -23,18 +16,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// Reads `file`, or else the variable. With neither there is no token.
-    pub fn load(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
-        // A secret that failed to reach the variable must not leave the port open.
-        let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
-        ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
-        let token = secrets::secret(FLAG, file, VARIABLE)?;
-        token
-            .map(|token| Token::new(token.trim().as_bytes()).context(if file.is_some() { FLAG } else { VARIABLE }))
-            .transpose()
-    }
-
-    fn new(token: &[u8]) -> anyhow::Result<Token> {
+    pub fn new(token: &[u8]) -> anyhow::Result<Token> {
         ensure!(
             (1..=BYTES_MAX).contains(&token.len()) && token.iter().all(u8::is_ascii_graphic),
             "a token is 1 to {BYTES_MAX} ASCII letters, digits and punctuation, with no spaces"
@@ -45,7 +27,7 @@ impl Token {
     }
 
     /// Takes it as a bearer token, or as any user's password, for which a browser asks.
-    pub fn admits(&self, headers: &HeaderMap) -> bool {
+    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
         let offered = || {
             let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
             match scheme.to_ascii_lowercase().as_str() {

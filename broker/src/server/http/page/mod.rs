@@ -3,7 +3,7 @@
 //! The broker listens to the bus only while somebody looks, so an unwatched fleet sends nothing between its zones.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
@@ -14,6 +14,7 @@ use sakia_fleet::export::Listener;
 use sakia_fleet::judge::{self, Limits};
 use sakia_fleet::model::Model;
 use sakia_fleet::report::Outcome;
+use tokio::time::Instant;
 
 const LISTEN_FOR: Duration = Duration::from_secs(60);
 /// However many ask, the report is made no more often than this.
@@ -36,7 +37,7 @@ struct Viewing {
     report: Option<bytes::Bytes>,
 }
 
-pub fn routes(listener: Listener) -> Router {
+pub(super) fn routes(listener: Listener) -> Router {
     let page = Arc::new(Page { listener, viewing: Mutex::default() });
     let file = |kind: &'static str, text: &'static str| get(move || async move { reply(kind, text) });
     Router::new()

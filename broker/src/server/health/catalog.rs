@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
-use sakia_broker::progress_by_topic;
 use sakia_fleet::clip;
 use sakia_fleet::report::documents::{Group, Inventory, LISTED_MAX, Topic, TopicLag, Transaction};
 use sakia_state::proto::group_header::Phase;
 use sakia_state::{State, TopicId};
+use tokio::time::Instant;
 
 use super::document::millis;
+use crate::coordination::{Progress, progress_by_topic};
 
 const TRANSACTIONS_LISTED_MAX: usize = 16;
 const TOPICS_PER_GROUP_MAX: usize = 16;
@@ -65,7 +65,7 @@ impl Surveyor {
         let age_ms = |time_ms: i64| now_ms.saturating_sub(time_ms).max(0).cast_unsigned();
         let mut open: Vec<_> = state.open_transactions().collect();
         open.sort_by_key(|transaction| transaction.started_ms);
-        let told = |it: &sakia_state::Transaction| Transaction {
+        let document = |it: &sakia_state::Transaction| Transaction {
             id: clip(&it.id),
             age_ms: age_ms(it.started_ms),
             timeout_ms: it.timeout_ms.max(0) as u64,
@@ -76,7 +76,7 @@ impl Surveyor {
             topics: sizes.len() as u64,
             partitions: state.topics().map(|topic| topic.partitions as u64).sum(),
             transactions_open: open.len() as u64,
-            transactions: open.iter().take(TRANSACTIONS_LISTED_MAX).map(|it| told(it)).collect(),
+            transactions: open.iter().take(TRANSACTIONS_LISTED_MAX).map(|it| document(it)).collect(),
             ..Inventory::default()
         };
         for (partition, log) in state.logs() {
@@ -96,7 +96,7 @@ impl Surveyor {
         }
         for transaction in &open {
             for (partition, _) in transaction.partitions.iter().filter(|(_, first_offset)| first_offset.is_some()) {
-                sizes.entry(partition.topic).or_default().transaction.get_or_insert_with(|| told(transaction));
+                sizes.entry(partition.topic).or_default().transaction.get_or_insert_with(|| document(transaction));
             }
         }
         inventory.wal_bytes = sizes.values().map(|topic| topic.wal_bytes).sum();
@@ -120,7 +120,7 @@ impl Surveyor {
         let steering = state.steering(None);
         let one = |(id, group): (&str, &sakia_state::groups::Group)| {
             let progress = progress_by_topic(state, group);
-            let sum = |part: fn(&sakia_broker::Progress) -> i64| {
+            let sum = |part: fn(&Progress) -> i64| {
                 progress.values().fold(0_u64, |sum, it| sum.saturating_add(part(it).cast_unsigned()))
             };
             let lag = sum(|it| it.lag - it.uncommitted);

@@ -1,18 +1,17 @@
 //! The health document, and the events between one and the next.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use sakia_broker::Broker;
 use sakia_fleet::clip;
 use sakia_fleet::report::documents::*;
 use sakia_state::{State, proto};
 use sakia_wal::NotReady;
+use tokio::time::Instant;
 
 use super::meters::{Meters, STORE_WINDOW};
-use crate::address::Address;
+use crate::server::Broker;
 
-const SOFTWARE: &str = concat!("sakia/", env!("CARGO_PKG_VERSION"));
 /// Two brokers hear each other on the bus within this time of knowing of each other.
 const NEW_FOR: Duration = Duration::from_secs(3);
 
@@ -31,10 +30,10 @@ pub(super) struct Examiner {
 }
 
 impl Examiner {
-    pub fn new(node_id: i32, settings: BTreeMap<String, String>) -> Examiner {
+    pub fn new(node_id: i32, host_name: String, settings: BTreeMap<String, String>) -> Examiner {
         Examiner {
             node_id,
-            host_name: gethostname::gethostname().to_string_lossy().into_owned(),
+            host_name,
             settings,
             began: Instant::now(),
             slots: VecDeque::new(),
@@ -72,7 +71,7 @@ impl Examiner {
             source: self.host_name.clone(),
             node_id: self.node_id,
             cluster: uuid::Uuid::from_u128(node.bucket().cluster_id()).to_string(),
-            version: SOFTWARE.trim_start_matches("sakia/").into(),
+            version: env!("CARGO_PKG_VERSION").into(),
             role,
             zone: own.zone,
             address: own.address,
@@ -94,9 +93,9 @@ impl Examiner {
             memory: Memory {
                 buffer_bytes: vitals.buffer_bytes as u64,
                 buffer_bytes_max: vitals.buffer_bytes_max as u64,
-                cache_bytes: meters.gauge("sakia_local_tier_bytes"),
+                cache_bytes: meters.latest().local_tier_bytes,
                 cache_bytes_max: vitals.cache_bytes_max as u64,
-                disk_bytes: meters.gauge("sakia_disk_tier_bytes"),
+                disk_bytes: meters.latest().disk_tier_bytes,
             },
             tiering: Tiering {
                 backlog_bytes: state.untiered().bytes,
@@ -128,7 +127,7 @@ impl Examiner {
         self.slots.front().filter(|it| is_old(it)).map_or(0, |(_, slot)| *slot)
     }
 
-    /// Only the sequencer tells of them, so each is told once.
+    /// Only the sequencer reports them, so each is reported once.
     fn events(&mut self, state: &State, role: Role, time_ms: i64) -> Vec<Event> {
         let event = |kind: &str, node_id| Event { kind: kind.into(), node_id, slot: state.slot().0, time_ms };
         let mut events = Vec::new();
@@ -167,11 +166,13 @@ impl Examiner {
 
 fn member(member: &proto::Member, node_id: i32, standing: Standing) -> Member {
     let unless_empty = |text: &str| (!text.is_empty()).then(|| clip(text));
-    let address = member.endpoints.first().map(|it| Address { host: it.host.clone(), port: it.port as u16 });
+    let address = member.endpoints.first().map(|proto::Endpoint { host, port, .. }| {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    });
     Member {
         node_id,
         zone: unless_empty(&member.zone),
-        address: address.map(|address| address.to_string()).unwrap_or_default(),
+        address: address.unwrap_or_default(),
         endpoint: unless_empty(&member.fleet_endpoint),
         standing,
     }

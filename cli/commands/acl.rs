@@ -2,15 +2,15 @@
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use kafka_protocol::messages::create_acls_request::AclCreation;
-use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
-use kafka_protocol::protocol::StrBytes;
+use sakia_client::{Cluster, check};
+use sakia_protocol::messages::create_acls_request::AclCreation;
+use sakia_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use sakia_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
+use sakia_protocol::protocol::StrBytes;
 use sakia_state::proto::{AclOperation, PatternType, Permission, ResourceType};
 use sakia_state::security::{CLUSTER_NAME, USER_PREFIX};
 
-use super::Connect;
-use crate::client::{Cluster, check};
+use super::connect::Connect;
 use crate::output;
 
 const HEADER: [&str; 7] = ["PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "PATTERN", "NAME", "HOST"];
@@ -165,7 +165,9 @@ async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> an
         !has_spaced_subject(&rule.principal),
         "a certificate's subject has no space after its commas; write it like CN=alice,O=Example"
     );
-    let (mut creations, mut rows, host) = (Vec::new(), Vec::new(), rule.host.unwrap_or("*".into()));
+    let mut creations = Vec::new();
+    let mut rows = Vec::new();
+    let host = rule.host.unwrap_or("*".into());
     for (resource_type, pattern_type, name) in patterns {
         let name = name.unwrap_or_default();
         ensure!(

@@ -2,18 +2,17 @@
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::ControlFlow;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
+use sakia_client::{Consumer, ConsumerOptions, Isolation, Member, Start};
 use sakia_records::Record;
 use serde::Serialize;
 
-use super::{Connect, group_name, separator};
-use crate::client::{self, Consumer, ConsumerOptions, Isolation, Member, Start};
+use super::arguments::{group_name, isolation, separator, start};
+use super::connect::Connect;
 use crate::host::interruption;
-use crate::output::{escape, unless_closed};
-use crate::settings::values;
+use crate::output::{escape, note, unless_closed};
 
 /// Print a topic's records, one a line
 #[derive(Debug, Args)]
@@ -57,7 +56,7 @@ pub struct Consume {
     key_separator: Option<String>,
 
     /// Which records of transactions to print
-    #[arg(long, default_value = "committed", ignore_case = true)]
+    #[arg(long, default_value = "committed", ignore_case = true, value_parser = isolation())]
     isolation: Isolation,
 
     #[command(flatten)]
@@ -68,32 +67,6 @@ pub struct Consume {
 enum Format {
     Plain,
     Json,
-}
-
-pub(super) fn start(text: &str) -> Result<Start, &'static str> {
-    match text.to_ascii_lowercase().as_str() {
-        "beginning" | "earliest" => return Ok(Start::Beginning),
-        "latest" | "end" => return Ok(Start::Latest),
-        _ => {}
-    }
-    if let Ok(offset @ 0..) = text.parse() {
-        return Ok(Start::Offset(offset));
-    }
-    let time = moment(text)
-        .or_else(|| SystemTime::now().checked_sub(values::duration(text).ok()?))
-        .ok_or("write beginning, latest, an offset, a time such as 2026-01-31T12:00:00Z, or an age such as 10m")?;
-    Ok(Start::TimeMs(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64))
-}
-
-/// A date, or a date and time in the form of RFC 3339. With no zone it is UTC.
-fn moment(text: &str) -> Option<SystemTime> {
-    let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "00:00:00"));
-    // The library takes only UTC, and after a fraction of a second it ignores any other zone.
-    let (time, zone) = time.split_at(time.find(['+', '-']).unwrap_or(time.len()));
-    let local = humantime::parse_rfc3339_weak(&format!("{date}T{time}")).ok()?;
-    let Some((sign, shift)) = zone.split_at_checked(1) else { return Some(local) };
-    let shift = humantime::parse_rfc3339(&format!("1970-01-01T{shift}:00Z")).ok()?.duration_since(UNIX_EPOCH).ok()?;
-    if sign == "+" { local.checked_sub(shift) } else { local.checked_add(shift) }
 }
 
 impl Consume {
@@ -112,19 +85,21 @@ impl Consume {
         }
         let mut consumer = Consumer::unassigned(self.connect.cluster().await?, &self.topic, options).await?;
         let mut member = Member::new(&consumer, group);
-        let printed = self.print_as(&mut member, &mut consumer).await;
+        let printed = self.print_as_member(&mut member, &mut consumer).await;
         member.leave().await;
         printed.with_context(|| format!("cannot read as group {group:?}"))
     }
 
     /// A record is committed only after it has been written, so a failure may repeat records and never skips one.
-    async fn print_as(&self, member: &mut Member, consumer: &mut Consumer) -> anyhow::Result<()> {
+    async fn print_as_member(&self, member: &mut Member, consumer: &mut Consumer) -> anyhow::Result<()> {
         let mut printer = Printer::new(self);
         let printing = async {
             loop {
-                member.keep_up(consumer).await?;
+                for deleted in member.commit_and_join(consumer).await? {
+                    note(&format!("warning: {deleted}"));
+                }
                 if printer.print_next(consumer).await?.is_break() {
-                    return Ok::<_, client::Error>(());
+                    return Ok::<_, sakia_client::Error>(());
                 }
             }
         };
@@ -148,7 +123,8 @@ struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     fn new(flags: &'a Consume) -> Self {
-        let (out, is_terminal) = (BufWriter::with_capacity(64 << 10, io::stdout().lock()), io::stdout().is_terminal());
+        let out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let is_terminal = io::stdout().is_terminal();
         Printer { flags, out, is_terminal, left: flags.max.unwrap_or(u64::MAX), written: Ok(()) }
     }
 
@@ -157,7 +133,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Prints the records of one reply, and breaks when there are to be no more.
-    async fn print_next(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>, client::Error> {
+    async fn print_next(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>, sakia_client::Error> {
         if self.flow().is_break() {
             return Ok(ControlFlow::Break(()));
         }
@@ -179,7 +155,7 @@ impl<'a> Printer<'a> {
     }
 }
 
-/// Writes the bytes as they are, except to a terminal, which would obey what they say.
+/// Writes the bytes as they are, except to a terminal, which would act on control characters.
 pub(super) fn write_plain(
     out: &mut impl Write,
     record: &Record<'_>,

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, Subcommand};
-use kafka_protocol::ResponseError;
+use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, Start};
+use sakia_protocol::ResponseError;
 
-use super::consume::start;
-use super::{Connect, group_name};
-use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, Start};
+use super::arguments::{group_name, start};
+use super::connect::Connect;
 use crate::output;
 
 /// List, describe, rewind and delete consumer groups
@@ -104,19 +104,19 @@ impl Group {
                 Err(Error::Answered(ResponseError::GroupIdNotFound, _)) if if_exists => {
                     output::line(&format!("group {group} does not exist"))
                 }
-                Err(Error::Answered(ResponseError::GroupIdNotFound, _)) => Err(missing(&group)),
-                Err(Error::Answered(ResponseError::NonEmptyGroup, _)) => Err(live(&group)),
+                Err(Error::Answered(ResponseError::GroupIdNotFound, _)) => Err(no_such_group(&group)),
+                Err(Error::Answered(ResponseError::NonEmptyGroup, _)) => Err(has_members(&group)),
                 Err(error) => Err(error).with_context(|| format!("cannot delete group {group:?}")),
             },
         }
     }
 }
 
-fn missing(group: &str) -> anyhow::Error {
+fn no_such_group(group: &str) -> anyhow::Error {
     anyhow!("group {group:?} does not exist; see: sakia group list")
 }
 
-fn live(group: &str) -> anyhow::Error {
+fn has_members(group: &str) -> anyhow::Error {
     anyhow!("group {group:?} has members; stop its consumers first (`sakia group describe` shows them)")
 }
 
@@ -129,7 +129,7 @@ async fn ends(cluster: &mut Cluster, partitions: impl Iterator<Item = &Partition
     let mut ends = Offsets::new();
     for name in partitions.map(|(topic, _)| topic).collect::<BTreeSet<_>>() {
         if let Some(mut topic) = cluster.find_topic(name).await? {
-            let all: Vec<_> = topic.leaders.keys().copied().collect();
+            let all = topic.partitions();
             let found = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &all).await?;
             ends.extend(found.into_iter().map(|(index, end)| ((name.clone(), index), end)));
         }
@@ -161,7 +161,7 @@ async fn list(cluster: &mut Cluster, with_lag: bool) -> anyhow::Result<()> {
 }
 
 async fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
-    let group = cluster.group(name).describe().await?.ok_or_else(|| missing(name))?;
+    let group = cluster.group(name).describe().await?.ok_or_else(|| no_such_group(name))?;
     let committed = cluster.group(name).committed(false).await?;
     let owners: BTreeMap<_, _> =
         group.members.iter().flat_map(|member| member.partitions.iter().map(|owned| (owned, &member.id))).collect();
@@ -175,7 +175,8 @@ async fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
     output::line(&format!("lag: {}", cell(total_lag(&committed, &ends))))?;
     if !partitions.is_empty() {
         let rows = partitions.into_iter().map(|it| {
-            let (lag, owner) = (cell(lag(it, &committed, &ends)), cell(owners.get(it)));
+            let lag = cell(lag(it, &committed, &ends));
+            let owner = cell(owners.get(it));
             [it.0.clone(), it.1.to_string(), cell(committed.get(it)), cell(ends.get(it)), lag, owner]
         });
         output::line("")?;
@@ -195,11 +196,11 @@ impl Reset {
         let described = cluster.group(name).describe().await?;
         let is_live = described.as_ref().is_some_and(|group| !group.members.is_empty());
         if is_live && !self.dry_run {
-            return Err(live(name));
+            return Err(has_members(name));
         }
         let old = cluster.group(name).committed(!self.dry_run).await?;
         let topics: BTreeSet<_> = match self.topic.is_empty() {
-            true if described.is_none() => return Err(missing(name)),
+            true if described.is_none() => return Err(no_such_group(name)),
             true => old.keys().map(|(topic, _)| topic).collect(),
             false => self.topic.iter().collect(),
         };
@@ -212,7 +213,7 @@ impl Reset {
         }
         if !self.dry_run {
             match cluster.group(name).commit(&new).await {
-                Err(Error::Answered(ResponseError::UnknownMemberId, _)) => return Err(live(name)),
+                Err(Error::Answered(ResponseError::UnknownMemberId, _)) => return Err(has_members(name)),
                 other => other.with_context(|| format!("cannot move the offsets of group {name:?}"))?,
             }
         }
@@ -236,11 +237,14 @@ impl Reset {
         let partitions: Vec<_> = topic.leaders.keys().copied().filter(chosen).collect();
         let mut offsets =
             async |time_ms| cluster.offsets(&mut topic, time_ms, Isolation::Uncommitted, &partitions).await;
-        let (starts, ends) = (offsets(EARLIEST).await?, offsets(LATEST).await?);
+        let starts = offsets(EARLIEST).await?;
+        let ends = offsets(LATEST).await?;
         let at_time =
             if let Some(Start::TimeMs(time_ms)) = self.to { offsets(time_ms).await? } else { BTreeMap::new() };
         let moved = partitions.iter().filter_map(|index| {
-            let (partition, start, end) = ((name.to_owned(), *index), starts[index], ends[index]);
+            let partition = (name.to_owned(), *index);
+            let start = starts[index];
+            let end = ends[index];
             let wanted = match self.to {
                 Some(Start::Beginning) => start,
                 Some(Start::Offset(offset)) => offset,

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sakia_client::{Producer, ProducerOptions};
 use sakia_records::{Codec, NewRecord, RecordHeader};
 use sakia_wal::Host;
 use tokio::sync::mpsc::Receiver;
 
-use super::{Connect, key_and_value, lines, separator};
-use crate::client::{self, Producer, ProducerOptions};
+use super::arguments::{codec, key_and_value, separator};
+use super::connect::Connect;
+use super::lines;
 use crate::host::ThisHost;
 use crate::output::note;
 use crate::settings::values;
@@ -60,11 +61,6 @@ pub struct Produce {
     connect: Connect,
 }
 
-pub(super) fn codec() -> impl TypedValueParser<Value = Codec> {
-    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
-        .try_map(|name| Codec::ALL.into_iter().find(|codec| name.eq_ignore_ascii_case(codec.name())).ok_or("unknown"))
-}
-
 impl Produce {
     pub async fn run(self) -> anyhow::Result<()> {
         let file = self.file.as_ref().filter(|path| path.as_os_str() != "-");
@@ -100,7 +96,7 @@ impl Produce {
         &self,
         producer: &mut Producer,
         mut chunks: Receiver<io::Result<Vec<u8>>>,
-    ) -> Result<Result<(), String>, client::Error> {
+    ) -> Result<Result<(), String>, sakia_client::Error> {
         let headers = self.header.iter();
         let headers: Vec<_> =
             headers.map(|(key, value)| RecordHeader { key: key.as_bytes(), value: Some(value.as_bytes()) }).collect();
@@ -130,7 +126,7 @@ impl Produce {
 }
 
 /// The next chunk. Records never wait for input that has not come.
-async fn next<T>(producer: &mut Producer, chunks: &mut Receiver<T>) -> Result<Option<T>, client::Error> {
+async fn next<T>(producer: &mut Producer, chunks: &mut Receiver<T>) -> Result<Option<T>, sakia_client::Error> {
     if let Ok(chunk) = chunks.try_recv() {
         return Ok(Some(chunk));
     }

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, bail};
 use clap::{ArgGroup, Args, Subcommand};
-use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
-use kafka_protocol::messages::{
+use sakia_client::{Cluster, Error, check};
+use sakia_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
+use sakia_protocol::messages::{
     AlterClientQuotasRequest, DescribeClientQuotasRequest, describe_client_quotas_response as described,
 };
 
-use super::Connect;
+use super::connect::Connect;
 use super::tree::{self, Fields, Node, fields};
-use crate::client::{Cluster, Error, check};
 use crate::output;
 use crate::settings::values;
 
@@ -115,7 +115,7 @@ impl Entity {
     }
 }
 
-fn spell<'a>(parts: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
+fn describe_entity<'a>(parts: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
     let part = |(kind, name): (&str, Option<&str>)| {
         name.map_or_else(|| format!("default {kind}"), |name| format!("{kind} {name:?}"))
     };
@@ -127,7 +127,7 @@ impl Quota {
         let cluster = &mut self.connect.cluster().await?;
         match self.action {
             Action::Set { entity, produce, fetch } => {
-                let name = spell(entity.parts());
+                let name = describe_entity(entity.parts());
                 alter(cluster, &entity, [produce, fetch])
                     .await
                     .with_context(|| format!("cannot set a quota for {name}"))?;
@@ -135,7 +135,7 @@ impl Quota {
             }
             Action::List { json } => list(all(cluster).await?, json),
             Action::Delete { entity, if_exists } => {
-                let name = spell(entity.parts());
+                let name = describe_entity(entity.parts());
                 match all(cluster).await?.iter().any(|entry| entity.is(entry)) {
                     true => alter(cluster, &entity, [Some(0); 2]).await.context("cannot delete the quota")?,
                     false if if_exists => return output::line(&format!("there is no quota for {name}")),
@@ -187,7 +187,11 @@ fn list(entries: Vec<described::EntryData>, json: bool) -> anyhow::Result<()> {
     let rows = entries.iter().map(|entry| {
         let [produce, fetch] =
             rates(entry).map(|it| it.map_or("-".into(), |it| format!("{}/s", bytesize::ByteSize(it))));
-        [spell(entry.entity.iter().map(|it| (it.entity_type.as_str(), it.entity_name.as_deref()))), produce, fetch]
+        [
+            describe_entity(entry.entity.iter().map(|it| (it.entity_type.as_str(), it.entity_name.as_deref()))),
+            produce,
+            fetch,
+        ]
     });
     output::table(["FOR", "PRODUCE", "FETCH"], rows)
 }

@@ -1,14 +1,16 @@
 use std::io::Cursor;
 
+use sakia_client::Start;
 use sakia_records::{BatchBuilder, Codec, NewRecord, RecordHeader};
 
-use super::consume::{start, write_json, write_plain};
+use super::arguments::start;
+use super::consume::{write_json, write_plain};
 use super::lines;
 use super::produce::split_key;
-use crate::client::Start;
 
 fn read_lines(input: &[u8], line_bytes_max: usize) -> (Vec<Vec<u8>>, Option<String>) {
-    let (mut chunks, mut found) = (lines::read(Cursor::new(input.to_vec()), line_bytes_max), Vec::new());
+    let mut chunks = lines::read(Cursor::new(input.to_vec()), line_bytes_max);
+    let mut found = Vec::new();
     while let Some(chunk) = chunks.blocking_recv() {
         match chunk {
             Ok(chunk) => found.extend(lines::split(&chunk).map(<[u8]>::to_vec)),
@@ -47,8 +49,9 @@ fn every_form_of_start_is_read() {
     assert_eq!(start("1970-01-01T00:00:01.5Z"), Ok(Start::TimeMs(1500)));
     assert_eq!(start("1970-01-01T02:00:01.5+02:00"), Ok(Start::TimeMs(1500)));
     assert_eq!(start("1970-01-01 00:00:00-00:30"), Ok(Start::TimeMs(1_800_000)));
+    assert_eq!(start("1970-01-01T00:59:59.999+01:00"), Ok(Start::TimeMs(0)));
     assert!(matches!((start("2h"), start("10m")), (Ok(Start::TimeMs(a)), Ok(Start::TimeMs(b))) if a < b));
-    for text in ["-1", "yesterday", "2026-01-31T12:00:00.5+2", "01/02/2026"] {
+    for text in ["-1", "yesterday", "2026-01-31T12:00:00.5+2", "01/02/2026", "2026-01-31T12:00:00[Europe/Paris]"] {
         assert!(start(text).is_err(), "{text}");
     }
 }
@@ -61,7 +64,9 @@ fn records_are_exact_in_a_pipe_and_inert_on_a_terminal() {
     let batch = batch.finish().unwrap();
     let record = sakia_records::records(&batch, 1024).next().unwrap().unwrap();
 
-    let (mut piped, mut shown, mut json) = (Vec::new(), Vec::new(), Vec::new());
+    let mut piped = Vec::new();
+    let mut shown = Vec::new();
+    let mut json = Vec::new();
     write_plain(&mut piped, &record, Some(":"), false).unwrap();
     write_plain(&mut shown, &record, None, true).unwrap();
     write_json(&mut json, "t", 3, &record).unwrap();

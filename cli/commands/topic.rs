@@ -2,20 +2,17 @@
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, MetadataRequest};
+use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Resource};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::MetadataRequest;
 
-use super::{Connect, key_and_value};
-use crate::client::{Cluster, EARLIEST, Error, Isolation, LATEST, check, only, topic_name};
+use super::arguments::key_and_value;
+use super::connect::Connect;
 use crate::output;
 use crate::settings::values;
 
-/// Kafka's numbers for a topic as a resource, and for a setting that was made on the topic itself.
-const TOPIC_RESOURCE: i8 = 2;
+/// Kafka's number for the source of a setting that was made on the topic itself.
 const SET_ON_TOPIC: i8 = 1;
-const BROKER_DEFAULT: i16 = -1;
 
 /// Create, list, describe and delete topics
 #[derive(Debug, Args)]
@@ -83,7 +80,7 @@ impl Topic {
         let cluster = &mut self.connect.cluster().await?;
         match self.action {
             Action::Create { topic, partitions, config, if_not_exists } => {
-                match create(cluster, &topic, partitions, config).await {
+                match cluster.create_topic(&topic, partitions, config).await {
                     Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) if if_not_exists => {
                         output::line(&format!("topic {topic} already exists"))
                     }
@@ -97,7 +94,7 @@ impl Topic {
             Action::List => list(cluster).await,
             Action::Describe { topic, all } => describe(cluster, &topic, all).await,
             Action::Delete { topic, if_exists } => {
-                match delete(cluster, &topic).await.with_context(|| format!("cannot delete topic {topic:?}"))? {
+                match cluster.delete_topic(&topic).await.with_context(|| format!("cannot delete topic {topic:?}"))? {
                     true => output::line(&format!("deleted topic {topic}")),
                     false if if_exists => output::line(&format!("topic {topic} does not exist")),
                     false => bail!("topic {topic:?} does not exist; see: sakia topic list"),
@@ -105,45 +102,6 @@ impl Topic {
             }
         }
     }
-}
-
-pub(super) async fn create(
-    cluster: &mut Cluster,
-    name: &str,
-    partitions: Option<u32>,
-    config: Vec<(String, String)>,
-) -> Result<(), Error> {
-    let setting = |(key, value): (String, String)| {
-        CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
-    };
-    let topic = CreatableTopic::default()
-        .with_name(topic_name(name))
-        .with_num_partitions(partitions.map_or(BROKER_DEFAULT.into(), u32::cast_signed))
-        .with_replication_factor(BROKER_DEFAULT)
-        .with_configs(config.into_iter().map(setting).collect());
-    let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(cluster.broker_timeout_ms());
-    cluster
-        .ask(&request, |reply| {
-            let answer = only(reply.topics)?;
-            check(answer.error_code, answer.error_message.as_deref())
-        })
-        .await
-}
-
-/// Returns whether there was such a topic.
-pub(super) async fn delete(cluster: &mut Cluster, name: &str) -> Result<bool, Error> {
-    let request = DeleteTopicsRequest::default()
-        .with_topic_names(vec![topic_name(name)])
-        .with_timeout_ms(cluster.broker_timeout_ms());
-    cluster
-        .ask(&request, |reply| {
-            let answer = only(reply.responses)?;
-            match check(answer.error_code, answer.error_message.as_deref()) {
-                Err(Error::Answered(ResponseError::UnknownTopicOrPartition, _)) => Ok(false),
-                other => other.map(|()| true),
-            }
-        })
-        .await
 }
 
 async fn list(cluster: &mut Cluster) -> anyhow::Result<()> {
@@ -159,7 +117,7 @@ async fn list(cluster: &mut Cluster) -> anyhow::Result<()> {
 
 async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Result<()> {
     let mut topic = cluster.topic(name, false).await?;
-    let partitions: Vec<_> = topic.leaders.keys().copied().collect();
+    let partitions = topic.partitions();
     let starts = cluster.offsets(&mut topic, EARLIEST, Isolation::Uncommitted, &partitions).await?;
     let ends = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await?;
     output::line(&format!("topic: {name}"))?;
@@ -171,16 +129,7 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
     });
     output::table(["PARTITION", "LEADER", "START", "END"], rows)?;
 
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
-        .with_resource_name(name.to_owned().into())
-        .with_configuration_keys(None);
-    let settings = cluster
-        .ask(&DescribeConfigsRequest::default().with_resources(vec![resource]), |reply| {
-            let answer = only(reply.results)?;
-            check(answer.error_code, answer.error_message.as_deref()).map(|()| answer.configs)
-        })
-        .await?;
+    let settings = cluster.settings(Resource::Topic(name)).await?;
     let mut rows: Vec<_> = settings
         .iter()
         .filter(|setting| all || setting.config_source == SET_ON_TOPIC)

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::alter_user_scram_credentials_request::{
+use sakia_auth::{Mechanism, salted_password};
+use sakia_client::{Cluster, Error, check};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
-use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
-use kafka_protocol::messages::describe_user_scram_credentials_response::DescribeUserScramCredentialsResult;
-use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
-use sakia_broker::security::{Mechanism, salted_password};
+use sakia_protocol::messages::describe_user_scram_credentials_request::UserName;
+use sakia_protocol::messages::describe_user_scram_credentials_response::DescribeUserScramCredentialsResult;
+use sakia_protocol::messages::{AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest};
 use sakia_state::proto::ScramMechanism;
 
-use super::Connect;
-use crate::client::{Cluster, Error, check};
+use super::connect::Connect;
 use crate::output;
 use crate::security::secret_in;
 

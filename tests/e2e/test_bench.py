@@ -87,6 +87,19 @@ def test_a_fixed_rate_is_reported_in_full_and_leaves_nothing(bench, new_broker, 
         assert client.topics() == set()
 
 
+def test_metrics_are_read_with_their_token_and_never_through_a_proxy(bench, new_broker, directory, cleanup):
+    token = {"SAKIA_HTTP_TOKEN": "a-token-for-the-metrics"}
+    broker = new_broker(directory)
+    broker.environment.update(token)
+    broker.start()
+    flags = f"{SIZED} 4KiB --metrics {broker.http_address}"
+    assert "it wants the token" in bench(broker, flags, code=1)
+    silent = cleanup.enter_context(closing(Port()))
+    proxies = dict.fromkeys(["HTTP_PROXY", "http_proxy", "ALL_PROXY"], f"http://{silent}")
+    report = bench(broker, f"{flags} --json", **token, **proxies)
+    assert report["trials"][0]["sakia"]["brokers"] == 1
+
+
 def test_each_codec_is_stored_and_can_be_read_later(bench, broker, client):
     for codec in CODECS:
         flags = f"{SIZED} 40KiB --topic {codec} --keep -p 3 --active-partitions 1 -z {codec} --consumers 0 --json"

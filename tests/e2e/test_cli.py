@@ -3,10 +3,12 @@
 import json
 import subprocess
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from harness.batches import CODECS, Record, batch, codecs_in, now_ms
+from harness.broker import Broker
 from harness.clients import confluent_deliver, confluent_producer
 from harness.net import Port
 from harness.wait import DEADLINE_S, wait_for
@@ -33,7 +35,11 @@ def rows(output):
     return [line.split() for line in output.decode().splitlines()]
 
 
-def test_the_command_that_a_new_broker_suggests_works(broker):
+@pytest.mark.parametrize("name", ["sakia", 'it\'s "my" $HOME \\ sakià!'])
+def test_the_command_that_a_new_broker_suggests_works(sakia, directory, cleanup, tmp_path, name):
+    link = tmp_path / name
+    link.symlink_to(sakia.binary)
+    broker = cleanup.enter_context(closing(Broker(replace(sakia, binary=link), directory))).start()
     wait_for("a command to try", lambda: "try: " in broker.stdout)
     command = broker.stdout.split("try: ")[1]
     assert broker.address in command

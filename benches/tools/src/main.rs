@@ -35,8 +35,8 @@ enum Tool {
 async fn main() -> anyhow::Result<()> {
     match Tool::parse() {
         Tool::Relay { upstream } => {
-            let relay = async |mut near: TcpStream, mut far: TcpStream| {
-                copy_bidirectional_with_sizes(&mut near, &mut far, RELAY_BUFFER_BYTES, RELAY_BUFFER_BYTES)
+            let relay = async |mut client: TcpStream, mut server: TcpStream| {
+                copy_bidirectional_with_sizes(&mut client, &mut server, RELAY_BUFFER_BYTES, RELAY_BUFFER_BYTES)
                     .await
                     .map(drop)
             };
@@ -44,7 +44,8 @@ async fn main() -> anyhow::Result<()> {
         }
         Tool::S3Model { upstream } => {
             let counts = Arc::new(model::Counts::default());
-            serve(upstream, |near, far| model::relay(near, far, Arc::clone(&counts)), || println!("{counts}")).await
+            serve(upstream, |client, server| model::relay(client, server, Arc::clone(&counts)), || println!("{counts}"))
+                .await
         }
         Tool::Sequencer(load) => load.run().await,
     }
@@ -64,11 +65,11 @@ where
                 None => return Ok(()),
             },
             accepted = listener.accept() => {
-                let (near, _) = accepted?;
-                if let Ok(far) = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await
-                    && near.set_nodelay(true).and(far.set_nodelay(true)).is_ok()
+                let (client, _) = accepted?;
+                if let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await
+                    && client.set_nodelay(true).and(server.set_nodelay(true)).is_ok()
                 {
-                    tokio::spawn(relay(near, far));
+                    tokio::spawn(relay(client, server));
                 }
             }
         }

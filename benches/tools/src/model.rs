@@ -40,8 +40,10 @@ struct Request {
 
 /// Clients of S3 state the length of each body, and send one request at a time on a connection.
 pub async fn relay(mut client: TcpStream, mut store: TcpStream, counts: Arc<Counts>) -> io::Result<()> {
-    let (mut up, mut down) = (Vec::with_capacity(BUFFER_BYTES), Vec::with_capacity(BUFFER_BYTES));
-    let (mut request, mut request_bytes_left) = (None, 0usize);
+    let mut up = Vec::with_capacity(BUFFER_BYTES);
+    let mut down = Vec::with_capacity(BUFFER_BYTES);
+    let mut request = None;
+    let mut request_bytes_left = 0usize;
     loop {
         tokio::select! {
             read = client.read_buf(&mut up) => {

@@ -68,7 +68,8 @@ impl PeerLink for Alone {
 impl Load {
     pub async fn run(self) -> anyhow::Result<()> {
         let node = start().await?;
-        let (partitions, batches) = (self.partitions as usize, self.batches as usize);
+        let partitions = self.partitions as usize;
+        let batches = self.batches as usize;
         let uuid = vec![7; 16];
         let create = CreateTopic { name: "t".into(), uuid, partitions: partitions as i32, ..CreateTopic::default() };
         let outcome::Kind::Topic(topic) = decide(&node, command::Kind::CreateTopic(create)).await? else {
@@ -82,14 +83,17 @@ impl Load {
             }
         }
 
-        let describe = |(place, number): (usize, usize)| {
-            let (lap, partition) = (number / partitions, (number % partitions) as i32);
-            let (producer, base_sequence) = (producers[lap % PRODUCERS], (lap / PRODUCERS) as i32 * RECORDS_PER_BATCH);
-            let (producer_id, epoch) = (producer.producer_id, producer.epoch);
+        let describe = |(index, number): (usize, usize)| {
+            let round = number / partitions;
+            let partition = (number % partitions) as i32;
+            let producer = producers[round % PRODUCERS];
+            let base_sequence = (round / PRODUCERS) as i32 * RECORDS_PER_BATCH;
+            let producer_id = producer.producer_id;
+            let epoch = producer.epoch;
             BatchDescription {
                 topic: topic.id,
                 partition,
-                position: place as u64 * u64::from(BATCH_BYTES),
+                position: index as u64 * u64::from(BATCH_BYTES),
                 length: BATCH_BYTES,
                 header_checksum: number as u32,
                 record_count: RECORDS_PER_BATCH,
@@ -129,7 +133,8 @@ async fn start() -> anyhow::Result<Arc<Node>> {
         reader_version: FORMAT_VERSION,
         ..Member::default()
     };
-    let (public_key, checkpoint_interval) = (Bytes::from_static(b"unused"), Duration::from_secs(60));
+    let public_key = Bytes::from_static(b"unused");
+    let checkpoint_interval = Duration::from_secs(60);
     let config = NodeConfig { member, public_key, put_budget: None, buffer_bytes: 128 << 20, checkpoint_interval };
     let node = Node::start(config, host, bucket, Arc::new(Alone), Arc::new(Alone)).await?;
     node.joined().await?;

@@ -1,1 +1,55 @@
-//! Sakia's Kafka client.
+//! A small Kafka client. It works against any broker of Kafka 2.5 or later.
+//!
+//! A [`Cluster`] knows the brokers and keeps connections to them. A [`Producer`], a [`Pipeline`], a [`Consumer`] and a
+//! [`Member`] each own one. The client prints nothing and reads no files: secrets come from the caller's [`Access`],
+//! and randomness and tasks from its [`Host`](sakia_wal::Host).
+//!
+//! Each module imports only those in the rows above its own.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `address`, `error`, `apis`, `task`, `partitioner`, `assignment` | plain values and functions |
+//! | `retry`, `frame`, `tls` | the pauses between attempts, a message's bytes, and encryption |
+//! | `transport` | requests and replies on one socket |
+//! | `login` | SASL over a transport |
+//! | `connection` | a transport that stays logged in |
+//! | `cluster` | the brokers, the leaders of partitions, and a connection to each |
+//! | `admin`, `groups`, `producer`, `consumer` | topics and settings; groups from outside; writing; reading |
+//! | `pipeline`, `member` | writing with many requests in flight; reading as a member of a group |
+
+mod address;
+mod admin;
+mod apis;
+mod assignment;
+mod cluster;
+mod connection;
+mod consumer;
+mod error;
+mod frame;
+mod groups;
+mod login;
+mod member;
+mod partitioner;
+mod pipeline;
+mod producer;
+mod retry;
+mod task;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod transport;
+
+pub use self::address::Address;
+pub use self::admin::Resource;
+pub use self::apis::Api;
+pub use self::assignment::Partition;
+pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic};
+pub use self::connection::Access;
+pub use self::consumer::{Consumer, ConsumerOptions, DeletedUnread, Start};
+pub use self::error::{Error, check, only};
+pub use self::groups::{Group, GroupDescription, GroupListing, MemberDescription, Offsets};
+pub use self::login::Login;
+pub use self::member::Member;
+pub use self::pipeline::Pipeline;
+pub use self::producer::{IDEMPOTENT_BATCHES_MAX, Producer, ProducerOptions};
+pub use self::task::spawn;

@@ -94,7 +94,8 @@ impl Chart {
                     points.iter().map(|(x, y)| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#)),
                 );
             }
-            let (x, y) = (LEFT + 12.0 + 124.0 * index as f64, TOP - 18.0);
+            let x = LEFT + 12.0 + 124.0 * index as f64;
+            let y = TOP - 18.0;
             svg.extend([
                 line(&[(x, y), (x + 18.0, y)], colour, style),
                 text((x + 23.0, y + 4.0), "start", series.name),

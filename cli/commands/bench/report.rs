@@ -4,15 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use sakia_load::{Check, Percentiles, Search, Trial, Usage};
 use serde::Serialize;
 
-use super::flags::Load;
-use super::latency::Percentiles;
+use super::flags::LoadFlags;
 use super::plot::{self, Chart, Series};
-use super::search::Search;
-use super::tally::Check;
-use super::trial::Trial;
-use super::usage::Usage;
 use crate::output;
 
 /// Below this, a trial has not seen the requests and CPU that tiering costs.
@@ -40,22 +36,23 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(load: &Load, topic: &str, partitions: usize, active_partitions: usize) -> Setup {
+    pub fn new(flags: &LoadFlags, topic: &str, partitions: usize, active_partitions: usize) -> Setup {
         Setup {
             topic: topic.to_owned(),
             partitions,
             active_partitions,
-            record_bytes: load.shape.record_size,
-            producers: load.shape.producers,
-            consumers: load.consumers(),
-            codec: load.shape.codec.name(),
-            idempotence: load.shape.idempotence,
+            record_bytes: flags.shape.record_size,
+            producers: flags.shape.producers,
+            consumers: flags.consumers(),
+            codec: flags.shape.codec.name(),
+            idempotence: flags.shape.idempotence,
         }
     }
 
     fn summary(&self) -> String {
         let Setup { active_partitions, producers, consumers, codec, .. } = self;
-        let (size, idempotence) = (ByteSize(self.record_bytes), if self.idempotence { "on" } else { "off" });
+        let size = ByteSize(self.record_bytes);
+        let idempotence = if self.idempotence { "on" } else { "off" };
         format!(
             "records of {size}, partitions {active_partitions}, producers {producers}, consumers {consumers}, \
              codec {codec}, idempotence {idempotence}"
@@ -64,21 +61,21 @@ impl Setup {
 }
 
 impl Report {
-    pub fn show(&self, load: &Load) -> anyhow::Result<()> {
-        if load.json { json(self) } else { self.tables(!load.meter.metrics.is_empty()) }?;
-        let Some(path) = &load.plot else { return Ok(()) };
+    pub fn show(&self, flags: &LoadFlags) -> anyhow::Result<()> {
+        if flags.json { json(self) } else { self.tables(!flags.meter.metrics.is_empty()) }?;
+        let Some(path) = &flags.plot else { return Ok(()) };
         std::fs::write(path, self.plot()).with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn verdict(&self) -> anyhow::Result<()> {
         self.trials.iter().flat_map(|trial| &trial.check).try_for_each(require_passed)?;
-        let is_unheld = self.search.as_ref().is_some_and(|search| search.best_trial.is_none());
-        ensure!(!is_unheld, "none of the rates that were tried held the goal; raise --latency-goal or --steps");
+        let missed_goal = self.search.as_ref().is_some_and(|search| search.best_trial.is_none());
+        ensure!(!missed_goal, "none of the rates that were tried held the goal; raise --latency-goal or --steps");
         Ok(())
     }
 
     /// The trial to show in full: one that failed its check, or else the best, or else the last.
-    fn chief(&self) -> Option<&Trial> {
+    fn main_trial(&self) -> Option<&Trial> {
         let best = self.search.as_ref().and_then(|search| self.trials.get(search.best_trial?));
         self.trials.iter().find(|trial| trial.has_failed_check()).or(best).or(self.trials.last())
     }
@@ -98,7 +95,7 @@ impl Report {
             output::table(["OFFERED MiB/s", "ACKNOWLEDGED MiB/s", "P50 ms", "P99 ms", "GOAL"], rows)?;
             output::line("")?;
         }
-        let Some(trial) = self.chief() else { return Ok(()) };
+        let Some(trial) = self.main_trial() else { return Ok(()) };
         measures(trial_rows(trial, is_metered))?;
         output::line("")?;
         if trial.ack_ms.is_none() {
@@ -114,7 +111,7 @@ impl Report {
     }
 
     fn plot(&self) -> String {
-        let Some(trial) = self.chief() else { return plot::draw(&self.setup.summary(), &[]) };
+        let Some(trial) = self.main_trial() else { return plot::draw(&self.setup.summary(), &[]) };
         let curves = [("ack", &trial.ack_ms), ("end to end", &trial.end_to_end_ms)];
         let curve =
             |(name, latency): (_, &Option<Percentiles>)| Some(Series::line(name, latency.as_ref()?.curve.clone()));
@@ -170,7 +167,8 @@ fn trial_rows(trial: &Trial, is_metered: bool) -> Vec<Row> {
     match &trial.sakia {
         Some(usage) => {
             rows.extend(usage_rows(usage));
-            let (requests, storage) = (usage.request_dollars_per_month, usage.storage_dollars_per_month);
+            let requests = usage.request_dollars_per_month;
+            let storage = usage.storage_dollars_per_month;
             let bill = format!("${:.2}: ${requests:.2} for requests, ${storage:.2} for storage", requests + storage);
             rows.push(("store bill a month", bill));
             let short =

@@ -2,20 +2,20 @@
 //!
 //! A change is decided by the sequencer: a running broker, reached by [`online`], or else this process ([`offline`]).
 
-mod offline;
 mod online;
+mod window;
 
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use sakia_state::State;
+use sakia_client::Address;
 use sakia_store::{Location, OpenOptions};
-use sakia_wal::Host;
 
-use super::tree::{self, Fields, Node, fields};
-use super::{Connect, stored};
-use crate::host::ThisHost;
+use self::window::Change;
+pub use self::window::History;
+use super::connect::Connect;
+use super::{offline, stored, tree};
 use crate::settings::values;
 
 /// Show, set or hold the history window: how far back a restore can reach
@@ -75,39 +75,6 @@ enum Action {
     },
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Change {
-    Window {
-        ms: i64,
-    },
-    /// 0 ends the hold.
-    Hold {
-        ms: i64,
-    },
-}
-
-pub struct History {
-    window_ms: i64,
-    start_ms: i64,
-    held_until_ms: Option<i64>,
-}
-
-impl History {
-    pub fn of(state: &State) -> History {
-        let now_ms = ThisHost.now_ms().max(state.time_ms());
-        let held_until_ms = state.history_hold(now_ms).map(|hold| hold.until_ms);
-        History { window_ms: state.history_ms(), start_ms: state.history_start_ms(now_ms), held_until_ms }
-    }
-
-    pub fn fields(&self) -> Fields {
-        fields! {
-            window_ms: Node::DurationMs(self.window_ms),
-            start_ms: Node::TimeMs(self.start_ms),
-            held_until_ms: self.held_until_ms.map(Node::TimeMs),
-        }
-    }
-}
-
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         let change = match self.action {
@@ -138,7 +105,7 @@ impl Command {
         let Some(change) = change else { return Ok(History::of(&view.state)) };
         let endpoints = view.state.members().flat_map(|member| &member.member.endpoints);
         let addresses: Vec<_> = endpoints
-            .filter_map(|at| Some(crate::address::Address { host: at.host.clone(), port: at.port.try_into().ok()? }))
+            .filter_map(|at| Some(Address { host: at.host.clone(), port: at.port.try_into().ok()? }))
             .collect();
         for address in &addresses {
             // Another cluster may have the address by now, or have it on this machine.
@@ -156,6 +123,7 @@ impl Command {
                  nothing, but would stall running brokers for some seconds"
             );
         }
-        offline::run(journal.bucket(), change, self.connect.timeout).await
+        let (_, state) = offline::commit(journal.bucket(), change.command(), "history", self.connect.timeout).await?;
+        Ok(History::of(&state))
     }
 }

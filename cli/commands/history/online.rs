@@ -1,15 +1,10 @@
 //! The history window through a running broker, where it is a setting of the cluster-wide broker resource.
 
 use anyhow::Context;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest, MetadataRequest};
+use sakia_client::{Cluster, Error, Resource};
+use sakia_protocol::messages::MetadataRequest;
 
-use super::{Change, History};
-use crate::client::{Cluster, Error, check, only};
-
-/// Kafka's number for a broker as a resource. With no name it stands for all of them.
-const BROKER_RESOURCE: i8 = 4;
+use super::window::{Change, History};
 
 pub async fn is_cluster(cluster: &mut Cluster, id: u128) -> bool {
     let reply = cluster.ask(&MetadataRequest::default().with_topics(Some(Vec::new())), Ok).await;
@@ -20,13 +15,7 @@ pub(super) async fn run(cluster: &mut Cluster, change: Option<Change>) -> anyhow
     if let Some(change) = change {
         alter(cluster, change).await.context("cannot change the history window")?;
     }
-    let resource = DescribeConfigsResource::default().with_resource_type(BROKER_RESOURCE).with_configuration_keys(None);
-    let settings = cluster
-        .ask(&DescribeConfigsRequest::default().with_resources(vec![resource]), |reply| {
-            let answer = only(reply.results)?;
-            check(answer.error_code, answer.error_message.as_deref()).map(|()| answer.configs)
-        })
-        .await?;
+    let settings = cluster.settings(Resource::AllBrokers).await?;
     let number = |name: &str| {
         let value = settings.iter().find(|setting| setting.name.as_str() == name).and_then(|it| it.value.as_deref());
         value.and_then(|value| value.parse::<i64>().ok()).context("the broker has no history window; is it Sakia?")
@@ -43,12 +32,5 @@ async fn alter(cluster: &mut Cluster, change: Change) -> Result<(), Error> {
         Change::Window { ms } => ("sakia.history.ms", ms),
         Change::Hold { ms } => ("sakia.history.hold.ms", ms),
     };
-    let setting = AlterableConfig::default().with_name(name.into()).with_value(Some(ms.to_string().into()));
-    let resource = AlterConfigsResource::default().with_resource_type(BROKER_RESOURCE).with_configs(vec![setting]);
-    cluster
-        .ask(&IncrementalAlterConfigsRequest::default().with_resources(vec![resource]), |reply| {
-            let answer = only(reply.responses)?;
-            check(answer.error_code, answer.error_message.as_deref())
-        })
-        .await
+    cluster.change_setting(Resource::AllBrokers, name, ms.to_string()).await
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 use bytes::BytesMut;
 use sakia_records::Codec;
 
-use super::flags::Rate;
-use super::latency::Latencies;
-use super::payload::{Batch, Format, Stamp, Stream};
-use super::schedule::Schedule;
-use super::search::Search;
-use super::tally::{Acknowledged, Check, Tally};
-use super::trial::Trial;
-use super::usage::{Meter, Pages};
+use crate::latency::Latencies;
+use crate::load::Rate;
+use crate::payload::{Batch, Format, Stamp, Stream};
+use crate::schedule::Schedule;
+use crate::search::Search;
+use crate::tally::{Acknowledged, Check, Tally};
+use crate::trial::Trial;
+use crate::usage::{Pages, Prices, Usage};
 
 const STREAM: Stream = Stream { partition: 3, trial: 7, producer: 1 };
 
@@ -26,7 +26,8 @@ fn batch(count: u64) -> Batch {
 #[test]
 fn a_plain_batch_is_what_the_builder_makes() {
     for (record_bytes, count, identity) in [(32, 1, None), (58, 200, Some((9, 2))), (20_000, 3, Some((0, 0)))] {
-        let (format, mut plain) = (Format { record_bytes, codec: Codec::None, identity }, BytesMut::new());
+        let format = Format { record_bytes, codec: Codec::None, identity };
+        let mut plain = BytesMut::new();
         format.write(&batch(count), &mut plain).unwrap();
         assert!(plain == format.build(&batch(count)).unwrap(), "records of {record_bytes}");
     }
@@ -77,8 +78,8 @@ fn producers_share_the_rate_evenly_and_the_limit_exactly() {
     let schedule = Schedule::start(Duration::ZERO, Duration::from_secs(1), Some(10.0), 4, 5);
     assert_eq!([0, 1, 2, 3].map(|producer| schedule.due_before(producer, u64::MAX).unwrap()), [3, 3, 2, 2]);
     assert_eq!((schedule.due_ns(1, 2), schedule.due_before(3, 0)), (Some(900_000_000), Some(0)));
-    assert_eq!((schedule.take(3), schedule.is_spent()), (3, false));
-    assert_eq!((schedule.take(3), schedule.is_spent(), schedule.take(3)), (2, true, 0));
+    assert_eq!((schedule.take(3), schedule.is_at_limit()), (3, false));
+    assert_eq!((schedule.take(3), schedule.is_at_limit(), schedule.take(3)), (2, true, 0));
 }
 
 /// A trial of a cluster that takes 800 MiB/s at most, and is quick up to `knee`.
@@ -107,7 +108,8 @@ fn trial(rate: Rate, knee: f64) -> Trial {
 #[test]
 fn a_search_ends_just_below_the_knee() {
     for (knee, found) in [(1000.0, Some(787.5)), (333.0, Some(325.0)), (7.0, Some(6.25)), (0.0, None)] {
-        let (mut search, mut trials) = (Search { ack_p99_ms_max: 100.0, best_trial: None }, Vec::new());
+        let mut search = Search { ack_p99_ms_max: 100.0, best_trial: None };
+        let mut trials = Vec::new();
         for _ in 0..7 {
             trials.push(trial(search.advance(&trials), knee));
         }
@@ -126,20 +128,14 @@ fn the_bill_follows_from_the_rise_of_every_brokers_counters() {
             gibibytes << 30
         )
     };
-    let (before, after) = (Pages(vec![page(10, 0, 1); 2]), Pages(vec![page(210, 500, 2); 2]));
-    let billed_retention = Duration::from_secs(100);
-    let meter = Meter {
-        metrics: Vec::new(),
-        http_token_file: None,
-        put_price: 0.005,
-        get_price: 0.0004,
-        storage_price: 0.5,
-        billed_retention,
-    };
-    let usage = meter.usage(&before, &after, 2 << 30, 20.0).unwrap();
+    let before = Pages(vec![page(10, 0, 1); 2]);
+    let after = Pages(vec![page(210, 500, 2); 2]);
+    let prices =
+        Prices { per_1000_puts: 0.005, per_1000_gets: 0.0004, per_gib_month: 0.5, retention: Duration::from_secs(100) };
+    let usage = Usage::between(&before, &after, 2 << 30, 20.0, &prices).unwrap();
     assert_eq!((usage.puts_per_gib, usage.gets_per_gib, usage.cpu_seconds_per_gib), (200.0, 500.0, None));
     assert!((usage.request_dollars_per_gib - 0.0012).abs() < 1e-12);
     assert!((usage.request_dollars_per_month - 315.36).abs() < 1e-9);
     assert!((usage.storage_dollars_per_month - 5.0).abs() < 1e-9);
-    assert!(meter.usage(&after, &before, 2 << 30, 20.0).is_none());
+    assert!(Usage::between(&after, &before, 2 << 30, 20.0, &prices).is_none());
 }

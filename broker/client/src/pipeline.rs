@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, HeaderVersion};
-use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use futures::future::RemoteHandle;
+use sakia_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
+use sakia_protocol::protocol::{Decodable, HeaderVersion};
+use tokio::io::{BufReader, ReadHalf, WriteHalf};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::access::Stream;
-use super::cluster::{Cluster, Topic};
-use super::connection::{FRAME_BYTES_MAX, encode, read_frame, within};
-use super::error::{Error, Retry};
 use crate::address::Address;
+use crate::cluster::{Cluster, Topic};
+use crate::error::Error;
+use crate::frame::{FRAME_BYTES_MAX, encode, read_frame};
+use crate::retry::Retry;
+use crate::task::spawn;
+use crate::tls::Socket;
+use crate::transport::write_frame;
 
 /// A response, and when it was read.
 type Reply = Result<(Instant, ProduceResponse), Error>;
@@ -32,17 +35,25 @@ pub struct Pipeline {
     frame: BytesMut,
 }
 
+/// The sending half of the connection to one leader, and the task that reads the other half.
 struct Pipe {
-    socket: WriteHalf<Box<dyn Stream>>,
+    socket: WriteHalf<Box<dyn Socket>>,
     header: RequestHeader,
-    _reader: AbortOnDropHandle<()>,
+    _reader: RemoteHandle<()>,
 }
 
 impl Pipeline {
     /// Connects to every leader.
     pub async fn open(cluster: Cluster, topic: Topic) -> Result<Pipeline, Error> {
-        let (pipes, replies, frame) = (BTreeMap::new(), unbounded_channel(), BytesMut::new());
-        let mut pipeline = Pipeline { cluster, topic, pipes, replies, in_flight: 0, retry: None, frame };
+        let mut pipeline = Pipeline {
+            cluster,
+            topic,
+            pipes: BTreeMap::new(),
+            replies: unbounded_channel(),
+            in_flight: 0,
+            retry: None,
+            frame: BytesMut::new(),
+        };
         if let Err(error) = pipeline.connect().await {
             pipeline.recover(error).await?;
         }
@@ -53,10 +64,11 @@ impl Pipeline {
     async fn connect(&mut self) -> Result<(), Error> {
         for leader in self.topic.leaders.values().flatten() {
             if !self.pipes.contains_key(leader) {
-                let (socket, header) = self.cluster.take(leader).await?.dedicate::<ProduceRequest>()?;
+                let (socket, header) =
+                    self.cluster.take_connection(leader).await?.transport.into_socket::<ProduceRequest>()?;
                 let (incoming, socket) = tokio::io::split(socket);
                 let reader = relay_replies(incoming, leader.clone(), header.clone(), self.replies.0.clone());
-                let _reader = AbortOnDropHandle::new(tokio::spawn(reader));
+                let _reader = spawn(self.cluster.host.as_ref(), reader);
                 self.pipes.insert(leader.clone(), Pipe { socket, header, _reader });
             }
         }
@@ -78,8 +90,8 @@ impl Pipeline {
             let pipe = self.pipes.get_mut(&leader).ok_or_else(|| lost(&leader, &io::ErrorKind::NotConnected.into()))?;
             pipe.header.correlation_id = pipe.header.correlation_id.wrapping_add(1);
             encode(&mut self.frame, &pipe.header, &request)?;
-            let write = async { pipe.socket.write_all(&self.frame).await.and(pipe.socket.flush().await) };
-            within(self.cluster.request_timeout(), write).await.map_err(|error| lost(&leader, &error))?;
+            let written = write_frame(&mut pipe.socket, &self.frame, self.cluster.request_timeout());
+            written.await.map_err(|error| lost(&leader, &error))?;
             self.in_flight += 1;
         }
         Ok(())
@@ -100,7 +112,9 @@ impl Pipeline {
     /// Connects anew to the present leaders. The requests that were in flight will not be answered.
     pub async fn recover(&mut self, mut error: Error) -> Result<(), Error> {
         loop {
-            (self.pipes, self.replies, self.in_flight) = (BTreeMap::new(), unbounded_channel(), 0);
+            self.pipes.clear();
+            self.replies = unbounded_channel();
+            self.in_flight = 0;
             let retry = self.retry.get_or_insert_with(|| self.cluster.retry());
             self.cluster.recover(&mut self.topic, retry, error).await?;
             let Err(next) = self.connect().await else { return Ok(()) };
@@ -110,7 +124,7 @@ impl Pipeline {
 }
 
 async fn relay_replies(
-    socket: ReadHalf<Box<dyn Stream>>,
+    socket: ReadHalf<Box<dyn Socket>>,
     leader: Address,
     mut awaited: RequestHeader,
     replies: UnboundedSender<Reply>,

@@ -1,13 +1,8 @@
-//! Failures, sorted by whether trying again may help, and the pacing of those tries.
+//! Failures, sorted by whether trying again may help.
 
 use std::fmt;
-use std::time::Duration;
 
-use kafka_protocol::ResponseError;
-use tokio::time::{Instant, sleep};
-
-const PAUSE_MIN: Duration = Duration::from_millis(50);
-const PAUSE_MAX: Duration = Duration::from_secs(1);
+use sakia_protocol::ResponseError;
 
 #[derive(Debug)]
 pub enum Error {
@@ -19,7 +14,7 @@ pub enum Error {
 }
 
 impl Error {
-    fn is_retriable(&self) -> bool {
+    pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Error::Unavailable(_) => true,
             Error::Answered(code, _) => code.is_retriable(),
@@ -60,31 +55,4 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
 /// The answer in a reply to a request that named one thing.
 pub fn only<T>(answers: Vec<T>) -> Result<T, Error> {
     answers.into_iter().next().ok_or_else(|| Error::Fatal("the broker's reply is empty".to_owned()))
-}
-
-/// The attempts at one step.
-pub(super) struct Retry {
-    started: Instant,
-    timeout: Duration,
-    pause: Duration,
-}
-
-impl Retry {
-    pub(super) fn new(timeout: Duration) -> Retry {
-        Retry { started: Instant::now(), timeout, pause: PAUSE_MIN }
-    }
-
-    /// Waits until the next attempt is due, or fails if there is to be none.
-    pub(super) async fn after(&mut self, error: Error) -> Result<(), Error> {
-        if !error.is_retriable() {
-            return Err(error);
-        }
-        if self.started.elapsed() >= self.timeout {
-            let timeout = humantime::format_duration(self.timeout);
-            return Err(Error::Fatal(format!("gave up after {timeout} (see --timeout): {error}")));
-        }
-        sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(PAUSE_MAX);
-        Ok(())
-    }
 }

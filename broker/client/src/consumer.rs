@@ -1,30 +1,30 @@
 //! Reads one topic, with one fetch in flight to each leader.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use sakia_protocol::messages::fetch_response::PartitionData;
+use sakia_protocol::messages::{FetchRequest, FetchResponse};
 use sakia_records::{BatchError, HEADER_BYTES, Header, Marker, Outcome, Record};
 use tokio::time::Instant;
 
-use super::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
-use super::connection::Connection;
-use super::error::{Error, check};
 use crate::address::Address;
-use crate::output::note;
+use crate::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
+use crate::connection::Connection;
+use crate::error::{Error, check};
 
 const WAIT_MS_MAX: i32 = 500;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
 const PARTITION_BYTES_MAX: i32 = 4 << 20;
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 30;
-/// How often a follower looks for new partitions.
+/// How often a consumer that follows the topic looks for new partitions.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Where to begin in each partition.
@@ -45,6 +45,20 @@ pub struct ConsumerOptions {
     pub isolation: Isolation,
 }
 
+/// Records that were deleted after a consumer's committed offset, so that it had to skip them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeletedUnread {
+    pub partition: i32,
+    pub offsets: Range<i64>,
+}
+
+impl fmt::Display for DeletedUnread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let DeletedUnread { partition, offsets } = self;
+        write!(f, "offsets {} to {} of partition {partition} were deleted unread", offsets.start, offsets.end - 1)
+    }
+}
+
 pub struct Consumer {
     cluster: Cluster,
     topic: Topic,
@@ -54,6 +68,7 @@ pub struct Consumer {
     unread: BTreeMap<i32, Range<i64>>,
     fetches: FuturesUnordered<BoxFuture<'static, Result<(Connection, FetchResponse), Error>>>,
     fetching_from: BTreeSet<Address>,
+    /// Counts fetches, to choose the partition that comes first in the next one.
     turn: usize,
     refreshed: Instant,
 }
@@ -62,16 +77,16 @@ impl Consumer {
     /// Reads the partition that `options` names, or all that the topic has and gains.
     pub async fn start(cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
         let mut consumer = Consumer::unassigned(cluster, topic, options).await?;
-        let partitions: Vec<_> = match options.partition {
+        let partitions = match options.partition {
             Some(partition) => consumer.topic.require(partition).map(|()| vec![partition])?,
-            None => consumer.topic.leaders.keys().copied().collect(),
+            None => consumer.topic.partitions(),
         };
         consumer.assign(&partitions, |_| None).await?;
         consumer.takes_new_partitions = options.partition.is_none();
         Ok(consumer)
     }
 
-    /// Reads nothing until a [`Member`](super::Member) gives it partitions.
+    /// Reads nothing until a [`Member`](crate::Member) gives it partitions.
     pub async fn unassigned(mut cluster: Cluster, topic: &str, options: ConsumerOptions) -> Result<Consumer, Error> {
         Ok(Consumer {
             topic: cluster.topic(topic, false).await?,
@@ -86,11 +101,11 @@ impl Consumer {
         })
     }
 
-    pub(super) fn cluster(&self) -> &Cluster {
+    pub(crate) fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
-    pub(super) fn topic(&self) -> &Topic {
+    pub(crate) fn topic(&self) -> &Topic {
         &self.topic
     }
 
@@ -99,12 +114,24 @@ impl Consumer {
         self.unread.iter().map(|(&partition, unread)| (partition, unread.start))
     }
 
-    pub(super) fn unassign(&mut self) {
-        (self.unread, self.fetches, self.fetching_from) = Default::default();
+    pub(crate) fn unassign(&mut self) {
+        self.unread.clear();
+        self.abandon_fetches();
+    }
+
+    fn abandon_fetches(&mut self) {
+        self.fetches.clear();
+        self.fetching_from.clear();
     }
 
     /// Begins each partition at its `committed` offset if it has one, and else where the options say.
-    pub async fn assign(&mut self, partitions: &[i32], committed: impl Fn(i32) -> Option<i64>) -> Result<(), Error> {
+    ///
+    /// A committed offset may be below the log's start. The partition then begins at that start, and the result says so.
+    pub async fn assign(
+        &mut self,
+        partitions: &[i32],
+        committed: impl Fn(i32) -> Option<i64>,
+    ) -> Result<Vec<DeletedUnread>, Error> {
         let Consumer { cluster, topic, options, .. } = self;
         let mut offsets = async |time_ms| cluster.offsets(topic, time_ms, options.isolation, partitions).await;
         // The ends come first, so that a record which arrives between the two questions is not skipped.
@@ -115,16 +142,15 @@ impl Consumer {
             Start::TimeMs(time_ms) => offsets(time_ms).await?,
             Start::Beginning | Start::Offset(_) => firsts.clone(),
         };
+        let mut deleted = Vec::new();
         for partition in partitions {
-            let (start, end) = (starts[partition], ends[partition]);
+            let start = starts[partition];
+            let end = ends[partition];
             let start = match options.start {
                 _ if let Some(offset) = committed(*partition) => {
                     let first = firsts[partition];
                     if offset < first {
-                        let last = first - 1;
-                        note(&format!(
-                            "warning: offsets {offset} to {last} of partition {partition} were deleted unread"
-                        ));
+                        deleted.push(DeletedUnread { partition: *partition, offsets: offset..first });
                     }
                     offset.max(first)
                 }
@@ -143,10 +169,10 @@ impl Consumer {
             };
             self.unread.insert(*partition, start..if options.follow { i64::MAX } else { end });
         }
-        Ok(())
+        Ok(deleted)
     }
 
-    /// Gives the records of the next reply to `deliver`, each with its partition. A follower's reply may have none.
+    /// Gives the records of the next reply to `deliver`, each with its partition. When following, a reply may have none.
     ///
     /// It breaks when every partition is at its end, or when `deliver` does.
     pub async fn poll(
@@ -161,7 +187,7 @@ impl Consumer {
                 }
                 Ok(flow) => return Ok(flow.map_continue(|_| ())),
                 Err(error) => {
-                    (self.fetches, self.fetching_from) = Default::default();
+                    self.abandon_fetches();
                     self.cluster.recover(&mut self.topic, &mut retry, error).await?;
                 }
             }
@@ -183,11 +209,12 @@ impl Consumer {
             return Ok(ControlFlow::Continue(Progress::None));
         };
         let (connection, response) = fetched?;
-        self.fetching_from.remove(connection.address());
-        self.cluster.keep(connection);
+        self.fetching_from.remove(connection.transport.address());
+        self.cluster.keep_connection(connection);
         check(response.error_code, None)?;
 
-        let (mut progress, mut outcome) = (Progress::None, Ok(()));
+        let mut progress = Progress::None;
+        let mut outcome = Ok(());
         for data in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let partition = data.partition_index;
             let Some(unread) = self.unread.get_mut(&partition) else { continue };
@@ -214,7 +241,7 @@ impl Consumer {
 
     async fn refresh(&mut self) -> Result<(), Error> {
         // Leaders may change, and a partition must not be in two fetches at once.
-        (self.fetches, self.fetching_from) = Default::default();
+        self.abandon_fetches();
         self.cluster.refresh(&mut self.topic).await?;
         if self.takes_new_partitions {
             let added: Vec<_> = self.topic.leaders.keys().filter(|p| !self.unread.contains_key(p)).copied().collect();
@@ -245,7 +272,7 @@ impl Consumer {
                 .with_max_bytes(FETCH_BYTES_MAX)
                 .with_isolation_level(self.options.isolation as i8)
                 .with_topics(vec![wanted]);
-            let mut connection = self.cluster.take(&leader).await?;
+            let mut connection = self.cluster.take_connection(&leader).await?;
             self.fetching_from.insert(leader);
             self.fetches
                 .push(Box::pin(async move { connection.call(&request).await.map(|reply| (connection, reply)) }));
@@ -261,7 +288,7 @@ enum Progress {
 }
 
 /// Delivers the records within `unread` that are neither markers nor aborted, and moves `unread` past what it saw.
-pub(super) fn read_partition(
+pub(crate) fn read_partition(
     data: &PartitionData,
     unread: &mut Range<i64>,
     deliver: &mut impl FnMut(&Record<'_>) -> ControlFlow<()>,

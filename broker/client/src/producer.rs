@@ -7,19 +7,20 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use sakia_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use sakia_records::{BatchBuilder, Codec, NewRecord};
 
-use super::cluster::{Cluster, Topic, topic_name};
-use super::connection::Pending;
-use super::error::{Error, check};
-use super::partitioner::partition_of;
 use crate::address::Address;
+use crate::cluster::{Cluster, Topic, topic_name};
+use crate::error::{Error, check};
+use crate::partitioner::partition_of;
+use crate::transport::Pending;
 
-/// A broker remembers five batches of a producer in each partition, and so can recognise no more when they come again.
-const ROUNDS_MAX: usize = 5;
+/// The most batches to have in flight to one partition. A broker remembers only a producer's last five there, so it
+/// would not recognise an older one that is sent again.
+pub const IDEMPOTENT_BATCHES_MAX: usize = 5;
 const ROUND_BYTES_MAX: usize = 4 << 20;
 /// The most that a record's or a header's lengths, time and offset can take.
 const FRAMING_BYTES_MAX: usize = 32;
@@ -41,6 +42,7 @@ pub struct Producer {
     next_sequences: BTreeMap<i32, i32>,
     open: BTreeMap<i32, BatchBuilder>,
     open_bytes: usize,
+    /// Chooses the partition for records with no key. It rises with each round.
     turn: usize,
     rounds: VecDeque<Round>,
     acknowledged: u64,
@@ -63,7 +65,7 @@ impl Cluster {
     }
 
     /// One request to each leader, with `acks=all`. There is at most one batch for each partition.
-    pub(super) fn produce_requests(
+    pub(crate) fn produce_requests(
         &self,
         topic: &Topic,
         batches: impl IntoIterator<Item = (i32, Bytes)>,
@@ -86,7 +88,7 @@ impl Producer {
         options.partition.map_or(Ok(()), |partition| topic.require(partition))?;
         let (id, epoch) = cluster.new_producer_id().await?;
         Ok(Producer {
-            turn: rand::random_range(0..topic.leaders.len()),
+            turn: cluster.host.random() as usize % topic.leaders.len(),
             cluster,
             topic,
             options,
@@ -146,18 +148,20 @@ impl Producer {
         }
         if !round.batches.is_empty() {
             self.rounds.push_back(round);
-            (self.open_bytes, self.turn) = (0, self.turn + 1);
+            self.open_bytes = 0;
+            self.turn += 1;
         }
-        self.drive(ROUNDS_MAX - 1).await
+        self.send_and_wait(IDEMPOTENT_BATCHES_MAX - 1).await
     }
 
     /// Sends what has gathered, and waits until every record is acknowledged.
     pub async fn flush(&mut self) -> Result<(), Error> {
         self.dispatch().await?;
-        self.drive(0).await
+        self.send_and_wait(0).await
     }
 
-    async fn drive(&mut self, rounds_left: usize) -> Result<(), Error> {
+    /// Sends every round that is unsent, and waits until at most `rounds_left` are unacknowledged.
+    async fn send_and_wait(&mut self, rounds_left: usize) -> Result<(), Error> {
         let mut retry = self.cluster.retry();
         loop {
             let before = self.acknowledged;
@@ -177,7 +181,7 @@ impl Producer {
         while self.rounds.len() > rounds_left
             && let Some(oldest) = self.rounds.front_mut()
         {
-            oldest.settle(&mut self.cluster, &mut self.acknowledged).await?;
+            oldest.read_acks(&mut self.cluster, &mut self.acknowledged).await?;
             self.rounds.pop_front();
         }
         Ok(())
@@ -188,19 +192,19 @@ impl Round {
     async fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> Result<(), Error> {
         let batches = self.batches.iter().map(|(&partition, (bytes, _))| (partition, bytes.clone()));
         for (leader, request) in cluster.produce_requests(topic, batches)? {
-            let mut connection = cluster.take(&leader).await?;
+            let mut connection = cluster.take_connection(&leader).await?;
             self.awaited.push((leader, connection.send(&request).await?));
-            cluster.keep(connection);
+            cluster.keep_connection(connection);
         }
         Ok(())
     }
 
-    async fn settle(&mut self, cluster: &mut Cluster, acknowledged: &mut u64) -> Result<(), Error> {
+    async fn read_acks(&mut self, cluster: &mut Cluster, acknowledged: &mut u64) -> Result<(), Error> {
         let mut outcome = Ok(());
         for (leader, pending) in std::mem::take(&mut self.awaited) {
-            let mut connection = cluster.take(&leader).await?;
-            let response = connection.receive(pending).await?;
-            cluster.keep(connection);
+            let mut connection = cluster.take_connection(&leader).await?;
+            let response = connection.transport.receive(pending).await?;
+            cluster.keep_connection(connection);
             for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
                 match check(answer.error_code, answer.error_message.as_deref()) {
                     Ok(()) | Err(Error::Answered(ResponseError::DuplicateSequenceNumber, _)) => {

@@ -6,25 +6,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::groups::Partition;
+/// A topic's name and a partition's number.
+pub type Partition = (String, i32);
 
-pub(super) const CONSUMER_PROTOCOL: &str = "consumer";
-pub(super) const RANGE: &str = "range";
+pub(crate) const CONSUMER_PROTOCOL: &str = "consumer";
+pub(crate) const RANGE: &str = "range";
 /// Later versions only add fields at the end.
 const VERSION: i16 = 0;
 const NO_USER_DATA: i32 = -1;
 const NAME_BYTES_MAX: u16 = 249;
 
-pub(super) fn write_subscription(topic: &str) -> Bytes {
+pub(crate) fn write_subscription(topic: &str) -> Bytes {
     write_list([topic].iter(), |out, topic| write_name(out, topic))
 }
 
-pub(super) fn read_subscription(mut bytes: &[u8]) -> Option<BTreeSet<String>> {
+pub(crate) fn read_subscription(mut bytes: &[u8]) -> Option<BTreeSet<String>> {
     bytes.try_get_i16().ok()?;
     (0..bytes.try_get_i32().ok()?).map(|_| read_name(&mut bytes)).collect()
 }
 
-pub(super) fn write(assignment: &BTreeMap<&str, &[i32]>) -> Bytes {
+pub(crate) fn write(assignment: &BTreeMap<&str, &[i32]>) -> Bytes {
     write_list(assignment.iter(), |out, (topic, partitions)| {
         write_name(out, topic);
         out.put_i32(partitions.len() as i32);
@@ -32,7 +33,7 @@ pub(super) fn write(assignment: &BTreeMap<&str, &[i32]>) -> Bytes {
     })
 }
 
-pub(super) fn read(mut bytes: &[u8]) -> Option<Vec<Partition>> {
+pub(crate) fn read(mut bytes: &[u8]) -> Option<Vec<Partition>> {
     let mut partitions = Vec::new();
     bytes.try_get_i16().ok()?;
     for _ in 0..bytes.try_get_i32().ok()? {
@@ -44,23 +45,23 @@ pub(super) fn read(mut bytes: &[u8]) -> Option<Vec<Partition>> {
     Some(partitions)
 }
 
-/// Gives each subscriber of a topic a run of its partitions. The first ones get one more if they do not divide.
-pub(super) fn by_range<'a, Member: Ord>(
+/// Gives each subscriber of a topic a range of its partitions. If they do not divide evenly, the first get one more.
+pub(crate) fn by_range<'a, Member: Ord>(
     subscriptions: &'a BTreeMap<Member, BTreeSet<String>>,
     topics: &'a BTreeMap<&String, Vec<i32>>,
 ) -> BTreeMap<&'a Member, BTreeMap<&'a str, &'a [i32]>> {
-    let mut shares: BTreeMap<_, BTreeMap<_, _>> =
+    let mut assignments: BTreeMap<_, BTreeMap<_, _>> =
         subscriptions.keys().map(|member| (member, BTreeMap::new())).collect();
     for (&topic, partitions) in topics {
         let subscribers: Vec<_> = subscriptions.iter().filter(|(_, wanted)| wanted.contains(topic)).collect();
         let mut rest = partitions.as_slice();
         for (served, (member, _)) in subscribers.iter().enumerate() {
-            let share;
-            (share, rest) = rest.split_at(rest.len().div_ceil(subscribers.len() - served));
-            shares.entry(*member).or_default().insert(topic.as_str(), share);
+            let (range, later) = rest.split_at(rest.len().div_ceil(subscribers.len() - served));
+            rest = later;
+            assignments.entry(*member).or_default().insert(topic.as_str(), range);
         }
     }
-    shares
+    assignments
 }
 
 fn write_list<T>(items: impl ExactSizeIterator<Item = T>, mut write_item: impl FnMut(&mut Vec<u8>, T)) -> Bytes {

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
-use kafka_protocol::protocol::StrBytes;
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use sakia_protocol::messages::metadata_request::MetadataRequestTopic;
+use sakia_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
+use sakia_protocol::protocol::StrBytes;
+use sakia_wal::Host;
 
-use super::access::{self, Access};
-use super::connection::{Api, Connection};
-use super::error::{Error, Retry, check};
 use crate::address::Address;
+use crate::apis::Api;
+use crate::connection::{Access, Connection};
+use crate::error::{Error, check};
+use crate::login::check_needs_no_login;
+use crate::retry::Retry;
 
 /// The times by which ListOffsets asks for the two ends of a log.
 pub const EARLIEST: i64 = -2;
@@ -25,7 +27,7 @@ const REQUEST_TIMEOUT_MAX: Duration = Duration::from_secs(30);
 const CREATION_ATTEMPTS: usize = 5;
 
 /// Which records of transactions a reader sees. The numbers are Kafka's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
     Uncommitted = 0,
     Committed = 1,
@@ -41,26 +43,31 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn partitions(&self) -> Vec<i32> {
+        self.leaders.keys().copied().collect()
+    }
+
     /// Fails unless the topic has this partition.
     pub fn require(&self, partition: i32) -> Result<(), Error> {
         if self.leaders.contains_key(&partition) {
             return Ok(());
         }
-        let (name, last) = (&self.name, self.leaders.len() - 1);
+        let name = &self.name;
+        let last = self.leaders.len() - 1;
         Err(Error::Fatal(format!("topic {name:?} has no partition {partition}; its partitions are 0 to {last}")))
     }
 
-    /// Sorts things that each belong to a partition by that partition's leader.
-    pub(super) fn by_leader<T>(
+    /// Groups items, each of which belongs to a partition, by that partition's leader.
+    pub(crate) fn by_leader<T>(
         &self,
-        things: impl IntoIterator<Item = (i32, T)>,
+        items: impl IntoIterator<Item = (i32, T)>,
     ) -> Result<BTreeMap<Address, Vec<T>>, Error> {
         let mut sorted = BTreeMap::<_, Vec<_>>::new();
-        for (partition, thing) in things {
+        for (partition, item) in items {
             let Some(Some(leader)) = self.leaders.get(&partition) else {
                 return Err(Error::Unavailable(format!("partition {partition} of {:?} has no leader", self.name)));
             };
-            sorted.entry(leader.clone()).or_default().push(thing);
+            sorted.entry(leader.clone()).or_default().push(item);
         }
         Ok(sorted)
     }
@@ -71,79 +78,96 @@ pub struct Cluster {
     brokers: BTreeMap<i32, Address>,
     connections: BTreeMap<Address, Connection>,
     /// The group that was last asked about with success, and the broker that answered.
-    pub(super) coordinator: Option<(GroupId, Address)>,
+    pub(crate) coordinator: Option<(GroupId, Address)>,
     timeout: Duration,
     access: Arc<Access>,
+    pub(crate) host: Arc<dyn Host>,
 }
 
 impl Cluster {
     /// Fails at once if no address answers. From then on, each step is retried for up to `timeout`.
-    pub async fn connect(bootstrap: &[Address], timeout: Duration, access: Arc<Access>) -> Result<Cluster, Error> {
-        let mut cluster = Cluster::unconnected(bootstrap.to_vec(), BTreeMap::new(), timeout, access);
-        let mut connection = cluster.take_any().await.map_err(|error| match error {
+    pub async fn connect(
+        bootstrap: &[Address],
+        timeout: Duration,
+        access: Arc<Access>,
+        host: Arc<dyn Host>,
+    ) -> Result<Cluster, Error> {
+        let mut cluster = Cluster {
+            bootstrap: bootstrap.to_vec(),
+            brokers: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            coordinator: None,
+            timeout,
+            access,
+            host,
+        };
+        let mut connection = cluster.take_any_connection().await.map_err(|error| match error {
             Error::Unavailable(error) => Error::Fatal(format!(
                 "{error}; start a broker with `sakia serve`, or name a running one with --bootstrap HOST:PORT"
             )),
             other => other,
         })?;
         if cluster.access.login.is_none() {
-            access::check_needs_no_login(&mut connection).await?;
+            check_needs_no_login(&mut connection.transport).await?;
         }
-        cluster.keep(connection);
+        cluster.keep_connection(connection);
         Ok(cluster)
     }
 
-    fn unconnected(
-        bootstrap: Vec<Address>,
-        brokers: BTreeMap<i32, Address>,
-        timeout: Duration,
-        access: Arc<Access>,
-    ) -> Cluster {
-        Cluster { bootstrap, brokers, connections: BTreeMap::new(), coordinator: None, timeout, access }
-    }
-
-    /// The same brokers, over connections of its own.
-    pub fn twin(&self) -> Cluster {
-        Cluster::unconnected(self.bootstrap.clone(), self.brokers.clone(), self.timeout, Arc::clone(&self.access))
-    }
-
-    /// How long a broker may take over a request: a little less than the client waits for the reply.
-    pub fn broker_timeout_ms(&self) -> i32 {
-        (self.request_timeout().as_millis() * 5 / 6) as i32
-    }
-
-    pub(super) fn request_timeout(&self) -> Duration {
-        self.timeout.min(REQUEST_TIMEOUT_MAX)
-    }
-
-    pub(super) fn retry(&self) -> Retry {
-        Retry::new(self.timeout)
-    }
-
-    /// Borrows the connection to a broker. Whoever meets no error gives it back with [`Cluster::keep`].
-    pub(super) async fn take(&mut self, address: &Address) -> Result<Connection, Error> {
-        match self.connections.remove(address) {
-            Some(connection) => Ok(connection),
-            None => Connection::open(address, self.request_timeout(), &self.access).await,
+    /// A client of the same brokers that opens connections of its own.
+    pub fn unconnected_copy(&self) -> Cluster {
+        Cluster {
+            bootstrap: self.bootstrap.clone(),
+            brokers: self.brokers.clone(),
+            connections: BTreeMap::new(),
+            coordinator: None,
+            timeout: self.timeout,
+            access: Arc::clone(&self.access),
+            host: Arc::clone(&self.host),
         }
     }
 
-    pub(super) fn keep(&mut self, connection: Connection) {
-        self.connections.insert(connection.address().clone(), connection);
+    /// How long a broker may take over a request: a little less than the client waits for the reply.
+    pub(crate) fn broker_timeout_ms(&self) -> i32 {
+        (self.request_timeout().as_millis() * 5 / 6) as i32
     }
 
-    /// Closes the connections, with whatever replies they still owe.
-    pub(super) fn disconnect(&mut self) {
+    pub(crate) fn request_timeout(&self) -> Duration {
+        self.timeout.min(REQUEST_TIMEOUT_MAX)
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        Retry::new(self.timeout)
+    }
+
+    async fn open(&self, address: &Address) -> Result<Connection, Error> {
+        Connection::open(address, self.request_timeout(), Arc::clone(&self.access), Arc::clone(&self.host)).await
+    }
+
+    /// Takes the connection to a broker, or opens one. Unless it fails, give it back with [`Cluster::keep_connection`].
+    pub(crate) async fn take_connection(&mut self, address: &Address) -> Result<Connection, Error> {
+        match self.connections.remove(address) {
+            Some(connection) => Ok(connection),
+            None => self.open(address).await,
+        }
+    }
+
+    pub(crate) fn keep_connection(&mut self, connection: Connection) {
+        self.connections.insert(connection.transport.address().clone(), connection);
+    }
+
+    /// Closes the connections, and gives up on their unread replies.
+    pub(crate) fn disconnect(&mut self) {
         self.connections.clear();
     }
 
-    async fn take_any(&mut self) -> Result<Connection, Error> {
+    async fn take_any_connection(&mut self) -> Result<Connection, Error> {
         if let Some((_, connection)) = self.connections.pop_first() {
             return Ok(connection);
         }
         let mut failure = Error::Fatal("no broker is named".to_owned());
         for address in self.bootstrap.iter().chain(self.brokers.values()) {
-            match Connection::open(address, self.request_timeout(), &self.access).await {
+            match self.open(address).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => failure = error,
             }
@@ -151,17 +175,17 @@ impl Cluster {
         Err(failure)
     }
 
-    pub(super) async fn call<R: Api>(&mut self, broker: &Address, request: &R) -> Result<R::Response, Error> {
-        let mut connection = self.take(broker).await?;
+    pub(crate) async fn call<R: Api>(&mut self, broker: &Address, request: &R) -> Result<R::Response, Error> {
+        let mut connection = self.take_connection(broker).await?;
         let response = connection.call(request).await?;
-        self.keep(connection);
+        self.keep_connection(connection);
         Ok(response)
     }
 
-    pub(super) async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
-        let mut connection = self.take_any().await?;
+    pub(crate) async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+        let mut connection = self.take_any_connection().await?;
         let response = connection.call(request).await?;
-        self.keep(connection);
+        self.keep_connection(connection);
         Ok(response)
     }
 
@@ -182,7 +206,8 @@ impl Cluster {
 
     /// Looks a topic up. With `create`, the broker may create it.
     pub async fn topic(&mut self, name: &str, create: bool) -> Result<Topic, Error> {
-        let (mut retry, mut attempts_left) = (self.retry(), if create { CREATION_ATTEMPTS } else { 0 });
+        let mut retry = self.retry();
+        let mut attempts_left = if create { CREATION_ATTEMPTS } else { 0 };
         loop {
             match self.look_up(name, create).await {
                 Ok(Some(topic)) => return Ok(topic),
@@ -212,7 +237,7 @@ impl Cluster {
     }
 
     /// One attempt to learn the present leaders of a topic that is known to have existed.
-    pub(super) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
+    pub(crate) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
         match self.look_up(&topic.name, false).await? {
             Some(fresh) if fresh.id == topic.id => *topic = fresh,
             Some(_) => return Err(Error::Fatal(format!("topic {:?} was deleted and created again", topic.name))),
@@ -259,8 +284,8 @@ impl Cluster {
         }
     }
 
-    /// After a failure at a leader: starts afresh, with new connections and the present leaders.
-    pub(super) async fn recover(&mut self, topic: &mut Topic, retry: &mut Retry, error: Error) -> Result<(), Error> {
+    /// After a failure at a leader: drops the connections, pauses, and looks the leaders up again.
+    pub(crate) async fn recover(&mut self, topic: &mut Topic, retry: &mut Retry, error: Error) -> Result<(), Error> {
         self.disconnect();
         retry.after(error).await?;
         while let Err(error) = self.refresh(topic).await {
@@ -299,11 +324,11 @@ impl Cluster {
 }
 
 /// A broker's address as a reply gives it.
-pub(super) fn address(host: &str, port: i32) -> Result<Address, Error> {
+pub(crate) fn address(host: &str, port: i32) -> Result<Address, Error> {
     let port = port.try_into().map_err(|_| Error::Unavailable(format!("a broker is said to have port {port}")))?;
     Ok(Address { host: host.to_owned(), port })
 }
 
-pub fn topic_name(name: &str) -> TopicName {
+pub(crate) fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }

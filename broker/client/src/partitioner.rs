@@ -1,11 +1,11 @@
 //! Chooses a key's partition as the Java client does, so that both send a key to the same place.
 
-pub(super) fn partition_of(key: &[u8], partitions: usize) -> i32 {
+pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
     ((murmur2(key) & 0x7fff_ffff) as usize % partitions) as i32
 }
 
 /// 32-bit MurmurHash2 with Kafka's seed.
-pub(super) fn murmur2(bytes: &[u8]) -> u32 {
+pub(crate) fn murmur2(bytes: &[u8]) -> u32 {
     const SEED: u32 = 0x9747_b28c;
     const MIX: u32 = 0x5bd1_e995;
     let (words, tail) = bytes.as_chunks::<4>();

@@ -2,26 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::{
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use sakia_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
     ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
-use kafka_protocol::protocol::StrBytes;
+use sakia_protocol::protocol::StrBytes;
 
-use super::assignment::{self, CONSUMER_PROTOCOL};
-use super::cluster::{Cluster, address, topic_name};
-use super::connection::Api;
-use super::error::{Error, check, only};
 use crate::address::Address;
+use crate::apis::Api;
+use crate::assignment::{self, CONSUMER_PROTOCOL, Partition};
+use crate::cluster::{Cluster, address, topic_name};
+use crate::error::{Error, check, only};
 
-/// A topic's name and a partition's number.
-pub type Partition = (String, i32);
 pub type Offsets = BTreeMap<Partition, i64>;
 
 /// The generation in which someone who is no member commits.
-pub(super) const NO_GENERATION: i32 = -1;
+pub(crate) const NO_GENERATION: i32 = -1;
 
 #[derive(Debug, Clone)]
 pub struct GroupListing {
@@ -52,7 +50,7 @@ pub struct Group<'cluster> {
     id: GroupId,
 }
 
-pub(super) fn group_id(name: &str) -> GroupId {
+pub(crate) fn group_id(name: &str) -> GroupId {
     GroupId(name.to_owned().into())
 }
 
@@ -89,7 +87,7 @@ impl Cluster {
 
 impl Group<'_> {
     /// As [`Cluster::ask`], at the group's coordinator.
-    pub(super) async fn ask<R: Api, T>(
+    pub(crate) async fn ask<R: Api, T>(
         &mut self,
         request: &R,
         mut read: impl FnMut(R::Response) -> Result<T, Error>,
@@ -141,7 +139,8 @@ impl Group<'_> {
                     .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
                     .collect(),
             });
-            let (state, assignor) = (group.group_state.to_string(), group.assignor_name.to_string());
+            let state = group.group_state.to_string();
+            let assignor = group.assignor_name.to_string();
             Ok(GroupDescription { state, protocol: "consumer", assignor, members: members.collect() })
         })
         .await
@@ -159,7 +158,8 @@ impl Group<'_> {
                 host: member.client_host.to_string(),
                 partitions: assignment::read(&member.member_assignment).filter(|_| consumes).unwrap_or_default(),
             });
-            let (state, assignor) = (group.group_state.to_string(), group.protocol_data.to_string());
+            let state = group.group_state.to_string();
+            let assignor = group.protocol_data.to_string();
             let described = GroupDescription { state, protocol: "classic", assignor, members: members.collect() };
             Ok(Some(described).filter(|described| described.state != "Dead"))
         })
@@ -191,7 +191,7 @@ impl Group<'_> {
         self.commit_as(StrBytes::default(), NO_GENERATION, offsets).await
     }
 
-    pub(super) async fn commit_as(
+    pub(crate) async fn commit_as(
         &mut self,
         member: StrBytes,
         generation: i32,

@@ -91,7 +91,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn stamps(&self) -> impl Iterator<Item = Stamp> {
-        let (first, interval_ns) = (self.first, self.interval_ns);
+        let first = self.first;
+        let interval_ns = self.interval_ns;
         (0..self.count).map(move |index| Stamp {
             number: first.number + index,
             due_ns: first.due_ns + (index as f64 * interval_ns) as u64,
@@ -168,7 +169,8 @@ impl Format {
             // No headers.
             out.put_u8(0);
         }
-        let (length, crc) = ((out.len() - LENGTH_AT - 4) as u32, crc32c(&out[CRC_AT + 4..]));
+        let length = (out.len() - LENGTH_AT - 4) as u32;
+        let crc = crc32c(&out[CRC_AT + 4..]);
         (&mut out[LENGTH_AT..]).put_u32(length);
         (&mut out[CRC_AT..]).put_u32(crc);
     }

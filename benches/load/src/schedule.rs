@@ -1,4 +1,4 @@
-//! When records are due. At a fixed rate that is settled beforehand, so a slow broker cannot slow the load down.
+//! When records are due. At a fixed rate that is decided beforehand, so a slow broker cannot slow the load down.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub struct Schedule {
     pub interval_ns: Option<f64>,
     producers: u32,
     records_left: AtomicU64,
-    is_spent: AtomicBool,
+    is_at_limit: AtomicBool,
 }
 
 impl Schedule {
@@ -28,7 +28,7 @@ impl Schedule {
             interval_ns: per_second.map(|records| 1e9 * f64::from(producers) / records),
             producers,
             records_left: records.into(),
-            is_spent: false.into(),
+            is_at_limit: false.into(),
         }
     }
 
@@ -64,11 +64,11 @@ impl Schedule {
     pub fn take(&self, wanted: u64) -> u64 {
         let take = |left: u64| Some(left.saturating_sub(wanted));
         let left = self.records_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).unwrap_or(0);
-        self.is_spent.fetch_or(left <= wanted, Ordering::Relaxed);
+        self.is_at_limit.fetch_or(left <= wanted, Ordering::Relaxed);
         left.min(wanted)
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.is_spent.load(Ordering::Relaxed)
+    pub fn is_at_limit(&self) -> bool {
+        self.is_at_limit.load(Ordering::Relaxed)
     }
 }

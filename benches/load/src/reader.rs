@@ -1,4 +1,4 @@
-//! The consumers of a benchmark, which share a topic's partitions and check every record.
+//! The consumers of a benchmark, which divide a topic's partitions among them and check every record.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use sakia_client::{Cluster, Consumer, ConsumerOptions, Error, Isolation, Start};
 use tokio::time::Instant;
 
-use super::latency::Latencies;
-use super::payload::Stamp;
-use super::schedule::Schedule;
-use super::tally::Tally;
-use crate::client::{Cluster, Consumer, ConsumerOptions, Error, Isolation, Start};
+use crate::environment::Environment;
+use crate::latency::Latencies;
+use crate::payload::Stamp;
+use crate::schedule::Schedule;
+use crate::tally::Tally;
 
 /// An offset for each partition.
 pub type Offsets = BTreeMap<i32, i64>;
@@ -23,21 +24,21 @@ pub struct Scope {
     /// `None` takes those of any trial.
     pub trial: Option<u32>,
     /// Others may write to the topic, so a record that is not a benchmark's is no fault.
-    pub is_shared: bool,
+    pub has_other_writers: bool,
 }
 
-/// What consumers saw.
+/// What consumers received.
 #[derive(Debug, Default)]
-pub struct Seen {
+pub struct Received {
     pub tally: Tally,
     pub end_to_end: Latencies,
-    /// Of all values.
+    /// The bytes of all values.
     pub bytes: u64,
 }
 
-impl Seen {
-    pub fn merged(all: Vec<Seen>) -> Seen {
-        all.into_iter().fold(Seen::default(), |mut sum, one| {
+impl Received {
+    pub fn merged(all: Vec<Received>) -> Received {
+        all.into_iter().fold(Received::default(), |mut sum, one| {
             sum.tally.merge(one.tally);
             sum.end_to_end.merge(&one.end_to_end);
             sum.bytes += one.bytes;
@@ -49,11 +50,11 @@ impl Seen {
 pub struct Reader {
     consumer: Consumer,
     scope: Scope,
-    seen: Seen,
+    received: Received,
 }
 
 impl Reader {
-    /// Deals the partitions out to at most `count` readers. Without `follow`, they stop at the logs' present ends.
+    /// Divides the partitions among at most `count` readers. Without `follow`, they stop at the logs' present ends.
     pub async fn connect_all(
         cluster: &Cluster,
         topic: &str,
@@ -61,21 +62,24 @@ impl Reader {
         count: usize,
         follow: bool,
         scope: Scope,
+        environment: &Environment,
     ) -> Result<Vec<Reader>, Error> {
         let options =
             ConsumerOptions { partition: None, start: Start::Latest, follow, isolation: Isolation::Uncommitted };
         let connect = async |index| {
             let partitions: Vec<_> = starts.keys().copied().skip(index).step_by(count).collect();
-            let mut consumer = Consumer::unassigned(cluster.twin(), topic, options).await?;
-            consumer.assign(&partitions, |partition| starts.get(&partition).copied()).await?;
-            Ok(Reader { consumer, scope, seen: Seen::default() })
+            let mut consumer = Consumer::unassigned(cluster.unconnected_copy(), topic, options).await?;
+            for deleted in consumer.assign(&partitions, |partition| starts.get(&partition).copied()).await? {
+                (environment.note)(&format!("warning: {deleted}"));
+            }
+            Ok(Reader { consumer, scope, received: Received::default() })
         };
         try_join_all((0..count.min(starts.len())).map(connect)).await
     }
 
-    pub async fn read_to_end(mut self) -> Result<Seen, Error> {
+    pub async fn read_to_end(mut self) -> Result<Received, Error> {
         while self.poll(None).await?.is_continue() {}
-        Ok(self.seen)
+        Ok(self.received)
     }
 
     /// Reads records as they come, until `ends` is known and reached.
@@ -83,19 +87,19 @@ impl Reader {
         mut self,
         schedule: Arc<Schedule>,
         ends: Arc<OnceLock<Offsets>>,
-        patience: Duration,
-    ) -> Result<Seen, Error> {
+        stall_timeout: Duration,
+    ) -> Result<Received, Error> {
         let mut progressed = Instant::now();
         loop {
-            let before = self.seen.bytes;
+            let before = self.received.bytes;
             let _ = self.poll(Some(&schedule)).await?;
-            if self.seen.bytes > before || ends.get().is_none() {
+            if self.received.bytes > before || ends.get().is_none() {
                 progressed = Instant::now();
             }
             let Some(ends) = ends.get() else { continue };
             let is_behind = |(partition, next): &(i32, i64)| ends.get(partition).is_some_and(|end| next < end);
-            let Some((partition, next)) = self.consumer.positions().find(is_behind) else { return Ok(self.seen) };
-            if progressed.elapsed() > patience {
+            let Some((partition, next)) = self.consumer.positions().find(is_behind) else { return Ok(self.received) };
+            if progressed.elapsed() > stall_timeout {
                 let stuck = format!("partition {partition} has records from offset {next} on that it does not serve");
                 return Err(Error::Fatal(stuck));
             }
@@ -103,22 +107,22 @@ impl Reader {
     }
 
     async fn poll(&mut self, schedule: Option<&Schedule>) -> Result<ControlFlow<()>, Error> {
-        let Reader { consumer, scope, seen } = self;
+        let Reader { consumer, scope, received } = self;
         // The clock is read once for each reply.
         let mut read_ns = None;
         let polled = consumer.poll(|partition, record| {
             let value = record.value().unwrap_or_default();
-            seen.bytes += value.len() as u64;
+            received.bytes += value.len() as u64;
             match Stamp::read(partition, value) {
                 Some((stamp, true)) if scope.trial.is_none_or(|trial| trial == stamp.stream.trial) => {
-                    seen.tally.see(stamp, record.offset);
+                    received.tally.see(stamp, record.offset);
                     if let Some(schedule) = schedule.filter(|schedule| stamp.due_ns >= schedule.warm_ns) {
                         let read_ns = *read_ns.get_or_insert_with(|| schedule.now_ns());
-                        seen.end_to_end.record_many(read_ns.saturating_sub(stamp.due_ns), 1);
+                        received.end_to_end.record_many(read_ns.saturating_sub(stamp.due_ns), 1);
                     }
                 }
-                Some((_, true)) | None if scope.is_shared => {}
-                _ => seen.tally.see_corrupt(),
+                Some((_, true)) | None if scope.has_other_writers => {}
+                _ => received.tally.see_corrupt(),
             }
             ControlFlow::Continue(())
         });

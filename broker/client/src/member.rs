@@ -4,23 +4,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::{IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId};
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
-use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use kafka_protocol::messages::{HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
-use kafka_protocol::protocol::StrBytes;
-use tokio::task::JoinSet;
+use futures::FutureExt;
+use futures::future::RemoteHandle;
+use sakia_protocol::ResponseError::{IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId};
+use sakia_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use sakia_protocol::messages::join_group_response::JoinGroupResponseMember;
+use sakia_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use sakia_protocol::messages::{HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
+use sakia_protocol::protocol::StrBytes;
 use tokio::time::{Instant, sleep};
 
-use super::assignment::{self, CONSUMER_PROTOCOL, RANGE};
-use super::cluster::Cluster;
-use super::consumer::Consumer;
-use super::error::{Error, check};
-use super::groups::{NO_GENERATION, Offsets, group_id};
+use crate::assignment::{self, CONSUMER_PROTOCOL, RANGE};
+use crate::cluster::Cluster;
+use crate::consumer::{Consumer, DeletedUnread};
+use crate::error::{Error, check};
+use crate::groups::{NO_GENERATION, Offsets, group_id};
+use crate::task::spawn;
 
 const SESSION_TIMEOUT_MS: i32 = 15_000;
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+const REJOIN_PAUSE: Duration = Duration::from_millis(20);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Kafka's `auto.commit.interval.ms`.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,8 +34,8 @@ pub struct Member {
     group: String,
     id: StrBytes,
     generation: i32,
-    /// One task while this generation lasts, so that a slow reader of the output does not end the session.
-    heartbeats: JoinSet<Error>,
+    /// A task while this generation lasts, so that a slow caller does not lose the session. It ends with its error.
+    heartbeats: Option<RemoteHandle<Error>>,
     /// How many partitions the topic had when the generation began.
     partition_count: usize,
     committed: Offsets,
@@ -45,32 +49,35 @@ fn is_rebalance(error: &Error) -> bool {
 impl Member {
     pub fn new(consumer: &Consumer, group: &str) -> Member {
         Member {
-            cluster: consumer.cluster().twin(),
+            cluster: consumer.cluster().unconnected_copy(),
             group: group.to_owned(),
             id: StrBytes::default(),
             generation: NO_GENERATION,
-            heartbeats: JoinSet::new(),
+            heartbeats: None,
             partition_count: 0,
             committed: Offsets::new(),
             committed_at: Instant::now(),
         }
     }
 
-    /// Commits and joins as they fall due. All that `consumer` has delivered must have been dealt with.
-    pub async fn keep_up(&mut self, consumer: &mut Consumer) -> Result<(), Error> {
-        if let Some(Ok(error)) = self.heartbeats.try_join_next()
-            && !is_rebalance(&error)
-        {
-            return Err(error);
+    /// Commits and joins the group, each if it is due. Call it before each poll, once the last poll's records are handled.
+    ///
+    /// After a join, it returns what [`Consumer::assign`] had to skip.
+    pub async fn commit_and_join(&mut self, consumer: &mut Consumer) -> Result<Vec<DeletedUnread>, Error> {
+        if let Some(error) = self.heartbeats.as_mut().and_then(FutureExt::now_or_never) {
+            self.heartbeats = None;
+            if !is_rebalance(&error) {
+                return Err(error);
+            }
         }
-        let mut must_join = self.heartbeats.is_empty() || self.partition_count != consumer.topic().leaders.len();
+        let mut must_join = self.heartbeats.is_none() || self.partition_count != consumer.topic().leaders.len();
         if must_join || self.committed_at.elapsed() >= COMMIT_INTERVAL {
             match self.commit(consumer).await {
                 Err(error) if is_rebalance(&error) => must_join = true,
                 other => other?,
             }
         }
-        if must_join { self.join(consumer).await } else { Ok(()) }
+        if must_join { self.join(consumer).await } else { Ok(Vec::new()) }
     }
 
     /// Commits the offsets after the records that `consumer` has delivered.
@@ -87,25 +94,25 @@ impl Member {
         Ok(())
     }
 
-    /// Saves the others the wait for this member's session to end, if the coordinator can be told at once.
+    /// Tells the coordinator, so that the others need not wait for this member's session to time out. It may fail silently.
     pub async fn leave(mut self) {
-        self.heartbeats.abort_all();
+        self.heartbeats = None;
         if !self.id.is_empty() {
             let request = LeaveGroupRequest::default().with_group_id(group_id(&self.group)).with_member_id(self.id);
             let mut group = self.cluster.group(&self.group);
-            _ = tokio::time::timeout(COMMIT_INTERVAL, group.ask(&request, Ok)).await;
+            _ = tokio::time::timeout(LEAVE_TIMEOUT, group.ask(&request, Ok)).await;
         }
     }
 
-    async fn join(&mut self, consumer: &mut Consumer) -> Result<(), Error> {
-        self.heartbeats = JoinSet::new();
+    async fn join(&mut self, consumer: &mut Consumer) -> Result<Vec<DeletedUnread>, Error> {
+        self.heartbeats = None;
         consumer.unassign();
         self.partition_count = consumer.topic().leaders.len();
         let topic = consumer.topic().name.clone();
         let partitions = loop {
             match self.join_once(&topic).await {
                 Err(Error::Answered(UnknownMemberId, _)) if !self.id.is_empty() => self.id = StrBytes::default(),
-                Err(error) if is_rebalance(&error) => sleep(Duration::from_millis(20)).await,
+                Err(error) if is_rebalance(&error) => sleep(REJOIN_PAUSE).await,
                 other => break other?,
             }
         };
@@ -143,9 +150,9 @@ impl Member {
             .with_generation_id(self.generation)
             .with_assignments(self.assign(&joined.members).await?);
         let mut group = self.cluster.group(&self.group);
-        let share = group.ask(&request, |reply| check(reply.error_code, None).map(|()| reply.assignment)).await?;
-        let share = assignment::read(&share).unwrap_or_default();
-        Ok(share.into_iter().filter(|(name, _)| name == topic).map(|(_, index)| index).collect())
+        let assigned = group.ask(&request, |reply| check(reply.error_code, None).map(|()| reply.assignment)).await?;
+        let assigned = assignment::read(&assigned).unwrap_or_default();
+        Ok(assigned.into_iter().filter(|(name, _)| name == topic).map(|(_, index)| index).collect())
     }
 
     /// Only the leader is told the members, who may want other topics than it does.
@@ -156,30 +163,32 @@ impl Member {
         let mut topics = BTreeMap::new();
         for name in subscriptions.values().flatten().collect::<BTreeSet<_>>() {
             if let Some(topic) = self.cluster.find_topic(name).await? {
-                topics.insert(name, topic.leaders.into_keys().collect());
+                topics.insert(name, topic.partitions());
             }
         }
-        let shares = assignment::by_range(&subscriptions, &topics).into_iter().map(|(member, share)| {
+        let assignments = assignment::by_range(&subscriptions, &topics).into_iter().map(|(member, assigned)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(member.clone())
-                .with_assignment(assignment::write(&share))
+                .with_assignment(assignment::write(&assigned))
         });
-        Ok(shares.collect())
+        Ok(assignments.collect())
     }
 
     fn start_heartbeats(&mut self) {
-        let (mut cluster, group) = (self.cluster.twin(), self.group.clone());
+        let mut cluster = self.cluster.unconnected_copy();
+        let group = self.group.clone();
         let request = HeartbeatRequest::default()
             .with_group_id(group_id(&group))
             .with_member_id(self.id.clone())
             .with_generation_id(self.generation);
-        self.heartbeats.spawn(async move {
+        let send_heartbeats = async move {
             loop {
                 sleep(HEARTBEAT_INTERVAL).await;
                 if let Err(error) = cluster.group(&group).ask(&request, |reply| check(reply.error_code, None)).await {
                     return error;
                 }
             }
-        });
+        };
+        self.heartbeats = Some(spawn(self.cluster.host.as_ref(), send_heartbeats));
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::payload::{Stamp, Stream};
+use crate::payload::{Stamp, Stream};
 
-/// What the brokers have promised about a stream.
+/// What the brokers have acknowledged of a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Acknowledged {
     pub count: u64,
@@ -15,17 +15,17 @@ pub struct Acknowledged {
 }
 
 #[derive(Debug, Default)]
-struct Seen {
+struct StreamTally {
     next: u64,
-    /// The starts and ends of the runs of numbers below `next` that have not come.
+    /// The starts and ends of the ranges of numbers below `next` that have not come.
     gaps: BTreeMap<u64, u64>,
     offset_sum: i64,
-    is_disturbed: bool,
+    is_out_of_sequence: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    streams: BTreeMap<Stream, Seen>,
+    streams: BTreeMap<Stream, StreamTally>,
     check: Check,
 }
 
@@ -37,7 +37,7 @@ pub struct Check {
     pub lost: u64,
     pub duplicated: u64,
     pub reordered: u64,
-    /// They are not what any benchmark wrote into their partition.
+    /// Records that are not what any benchmark wrote into their partition.
     pub corrupt: u64,
     /// Streams whose records are at other offsets than their acknowledgements gave.
     pub misplaced: u64,
@@ -53,7 +53,7 @@ impl Tally {
         let seen = self.streams.entry(stream).or_default();
         self.check.read += 1;
         seen.offset_sum = seen.offset_sum.wrapping_add(offset);
-        seen.is_disturbed |= number != seen.next;
+        seen.is_out_of_sequence |= number != seen.next;
         if number >= seen.next {
             seen.gaps.extend((number > seen.next).then_some((seen.next, number)));
             seen.next = number.saturating_add(1);
@@ -76,7 +76,7 @@ impl Tally {
     }
 
     /// A stream need not begin with its first record in a partition whose oldest records have been deleted.
-    pub fn excuse_beginnings(&mut self, is_trimmed: impl Fn(i32) -> bool) {
+    pub fn ignore_deleted_beginnings(&mut self, is_trimmed: impl Fn(i32) -> bool) {
         for (_, seen) in self.streams.iter_mut().filter(|(stream, _)| is_trimmed(stream.partition)) {
             seen.gaps.remove(&0);
         }
@@ -84,15 +84,15 @@ impl Tally {
 
     /// `may_repeat` says that batches were sent again without idempotence, which entitles a broker to store them twice
     /// and out of order.
-    pub fn judge(self, acknowledged: &BTreeMap<Stream, Acknowledged>, may_repeat: bool) -> Check {
+    pub fn judge(self, written: &BTreeMap<Stream, Acknowledged>, may_repeat: bool) -> Check {
         let Tally { streams, mut check } = self;
         check.lost = streams.values().flat_map(|seen| &seen.gaps).map(|(start, end)| end - start).sum();
-        for (stream, promise) in acknowledged {
+        for (stream, acknowledged) in written {
             let seen = streams.get(stream);
-            check.lost += promise.count.saturating_sub(seen.map_or(0, |seen| seen.next));
-            let whole = seen.filter(|seen| seen.next == promise.count && !seen.is_disturbed);
+            check.lost += acknowledged.count.saturating_sub(seen.map_or(0, |seen| seen.next));
+            let whole = seen.filter(|seen| seen.next == acknowledged.count && !seen.is_out_of_sequence);
             check.misplaced +=
-                u64::from(whole.zip(promise.offset_sum).is_some_and(|(seen, sum)| seen.offset_sum != sum));
+                u64::from(whole.zip(acknowledged.offset_sum).is_some_and(|(seen, sum)| seen.offset_sum != sum));
         }
         let is_once_in_order = check.duplicated == 0 && check.reordered == 0;
         check.passed =

@@ -1,30 +1,54 @@
+#![allow(clippy::disallowed_methods, reason = "these tests hand in real tasks")]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
-use kafka_protocol::messages::metadata_response::{
+use futures::future::BoxFuture;
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::api_versions_response::ApiVersion;
+use sakia_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
+use sakia_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{
+use sakia_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use sakia_protocol::messages::{
     ApiKey, ApiVersionsResponse, InitProducerIdResponse, MetadataResponse, ProduceRequest, ProduceResponse,
     ResponseHeader, SaslHandshakeResponse,
 };
-use kafka_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
+use sakia_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
 use sakia_records::{BatchBuilder, BatchError, Codec, Header, Marker, NewRecord, Outcome};
+use sakia_wal::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use super::consumer::read_partition;
-use super::partitioner::murmur2;
-use super::{Cluster, Producer, ProducerOptions, assignment};
+use crate::consumer::read_partition;
+use crate::partitioner::murmur2;
+use crate::{Address, Cluster, Error, Producer, ProducerOptions, assignment};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+struct TestHost;
+
+impl Host for TestHost {
+    fn now_ms(&self) -> i64 {
+        0
+    }
+
+    fn random(&self) -> u64 {
+        7
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+}
+
+async fn connect(address: &Address) -> Result<Cluster, Error> {
+    Cluster::connect(std::slice::from_ref(address), TIMEOUT, Arc::default(), Arc::new(TestHost)).await
+}
 
 #[test]
 fn keys_hash_as_in_the_java_client() {
@@ -35,12 +59,14 @@ fn keys_hash_as_in_the_java_client() {
 
 #[test]
 fn the_range_assignor_gives_each_partition_to_one_subscriber() {
-    let (both, other) = ("both".to_owned(), "other".to_owned());
+    let both = "both".to_owned();
+    let other = "other".to_owned();
     let wants = |topics: &[&String]| topics.iter().copied().cloned().collect::<BTreeSet<_>>();
     let subscriptions = BTreeMap::from([(1, wants(&[&both])), (2, wants(&[&both, &other])), (3, wants(&[]))]);
     let topics = BTreeMap::from([(&both, vec![0, 1, 2]), (&other, vec![0])]);
-    let shares = assignment::by_range(&subscriptions, &topics);
-    let read: Vec<_> = shares.values().map(|share| assignment::read(&assignment::write(share)).unwrap()).collect();
+    let assignments = assignment::by_range(&subscriptions, &topics);
+    let read: Vec<_> =
+        assignments.values().map(|assigned| assignment::read(&assignment::write(assigned)).unwrap()).collect();
     assert_eq!(read, [vec![(both.clone(), 0), (both.clone(), 1)], vec![(both, 2), (other, 0)], vec![]]);
 }
 
@@ -55,8 +81,8 @@ fn a_count_that_another_member_made_up_is_not_believed() {
 async fn a_wrong_address_is_explained() {
     let silent = TcpSocket::new_v4().unwrap();
     silent.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let address = [silent.local_addr().unwrap().to_string().parse().unwrap()];
-    let error = Cluster::connect(&address, TIMEOUT, Arc::default()).await.err().unwrap().to_string();
+    let address = silent.local_addr().unwrap().to_string().parse().unwrap();
+    let error = connect(&address).await.err().unwrap().to_string();
     assert!(error.contains("cannot connect") && error.contains("sakia serve"), "{error}");
 
     let web = silent.listen(1).unwrap();
@@ -64,7 +90,7 @@ async fn a_wrong_address_is_explained() {
         let mut socket = web.accept().await.unwrap().0;
         socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.map(|()| socket)
     };
-    let (connected, _socket) = tokio::join!(Cluster::connect(&address, TIMEOUT, Arc::default()), greet);
+    let (connected, _socket) = tokio::join!(connect(&address), greet);
     assert!(connected.err().unwrap().to_string().contains("not plain Kafka"));
 }
 
@@ -99,7 +125,8 @@ async fn serve(mut socket: TcpStream, log: Arc<Mutex<FaultyLog>>) -> Option<()> 
         socket.read_exact(&mut frame).await.ok()?;
         let mut frame = Bytes::from(frame);
         let header = decode_request_header_from_buffer(&mut frame).unwrap();
-        let (api, version) = (ApiKey::try_from(header.request_api_key).unwrap(), header.request_api_version);
+        let api = ApiKey::try_from(header.request_api_key).unwrap();
+        let version = header.request_api_version;
         let mut reply = BytesMut::new();
         let reply_header = ResponseHeader::default().with_correlation_id(header.correlation_id);
         reply_header.encode(&mut reply, api.response_header_version(version)).unwrap();
@@ -148,7 +175,7 @@ async fn records_are_written_once_and_in_order_through_lost_replies_and_errors()
         }
     });
 
-    let cluster = Cluster::connect(&[address], TIMEOUT, Arc::default()).await.unwrap();
+    let cluster = connect(&address).await.unwrap();
     let options = ProducerOptions { partition: None, codec: Codec::Lz4, batch_bytes_max: 200 };
     let mut producer = Producer::start(cluster, "t", options).await.unwrap();
     let values: Vec<_> = (0..500).map(|n: u32| n.to_string().into_bytes()).collect();

@@ -1,0 +1,51 @@
+//! The requests that this client sends, and their versions.
+
+use std::ops::RangeInclusive;
+
+use sakia_protocol::messages;
+use sakia_protocol::protocol::Request;
+
+/// A request that this client can fill in.
+pub trait Api: Request {
+    /// The versions in which the fields that the client sets mean what it expects.
+    const SUPPORTED: RangeInclusive<i16>;
+}
+
+macro_rules! supported {
+    ($($request:ident $versions:expr,)*) => {
+        $(impl Api for messages::$request { const SUPPORTED: RangeInclusive<i16> = $versions; })*
+    };
+}
+
+// Later versions name topics, groups or members differently.
+supported! {
+    AlterClientQuotasRequest 0..=1,
+    AlterUserScramCredentialsRequest 0..=0,
+    ConsumerGroupDescribeRequest 0..=1,
+    CreateAclsRequest 1..=3,
+    CreateTopicsRequest 4..=7,
+    DeleteAclsRequest 1..=3,
+    DeleteGroupsRequest 0..=2,
+    DeleteTopicsRequest 1..=5,
+    DescribeAclsRequest 1..=3,
+    DescribeClientQuotasRequest 0..=1,
+    DescribeConfigsRequest 1..=4,
+    DescribeGroupsRequest 0..=5,
+    DescribeUserScramCredentialsRequest 0..=0,
+    FetchRequest 4..=12,
+    FindCoordinatorRequest 1..=3,
+    HeartbeatRequest 0..=4,
+    IncrementalAlterConfigsRequest 0..=1,
+    InitProducerIdRequest 0..=4,
+    JoinGroupRequest 2..=6,
+    LeaveGroupRequest 0..=2,
+    ListGroupsRequest 0..=5,
+    ListOffsetsRequest 2..=7,
+    MetadataRequest 4..=12,
+    OffsetCommitRequest 2..=8,
+    OffsetFetchRequest 7..=7,
+    ProduceRequest 3..=12,
+    SaslAuthenticateRequest 0..=2,
+    SaslHandshakeRequest 1..=1,
+    SyncGroupRequest 0..=4,
+}

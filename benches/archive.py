@@ -10,14 +10,14 @@ from math import ceil
 from statistics import median
 
 from benches.rig import Figure, Rig
-from benches.storage import GIB, SETTLE_S, SIZE
+from benches.storage import GIB, SIZE, TIERING_TIMEOUT_S
 from harness.client import MIB
 from harness.peak import peak_resident_bytes
 from harness.storage import fill, wait_tiered
 from harness.stores import Bucket
 from harness.wait import wait_for
 
-#: The partitions of each, and its share of the bytes. The records do not compress.
+#: Each topic's partitions, and its fraction of the bytes. The records do not compress.
 TOPICS = {"deep": (2, 0.8), "wide": (1000, 0.2)}
 STORE_BYTES = 5 * GIB // 2
 MEMORY_MIB_MAX = 256
@@ -28,19 +28,21 @@ def measure(rig: Rig) -> Iterator[Figure]:
     # The proxy would be the bottleneck.
     bucket = rig.bucket = replace(rig.bucket, via=None)
     broker = rig.new_broker(tier_interval="5s", history="5s").start()
-    for topic, (partitions, share) in TOPICS.items():
+    for topic, (partitions, fraction) in TOPICS.items():
         with broker.connect() as client:
             client.create_topic(topic, partitions)
-        fill(broker.address, topic, partitions, range(ceil(STORE_BYTES * share / SIZE / partitions)), SIZE)
-        wait_tiered(broker, topic, partitions, SETTLE_S)
-    wait_for("the WAL to be empty", lambda: not bucket.keys("wal/"), SETTLE_S)
-    wait_for("merged segments to be collected", lambda: _is_at_rest(bucket), SETTLE_S)
+        fill(broker.address, topic, partitions, range(ceil(STORE_BYTES * fraction / SIZE / partitions)), SIZE)
+        wait_tiered(broker, topic, partitions, TIERING_TIMEOUT_S)
+    wait_for("the WAL to be empty", lambda: not bucket.keys("wal/"), TIERING_TIMEOUT_S)
+    wait_for("merged segments to be collected", lambda: _is_at_rest(bucket), TIERING_TIMEOUT_S)
     broker.stop()
 
-    plain, verifies, peaks = [], [], []
+    plain = []
+    verifies = []
+    peaks = []
     # Taking turns lets a change in the machine's load touch both alike.
     for _ in range(ROUNDS):
-        plain.append(min(_plain_gets(bucket, lanes) for lanes in (4, 16)))
+        plain.append(min(_plain_gets(bucket, connections) for connections in (4, 16)))
         seconds, peak = _run(rig, "verify", "--store", bucket.url)
         verifies.append(seconds)
         peaks.append(peak)
@@ -67,14 +69,15 @@ def _is_at_rest(bucket: Bucket) -> bool:
     return bucket.keys() == before
 
 
-def _plain_gets(bucket: Bucket, lanes: int) -> float:
+def _plain_gets(bucket: Bucket, connections: int) -> float:
     """The seconds that it takes to get every object into a buffer, and do nothing with it."""
     start = time.monotonic()
     names = [{"Bucket": bucket.name, "Key": f"{bucket.prefix}/{key}"} for key in bucket.keys()]  # noqa: SIM118
     paths = [bucket.s3.generate_presigned_url("get_object", name).split(bucket.minio)[1] for name in names]
 
-    def lane() -> int:
-        buffer, total = bytearray(MIB), 0
+    def get_all() -> int:
+        buffer = bytearray(MIB)
+        total = 0
         with closing(HTTPConnection(bucket.minio)) as connection, suppress(IndexError):
             while True:
                 connection.request("GET", paths.pop())
@@ -83,8 +86,8 @@ def _plain_gets(bucket: Bucket, lanes: int) -> float:
                     total += count
         return total
 
-    with ThreadPoolExecutor(lanes) as pool:
-        assert sum(each.result() for each in [pool.submit(lane) for _ in range(lanes)]) > STORE_BYTES
+    with ThreadPoolExecutor(connections) as pool:
+        assert sum(each.result() for each in [pool.submit(get_all) for _ in range(connections)]) > STORE_BYTES
     return time.monotonic() - start
 
 
@@ -92,6 +95,6 @@ def _run(rig: Rig, *arguments: str) -> tuple[float, float]:
     """A command's seconds, and the most MiB that it had resident."""
     start = time.monotonic()
     with rig.sakia.spawn(*arguments, environment=rig.bucket.environment) as process:
-        peak = peak_resident_bytes(process, SETTLE_S)
+        peak = peak_resident_bytes(process, TIERING_TIMEOUT_S)
     assert process.returncode == 0, arguments
     return time.monotonic() - start, peak / MIB

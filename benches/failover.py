@@ -14,7 +14,7 @@ from harness.workload import Workload
 
 ROUNDS = 3
 PARTITIONS = 6
-SETTLE_S = 2
+PAUSE_S = 2
 
 
 def measure(rig: Rig) -> Iterator[Figure]:
@@ -30,10 +30,10 @@ def measure(rig: Rig) -> Iterator[Figure]:
             assert broker.stop() == 0
             broker.start()
             cluster.wait_settled()
-            time.sleep(SETTLE_S)
+            time.sleep(PAUSE_S)
 
     events: list[tuple[str, Callable[[Workload], None], float | None]] = [
-        ("with no fault", lambda _: time.sleep(SETTLE_S), None),
+        ("with no fault", lambda _: time.sleep(PAUSE_S), None),
         ("after kill -9 of the sequencer", lambda workload: kill(cluster.sequencer(), workload), 5),
         ("after kill -9 of a follower", lambda workload: kill(cluster.follower(), workload), 5),
         ("in a rolling restart", lambda _: roll(), 1),

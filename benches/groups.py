@@ -1,7 +1,7 @@
-"""How long a group of 500 confluent-kafka consumers takes to settle, in each protocol, and what that writes.
+"""How long a group of 500 confluent-kafka consumers takes to become stable, in each protocol, and what that writes.
 
-A group has settled when each partition has one owner and the members' shares differ by at most one, as the consumers
-themselves report. They run in this process with their default heartbeats, so the times include their work.
+A group is stable when the consumers report that each partition has one owner, and their assignments differ in size by
+at most one. They run in this process with their default heartbeats, so the times include their work.
 """
 
 import resource
@@ -34,12 +34,12 @@ def measure(rig: Rig) -> Iterator[Figure]:
         try:
             for member in members:
                 member.subscribe(["bench"])
-            yield from _settle(rig, members, f"{protocol}: {MEMBERS} members join")
+            yield from _wait_stable(rig, members, f"{protocol}: {MEMBERS} members join")
             members.pop().close()
-            yield from _settle(rig, members, f"{protocol}: one leaves")
+            yield from _wait_stable(rig, members, f"{protocol}: one leaves")
             puts = rig.proxy.count("PUT")
             time.sleep(IDLE_S)
-            assert _is_settled(members), "the group did not stay settled"
+            assert _is_stable(members), "the group did not stay stable"
             yield Figure(
                 f"{protocol}: written in {IDLE_S} s of heartbeats", rig.proxy.count("PUT") - puts, "objects", 0
             )
@@ -48,18 +48,20 @@ def measure(rig: Rig) -> Iterator[Figure]:
                 list(pool.map(Consumer.close, members))
 
 
-def _settle(rig: Rig, members: list[Consumer], name: str) -> Iterator[Figure]:
-    puts, start = rig.proxy.count("PUT"), time.monotonic()
-    wait_for("the group to settle", lambda: _is_settled(members), 180)
-    yield Figure(f"{name}, settled after", time.monotonic() - start, "s")
+def _wait_stable(rig: Rig, members: list[Consumer], name: str) -> Iterator[Figure]:
+    puts = rig.proxy.count("PUT")
+    start = time.monotonic()
+    wait_for("the group to be stable", lambda: _is_stable(members), 180)
+    yield Figure(f"{name}, stable after", time.monotonic() - start, "s")
     yield Figure(f"{name}, written", rig.proxy.count("PUT") - puts, "objects")
 
 
-def _is_settled(members: list[Consumer]) -> bool:
+def _is_stable(members: list[Consumer]) -> bool:
     for member in members:
         member.poll(0)
-    shares = [[each.partition for each in member.assignment()] for member in members]
-    sizes = [len(share) for share in shares]
+    assignments = [[each.partition for each in member.assignment()] for member in members]
+    sizes = [len(assigned) for assigned in assignments]
     return (
-        sorted(each for share in shares for each in share) == list(range(PARTITIONS)) and max(sizes) - min(sizes) <= 1
+        sorted(each for assigned in assignments for each in assigned) == list(range(PARTITIONS))
+        and max(sizes) - min(sizes) <= 1
     )

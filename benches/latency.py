@@ -26,7 +26,9 @@ def measure(rig: Rig) -> Iterator[Figure]:
     store = rig.enter_context(closing(http.client.HTTPConnection(rig.proxy.address, timeout=60)))
     client.create_topic("bench")
 
-    bare, lone, queued = [], [], []
+    bare = []
+    lone = []
+    queued = []
     # Taking turns lets a change in the machine's load touch all three alike.
     for number in range(ROUNDS):
         bare.append(time_bare_put(rig, store, f"bare/{number}"))

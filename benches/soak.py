@@ -35,7 +35,8 @@ def measure(rig: Rig, minutes: float) -> Iterator[Figure]:
     producer = confluent_producer(cluster.bootstrap, {**settings, "on_delivery": lambda error, _: errors.append(error)})
     consumer = rig.enter_context(closing(confluent_consumer(cluster.bootstrap, {"fetch.wait.max.ms": 500})))
     consumer.assign([TopicPartition("stream", partition, 0) for partition in range(PARTITIONS)])
-    sent, tailed = 0, [0] * PARTITIONS
+    sent = 0
+    tailed = [0] * PARTITIONS
 
     def caught_up() -> bool:
         for message in consumer.consume(10_000, 0):

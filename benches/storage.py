@@ -17,7 +17,7 @@ from harness.wait import DEADLINE_S, wait_for
 
 GIB = 1024 * MIB
 SIZE = 16 << 10
-SETTLE_S = 600
+TIERING_TIMEOUT_S = 600
 ROUNDS = 4
 PHASE_S = 8
 STARTS = 7
@@ -35,7 +35,10 @@ def backfill(rig: Rig) -> Iterator[Figure]:
     writer.stop()
 
     broker = rig.new_broker(put_budget=10, tier_interval="1h").start()
-    gets, found, read, start = rig.proxy.count("GET"), objects_read(broker), bytes_read(broker), time.monotonic()
+    gets = rig.proxy.count("GET")
+    found = objects_read(broker)
+    read = bytes_read(broker)
+    start = time.monotonic()
     assert sum(len(message) for message in read_to_end(broker.address, "old", 1, EAGER)) == GIB
     yield Figure("a cold sequential read", GIB / MIB / (time.monotonic() - start), "MiB/s")
     yield Figure("its GETs", objects_read(broker) - found, "a GiB", goal=150)
@@ -66,7 +69,9 @@ def growth(rig: Rig) -> Iterator[Figure]:
     """100 MiB and then 1,000 MiB over 100 partitions, all of it kept."""
     # Slow PUTs would hide the part of a start that could grow.
     rig.proxy.heal()
-    partitions, size, count = 100, 4096, 256
+    partitions = 100
+    size = 4096
+    count = 256
     # The smaller amount fills this much memory already.
     broker = rig.new_broker(tier_interval="1s", history="2s", memory="64MiB").start()
     with broker.connect() as client:
@@ -84,7 +89,8 @@ def growth(rig: Rig) -> Iterator[Figure]:
             starts.append(time.monotonic() - start)
         return written, broker.resident_bytes() / MIB, median(starts) * 1000
 
-    small, large = after(range(count)), after(range(count, 10 * count))
+    small = after(range(count))
+    large = after(range(count, 10 * count))
     names = [("memory after writing", "MiB"), ("memory after a cold start", "MiB"), ("a cold start, median", "ms")]
     for (name, unit), before, later in zip(names, small, large, strict=True):
         yield Figure(f"{name}, at 100 MiB", before, unit)
@@ -93,8 +99,8 @@ def growth(rig: Rig) -> Iterator[Figure]:
 
 def _write_and_tier(rig: Rig, broker: Broker, partitions: int, offsets: range, size: int) -> None:
     fill(broker.address, "old", partitions, offsets, size)
-    wait_tiered(broker, "old", partitions, SETTLE_S)
-    wait_for("the WAL to be empty", lambda: not rig.bucket.keys("wal/"), SETTLE_S)
+    wait_tiered(broker, "old", partitions, TIERING_TIMEOUT_S)
+    wait_for("the WAL to be empty", lambda: not rig.bucket.keys("wal/"), TIERING_TIMEOUT_S)
 
 
 def _read_until(broker: Broker, stop: threading.Event) -> None:

@@ -23,12 +23,15 @@ def measure(rig: Rig) -> Iterator[Figure]:
         for partitions in (1, 100):
             topic = client.create_topic(f"bench-{protocol}-{partitions}", partitions).name
             writer = Transactor(client, topic, protocol)
-            bare, commits, objects = [], [], []
+            bare = []
+            commits = []
+            objects = []
             for number in range(ROUNDS):
                 bare.append(time_bare_put(rig, store, f"bare/{topic}/{number}"))
                 _write(writer, topic, partitions, sequence=number if protocol == 1 else 0)
                 rest()
-                puts, start = rig.proxy.count("PUT"), time.perf_counter()
+                puts = rig.proxy.count("PUT")
+                start = time.perf_counter()
                 writer.commit()
                 commits.append(time.perf_counter() - start)
                 objects.append(rig.proxy.count("PUT") - puts)

@@ -15,10 +15,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benches.matrix import footprint, modelled, plot, sizing, throughput
-from benches.matrix.site import GIB, Run
+from benches.matrix.testbed import GIB, Context
 from benches.rig import Figure
 
-ROWS: dict[str, Callable[[Run], Iterator[Figure]]] = {
+ROWS: dict[str, Callable[[Context], Iterator[Figure]]] = {
     "produce": throughput.produce,
     "sustained": throughput.sustained,
     "cold-read": throughput.cold_read,
@@ -60,14 +60,15 @@ def main() -> int:
     if options.scale < 1:
         machine = f"SCALED to {options.scale:g}, so these are not results; {machine}"
     print(f"{options.binary} on {machine}; load {os.getloadavg()[0]:.1f}")
-    run = Run(binary, out, options.scale)
+    context = Context(binary, out, options.scale)
     figures: dict[str, list[Figure]] = {}
     failed = []
     for row in options.rows or ROWS:
         print(f"\n{row}: {(ROWS[row].__doc__ or '').splitlines()[0]}", flush=True)
-        start, figures[row] = time.monotonic(), []
+        start = time.monotonic()
+        figures[row] = []
         try:
-            for figure in ROWS[row](run):
+            for figure in ROWS[row](context):
                 figures[row].append(figure)
                 print(figure, flush=True)
         except Exception:
@@ -75,9 +76,9 @@ def main() -> int:
             failed.append(row)
         print(f"  ({'FAILED after ' * (row in failed)}{time.monotonic() - start:.0f} s, load {os.getloadavg()[0]:.1f})")
 
-    sizing.show(run.costs)
+    sizing.show(context.costs)
     kept = {row: [asdict(figure) for figure in each] for row, each in figures.items()}
-    summary = {"machine": machine, "rows": kept, "failed": failed, "costs": run.costs}
+    summary = {"machine": machine, "rows": kept, "failed": failed, "costs": context.costs}
     (out / "figures.json").write_text(json.dumps(summary, indent=1) + "\n")
     (out / "targets.svg").write_text(plot.targets(machine, figures))
     print(f"\nThe plots and figures.json are in {out}")

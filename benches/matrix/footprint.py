@@ -1,4 +1,4 @@
-"""The rows on what a broker holds: many partitions, memory under pressure, and the sequencer's pace."""
+"""The rows on what a broker holds: many partitions, memory under pressure, and the sequencer's rate."""
 
 import subprocess
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from benches.matrix.site import GIB, MIB, PATIENCE_S, TOPIC, Run, Site, peak_bytes
+from benches.matrix.testbed import GIB, MIB, TIMEOUT_S, TOPIC, Context, Testbed, peak_bytes
 from benches.rig import Figure
 from harness.wait import wait_for
 
@@ -15,14 +15,15 @@ DEFAULT_MEMORY = 512 * MIB
 SEQUENCED_BATCHES = 250_000
 
 
-def partitions(run: Run) -> Iterator[Figure]:
+def partitions(context: Context) -> Iterator[Figure]:
     """MinIO; 100,000 partitions, of which 10,000 get a record every 2 s and have a reader"""
-    total, active = run.scaled(100_000), run.scaled(10_000)
-    with Site(run) as site:
+    total = context.scaled(100_000)
+    active = context.scaled(10_000)
+    with Testbed(context) as testbed:
         # A short interval, so that the run includes tiering, merging and checkpoints.
-        broker = site.broker(tier_interval=run.duration(10))
+        broker = testbed.broker(tier_interval=context.duration(10))
         idle = broker.resident_bytes()
-        trial = site.load(
+        trial = testbed.load(
             broker,
             topic=TOPIC,
             keep=True,
@@ -30,8 +31,8 @@ def partitions(run: Run) -> Iterator[Figure]:
             active_partitions=active,
             rate=f"{active * 512}B",
             batch_size="1KiB",
-            duration=run.duration(30),
-            plot=run.out / "partitions.svg",
+            duration=context.duration(30),
+            plot=context.out / "partitions.svg",
         )
         peak = peak_bytes(broker)
         yield Figure("peak memory", peak / MIB, "MiB", DEFAULT_MEMORY / MIB)
@@ -52,19 +53,20 @@ def partitions(run: Run) -> Iterator[Figure]:
             starts.append(time.monotonic() - start)
         yield Figure("cold start after kill -9, to a partition read whole; worst of 3", max(starts), "s", 5)
         yield Figure("  memory after it", broker.resident_bytes() / MIB, "MiB")
-        run.costs["state_mib_of_100000_partitions"] = (broker.resident_bytes() - idle) / MIB
+        context.costs["state_mib_of_100000_partitions"] = (broker.resident_bytes() - idle) / MIB
 
 
-def memory(run: Run) -> Iterator[Figure]:
+def memory(context: Context) -> Iterator[Figure]:
     """S3 MODEL; 64 producers that send all they may and 8 consumers, against the default --memory"""
-    budget = max(32 * MIB, run.scaled(DEFAULT_MEMORY))
-    for name, stall_s in (("under overload", 0), ("with the store stalled for 10 s", run.seconds(10))):
-        with Site(run, modelled=True) as site, ThreadPoolExecutor(1) as pool:
-            broker = site.broker(put_budget=10, memory=budget, tier_interval=run.duration(5))
-            size, producers = run.scaled(2 * GIB if stall_s else 3 * GIB), max(4, run.scaled(64))
+    budget = max(32 * MIB, context.scaled(DEFAULT_MEMORY))
+    for name, stall_s in (("under overload", 0), ("with the store stalled for 10 s", context.seconds(10))):
+        with Testbed(context, modelled=True) as testbed, ThreadPoolExecutor(1) as pool:
+            broker = testbed.broker(put_budget=10, memory=budget, tier_interval=context.duration(5))
+            size = context.scaled(2 * GIB if stall_s else 3 * GIB)
+            producers = max(4, context.scaled(64))
             # With no idempotence there is no window of five, so they offer several times the budget at once.
             load = pool.submit(
-                site.load,
+                testbed.load,
                 broker,
                 rate="max",
                 idempotence="false",
@@ -79,9 +81,9 @@ def memory(run: Run) -> Iterator[Figure]:
                 def is_warm() -> bool:
                     return load.done() or broker.metric("sakia_produced_bytes_total") > size / 4  # noqa: B023
 
-                wait_for("the load to get going", is_warm, PATIENCE_S)
+                wait_for("the load to get going", is_warm, TIMEOUT_S)
                 assert not load.done(), load.result()
-                with site.model.stalled():
+                with testbed.model.stalled():
                     time.sleep(stall_s)
             trial = load.result()
             yield Figure(f"peak memory {name}, over --memory", peak_bytes(broker) / budget, "x", 1.25)
@@ -89,10 +91,15 @@ def memory(run: Run) -> Iterator[Figure]:
             yield Figure("  ack, slowest", trial["ack_ms"]["max"], "ms")
 
 
-def sequencer(run: Run) -> Iterator[Figure]:
+def sequencer(context: Context) -> Iterator[Figure]:
     """one thread, with no store or network; idempotent batches, 1,000 to a flush"""
     for count in (16, 10_000):
-        command = [str(run.tools), "sequencer", f"--partitions={count}", f"--batches={run.scaled(SEQUENCED_BATCHES)}"]
-        rate = median(float(subprocess.check_output(command, timeout=PATIENCE_S)) for _ in range(run.scaled(5)))
-        run.costs[f"batch_commits_per_s_over_{count}_partitions"] = rate
+        command = [
+            str(context.tools),
+            "sequencer",
+            f"--partitions={count}",
+            f"--batches={context.scaled(SEQUENCED_BATCHES)}",
+        ]
+        rate = median(float(subprocess.check_output(command, timeout=TIMEOUT_S)) for _ in range(context.scaled(5)))
+        context.costs[f"batch_commits_per_s_over_{count}_partitions"] = rate
         yield Figure(f"batch commits over {count:,} partitions", rate / 1000, "thousand/s", 500, at_least=True)

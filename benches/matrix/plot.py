@@ -4,12 +4,16 @@ from xml.sax.saxutils import escape
 
 from benches.rig import Figure
 
-WIDTH, LINE, TOP = 930, 20, 76
+WIDTH = 930
+LINE = 20
+TOP = 76
 #: Where the bars begin, and the length of one that is exactly at its goal.
-LEFT, GOAL = 420, 130
+LEFT = 420
+GOAL = 130
 #: A longer bar is cut off here.
 GOALS_MAX = 2
-MET, MISSED = "#0072b2", "#d55e00"
+MET = "#0072b2"
+MISSED = "#d55e00"
 
 
 def _text(x: float, y: float, content: str, style: str = "") -> str:
@@ -17,9 +21,10 @@ def _text(x: float, y: float, content: str, style: str = "") -> str:
 
 
 def targets(caption: str, rows: dict[str, list[Figure]]) -> str:
-    parts, y = [], TOP
+    parts = []
+    y = TOP
     for row, figures in rows.items():
-        # An indented figure only vouches for the one above it, so it is shown only if it does not.
+        # An indented figure checks that the one above it is valid, so it is shown only if it misses its goal.
         shown = [it for it in figures if it.goal and (it.is_missed or not it.name.startswith(" "))]
         if shown:
             parts.append(_text(12, y, row, 'font-weight="bold"'))

@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, Producer, TopicPartition
 
-from benches.matrix.site import GIB, MIB, PATIENCE_S
+from benches.matrix.testbed import GIB, MIB, TIMEOUT_S
 from harness.broker import Broker
 from harness.clients import confluent_consumer, confluent_producer
 
@@ -20,7 +20,7 @@ IDEMPOTENT: dict[str, Any] = {"enable.idempotence": True}
 
 
 @dataclass(frozen=True)
-class Pace:
+class Speed:
     mib_per_s: float
     client_cpu_s_per_gib: float
 
@@ -37,7 +37,7 @@ def _producers(broker: Broker, topic: str, partitions: int, count: int, settings
     }
     producers = [confluent_producer(broker.address, {**quiet, **settings}) for _ in range(count)]
     for producer in producers:
-        producer.list_topics(topic, PATIENCE_S)
+        producer.list_topics(topic, TIMEOUT_S)
         producer.produce(topic, VALUES[0], partition=0)
     _flush(producers)
     yield producers
@@ -46,15 +46,16 @@ def _producers(broker: Broker, topic: str, partitions: int, count: int, settings
 
 
 def _flush(producers: list[Producer]) -> None:
-    assert not any(producer.flush(PATIENCE_S) for producer in producers), "records are still undelivered"
+    assert not any(producer.flush(TIMEOUT_S) for producer in producers), "records are still undelivered"
 
 
-def _offer(producer: Producer, topic: str, partitions: int, sent: int, count: int, run: int) -> int:
-    """Queues up to `count` records, `run` at a time to each partition in turn, and gives the new total."""
-    produce, end = producer.produce, sent + count
+def _offer(producer: Producer, topic: str, partitions: int, sent: int, count: int, step: int) -> int:
+    """Queues up to `count` records, `step` at a time to each partition in turn, and gives the new total."""
+    produce = producer.produce
+    end = sent + count
     try:
         while sent < end:
-            produce(topic, VALUES[sent & 1023], None, sent // run % partitions)
+            produce(topic, VALUES[sent & 1023], None, sent // step % partitions)
             sent += 1
     except BufferError:
         time.sleep(0.002)
@@ -71,18 +72,20 @@ def _require_stored(broker: Broker, topic: str, partitions: int, count: int) -> 
     assert stored == count, f"{count} records were acknowledged, and the topic holds {stored}"
 
 
-def fill(broker: Broker, topic: str, partitions: int, size: int) -> Pace:
-    """Sixteen idempotent producers write so many bytes, in runs that fill a batch, like the sticky partitioner."""
-    total, sent = size // SIZE, 0
+def fill(broker: Broker, topic: str, partitions: int, size: int) -> Speed:
+    """Sixteen idempotent producers write `size` bytes, a full batch to each partition in turn."""
+    total = size // SIZE
+    sent = 0
     with _producers(broker, topic, partitions, 16, {**IDEMPOTENT, "queue.buffering.max.messages": 16384}) as producers:
-        start, cpu = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
+        cpu = time.process_time()
         while sent < total:
             for producer in producers:
                 sent = _offer(producer, topic, partitions, sent, min(900, total - sent), 900)
         _flush(producers)
-        pace = Pace(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))
+        speed = Speed(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))
     _require_stored(broker, topic, partitions, total + len(producers))
-    return pace
+    return speed
 
 
 def saturate(
@@ -90,7 +93,8 @@ def saturate(
 ) -> tuple[float, float]:
     """The MiB/s and connections of one producer that always has records for every partition."""
     with _producers(broker, topic, partitions, 1, settings) as (producer,):
-        start, sent = time.perf_counter(), 0
+        start = time.perf_counter()
+        sent = 0
         while time.perf_counter() < start + seconds and sent * SIZE < size_max:
             sent = _offer(producer, topic, partitions, sent, min(1024, size_max // SIZE - sent + 1), 1)
         _flush([producer])
@@ -119,15 +123,17 @@ def ack_latencies_ms(broker: Broker, topic: str, zone: str, per_s: float, second
     return latencies
 
 
-def read(broker: Broker, topic: str, partitions: int, count: int) -> Pace:
+def read(broker: Broker, topic: str, partitions: int, count: int) -> Speed:
     """One consumer reads so many records from the start."""
     # With its default of a second's pause whenever its queue is full, the consumer would be the bottleneck.
     with closing(confluent_consumer(broker.address, {"fetch.queue.backoff.ms": 10})) as consumer:
-        consumer.list_topics(topic, PATIENCE_S)
-        start, cpu, size = time.perf_counter(), time.process_time(), 0
+        consumer.list_topics(topic, TIMEOUT_S)
+        start = time.perf_counter()
+        cpu = time.process_time()
+        size = 0
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(partitions)])
         while size < count * SIZE:
-            assert time.perf_counter() < start + PATIENCE_S, f"only {size} bytes came"
+            assert time.perf_counter() < start + TIMEOUT_S, f"only {size} bytes came"
             size += sum(map(len, consumer.consume(min(10_000, max(1, count - size // SIZE)), 0.1)))
         assert size == count * SIZE
-        return Pace(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))
+        return Speed(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))

@@ -9,7 +9,7 @@ BATCHES_PER_GIB = {"16 KiB": 65_536, "256 KiB": 4096}
 Costs = dict[str, float]
 
 
-def _sequencer_share(batch: str) -> Callable[[Costs], float]:
+def _sequencer_percent(batch: str) -> Callable[[Costs], float]:
     return lambda costs: 100 * BATCHES_PER_GIB[batch] / costs["batch_commits_per_s_over_10000_partitions"]
 
 
@@ -24,7 +24,7 @@ NEEDS: dict[str, Callable[[Costs], float]] = {
     "PUTs a second, at 100 MiB/s a broker (S3 model)": lambda costs: costs["puts_per_gib"],
     "GETs a second, likewise": lambda costs: costs["gets_per_gib"],
     "dollars of requests a month, likewise": lambda costs: costs["request_dollars_per_gib"] * SECONDS_PER_MONTH,
-    **{f"percent of the sequencer, with batches of {batch}": _sequencer_share(batch) for batch in BATCHES_PER_GIB},
+    **{f"percent of the sequencer, with batches of {batch}": _sequencer_percent(batch) for batch in BATCHES_PER_GIB},
 }
 
 

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from benches.matrix import rdkafka
-from benches.matrix.site import GIB, MIB, PATIENCE_S, TOPIC, Relay, Run, Site, cpu_s
+from benches.matrix.testbed import GIB, MIB, TIMEOUT_S, TOPIC, Context, Relay, Testbed, cpu_s
 from benches.rig import Figure
 from harness.broker import Broker, Setting
 from harness.net import HOST
@@ -27,9 +27,9 @@ TAIL_BYTES = 200 * MIB
 ROUNDS = 3
 
 
-def _bare(run: Run, size: int) -> Any:
-    with Site(run) as site:
-        return site.store(limit=size, object_size=min(16 * MIB, size // 8), duration="2m", small_objects=1)
+def _bare(context: Context, size: int) -> Any:
+    with Testbed(context) as testbed:
+        return testbed.store(limit=size, object_size=min(16 * MIB, size // 8), duration="2m", small_objects=1)
 
 
 def _of(partitions: int) -> str:
@@ -42,26 +42,27 @@ def _require_paused(broker: Broker) -> None:
 
 def _wait_tiered(broker: Broker, topic: str, partitions: int) -> None:
     """The counters are looked at first, as that takes far less of the CPU that tiering needs."""
-    produced, end = broker.metric("sakia_produced_bytes_total"), time.monotonic() + PATIENCE_S
+    produced = broker.metric("sakia_produced_bytes_total")
+    end = time.monotonic() + TIMEOUT_S
     while broker.metric("sakia_segment_bytes_written_total") < produced * 0.99 and time.monotonic() < end:
         time.sleep(0.1)
-    wait_tiered(broker, topic, partitions, PATIENCE_S)
+    wait_tiered(broker, topic, partitions, TIMEOUT_S)
 
 
-def produce(run: Run) -> Iterator[Figure]:
+def produce(context: Context) -> Iterator[Figure]:
     """MinIO with tiering paused; the median of three rounds"""
-    size = run.scaled(PAUSED_BYTES)
+    size = context.scaled(PAUSED_BYTES)
     puts: list[float] = []
     rates: dict[int, list[float]] = {partitions: [] for partitions in PARTITIONS}
     # Taking turns lets a change in the disk's speed touch all alike.
-    for _ in range(run.scaled(ROUNDS)):
-        puts.append(_bare(run, size)["put"]["mib_per_second"])
+    for _ in range(context.scaled(ROUNDS)):
+        puts.append(_bare(context, size)["put"]["mib_per_second"])
         for partitions in PARTITIONS:
-            with Site(run) as site:
-                broker = site.broker(**PAUSED)
-                filled = site.fill(broker, size, partitions=partitions)
+            with Testbed(context) as testbed:
+                broker = testbed.broker(**PAUSED)
+                filled = testbed.fill(broker, size, partitions=partitions)
                 _require_paused(broker)
-                site.read(broker, filled)
+                testbed.read(broker, filled)
                 rates[partitions].append(filled["mib_per_second"])
     yield Figure("plain parallel PUTs", median(puts), "MiB/s")
     yield Figure("their fastest round over their slowest", max(puts) / min(puts), "x")
@@ -69,102 +70,106 @@ def produce(run: Run) -> Iterator[Figure]:
         yield Figure(_of(partitions), median(each), "MiB/s")
         yield Figure(f"{_of(partitions)}, of plain PUTs", median(each) / median(puts), "x", 0.7, at_least=True)
     for partitions in PARTITIONS:
-        with Site(run) as site:
-            broker = site.broker(**PAUSED)
-            pace = rdkafka.fill(broker, TOPIC, partitions, size)
+        with Testbed(context) as testbed:
+            broker = testbed.broker(**PAUSED)
+            speed = rdkafka.fill(broker, TOPIC, partitions, size)
             _require_paused(broker)
-        yield Figure(f"librdkafka, {_of(partitions)}, of plain PUTs", pace.mib_per_s / median(puts), "x")
-        yield Figure("  the client's own CPU", pace.client_cpu_s_per_gib, "s/GiB")
+        yield Figure(f"librdkafka, {_of(partitions)}, of plain PUTs", speed.mib_per_s / median(puts), "x")
+        yield Figure("  the client's own CPU", speed.client_cpu_s_per_gib, "s/GiB")
 
 
-def sustained(run: Run) -> Iterator[Figure]:
+def sustained(context: Context) -> Iterator[Figure]:
     """MinIO with tiering; the time runs until the last byte is tiered"""
-    size = run.scaled(SUSTAINED_BYTES)
-    puts = _bare(run, size)["put"]["mib_per_second"]
+    size = context.scaled(SUSTAINED_BYTES)
+    puts = _bare(context, size)["put"]["mib_per_second"]
     yield Figure("plain parallel PUTs", puts, "MiB/s")
     for partitions in PARTITIONS:
-        with Site(run) as site:
-            broker = site.broker(tier_interval="1s")
+        with Testbed(context) as testbed:
+            broker = testbed.broker(tier_interval="1s")
             cpu = cpu_s(broker)
-            filled = site.fill(broker, size, partitions=partitions)
+            filled = testbed.fill(broker, size, partitions=partitions)
             acknowledged = time.monotonic()
             _wait_tiered(broker, TOPIC, partitions)
             rate = size / MIB / (filled["seconds"] + time.monotonic() - acknowledged)
             cpu = (cpu_s(broker) - cpu) / (size / GIB)
             written = broker.metric("sakia_store_bytes_total", operation="create") / size
-            site.read(broker, filled)
+            testbed.read(broker, filled)
         yield Figure(_of(partitions), rate, "MiB/s")
         yield Figure(f"{_of(partitions)}, of plain PUTs", rate / puts, "x", 0.35, at_least=True)
         yield Figure("  broker CPU", cpu, "s/GiB")
         yield Figure("  bytes stored for each byte produced", written, "x")
         if partitions == 16:
-            run.costs["produce_and_tier_cpu_s_per_gib"] = cpu
-    with Site(run) as site:
-        broker = site.broker(tier_interval="1s")
-        pace = rdkafka.fill(broker, TOPIC, 16, size)
+            context.costs["produce_and_tier_cpu_s_per_gib"] = cpu
+    with Testbed(context) as testbed:
+        broker = testbed.broker(tier_interval="1s")
+        speed = rdkafka.fill(broker, TOPIC, 16, size)
         acknowledged = time.monotonic()
         _wait_tiered(broker, TOPIC, 16)
-        rate = size / MIB / (size / MIB / pace.mib_per_s + time.monotonic() - acknowledged)
+        rate = size / MIB / (size / MIB / speed.mib_per_s + time.monotonic() - acknowledged)
     yield Figure("librdkafka, 16 partitions, of plain PUTs", rate / puts, "x")
 
 
-def cold_read(run: Run) -> Iterator[Figure]:
+def cold_read(context: Context) -> Iterator[Figure]:
     """MinIO; a new broker serves 16 partitions from the remote tier"""
-    size = run.scaled(COLD_BYTES)
-    gets = _bare(run, size)["get"]["mib_per_second"]
+    size = context.scaled(COLD_BYTES)
+    gets = _bare(context, size)["get"]["mib_per_second"]
     yield Figure("plain parallel GETs", gets, "MiB/s")
-    with Site(run) as site:
-        broker = site.broker(tier_interval="5s")
-        filled = site.fill(broker, size, partitions=16)
+    with Testbed(context) as testbed:
+        broker = testbed.broker(tier_interval="5s")
+        filled = testbed.fill(broker, size, partitions=16)
         _wait_tiered(broker, TOPIC, 16)
         broker.stop()
         broker.settings["tier_interval"] = "1h"
-        read = site.read(broker.start(), filled, consumers=8)
+        read = testbed.read(broker.start(), filled, consumers=8)
         assert read["sakia"]["store_read_ratio"] >= 1, "the read was not cold"
         broker.stop()
-        pace = rdkafka.read(broker.start(), TOPIC, 16, filled["records"])
-    run.costs["cold_fetch_cpu_s_per_gib"] = read["sakia"]["cpu_seconds_per_gib"]
+        speed = rdkafka.read(broker.start(), TOPIC, 16, filled["records"])
+    context.costs["cold_fetch_cpu_s_per_gib"] = read["sakia"]["cpu_seconds_per_gib"]
     yield Figure("8 consumers", read["mib_per_second"], "MiB/s")
     yield Figure("8 consumers, of plain GETs", read["mib_per_second"] / gets, "x", 0.8, at_least=True)
     yield Figure("  broker CPU", read["sakia"]["cpu_seconds_per_gib"], "s/GiB")
     yield Figure("  the consumers' own CPU", read["generator_cpu_seconds_per_gib"], "s/GiB")
     yield Figure("  GETs", read["sakia"]["gets_per_gib"], "a GiB")
     yield Figure("  bytes read from the store for each byte consumed", read["sakia"]["store_read_ratio"], "x")
-    yield Figure("one librdkafka consumer, of plain GETs", pace.mib_per_s / gets, "x")
-    yield Figure("  the client's own CPU", pace.client_cpu_s_per_gib, "s/GiB")
+    yield Figure("one librdkafka consumer, of plain GETs", speed.mib_per_s / gets, "x")
+    yield Figure("  the client's own CPU", speed.client_cpu_s_per_gib, "s/GiB")
 
 
-def cpu(run: Run) -> Iterator[Figure]:
+def cpu(context: Context) -> Iterator[Figure]:
     """the broker's CPU for 16 partitions on MinIO with tiering paused, against a TCP relay's"""
-    size, relayed, first, produced, fetched = run.scaled(PAUSED_BYTES), [], [], [], []
-    for _ in range(run.scaled(ROUNDS)):
-        relayed.append(_relay_cpu_s_per_gib(run, max(GIB // 4, run.scaled(2 * GIB))))
-        with Site(run) as site:
-            broker = site.broker(**PAUSED)
-            first.append(site.fill(broker, size, partitions=16)["sakia"]["cpu_seconds_per_gib"])
+    size = context.scaled(PAUSED_BYTES)
+    relayed = []
+    first = []
+    produced = []
+    fetched = []
+    for _ in range(context.scaled(ROUNDS)):
+        relayed.append(_relay_cpu_s_per_gib(context, max(GIB // 4, context.scaled(2 * GIB))))
+        with Testbed(context) as testbed:
+            broker = testbed.broker(**PAUSED)
+            first.append(testbed.fill(broker, size, partitions=16)["sakia"]["cpu_seconds_per_gib"])
             with broker.connect() as client:
                 client.delete_topic(TOPIC)
-            filled = site.fill(broker, size, partitions=16)
+            filled = testbed.fill(broker, size, partitions=16)
             _require_paused(broker)
         produced.append(filled["sakia"]["cpu_seconds_per_gib"])
-    with Site(run) as site:
-        broker = site.broker(**PAUSED)
-        tail = site.fill(broker, run.scaled(TAIL_BYTES), partitions=16)
-        for _ in range(run.scaled(7)):
-            usage = site.read(broker, tail)["sakia"]
+    with Testbed(context) as testbed:
+        broker = testbed.broker(**PAUSED)
+        tail = testbed.fill(broker, context.scaled(TAIL_BYTES), partitions=16)
+        for _ in range(context.scaled(7)):
+            usage = testbed.read(broker, tail)["sakia"]
             assert usage["store_read_ratio"] < 0.01, "the read was not from memory"
             fetched.append(usage["cpu_seconds_per_gib"])
         before = cpu_s(broker)
         rdkafka.read(broker, TOPIC, 16, tail["records"])
-        fetched_by_rdkafka = (cpu_s(broker) - before) / (run.scaled(TAIL_BYTES) / GIB)
-    with Site(run) as site:
-        broker = site.broker(**PAUSED)
+        fetched_by_rdkafka = (cpu_s(broker) - before) / (context.scaled(TAIL_BYTES) / GIB)
+    with Testbed(context) as testbed:
+        broker = testbed.broker(**PAUSED)
         before = cpu_s(broker)
         rdkafka.fill(broker, TOPIC, 16, size)
         produced_by_rdkafka = (cpu_s(broker) - before) / (size / GIB)
 
     relay = median(relayed)
-    run.costs |= {"produce_cpu_s_per_gib": median(produced), "tail_fetch_cpu_s_per_gib": median(fetched)}
+    context.costs |= {"produce_cpu_s_per_gib": median(produced), "tail_fetch_cpu_s_per_gib": median(fetched)}
     yield Figure("a plain TCP relay", relay, "s/GiB")
     yield Figure("producing", median(produced), "s/GiB")
     yield Figure("producing, over the relay", median(produced) / relay, "x", 1.5)
@@ -176,20 +181,21 @@ def cpu(run: Run) -> Iterator[Figure]:
     yield Figure("librdkafka fetching from the tail, over the relay", fetched_by_rdkafka / relay, "x")
 
 
-def _relay_cpu_s_per_gib(run: Run, size: int) -> float:
+def _relay_cpu_s_per_gib(context: Context, size: int) -> float:
     """Like a broker, the relay takes each byte from one socket and gives it to another."""
     with (
         socket.create_server((HOST, 0)) as sink,
-        closing(Relay(run, "relay", f"{HOST}:{sink.getsockname()[1]}")) as relay,
+        closing(Relay(context, "relay", f"{HOST}:{sink.getsockname()[1]}")) as relay,
     ):
-        sink.settimeout(PATIENCE_S)
+        sink.settimeout(TIMEOUT_S)
 
         def drain() -> int:
             with sink.accept()[0] as incoming:
                 buffer = bytearray(MIB)
                 return sum(iter(lambda: incoming.recv_into(buffer), 0))
 
-        before, chunk = relay.cpu_s(), b"".join(rdkafka.VALUES)
+        before = relay.cpu_s()
+        chunk = b"".join(rdkafka.VALUES)
         with ThreadPoolExecutor(1) as pool:
             drained = pool.submit(drain)
             with socket.create_connection((HOST, int(relay.address.rsplit(":", 1)[1]))) as source:

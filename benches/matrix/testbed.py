@@ -18,11 +18,13 @@ from harness.stores import Bucket, Minio
 MIB = 1 << 20
 GIB = 1 << 30
 TOPIC = "bench"
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 
 @dataclass
-class Run:
+class Context:
+    """What every row is given: the options of the command, and a place for the measured costs."""
+
     binary: Path
     out: Path
     scale: float
@@ -44,10 +46,10 @@ class Run:
 
 
 class Relay:
-    """One of the servers of `bench-tools`, before a loopback address."""
+    """One of the servers of `bench-tools`, in front of a loopback address."""
 
-    def __init__(self, run: Run, kind: str, upstream: str) -> None:
-        command = [str(run.tools), kind, upstream.rsplit(":", 1)[1]]
+    def __init__(self, context: Context, kind: str, upstream: str) -> None:
+        command = [str(context.tools), kind, upstream.rsplit(":", 1)[1]]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
         self.address = self._answer()
 
@@ -56,7 +58,7 @@ class Relay:
         assert line, "bench-tools has ended"
         return str(line)
 
-    def late_share(self) -> float:
+    def late_fraction(self) -> float:
         """Of the S3 model's requests, those for which MinIO itself took longer than the model says."""
         print(file=self._process.stdin)
         requests, late = map(int, self._answer().split())
@@ -79,18 +81,19 @@ class Relay:
         self._process.communicate()
 
 
-class Site(ExitStack):
+class Testbed(ExitStack):
     """A MinIO of its own, since MinIO frees the disk only minutes after a delete. Leaving the block removes it all."""
 
-    def __init__(self, run: Run, modelled: bool = False) -> None:
+    def __init__(self, context: Context, modelled: bool = False) -> None:
         super().__init__()
         with ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-capacity-")))
             self.directory = directory
             minio = stack.enter_context(closing(Minio("minio", directory)))
-            self._sakia, self.bucket = Sakia(run.binary, directory), Bucket.create(minio.address)
+            self._sakia = Sakia(context.binary, directory)
+            self.bucket = Bucket.create(minio.address)
             if modelled:
-                self.model = stack.enter_context(closing(Relay(run, "s3-model", minio.address)))
+                self.model = stack.enter_context(closing(Relay(context, "s3-model", minio.address)))
                 self.bucket = self.bucket.through(self.model.address)
             self.enter_context(stack.pop_all())
 
@@ -103,7 +106,7 @@ class Site(ExitStack):
 
     def load(self, *brokers: Broker, **flags: Setting) -> Any:
         """The one trial of `sakia bench`."""
-        return self._bench([], {**_aimed_at(brokers), **flags})["trials"][0]
+        return self._bench([], {**_address_flags(brokers), **flags})["trials"][0]
 
     def fill(self, broker: Broker, size: int, **flags: Setting) -> Any:
         """Writes so many bytes to `TOPIC` as fast as they are taken, and reads none."""
@@ -112,22 +115,22 @@ class Site(ExitStack):
 
     def read(self, broker: Broker, filled: Any, **flags: Setting) -> Any:
         """The report of `sakia bench read`, which must find exactly what `fill` wrote."""
-        report = self._bench(["read", TOPIC], {**_aimed_at((broker,)), **flags})
+        report = self._bench(["read", TOPIC], {**_address_flags((broker,)), **flags})
         assert report["check"]["read"] == filled["records"], (report["check"], filled["records"])
         return report
 
-    def model_was_kept(self) -> Figure:
-        return Figure("requests for which MinIO was slower than the model", self.model.late_share() * 100, "%")
+    def late_requests(self) -> Figure:
+        return Figure("requests for which MinIO was slower than the model", self.model.late_fraction() * 100, "%")
 
     def _bench(self, words: list[str], flags: dict[str, Setting]) -> Any:
         for name, value in flags.items():
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        outcome = self._sakia.run("bench", *words, "--json", environment=self.bucket.environment, deadline_s=PATIENCE_S)
+        outcome = self._sakia.run("bench", *words, "--json", environment=self.bucket.environment, deadline_s=TIMEOUT_S)
         assert outcome.code == 0, outcome.stderr
         return json.loads(outcome.stdout)
 
 
-def _aimed_at(brokers: tuple[Broker, ...]) -> dict[str, Setting]:
+def _address_flags(brokers: tuple[Broker, ...]) -> dict[str, Setting]:
     return {"bootstrap": brokers[0].address, "metrics": ",".join(broker.http_address for broker in brokers)}
 
 

@@ -126,15 +126,16 @@ pub fn replica_fetch_mutation(facts: StreamFacts) -> StreamMutation {
     }
 }
 
-/// What a candidate knows once the slot of its takeover entry is settled.
+/// What a candidate knows once it has learnt whose bytes the slot of its takeover entry holds.
 #[derive(Debug, Clone, Copy)]
 pub struct TakeoverFacts {
-    /// The first free slot of the state from which the entry was made.
+    /// The slot after the newest entry that the store had confirmed when the takeover entry was made.
     pub journal_end: u64,
+    /// The slot after the replica from which the takeover entry was made.
     pub entry_slot: u64,
     /// The slot holds the candidate's own bytes.
     pub stored: bool,
-    /// The floor, read after the slot was settled.
+    /// The floor, read after that was learnt.
     pub floor: u64,
 }
 
@@ -146,14 +147,18 @@ pub enum TakeoverAdmission {
     Lost,
     /// The slot was free only because it had been collected.
     BelowFloor,
+    /// The entry follows one that is not known to be stored, so the candidate's replica cannot be trusted.
+    BeyondEnd,
 }
 
-/// Rule R5 for candidates: a takeover stands only at the exact journal end that it was made on, and not below the floor.
+/// Rule R5 for candidates: a takeover stands only at the exact end of the stored journal, and not below the floor.
 pub fn unclean_recovery_commit_admission(facts: TakeoverFacts) -> TakeoverAdmission {
     if facts.entry_slot < facts.floor {
         TakeoverAdmission::BelowFloor
     } else if facts.stored && facts.entry_slot == facts.journal_end {
         TakeoverAdmission::Stands { epoch: facts.entry_slot }
+    } else if facts.entry_slot > facts.journal_end {
+        TakeoverAdmission::BeyondEnd
     } else {
         TakeoverAdmission::Lost
     }

@@ -50,6 +50,8 @@ pub enum Durability {
 }
 
 /// Allows an acknowledgement only when all of a batch lies below `durable_end`, the log end in the stored journal.
+///
+/// `durable_end` must come from the store's answers, and not from the state that gave the batch its offsets.
 pub fn produce_durability_frontier(batch: OffsetRange, durable_end: i64) -> Durability {
     if 0 <= batch.base && batch.base < batch.end && batch.end <= durable_end {
         Durability::Durable { base_offset: batch.base }

@@ -1,22 +1,39 @@
 //! The bucket, and the one ordered log in it.
 //!
+//! Imports point down this table.
+//!
 //! | module | holds |
 //! |---|---|
-//! | [`bucket`] | keys, the frame around every object, and creates that settle their own outcome |
+//! | `node` | [`Node`], the front that other crates call. It starts the parts below and runs their tasks |
+//! | `election` | when to take over as the sequencer, and the takeover itself |
+//! | `writer` | from a produce request or a command to its outcome |
+//! | `sequencer` | deciding all brokers' commands into entries, and evicting silent brokers |
+//! | `follower`, `checkpointer` | heartbeats to the sequencer and the entries that come back; when to checkpoint |
+//! | `member` | who this process is, and whether it wants to be a member |
+//! | `replica` | this process's copy of the state, and barriers |
 //! | [`journal`] | entries, floors, checkpoints and replay; all that a reader with no broker needs |
-//! | `write` | from a produce request or a command to its outcome: flusher, PUT budget, outbox |
-//! | `node` | a running member: its replica and barriers, following, taking over and sequencing |
+//! | [`bucket`] | keys, the frame around every object, and creates that find out their own outcome |
 //!
-//! Time, randomness and tasks ([`Host`]), the store and the peer link are all passed in (R13).
+//! Time, randomness and tasks ([`Host`]), the store and the [`PeerLink`] are all passed in (R13).
 
 pub mod bucket;
+mod budget;
+mod checkpointer;
+mod election;
+mod error;
+mod follower;
 mod host;
 pub mod journal;
+mod link;
+mod member;
 mod node;
+mod replica;
+mod sequencer;
 mod signal;
+mod tail;
 #[cfg(test)]
 mod tests;
-mod write;
+mod writer;
 
 /// Object metadata and peer messages, generated from `proto/`.
 #[allow(clippy::large_enum_variant)]
@@ -24,6 +41,11 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/sakia.wal.rs"));
 }
 
+pub use error::{NodeError, NotReady, OutcomeUnknown};
 pub use host::Host;
-pub use node::{LinkError, Node, NodeConfig, NodeError, NotReady, PeerLink, Sharer, Tail};
-pub use write::{Lane, NewBatch, Unsettled};
+pub use link::{LinkError, PeerLink, Sharer};
+pub use node::{Node, NodeConfig};
+pub use tail::Tail;
+pub use writer::{BatchOrder, NewBatch};
+// TEMPORARY
+pub use {error::OutcomeUnknown as Unsettled, writer::BatchOrder as Lane};

@@ -85,9 +85,11 @@ fn unclean_recovery_commit_admission_stands_only_on_the_journal_end() {
     let facts = TakeoverFacts { journal_end: any(), entry_slot: any(), stored: any(), floor: any() };
     let collected = (0..facts.floor).contains(&facts.entry_slot);
     let won = facts.stored.then_some(facts.entry_slot) == Some(facts.journal_end);
+    let leaves_a_gap = wide(facts.entry_slot) - wide(facts.journal_end) >= 1;
     match unclean_recovery_commit_admission(facts) {
         TakeoverAdmission::Stands { epoch } => assert!(won && !collected && epoch == facts.journal_end),
-        TakeoverAdmission::Lost => assert!(!won && !collected),
+        TakeoverAdmission::Lost => assert!(!won && !collected && !leaves_a_gap),
+        TakeoverAdmission::BeyondEnd => assert!(!collected && leaves_a_gap),
         TakeoverAdmission::BelowFloor => assert!(collected),
     }
 }

@@ -83,7 +83,8 @@ impl Key {
     /// Reads a key that Sakia could have written, and no other.
     pub fn parse(key: &str) -> Option<Key> {
         let last = key.rsplit('/').next()?;
-        let (number, nonce) = (last.parse().ok(), u64::from_str_radix(last, 16).ok());
+        let number = last.parse().ok();
+        let nonce = u64::from_str_radix(last, 16).ok();
         let parsed = match key.split('/').next()? {
             CLUSTER => Key::Cluster,
             RESTORE => Key::Restore,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use sakia_state::proto::Process;
 
 use super::frame::Kind;
-use super::{Bucket, BucketError, Settled, keys};
+use super::{Bucket, BucketError, PutOutcome, keys};
 use crate::proto::MemberBody;
 
 impl Bucket {
@@ -12,8 +12,8 @@ impl Bucket {
         let key = keys::member(process.nonce);
         let body = MemberBody { process: Some(process.clone()), public_key: public_key.clone() };
         match self.put_within(&key, self.seal(Vec::new(), Kind::Member, &body), super::LIST_TIMEOUT).await? {
-            Settled::Ours => Ok(()),
-            Settled::Foreign => Err(BucketError::damaged(&key, "it holds another process's key")),
+            PutOutcome::Ours => Ok(()),
+            PutOutcome::Foreign => Err(BucketError::damaged(&key, "it holds another process's key")),
         }
     }
 

@@ -1,4 +1,4 @@
-//! One cluster's objects: reads that check what they get, and creates that settle their own outcome.
+//! One cluster's objects: reads that check what they get, and creates that find out their own outcome.
 
 pub mod frame;
 pub mod keys;
@@ -19,7 +19,9 @@ use sakia_state::FORMAT_VERSION;
 use tokio::time::{sleep, timeout};
 
 use self::frame::{Flaw, Kind, Opened, Payload};
-pub use self::put::Settled;
+pub use self::put::PutOutcome;
+// TEMPORARY
+pub use self::put::PutOutcome as Settled;
 pub use self::reader::Reader;
 use crate::Host;
 use crate::proto::ClusterBody;
@@ -63,9 +65,9 @@ impl Flaw {
 pub struct Bucket {
     store: Arc<dyn Store>,
     cluster_id: u128,
-    pace: Mutex<put::Pace>,
+    put_stats: Mutex<put::PutStats>,
     /// Multiplies time-outs and retries.
-    patience: u32,
+    retry_factor: u32,
 }
 
 impl Bucket {
@@ -91,16 +93,21 @@ impl Bucket {
 
     /// A store as that of the cluster with this id, whatever it holds.
     pub fn of(store: Arc<dyn Store>, cluster_id: u128) -> Bucket {
-        Bucket { store, cluster_id, pace: Mutex::default(), patience: 1 }
+        Bucket { store, cluster_id, put_stats: Mutex::default(), retry_factor: 1 }
     }
 
-    /// For a job on which no client waits, and whose many large requests may share a slow link.
+    /// For a job on which no client waits, and whose many large requests may crowd a slow link.
+    pub fn with_long_timeouts(self) -> Bucket {
+        Bucket { retry_factor: 4, ..self }
+    }
+
+    // TEMPORARY
     pub fn patient(self) -> Bucket {
-        Bucket { patience: 4, ..self }
+        self.with_long_timeouts()
     }
 
     fn request_timeout(&self, bytes: u64) -> Duration {
-        Duration::from_secs(5 + (bytes >> 20).min(120)) * self.patience.pow(2)
+        Duration::from_secs(5 + (bytes >> 20).min(120)) * self.retry_factor.pow(2)
     }
 
     /// Opens the cluster in a store, and founds one if the store has never held any.
@@ -149,15 +156,15 @@ impl Bucket {
 
     /// Reads unchecked bytes, with a time-out and a few quick retries.
     pub async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
-        let patience = match &part {
+        let limit = match &part {
             Part::Whole => self.request_timeout(16 << 20),
             Part::Range(range) => self.request_timeout(range.end.saturating_sub(range.start)),
             Part::Suffix(length) => self.request_timeout(*length),
         };
         let mut attempt = 1;
         loop {
-            match timeout(patience, self.store.get(key, part.clone())).await.map_err(|_| timed_out(key))? {
-                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.patience => {
+            match timeout(limit, self.store.get(key, part.clone())).await.map_err(|_| timed_out(key))? {
+                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.retry_factor => {
                     sleep(backoff(attempt)).await
                 }
                 result => return result,

@@ -1,4 +1,4 @@
-//! Rule R3: a PUT has three outcomes, and the unknown one is settled by offering the same bytes again.
+//! Rule R3: a PUT has three outcomes, and the unknown one is resolved by offering the same bytes again.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ const BYTES_PER_ROUND_TRIP: f64 = (3 << 20) as f64;
 
 /// Whose bytes a key holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Settled {
+pub enum PutOutcome {
     Ours,
     /// In the journal this does not prove that ours were never there: only a floor can (R3).
     Foreign,
@@ -28,7 +28,7 @@ pub enum Settled {
 
 /// How fast this store has been.
 #[derive(Debug, Default)]
-pub(super) struct Pace {
+pub(super) struct PutStats {
     /// A moving average, scaled to an empty object.
     latency: Option<Duration>,
     hedge_credit: u32,
@@ -36,7 +36,7 @@ pub(super) struct Pace {
     failing: Option<(Instant, StoreError)>,
 }
 
-impl Pace {
+impl PutStats {
     fn observe(&mut self, sample: Duration) {
         // One outlier must not push the next hedge out.
         self.latency =
@@ -54,22 +54,22 @@ impl Pace {
 impl Bucket {
     /// How long a small PUT has been taking.
     pub fn put_latency(&self) -> Duration {
-        self.pace.lock().latency.unwrap_or_default()
+        self.put_stats.lock().latency.unwrap_or_default()
     }
 
     /// For how long every PUT has been failing, and why.
     pub(crate) fn put_trouble(&self) -> Option<(Duration, StoreError)> {
-        self.pace.lock().failing.as_ref().map(|(since, error)| (since.elapsed(), error.clone()))
+        self.put_stats.lock().failing.as_ref().map(|(since, error)| (since.elapsed(), error.clone()))
     }
 
     /// Creates an object, and goes on until it is known whose bytes the key holds.
-    pub async fn put(&self, key: &str, object: Bytes) -> Settled {
+    pub async fn put(&self, key: &str, object: Bytes) -> PutOutcome {
         let mut failures = 0_u32;
         loop {
             match self.hedged(key, &object).await {
-                Ok(settled) => return settled,
+                Ok(outcome) => return outcome,
                 Err(error) if failures.is_power_of_two() => {
-                    tracing::warn!(key, %error, "a PUT is unsettled; repeating it")
+                    tracing::warn!(key, %error, "a PUT has no known outcome yet; repeating it")
                 }
                 Err(_) => {}
             }
@@ -79,12 +79,12 @@ impl Bucket {
     }
 
     /// As [`Bucket::put`], for an object that nothing points to yet: after an error it may still appear, as an orphan.
-    pub async fn put_within(&self, key: &str, object: Bytes, patience: Duration) -> Result<Settled, StoreError> {
-        timeout(patience, self.put(key, object)).await.map_err(|_| timed_out(key))
+    pub async fn put_within(&self, key: &str, object: Bytes, limit: Duration) -> Result<PutOutcome, StoreError> {
+        timeout(limit, self.put(key, object)).await.map_err(|_| timed_out(key))
     }
 
     /// One attempt, and a second with the same bytes if the first is slow.
-    async fn hedged(&self, key: &str, object: &Bytes) -> Result<Settled, StoreError> {
+    async fn hedged(&self, key: &str, object: &Bytes) -> Result<PutOutcome, StoreError> {
         let scale = 1.0 + object.len() as f64 / BYTES_PER_ROUND_TRIP;
         let hedge_at = Instant::now() + self.put_latency().mul_f64(2.0 * scale).max(HEDGE_DELAY_MIN);
         let mut attempts = FuturesUnordered::new();
@@ -100,7 +100,7 @@ impl Bucket {
                 }
                 () = sleep_until(hedge_at), if may_hedge => {
                     may_hedge = false;
-                    if self.pace.lock().take_hedge() {
+                    if self.put_stats.lock().take_hedge() {
                         metrics::counter!("sakia_hedged_puts_total").increment(1);
                         attempts.push(self.attempt(key, object, scale));
                     }
@@ -109,15 +109,15 @@ impl Bucket {
         }
     }
 
-    async fn attempt(&self, key: &str, object: &Bytes, scale: f64) -> Result<Settled, StoreError> {
+    async fn attempt(&self, key: &str, object: &Bytes, scale: f64) -> Result<PutOutcome, StoreError> {
         let started = Instant::now();
         let created = timeout(self.request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
         let unknown = match created.unwrap_or_else(|_| Err(timed_out(key))) {
             Ok(Created::Stored) => {
-                let mut pace = self.pace.lock();
-                pace.observe(started.elapsed().div_f64(scale));
-                pace.failing = None;
-                return Ok(Settled::Ours);
+                let mut stats = self.put_stats.lock();
+                stats.observe(started.elapsed().div_f64(scale));
+                stats.failing = None;
+                return Ok(PutOutcome::Ours);
             }
             Ok(Created::AlreadyExists) => StoreError::Transient(format!("{key} is being written by another request")),
             Err(error) => error,
@@ -125,15 +125,15 @@ impl Bucket {
         // One byte more than ours tells a longer object from an equal one.
         match self.get(key, Part::Suffix(object.len() as u64 + 1)).await {
             Ok(Some(found)) if found == object => {
-                self.pace.lock().failing = None;
-                Ok(Settled::Ours)
+                self.put_stats.lock().failing = None;
+                Ok(PutOutcome::Ours)
             }
-            Ok(Some(_)) => Ok(Settled::Foreign),
-            // An empty slot settles nothing: the attempt may yet land.
+            Ok(Some(_)) => Ok(PutOutcome::Foreign),
+            // An empty slot proves nothing: the attempt may yet land.
             Ok(None) | Err(_) => {
-                let mut pace = self.pace.lock();
-                let since = pace.failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
-                pace.failing = Some((since, unknown.clone()));
+                let mut stats = self.put_stats.lock();
+                let since = stats.failing.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+                stats.failing = Some((since, unknown.clone()));
                 Err(unknown)
             }
         }

@@ -57,10 +57,11 @@ impl Reader<'_> {
 
     /// Empty at the object's end.
     async fn next_part(&mut self) -> Result<Option<Bytes>, StoreError> {
-        let (patience, mut attempt) = (self.bucket.request_timeout(PART_BYTES), 1);
+        let limit = self.bucket.request_timeout(PART_BYTES);
+        let mut attempt = 1;
         loop {
-            match timeout(patience, self.attempt()).await.map_err(|_| timed_out(&self.key))? {
-                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.bucket.patience => {
+            match timeout(limit, self.attempt()).await.map_err(|_| timed_out(&self.key))? {
+                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.bucket.retry_factor => {
                     sleep(backoff(attempt)).await
                 }
                 result => return result,

@@ -19,7 +19,7 @@ const OBJECT_BYTES_MAX: usize = 4 << 20;
 const READS_AT_ONCE: usize = 16;
 /// A tip that is wrong by billions must not take for ever to check.
 const DAMAGE_MAX: usize = 10_000;
-const PUT_PATIENCE: Duration = Duration::from_secs(30);
+const PUT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An object of the chain that is missing, or is not what was stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl Journal {
         let events = audit.waiting().take_while(fits).cloned().collect();
         let body = AuditBody { number, previous_hash: audit.tip().hash.clone().into(), events };
         let key = keys::audit(number);
-        self.bucket.put_within(&key, self.bucket.seal(Vec::new(), Kind::Audit, &body), PUT_PATIENCE).await?;
+        self.bucket.put_within(&key, self.bucket.seal(Vec::new(), Kind::Audit, &body), PUT_TIMEOUT).await?;
         match self.read_link(number).await? {
             Some(link) if link.continues(audit) => Ok(link.tip),
             Some(_) => Err(BucketError::damaged(&key, NOT_THE_NEXT)),

@@ -14,14 +14,14 @@ use sakia_state::{Slot, State};
 
 use super::{Journal, View};
 use crate::bucket::frame::{self, Kind, sha256};
-use crate::bucket::{BucketError, Settled, keys};
+use crate::bucket::{BucketError, PutOutcome, keys};
 use crate::proto::{CheckpointBody, PartBody};
 
 /// Parts end where their content says, so a change in one record leaves the other parts as they were.
 const PART_BYTES_MIN: usize = 1 << 20;
 const PART_BYTES_SPREAD: usize = 2 << 20;
 const PARTS_READ_AT_ONCE: usize = 4;
-const PUT_PATIENCE: Duration = Duration::from_secs(60);
+const PUT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The parts of the checkpoint written last, by digest.
 ///
@@ -59,7 +59,8 @@ impl Journal {
             }
         }
         let slot = view.state.slot();
-        let (hash, time_ms) = (Bytes::copy_from_slice(&view.hash), view.state.time_ms());
+        let hash = Bytes::copy_from_slice(&view.hash);
+        let time_ms = view.state.time_ms();
         let body = CheckpointBody { slot: slot.0, writer: view.writer, hash, parts, time_ms };
         let object =
             frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.reader_version(), &body);
@@ -68,9 +69,9 @@ impl Journal {
     }
 
     pub(super) async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
-        match self.bucket.put_within(key, object, PUT_PATIENCE).await? {
-            Settled::Ours => Ok(()),
-            Settled::Foreign => Err(BucketError::damaged(key, "it exists already, with other bytes")),
+        match self.bucket.put_within(key, object, PUT_TIMEOUT).await? {
+            PutOutcome::Ours => Ok(()),
+            PutOutcome::Foreign => Err(BucketError::damaged(key, "it exists already, with other bytes")),
         }
     }
 

@@ -6,10 +6,10 @@ use sakia_state::Slot;
 
 use super::Journal;
 use crate::bucket::frame::Kind;
-use crate::bucket::{BucketError, Settled, keys};
+use crate::bucket::{BucketError, PutOutcome, keys};
 use crate::proto::FloorBody;
 
-const PUT_PATIENCE: Duration = Duration::from_secs(30);
+const PUT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Number 0 stands for "no floor yet".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl Journal {
     pub async fn publish_floor(&self, floor: Floor) -> Result<bool, BucketError> {
         let body = FloorBody { number: floor.number, checkpoint: floor.checkpoint.0 };
         let object = self.bucket.seal(Vec::new(), Kind::Floor, &body);
-        Ok(self.bucket.put_within(&keys::floor(floor.number), object, PUT_PATIENCE).await? == Settled::Ours)
+        Ok(self.bucket.put_within(&keys::floor(floor.number), object, PUT_TIMEOUT).await? == PutOutcome::Ours)
     }
 
     /// The newest floor that this process has read. It may trail, so it is only for reports.

@@ -22,7 +22,8 @@ impl Journal {
         previous_hash: Bytes,
         new_name: impl FnMut() -> ObjectName,
     ) -> Result<(), BucketError> {
-        let (slot, key) = (state.slot(), keys::entry(state.slot()));
+        let slot = state.slot();
+        let key = keys::entry(slot);
         let body = EntryBody {
             slot: slot.0,
             epoch: slot.0,

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::audit::AuditDamage;
+pub(crate) use self::entry::Proposal;
 pub use self::entry::{Entry, View};
 pub use self::floor::Floor;
 use crate::bucket::Bucket;

@@ -2,12 +2,13 @@
 
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
+use parking_lot::Mutex;
 use sakia_kernels::journal::{ReplayStep, SlotContent, latest_checkpoint_index, replay_cursor_decision};
 use sakia_state::Slot;
 
 use super::{Entry, Journal, View};
 use crate::bucket::frame::Kind;
-use crate::bucket::{BucketError, keys};
+use crate::bucket::{BucketError, keys, retry_at_start};
 
 const READ_AHEAD_MAX: usize = 32;
 /// How many folders from the journal's end a cold start lists. Checkpoints come more often, and show wider holes.
@@ -76,7 +77,8 @@ impl Journal {
                     ReplayStep::Apply => break extended?,
                     ReplayStep::AtEnd | ReplayStep::Damaged => return extended,
                     ReplayStep::Reload => {
-                        (reads, found_in_a_row) = (FuturesOrdered::new(), 0);
+                        reads = FuturesOrdered::new();
+                        found_in_a_row = 0;
                         break self.newest_checkpoint().await?;
                     }
                 }
@@ -84,6 +86,18 @@ impl Journal {
             found_in_a_row += 1;
             seen(&view);
         }
+    }
+
+    /// A cold start. Gives the slot of the checkpoint from which it began, and the view at the journal's end.
+    pub(crate) async fn read_at_start(&self) -> Result<(Slot, View), BucketError> {
+        let view = Mutex::new(retry_at_start(|| self.newest_checkpoint()).await?);
+        let checkpoint = view.lock().state.slot();
+        let end = retry_at_start(|| async {
+            // A failure keeps what was replayed before it.
+            let from = view.lock().clone();
+            self.catch_up_cold(self.catch_up(from, |seen| *view.lock() = seen.clone()).await?).await
+        });
+        Ok((checkpoint, end.await?))
     }
 
     /// Replays from `view` to the end, and refuses a journal that goes on after a missing slot.

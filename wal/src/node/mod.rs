@@ -1,40 +1,34 @@
-//! A running member of a cluster.
+//! A running member of a cluster. It only puts the parts together and passes calls on to them.
 
-mod barrier;
-mod checkpointer;
-mod follower;
-mod inbox;
-mod lifecycle;
-mod link;
-mod roster;
-mod sequencer;
-mod takeover;
+mod tasks;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use sakia_state::proto::{Member, ObjectName, Outcome, Process, command};
-use sakia_state::{Draft, ObjectId, Slot, State};
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
+use sakia_state::proto::{BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, command};
+use sakia_state::{Draft, Slot, State};
 
-pub use self::lifecycle::{NodeError, NotReady};
-pub use self::link::{LinkError, PeerLink, Sharer};
-use crate::bucket::Bucket;
-use crate::journal::{Journal, View};
-use crate::signal::Signal;
-use crate::write::flusher::Buffer;
-use crate::write::outbox::Outbox;
-use crate::{Host, Unsettled};
+use self::tasks::Tasks;
+use crate::bucket::{Bucket, BucketError, keys};
+use crate::checkpointer::Checkpointer;
+use crate::election::ElectionDriver;
+use crate::error::{NodeError, NotReady, OutcomeUnknown};
+use crate::follower::Follower;
+use crate::host::Host;
+use crate::journal::Journal;
+use crate::link::{DECLINED, PeerLink, Sharer};
+use crate::member::LocalMember;
+use crate::proto::{PeerReply, PeerRequest, Share, Shared, peer_reply, peer_request};
+use crate::replica::{Replica, probe_writes};
+use crate::sequencer::SequencerDriver;
+use crate::tail::Tail;
+use crate::writer::{BatchOrder, Flusher, NewBatch, Outbox, Sender, Uploader, Writer};
 
-/// Commands other than flushes that may await their outcomes at once.
-const COMMANDS_MAX: usize = 4096;
-/// Longer than the gap between a busy broker's flushes.
-const COMPANY_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a background command waits for a flush. It is longer than the gap between a busy broker's flushes.
+const BACKGROUND_LINGER: Duration = Duration::from_millis(250);
+/// A follower that has heard no sequencer for this long cannot commit.
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub struct NodeConfig {
@@ -48,94 +42,232 @@ pub struct NodeConfig {
     pub checkpoint_interval: Duration,
 }
 
-/// Is told of record bytes that this process wrote, before their offsets can be seen, so that tail reads need no GET.
-pub trait Tail: Send + Sync + 'static {
-    fn written(&self, object: ObjectId, position: u64, bytes: Bytes);
-}
-
-/// One process's share of the cluster: a replica of the state, a way to change it, and at times the sequencer.
+/// One process's part in the cluster: a replica of the state, a way to change it, and at times the sequencer.
 pub struct Node {
-    pub(crate) config: NodeConfig,
-    process: Process,
-    host: Arc<dyn Host>,
-    journal: Journal,
+    tasks: Arc<Tasks>,
+    replica: Arc<Replica>,
+    member: Arc<LocalMember>,
+    follower: Arc<Follower>,
+    sequencer: Arc<SequencerDriver>,
+    checkpointer: Arc<Checkpointer>,
+    writer: Writer,
+    background_linger: Option<Duration>,
     link: Arc<dyn PeerLink>,
-    pub(crate) tail: Arc<dyn Tail>,
     sharer: OnceLock<Weak<dyn Sharer>>,
-
-    /// Always a view of stored entries, and only ever replaced by a later one.
-    view: Mutex<View>,
-    advanced: Signal,
-    barriers: barrier::Barriers,
-
-    pub(crate) buffer: Arc<Buffer>,
-    pub(crate) outbox: Outbox,
-    pub(crate) outgoing: Signal,
-    commands: Arc<Semaphore>,
-    objects_named: AtomicU64,
-
-    inbox: inbox::Inbox,
-    /// The epoch whose sequencer last answered a heartbeat, and when.
-    heard: Mutex<(Slot, Instant)>,
-    checkpoints: tokio::sync::Mutex<checkpointer::Written>,
-    has_joined: AtomicBool,
-    leaving: AtomicBool,
-    failure: Mutex<Option<NodeError>>,
-    stopped: CancellationToken,
 }
 
 impl Node {
+    /// Reads the journal and starts taking part. Serve [`Node::answer_peer`] next, then await [`Node::joined`].
+    pub async fn start(
+        config: NodeConfig,
+        host: Arc<dyn Host>,
+        bucket: Arc<Bucket>,
+        link: Arc<dyn PeerLink>,
+        tail: Arc<dyn Tail>,
+    ) -> Result<Arc<Node>, NodeError> {
+        let NodeConfig { member, public_key, put_budget, buffer_bytes, checkpoint_interval } = config;
+        let nonce = member.nonce();
+        let journal = Journal::new(bucket);
+        let (checkpoint, view) = journal.read_at_start().await?;
+        let outbox = Arc::new(Outbox::new(nonce));
+        let replica = Arc::new(Replica::new(nonce, journal, view, outbox.clone()));
+        let member = Arc::new(LocalMember::new(replica.clone(), member, public_key));
+        let sequencer = SequencerDriver::new(replica.clone(), member.clone(), host.clone(), link.clone(), tail.clone());
+        let node = Arc::new(Node {
+            tasks: Tasks::new(host),
+            follower: Arc::new(Follower::new(replica.clone(), member.clone(), link.clone())),
+            sequencer: Arc::new(sequencer),
+            checkpointer: Arc::new(Checkpointer::new(replica.clone(), member.clone(), checkpoint_interval, checkpoint)),
+            writer: Writer::new(outbox.clone()),
+            background_linger: put_budget.map(|_| BACKGROUND_LINGER),
+            sharer: OnceLock::new(),
+            replica,
+            member,
+            link,
+        });
+        if let Ok((outcome, _)) = node.rehearse(&node.state(), &command::Kind::Join(node.member().clone())) {
+            outcome.into_result().map_err(|refusal| NodeError::Refused(refusal.message))?;
+        }
+        node.member.publish_key().await?;
+        node.start_roles(put_budget).await?;
+        node.start_writing(outbox, tail, put_budget, buffer_bytes);
+        Ok(node)
+    }
+
+    async fn start_roles(&self, put_budget: Option<f64>) -> Result<(), NodeError> {
+        metrics::gauge!("sakia_sequencer").set(0);
+        let replica = self.replica.clone();
+        self.tasks.spawn_fallible(async move { Ok(replica.run().await?) });
+        let election = ElectionDriver {
+            replica: self.replica.clone(),
+            member: self.member.clone(),
+            follower: self.follower.clone(),
+            sequencer: self.sequencer.clone(),
+            host: self.host().clone(),
+            link: self.link.clone(),
+            put_budget,
+        };
+        election.refuse_loopback_across_hosts().await.inspect_err(|_| self.tasks.stop())?;
+        self.tasks.spawn_fallible(async move { election.run().await });
+        let follower = self.follower.clone();
+        self.tasks.spawn(async move { follower.run().await });
+        let member = self.member.clone();
+        self.tasks.spawn_fallible(async move { member.run().await });
+        let checkpointer = self.checkpointer.clone();
+        self.tasks.spawn(async move { checkpointer.run().await });
+        Ok(())
+    }
+
+    fn start_writing(&self, outbox: Arc<Outbox>, tail: Arc<dyn Tail>, put_budget: Option<f64>, buffer_bytes: usize) {
+        let uploader = Uploader { replica: self.replica.clone(), member: self.member.clone() };
+        let sender = Sender {
+            nonce: self.nonce(),
+            replica: self.replica.clone(),
+            outbox: outbox.clone(),
+            uploader: uploader.clone(),
+            link: self.link.clone(),
+            own_sequencer: self.sequencer.clone(),
+        };
+        self.tasks.spawn(async move { sender.run().await });
+        let flusher = Flusher { buffer: self.writer.buffer.clone(), outbox, uploader, tail, put_budget, buffer_bytes };
+        self.tasks.spawn(async move { flusher.run().await });
+        self.tasks.spawn(probe_writes(self.bucket().clone(), self.host().clone()));
+    }
+
+    /// Runs a task in the background until it ends or the node stops.
+    pub fn spawn_until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    /// Waits until this process is a member.
+    pub async fn joined(&self) -> Result<(), NodeError> {
+        tokio::select! {
+            biased;
+            error = self.failed() => Err(error),
+            () = self.when(|state| state.member(self.nonce()).map(drop)) => Ok(()),
+        }
+    }
+
+    /// Waits until the node has stopped by itself, because going on would be wrong.
+    pub async fn failed(&self) -> NodeError {
+        self.tasks.failed().await
+    }
+
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        let state = self.state();
+        let is_sequencer = state.is_sequencer(self.nonce());
+        if self.member.is_leaving() || self.tasks.is_stopped() {
+            Err(NotReady::Stopping)
+        } else if let Some(trouble) = self.replica.store_trouble() {
+            Err(NotReady::Store(trouble))
+        } else if state.member(self.nonce()).is_none() {
+            Err(NotReady::NotMember)
+        } else if is_sequencer && self.sequencer.is_stalled() {
+            Err(NotReady::Store("a journal entry is not getting stored".into()))
+        } else if !is_sequencer && self.sequencer_silence() > CUT_OFF_TIMEOUT {
+            Err(NotReady::CutOff)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Has clients steered to the other brokers. This one goes on committing until [`Node::leave`].
+    pub async fn drain(&self) {
+        self.member.begin_leaving();
+        // If the membership has ended instead, clients have been steered away all the same.
+        let _ = self.submit(command::Kind::Drain(Drain { nonce: self.nonce() })).await;
+    }
+
+    /// Commits what is buffered, leaves the cluster, which frees the sequencer's place if it held it, and stops.
+    ///
+    /// It waits for as long as the store is away, so callers set a time-out. Nothing acknowledged depends on it.
+    pub async fn leave(&self) {
+        self.member.begin_leaving();
+        self.writer.buffer.drained().await;
+        // Leaving ends the membership that would hold the outcome, so there is none to look at.
+        let _ = self.submit(command::Kind::Depart(Depart { nonce: self.nonce(), evicted: false })).await;
+        self.tasks.stop();
+        // Garbage collection clears the key if this fails.
+        let _ = self.bucket().store().delete(&[keys::member(self.nonce())]).await;
+    }
+
     pub fn nonce(&self) -> u64 {
-        self.process.nonce
+        self.member.nonce()
     }
 
     /// Who this process is, whether or not it is a member at present.
     pub fn member(&self) -> &Member {
-        &self.config.member
-    }
-
-    /// How long ago a sequencer last answered this process; nothing if it is the sequencer.
-    pub fn sequencer_silence(&self) -> Duration {
-        if self.is_sequencer() { Duration::ZERO } else { self.heard.lock().1.elapsed() }
+        self.member.member()
     }
 
     pub fn host(&self) -> &Arc<dyn Host> {
-        &self.host
+        &self.tasks.host
     }
 
     pub fn journal(&self) -> &Journal {
-        &self.journal
+        self.replica.journal()
     }
 
     pub fn bucket(&self) -> &Arc<Bucket> {
-        self.journal.bucket()
+        self.replica.bucket()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn replica(&self) -> &Replica {
+        &self.replica
     }
 
     /// The replica. All that it holds is durable, but it may trail: pass a [`Node::barrier`] before saying "no".
     pub fn state(&self) -> Arc<State> {
-        Arc::clone(&self.view.lock().state)
+        self.replica.state()
     }
 
     /// Calls `check` on the state, now and whenever it advances, until it gives a value.
-    pub async fn when<T>(&self, mut check: impl FnMut(&State) -> Option<T>) -> T {
-        self.advanced.until(|| check(&self.state())).await
+    pub async fn when<T>(&self, check: impl FnMut(&State) -> Option<T>) -> T {
+        self.replica.when(check).await
+    }
+
+    /// A state that holds everything that any broker acknowledged before this call.
+    pub async fn barrier(&self) -> Result<Arc<State>, OutcomeUnknown> {
+        self.replica.barrier().await
     }
 
     /// Whether this process is the sequencer, as far as it knows. Never a reason to believe the state is fresh.
     pub fn is_sequencer(&self) -> bool {
-        self.leads(&self.state())
+        self.state().is_sequencer(self.nonce())
+    }
+
+    /// How long ago a sequencer last answered this process; nothing if it is the sequencer.
+    pub fn sequencer_silence(&self) -> Duration {
+        if self.is_sequencer() { Duration::ZERO } else { self.follower.last_heartbeat().at.elapsed() }
     }
 
     /// A name that no object has had, born at this process's position in the journal (R9).
     pub fn new_object_name(&self) -> ObjectName {
-        let counter = self.objects_named.fetch_add(1, Ordering::Relaxed);
-        ObjectName { birth: self.state().slot().next().0, nonce: self.nonce(), counter }
+        self.member.new_object_name()
+    }
+
+    /// Stores a checkpoint of the present state, and gives its slot. Only the sequencer does, so others get `None`.
+    pub async fn checkpoint(&self) -> Result<Option<Slot>, BucketError> {
+        self.checkpointer.checkpoint().await
+    }
+
+    /// Buffers a request's batches, in call order, and gives an outcome for each once the journal holds it.
+    ///
+    /// The batches commit even if the future is dropped. `memory` is released when they have.
+    pub fn append(
+        &self,
+        order: &BatchOrder,
+        batches: Vec<NewBatch>,
+        memory: Box<dyn Send + Sync>,
+    ) -> impl Future<Output = Result<Vec<BatchOutcome>, OutcomeUnknown>> + use<> {
+        self.writer.append(order, batches, memory)
     }
 
     /// Decides a command against `state` and stores nothing. Gives the outcome, and whether it would change anything.
-    pub fn rehearse(&self, state: &State, command: &command::Kind) -> Result<(Outcome, bool), Unsettled> {
-        let mut draft = Draft::new(state, self.host.now_ms());
-        let outcome = draft.decide(&command.clone().into()).map_err(|_| Unsettled)?;
+    pub fn rehearse(&self, state: &State, command: &command::Kind) -> Result<(Outcome, bool), OutcomeUnknown> {
+        let mut draft = Draft::new(state, self.host().now_ms());
+        let outcome = draft.decide(&command.clone().into()).map_err(|_| OutcomeUnknown)?;
         Ok((outcome, !draft.is_empty()))
     }
 
@@ -143,7 +275,7 @@ impl Node {
     ///
     /// One that changes nothing, a refusal included, costs a barrier and no PUT. The call waits for as long as the
     /// store is away, so callers set a time-out; the command may still be applied after it.
-    pub async fn execute(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+    pub async fn execute(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         if let (_, false) = self.rehearse(&self.state(), &command)?
             && let (outcome, false) = self.rehearse(&*self.barrier().await?, &command)?
         {
@@ -153,84 +285,40 @@ impl Node {
     }
 
     /// As [`Node::execute`], but always through the journal, and after all that this process submitted before.
-    pub async fn submit(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
-        self.submit_within(command, None).await
+    pub async fn submit(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
+        self.writer.submit(command, None).await
     }
 
     /// As [`Node::submit`], for a command on which no client waits. Where PUTs are budgeted, it waits a moment for a
-    /// flush whose entry it can share.
-    pub async fn submit_unhurried(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
-        self.submit_within(command, self.config.put_budget.map(|_| COMPANY_PATIENCE)).await
+    /// flush in whose entry it can ride.
+    pub async fn submit_unhurried(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
+        self.writer.submit(command, self.background_linger).await
     }
 
-    async fn submit_within(&self, command: command::Kind, patience: Option<Duration>) -> Result<Outcome, Unsettled> {
-        let permit = Arc::clone(&self.commands).acquire_owned().await.map_err(|_| Unsettled)?;
-        let (reply, mut answer) = oneshot::channel();
-        self.outbox.push(|| {
-            let delivery = move |settled: Option<(&Outcome, &State)>| {
-                let _ = reply.send(settled.map(|(outcome, _)| outcome.clone()));
-                drop(permit);
-            };
-            (command, Bytes::new(), Box::new(delivery))
-        });
-        // Whatever wakes the courier next takes the whole outbox along.
-        if let Some(patience) = patience
-            && let Ok(answered) = timeout(patience, &mut answer).await
-        {
-            return answered.ok().flatten().ok_or(Unsettled);
+    /// Answers a process that has proved to hold the key published under `members/<from>`.
+    pub async fn answer_peer(&self, from: u64, request: PeerRequest) -> PeerReply {
+        let kind = match request.kind {
+            Some(peer_request::Kind::Follow(follow)) => self.sequencer.answer_follow(from, follow).await,
+            Some(peer_request::Kind::Submit(submit)) => self.sequencer.answer_submit(submit),
+            Some(peer_request::Kind::Share(wanted)) => match self.sharer.get().and_then(Weak::upgrade) {
+                Some(sharer) => sharer.share(wanted).await.map_or(DECLINED, peer_reply::Kind::Shared),
+                None => DECLINED,
+            },
+            None => DECLINED,
+        };
+        PeerReply { kind: Some(kind) }
+    }
+
+    /// Sets who answers the neighbours' requests for bytes of WAL objects.
+    pub fn share_from(&self, sharer: Weak<dyn Sharer>) {
+        self.sharer.get_or_init(|| sharer);
+    }
+
+    /// Asks a neighbour for bytes of a WAL object.
+    pub async fn ask_to_share(&self, neighbour: &Process, wanted: Share, timeout: Duration) -> Option<Shared> {
+        match self.link.ask(neighbour, peer_request::Kind::Share(wanted), timeout).await? {
+            peer_reply::Kind::Shared(shared) => Some(shared),
+            _ => None,
         }
-        self.outgoing.raise();
-        answer.await.ok().flatten().ok_or(Unsettled)
-    }
-
-    fn view(&self) -> View {
-        self.view.lock().clone()
-    }
-
-    /// Makes a view of stored entries the replica, unless that is further on already.
-    fn advance(&self, view: &View) {
-        let mut current = self.view.lock();
-        if view.state.slot() <= current.state.slot() {
-            return;
-        }
-        let previous = std::mem::replace(&mut *current, view.clone());
-        // Under the lock, so that nobody sees an offset before the tail holds its bytes, nor an ack before its offset.
-        self.outbox.settle(&view.state);
-        self.has_joined.fetch_or(view.state.member(self.nonce()).is_some(), Ordering::SeqCst);
-        drop(current);
-        drop(previous);
-        metrics::gauge!("sakia_journal_slot").set(view.state.slot().0 as f64);
-        self.advanced.raise();
-    }
-
-    fn leads(&self, state: &State) -> bool {
-        state.is_sequencer(self.nonce())
-    }
-
-    /// Record bytes may travel to the sequencer without leaving this zone.
-    pub(crate) fn is_near_sequencer(&self, state: &State) -> bool {
-        let sequencer = state.sequencer().and_then(|sequencer| state.member(sequencer.nonce));
-        self.leads(state) || sequencer.is_some_and(|sequencer| sequencer.member.zone == self.config.member.zone)
-    }
-
-    /// Waits until the sequencer of `epoch` has been replaced or has left.
-    pub(crate) async fn epoch_ended(&self, epoch: Slot) {
-        self.when(|state| (state.epoch() != epoch || state.sequencer().is_none()).then_some(())).await;
-    }
-
-    /// What to send the sequencer while this process should be a member and is none.
-    fn wanted_join(&self, state: &State) -> Option<Member> {
-        let wanted = state.member(self.nonce()).is_none() && !self.leaving.load(Ordering::SeqCst);
-        (wanted && self.rival(state).is_none()).then(|| self.config.member.clone())
-    }
-
-    /// The process that has put this one out of the cluster by claiming its peer address. Joining would do the same to it.
-    fn rival<'state>(&self, state: &'state State) -> Option<&'state Process> {
-        if !self.has_joined.load(Ordering::SeqCst) || state.member(self.nonce()).is_some() {
-            return None;
-        }
-        let mut processes =
-            state.sequencer().into_iter().chain(state.members().filter_map(|it| it.member.process.as_ref()));
-        processes.find(|other| other.nonce != self.nonce() && other.shares_port_with(&self.process))
     }
 }

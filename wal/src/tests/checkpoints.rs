@@ -13,19 +13,20 @@ fn bulky_topics(count: u64) -> impl Iterator<Item = command::Kind> {
 #[tokio::test(start_paused = true)]
 async fn a_large_checkpoint_is_cut_into_parts_and_the_next_writes_only_those_that_changed() {
     let world = World::new().await;
-    let mut scribe = Scribe::up_to(&world, 1);
-    scribe.write(bulky_topics(6000));
-    let (parts, first) = (scribe.checkpoint(&Parts::default()).await, scribe.view.clone());
+    let mut builder = JournalBuilder::up_to(&world, 1);
+    builder.write(bulky_topics(6000));
+    let parts = builder.checkpoint(&Parts::default()).await;
+    let first = builder.view.clone();
     let written = world.store.keys(PARTS);
     assert!(written.len() >= 5, "{written:?}");
 
-    scribe.write([command::Kind::DeleteTopic(DeleteTopic { topic: 3000 })]);
-    scribe.checkpoint(&parts).await;
+    builder.write([command::Kind::DeleteTopic(DeleteTopic { topic: 3000 })]);
+    builder.checkpoint(&parts).await;
     // The first part holds the slot, and another the topic.
     assert_eq!(world.store.keys(PARTS).len(), written.len() + 2);
     let journal = world.journal();
     assert!(
-        journal.newest_checkpoint().await == Ok(scribe.view) && journal.read_checkpoint(Slot(2)).await == Ok(first)
+        journal.newest_checkpoint().await == Ok(builder.view) && journal.read_checkpoint(Slot(2)).await == Ok(first)
     );
 
     world.store.set(&written[0], world.store.object(&written[1]).unwrap());
@@ -37,10 +38,10 @@ async fn a_large_checkpoint_is_cut_into_parts_and_the_next_writes_only_those_tha
 #[tokio::test(start_paused = true)]
 async fn a_damaged_checkpoint_is_passed_over_down_to_the_floor_and_no_further() {
     let world = World::new().await;
-    let mut scribe = Scribe::up_to(&world, 1);
+    let mut builder = JournalBuilder::up_to(&world, 1);
     for slot in [2, 4, 6] {
-        scribe.write_to(slot);
-        scribe.checkpoint(&Parts::default()).await;
+        builder.write_to(slot);
+        builder.checkpoint(&Parts::default()).await;
     }
     let newest = async || world.journal().newest_checkpoint().await.map(|view| view.state.slot().0);
     let [second, fourth, sixth] = [2, 4, 6].map(|slot| keys::checkpoint(Slot(slot)));
@@ -49,7 +50,7 @@ async fn a_damaged_checkpoint_is_passed_over_down_to_the_floor_and_no_further() 
     assert_eq!(newest().await, Ok(4));
     world.store.set(&fourth, "junk");
     assert_eq!(newest().await, Ok(2));
-    scribe.floor(1, 4);
+    builder.floor(1, 4);
     assert_eq!(damaged(newest().await), fourth);
     [&fourth, &sixth].into_iter().for_each(|key| world.store.remove(key));
     assert_eq!(damaged(newest().await), fourth);
@@ -58,17 +59,19 @@ async fn a_damaged_checkpoint_is_passed_over_down_to_the_floor_and_no_further() 
 #[tokio::test(start_paused = true)]
 async fn a_checkpoint_that_is_collected_while_it_is_read_gives_way_to_the_next() {
     let world = World::new().await;
-    let (mut scribe, journal, old) = (Scribe::up_to(&world, 3), world.journal(), keys::checkpoint(Slot(3)));
-    scribe.collect().await;
+    let mut builder = JournalBuilder::up_to(&world, 3);
+    let journal = world.journal();
+    let old = keys::checkpoint(Slot(3));
+    builder.collect().await;
     world.store.inject(Verb::Get, &old, 1, Fault::Slow(SECOND));
     let collect = async {
         sleep(SECOND / 2).await;
-        scribe.write_to(6);
-        scribe.checkpoint(&Parts::default()).await;
-        scribe.floor(2, 6);
+        builder.write_to(6);
+        builder.checkpoint(&Parts::default()).await;
+        builder.floor(2, 6);
         world.store.remove(&old);
     };
-    assert_eq!(tokio::join!(journal.newest_checkpoint(), collect).0, Ok(scribe.view));
+    assert_eq!(tokio::join!(journal.newest_checkpoint(), collect).0, Ok(builder.view));
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +94,7 @@ async fn the_sequencer_checkpoints_by_itself_and_a_start_then_reads_no_older_ent
 #[tokio::test(start_paused = true)]
 async fn a_checkpoint_that_lands_after_it_was_given_up_is_accepted() {
     let world = World::new().await;
-    Scribe::up_to(&world, 1).write(bulky_topics(2000));
+    JournalBuilder::up_to(&world, 1).write(bulky_topics(2000));
     let node = world.start(config(1)).await;
     let slot = node.state().slot();
     let key = keys::checkpoint(slot);

@@ -9,7 +9,7 @@ use crate::bucket::frame::{self, TRAILER_BYTES};
 use crate::proto::{ClusterBody, EntryBody};
 
 /// The object with each bit flipped, cut short at either end, and grown at either end.
-fn mutilations(object: &[u8]) -> Vec<Vec<u8>> {
+fn damaged_copies(object: &[u8]) -> Vec<Vec<u8>> {
     let flipped = (0..object.len() * 8).map(|bit| {
         let mut bytes = object.to_vec();
         bytes[bit / 8] ^= 1 << (bit % 8);
@@ -22,11 +22,12 @@ fn mutilations(object: &[u8]) -> Vec<Vec<u8>> {
 #[tokio::test(start_paused = true)]
 async fn any_damage_to_any_kind_of_object_is_detected() {
     let world = World::new().await;
-    let scribe = Scribe::up_to(&world, 2);
-    scribe.collect().await;
+    let builder = JournalBuilder::up_to(&world, 2);
+    builder.collect().await;
     world.bucket.publish_member(&Process::default(), &"key".into()).await.unwrap();
     let name = ObjectName::default();
-    let (upload, part) = (keys::object(ObjectId::Upload(name)), keys::checkpoint_part(name));
+    let upload = keys::object(ObjectId::Upload(name));
+    let part = keys::checkpoint_part(name);
     for (key, kind) in [(&upload, Kind::Upload), (&part, Kind::CheckpointPart)] {
         world.store.set(key, world.bucket.seal(b"payload".to_vec(), kind, &name));
     }
@@ -43,8 +44,8 @@ async fn any_damage_to_any_kind_of_object_is_detected() {
         for (_, other) in &objects {
             assert_eq!(world.bucket.read::<()>(key, *other).await.is_ok(), other == kind, "{key} as {other:?}");
         }
-        for mutilated in mutilations(&world.store.object(key).unwrap()) {
-            world.store.set(key, mutilated);
+        for copy in damaged_copies(&world.store.object(key).unwrap()) {
+            world.store.set(key, copy);
             assert_eq!(damaged(world.bucket.read::<()>(key, *kind).await), *key);
         }
     }
@@ -53,14 +54,14 @@ async fn any_damage_to_any_kind_of_object_is_detected() {
 #[tokio::test(start_paused = true)]
 async fn a_replay_detects_any_damage_to_an_entrys_metadata() {
     let world = World::new().await;
-    Scribe::up_to(&world, 3);
+    JournalBuilder::up_to(&world, 3);
     let key = keys::entry(Slot(2));
     let object = world.store.object(&key).unwrap();
     let (payload, metadata) = object.split_at(object.len() - frame::metadata_length(&object).unwrap());
     // What lies before sound metadata is the payload's business.
-    for mutilated in mutilations(metadata).iter().map(|bytes| [payload, bytes].concat()) {
-        if !mutilated.ends_with(metadata) {
-            world.store.set(&key, mutilated);
+    for copy in damaged_copies(metadata).iter().map(|bytes| [payload, bytes].concat()) {
+        if !copy.ends_with(metadata) {
+            world.store.set(&key, copy);
             assert_eq!(damaged(world.journal().catch_up(View::default(), |_| ()).await), key);
         }
     }
@@ -68,14 +69,16 @@ async fn a_replay_detects_any_damage_to_an_entrys_metadata() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sound_entry_in_the_wrong_place_breaks_the_chain() {
-    let (world, elsewhere) = (World::new().await, World::new().await);
-    Scribe::up_to(&elsewhere, 3);
-    let mut scribe = Scribe::up_to(&world, 1);
-    let (mut fork, key) = (scribe.clone(), keys::entry(Slot(3)));
+    let world = World::new().await;
+    let elsewhere = World::new().await;
+    JournalBuilder::up_to(&elsewhere, 3);
+    let mut builder = JournalBuilder::up_to(&world, 1);
+    let mut fork = builder.clone();
+    let key = keys::entry(Slot(3));
     fork.write([create_topic(1, &[])]);
     fork.write_to(3);
     let of_a_fork = world.store.object(&key).unwrap();
-    scribe.write_to(4);
+    builder.write_to(4);
     let body = world.journal().read_entry(Slot(3)).await.unwrap().unwrap().body;
     let altered = |body: EntryBody| world.bucket.seal(Vec::new(), Kind::Entry, &body);
     for (what, object) in [
@@ -95,7 +98,7 @@ async fn a_sound_entry_in_the_wrong_place_breaks_the_chain() {
 #[tokio::test(start_paused = true)]
 async fn a_damaged_or_lost_cluster_object_is_never_replaced() {
     let world = World::new().await;
-    Scribe::up_to(&world, 1);
+    JournalBuilder::up_to(&world, 1);
     world.store.set(keys::CLUSTER, "{}");
     assert_eq!(damaged(World::open(&world.store).await), keys::CLUSTER);
     world.store.remove(keys::CLUSTER);
@@ -114,9 +117,9 @@ async fn racing_founders_agree_on_one_cluster() {
 #[tokio::test(start_paused = true)]
 async fn metadata_longer_than_the_first_guess_is_read_whole() {
     let world = World::new().await;
-    let mut scribe = Scribe::up_to(&world, 1);
-    scribe.write((0..3000).map(|number| create_topic(number, &[])));
-    assert_eq!(world.journal().catch_up(View::default(), |_| ()).await, Ok(scribe.view));
+    let mut builder = JournalBuilder::up_to(&world, 1);
+    builder.write((0..3000).map(|number| create_topic(number, &[])));
+    assert_eq!(world.journal().catch_up(View::default(), |_| ()).await, Ok(builder.view));
     assert_eq!(world.store.count(Verb::Get, &keys::entry(Slot(2))), 2);
 }
 
@@ -130,7 +133,7 @@ async fn a_format_that_is_too_new_stops_a_start_and_is_never_passed_over() {
         (keys::floor(1), Kind::Floor),
     ] {
         let world = World::new().await;
-        Scribe::up_to(&world, 2);
+        JournalBuilder::up_to(&world, 2);
         world.store.set(&key, frame::seal(Vec::new(), kind, world.bucket.cluster_id(), version, &()));
         assert_eq!(world.try_start(config(1)).await.err(), Some(BucketError::TooNew { key, version }.into()));
         assert_eq!(world.store.count(Verb::Put, ""), 0);
@@ -141,7 +144,8 @@ async fn a_format_that_is_too_new_stops_a_start_and_is_never_passed_over() {
 async fn a_running_node_stops_at_an_entry_that_is_too_new() {
     let world = World::new().await;
     let node = world.start(config(1)).await;
-    let (key, version) = (keys::entry(node.state().slot().next()), FORMAT_VERSION + 1);
+    let key = keys::entry(node.state().slot().next());
+    let version = FORMAT_VERSION + 1;
     world.store.set(&key, frame::seal(Vec::new(), Kind::Entry, world.bucket.cluster_id(), version, &()));
     assert_eq!(soon(node.failed()).await, NodeError::Bucket(BucketError::TooNew { key, version }));
     assert!(node.readiness().is_err());

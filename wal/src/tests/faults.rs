@@ -113,7 +113,8 @@ impl Store for FaultyStore {
             Some(Fault::LoseReply) => self.objects.create(key, bytes).await.and(Err(injected())),
             Some(Fault::Conflict) => Ok(Created::AlreadyExists),
             Some(Fault::LandLate(time)) => {
-                let (objects, key) = (self.objects.clone(), key.to_owned());
+                let objects = self.objects.clone();
+                let key = key.to_owned();
                 Handle::current().spawn(sleep(time).then(move |()| async move { objects.create(&key, bytes).await }));
                 Err(injected())
             }

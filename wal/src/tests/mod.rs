@@ -1,5 +1,6 @@
 //! The bucket, the journal and single nodes, in virtual time, over a store that fails as each test tells it to.
 
+mod acks;
 mod checkpoints;
 mod damage;
 mod faults;
@@ -8,6 +9,7 @@ mod puts;
 mod reading;
 mod replay;
 mod roles;
+pub(crate) mod states;
 mod world;
 
 use std::sync::Arc;
@@ -21,13 +23,13 @@ use tokio::time::{Instant, sleep};
 use self::faults::{Fault, FaultyStore, LATENCY, Verb};
 use self::world::{World, soon};
 use crate::bucket::frame::Kind;
-use crate::bucket::{Bucket, BucketError, Settled, keys};
+use crate::bucket::{Bucket, BucketError, PutOutcome, keys};
 use crate::journal::checkpoint::Parts;
 use crate::journal::{Journal, View};
 use crate::proto::FloorBody;
 
 const SECOND: Duration = Duration::from_secs(1);
-const REGISTER: command::Kind = command::Kind::RegisterProducer(RegisterProducer {});
+pub(crate) const REGISTER: command::Kind = command::Kind::RegisterProducer(RegisterProducer {});
 
 fn create_topic(number: u64, settings: &[(&str, &str)]) -> command::Kind {
     command::Kind::CreateTopic(CreateTopic {
@@ -49,19 +51,20 @@ fn damaged<T>(result: Result<T, BucketError>) -> String {
 
 /// Writes a journal by hand and at once, and plays garbage collection.
 #[derive(Clone)]
-struct Scribe {
+struct JournalBuilder {
     store: Arc<FaultyStore>,
     bucket: Arc<Bucket>,
     view: View,
 }
 
-impl Scribe {
+impl JournalBuilder {
     /// A journal of one takeover and then ordinary entries, up to `last`.
-    fn up_to(world: &World, last: u64) -> Scribe {
-        let mut scribe = Scribe { store: world.store.clone(), bucket: world.bucket.clone(), view: View::default() };
-        scribe.take_over(1000);
-        scribe.write_to(last);
-        scribe
+    fn up_to(world: &World, last: u64) -> JournalBuilder {
+        let mut builder =
+            JournalBuilder { store: world.store.clone(), bucket: world.bucket.clone(), view: View::default() };
+        builder.take_over(1000);
+        builder.write_to(last);
+        builder
     }
 
     fn store(&mut self, writer: u64, draft: Draft) {

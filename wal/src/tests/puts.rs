@@ -16,17 +16,17 @@ async fn after_any_three_faults_the_same_bytes_are_offered_until_they_are_stored
         chosen.iter().for_each(|fault| world.store.inject(Verb::Put, KEY, 1, *fault));
         world.store.inject(Verb::Get, KEY, failed_gets, Fault::Fail);
 
-        assert_eq!(soon(world.bucket.put(KEY, OURS)).await, Settled::Ours, "{chosen:?}");
+        assert_eq!(soon(world.bucket.put(KEY, OURS)).await, PutOutcome::Ours, "{chosen:?}");
         assert_eq!(world.store.object(KEY), Some(OURS), "{chosen:?}");
         assert!(world.store.requests(Verb::Put, KEY).iter().all(|offered| *offered == OURS));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_reply_is_settled_by_one_read() {
+async fn a_lost_reply_is_resolved_by_one_read() {
     let world = World::new().await;
     world.store.inject(Verb::Put, KEY, 1, Fault::LoseReply);
-    assert_eq!(world.bucket.put(KEY, OURS).await, Settled::Ours);
+    assert_eq!(world.bucket.put(KEY, OURS).await, PutOutcome::Ours);
     assert_eq!((world.store.count(Verb::Put, KEY), world.store.count(Verb::Get, KEY)), (1, 1));
 }
 
@@ -35,13 +35,13 @@ async fn only_exactly_our_bytes_are_ours() {
     let world = World::new().await;
     for theirs in ["", "our", "urs", "hours", "ourselves", "OURS"] {
         world.store.set(KEY, theirs);
-        assert_eq!(world.bucket.put(KEY, OURS).await, Settled::Foreign, "{theirs}");
+        assert_eq!(world.bucket.put(KEY, OURS).await, PutOutcome::Foreign, "{theirs}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_empty_slot_settles_nothing_and_whoever_lands_first_has_it() {
-    for (rival_after, expected) in [(20 * SECOND, Settled::Foreign), (40 * SECOND, Settled::Ours)] {
+async fn an_empty_slot_proves_nothing_and_whoever_lands_first_has_it() {
+    for (rival_after, expected) in [(20 * SECOND, PutOutcome::Foreign), (40 * SECOND, PutOutcome::Ours)] {
         let world = World::new().await;
         world.store.inject(Verb::Put, KEY, 1, Fault::LandLate(30 * SECOND));
         world.store.inject(Verb::Put, KEY, usize::MAX, Fault::Conflict);
@@ -54,7 +54,7 @@ async fn an_empty_slot_settles_nothing_and_whoever_lands_first_has_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_put_that_runs_out_of_patience_has_no_outcome() {
+async fn a_put_that_times_out_has_no_outcome() {
     let world = World::new().await;
     world.store.inject(Verb::Put, KEY, usize::MAX, Fault::Fail);
     assert!(world.bucket.put_within(KEY, OURS, 10 * SECOND).await.is_err());
@@ -75,7 +75,7 @@ async fn warm() -> World {
 async fn a_slow_put_is_overtaken_by_a_hedge_with_the_same_bytes() {
     let world = warm().await;
     world.store.inject(Verb::Put, KEY, 1, Fault::Hang);
-    assert_eq!(world.bucket.put_within(KEY, OURS, 10 * LATENCY).await, Ok(Settled::Ours));
+    assert_eq!(world.bucket.put_within(KEY, OURS, 10 * LATENCY).await, Ok(PutOutcome::Ours));
     assert_eq!(world.store.requests(Verb::Put, KEY), [OURS, OURS]);
 }
 
@@ -84,7 +84,7 @@ async fn a_hedge_that_conflicts_leaves_the_first_attempt_to_finish() {
     let world = warm().await;
     world.store.inject(Verb::Put, KEY, 1, Fault::Slow(SECOND));
     world.store.inject(Verb::Put, KEY, usize::MAX, Fault::Conflict);
-    assert_eq!(soon(world.bucket.put(KEY, OURS)).await, Settled::Ours);
+    assert_eq!(soon(world.bucket.put(KEY, OURS)).await, PutOutcome::Ours);
     assert_eq!(world.store.count(Verb::Put, KEY), 2);
 }
 

@@ -5,7 +5,7 @@ use sakia_state::proto::Code;
 
 use super::world::{Running, config, config_at};
 use super::*;
-use crate::{NodeError, NotReady, Unsettled};
+use crate::{NodeError, NotReady, OutcomeUnknown};
 
 const LOOPBACK: &str = "127.0.0.1:9093";
 
@@ -14,11 +14,11 @@ fn is_refused(start: &Result<Running, NodeError>) -> bool {
 }
 
 /// Continues a node's journal behind its back.
-async fn usurper(world: &World) -> Scribe {
+async fn take_over_unseen(world: &World) -> JournalBuilder {
     let view = world.journal().catch_up_cold(View::default()).await.unwrap();
-    let mut scribe = Scribe { store: world.store.clone(), bucket: world.bucket.clone(), view };
-    scribe.take_over(1000);
-    scribe
+    let mut builder = JournalBuilder { store: world.store.clone(), bucket: world.bucket.clone(), view };
+    builder.take_over(1000);
+    builder
 }
 
 #[tokio::test(start_paused = true)]
@@ -36,7 +36,7 @@ async fn a_restart_at_the_same_address_takes_over_at_once_with_its_node_id() {
 #[tokio::test(start_paused = true)]
 async fn a_start_rides_out_a_store_that_is_slow_to_wake() {
     let world = World::new().await;
-    Scribe::up_to(&world, 5).collect().await;
+    JournalBuilder::up_to(&world, 5).collect().await;
     for prefix in [keys::CLUSTER, keys::FLOORS, keys::CHECKPOINTS, keys::JOURNAL] {
         world.store.inject(Verb::Get, prefix, 10, Fault::Fail);
     }
@@ -46,18 +46,19 @@ async fn a_start_rides_out_a_store_that_is_slow_to_wake() {
 #[tokio::test(start_paused = true)]
 async fn a_candidate_whose_slot_was_collected_meanwhile_gives_up_and_takes_over_at_the_true_end() {
     let world = World::new().await;
-    let (mut scribe, coveted) = (Scribe::up_to(&world, 3), keys::entry(Slot(4)));
-    world.store.inject(Verb::Put, &coveted, 1, Fault::Slow(4 * SECOND));
+    let mut builder = JournalBuilder::up_to(&world, 3);
+    let wanted = keys::entry(Slot(4));
+    world.store.inject(Verb::Put, &wanted, 1, Fault::Slow(4 * SECOND));
     let overtake = async {
-        while world.store.count(Verb::Put, &coveted) == 0 {
+        while world.store.count(Verb::Put, &wanted) == 0 {
             sleep(LATENCY).await;
         }
-        scribe.write([create_topic(1, &[])]);
-        scribe.write_to(10);
-        scribe.collect().await;
+        builder.write([create_topic(1, &[])]);
+        builder.write_to(10);
+        builder.collect().await;
     };
     let state = tokio::join!(world.start(config(1)), soon(overtake)).0.state();
-    assert!(world.store.object(&coveted).is_some(), "the late takeover entry has landed");
+    assert!(world.store.object(&wanted).is_some(), "the late takeover entry has landed");
     assert_eq!((state.takeovers().collect::<Vec<_>>(), state.topics().count()), (vec![Slot(1), Slot(11)], 1));
 }
 
@@ -65,8 +66,8 @@ async fn a_candidate_whose_slot_was_collected_meanwhile_gives_up_and_takes_over_
 async fn a_deposed_sequencer_decides_anew_what_it_could_not_store() {
     let world = World::new().await;
     let node = world.start(config(1)).await;
-    let mut usurper = usurper(&world).await;
-    usurper.write([create_topic(1, &[])]);
+    let mut successor = take_over_unseen(&world).await;
+    successor.write([create_topic(1, &[])]);
     assert!(node.is_sequencer());
     let outcome = soon(node.submit(create_topic(1, &[]))).await.unwrap();
     assert_eq!(outcome.into_result().unwrap_err().code(), Code::TopicAlreadyExists);
@@ -76,16 +77,16 @@ async fn a_deposed_sequencer_decides_anew_what_it_could_not_store() {
 async fn a_deposed_sequencers_refusal_passes_a_barrier_first() {
     let world = World::new().await;
     let node = world.start(config(1)).await;
-    usurper(&world).await.write([create_topic(1, &[])]);
+    take_over_unseen(&world).await.write([create_topic(1, &[])]);
     assert_eq!(node.state().topics().count(), 0);
     node.run(command::Kind::DeleteTopic(sakia_state::proto::DeleteTopic { topic: 1 })).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn barriers_are_shared_but_never_with_a_look_that_began_before() {
+async fn barriers_are_shared_but_never_with_a_read_that_began_before() {
     let world = World::new().await;
     let node = world.start(config(1)).await;
-    let mut usurper = usurper(&world).await;
+    let mut successor = take_over_unseen(&world).await;
     node.barrier().await.unwrap();
     world.store.reset();
     assert!(join_all((0..1000).map(|_| node.barrier())).await.iter().all(Result::is_ok));
@@ -94,7 +95,7 @@ async fn barriers_are_shared_but_never_with_a_look_that_began_before() {
     world.store.inject(Verb::Get, keys::FLOORS, 1, Fault::Slow(SECOND));
     let late = async {
         sleep(SECOND / 2).await;
-        usurper.write([create_topic(1, &[])]);
+        successor.write([create_topic(1, &[])]);
         node.barrier().await.unwrap().topics().count()
     };
     assert_eq!(tokio::join!(node.barrier(), late).1, 1);
@@ -105,7 +106,7 @@ async fn without_the_store_no_barrier_is_passed_and_the_node_says_so() {
     let world = World::new().await;
     let node = world.start(config(1)).await;
     world.store.inject(Verb::Get, "", usize::MAX, Fault::Fail);
-    assert_eq!(node.barrier().await, Err(Unsettled));
+    assert_eq!(node.barrier().await, Err(OutcomeUnknown));
     assert_eq!(node.readiness(), Err(NotReady::Store("injected".into())));
     world.store.reset();
     assert!(node.barrier().await.is_ok());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
@@ -32,10 +33,12 @@ pub struct Machine {
     killed: CancellationToken,
     /// What the node said that it wrote.
     pub written: Mutex<Vec<(ObjectId, u64, Bytes)>>,
+    /// Runs whenever it says so.
+    pub on_written: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 pub struct Running {
-    node: Arc<Node>,
+    pub node: Arc<Node>,
     pub machine: Arc<Machine>,
 }
 
@@ -55,7 +58,8 @@ pub fn config_at(nonce: u64, host: &str, peer_address: &str) -> NodeConfig {
         reader_version: FORMAT_VERSION,
         ..Member::default()
     };
-    let (public_key, checkpoint_interval) = (Bytes::from_static(b"key"), 60 * SECOND);
+    let public_key = Bytes::from_static(b"key");
+    let checkpoint_interval = 60 * SECOND;
     NodeConfig { member, public_key, put_budget: None, buffer_bytes: 256 << 20, checkpoint_interval }
 }
 
@@ -129,6 +133,7 @@ impl Host for Machine {
 impl Tail for Machine {
     fn written(&self, object: ObjectId, position: u64, bytes: Bytes) {
         self.written.lock().push((object, position, bytes));
+        self.on_written.get().inspect(|run| run());
     }
 }
 

@@ -13,10 +13,10 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) fn new(puts_per_second: Option<f64>) -> Self {
+    pub(crate) fn new(puts_per_second: Option<f64>, now: Instant) -> Self {
         let interval =
             puts_per_second.and_then(|rate| Duration::try_from_secs_f64(1.0 / rate).ok()).unwrap_or_default();
-        Budget { interval, burst: Duration::from_secs(1).saturating_sub(interval), next_token: Instant::now() }
+        Budget { interval, burst: Duration::from_secs(1).saturating_sub(interval), next_token: now }
     }
 
     /// When a token is in hand; in the past if one is already.
@@ -24,8 +24,7 @@ impl Budget {
         self.next_token
     }
 
-    pub(crate) fn spend(&mut self) {
-        let now = Instant::now();
+    pub(crate) fn spend(&mut self, now: Instant) {
         self.next_token = self.next_token.max(now.checked_sub(self.burst).unwrap_or(now)) + self.interval;
     }
 }

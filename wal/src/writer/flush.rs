@@ -1,16 +1,18 @@
 //! One flush: the batches of many requests laid out in one buffer, and the way back from its outcome to each request.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use sakia_kernels::OffsetRange;
 use sakia_kernels::offset_allocator::wal_reservation_response;
 use sakia_kernels::produce::{
     BatchAdmission, BatchFacts, Durability, produce_batch_admission, produce_durability_frontier,
 };
 use sakia_records::{Header, ValidBatch, header_checksum};
-use sakia_state::proto::{BatchDescription, BatchOutcome, Code, Sequence};
-use sakia_state::{Log, PartitionId, State};
+use sakia_state::proto::{AppendOutcome, BatchDescription, BatchOutcome, Code, Sequence};
+use sakia_state::{PartitionId, Slot, State};
 use tokio::sync::oneshot;
 
-use super::Lane;
 use crate::bucket::frame::Payload;
 
 /// Room for the envelope and trailer, so that sealing an upload does not move its payload.
@@ -25,8 +27,23 @@ pub struct NewBatch {
     pub joins_transaction: bool,
 }
 
+/// The order of one connection's batches. Once one is given up, the later ones are too, so none overtakes it.
+#[derive(Debug, Clone, Default)]
+pub struct BatchOrder(Arc<AtomicBool>);
+
+impl BatchOrder {
+    /// A batch was given up, and the connection must be closed.
+    pub fn is_broken(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    fn give_up(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+}
+
 /// The batches of one produce request.
-pub(crate) struct Request {
+pub(super) struct Request {
     pub batches: Vec<NewBatch>,
     pub waiter: Waiter,
 }
@@ -37,19 +54,19 @@ impl Request {
     }
 }
 
-/// Who waits for a request. Dropped without an answer, it breaks its lane.
-pub(crate) struct Waiter {
-    lane: Lane,
+/// Who waits for a request. Dropped without an answer, it breaks its connection's order.
+pub(super) struct Waiter {
+    order: BatchOrder,
     reply: Option<oneshot::Sender<Vec<BatchOutcome>>>,
     outcomes: Vec<BatchOutcome>,
-    /// The request's share of the buffer budget, held for as long as its bytes are, even if its client has gone.
+    /// The request's part of the buffer budget, held for as long as its bytes are, even if its client has gone.
     _memory: Box<dyn Send + Sync>,
 }
 
 impl Waiter {
-    pub(crate) fn new(lane: Lane, memory: Box<dyn Send + Sync>) -> (Self, oneshot::Receiver<Vec<BatchOutcome>>) {
+    pub(super) fn new(order: BatchOrder, memory: Box<dyn Send + Sync>) -> (Self, oneshot::Receiver<Vec<BatchOutcome>>) {
         let (reply, answer) = oneshot::channel();
-        (Waiter { lane, reply: Some(reply), outcomes: Vec::new(), _memory: memory }, answer)
+        (Waiter { order, reply: Some(reply), outcomes: Vec::new(), _memory: memory }, answer)
     }
 
     pub(super) fn answer(mut self) {
@@ -63,7 +80,7 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         if self.reply.is_some() {
-            self.lane.give_up();
+            self.order.give_up();
         }
     }
 }
@@ -99,9 +116,9 @@ impl Flush {
         (Flush { batches, waiters }, payload)
     }
 
-    /// Leaves out the batches of broken lanes, and describes the rest for the sequencer.
+    /// Leaves out the batches of connections whose order is broken, and describes the rest for the sequencer.
     pub(super) fn descriptions(&mut self) -> Vec<BatchDescription> {
-        let broken: Vec<bool> = self.waiters.iter().map(|waiter| waiter.lane.is_broken()).collect();
+        let broken: Vec<bool> = self.waiters.iter().map(|waiter| waiter.order.is_broken()).collect();
         self.batches.retain(|(_, request, _)| !broken[*request]);
         for (waiter, _) in self.waiters.iter_mut().zip(broken).filter(|(_, broken)| *broken) {
             waiter.reply = None;
@@ -109,12 +126,19 @@ impl Flush {
         self.batches.iter().map(|(description, ..)| *description).collect()
     }
 
-    /// Answers every request, if the outcomes fit the batches and `state`, which is stored, holds them (R1).
-    pub(super) fn answer(mut self, outcomes: &[BatchOutcome], state: &State) {
+    /// Answers every request, if the outcomes fit the batches and the store is known to hold them (R1).
+    ///
+    /// `stored` must not be the replica that brought the outcomes, or the check would compare a state with itself.
+    pub(super) fn answer(mut self, appended: &AppendOutcome, stored: &State) {
+        let outcomes = &appended.batches;
+        let entry = Slot(appended.entry);
         if outcomes.len() != self.batches.len()
-            || !self.batches.iter().zip(outcomes).all(|(batch, outcome)| holds(&batch.0, outcome, state))
+            || !self.batches.iter().zip(outcomes).all(|(it, outcome)| may_acknowledge(&it.0, outcome, entry, stored))
         {
-            return tracing::error!("the outcome of a flush does not fit it; its clients are told nothing");
+            return tracing::error!(
+                entry = entry.0,
+                "the outcome of a flush does not fit it, or is not known to be stored; its clients are told nothing"
+            );
         }
         for ((_, request, index), outcome) in self.batches.iter().zip(outcomes) {
             self.waiters[*request].outcomes[*index] = *outcome;
@@ -123,15 +147,18 @@ impl Flush {
     }
 }
 
-fn holds(batch: &BatchDescription, outcome: &BatchOutcome, state: &State) -> bool {
+/// `entry` is the slot in which the batch was decided.
+fn may_acknowledge(batch: &BatchDescription, outcome: &BatchOutcome, entry: Slot, stored: &State) -> bool {
     if outcome.code != i32::from(Code::None) {
         return true;
     }
     let answer = OffsetRange { base: outcome.base_offset, end: outcome.base_offset.saturating_add(outcome.count) };
     wal_reservation_response(batch.record_count.into(), answer).is_some_and(|offsets| {
-        // A topic that was deleted right after the append has no log left to compare with.
-        let end = state.log(PartitionId::new(batch.topic, batch.partition)).map_or(offsets.end, Log::end);
-        matches!(produce_durability_frontier(offsets, end), Durability::Durable { .. })
+        match stored.log(PartitionId::new(batch.topic, batch.partition)) {
+            Some(log) => matches!(produce_durability_frontier(offsets, log.end()), Durability::Durable { .. }),
+            // Either the topic was deleted after the append, or the entry that created it is not stored.
+            None => stored.slot() >= entry,
+        }
     })
 }
 

@@ -1,0 +1,104 @@
+//! Following the sequencer: heartbeats go out, entries come back, and the bucket fills any gap.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sakia_kernels::journal::{StreamFacts, StreamMutation, replica_fetch_mutation};
+use sakia_state::proto::Process;
+use sakia_state::{Slot, State};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::bucket::frame::{Flaw, Kind};
+use crate::journal::Entry;
+use crate::link::{HEARTBEAT_INTERVAL, PeerLink};
+use crate::member::LocalMember;
+use crate::proto::{Follow, peer_reply, peer_request};
+use crate::replica::Replica;
+
+const CALL_TIMEOUT: Duration = HEARTBEAT_INTERVAL.saturating_mul(6);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// The sequencer of `epoch` answered a heartbeat.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Heartbeat {
+    pub epoch: Slot,
+    pub at: Instant,
+}
+
+pub(crate) struct Follower {
+    replica: Arc<Replica>,
+    member: Arc<LocalMember>,
+    link: Arc<dyn PeerLink>,
+    last_heartbeat: Mutex<Heartbeat>,
+}
+
+impl Follower {
+    pub(crate) fn new(replica: Arc<Replica>, member: Arc<LocalMember>, link: Arc<dyn PeerLink>) -> Self {
+        let last_heartbeat = Mutex::new(Heartbeat { epoch: Slot::default(), at: Instant::now() });
+        Follower { replica, member, link, last_heartbeat }
+    }
+
+    /// Before the first answer it is of epoch 0, which has no sequencer, and of this process's start.
+    pub(crate) fn last_heartbeat(&self) -> Heartbeat {
+        *self.last_heartbeat.lock()
+    }
+
+    pub(crate) async fn run(&self) {
+        let other_sequencer = |state: &State| {
+            let sequencer = state.sequencer().filter(|sequencer| sequencer.nonce != self.member.nonce())?;
+            Some((state.epoch(), sequencer.clone()))
+        };
+        loop {
+            let (epoch, sequencer) = self.replica.when(other_sequencer).await;
+            tokio::select! {
+                biased;
+                () = self.replica.epoch_ended(epoch) => {}
+                () = self.follow(epoch, &sequencer) => {}
+            }
+        }
+    }
+
+    async fn follow(&self, epoch: Slot, sequencer: &Process) {
+        loop {
+            let state = self.replica.state();
+            let healthy = self.replica.store_trouble().is_none();
+            let follow = Follow { next_slot: state.slot().next().0, healthy, join: self.member.wanted_join(&state) };
+            let reply = self.link.ask(sequencer, peer_request::Kind::Follow(follow), CALL_TIMEOUT).await;
+            let Some(peer_reply::Kind::Entries(entries)) = reply else {
+                sleep(RETRY_PAUSE).await;
+                continue;
+            };
+            *self.last_heartbeat.lock() = Heartbeat { epoch, at: Instant::now() };
+            if !entries.metadata.iter().all(|metadata| self.apply_streamed(metadata).unwrap_or(false)) {
+                // The bucket is the truth, and says what is wrong if anything is. Heartbeats go on meanwhile.
+                let _ = timeout(HEARTBEAT_INTERVAL, self.replica.barrier()).await;
+            }
+        }
+    }
+
+    /// Says whether the replica holds the entry now.
+    fn apply_streamed(&self, metadata: &Bytes) -> Result<bool, Flaw> {
+        let entry = Entry::read(&self.replica.bucket().unseal(metadata, Kind::Entry)?)?;
+        let view = self.replica.view();
+        let facts = StreamFacts {
+            next_slot: view.next_slot().0,
+            known_epoch: view.state.epoch().0,
+            entry_slot: entry.body.slot,
+            entry_epoch: entry.body.epoch,
+        };
+        match replica_fetch_mutation(facts) {
+            StreamMutation::Apply => self.replica.accept_stored(&view.extend(&entry)?),
+            StreamMutation::Ignore => {}
+            StreamMutation::CatchUp | StreamMutation::StaleEpoch => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Whether a process answers a heartbeat at all.
+    pub(crate) async fn is_reachable(&self, sequencer: &Process) -> bool {
+        let follow = Follow { next_slot: u64::MAX, healthy: false, join: None };
+        self.link.ask(sequencer, peer_request::Kind::Follow(follow), CALL_TIMEOUT).await.is_some()
+    }
+}

@@ -1,0 +1,169 @@
+//! The sequencer's I/O: commands and heartbeats come in, and entries go to the store and then to the followers.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::future::{OptionFuture, join_all};
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use sakia_state::proto::Process;
+use sakia_state::{ObjectId, Slot};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::backlog::Decided;
+use super::feed::Feed;
+use super::machine::{Action, Arrivals, Now, Sequencer};
+use crate::bucket::{BucketError, PutOutcome, keys};
+use crate::host::Host;
+use crate::journal::View;
+use crate::link::{DECLINED, HEARTBEAT_INTERVAL, PeerLink};
+use crate::member::LocalMember;
+use crate::proto::{Entries, Follow, Queued, Submit, peer_reply};
+use crate::replica::Replica;
+use crate::signal::Signal;
+use crate::tail::Tail;
+
+/// Every process has one, and it declines all requests while that process is not the sequencer.
+pub(crate) struct SequencerDriver {
+    replica: Arc<Replica>,
+    member: Arc<LocalMember>,
+    host: Arc<dyn Host>,
+    link: Arc<dyn PeerLink>,
+    tail: Arc<dyn Tail>,
+    /// Requests wait here and not in the state machine, so that no answer waits while an entry is decided.
+    arrivals: Mutex<Arrivals>,
+    work_arrived: Signal,
+    feed: Mutex<Feed>,
+    feed_grew: Signal,
+}
+
+impl SequencerDriver {
+    pub(crate) fn new(
+        replica: Arc<Replica>,
+        member: Arc<LocalMember>,
+        host: Arc<dyn Host>,
+        link: Arc<dyn PeerLink>,
+        tail: Arc<dyn Tail>,
+    ) -> Self {
+        SequencerDriver {
+            replica,
+            member,
+            host,
+            link,
+            tail,
+            arrivals: Mutex::default(),
+            work_arrived: Signal::default(),
+            feed: Mutex::default(),
+            feed_grew: Signal::default(),
+        }
+    }
+
+    pub(crate) fn answer_submit(&self, submit: Submit) -> peer_reply::Kind {
+        let state = self.replica.state();
+        if !state.is_sequencer(self.member.nonce()) || state.epoch().0 != submit.epoch {
+            return DECLINED;
+        }
+        self.arrivals.lock().commands.extend(submit.parcels);
+        self.work_arrived.raise();
+        peer_reply::Kind::Queued(Queued {})
+    }
+
+    pub(crate) async fn answer_follow(&self, from: u64, follow: Follow) -> peer_reply::Kind {
+        let new_entries = || self.feed.lock().entries_from(Slot(follow.next_slot));
+        if !self.replica.state().is_sequencer(self.member.nonce()) || self.is_stalled() {
+            return new_entries().map_or(DECLINED, |metadata| peer_reply::Kind::Entries(Entries { metadata }));
+        }
+        if follow.healthy {
+            let mut arrivals = self.arrivals.lock();
+            arrivals.heartbeats.insert(from);
+            if let Some(member) = follow.join.filter(|member| member.nonce() == from) {
+                arrivals.joins.insert(from, member);
+                self.work_arrived.raise();
+            }
+        }
+        let metadata = timeout(HEARTBEAT_INTERVAL, self.feed_grew.until(new_entries)).await.unwrap_or_default();
+        peer_reply::Kind::Entries(Entries { metadata })
+    }
+
+    /// This process cannot commit, even if it is the sequencer.
+    pub(crate) fn is_stalled(&self) -> bool {
+        let put_latency = self.replica.bucket().put_latency();
+        let is_commit_stalled = self.feed.lock().is_stalled(Instant::now(), put_latency);
+        is_commit_stalled || self.replica.store_trouble().is_some()
+    }
+
+    /// Sequences until this process is deposed or has left. `deposed` is the sequencer that it replaced.
+    pub(crate) async fn lead(
+        &self,
+        epoch: Slot,
+        deposed: Option<u64>,
+        put_budget: Option<f64>,
+    ) -> Result<(), BucketError> {
+        let mut sequencer = Sequencer::new(self.member.nonce(), epoch, deposed, put_budget, Instant::now());
+        let mut commits = FuturesUnordered::new();
+        let mut port_checks = FuturesUnordered::new();
+        loop {
+            sequencer.handle_arrivals(self.take_arrivals());
+            let view = self.replica.view();
+            let own_join = self.member.wanted_join(&view.state);
+            let now = Now { at: Instant::now(), wall_ms: self.host.now_ms(), state: &view.state, own_join };
+            match sequencer.poll_action(now) {
+                Some(Action::Commit(decided)) => commits.push(self.commit(view, *decided)),
+                Some(Action::CheckPorts(processes)) => port_checks.push(self.closed_ports(processes)),
+                Some(Action::Stop) => break,
+                None => tokio::select! {
+                    biased;
+                    Some(result) = commits.next() => {
+                        result?;
+                        sequencer.handle_slot_filled(Instant::now());
+                    }
+                    Some(closed) = port_checks.next() => sequencer.handle_ports_checked(closed),
+                    () = self.work_arrived.until(|| self.arrivals.lock().has_work().then_some(())) => {}
+                    Some(()) = OptionFuture::from(sequencer.next_deadline().map(sleep_until)) => {}
+                },
+            }
+        }
+        // The senders give their commands to the next sequencer.
+        self.take_arrivals();
+        self.feed.lock().committing_since = None;
+        Ok(())
+    }
+
+    fn take_arrivals(&self) -> Arrivals {
+        std::mem::take(&mut self.arrivals.lock())
+    }
+
+    async fn closed_ports(&self, processes: Vec<Process>) -> Vec<u64> {
+        let check = async |process: Process| self.link.is_port_closed(&process).await.then_some(process.nonce);
+        join_all(processes.into_iter().map(check)).await.into_iter().flatten().collect()
+    }
+
+    /// Returns only when the replica holds the slot, whoever won it, so no slot is ever offered different bytes (R3).
+    async fn commit(&self, view: View, decided: Decided) -> Result<(), BucketError> {
+        let slot = view.next_slot();
+        let proposal = view.propose(self.replica.bucket(), self.member.nonce(), decided.draft, decided.payload);
+        let proposal = proposal.map_err(|flaw| flaw.at(&keys::entry(slot)))?;
+        let started = Instant::now();
+        // Whoever asked for a barrier before this entry was first sent has passed one when it is applied (R6).
+        let ticket = self.replica.barrier_ticket();
+        self.feed.lock().committing_since = Some(started);
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.replica.store_entry(&proposal) => outcome,
+            () = self.replica.when(|state| (state.epoch() >= slot).then_some(())) => PutOutcome::Foreign,
+        };
+        if outcome == PutOutcome::Foreign {
+            self.replica.catch_up_to(slot).await;
+            return Ok(());
+        }
+        if !proposal.payload.is_empty() {
+            self.tail.written(ObjectId::Entry(slot), 0, proposal.payload);
+        }
+        self.replica.advance(&proposal.view);
+        self.replica.pass_barriers(ticket);
+        self.feed.lock().push(slot, proposal.metadata);
+        self.feed_grew.raise();
+        metrics::histogram!("sakia_commit_seconds").record(started.elapsed());
+        Ok(())
+    }
+}

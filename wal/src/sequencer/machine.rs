@@ -1,0 +1,204 @@
+//! One epoch of the sequencer, as a state machine that is told the time and does no I/O.
+//!
+//! One entry is in flight at a time, so the sequencer's next slot is always its successor's takeover entry (R4).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use sakia_kernels::offset_allocator::{EpochFacts, EpochReadiness, wal_reservation_epoch_ready};
+use sakia_state::proto::{Depart, Member, Process, command};
+use sakia_state::{ApplyError, Draft, Slot, State};
+use tokio::time::Instant;
+
+use super::backlog::{Backlog, Decided};
+use super::liveness::{Liveness, Verdict};
+use crate::budget::Budget;
+use crate::link::HEARTBEAT_INTERVAL;
+use crate::proto::Parcel;
+
+/// With no commands to decide, the members' silence is reviewed this often.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// A member that has not spoken for this long has missed a heartbeat.
+const PORT_CHECK_INTERVAL: Duration = Duration::from_millis(HEARTBEAT_INTERVAL.as_millis() as u64 * 3 / 2);
+/// Entries have a budget of their own, this many times that of flushes.
+const ENTRY_BUDGET_FACTOR: f64 = 2.0;
+
+pub(super) struct Now<'a> {
+    pub at: Instant,
+    /// The host's clock, for the entry's time.
+    pub wall_ms: i64,
+    pub state: &'a State,
+    /// Present while the sequencer itself wants to join.
+    pub own_join: Option<Member>,
+}
+
+/// What the members, the sequencer among them, have sent.
+#[derive(Default)]
+pub(super) struct Arrivals {
+    pub commands: Vec<Parcel>,
+    pub joins: BTreeMap<u64, Member>,
+    /// The nonces of those that said that they are healthy.
+    pub heartbeats: BTreeSet<u64>,
+}
+
+impl Arrivals {
+    /// Heartbeats alone can wait for the next review.
+    pub(super) fn has_work(&self) -> bool {
+        !self.commands.is_empty() || !self.joins.is_empty()
+    }
+}
+
+pub(super) enum Action {
+    /// Offer this as the entry after [`Now::state`]. Call `handle_slot_filled` once the state holds that slot.
+    Commit(Box<Decided>),
+    /// See which of these peer ports are closed, and call `handle_ports_checked`.
+    CheckPorts(Vec<Process>),
+    /// This process has been deposed, or has left.
+    Stop,
+}
+
+enum PortCheck {
+    NotPlanned,
+    DueAt(Instant),
+    Running,
+}
+
+pub(super) struct Sequencer {
+    nonce: u64,
+    epoch: Slot,
+    backlog: Backlog,
+    /// The backlog may hold something that the last entry did not take.
+    has_work: bool,
+    entry_in_flight: bool,
+    budget: Budget,
+    liveness: Liveness,
+    review_due_at: Instant,
+    paused_until: Instant,
+    port_check: PortCheck,
+    heard_since_port_check: BTreeSet<u64>,
+}
+
+impl Sequencer {
+    /// `epoch` is the slot of this process's takeover entry, and `deposed` the sequencer that it replaced.
+    pub(super) fn new(nonce: u64, epoch: Slot, deposed: Option<u64>, put_budget: Option<f64>, now: Instant) -> Self {
+        Sequencer {
+            nonce,
+            epoch,
+            backlog: Backlog::default(),
+            has_work: true,
+            entry_in_flight: false,
+            budget: Budget::new(put_budget.map(|budget| budget * ENTRY_BUDGET_FACTOR), now),
+            liveness: Liveness::new(deposed, now),
+            review_due_at: now,
+            paused_until: now,
+            port_check: PortCheck::NotPlanned,
+            heard_since_port_check: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn handle_arrivals(&mut self, arrivals: Arrivals) {
+        self.has_work |= arrivals.has_work();
+        arrivals.commands.into_iter().for_each(|parcel| self.backlog.add_command(parcel));
+        arrivals.joins.into_values().for_each(|member| self.backlog.add_join(member));
+        for nonce in arrivals.heartbeats {
+            self.liveness.handle_heartbeat(nonce);
+            self.heard_since_port_check.insert(nonce);
+        }
+    }
+
+    /// Whoever won the slot, the state says what became of the commands. Nothing is concluded from losing it (R3).
+    pub(super) fn handle_slot_filled(&mut self, now: Instant) {
+        self.entry_in_flight = false;
+        self.review_due_at = now + REVIEW_INTERVAL;
+    }
+
+    /// A member whose port is closed has been killed, and is not waited for.
+    pub(super) fn handle_ports_checked(&mut self, closed: impl IntoIterator<Item = u64>) {
+        self.port_check = PortCheck::NotPlanned;
+        closed.into_iter().for_each(|nonce| self.liveness.handle_port_closed(nonce));
+    }
+
+    /// When to poll again if nothing is handled before. It counts only after `poll_action` has given `None`.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let port_check = if let PortCheck::DueAt(at) = self.port_check { Some(at) } else { None };
+        self.decision_due_at().into_iter().chain(port_check).min()
+    }
+
+    pub(super) fn poll_action(&mut self, now: Now<'_>) -> Option<Action> {
+        self.poll_port_check(&now).or_else(|| self.poll_entry(now))
+    }
+
+    fn decision_due_at(&self) -> Option<Instant> {
+        let earliest = self.budget.ready_at().max(self.paused_until);
+        (!self.entry_in_flight).then(|| if self.has_work { earliest } else { earliest.max(self.review_due_at) })
+    }
+
+    fn other_members<'state>(&self, state: &'state State) -> impl Iterator<Item = &'state Process> + use<'state> {
+        let own = self.nonce;
+        state.members().filter_map(|it| it.member.process.as_ref()).filter(move |process| process.nonce != own)
+    }
+
+    fn poll_port_check(&mut self, now: &Now<'_>) -> Option<Action> {
+        let mut others = self.other_members(now.state);
+        match self.port_check {
+            PortCheck::NotPlanned => {
+                if others.next().is_some() {
+                    self.port_check = PortCheck::DueAt(now.at + PORT_CHECK_INTERVAL);
+                }
+                None
+            }
+            PortCheck::DueAt(at) if at <= now.at => {
+                self.port_check = PortCheck::Running;
+                let heard = std::mem::take(&mut self.heard_since_port_check);
+                Some(Action::CheckPorts(others.filter(|other| !heard.contains(&other.nonce)).cloned().collect()))
+            }
+            PortCheck::DueAt(_) | PortCheck::Running => None,
+        }
+    }
+
+    fn poll_entry(&mut self, now: Now<'_>) -> Option<Action> {
+        self.decision_due_at().filter(|due| *due <= now.at)?;
+        let state = now.state;
+        let facts =
+            EpochFacts { own_epoch: self.epoch.0, state_epoch: state.epoch().0, next_slot: state.slot().next().0 };
+        if wal_reservation_epoch_ready(facts) != EpochReadiness::Ready || !state.is_sequencer(self.nonce) {
+            return Some(Action::Stop);
+        }
+        self.has_work = false;
+        // Not on arrival: a follower may have read its new membership from the entry that was then still in flight.
+        self.backlog.remove_past(state);
+        if let Some(member) = now.own_join {
+            self.backlog.add_join(member);
+        }
+
+        let others = self.other_members(state).map(|other| other.nonce);
+        let Verdict::Evict(silent) = self.liveness.review(others, now.at) else {
+            self.paused_until = now.at + REVIEW_INTERVAL;
+            self.review_due_at = self.paused_until + REVIEW_INTERVAL;
+            return None;
+        };
+        self.review_due_at = now.at + REVIEW_INTERVAL;
+        match self.decide(state, now.wall_ms, &silent) {
+            Ok(decided) if decided.draft.is_empty() => None,
+            Ok(decided) => {
+                self.has_work = decided.is_full;
+                self.entry_in_flight = true;
+                self.budget.spend(now.at);
+                Some(Action::Commit(Box::new(decided)))
+            }
+            Err(error) => {
+                tracing::error!(%error, "a command led to a fact that does not apply, and is refused");
+                None
+            }
+        }
+    }
+
+    fn decide(&mut self, state: &State, wall_ms: i64, silent: &[u64]) -> Result<Decided, ApplyError> {
+        let mut draft = Draft::new(state, wall_ms);
+        for &nonce in silent {
+            tracing::warn!(node = state.member(nonce).map(|member| member.node_id()), "evicting a silent broker");
+            draft.decide(&command::Kind::Depart(Depart { nonce, evicted: true }).into())?;
+        }
+        self.backlog.decide(draft, state.slot().next())
+    }
+}

@@ -1,0 +1,9 @@
+//! Where freshly written record bytes go, so that consumers at the end of a log need no GET.
+
+use bytes::Bytes;
+use sakia_state::ObjectId;
+
+/// Is told of record bytes that this process wrote, before their offsets can be seen.
+pub trait Tail: Send + Sync + 'static {
+    fn written(&self, object: ObjectId, position: u64, bytes: Bytes);
+}

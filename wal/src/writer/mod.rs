@@ -1,0 +1,97 @@
+//! From a produce request or a command to its outcome. Each step imports only those below it.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `sender` | sending the outbox to the sequencer |
+//! | `flusher` | when buffered batches leave, and whether they ride in an entry or are uploaded |
+//! | `upload` | storing a flush under `wal/` |
+//! | `buffer` | produce requests that wait for a flush |
+//! | `flush` | the layout of one flush, and the answers to its requests |
+//! | `outbox` | numbered commands that wait for their outcomes |
+
+mod buffer;
+mod flush;
+mod flusher;
+mod outbox;
+mod sender;
+mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sakia_state::State;
+use sakia_state::proto::{BatchOutcome, Outcome, command};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::timeout;
+
+use self::buffer::Buffer;
+pub use self::flush::{BatchOrder, NewBatch};
+use self::flush::{Request, Waiter};
+pub(crate) use self::flusher::Flusher;
+use self::outbox::Delivery;
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::sender::Sender;
+pub(crate) use self::upload::Uploader;
+use crate::error::OutcomeUnknown;
+
+/// Commands other than flushes that may await their outcomes at once.
+const COMMANDS_MAX: usize = 4096;
+
+/// Takes batches and commands in. A [`Flusher`] and a [`Sender`] move them on.
+pub(crate) struct Writer {
+    pub buffer: Arc<Buffer>,
+    outbox: Arc<Outbox>,
+    commands: Arc<Semaphore>,
+}
+
+/// The caller of [`Writer::submit`].
+struct Submitter {
+    reply: oneshot::Sender<Outcome>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Delivery for Submitter {
+    fn deliver(self: Box<Self>, outcome: &Outcome, _stored: &State) {
+        let _ = self.reply.send(outcome.clone());
+    }
+}
+
+impl Writer {
+    pub(crate) fn new(outbox: Arc<Outbox>) -> Self {
+        Writer { buffer: Arc::default(), outbox, commands: Arc::new(Semaphore::new(COMMANDS_MAX)) }
+    }
+
+    pub(crate) fn append(
+        &self,
+        order: &BatchOrder,
+        batches: Vec<NewBatch>,
+        memory: Box<dyn Send + Sync>,
+    ) -> impl Future<Output = Result<Vec<BatchOutcome>, OutcomeUnknown>> + use<> {
+        let (waiter, answer) = Waiter::new(order.clone(), memory);
+        if batches.is_empty() {
+            waiter.answer();
+        } else {
+            self.buffer.push(Request { batches, waiter });
+        }
+        async { answer.await.map_err(|_| OutcomeUnknown) }
+    }
+
+    /// With a `linger`, the command waits that long for something else to be sent, and so to cost no entry of its own.
+    pub(crate) async fn submit(
+        &self,
+        command: command::Kind,
+        linger: Option<Duration>,
+    ) -> Result<Outcome, OutcomeUnknown> {
+        let permit = Arc::clone(&self.commands).acquire_owned().await.map_err(|_| OutcomeUnknown)?;
+        let (reply, mut answer) = oneshot::channel();
+        self.outbox.push(|| (command, Bytes::new(), Box::new(Submitter { reply, _permit: permit })));
+        if let Some(linger) = linger
+            && let Ok(answered) = timeout(linger, &mut answer).await
+        {
+            return answered.map_err(|_| OutcomeUnknown);
+        }
+        self.outbox.wake_sender();
+        answer.await.map_err(|_| OutcomeUnknown)
+    }
+}

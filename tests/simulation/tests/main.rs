@@ -1,6 +1,8 @@
 //! The quick set of seeds, and the proof that the checks notice a broken rule.
 #![cfg(test)]
 
+mod no_leader;
+
 use std::collections::BTreeSet;
 
 use sakia_simulation::{Check, Plan, Report, Sabotage, simulate};
@@ -49,21 +51,6 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         }
     }
     assert!(missed.is_empty(), "no quick seed had {missed:?}");
-}
-
-/// A kept seed keeps its cluster, load and kinds of fault. Its schedule changes whenever the code does.
-#[test]
-fn seeds_that_found_a_leader_of_minus_one_pass() {
-    for seed in [194, 997, 1651] {
-        passes(seed);
-    }
-}
-
-#[test]
-fn seeds_that_found_a_leaked_probe_key_pass() {
-    for seed in [196, 267] {
-        passes(seed);
-    }
 }
 
 #[test]

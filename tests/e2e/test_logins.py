@@ -199,7 +199,10 @@ def test_a_login_runs_out_unless_the_same_user_renews_it(new_broker, directory, 
 def test_a_token_must_be_signed_by_the_issuer_for_this_audience_and_in_date(
     new_broker, directory, session, issuer, tmp_path
 ):
-    issuer.keys += [SigningKey(tmp_path, "RS256"), SigningKey(tmp_path, "EdDSA")]
+    issuer.keys += [SigningKey(tmp_path, "RS256"), SigningKey(tmp_path, "EdDSA"), SigningKey(tmp_path, "RS256")]
+    # As an issuer in Java may spell a modulus: with a zero in front, and padded.
+    modulus = base64.urlsafe_b64decode(issuer.keys[-1].jwk["n"] + "==")
+    issuer.keys[-1].jwk["n"] = base64.urlsafe_b64encode(b"\0" + modulus).decode()
     broker = secured(new_broker(directory, **issuer.settings)).start()
 
     def login(token):

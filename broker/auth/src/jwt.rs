@@ -1,5 +1,8 @@
 //! A signed JSON Web Token (RFC 7519), and the public keys that can vouch for one (RFC 7517). It is told the time.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use anyhow::Context;
@@ -106,7 +109,9 @@ impl Token<'_> {
         validation.validate_exp = false;
 
         let fits = |key: &&Key| key.algorithm.is_none_or(|only| only == *alg) && (kid.is_none() || key.id == *kid);
-        keys.iter().filter(fits).find_map(|key| match jsonwebtoken::decode(self.text, &key.key, &validation) {
+        keys.iter().filter(fits).find_map(|key| match jsonwebtoken::decode::<Value>(self.text, &key.key, &validation) {
+            // The library also takes a list of issuers, which RFC 7519 does not allow.
+            Ok(verified) if !verified.claims["iss"].is_string() => Some(Err(OTHER_ISSUER)),
             Ok(verified) => Some(identity(&verified.claims, &expected.user_claim, now_ms)),
             Err(error) => match error.kind() {
                 ErrorKind::InvalidIssuer => Some(Err(OTHER_ISSUER)),

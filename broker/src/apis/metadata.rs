@@ -22,7 +22,7 @@ use crate::call::{Call, Close, find_topic};
 
 /// Known topics are worth describing even from a state that may trail, so they do not wait long for a slow store.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(1);
-const CREATION_PATIENCE: Duration = Duration::from_secs(5);
+const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
 /// The client is told to ask again for the rest.
 const CREATIONS_MAX: usize = 1000;
 
@@ -132,7 +132,7 @@ async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTr
                 .map(|failure| (name, failure.code))
         })
         .collect();
-    timeout(CREATION_PATIENCE, join_all(creations)).await.unwrap_or_default().into_iter().flatten().collect()
+    timeout(CREATION_TIMEOUT, join_all(creations)).await.unwrap_or_default().into_iter().flatten().collect()
 }
 
 fn describe(state: &State, layout: &Layout<'_>, topic: &Topic) -> MetadataResponseTopic {

@@ -202,7 +202,7 @@ pub(super) async fn merged<R: Request, F: Future<Output = Vec<R::Response>>>(
 }
 
 /// Borrows the memory for a reply. A client can make its request wait for its turn, by not reading earlier replies,
-/// so the user must still exist now.
+/// so one that needs any permission confirms its user now.
 async fn prepare(call: &Call, foreseen_bytes: usize) -> Result<Loan, Close> {
     let loan = call.services.memory.borrow_for_answer(foreseen_bytes).await?;
     if !call.permissions.is_empty() {

@@ -1,4 +1,4 @@
-//! CreateTopics, DeleteTopics and CreatePartitions. A request's topics are decided together, so they share entries.
+//! CreateTopics, DeleteTopics and CreatePartitions. A request's topics are decided together, in few journal entries.
 
 use std::collections::{BTreeMap, BTreeSet};
 

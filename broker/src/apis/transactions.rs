@@ -209,7 +209,7 @@ pub(super) async fn describe_transactions(
     Ok(DescribeTransactionsResponse::default().with_transaction_states(described.collect()))
 }
 
-/// Tools ask every broker and join the lists, so each lists only its share.
+/// Tools ask every broker and join the lists, so each lists only those that it coordinates.
 pub(super) async fn list_transactions(
     call: Call,
     request: ListTransactionsRequest,

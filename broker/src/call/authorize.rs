@@ -1,11 +1,16 @@
 //! The questions that a handler asks. It may ask only what its row in the table of APIs states.
 
+use std::time::Duration;
+
 use sakia_auth::{Operation, Principal, Resource, ResourceType};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::{State, Topic};
 use uuid::Uuid;
 
 use super::{Call, Close};
+
+/// For so long the login check still counts. On a slow store, to repeat it at once would cost a second barrier.
+const ADMITTED_FOR: Duration = Duration::from_millis(10);
 
 /// Finds a topic as newer versions name it, by id, or as older ones do. `id` is nil in those.
 pub(crate) fn find_topic<'state>(state: &'state State, name: &str, id: Uuid) -> Result<&'state Topic, Failure> {
@@ -27,6 +32,9 @@ impl Call {
 
     /// For a request that may have waited since it was read: its user may be gone, and the ACLs out of date.
     pub(crate) async fn confirm_user(&self) -> Result<(), Close> {
+        if self.admitted.elapsed() < ADMITTED_FOR {
+            return Ok(());
+        }
         self.client.session.confirm_user().await.map_err(Close::because)
     }
 

@@ -9,6 +9,7 @@
 //! | `steering` | which brokers a client is shown |
 //! | `throttle`, `buckets` | client quotas |
 //! | `memory` | how `--memory` is divided |
+//! | `close` | the end of a connection, as an answer |
 //! | `freshness` | the bound on how old the users and ACLs may be |
 
 mod authorize;
@@ -33,6 +34,7 @@ use sakia_protocol::protocol::{Request, StrBytes};
 use sakia_protocol::reply::Reply;
 use sakia_records::Rope;
 use sakia_state::Traffic;
+use tokio::time::Instant;
 
 pub(crate) use self::authorize::find_topic;
 pub(crate) use self::client::Client;
@@ -66,6 +68,8 @@ pub(crate) struct Call {
     pub client_id: StrBytes,
     pub version: i16,
     pub correlation_id: i32,
+    /// When it passed the login check.
+    pub admitted: Instant,
     pub permissions: Permissions,
     pub quota: Quota,
     /// Under [`Quota::Requests`], the `throttle_time_ms` for the response.

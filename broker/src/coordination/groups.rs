@@ -151,7 +151,7 @@ impl Groups {
                 let state = self.node.state();
                 let revision = state.group(&loaded.id).map_or(0, |group| group.revision);
                 match held.as_mut() {
-                    // Members whose connections this broker closes are not silent; their sessions start anew at the next load.
+                    // Members whose connections this broker closes are not silent: their sessions must start anew.
                     Some(_) if must_shed(&self.node) => return self.unload(&loaded, &mut held),
                     Some(it) if self.holds(&loaded, &state) && it.revision() == revision && !it.is_idle() => {
                         (it.poll(Now { at: Instant::now(), state: &state }), revision)

@@ -10,6 +10,7 @@ use sakia_protocol::guard;
 use sakia_protocol::messages::{ApiKey, RequestHeader};
 use sakia_protocol::protocol::Decodable;
 use tokio::io::AsyncRead;
+use tokio::time::Instant;
 
 use super::frame::{Frame, Prefix, Reader};
 use crate::apis::{self, Api, Handler};
@@ -76,6 +77,7 @@ async fn admit<S>(reader: &mut Reader<'_, S>, frame: Frame) -> Result<(Call, Opt
         client_id: Default::default(),
         version,
         correlation_id,
+        admitted: Instant::now(),
         permissions: &[],
         quota: Quota::Unmetered,
         throttle_ms: 0,

@@ -171,12 +171,12 @@ impl Coordinator {
     fn check_protocols(&self, kind: &str, member: &GroupMember, previous: Option<&GroupMember>) -> Result<(), Failure> {
         let before = previous.map_or(&[][..], protocols);
         let others = self.counts.classic - usize::from(!before.is_empty());
-        let shared = |protocol: &MemberProtocol| {
+        let is_common = |protocol: &MemberProtocol| {
             let own = before.iter().any(|it| it.name == protocol.name);
             self.counts.protocols.count(&protocol.name) - usize::from(own) == others
         };
         let same_kind = self.roster.is_empty() || self.roster.header.protocol_type == kind;
-        match !kind.is_empty() && same_kind && protocols(member).iter().any(shared) {
+        match !kind.is_empty() && same_kind && protocols(member).iter().any(is_common) {
             true => Ok(()),
             false => Err(ResponseError::InconsistentGroupProtocol.into()),
         }

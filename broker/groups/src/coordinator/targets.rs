@@ -19,7 +19,7 @@ const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const PATTERNS_MAX: usize = 64;
 const PATTERN_BYTES_MAX: usize = 32 << 10;
 const COMPILED_BYTES_MAX: usize = 2 << 20;
-/// Beyond this many pairs of a member and a topic that its pattern matches, each topic is shared among only some.
+/// Beyond this many pairs of a member and a topic that its pattern matches, each topic is assigned among only some.
 const MATCHED_PAIRS_MAX: usize = 5_000_000;
 
 #[derive(Default)]
@@ -114,7 +114,8 @@ impl Coordinator {
     }
 
     fn problem<'a>(&self, members: impl Iterator<Item = &'a ConsumerPart>, state: &State) -> Problem {
-        let (mut previous, mut topics) = (Vec::new(), BTreeMap::<TopicId, Demand>::new());
+        let mut previous = Vec::new();
+        let mut topics = BTreeMap::<TopicId, Demand>::new();
         let mut readers = BTreeMap::<(&str, &str), Vec<usize>>::new();
         for (number, consumer) in members.enumerate() {
             previous.push(packed::partitions(&consumer.target).collect());
@@ -145,7 +146,7 @@ impl Coordinator {
         let same_acls = std::mem::replace(acls, state.acls().clone()).is_clone_of(state.acls());
         let mut known = std::mem::take(matches);
         known.retain(|(_, principal), _| same_topics && (same_acls || principal.is_empty()));
-        // Members with one pattern and one principal share their topics, which go by the first of their hosts.
+        // Members with one pattern and one principal have the same topics, which go by the first of their hosts.
         for (pattern, principal, host) in self.counts.watchers.keys() {
             let asker = Asker { principal, host: host.trim_start_matches('/'), superuser: principal.is_empty() };
             let find = |key: &_| known.remove(key).unwrap_or_else(|| matching(state, pattern, asker));

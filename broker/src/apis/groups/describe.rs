@@ -158,11 +158,11 @@ pub(in crate::apis) async fn consumer_group_describe(
 
 fn describe_consumer(state: &State, member: &GroupMember) -> Option<modern::Member> {
     let consumer = member.consumer.as_ref()?;
-    let assignment = |shares: &[TopicShare]| {
-        let topics = shares.iter().filter_map(|share| {
-            let topic = state.topic(TopicId(share.topic))?;
+    let assignment = |packed: &[TopicShare]| {
+        let topics = packed.iter().filter_map(|entry| {
+            let topic = state.topic(TopicId(entry.topic))?;
             let named = TopicPartitions::default().with_topic_name(text(&topic.name).into());
-            Some(named.with_topic_id(Uuid::from_u128(topic.uuid)).with_partitions(share.indexes.clone()))
+            Some(named.with_topic_id(Uuid::from_u128(topic.uuid)).with_partitions(entry.indexes.clone()))
         });
         Assignment::default().with_topic_partitions(topics.collect())
     };

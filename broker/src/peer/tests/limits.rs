@@ -50,7 +50,7 @@ async fn the_keyring_is_bounded() {
 }
 
 #[test]
-fn a_full_lobby_turns_out_the_oldest_guests_of_the_most_crowded_address() {
+fn at_the_limit_the_oldest_handshakes_of_the_most_crowded_address_are_closed() {
     let mut handshakes = Handshakes::default();
     let mut member = handshakes.enter(IpAddr::from([127, 0, 0, 2]));
     let mut crowd: Vec<_> = (0..3 * HANDSHAKES_MAX).map(|_| handshakes.enter(IpAddr::from([127, 0, 0, 3]))).collect();

@@ -22,8 +22,9 @@ fn gathered<const N: usize>(requests: [JoinGroupRequest; N]) -> (Rig, [JoinGroup
 
 fn stable<const N: usize>(requests: [JoinGroupRequest; N]) -> (Rig, [JoinGroupResponse; N]) {
     let (mut rig, joined) = gathered(requests);
-    let shares: Vec<_> = joined.iter().map(|it| (it.member_id.as_str(), it.member_id.as_bytes().to_vec())).collect();
-    let syncs = joined.each_ref().map(|member| rig.sync(member, shares.clone()));
+    let assignments: Vec<_> =
+        joined.iter().map(|it| (it.member_id.as_str(), it.member_id.as_bytes().to_vec())).collect();
+    let syncs = joined.each_ref().map(|member| rig.sync(member, assignments.clone()));
     rig.step();
     assert_eq!(syncs.map(|sync| sync.answer().unwrap().assignment), joined.clone().map(|it| it.member_id.into_bytes()));
     (rig, joined)

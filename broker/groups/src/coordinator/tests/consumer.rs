@@ -2,14 +2,17 @@ use super::*;
 
 impl Rig {
     /// Gives the member's epoch, and its assignment if it is told one.
-    fn beat_now(&mut self, request: &ConsumerGroupHeartbeatRequest) -> Result<(i32, Option<Owned>), ResponseError> {
+    fn heartbeat_now(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<(i32, Option<Owned>), ResponseError> {
         let pending = self.consumer_heartbeat(request);
         self.step();
         pending.answer().map(|response| (response.member_epoch, assigned(&response)))
     }
 
     fn report(&mut self, id: &str, epoch: i32, owned: &[i32]) -> Result<(i32, Option<Owned>), ResponseError> {
-        self.beat_now(&heartbeat_request(id, epoch, &owned.iter().copied().collect()))
+        self.heartbeat_now(&heartbeat_request(id, epoch, &owned.iter().copied().collect()))
     }
 }
 
@@ -63,7 +66,7 @@ fn a_lost_answer_is_given_again_but_other_epochs_are_fenced() {
 fn a_static_member_is_replaced_only_after_it_has_left() {
     let mut rig = Rig::new(2);
     let mut heartbeat =
-        |id, epoch| rig.beat_now(&heartbeat_request(id, epoch, &Owned::new()).with_instance_id(Some(text("i"))));
+        |id, epoch| rig.heartbeat_now(&heartbeat_request(id, epoch, &Owned::new()).with_instance_id(Some(text("i"))));
     assert_eq!(heartbeat("old", 0), told(1, &[0, 1]));
     assert_eq!(heartbeat("new", 0), Err(ResponseError::UnreleasedInstanceId));
     assert_eq!(heartbeat("old", -2), Ok((-2, None)));
@@ -72,7 +75,7 @@ fn a_static_member_is_replaced_only_after_it_has_left() {
 }
 
 #[test]
-fn a_settled_member_is_answered_while_a_save_hangs() {
+fn a_stable_member_is_answered_while_a_save_hangs() {
     let mut rig = revoking();
     rig.report("a", 1, &[0]).unwrap();
     let mut gains = rig.consumer_heartbeat(&heartbeat_request("b", 2, &Owned::new()));

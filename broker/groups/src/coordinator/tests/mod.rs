@@ -126,14 +126,14 @@ impl Rig {
         Pending(self.coordinator.join(request, &caller, Now { at: self.at, state: &self.state }))
     }
 
-    fn sync(&mut self, joined: &JoinGroupResponse, shares: Vec<(&str, Vec<u8>)>) -> Pending<SyncGroupResponse> {
-        let shares = shares.into_iter().map(|(id, share)| {
-            SyncGroupRequestAssignment::default().with_member_id(text(id)).with_assignment(share.into())
+    fn sync(&mut self, joined: &JoinGroupResponse, assignments: Vec<(&str, Vec<u8>)>) -> Pending<SyncGroupResponse> {
+        let assignments = assignments.into_iter().map(|(id, assigned)| {
+            SyncGroupRequestAssignment::default().with_member_id(text(id)).with_assignment(assigned.into())
         });
         let request = SyncGroupRequest::default()
             .with_member_id(joined.member_id.clone())
             .with_generation_id(joined.generation_id)
-            .with_assignments(shares.collect());
+            .with_assignments(assignments.collect());
         Pending(self.coordinator.sync(&request, Now { at: self.at, state: &self.state }))
     }
 

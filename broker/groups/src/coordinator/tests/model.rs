@@ -43,15 +43,15 @@ fn lead(joined: &JoinGroupResponse) -> Vec<(&str, Vec<u8>)> {
     let owns = |metadata: &[u8], index| {
         embedded::subscription(metadata).unwrap().owned_partitions[0].partitions.contains(&index)
     };
-    let shares = joined.members.iter().enumerate().map(|(rank, member)| {
+    let assignments = joined.members.iter().enumerate().map(|(rank, member)| {
         let free = |&index: &i32| joined.members.iter().all(|other| other == member || !owns(&other.metadata, index));
-        let share = consumer_protocol_assignment::TopicPartition::default()
+        let assigned = consumer_protocol_assignment::TopicPartition::default()
             .with_topic(text("t").into())
             .with_partitions((rank as i32..PARTITIONS).step_by(joined.members.len()).filter(free).collect());
-        let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![share]);
+        let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![assigned]);
         (member.member_id.as_str(), encoded(1, &assignment))
     });
-    shares.collect()
+    assignments.collect()
 }
 
 impl Client {
@@ -66,7 +66,7 @@ impl Client {
             },
             Call::Sync(mut pending) => match pending.poll() {
                 None => return self.call = Call::Sync(pending),
-                Some(answer) => answer.map(|synced| self.take_share(indexes(&synced.assignment))).err(),
+                Some(answer) => answer.map(|synced| self.take_assignment(indexes(&synced.assignment))).err(),
             },
             Call::Heartbeat(mut pending) => match pending.poll() {
                 None => return self.call = Call::Heartbeat(pending),
@@ -111,9 +111,9 @@ impl Client {
         }
     }
 
-    fn take_share(&mut self, share: Owned) {
-        self.joined.take_if(|_| !self.owned.is_subset(&share));
-        self.owned = share;
+    fn take_assignment(&mut self, assigned: Owned) {
+        self.joined.take_if(|_| !self.owned.is_subset(&assigned));
+        self.owned = assigned;
     }
 
     fn take_beat(&mut self, response: &ConsumerGroupHeartbeatResponse) {

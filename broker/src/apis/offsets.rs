@@ -144,7 +144,7 @@ pub(super) async fn delete_records(call: Call, request: DeleteRecordsRequest) ->
 async fn trim(call: &Call, state: Option<&State>, topic: &str, index: i32, offset: i64) -> Result<i64, Failure> {
     call.authorize(Operation::Delete, Resource::Topic(topic))?;
     let (_, partition, _) = fresh_log(state, topic, index)?;
-    match await_outcome(call.services.tiers.trim(partition, offset, call.actor())).await? {
+    match await_outcome(call.services.tiers.delete_records(partition, offset, |command| call.send(command))).await? {
         outcome::Kind::Trimmed(trimmed) => Ok(trimmed.log_start),
         _ => Err(Refusal::unsupported().into()),
     }

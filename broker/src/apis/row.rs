@@ -11,7 +11,7 @@ use sakia_protocol::reply::Reply;
 use sakia_records::Rope;
 
 use super::cost::ReplyCost;
-use crate::call::{Answer, Call, Close, Loan, Permissions, Quota, WORK_BYTES_FREE};
+use crate::call::{Answer, Call, Close, FutureAnswer, Loan, Permissions, Quota, WORK_BYTES_FREE};
 
 /// Everything that the server knows of an API.
 pub(crate) struct Api {
@@ -44,12 +44,12 @@ pub(crate) enum Access {
 /// A handler, by how it is ordered among the other requests of its connection. It is given a request's body.
 pub(crate) enum Handler {
     /// It begins when the requests before it have been answered, and holds up those after it.
-    InTurn(fn(Call, Bytes) -> BoxFuture<'static, Answer>),
+    InTurn(fn(Call, Bytes) -> FutureAnswer),
     /// Its first half runs as soon as it is read, and gives the second half. The next request is read in between.
     /// Thousands may wait at once, so even a small one is read into borrowed memory.
-    Overlapping(fn(Call, Bytes) -> BoxFuture<'static, Result<BoxFuture<'static, Answer>, Close>>),
+    Overlapping(fn(Call, Bytes) -> BoxFuture<'static, Result<FutureAnswer, Close>>),
     /// As `InTurn`, together with the small requests of its API and version that have arrived behind it.
-    Merged(fn(Vec<(Call, Bytes)>) -> BoxFuture<'static, Answer>),
+    Merged(fn(Vec<(Call, Bytes)>) -> FutureAnswer),
 }
 
 /// A row of the table. Every part but `others` is required, and the guard must know the request's shape.
@@ -160,7 +160,7 @@ pub(super) async fn overlapping<R, T, First, Second>(
     body: Bytes,
     cost: ReplyCost<R>,
     handler: fn(Call, R) -> First,
-) -> Result<BoxFuture<'static, Answer>, Close>
+) -> Result<FutureAnswer, Close>
 where
     R: Request + 'static,
     T: Reply + Send,

@@ -73,7 +73,7 @@ impl Call {
         }
     }
 
-    pub(crate) fn actor(&self) -> Actor {
+    fn actor(&self) -> Actor {
         let principal = self.principal();
         Actor { principal: principal.name.into(), host: principal.host.into(), client_id: self.client_id.to_string() }
     }

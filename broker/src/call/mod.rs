@@ -27,6 +27,7 @@ mod throttle;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sakia_auth::{Operation, ResourceType};
 use sakia_protocol::messages::ResponseHeader;
@@ -46,6 +47,8 @@ pub(crate) use self::services::Services;
 
 /// A response frame with its length, or none for a request that takes no response.
 pub(crate) type Answer = Result<Option<Rope>, Close>;
+
+pub(crate) type FutureAnswer = BoxFuture<'static, Answer>;
 
 /// Every permission that a handler may ask about.
 pub(crate) type Permissions = &'static [(Operation, ResourceType)];

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use sakia_auth::{Listener, Session};
 use sakia_kernels::authz::LoginPhase;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -17,7 +16,7 @@ use super::arrivals::Arrivals;
 use super::frame::Reader;
 use super::request::{self, Begun};
 use super::send;
-use crate::call::{Answer, Call, Client, Close, Services};
+use crate::call::{Call, Client, Close, FutureAnswer, Services};
 
 const REQUESTS_AHEAD_MAX: usize = 4096;
 /// A request goes on for this long after its client has stopped sending, in case the client still listens.
@@ -37,7 +36,7 @@ pub(super) struct Connection {
 /// A response in the making. Its call holds the memory that was borrowed for it.
 struct Pending {
     call: Call,
-    answer: BoxFuture<'static, Answer>,
+    answer: FutureAnswer,
     /// Dropped when the response has been written.
     _written: Option<oneshot::Sender<()>>,
 }

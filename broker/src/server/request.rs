@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sakia_kernels::authz::RequestKind;
 use sakia_protocol::guard;
@@ -14,14 +13,14 @@ use tokio::time::Instant;
 
 use super::frame::{Frame, Prefix, Reader};
 use crate::apis::{self, Api, Handler};
-use crate::call::{Answer, Call, Close, Quota};
+use crate::call::{Call, Close, FutureAnswer, Quota};
 
 /// No more requests are merged once their bodies have this many bytes.
 const MERGED_BYTES_MAX: usize = 64 << 10;
 
 pub(super) struct Begun {
     pub call: Call,
-    pub answer: BoxFuture<'static, Answer>,
+    pub answer: FutureAnswer,
     /// The next request may begin before this one is answered.
     pub overlaps: bool,
 }

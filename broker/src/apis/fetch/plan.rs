@@ -62,8 +62,8 @@ impl<'state> Plan<'state> {
                     must_progress,
                 });
                 plan.bytes += bytes.min(bytes_max.max(must_progress.into()));
-                plan.bytes_max = plan.bytes_max + bytes_max;
-                room = room - bytes_max;
+                plan.bytes_max += bytes_max;
+                room -= bytes_max;
                 Part { log, visibility, redirect, has_records: bytes > 0, read }
             }));
         }

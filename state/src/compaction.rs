@@ -2,30 +2,14 @@
 
 use imbl::OrdMap;
 
-use crate::draft::{DONE, Decision};
-use crate::proto::{Compacted, fact};
+use crate::draft::{DONE, Decide, Decision};
+use crate::proto::{Compacted, fact, record};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::topics::unknown_topic;
-use crate::{Draft, PartitionId, State, TopicId};
+use crate::{ApplyError, Draft, PartitionId, State, TopicId};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Compaction(OrdMap<PartitionId, Compacted>);
-
-impl Compaction {
-    pub(crate) fn insert(&mut self, compacted: Compacted) {
-        self.0.insert(compacted.partition.into(), compacted);
-    }
-
-    pub(crate) fn records(&self) -> impl Iterator<Item = Compacted> {
-        self.0.values().copied()
-    }
-
-    pub(crate) fn forget_topic(&mut self, topic: TopicId) {
-        let partitions: Vec<PartitionId> = self.0.range(PartitionId::all_of(topic)).map(|(id, _)| *id).collect();
-        for partition in partitions {
-            self.0.remove(&partition);
-        }
-    }
-}
 
 impl State {
     /// How the last pass over a log ended; all zero if there has been none.
@@ -34,15 +18,47 @@ impl State {
     }
 }
 
-impl Draft {
-    pub(crate) fn compacted(&mut self, compacted: &Compacted) -> Decision {
-        let partition = compacted.partition.into();
-        let log = self.state.log(partition).ok_or_else(unknown_topic)?;
-        let before = self.state.compacted(partition);
+impl Decide for Compacted {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let partition = self.partition.into();
+        let log = draft.state.log(partition).ok_or_else(unknown_topic)?;
+        let before = draft.state.compacted(partition);
         // A pass that another has overtaken knows nothing of the horizons beyond its own end.
-        if (before.clean_end..=log.end()).contains(&compacted.clean_end) && *compacted != before {
-            self.record(fact::Kind::Compacted(*compacted))?;
+        if (before.clean_end..=log.end()).contains(&self.clean_end) && *self != before {
+            draft.record(fact::Kind::Compacted(*self))?;
         }
         DONE
+    }
+}
+
+impl Apply for Compacted {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.compaction.0.insert(self.partition.into(), *self);
+        Ok(())
+    }
+}
+
+impl Subject for Compaction {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        state.compaction.0.values().copied().map(record::Kind::Compacted)
+    }
+
+    fn forget_topic(&mut self, topic: TopicId) {
+        let partitions: Vec<PartitionId> = self.0.range(PartitionId::all_of(topic)).map(|(id, _)| *id).collect();
+        for partition in partitions {
+            self.0.remove(&partition);
+        }
+    }
+}
+
+impl Restore for Compacted {
+    const IN_COPY: InCopy<Self> = InCopy::Kept;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        self.apply(state)
     }
 }

@@ -3,26 +3,32 @@
 //! A [`Draft`] decides commands into facts, and [`State::apply`] records facts. Deciding may refuse and may change
 //! between releases; applying only records, so every release replays a journal to the same state (R2).
 //!
-//! Each subject has a module with its part of the state, its decisions and its facts, and a schema under `proto/`.
-//! A [`State`] shares structure with its clones, so a clone is cheap and is a consistent cut of the whole cluster.
+//! | module | holds |
+//! |---|---|
+//! | `draft` | the next entry: the one way in for a command, and the one way to record a fact |
+//! | `subject` | what every part of the state, fact and checkpoint record must say of itself |
+//! | [`format`] | which bucket format a command, fact or record needs |
+//! | `replay`, `copy` | a state from entries or a checkpoint, and the state of a restored copy |
+//! | the others | one subject each, with its schema under `proto/` |
 
-mod append;
 mod audit;
+mod cluster;
 mod compaction;
+mod copy;
 mod draft;
-mod extents;
+mod features;
+pub mod format;
 pub mod groups;
 mod ids;
 mod logs;
 mod members;
 mod producers;
 mod quotas;
-mod refound;
+mod replay;
 pub mod security;
 mod sessions;
-mod snapshot;
-mod state;
 mod steering;
+mod subject;
 #[cfg(test)]
 mod tests;
 pub mod tiering;
@@ -33,20 +39,64 @@ mod transactions;
 #[allow(clippy::large_enum_variant)]
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/sakia.state.rs"));
+    include!(concat!(env!("OUT_DIR"), "/dispatch.rs"));
 }
 
 pub use audit::Audit;
 pub use draft::Draft;
-pub use extents::Extents;
+pub use features::{FORMAT_FEATURE, Feature};
+pub use format::FORMAT_VERSION;
 pub use ids::{ObjectId, PartitionId, Slot, TopicId};
-pub use logs::{Extent, Log, Source, WalSource};
+pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
 pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
-pub use refound::Founding;
 pub use sessions::Turn;
-pub use state::{ApplyError, FORMAT_VERSION, State};
 pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
+pub use subject::{ApplyError, Founding};
 pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};
 pub use topics::{Topic, check_topic_name};
 pub use transactions::Transaction;
+
+use self::subject::Subject;
+
+/// Makes the state from its subjects, so that none can be left out of a checkpoint or of a topic's deletion.
+macro_rules! subjects {
+    ($($name:ident: $subject:ty,)*) => {
+        /// The cluster after some entry of its journal. It shares structure with its clones, so a clone is cheap.
+        #[derive(Debug, Clone, Default, PartialEq)]
+        pub struct State {
+            slot: Slot,
+            time_ms: i64,
+            $($name: $subject,)*
+        }
+
+        impl State {
+            /// The state as a checkpoint's records. Equal states give equal records.
+            pub fn records(&self) -> impl Iterator<Item = proto::Record> + Send {
+                std::iter::empty()$(.chain(<$subject>::records(self)))*.map(|kind| proto::Record { kind: Some(kind) })
+            }
+
+            fn forget_topic(&mut self, topic: TopicId) {
+                $(self.$name.forget_topic(topic);)*
+            }
+        }
+    };
+}
+
+// In the order of a checkpoint: a subject's records may refer to those of the subjects above it.
+subjects! {
+    cluster: cluster::Cluster,
+    features: features::Features,
+    members: members::Members,
+    audit: audit::Audit,
+    quotas: quotas::Quotas,
+    topics: topics::Topics,
+    logs: logs::Logs,
+    producers: producers::Producers,
+    transactions: transactions::Transactions,
+    groups: groups::Groups,
+    tiering: tiering::Tiering,
+    compaction: compaction::Compaction,
+    security: security::Security,
+}

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
-use sakia_kernels::producer::exact_epoch_successor;
 
-use crate::draft::{DONE, Decision};
+use crate::draft::{DONE, Decide, Decision};
 use crate::proto::{
-    Code, Depart, Departed, Drain, Endpoint, Member, MemberJoined, Outcome, Process, ReaderRaised, Refusal, fact,
+    Code, Depart, Departed, Drain, Endpoint, Member, MemberJoined, MemberRecord, Outcome, Process, Refusal, fact,
+    record,
 };
-use crate::steering::ALIAS_STRIDE;
-use crate::{ApplyError, Draft, Slot, State};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, Slot, State, TopicId};
 
+/// A broker's aliases are its own node id plus multiples of this, so they need no place in the state.
+pub(crate) const ALIAS_STRIDE: i32 = 1_000_000;
 const MEMBERS_MAX: usize = 1024;
 /// Addresses that have been gone for longer than this many departures lose their node ids.
 const DEPARTED_MAX: usize = 256;
@@ -90,56 +92,6 @@ impl State {
         departed.filter(move |gone| gone.missed && now_ms.saturating_sub(gone.time_ms) < MISSING_FOR_MS)
     }
 
-    pub(crate) fn raise_leader_epoch(&mut self) -> Result<(), ApplyError> {
-        self.leader_epoch = exact_epoch_successor(self.leader_epoch, i32::MAX)
-            .ok_or_else(|| ApplyError("the leader epoch has run out".into()))?;
-        Ok(())
-    }
-
-    pub(crate) fn apply_joined(&mut self, joined: &MemberJoined) -> Result<(), ApplyError> {
-        let member = joined.member.clone().ok_or_else(ApplyError::unknown_kind)?;
-        let members = &mut self.members;
-        members.departed = (members.departed.iter().filter(|gone| gone.node_id != joined.node_id))
-            .map(|gone| match gone.member.as_ref().map(Member::nonce) == joined.replaces {
-                true => Arc::new(Departed { missed: false, ..Departed::clone(gone) }),
-                false => Arc::clone(gone),
-            })
-            .collect();
-        members.last_node_id = members.last_node_id.max(joined.node_id);
-        let membership = Membership {
-            member: Arc::new(member),
-            node_id: joined.node_id,
-            session: self.slot,
-            draining: false,
-            last_number: 0,
-            outcomes: OrdMap::new(),
-        };
-        members.live.insert(membership.member.nonce(), membership);
-        self.raise_leader_epoch()
-    }
-
-    pub(crate) fn apply_draining(&mut self, drain: &Drain) -> Result<(), ApplyError> {
-        self.members.live.get_mut(&drain.nonce).ok_or_else(|| ApplyError::missing(drain))?.draining = true;
-        self.raise_leader_epoch()
-    }
-
-    pub(crate) fn apply_departed(&mut self, depart: &Depart) -> Result<(), ApplyError> {
-        let gone = self.members.live.remove(&depart.nonce).ok_or_else(|| ApplyError::missing(depart))?;
-        self.sequencer.take_if(|sequencer| sequencer.nonce == depart.nonce);
-        if !self.members().any(|other| other.node_id == gone.node_id) {
-            self.members.departed.push_back(Arc::new(Departed {
-                member: Some(Member::clone(&gone.member)),
-                node_id: gone.node_id,
-                time_ms: self.time_ms,
-                missed: depart.evicted,
-            }));
-        }
-        if self.members.departed.len() > DEPARTED_MAX {
-            self.members.departed.pop_front();
-        }
-        self.raise_leader_epoch()
-    }
-
     fn node_id_bound_to(&self, member: &Member) -> Option<i32> {
         let live = self.members().find(|other| other.member.shares_address_with(member));
         live.map(|other| other.node_id).or_else(|| {
@@ -150,67 +102,170 @@ impl State {
     }
 }
 
-impl Draft {
-    pub(crate) fn join(&mut self, member: &Member) -> Decision {
+impl Decide for Member {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
         let refuse = |message: String| Err(Refusal::new(Code::InvalidRequest, message).into());
-        let Some(process) = member.process.as_ref().filter(|_| !member.endpoints.is_empty()) else {
+        let Some(process) = self.process.as_ref().filter(|_| !self.endpoints.is_empty()) else {
             return refuse("a member needs a peer address and a Kafka address".into());
         };
-        if self.state.member(process.nonce).is_some() {
+        if draft.state.member(process.nonce).is_some() {
             return DONE;
         }
-        if member.reader_version < self.state.reader_version() {
-            return refuse(format!("the cluster needs format version {}", self.state.reader_version()));
+        let format = draft.state.format();
+        if self.reader_version < format {
+            return refuse(format!("the cluster needs format version {format}; upgrade Sakia"));
         }
-        if self.state.members.live.len() >= MEMBERS_MAX {
+        if draft.state.members.live.len() >= MEMBERS_MAX {
             return refuse(format!("a cluster has at most {MEMBERS_MAX} brokers"));
         }
         // The sequencer is certainly alive, so a late join of its predecessor must not push it out.
-        let sequencer = self.state.sequencer.as_ref().map(|sequencer| sequencer.nonce);
-        let ended: Vec<u64> = (self.state.members().filter_map(|other| other.member.process.as_ref()))
+        let sequencer = draft.state.sequencer().map(|sequencer| sequencer.nonce);
+        let ended: Vec<u64> = (draft.state.members().filter_map(|other| other.member.process.as_ref()))
             .filter(|other| other.shares_port_with(process) && Some(other.nonce) != sequencer)
             .map(|other| other.nonce)
             .collect();
         for nonce in ended {
-            self.record(fact::Kind::Departed(Depart { nonce, evicted: true }))?;
+            draft.record(fact::Kind::Departed(Depart { nonce, evicted: true }))?;
         }
-        let joined = match self.state.node_id_bound_to(member) {
-            Some(node_id) => MemberJoined { member: Some(member.clone()), node_id, replaces: None },
+        let joined = match draft.state.node_id_bound_to(self) {
+            Some(node_id) => MemberJoined { member: Some(self.clone()), node_id, replaces: None },
             None => {
-                let Some(node_id) = self.state.members.last_node_id.checked_add(1).filter(|id| *id < ALIAS_STRIDE)
+                let Some(node_id) = draft.state.members.last_node_id.checked_add(1).filter(|id| *id < ALIAS_STRIDE)
                 else {
                     return refuse("node ids have run out".into());
                 };
-                let missing = self.state.missing_members(self.state.time_ms).filter_map(|gone| gone.member.as_ref());
-                let replaces = missing.filter(|gone| gone.zone == member.zone).map(Member::nonce).next();
-                MemberJoined { member: Some(member.clone()), node_id, replaces }
+                let missing = draft.state.missing_members(draft.state.time_ms).filter_map(|gone| gone.member.as_ref());
+                let replaces = missing.filter(|gone| gone.zone == self.zone).map(Member::nonce).next();
+                MemberJoined { member: Some(self.clone()), node_id, replaces }
             }
         };
-        self.record(fact::Kind::Joined(joined))?;
-        self.raise_reader_version()
+        draft.record(fact::Kind::Joined(joined))?;
+        DONE
     }
+}
 
-    pub(crate) fn drain(&mut self, drain: &Drain) -> Decision {
-        if self.state.member(drain.nonce).is_some_and(|member| !member.draining) {
-            self.record(fact::Kind::Draining(*drain))?;
+impl Decide for Drain {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if draft.state.member(self.nonce).is_some_and(|member| !member.draining) {
+            draft.record(fact::Kind::Draining(*self))?;
         }
         DONE
     }
+}
 
-    pub(crate) fn depart(&mut self, depart: &Depart) -> Decision {
-        if self.state.member(depart.nonce).is_some() {
-            self.record(fact::Kind::Departed(*depart))?;
-        }
-        self.raise_reader_version()
-    }
+impl Decide for Depart {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
 
-    /// Moves to a newer format once every member, and the deciding release itself, reads it (R2).
-    fn raise_reader_version(&mut self) -> Decision {
-        let supported = self.state.members().map(|member| member.member.reader_version).min().unwrap_or(0);
-        let reader_version = supported.min(crate::FORMAT_VERSION);
-        if reader_version > self.state.reader_version {
-            self.record(fact::Kind::ReaderRaised(ReaderRaised { reader_version }))?;
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if draft.state.member(self.nonce).is_some() {
+            draft.record(fact::Kind::Departed(*self))?;
         }
         DONE
+    }
+}
+
+impl Apply for MemberJoined {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let member = self.member.clone().ok_or_else(ApplyError::unknown_kind)?;
+        let members = &mut state.members;
+        members.departed = (members.departed.iter().filter(|gone| gone.node_id != self.node_id))
+            .map(|gone| match gone.member.as_ref().map(Member::nonce) == self.replaces {
+                true => Arc::new(Departed { missed: false, ..Departed::clone(gone) }),
+                false => Arc::clone(gone),
+            })
+            .collect();
+        members.last_node_id = members.last_node_id.max(self.node_id);
+        let membership = Membership {
+            member: Arc::new(member),
+            node_id: self.node_id,
+            session: state.slot,
+            draining: false,
+            last_number: 0,
+            outcomes: OrdMap::new(),
+        };
+        members.live.insert(membership.member.nonce(), membership);
+        state.raise_leader_epoch()
+    }
+}
+
+impl Apply for Drain {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.members.live.get_mut(&self.nonce).ok_or_else(|| ApplyError::missing(self))?.draining = true;
+        state.raise_leader_epoch()
+    }
+}
+
+impl Apply for Depart {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let gone = state.members.live.remove(&self.nonce).ok_or_else(|| ApplyError::missing(self))?;
+        state.cluster.sequencer.take_if(|sequencer| sequencer.nonce == self.nonce);
+        if !state.members().any(|other| other.node_id == gone.node_id) {
+            state.members.departed.push_back(Arc::new(Departed {
+                member: Some(Member::clone(&gone.member)),
+                node_id: gone.node_id,
+                time_ms: state.time_ms,
+                missed: self.evicted,
+            }));
+        }
+        if state.members.departed.len() > DEPARTED_MAX {
+            state.members.departed.pop_front();
+        }
+        state.raise_leader_epoch()
+    }
+}
+
+impl Subject for Members {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        let departed = state.members.departed.iter().map(|gone| record::Kind::Departed(Departed::clone(gone)));
+        state.members().map(member_record).map(record::Kind::Member).chain(departed)
+    }
+
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+fn member_record(member: &Membership) -> MemberRecord {
+    MemberRecord {
+        member: Some(Member::clone(&member.member)),
+        node_id: member.node_id,
+        session: member.session.0,
+        draining: member.draining,
+        last_number: member.last_number,
+        outcomes: member.outcomes.iter().map(|(number, outcome)| (*number, Outcome::clone(outcome))).collect(),
+    }
+}
+
+impl Restore for MemberRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        let membership = Membership {
+            member: Arc::new(self.member.ok_or_else(ApplyError::unknown_kind)?),
+            node_id: self.node_id,
+            session: Slot(self.session),
+            draining: self.draining,
+            last_number: self.last_number,
+            outcomes: self.outcomes.into_iter().map(|(number, outcome)| (number, Arc::new(outcome))).collect(),
+        };
+        state.members.live.insert(membership.member.nonce(), membership);
+        Ok(())
+    }
+}
+
+impl Restore for Departed {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        state.members.departed.push_back(Arc::new(self));
+        Ok(())
     }
 }

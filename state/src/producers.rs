@@ -5,9 +5,13 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use sakia_kernels::producer::{ProducerWindow, RememberedBatch, increment_sequence, producer_id_block_allocation};
 
-use crate::draft::{DONE, Decision, Halt};
-use crate::proto::{Code, ProducerIdentity, ProducerRegistered, ProducersExpired, Refusal, Sequence, fact, outcome};
-use crate::{Draft, PartitionId, State, TopicId};
+use crate::draft::{DONE, Decide, Decision, Halt};
+use crate::proto::{
+    Code, ExpireProducers, ProducerIdentity, ProducerRecord, ProducerRegistered, ProducersExpired, Refusal,
+    RegisterProducer, RememberedRecord, Sequence, WindowRecord, fact, outcome, record,
+};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, PartitionId, State, TopicId};
 
 const PRODUCERS_MAX: usize = 100_000;
 const WINDOWS_MAX: usize = 1_000_000;
@@ -88,11 +92,6 @@ impl Producers {
         self.by_id.len() + pending < if was_given_out { PRODUCERS_MAX / 10 * 9 } else { PRODUCERS_MAX / 2 }
     }
 
-    pub(crate) fn register(&mut self, producer_id: i64, now_ms: i64) {
-        self.next_id = self.next_id.max(producer_id.saturating_add(1));
-        self.by_id.insert(producer_id, Producer { active_ms: now_ms, history_complete: true });
-    }
-
     pub(crate) fn remember(&mut self, partition: PartitionId, sequence: &Sequence, count: i32, base: i64, now_ms: i64) {
         let id = sequence.producer_id;
         if self.by_id.get(&id).is_none_or(|producer| producer.active_ms != now_ms) {
@@ -102,27 +101,6 @@ impl Producers {
         match self.windows.get_mut(&(id, partition)).map(Arc::make_mut) {
             Some(window) => *window = after(Some(*window)),
             None => drop(self.windows.insert((id, partition), Arc::new(after(None)))),
-        }
-    }
-
-    pub(crate) fn expire(&mut self, producer_ids: &[i64]) {
-        for &id in producer_ids {
-            self.by_id.remove(&id);
-            let partitions: Vec<PartitionId> = self.windows_of(id).map(|(partition, _)| partition).collect();
-            for partition in partitions {
-                self.windows.remove(&(id, partition));
-            }
-        }
-    }
-
-    pub(crate) fn forget_topic(&mut self, topic: TopicId) {
-        let keys: Vec<_> = self.windows.keys().filter(|(_, partition)| partition.topic == topic).copied().collect();
-        for key in keys {
-            self.windows.remove(&key);
-            // Its client goes on counting if a topic of the same name is created.
-            if let Some(producer) = self.by_id.get_mut(&key.0) {
-                producer.history_complete = false;
-            }
         }
     }
 }
@@ -140,10 +118,6 @@ impl State {
 }
 
 impl Draft {
-    pub(crate) fn register_producer(&mut self) -> Decision {
-        Ok(outcome::Kind::Identity(ProducerIdentity { producer_id: self.allocate_producer()?, epoch: 0 }))
-    }
-
     pub(crate) fn allocate_producer(&mut self) -> Result<i64, Halt> {
         let full = || Refusal::new(Code::CoordinatorNotAvailable, format!("{PRODUCERS_MAX} producers are active"));
         let producers = &self.state.producers;
@@ -158,16 +132,119 @@ impl Draft {
         self.record(fact::Kind::ProducerRegistered(ProducerRegistered { producer_id: block.first }))?;
         Ok(block.first)
     }
+}
 
-    pub(crate) fn expire_producers(&mut self) -> Decision {
-        let producers = &self.state.producers;
+impl Decide for RegisterProducer {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        Ok(outcome::Kind::Identity(ProducerIdentity { producer_id: draft.allocate_producer()?, epoch: 0 }))
+    }
+}
+
+impl Decide for ExpireProducers {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let producers = &draft.state.producers;
         let crowded = producers.by_id.len() > PRODUCERS_MAX / 2 || producers.windows.len() > WINDOWS_MAX / 2;
-        let oldest_ms = self.state.time_ms.saturating_sub(if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX });
+        let oldest_ms =
+            draft.state.time_ms.saturating_sub(if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX });
         let idle = producers.by_id.iter().filter(|(_, producer)| producer.active_ms < oldest_ms);
         let producer_ids: Vec<i64> = idle.map(|(id, _)| *id).collect();
         if !producer_ids.is_empty() {
-            self.record(fact::Kind::ProducersExpired(ProducersExpired { producer_ids }))?;
+            draft.record(fact::Kind::ProducersExpired(ProducersExpired { producer_ids }))?;
         }
         DONE
+    }
+}
+
+impl Apply for ProducerRegistered {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let producers = &mut state.producers;
+        producers.next_id = producers.next_id.max(self.producer_id.saturating_add(1));
+        producers.by_id.insert(self.producer_id, Producer { active_ms: state.time_ms, history_complete: true });
+        Ok(())
+    }
+}
+
+impl Apply for ProducersExpired {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let producers = &mut state.producers;
+        for &id in &self.producer_ids {
+            producers.by_id.remove(&id);
+            let partitions: Vec<PartitionId> = producers.windows_of(id).map(|(partition, _)| partition).collect();
+            for partition in partitions {
+                producers.windows.remove(&(id, partition));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Subject for Producers {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        let producers = &state.producers;
+        producers.by_id.iter().map(|(id, producer)| record::Kind::Producer(producers.record(*id, producer)))
+    }
+
+    fn forget_topic(&mut self, topic: TopicId) {
+        let keys: Vec<_> = self.windows.keys().filter(|(_, partition)| partition.topic == topic).copied().collect();
+        for key in keys {
+            self.windows.remove(&key);
+            // Its client goes on counting if a topic of the same name is created.
+            if let Some(producer) = self.by_id.get_mut(&key.0) {
+                producer.history_complete = false;
+            }
+        }
+    }
+}
+
+impl Producers {
+    fn record(&self, producer_id: i64, producer: &Producer) -> ProducerRecord {
+        let window_record = |(partition, window): (PartitionId, &Window)| WindowRecord {
+            partition: Some(partition.into()),
+            epoch: window.batches.epoch.into(),
+            written_ms: window.written_ms,
+            batches: (window.batches.older.into_iter().rev().flatten().chain([window.batches.newest]))
+                .map(|RememberedBatch { last_sequence, last_offset_delta, base_offset }| RememberedRecord {
+                    last_sequence,
+                    last_offset_delta,
+                    base_offset,
+                })
+                .collect(),
+        };
+        let windows = self.windows_of(producer_id).map(window_record).collect();
+        ProducerRecord {
+            producer_id,
+            active_ms: producer.active_ms,
+            history_complete: producer.history_complete,
+            windows,
+        }
+    }
+}
+
+impl Restore for ProducerRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Kept;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        let ProducerRecord { producer_id, active_ms, history_complete, windows } = self;
+        state.producers.by_id.insert(producer_id, Producer { active_ms, history_complete });
+        for record in windows {
+            let mut window = None;
+            for RememberedRecord { last_sequence, last_offset_delta, base_offset } in record.batches {
+                let batch = RememberedBatch { last_sequence, last_offset_delta, base_offset };
+                window = Some(Window::push(window, record.epoch, batch, record.written_ms));
+            }
+            state
+                .producers
+                .windows
+                .extend(window.map(|window| ((producer_id, record.partition.into()), Arc::new(window))));
+        }
+        Ok(())
     }
 }

@@ -3,9 +3,11 @@
 use imbl::OrdMap;
 use sakia_kernels::quota::{Fit, QuotaLevel, user_client_quota_precedence};
 
-use crate::draft::{DONE, Decision};
-use crate::proto::{AlterQuota, Code, Quota, QuotaEntity, QuotaName, Refusal, fact};
-use crate::{Draft, State};
+use crate::audit::{change, details};
+use crate::draft::{DONE, Decide, Decision};
+use crate::proto::{AlterQuota, AuditEvent, Code, Quota, QuotaEntity, QuotaName, Refusal, fact, record};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, State, TopicId};
 
 const QUOTAS_MAX: usize = 10_000;
 const NAME_BYTES_MAX: usize = 1024;
@@ -39,7 +41,7 @@ fn key_of(entity: Option<&QuotaEntity>) -> (Part, Part) {
 }
 
 impl Quotas {
-    pub(crate) fn set(&mut self, quota: &Quota) {
+    fn set(&mut self, quota: &Quota) {
         let key = key_of(quota.entity.as_ref());
         match [quota.produce_rate, quota.fetch_rate] {
             [0, 0] => self.rates.remove(&key),
@@ -83,9 +85,11 @@ impl State {
     }
 }
 
-impl Draft {
-    pub(crate) fn alter_quota(&mut self, alter: &AlterQuota) -> Decision {
-        let key = key_of(alter.entity.as_ref());
+impl Decide for AlterQuota {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let key = key_of(self.entity.as_ref());
         if key == (None, None) {
             return Err(Refusal::new(Code::InvalidRequest, "a quota is for a user, a client id, or both").into());
         }
@@ -93,10 +97,10 @@ impl Draft {
             let rule = format!("a quota's user and client id have 1 to {NAME_BYTES_MAX} bytes");
             return Err(Refusal::new(Code::InvalidRequest, rule).into());
         }
-        let rates = &self.state.quotas.rates;
+        let rates = &draft.state.quotas.rates;
         let before = rates.get(&key).copied().unwrap_or_default();
         let after @ [produce_rate, fetch_rate] =
-            [alter.produce_rate.unwrap_or(before[0]), alter.fetch_rate.unwrap_or(before[1])];
+            [self.produce_rate.unwrap_or(before[0]), self.fetch_rate.unwrap_or(before[1])];
         if after == before {
             return DONE;
         }
@@ -104,7 +108,44 @@ impl Draft {
             let limit = format!("a cluster has at most {QUOTAS_MAX} quotas; a default can stand for many");
             return Err(Refusal::new(Code::PolicyViolation, limit).into());
         }
-        self.record(fact::Kind::QuotaSet(Quota { entity: alter.entity.clone(), produce_rate, fetch_rate }))?;
+        draft.record(fact::Kind::QuotaSet(Quota { entity: self.entity.clone(), produce_rate, fetch_rate }))?;
         DONE
+    }
+}
+
+impl Apply for Quota {
+    const AUDIT: Describe<Self> = Some(|quota, _, _| describe(quota));
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.quotas.set(self);
+        Ok(())
+    }
+}
+
+fn describe(quota: &Quota) -> Vec<AuditEvent> {
+    let entity = quota.entity.clone().unwrap_or_default();
+    // In quotes, so that no name can pass for a default or for a second part.
+    let part = |(kind, part): (&str, Option<QuotaName>)| {
+        Some(part?.name.map_or_else(|| format!("default {kind}"), |name| format!("{kind} {name:?}")))
+    };
+    let parts: Vec<_> = [("user", entity.user), ("client-id", entity.client_id)].into_iter().filter_map(part).collect();
+    let [produce, fetch] =
+        [quota.produce_rate, quota.fetch_rate].map(|rate| if rate == 0 { "none".into() } else { rate.to_string() });
+    change("quota.set", &parts.join(", "), details([("producer_byte_rate", &produce), ("consumer_byte_rate", &fetch)]))
+}
+
+impl Subject for Quotas {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        state.quotas().map(record::Kind::Quota)
+    }
+
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for Quota {
+    const IN_COPY: InCopy<Self> = InCopy::Kept;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        self.apply(state)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::proto::{Command, Depart, Outcome, Settled, Submission, command, fact};
+use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, Membership, State};
 
 /// Where a submission stands in its broker's order.
@@ -35,16 +36,6 @@ impl State {
             _ => Turn::Past,
         }
     }
-
-    pub(crate) fn apply_settled(&mut self, settled: &Settled) -> Result<(), ApplyError> {
-        let member = self.members.live.get_mut(&settled.nonce).ok_or_else(|| ApplyError::missing(settled.nonce))?;
-        member.last_number = settled.number;
-        while let Some(&(oldest, _)) = member.outcomes.get_min().filter(|(number, _)| *number <= settled.confirmed) {
-            member.outcomes.remove(&oldest);
-        }
-        member.outcomes.insert(settled.number, Arc::new(settled.outcome.clone().unwrap_or_default()));
-        Ok(())
-    }
 }
 
 impl Draft {
@@ -63,12 +54,27 @@ impl Draft {
             self.decide(&command::Kind::Depart(Depart { nonce: submission.nonce, evicted: true }).into())?;
             return Ok(turn);
         }
-        let outcome = self.decide_at(submission.command.as_ref().unwrap_or(&Default::default()), inline_position)?;
+        self.inline_position = inline_position;
+        let outcome = self.decide(submission.command.as_ref().unwrap_or(&Default::default()))?;
         // The command may have ended the membership.
         if self.state.member(submission.nonce).is_some() {
             let Submission { nonce, number, confirmed, .. } = *submission;
             self.record(fact::Kind::Settled(Settled { nonce, number, confirmed, outcome: Some(outcome) }))?;
         }
         Ok(turn)
+    }
+}
+
+impl Apply for Settled {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let member = state.members.live.get_mut(&self.nonce).ok_or_else(|| ApplyError::missing(self.nonce))?;
+        member.last_number = self.number;
+        while let Some(&(oldest, _)) = member.outcomes.get_min().filter(|(number, _)| *number <= self.confirmed) {
+            member.outcomes.remove(&oldest);
+        }
+        member.outcomes.insert(self.number, Arc::new(self.outcome.clone().unwrap_or_default()));
+        Ok(())
     }
 }

@@ -1,9 +1,8 @@
 //! Which broker a client is sent to: a pure function of membership, partition and the client's zone (R11).
 
+use crate::members::ALIAS_STRIDE;
 use crate::{Membership, PartitionId, State};
 
-/// A broker's aliases are its own node id plus multiples of this, so they need no place in the state.
-pub(crate) const ALIAS_STRIDE: i32 = 1_000_000;
 /// Aliases never make the cluster's node ids more than this, since librdkafka runs a thread for each.
 pub const NODE_IDS_MAX: u32 = 256;
 

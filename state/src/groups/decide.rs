@@ -6,12 +6,12 @@ use sakia_kernels::transaction::TransactionStatus;
 
 use super::expiry::REFRESH_MS;
 use super::{Group, Roster};
-use crate::draft::{DONE, Decision};
+use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::proto::{
     AddToTransaction, Code, CommitOffsets, DeleteGroup, DeleteOffsets, GroupCommand, GroupFact, GroupOffset,
     GroupOutcome, OffsetsCommitted, OffsetsTransaction, Refusal, SaveRoster, fact, group_command, group_fact, outcome,
 };
-use crate::{ApplyError, Draft, PartitionId, State};
+use crate::{Draft, PartitionId, State};
 
 pub const GROUPS_MAX: usize = 100_000;
 pub const GROUP_ID_BYTES_MAX: usize = 1024;
@@ -104,19 +104,7 @@ impl Group {
 }
 
 impl Draft {
-    pub(crate) fn decide_group(&mut self, command: &GroupCommand) -> Decision {
-        use group_command::Kind;
-        let id = command.group_id.as_str();
-        match command.kind.as_ref().ok_or_else(Refusal::unsupported)? {
-            Kind::SaveRoster(save) => self.save_roster(id, save),
-            Kind::CommitOffsets(commit) => self.commit_offsets(id, commit),
-            Kind::DeleteOffsets(delete) => self.delete_offsets(id, delete),
-            Kind::DeleteGroup(_) => self.delete_group(id),
-            Kind::ExpireGroup(_) => self.expire_group(id),
-        }
-    }
-
-    fn record_group(&mut self, id: &str, kind: group_fact::Kind) -> Result<(), ApplyError> {
+    fn record_group(&mut self, id: &str, kind: group_fact::Kind) -> Result<(), Halt> {
         self.record(fact::Kind::Group(GroupFact { group_id: id.into(), kind: Some(kind) }))
     }
 
@@ -157,7 +145,7 @@ impl Draft {
             state.admit_offsets(id, &offsets)?;
         }
         if let Some(OffsetsTransaction { transactional_id, producer, .. }) = commit.transaction.clone() {
-            self.add_to_transaction(&AddToTransaction { transactional_id, producer, partitions: Vec::new() })?;
+            AddToTransaction { transactional_id, producer, partitions: Vec::new() }.decide(self)?;
         }
         if !offsets.is_empty() {
             self.record_group(id, group_fact::Kind::OffsetsCommitted(OffsetsCommitted { offsets, producer_id }))?;
@@ -197,5 +185,29 @@ impl Draft {
             self.record_group(id, fact)?;
         }
         DONE
+    }
+}
+
+impl Decide for GroupCommand {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |command| {
+        use group_command::Kind;
+        match &command.kind {
+            Some(Kind::DeleteOffsets(_) | Kind::DeleteGroup(_)) => true,
+            // From outside the group.
+            Some(Kind::CommitOffsets(commit)) => commit.generation < 0,
+            Some(Kind::SaveRoster(_) | Kind::ExpireGroup(_)) | None => false,
+        }
+    };
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        use group_command::Kind;
+        let id = self.group_id.as_str();
+        match self.kind.as_ref().ok_or_else(Refusal::unsupported)? {
+            Kind::SaveRoster(save) => draft.save_roster(id, save),
+            Kind::CommitOffsets(commit) => draft.commit_offsets(id, commit),
+            Kind::DeleteOffsets(delete) => draft.delete_offsets(id, delete),
+            Kind::DeleteGroup(_) => draft.delete_group(id),
+            Kind::ExpireGroup(_) => draft.expire_group(id),
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! The protocols run in the coordinating broker, which saves each change of a [`Roster`] before it tells a member.
 //! So commits are fenced here, and another broker can carry on from the state alone.
 
+mod audit;
 mod decide;
 mod expiry;
 mod fence;
@@ -22,7 +23,8 @@ pub use self::decide::{GROUP_ID_BYTES_MAX, GROUPS_MAX, Growth};
 pub use self::offsets::Offsets;
 pub use self::roster::Roster;
 use crate::proto::{GroupCommand, GroupFact, command, group_command, group_fact};
-use crate::{ApplyError, Membership, State, Steering, TopicId};
+use crate::subject::{Apply, Describe};
+use crate::{ApplyError, Membership, State, Steering};
 
 /// The protocol type of groups that read topics, as opposed to those of Kafka Connect and the like.
 pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
@@ -84,15 +86,6 @@ impl Groups {
         self.change(id, 0, |group| group.offsets = after);
     }
 
-    pub(crate) fn forget_topic(&mut self, topic: TopicId) {
-        for (id, group) in &self.by_id.clone() {
-            let partitions = group.offsets.partitions_of(topic);
-            if !partitions.is_empty() {
-                self.delete_offsets(id, |offsets| partitions.into_iter().for_each(|it| offsets.delete(it)));
-            }
-        }
-    }
-
     pub(crate) fn end_transaction(&mut self, producer_id: i64, commit: bool, now_ms: i64) {
         let from = self.pending.range((producer_id, Arc::<str>::from(""))..);
         for key in from.take_while(|(other, _)| *other == producer_id).cloned().collect::<Vec<_>>() {
@@ -126,18 +119,22 @@ impl State {
 
     /// Changes whenever a topic is created or deleted, and seldom otherwise.
     pub fn topic_list_version(&self) -> (u64, i32) {
-        (self.topics.last_id, self.leader_epoch)
+        (self.topics.last_id, self.leader_epoch())
     }
+}
 
-    pub(crate) fn apply_group(&mut self, fact: &GroupFact) -> Result<(), ApplyError> {
+impl Apply for GroupFact {
+    const AUDIT: Describe<Self> = Some(audit::describe);
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         use group_fact::Kind;
-        let (id, groups, now_ms) = (fact.group_id.as_str(), &mut self.groups, self.time_ms);
-        match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+        let (id, groups, now_ms) = (self.group_id.as_str(), &mut state.groups, state.time_ms);
+        match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
             Kind::RosterChanged(change) => groups.change(id, now_ms, |group| {
                 group.roster.apply(change);
                 group.subscription_bytes =
                     change.subscriptions.as_ref().map_or(group.subscription_bytes, Message::encoded_len);
-                (group.revision, group.changed_ms) = (self.slot.0, now_ms);
+                (group.revision, group.changed_ms) = (state.slot.0, now_ms);
             }),
             Kind::OffsetsCommitted(committed) => {
                 groups.change(id, now_ms, |group| group.offsets.commit(committed, now_ms));

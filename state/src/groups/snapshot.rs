@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::Group;
+use super::{Group, Groups};
 use crate::proto::group_record::Kind;
-use crate::proto::{GroupMember, GroupRecord, GroupSummary, StoredOffsets, Subscriptions};
-use crate::{ApplyError, State};
+use crate::proto::{GroupHeader, GroupMember, GroupRecord, GroupSummary, StoredOffsets, Subscriptions, record};
+use crate::subject::{Founding, InCopy, Restore, Subject};
+use crate::{ApplyError, State, TopicId};
 
 const OFFSETS_PER_RECORD: usize = 256;
 
@@ -28,20 +29,33 @@ fn records(group: &Group) -> impl Iterator<Item = Kind> + Send {
     std::iter::once(Kind::Summary(summary)).chain(members).chain(offsets)
 }
 
-impl State {
-    pub(crate) fn group_records(&self) -> impl Iterator<Item = GroupRecord> + Send {
-        self.groups().flat_map(|(id, group)| {
-            records(group).map(move |kind| GroupRecord { group_id: id.into(), kind: Some(kind) })
+impl Subject for Groups {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        state.groups().flat_map(|(id, group)| {
+            records(group).map(move |kind| record::Kind::Group(GroupRecord { group_id: id.into(), kind: Some(kind) }))
         })
     }
 
-    pub(crate) fn restore_group(&mut self, record: GroupRecord) -> Result<(), ApplyError> {
-        let (id, kind) = (record.group_id.as_str(), record.kind.ok_or_else(ApplyError::unknown_kind)?);
+    fn forget_topic(&mut self, topic: TopicId) {
+        for (id, group) in &self.by_id.clone() {
+            let partitions = group.offsets.partitions_of(topic);
+            if !partitions.is_empty() {
+                self.delete_offsets(id, |offsets| partitions.into_iter().for_each(|it| offsets.delete(it)));
+            }
+        }
+    }
+}
+
+impl Restore for GroupRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Changed(without_members);
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        let (id, kind) = (self.group_id.as_str(), self.kind.ok_or_else(ApplyError::unknown_kind)?);
         if let Kind::Offsets(stored) = &kind {
             let producers = stored.offsets.iter().filter_map(|offset| offset.producer_id);
-            self.groups.pending.extend(producers.map(|producer_id| (producer_id, Arc::<str>::from(id))));
+            state.groups.pending.extend(producers.map(|producer_id| (producer_id, Arc::<str>::from(id))));
         }
-        self.groups.change(id, 0, |group| match kind {
+        state.groups.change(id, 0, |group| match kind {
             Kind::Summary(summary) => {
                 group.roster.header = summary.header.unwrap_or_default();
                 group.roster.subscriptions = Arc::new(summary.subscriptions.unwrap_or_default());
@@ -54,4 +68,24 @@ impl State {
         });
         Ok(())
     }
+}
+
+/// A group as if its members had all left when the copy was made, so that nobody waits for them and its offsets last.
+fn without_members(record: GroupRecord, source: &State, founding: &Founding) -> Option<GroupRecord> {
+    source.group(&record.group_id)?.offsets.iter().next()?;
+    let kind = match record.kind? {
+        Kind::Summary(summary) => {
+            let GroupHeader { kind, generation, protocol_type, .. } = summary.header.unwrap_or_default();
+            let generation = generation.saturating_add(1);
+            Kind::Summary(GroupSummary {
+                header: Some(GroupHeader { kind, generation, protocol_type, ..GroupHeader::default() }),
+                subscriptions: Some(Subscriptions::default()),
+                changed_ms: founding.now_ms,
+                ..summary
+            })
+        }
+        Kind::Member(_) => return None,
+        offsets @ Kind::Offsets(_) => offsets,
+    };
+    Some(GroupRecord { group_id: record.group_id, kind: Some(kind) })
 }

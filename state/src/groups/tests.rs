@@ -8,7 +8,7 @@ use crate::proto::{
 use crate::{Draft, PartitionId};
 
 fn run(draft: &mut Draft, command: command::Kind) -> Result<(), Code> {
-    draft.decide(&command.into()).unwrap().into_result().map(drop).map_err(|refusal| refusal.code())
+    crate::tests::decide_unaudited(draft, command).into_result().map(drop).map_err(|refusal| refusal.code())
 }
 
 /// One broker, a topic of two partitions, and a group "g" with a member "m" and an offset for partition 0.

@@ -1,50 +1,25 @@
 //! Users and ACLs.
 
 mod acls;
+mod audit;
 mod users;
 
 use imbl::OrdMap;
 
 pub use self::acls::{Acls, Asker, CLUSTER_NAME, PRINCIPAL_BYTES_MAX, USER_PREFIX};
-use crate::draft::Decision;
+use crate::draft::{Decide, Decision, Halt};
 use crate::proto::{
-    Refusal, SecurityCommand, SecurityFact, SecurityRecord, UserChange, Verifier, command, fact, security_command,
-    security_fact, security_record,
+    Refusal, SecurityCommand, SecurityFact, SecurityRecord, UserChange, Verifier, command, fact, record,
+    security_command, security_fact, security_record,
 };
-use crate::{ApplyError, Draft, State};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, State, TopicId};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Security {
     /// Each has at least one verifier, in the order of their mechanisms.
     users: OrdMap<String, Vec<Verifier>>,
     acls: Acls,
-}
-
-impl Security {
-    pub(crate) fn apply(&mut self, fact: &SecurityFact) -> Result<(), ApplyError> {
-        match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
-            security_fact::Kind::AclsCreated(list) => self.acls.0.extend(list.acls.iter().cloned()),
-            security_fact::Kind::AclsDeleted(list) => list.acls.iter().for_each(|acl| drop(self.acls.0.remove(acl))),
-            security_fact::Kind::UserChanged(change) => self.change_user(change),
-        }
-        Ok(())
-    }
-
-    pub(crate) fn records(&self) -> impl Iterator<Item = SecurityRecord> + Send {
-        let users = self.users.iter().map(|(name, verifiers)| {
-            security_record::Kind::User(UserChange { name: name.clone(), stored: verifiers.clone(), deleted: vec![] })
-        });
-        let acls = self.acls.iter().cloned().map(security_record::Kind::Acl);
-        users.chain(acls).map(|kind| SecurityRecord { kind: Some(kind) })
-    }
-
-    pub(crate) fn restore(&mut self, record: SecurityRecord) -> Result<(), ApplyError> {
-        match record.kind.ok_or_else(ApplyError::unknown_kind)? {
-            security_record::Kind::Acl(acl) => drop(self.acls.0.insert(acl)),
-            security_record::Kind::User(user) => self.change_user(&user),
-        }
-        Ok(())
-    }
 }
 
 impl State {
@@ -60,16 +35,61 @@ impl From<security_command::Kind> for command::Kind {
 }
 
 impl Draft {
-    pub(crate) fn decide_security(&mut self, command: &SecurityCommand) -> Decision {
-        match command.kind.as_ref().ok_or_else(Refusal::unsupported)? {
-            security_command::Kind::CreateAcls(list) => self.create_acls(list),
-            security_command::Kind::DeleteAcls(list) => self.delete_acls(list),
-            security_command::Kind::ChangeUser(change) => self.change_user(change),
-            security_command::Kind::CreateUser(change) => self.create_user(change),
+    fn record_security(&mut self, kind: security_fact::Kind) -> Result<(), Halt> {
+        self.record(fact::Kind::Security(SecurityFact { kind: Some(kind) }))
+    }
+}
+
+impl Decide for SecurityCommand {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        match self.kind.as_ref().ok_or_else(Refusal::unsupported)? {
+            security_command::Kind::CreateAcls(list) => draft.create_acls(list),
+            security_command::Kind::DeleteAcls(list) => draft.delete_acls(list),
+            security_command::Kind::ChangeUser(change) => draft.change_user(change),
+            security_command::Kind::CreateUser(change) => draft.create_user(change),
         }
     }
+}
 
-    fn record_security(&mut self, kind: security_fact::Kind) -> Result<(), ApplyError> {
-        self.record(fact::Kind::Security(SecurityFact { kind: Some(kind) }))
+impl Apply for SecurityFact {
+    const AUDIT: Describe<Self> = Some(|fact, before, _| audit::describe(fact, before));
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let security = &mut state.security;
+        match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+            security_fact::Kind::AclsCreated(list) => security.acls.0.extend(list.acls.iter().cloned()),
+            security_fact::Kind::AclsDeleted(list) => {
+                list.acls.iter().for_each(|acl| drop(security.acls.0.remove(acl)))
+            }
+            security_fact::Kind::UserChanged(change) => security.change_user(change),
+        }
+        Ok(())
+    }
+}
+
+impl Subject for Security {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        let users = state.security.users.iter().map(|(name, verifiers)| {
+            security_record::Kind::User(UserChange { name: name.clone(), stored: verifiers.clone(), deleted: vec![] })
+        });
+        let acls = state.security.acls.iter().cloned().map(security_record::Kind::Acl);
+        users.chain(acls).map(|kind| record::Kind::Security(SecurityRecord { kind: Some(kind) }))
+    }
+
+    /// As in Kafka, ACLs go by name and outlive a topic.
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for SecurityRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Kept;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        match self.kind.ok_or_else(ApplyError::unknown_kind)? {
+            security_record::Kind::Acl(acl) => drop(state.security.acls.0.insert(acl)),
+            security_record::Kind::User(user) => state.security.change_user(&user),
+        }
+        Ok(())
     }
 }

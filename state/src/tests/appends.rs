@@ -67,8 +67,10 @@ fn inline_bytes_are_placed_within_their_entry_and_uploaded_ones_are_not() {
     let (mut cluster, [a]) = Cluster::with_topic(&[]);
     let upload = cluster.next_upload();
     cluster.entry(|draft| {
-        draft.decide_at(&flush(None, &[batch(a, 1)]).into(), 700).unwrap();
-        draft.decide_at(&flush(Some(upload), &[batch(a, 1)]).into(), 800).unwrap();
+        draft.inline_position = 700;
+        draft.decide(&flush(None, &[batch(a, 1)]).into()).unwrap();
+        draft.inline_position = 800;
+        draft.decide(&flush(Some(upload), &[batch(a, 1)]).into()).unwrap();
     });
     let places: Vec<_> = sources(cluster.log(a)).iter().map(|wal| (wal.object, wal.position)).collect();
     assert_eq!(places, [(ObjectId::Entry(cluster.state.slot()), 700), (ObjectId::Upload(upload), 0)]);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::proto::{Actor, AuditEvent, AuditTip, DeleteTopic, GrowTopic, audit_command, audit_record, record};
+use crate::proto::{self, Actor, AuditEvent, AuditTip, DeleteTopic, GrowTopic, audit_command, audit_record, record};
 
 fn alice() -> Actor {
     Actor { principal: "User:alice".into(), host: "10.0.0.1".into(), client_id: "é".repeat(1000) }
@@ -58,4 +58,33 @@ fn a_change_that_cannot_be_recorded_is_not_made() {
     assert_eq!(cluster.run(delete.clone()), Err(Code::PolicyViolation));
     cluster.run(copied(1, 1)).unwrap();
     cluster.run(delete).unwrap();
+}
+
+#[test]
+fn an_administrative_command_without_its_author_is_refused() {
+    let (mut cluster, [partition]) = Cluster::with_topic(&[]);
+    let topic = partition.topic.0;
+    let outside_commit = proto::CommitOffsets { generation: -1, ..Default::default() };
+    for command in [
+        Kind::CreateTopic(new_topic("other", 99, 1, &[])),
+        Kind::GrowTopic(GrowTopic { topic, partitions: 2 }),
+        Kind::ConfigureTopic(proto::ConfigureTopic { topic, ..Default::default() }),
+        Kind::DeleteTopic(DeleteTopic { topic }),
+        Kind::Trim(proto::Trim::default()),
+        Kind::SetHistory(proto::SetHistory { window_ms: 1, may_shorten: true }),
+        Kind::AlterQuota(proto::AlterQuota::default()),
+        Kind::UpdateFeatures(proto::UpdateFeatures::default()),
+        proto::tiering_command::Kind::Hold(proto::HoldHistory { for_ms: 1 }).into(),
+        proto::security_command::Kind::CreateAcls(proto::AclList::default()).into(),
+        proto::GroupCommand::of("g", proto::group_command::Kind::DeleteGroup(proto::DeleteGroup {})),
+        proto::GroupCommand::of("g", proto::group_command::Kind::CommitOffsets(outside_commit)),
+    ] {
+        // The author of the command before it does not count.
+        let outcome = cluster.entry(|draft| {
+            draft.decide(&copied(9, 9).by(alice()).into()).unwrap();
+            draft.decide(&command.clone().into()).unwrap()
+        });
+        assert_eq!(outcome.into_result().unwrap_err().message, "an administrative command needs its author");
+        assert_eq!(cluster.facts, [], "{command:?}");
+    }
 }

@@ -101,13 +101,6 @@ fn a_member_with_no_address_or_too_old_a_format_is_refused() {
 }
 
 #[test]
-fn the_format_never_rises_above_what_the_deciding_release_reads() {
-    let mut cluster = Cluster::default();
-    cluster.join(&Member { reader_version: FORMAT_VERSION + 1, ..member(1, 1, "") });
-    assert_eq!(cluster.state.reader_version(), FORMAT_VERSION);
-}
-
-#[test]
 fn a_loopback_address_means_the_same_port_only_on_the_same_host() {
     let process = |host: &str, address: &str| Process { nonce: 0, peer_address: address.into(), host: host.into() };
     for loopback in ["127.0.0.1:9093", "127.1.2.3:1", "[::1]:9093", "LocalHost:9093"] {

@@ -4,6 +4,7 @@ mod appends;
 mod audit;
 mod damage;
 mod extents;
+mod features;
 mod groups;
 mod members;
 mod producers;
@@ -18,10 +19,12 @@ mod trim;
 
 use prost::Message;
 
+use crate::draft::Authored;
+use crate::format::Format;
 use crate::proto::command::Kind;
 use crate::proto::{
-    Append, BatchDescription, Code, CreateTopic, Depart, Endpoint, Fact, Member, ObjectName, Process, ProducerIdentity,
-    Record, RegisterProducer, Sequence, outcome,
+    Append, BatchDescription, Code, CreateTopic, Depart, Endpoint, Fact, Member, ObjectName, Outcome, Process,
+    ProducerIdentity, Record, RegisterProducer, Sequence, outcome,
 };
 use crate::{Draft, FORMAT_VERSION, Log, PartitionId, State};
 
@@ -59,6 +62,7 @@ impl Cluster {
         assert_eq!(self.state.apply(state.time_ms(), &self.facts).unwrap(), state, "a replay differs");
         let mut restored = State::default();
         for record in state.records() {
+            assert_eq!(record.needs().check(state.format()), Ok(()));
             restored.restore(Record::decode(&*record.encode_to_vec()).unwrap()).unwrap();
         }
         assert_eq!(restored, state, "a restored checkpoint differs");
@@ -66,13 +70,13 @@ impl Cluster {
     }
 
     fn run(&mut self, command: Kind) -> Result<outcome::Kind, Code> {
-        let result = self.entry(|draft| draft.decide(&command.into())).unwrap().into_result();
+        let result = self.entry(|draft| decide_unaudited(draft, command)).into_result();
         assert!(result.is_ok() || self.facts.is_empty(), "{result:?} recorded {:?}", self.facts);
         result.map_err(|refusal| refusal.code())
     }
 
     fn take_over(&mut self, member: &Member) {
-        self.commit(Draft::takeover(&self.state, self.now_ms, member.process.clone().unwrap()).unwrap());
+        self.commit(Draft::takeover_by(&self.state, self.now_ms, member).unwrap());
     }
 
     /// Gives the member's node id.
@@ -129,6 +133,14 @@ impl Cluster {
     fn extents(&self, partition: PartitionId) -> Vec<(i64, i64)> {
         self.log(partition).extents().iter().map(|extent| (extent.offsets.base, extent.offsets.end)).collect()
     }
+}
+
+/// Lets an administrative command in without its author, so that a test sees only the facts of its own subject.
+pub(crate) fn decide_unaudited(draft: &mut Draft, command: Kind) -> Outcome {
+    draft.authored = Some(Authored { routine: false, changes: Vec::new() });
+    let outcome = draft.decide(&command.into()).unwrap();
+    draft.authored = None;
+    outcome
 }
 
 fn new_topic(name: &str, uuid: u128, partitions: i32, settings: &[(&str, &str)]) -> CreateTopic {

@@ -81,6 +81,10 @@ impl Dice {
             8 | 9 => Kind::Trim(Trim { partition: Some(partition.into()), log_start: self.roll(12) as i64 - 2 }),
             10 if yes => Kind::RegisterProducer(RegisterProducer {}),
             10 => Kind::SetHistory(SetHistory { window_ms: self.roll(4) as i64, may_shorten: self.one_in(2) }),
+            11 if self.one_in(4) => {
+                let update = crate::proto::LevelUpdate { name: crate::FORMAT_FEATURE.into(), level: 2, update_type: 1 };
+                Kind::UpdateFeatures(crate::proto::UpdateFeatures { updates: vec![update] })
+            }
             11 => Kind::ExpireProducers(ExpireProducers {}),
             12 => Kind::ExpireTransactions(ExpireTransactions { ids: yes }),
             13..=15 => {
@@ -106,7 +110,7 @@ impl Dice {
 fn decide(draft: &mut Draft, mut dice: Dice) {
     let before = draft.state.clone();
     let sender = dice.pick(before.members()).filter(|_| dice.one_in(3));
-    let command = dice.command(&before).into();
+    let command = dice.command(&before).by(crate::proto::Actor::default()).into();
     if let Some(sender) = sender {
         let (nonce, session, number) = (sender.member.nonce(), sender.session.0, sender.last_number + 1);
         let confirmed = number.saturating_sub(1 + dice.roll(3) as u64);

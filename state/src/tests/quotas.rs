@@ -35,7 +35,7 @@ fn a_quota_needs_an_entity_with_fitting_names_and_room() {
         assert_eq!(cluster.run(alter(user, client_id, Some(1), None)), Err(Code::InvalidRequest));
     }
     cluster.entry(|draft| {
-        (0..10_000).for_each(|user| drop(draft.decide(&alter(&user.to_string(), "-", Some(1), None).into())))
+        (0..10_000).for_each(|user| drop(decide_unaudited(draft, alter(&user.to_string(), "-", Some(1), None))))
     });
     assert_eq!(cluster.run(alter("u", "-", Some(1), None)), Err(Code::PolicyViolation));
     cluster.run(alter("0", "-", Some(2), None)).unwrap();

@@ -10,8 +10,12 @@ use crate::proto::{
 use crate::security::Asker;
 
 fn run(cluster: &mut Cluster, kind: Kind) -> Result<(), Code> {
-    let command = command::Kind::from(kind).into();
-    cluster.entry(|draft| draft.decide(&command).unwrap()).into_result().map(drop).map_err(|refusal| refusal.code())
+    let command = command::Kind::from(kind);
+    cluster
+        .entry(|draft| super::decide_unaudited(draft, command))
+        .into_result()
+        .map(drop)
+        .map_err(|refusal| refusal.code())
 }
 
 fn acl(permission: Permission, pattern_type: PatternType, name: &str) -> Acl {

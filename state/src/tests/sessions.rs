@@ -38,7 +38,8 @@ fn a_command_is_applied_once_and_in_order_across_a_takeover_too() {
 #[test]
 fn a_refusal_stands_though_the_command_would_succeed_by_now() {
     let (mut cluster, _) = joined();
-    let early = cluster.submission(1, 0, Kind::DeleteTopic(crate::proto::DeleteTopic { topic: 2 }));
+    let early =
+        cluster.submission(1, 0, Kind::DeleteTopic(crate::proto::DeleteTopic { topic: 2 }).by(Default::default()));
     cluster.submit(&[&early]);
     assert_eq!(cluster.create("u", 1, &[]), Ok(2));
     assert_eq!(cluster.submit(&[&early]), [Turn::Past]);

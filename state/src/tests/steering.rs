@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
+use crate::members::ALIAS_STRIDE;
 use crate::proto::Drain;
-use crate::steering::ALIAS_STRIDE;
 use crate::{NODE_IDS_MAX, NodeIds};
 
 const PARTITIONS: usize = 6000;

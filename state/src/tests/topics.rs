@@ -100,7 +100,10 @@ fn a_topic_created_again_shares_only_its_name_and_has_a_higher_leader_epoch() {
 #[test]
 fn every_default_is_a_valid_value_and_means_the_same_as_none() {
     let defaults: Vec<_> = SETTINGS.iter().map(|setting| (setting.name, setting.default)).collect();
-    let ((stated, [_]), (unstated, [_])) = (Cluster::with_topic(&defaults), Cluster::with_topic(&[]));
+    let mut stated = Cluster::default();
+    stated.take_over(&member(1, 1, ""));
+    stated.create("t", 1, &defaults).unwrap();
+    let (unstated, [_]) = Cluster::with_topic(&[]);
     let settings = unstated.topic().settings;
     assert_eq!(stated.topic().settings, settings);
     assert_eq!((settings.delete, settings.compact, settings.log_append_time), (true, false, false));

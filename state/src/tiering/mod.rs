@@ -1,18 +1,18 @@
 //! The life of data in the state: segments replacing extents, retention, the fence, and holds on the history window.
 
-mod objects;
 mod replace;
 
 use sakia_kernels::checkpoint::{HistoryHold, history_window_start};
 
-pub use self::objects::Objects;
-use crate::draft::{DONE, Decision, Halt};
-pub use crate::logs::Untiered;
+use crate::audit::{Details, change, details};
+use crate::draft::{DONE, Decide, Decision, Halt};
+pub use crate::logs::{Objects, Untiered};
 use crate::proto::{
-    Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, tiering_command,
-    tiering_fact, tiering_record,
+    Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, record,
+    tiering_command, tiering_fact, tiering_record,
 };
-use crate::{ApplyError, Draft, ObjectId, State};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, ObjectId, State, TopicId};
 
 /// One follower's wrong clock must not expire records that are still wanted.
 const CLOCK_AHEAD_MS_MAX: i64 = 5 * 60 * 1000;
@@ -31,38 +31,7 @@ impl State {
     /// Garbage collection keeps every state from this time on.
     pub fn history_start_ms(&self, now_ms: i64) -> i64 {
         let hold = self.tiering.hold.map(|Hold { start_ms, until_ms }| HistoryHold { start_ms, until_ms });
-        history_window_start(now_ms, self.history_ms, hold)
-    }
-
-    pub(crate) fn apply_tiering(&mut self, fact: &TieringFact) -> Result<(), ApplyError> {
-        use tiering_fact::Kind;
-        match fact.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
-            Kind::Replaced(replaced) => self.apply_replaced(replaced)?,
-            Kind::AbortsWritten(written) => self.apply_aborts_written(written)?,
-            Kind::Abandoned(name) => self.logs.objects.commit(ObjectId::Segment(*name), 0)?,
-            Kind::Fenced(fence) => self.logs.objects.raise_fence(fence.born_before),
-            Kind::Held(hold) => self.tiering.hold = Some(*hold).filter(|hold| hold.until_ms != 0),
-        }
-        Ok(())
-    }
-
-    pub(crate) fn tiering_records(&self) -> impl Iterator<Item = TieringRecord> + Send {
-        use tiering_record::Kind;
-        let fence = Some(Fence { born_before: self.objects().fence() }).filter(|fence| fence.born_before > 0);
-        (fence.map(Kind::Fence).into_iter())
-            .chain(self.tiering.hold.map(Kind::Hold))
-            .chain(self.objects().released_records().into_iter().map(Kind::Released))
-            .map(|kind| TieringRecord { kind: Some(kind) })
-    }
-
-    pub(crate) fn restore_tiering(&mut self, record: TieringRecord) -> Result<(), ApplyError> {
-        use tiering_record::Kind;
-        match record.kind.ok_or_else(ApplyError::unknown_kind)? {
-            Kind::Fence(fence) => self.logs.objects.raise_fence(fence.born_before),
-            Kind::Hold(hold) => self.tiering.hold = Some(hold),
-            Kind::Released(released) => self.logs.objects.restore_released(released),
-        }
-        Ok(())
+        history_window_start(now_ms, self.history_ms(), hold)
     }
 }
 
@@ -73,17 +42,7 @@ impl From<tiering_command::Kind> for crate::proto::command::Kind {
 }
 
 impl Draft {
-    pub(crate) fn decide_tiering(&mut self, command: &TieringCommand) -> Decision {
-        use tiering_command::Kind;
-        match command.kind.as_ref().ok_or_else(Refusal::unsupported)? {
-            Kind::Replace(replace) => self.replace(replace),
-            Kind::Expire(expire) => self.expire(expire),
-            Kind::Fence(fence) => self.fence(fence),
-            Kind::Hold(hold) => self.hold_history(hold),
-        }
-    }
-
-    pub(crate) fn record_tiering(&mut self, kind: tiering_fact::Kind) -> Result<(), ApplyError> {
+    pub(crate) fn record_tiering(&mut self, kind: tiering_fact::Kind) -> Result<(), Halt> {
         self.record(fact::Kind::Tiering(TieringFact { kind: Some(kind) }))
     }
 
@@ -97,7 +56,7 @@ impl Draft {
             let unchanged = settings.is_some_and(|now| {
                 now.delete && (now.retention_ms, now.retention_bytes) == (expiry.retention_ms, expiry.retention_bytes)
             });
-            if unchanged && let Err(Halt::Broken(error)) = self.trim(&trim) {
+            if unchanged && let Err(Halt::Broken(error)) = trim.decide(self) {
                 return Err(error.into());
             }
         }
@@ -130,5 +89,79 @@ impl Draft {
             self.record_tiering(tiering_fact::Kind::Held(wanted.unwrap_or_default()))?;
         }
         DONE
+    }
+}
+
+impl Decide for TieringCommand {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |command| {
+        use tiering_command::Kind;
+        match command.kind {
+            Some(Kind::Hold(_)) => true,
+            Some(Kind::Replace(_) | Kind::Expire(_) | Kind::Fence(_)) | None => false,
+        }
+    };
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        use tiering_command::Kind;
+        match self.kind.as_ref().ok_or_else(Refusal::unsupported)? {
+            Kind::Replace(replace) => draft.replace(replace),
+            Kind::Expire(expire) => draft.expire(expire),
+            Kind::Fence(fence) => draft.fence(fence),
+            Kind::Hold(hold) => draft.hold_history(hold),
+        }
+    }
+}
+
+impl Apply for TieringFact {
+    const AUDIT: Describe<Self> = Some(|fact, _, _| {
+        use tiering_fact::Kind;
+        match fact.kind {
+            Some(Kind::Held(Hold { until_ms: 0, .. })) => change("history.release", "cluster", Details::new()),
+            Some(Kind::Held(Hold { until_ms, .. })) => {
+                change("history.hold", "cluster", details([("until_ms", &until_ms)]))
+            }
+            Some(Kind::Replaced(_) | Kind::AbortsWritten(_) | Kind::Abandoned(_) | Kind::Fenced(_)) | None => {
+                Vec::new()
+            }
+        }
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        use tiering_fact::Kind;
+        match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+            Kind::Replaced(replaced) => state.apply_replaced(replaced)?,
+            Kind::AbortsWritten(written) => state.apply_aborts_written(written)?,
+            Kind::Abandoned(name) => state.logs.objects.commit(ObjectId::Segment(*name), 0)?,
+            Kind::Fenced(fence) => state.logs.objects.raise_fence(fence.born_before),
+            Kind::Held(hold) => state.tiering.hold = Some(*hold).filter(|hold| hold.until_ms != 0),
+        }
+        Ok(())
+    }
+}
+
+impl Subject for Tiering {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        use tiering_record::Kind;
+        let fence = Some(Fence { born_before: state.objects().fence() }).filter(|fence| fence.born_before > 0);
+        (fence.map(Kind::Fence).into_iter())
+            .chain(state.tiering.hold.map(Kind::Hold))
+            .chain(state.objects().released_records().into_iter().map(Kind::Released))
+            .map(|kind| record::Kind::Tiering(TieringRecord { kind: Some(kind) }))
+    }
+
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for TieringRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        use tiering_record::Kind;
+        match self.kind.ok_or_else(ApplyError::unknown_kind)? {
+            Kind::Fence(fence) => state.logs.objects.raise_fence(fence.born_before),
+            Kind::Hold(hold) => state.tiering.hold = Some(hold),
+            Kind::Released(released) => state.logs.objects.restore_released(released),
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sakia_kernels::OffsetRange;
 use sakia_kernels::storage::{ReplaceDecision, ReplaceFacts, diskless_trim_decision};
 
-use crate::draft::Decision;
+use crate::draft::{Decision, Halt};
 use crate::proto::{
     Aborted, AbortsWritten, Code, ExtentName, Refusal, Replace, Replaced, Replacement, TieringOutcome, outcome,
     tiering_fact,
@@ -53,7 +53,7 @@ impl Draft {
         Ok(outcome::Kind::Tiering(TieringOutcome { accepted }))
     }
 
-    fn forget_written_aborts(&mut self, partition: PartitionId, offsets: OffsetRange) -> Result<(), ApplyError> {
+    fn forget_written_aborts(&mut self, partition: PartitionId, offsets: OffsetRange) -> Result<(), Halt> {
         let Some(log) = self.state.log(partition) else { return Ok(()) };
         let written = log.aborted_in(offsets).into_iter().filter(|aborted| log.has_written(aborted));
         let marker_offsets: Vec<i64> = written.map(|aborted| aborted.marker_offset).collect();

@@ -1,5 +1,6 @@
 //! Topics: creating, growing, configuring and deleting them.
 
+mod decide;
 pub(crate) mod settings;
 
 use std::collections::BTreeMap;
@@ -8,17 +9,13 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use self::settings::TopicSettings;
-use crate::draft::{DONE, Decision};
-use crate::proto::{
-    Code, ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, fact, outcome,
-};
-use crate::{ApplyError, Draft, PartitionId, State, TopicId};
+use crate::audit::{Details, change, details, step};
+use crate::format::Needs;
+use crate::proto::{Code, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, record};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, PartitionId, State, TopicId};
 
 const NAME_BYTES_MAX: usize = 249;
-const TOPICS_MAX: usize = 100_000;
-/// librdkafka refuses a Metadata reply in which one topic has more.
-const TOPIC_PARTITIONS_MAX: i32 = 100_000;
-const CLUSTER_PARTITIONS_MAX: i64 = 500_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Topics {
@@ -70,7 +67,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
 }
 
 impl Topics {
-    pub(crate) fn insert(&mut self, record: &TopicRecord) -> Result<(), ApplyError> {
+    fn insert(&mut self, record: &TopicRecord) -> Result<(), ApplyError> {
         let uuid = record.uuid.as_slice().try_into().map_err(|_| ApplyError("a topic id is not 16 bytes".into()))?;
         let topic = Topic {
             id: TopicId(record.id),
@@ -88,37 +85,8 @@ impl Topics {
         Ok(())
     }
 
-    pub(crate) fn apply_grown(&mut self, grown: &GrowTopic) -> Result<(), ApplyError> {
-        let before = std::mem::replace(&mut self.get_mut(grown.topic)?.partitions, grown.partitions);
-        self.partitions += i64::from(grown.partitions) - i64::from(before);
-        Ok(())
-    }
-
-    pub(crate) fn apply_configured(&mut self, configured: &TopicConfigured) -> Result<(), ApplyError> {
-        let topic = self.get_mut(configured.topic)?;
-        topic.settings = TopicSettings::read(&configured.settings);
-        topic.overrides = configured.settings.clone();
-        Ok(())
-    }
-
     fn get_mut(&mut self, id: u64) -> Result<&mut Topic, ApplyError> {
         self.by_id.get_mut(&TopicId(id)).map(Arc::make_mut).ok_or_else(|| ApplyError::missing(TopicId(id)))
-    }
-
-    fn check_partitions(&self, present: i32, wanted: i32) -> Result<(), Refusal> {
-        if wanted <= present {
-            let message = match present {
-                0 => "a topic needs at least one partition".into(),
-                _ => format!("the topic already has {present} partitions, and the count can only grow"),
-            };
-            return Err(Refusal::new(Code::InvalidPartitions, message));
-        }
-        if wanted > TOPIC_PARTITIONS_MAX || self.partitions + i64::from(wanted - present) > CLUSTER_PARTITIONS_MAX {
-            let limits =
-                format!("a topic has at most {TOPIC_PARTITIONS_MAX} partitions, a cluster {CLUSTER_PARTITIONS_MAX}");
-            return Err(Refusal::new(Code::PolicyViolation, limits));
-        }
-        Ok(())
     }
 }
 
@@ -144,22 +112,14 @@ impl State {
         self.topic(partition.topic).filter(|topic| topic.partition(partition.index).is_some())
     }
 
+    /// Empty if there is no such topic.
+    pub(crate) fn topic_name(&self, id: u64) -> &str {
+        self.topic(TopicId(id)).map_or("", |topic| &topic.name)
+    }
+
     /// All topics, by name.
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.topics.by_name.values().filter_map(|id| self.topic(*id))
-    }
-
-    pub(crate) fn apply_topic_deleted(&mut self, deleted: &DeleteTopic) -> Result<(), ApplyError> {
-        let topic = self.topics.by_id.remove(&TopicId(deleted.topic)).ok_or_else(|| ApplyError::missing(deleted))?;
-        self.topics.by_name.remove(&topic.name);
-        self.topics.by_uuid.remove(&topic.uuid);
-        self.topics.partitions -= i64::from(topic.partitions);
-        self.logs.remove_topic(topic.id);
-        self.producers.forget_topic(topic.id);
-        self.groups.forget_topic(topic.id);
-        self.compaction.forget_topic(topic.id);
-        // Clients ignore the leaders of a topic that comes back under this name unless its epoch is higher.
-        self.raise_leader_epoch()
     }
 }
 
@@ -167,60 +127,93 @@ pub(crate) fn unknown_topic() -> Refusal {
     Refusal::new(Code::UnknownTopicOrPartition, "the topic or partition does not exist")
 }
 
-impl Draft {
-    pub(crate) fn create_topic(&mut self, create: &CreateTopic) -> Decision {
-        check_topic_name(&create.name)?;
-        let topics = &self.state.topics;
-        if topics.by_name.contains_key(create.name.as_str()) {
-            return Err(
-                Refusal::new(Code::TopicAlreadyExists, format!("topic '{}' already exists", create.name)).into()
-            );
-        }
-        let uuid = create.uuid.as_slice().try_into().map(u128::from_be_bytes);
-        if !uuid.is_ok_and(|uuid| uuid > 1 && !topics.by_uuid.contains_key(&uuid)) {
-            return Err(Refusal::new(Code::InvalidRequest, "the topic id is reserved or in use").into());
-        }
-        if topics.by_id.len() >= TOPICS_MAX {
-            return Err(
-                Refusal::new(Code::PolicyViolation, format!("a cluster has at most {TOPICS_MAX} topics")).into()
-            );
-        }
-        topics.check_partitions(0, create.partitions)?;
-        settings::check(&create.settings)?;
-        let record = TopicRecord {
-            id: topics.last_id + 1,
-            name: create.name.clone(),
-            uuid: create.uuid.clone(),
-            partitions: create.partitions,
-            settings: create.settings.clone(),
-        };
-        self.record(fact::Kind::TopicCreated(record.clone()))?;
-        Ok(outcome::Kind::Topic(record))
+impl Apply for TopicRecord {
+    const AUDIT: Describe<Self> = Some(|topic, _, _| {
+        let mut settings = topic.settings.clone();
+        settings.insert("partitions".into(), topic.partitions.to_string());
+        change("topic.create", &topic.name, settings)
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.topics.insert(self)
     }
 
-    pub(crate) fn delete_topic(&mut self, delete: &DeleteTopic) -> Decision {
-        self.state.topic(TopicId(delete.topic)).ok_or_else(unknown_topic)?;
-        self.record(fact::Kind::TopicDeleted(*delete))?;
-        DONE
+    fn values_need(&self) -> Needs {
+        settings::need(&self.settings)
+    }
+}
+
+impl Apply for GrowTopic {
+    const AUDIT: Describe<Self> = Some(|grown, before, _| {
+        let present = before.topic(TopicId(grown.topic)).map_or(0, |topic| topic.partitions);
+        change(
+            "topic.grow",
+            before.topic_name(grown.topic),
+            details([("partitions", &step(present, grown.partitions))]),
+        )
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let before = std::mem::replace(&mut state.topics.get_mut(self.topic)?.partitions, self.partitions);
+        state.topics.partitions += i64::from(self.partitions) - i64::from(before);
+        Ok(())
+    }
+}
+
+impl Apply for TopicConfigured {
+    const AUDIT: Describe<Self> = Some(|configured, before, _| {
+        let old = before.topic(TopicId(configured.topic)).map(|topic| topic.overrides.clone()).unwrap_or_default();
+        change("topic.configure", before.topic_name(configured.topic), differences(&old, &configured.settings))
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let topic = state.topics.get_mut(self.topic)?;
+        topic.settings = TopicSettings::read(&self.settings);
+        topic.overrides = self.settings.clone();
+        Ok(())
     }
 
-    pub(crate) fn grow_topic(&mut self, grow: &GrowTopic) -> Decision {
-        let topic = self.state.topic(TopicId(grow.topic)).ok_or_else(unknown_topic)?;
-        self.state.topics.check_partitions(topic.partitions, grow.partitions)?;
-        self.record(fact::Kind::TopicGrown(*grow))?;
-        DONE
+    fn values_need(&self) -> Needs {
+        settings::need(&self.settings)
+    }
+}
+
+impl Apply for DeleteTopic {
+    const AUDIT: Describe<Self> =
+        Some(|deleted, before, _| change("topic.delete", before.topic_name(deleted.topic), Details::new()));
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.topic(TopicId(self.topic)).ok_or_else(|| ApplyError::missing(self))?;
+        state.forget_topic(TopicId(self.topic));
+        // Clients ignore the leaders of a topic that comes back under this name unless its epoch is higher.
+        state.raise_leader_epoch()
+    }
+}
+
+fn differences(old: &Details, new: &Details) -> Details {
+    let value = |settings: &Details, name| settings.get(name).cloned().unwrap_or_else(|| "default".into());
+    let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
+    changed.map(|name| (name.clone(), step(value(old, name), value(new, name)))).collect()
+}
+
+impl Subject for Topics {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        state.topics().map(|topic| record::Kind::Topic(topic.record()))
     }
 
-    pub(crate) fn configure_topic(&mut self, configure: &ConfigureTopic) -> Decision {
-        let topic = self.state.topic(TopicId(configure.topic)).ok_or_else(unknown_topic)?;
-        let mut settings = if configure.replace { BTreeMap::new() } else { topic.overrides.clone() };
-        for change in &configure.changes {
-            settings::change(&mut settings, change)?;
+    fn forget_topic(&mut self, topic: TopicId) {
+        if let Some(topic) = self.by_id.remove(&topic) {
+            self.by_name.remove(&topic.name);
+            self.by_uuid.remove(&topic.uuid);
+            self.partitions -= i64::from(topic.partitions);
         }
-        settings::check(&settings)?;
-        if settings != topic.overrides {
-            self.record(fact::Kind::TopicConfigured(TopicConfigured { topic: configure.topic, settings }))?;
-        }
-        DONE
+    }
+}
+
+impl Restore for TopicRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        self.apply(state)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::format::Needs;
 use crate::proto::setting_change::Operation;
 use crate::proto::{Code, Refusal, SettingChange};
 
@@ -27,10 +28,12 @@ pub struct Setting {
     pub name: &'static str,
     pub kind: SettingKind,
     pub default: &'static str,
+    /// The bucket format that brought it. An older broker would ignore it, so it cannot be set below that.
+    pub format: u32,
 }
 
-const fn setting(name: &'static str, kind: SettingKind, default: &'static str) -> Setting {
-    Setting { name, kind, default }
+const fn setting(format: u32, name: &'static str, kind: SettingKind, default: &'static str) -> Setting {
+    Setting { name, kind, default, format }
 }
 
 const NEVER: &str = "9223372036854775807";
@@ -40,42 +43,44 @@ const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "prod
 pub const SETTINGS: &[Setting] = {
     use SettingKind::{Boolean, Int, List, Long, Ratio, Word};
     &[
-        setting("cleanup.policy", List(&["compact", "delete"]), "delete"),
-        setting("compression.gzip.level", Int(-1), "-1"),
-        setting("compression.lz4.level", Int(1), "9"),
-        setting("compression.type", Word(CODECS), "producer"),
-        setting("compression.zstd.level", Int(-131_072), "3"),
-        setting("delete.retention.ms", Long(0), "86400000"),
-        setting("file.delete.delay.ms", Long(0), "60000"),
-        setting("flush.messages", Long(1), NEVER),
-        setting("flush.ms", Long(0), NEVER),
-        setting("follower.replication.throttled.replicas", List(&[]), ""),
-        setting("index.interval.bytes", Int(0), "4096"),
-        setting("leader.replication.throttled.replicas", List(&[]), ""),
-        setting("local.retention.bytes", Long(-2), "-2"),
-        setting("local.retention.ms", Long(-2), "-2"),
-        setting("max.compaction.lag.ms", Long(1), NEVER),
-        setting("max.message.bytes", Int(0), "1048588"),
-        setting("message.downconversion.enable", Boolean, "true"),
-        setting("message.format.version", Word(&[]), "3.0-IV1"),
-        setting("message.timestamp.after.max.ms", Long(0), "3600000"),
-        setting("message.timestamp.before.max.ms", Long(0), NEVER),
-        setting("message.timestamp.difference.max.ms", Long(0), NEVER),
-        setting("message.timestamp.type", Word(&["CreateTime", "LogAppendTime"]), "CreateTime"),
-        setting("min.cleanable.dirty.ratio", Ratio, "0.5"),
-        setting("min.compaction.lag.ms", Long(0), "0"),
-        setting("min.insync.replicas", Int(1), "1"),
-        setting("preallocate", Boolean, "false"),
-        setting("remote.log.copy.disable", Boolean, "false"),
-        setting("remote.log.delete.on.disable", Boolean, "false"),
-        setting("remote.storage.enable", Boolean, "false"),
-        setting("retention.bytes", Long(i64::MIN), "-1"),
-        setting("retention.ms", Long(-1), "604800000"),
-        setting("segment.bytes", Int(14), "1073741824"),
-        setting("segment.index.bytes", Int(4), "10485760"),
-        setting("segment.jitter.ms", Long(0), "0"),
-        setting("segment.ms", Long(1), "604800000"),
-        setting("unclean.leader.election.enable", Boolean, "false"),
+        setting(1, "cleanup.policy", List(&["compact", "delete"]), "delete"),
+        setting(1, "compression.gzip.level", Int(-1), "-1"),
+        setting(1, "compression.lz4.level", Int(1), "9"),
+        setting(1, "compression.type", Word(CODECS), "producer"),
+        setting(1, "compression.zstd.level", Int(-131_072), "3"),
+        setting(1, "delete.retention.ms", Long(0), "86400000"),
+        setting(1, "file.delete.delay.ms", Long(0), "60000"),
+        setting(1, "flush.messages", Long(1), NEVER),
+        setting(1, "flush.ms", Long(0), NEVER),
+        setting(1, "follower.replication.throttled.replicas", List(&[]), ""),
+        setting(1, "index.interval.bytes", Int(0), "4096"),
+        setting(1, "leader.replication.throttled.replicas", List(&[]), ""),
+        setting(1, "local.retention.bytes", Long(-2), "-2"),
+        setting(1, "local.retention.ms", Long(-2), "-2"),
+        setting(1, "max.compaction.lag.ms", Long(1), NEVER),
+        setting(1, "max.message.bytes", Int(0), "1048588"),
+        setting(1, "message.downconversion.enable", Boolean, "true"),
+        setting(1, "message.format.version", Word(&[]), "3.0-IV1"),
+        setting(1, "message.timestamp.after.max.ms", Long(0), "3600000"),
+        setting(1, "message.timestamp.before.max.ms", Long(0), NEVER),
+        setting(1, "message.timestamp.difference.max.ms", Long(0), NEVER),
+        setting(1, "message.timestamp.type", Word(&["CreateTime", "LogAppendTime"]), "CreateTime"),
+        setting(1, "min.cleanable.dirty.ratio", Ratio, "0.5"),
+        setting(1, "min.compaction.lag.ms", Long(0), "0"),
+        setting(1, "min.insync.replicas", Int(1), "1"),
+        setting(1, "preallocate", Boolean, "false"),
+        setting(1, "remote.log.copy.disable", Boolean, "false"),
+        setting(1, "remote.log.delete.on.disable", Boolean, "false"),
+        setting(1, "remote.storage.enable", Boolean, "false"),
+        setting(1, "retention.bytes", Long(i64::MIN), "-1"),
+        setting(1, "retention.ms", Long(-1), "604800000"),
+        setting(1, "segment.bytes", Int(14), "1073741824"),
+        setting(1, "segment.index.bytes", Int(4), "10485760"),
+        setting(1, "segment.jitter.ms", Long(0), "0"),
+        setting(1, "segment.ms", Long(1), "604800000"),
+        setting(1, "unclean.leader.election.enable", Boolean, "false"),
+        #[cfg(test)]
+        setting(2, "known.to.tests.only", Boolean, "false"),
     ]
 };
 
@@ -134,6 +139,12 @@ fn invalid(message: String) -> Refusal {
 fn find(name: &str) -> Result<&'static Setting, Refusal> {
     let found = SETTINGS.iter().find(|setting| setting.name == name);
     found.ok_or_else(|| invalid(format!("unknown topic setting: {name:.100}")))
+}
+
+/// The format in which these settings may be recorded.
+pub(crate) fn need(overrides: &BTreeMap<String, String>) -> Needs {
+    let known = overrides.keys().filter_map(|name| find(name).ok());
+    known.map(|setting| Needs { format: setting.format, what: setting.name }).fold(Needs::FIRST, Needs::max)
 }
 
 fn words(list: &str) -> impl Iterator<Item = &str> {

@@ -8,7 +8,7 @@ use sakia_kernels::transaction::{
 };
 
 use super::Transaction;
-use crate::draft::{DONE, Decision, Halt};
+use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::proto::{
     AddToTransaction, Code, EndTransaction, ExpireTransactions, InitTransactions, PartitionOffset, ProducerIdentity,
     Refusal, TransactionBound, TransactionEnded, TransactionExtended, TransactionsExpired, fact, outcome,
@@ -76,95 +76,6 @@ impl State {
 }
 
 impl Draft {
-    pub(crate) fn init_transactions(&mut self, init: &InitTransactions) -> Decision {
-        if !(1..=ID_BYTES_MAX).contains(&init.transactional_id.len()) {
-            return Err(Refusal::new(
-                Code::InvalidRequest,
-                format!("a transactional id has 1 to {ID_BYTES_MAX} bytes"),
-            )
-            .into());
-        }
-        if !(1..=TIMEOUT_MS_MAX).contains(&init.timeout_ms) {
-            let limit = format!("a transaction's time-out is at most {TIMEOUT_MS_MAX} ms");
-            return Err(Refusal::new(Code::InvalidTransactionTimeout, limit).into());
-        }
-        let producer = match self.state.transaction(&init.transactional_id).cloned() {
-            None if self.state.transactions.by_id.len() >= IDS_MAX => {
-                return Err(
-                    Refusal::new(Code::CoordinatorNotAvailable, format!("{IDS_MAX} transactional ids exist")).into()
-                );
-            }
-            None => ProducerIdentity { producer_id: self.allocate_producer()?, epoch: 0 },
-            Some(transaction) => match transaction.claim(init.producer) {
-                Claim::Previous => return Ok(outcome::Kind::Identity(transaction.producer)),
-                Claim::Other if init.producer.is_some() => return Err(fenced().into()),
-                _ => {
-                    let next = self.successor(transaction.producer)?;
-                    if transaction.status == TransactionStatus::Open {
-                        self.write_markers(&transaction, false, true)?;
-                    }
-                    next
-                }
-            },
-        };
-        self.bind(&init.transactional_id, producer, init.producer, Some(init.timeout_ms))
-    }
-
-    pub(crate) fn add_to_transaction(&mut self, add: &AddToTransaction) -> Decision {
-        let transaction = self.state.held_transaction(&add.transactional_id, add.producer)?;
-        if add.partitions.iter().any(|&partition| self.state.topic_of(partition.into()).is_none()) {
-            return Err(unknown_topic().into());
-        }
-        let new = add
-            .partitions
-            .iter()
-            .filter(|&&partition| !transaction.partitions.contains_key(&PartitionId::from(partition)));
-        let extended =
-            TransactionExtended { producer_id: transaction.producer.producer_id, partitions: new.copied().collect() };
-        if !extended.partitions.is_empty()
-            && self.state.transactions.partitions + extended.partitions.len() > OPEN_PARTITIONS_MAX
-        {
-            let limit = format!("open transactions have {OPEN_PARTITIONS_MAX} partitions between them");
-            return Err(Refusal::new(Code::CoordinatorNotAvailable, limit).into());
-        }
-        if transaction.status != TransactionStatus::Open || !extended.partitions.is_empty() {
-            self.record(fact::Kind::TransactionExtended(extended))?;
-        }
-        DONE
-    }
-
-    pub(crate) fn end_transaction(&mut self, end: &EndTransaction) -> Decision {
-        let (transaction, claim) = self.state.claimed(&end.transactional_id, end.producer)?;
-        let EndTransaction { commit, bumps_epoch, .. } = *end;
-        match transaction_completion_decision(CompletionFacts {
-            status: transaction.status,
-            claim,
-            commit,
-            bumps_epoch,
-        }) {
-            Completion::Fenced => Err(fenced().into()),
-            Completion::InvalidState => Err(invalid_state().into()),
-            Completion::Repeat => Ok(outcome::Kind::Identity(transaction.producer)),
-            Completion::Complete => self.complete(&transaction.clone(), commit, bumps_epoch),
-        }
-    }
-
-    pub(crate) fn expire_transactions(&mut self, expire: &ExpireTransactions) -> Decision {
-        let now_ms = self.state.time_ms;
-        self.abort_open(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms))?;
-        let crowded = self.state.transactions.by_id.len() > IDS_MAX / 2;
-        let idle_ms_max = if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX };
-        let unused = |it: &&Transaction| {
-            it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(idle_ms_max)
-        };
-        let unused = self.state.transactions().take_while(|_| expire.ids).filter(unused);
-        let producer_ids: Vec<i64> = unused.map(|transaction| transaction.producer.producer_id).collect();
-        if !producer_ids.is_empty() {
-            self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
-        }
-        DONE
-    }
-
     /// Aborts the chosen open transactions, and fences their producers.
     pub(crate) fn abort_open(&mut self, chosen: impl Fn(&&Transaction) -> bool) -> Result<(), Halt> {
         let open =
@@ -201,7 +112,7 @@ impl Draft {
         let markers = transaction.partitions.keys().filter_map(marker).collect();
         let producer =
             ProducerIdentity { epoch: transaction.producer.epoch + i32::from(bumps_epoch), ..transaction.producer };
-        Ok(self.record(fact::Kind::TransactionEnded(TransactionEnded { producer: Some(producer), commit, markers }))?)
+        self.record(fact::Kind::TransactionEnded(TransactionEnded { producer: Some(producer), commit, markers }))
     }
 
     /// The next epoch, or a new producer id when the epochs are used up.
@@ -222,5 +133,110 @@ impl Draft {
         let bound = TransactionBound { transactional_id: id.into(), producer: Some(producer), previous, timeout_ms };
         self.record(fact::Kind::TransactionBound(bound))?;
         Ok(outcome::Kind::Identity(producer))
+    }
+}
+
+impl Decide for InitTransactions {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if !(1..=ID_BYTES_MAX).contains(&self.transactional_id.len()) {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                format!("a transactional id has 1 to {ID_BYTES_MAX} bytes"),
+            )
+            .into());
+        }
+        if !(1..=TIMEOUT_MS_MAX).contains(&self.timeout_ms) {
+            let limit = format!("a transaction's time-out is at most {TIMEOUT_MS_MAX} ms");
+            return Err(Refusal::new(Code::InvalidTransactionTimeout, limit).into());
+        }
+        let producer = match draft.state.transaction(&self.transactional_id).cloned() {
+            None if draft.state.transactions.by_id.len() >= IDS_MAX => {
+                return Err(
+                    Refusal::new(Code::CoordinatorNotAvailable, format!("{IDS_MAX} transactional ids exist")).into()
+                );
+            }
+            None => ProducerIdentity { producer_id: draft.allocate_producer()?, epoch: 0 },
+            Some(transaction) => match transaction.claim(self.producer) {
+                Claim::Previous => return Ok(outcome::Kind::Identity(transaction.producer)),
+                Claim::Other if self.producer.is_some() => return Err(fenced().into()),
+                _ => {
+                    let next = draft.successor(transaction.producer)?;
+                    if transaction.status == TransactionStatus::Open {
+                        draft.write_markers(&transaction, false, true)?;
+                    }
+                    next
+                }
+            },
+        };
+        draft.bind(&self.transactional_id, producer, self.producer, Some(self.timeout_ms))
+    }
+}
+
+impl Decide for AddToTransaction {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let transaction = draft.state.held_transaction(&self.transactional_id, self.producer)?;
+        if self.partitions.iter().any(|&partition| draft.state.topic_of(partition.into()).is_none()) {
+            return Err(unknown_topic().into());
+        }
+        let new = self
+            .partitions
+            .iter()
+            .filter(|&&partition| !transaction.partitions.contains_key(&PartitionId::from(partition)));
+        let extended =
+            TransactionExtended { producer_id: transaction.producer.producer_id, partitions: new.copied().collect() };
+        if !extended.partitions.is_empty()
+            && draft.state.transactions.partitions + extended.partitions.len() > OPEN_PARTITIONS_MAX
+        {
+            let limit = format!("open transactions have {OPEN_PARTITIONS_MAX} partitions between them");
+            return Err(Refusal::new(Code::CoordinatorNotAvailable, limit).into());
+        }
+        if transaction.status != TransactionStatus::Open || !extended.partitions.is_empty() {
+            draft.record(fact::Kind::TransactionExtended(extended))?;
+        }
+        DONE
+    }
+}
+
+impl Decide for EndTransaction {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let (transaction, claim) = draft.state.claimed(&self.transactional_id, self.producer)?;
+        let EndTransaction { commit, bumps_epoch, .. } = *self;
+        match transaction_completion_decision(CompletionFacts {
+            status: transaction.status,
+            claim,
+            commit,
+            bumps_epoch,
+        }) {
+            Completion::Fenced => Err(fenced().into()),
+            Completion::InvalidState => Err(invalid_state().into()),
+            Completion::Repeat => Ok(outcome::Kind::Identity(transaction.producer)),
+            Completion::Complete => draft.complete(&transaction.clone(), commit, bumps_epoch),
+        }
+    }
+}
+
+impl Decide for ExpireTransactions {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let now_ms = draft.state.time_ms;
+        draft.abort_open(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms))?;
+        let crowded = draft.state.transactions.by_id.len() > IDS_MAX / 2;
+        let idle_ms_max = if crowded { IDLE_MS_MAX_WHEN_CROWDED } else { IDLE_MS_MAX };
+        let unused = |it: &&Transaction| {
+            it.status != TransactionStatus::Open && it.updated_ms < now_ms.saturating_sub(idle_ms_max)
+        };
+        let unused = draft.state.transactions().take_while(|_| self.ids).filter(unused);
+        let producer_ids: Vec<i64> = unused.map(|transaction| transaction.producer.producer_id).collect();
+        if !producer_ids.is_empty() {
+            draft.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
+        }
+        DONE
     }
 }

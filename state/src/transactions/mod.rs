@@ -15,7 +15,9 @@ use sakia_kernels::transaction::{TransactionStatus, aborted_transaction_overlaps
 
 use crate::proto::{
     Aborted, Code, MarkerSource, ProducerIdentity, Sequence, TransactionBound, TransactionEnded, TransactionExtended,
+    TransactionsExpired,
 };
+use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Extent, Log, PartitionId, Source, State};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -79,7 +81,7 @@ impl Transactions {
         Ok(transaction)
     }
 
-    pub(crate) fn expire(&mut self, producer_ids: &[i64]) {
+    fn expire(&mut self, producer_ids: &[i64]) {
         for gone in producer_ids.iter().filter_map(|producer_id| self.by_producer.remove(producer_id)) {
             self.by_id.remove(&gone.id);
             self.partitions -= gone.partitions.len();
@@ -151,30 +153,6 @@ impl State {
         self.transactions.by_producer.values().map(Arc::as_ref)
     }
 
-    pub(crate) fn apply_bound(&mut self, bound: &TransactionBound) {
-        let before = self.transaction(&bound.transactional_id).cloned();
-        let kept = before.as_ref().filter(|_| bound.timeout_ms.is_none());
-        self.transactions.expire(before.as_ref().map(|old| old.producer.producer_id).as_slice());
-        self.transactions.insert(Transaction {
-            id: bound.transactional_id.as_str().into(),
-            producer: bound.producer.unwrap_or_default(),
-            previous: bound.previous,
-            timeout_ms: kept.map_or(bound.timeout_ms(), |old| old.timeout_ms),
-            status: kept.map_or(TransactionStatus::Empty, |old| old.status),
-            started_ms: kept.map_or(-1, |old| old.started_ms),
-            updated_ms: self.time_ms,
-            partitions: OrdMap::new(),
-        });
-    }
-
-    pub(crate) fn apply_extended(&mut self, extended: &TransactionExtended) -> Result<(), ApplyError> {
-        self.transactions.opened(extended.producer_id, self.time_ms)?;
-        for &partition in &extended.partitions {
-            self.transactions.first_offset(extended.producer_id, partition.into(), self.time_ms)?;
-        }
-        Ok(())
-    }
-
     pub(crate) fn apply_transactional_batch(
         &mut self,
         producer_id: i64,
@@ -186,31 +164,6 @@ impl State {
             *first = Some(offset);
             self.logs.log_mut(partition).mark_unstable(offset);
         }
-        Ok(())
-    }
-
-    pub(crate) fn apply_ended(&mut self, ended: &TransactionEnded) -> Result<(), ApplyError> {
-        let producer_id = ended.producer.unwrap_or_default().producer_id;
-        self.transactions.open.remove(&producer_id);
-        let transaction = self.transactions.get_mut(producer_id)?;
-        transaction.status = if ended.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
-        transaction.updated_ms = self.time_ms;
-        let partitions = std::mem::take(&mut transaction.partitions);
-        self.transactions.partitions -= partitions.len();
-        for marker in &ended.markers {
-            let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
-            self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-            self.logs.extend(partition, ended.extent(marker_offset, self.leader_epoch, self.time_ms))?;
-            if let Some(&Some(first_offset)) = partitions.get(&partition) {
-                let log = self.logs.log_mut(partition);
-                log.unstable.retain(|offset| *offset != first_offset);
-                if !ended.commit {
-                    let stable_offset = log.visibility(log.end, true).last_stable_offset;
-                    log.aborts.push_back(Arc::new(Aborted { producer_id, first_offset, marker_offset, stable_offset }));
-                }
-            }
-        }
-        self.groups.end_transaction(producer_id, ended.commit, self.time_ms);
         Ok(())
     }
 }
@@ -233,5 +186,76 @@ impl Log {
     fn mark_unstable(&mut self, offset: i64) {
         // In order, so that a restored state equals a replayed one.
         self.unstable.insert(self.unstable.partition_point(|other| *other < offset), offset);
+    }
+}
+
+impl Apply for TransactionBound {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let before = state.transaction(&self.transactional_id).cloned();
+        let kept = before.as_ref().filter(|_| self.timeout_ms.is_none());
+        state.transactions.expire(before.as_ref().map(|old| old.producer.producer_id).as_slice());
+        state.transactions.insert(Transaction {
+            id: self.transactional_id.as_str().into(),
+            producer: self.producer.unwrap_or_default(),
+            previous: self.previous,
+            timeout_ms: kept.map_or(self.timeout_ms(), |old| old.timeout_ms),
+            status: kept.map_or(TransactionStatus::Empty, |old| old.status),
+            started_ms: kept.map_or(-1, |old| old.started_ms),
+            updated_ms: state.time_ms,
+            partitions: OrdMap::new(),
+        });
+        Ok(())
+    }
+}
+
+impl Apply for TransactionExtended {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.transactions.opened(self.producer_id, state.time_ms)?;
+        for &partition in &self.partitions {
+            state.transactions.first_offset(self.producer_id, partition.into(), state.time_ms)?;
+        }
+        Ok(())
+    }
+}
+
+impl Apply for TransactionEnded {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let producer_id = self.producer.unwrap_or_default().producer_id;
+        state.transactions.open.remove(&producer_id);
+        let transaction = state.transactions.get_mut(producer_id)?;
+        transaction.status = if self.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
+        transaction.updated_ms = state.time_ms;
+        let partitions = std::mem::take(&mut transaction.partitions);
+        state.transactions.partitions -= partitions.len();
+        for marker in &self.markers {
+            let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
+            state.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+            state.logs.extend(partition, self.extent(marker_offset, state.leader_epoch(), state.time_ms))?;
+            if let Some(&Some(first_offset)) = partitions.get(&partition) {
+                let log = state.logs.log_mut(partition);
+                log.unstable.retain(|offset| *offset != first_offset);
+                if !self.commit {
+                    let stable_offset = log.visibility(log.end, true).last_stable_offset;
+                    log.aborts.push_back(Arc::new(Aborted { producer_id, first_offset, marker_offset, stable_offset }));
+                }
+            }
+        }
+        state.groups.end_transaction(producer_id, self.commit, state.time_ms);
+        Ok(())
+    }
+}
+
+impl Apply for TransactionsExpired {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.transactions.expire(&self.producer_ids);
+        Ok(())
     }
 }

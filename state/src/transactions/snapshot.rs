@@ -4,56 +4,13 @@ use std::sync::Arc;
 
 use sakia_kernels::transaction::TransactionStatus;
 
-use super::Transaction;
-use crate::State;
-use crate::proto::record::Kind;
+use super::{Transaction, Transactions};
 use crate::proto::transaction_record::Status;
-use crate::proto::{AbortsRecord, PartitionOffset, TransactionRecord};
+use crate::proto::{AbortsRecord, PartitionOffset, TransactionRecord, record};
+use crate::subject::{InCopy, Restore, Subject};
+use crate::{ApplyError, State, TopicId};
 
 const ABORTS_PER_RECORD: usize = 1024;
-
-impl State {
-    pub(crate) fn transaction_records(&self) -> impl Iterator<Item = Kind> {
-        let aborts = self.logs().flat_map(|(partition, log)| {
-            (0..log.aborts.len()).step_by(ABORTS_PER_RECORD).map(move |first| AbortsRecord {
-                partition: Some(partition.into()),
-                aborts: (first..log.aborts.len()).take(ABORTS_PER_RECORD).map(|index| *log.aborts[index]).collect(),
-            })
-        });
-        aborts.map(Kind::Aborts).chain(self.transactions().map(record).map(Kind::Transaction))
-    }
-
-    pub(crate) fn restore_aborts(&mut self, record: AbortsRecord) {
-        self.logs.log_mut(record.partition.into()).aborts.extend(record.aborts.into_iter().map(Arc::new));
-    }
-
-    pub(crate) fn restore_transaction(&mut self, record: &TransactionRecord) {
-        for written in &record.partitions {
-            if let Some(offset) = written.offset.filter(|_| self.topic_of(written.partition.into()).is_some()) {
-                self.logs.log_mut(written.partition.into()).mark_unstable(offset);
-            }
-        }
-        self.transactions.insert(Transaction {
-            id: record.transactional_id.as_str().into(),
-            producer: record.producer.unwrap_or_default(),
-            previous: record.previous,
-            timeout_ms: record.timeout_ms,
-            status: match record.status() {
-                Status::Empty => TransactionStatus::Empty,
-                Status::Open => TransactionStatus::Open,
-                Status::Committed => TransactionStatus::Committed,
-                Status::Aborted => TransactionStatus::Aborted,
-            },
-            started_ms: record.started_ms,
-            updated_ms: record.updated_ms,
-            partitions: record
-                .partitions
-                .iter()
-                .map(|it| (crate::PartitionId::from(it.partition), it.offset))
-                .collect(),
-        });
-    }
-}
 
 fn record(transaction: &Transaction) -> TransactionRecord {
     let status = match transaction.status {
@@ -73,5 +30,57 @@ fn record(transaction: &Transaction) -> TransactionRecord {
         partitions: (transaction.partitions.iter())
             .map(|(&partition, &offset)| PartitionOffset { partition: Some(partition.into()), offset })
             .collect(),
+    }
+}
+
+impl Subject for Transactions {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        let aborts = state.logs().flat_map(|(partition, log)| {
+            (0..log.aborts.len()).step_by(ABORTS_PER_RECORD).map(move |first| AbortsRecord {
+                partition: Some(partition.into()),
+                aborts: (first..log.aborts.len()).take(ABORTS_PER_RECORD).map(|index| *log.aborts[index]).collect(),
+            })
+        });
+        aborts.map(record::Kind::Aborts).chain(state.transactions().map(record).map(record::Kind::Transaction))
+    }
+
+    /// An open transaction keeps the topic's partitions until it ends, and writes no marker for them.
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for AbortsRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        state.logs.log_mut(self.partition.into()).aborts.extend(self.aborts.into_iter().map(Arc::new));
+        Ok(())
+    }
+}
+
+impl Restore for TransactionRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Kept;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        for written in &self.partitions {
+            if let Some(offset) = written.offset.filter(|_| state.topic_of(written.partition.into()).is_some()) {
+                state.logs.log_mut(written.partition.into()).mark_unstable(offset);
+            }
+        }
+        state.transactions.insert(Transaction {
+            id: self.transactional_id.as_str().into(),
+            producer: self.producer.unwrap_or_default(),
+            previous: self.previous,
+            timeout_ms: self.timeout_ms,
+            status: match self.status() {
+                Status::Empty => TransactionStatus::Empty,
+                Status::Open => TransactionStatus::Open,
+                Status::Committed => TransactionStatus::Committed,
+                Status::Aborted => TransactionStatus::Aborted,
+            },
+            started_ms: self.started_ms,
+            updated_ms: self.updated_ms,
+            partitions: self.partitions.iter().map(|it| (crate::PartitionId::from(it.partition), it.offset)).collect(),
+        });
+        Ok(())
     }
 }

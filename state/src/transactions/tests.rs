@@ -5,11 +5,12 @@ use crate::proto::{
     AddToTransaction, Code, EndTransaction, ExpireProducers, ExpireTransactions, InitTransactions, ProducerIdentity,
     TransactionBound, command, outcome,
 };
+use crate::subject::Apply;
 use crate::{Draft, State};
 
 fn run(state: &mut State, now_ms: i64, kind: command::Kind) -> Result<outcome::Kind, Code> {
     let mut draft = Draft::new(state, now_ms);
-    let outcome = draft.decide(&kind.into()).unwrap();
+    let outcome = crate::tests::decide_unaudited(&mut draft, kind);
     *state = draft.finish().0;
     outcome.into_result().map_err(|refusal| refusal.code())
 }
@@ -41,7 +42,9 @@ fn sweep(state: &mut State, now_ms: i64) {
 
 fn bind(state: &mut State, id: String, producer: ProducerIdentity) {
     let timeout_ms = Some(1000);
-    state.apply_bound(&TransactionBound { transactional_id: id, producer: Some(producer), previous: None, timeout_ms });
+    TransactionBound { transactional_id: id, producer: Some(producer), previous: None, timeout_ms }
+        .apply(state)
+        .unwrap();
     state.producers.next_id = producer.producer_id + 1;
 }
 
@@ -88,7 +91,7 @@ fn a_transaction_at_its_last_epoch_times_out_though_no_producer_id_is_free() {
     let last = ProducerIdentity { producer_id: 0, epoch: EPOCH_MAX };
     bind(state, "id".into(), last);
     open(state, 0, "id", last).unwrap();
-    (1..=100_000).for_each(|producer_id| state.producers.register(producer_id, 0));
+    (1..=100_000).for_each(|producer_id| crate::proto::ProducerRegistered { producer_id }.apply(state).unwrap());
     sweep(state, 1001);
     assert!(state.transactions.open.is_empty());
     assert!(open(state, 1001, "id", last).is_err());

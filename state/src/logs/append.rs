@@ -6,11 +6,12 @@ use sakia_kernels::OffsetRange;
 use sakia_kernels::offset_allocator::reserve_offsets;
 use sakia_kernels::producer::{ProducerDecision, ProducerFacts, producer_decision};
 
-use crate::draft::Decision;
+use crate::draft::{Decide, Decision};
 use crate::proto::{
     Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, Refusal, Run, Sequence, SequencedBatch,
     fact, outcome,
 };
+use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, Extent, ObjectId, PartitionId, Source, State, WalSource, Window};
 
 /// An extent is read whole, so it stops growing here.
@@ -121,56 +122,10 @@ impl Appending<'_> {
     }
 }
 
-impl Draft {
-    pub(crate) fn append(&mut self, append: &Append, inline_position: u64) -> Decision {
-        if self.state.is_fenced(append) {
-            return Err(Refusal::new(Code::StorageError, "the upload was born before the fence").into());
-        }
-        let mut appending = Appending {
-            state: &self.state,
-            payload_position: if append.upload.is_some() { 0 } else { inline_position },
-            ends: BTreeMap::new(),
-            windows: BTreeMap::new(),
-            newcomers: BTreeSet::new(),
-            runs: Vec::new(),
-        };
-        let refused = |code: Code| BatchOutcome { code: code.into(), ..Default::default() };
-        let batches = append.batches.iter().map(|batch| appending.batch(batch).unwrap_or_else(refused)).collect();
-        let Appending { runs, payload_position: position, .. } = appending;
-        if !runs.is_empty() {
-            self.record(fact::Kind::Appended(Appended { upload: append.upload, runs }))?;
-        }
-        Ok(outcome::Kind::Appended(AppendOutcome {
-            batches,
-            upload: append.upload,
-            entry: self.state.slot.0,
-            position,
-        }))
-    }
-}
-
 impl State {
     /// Garbage collection may have taken the flush's upload (R9).
     pub(crate) fn is_fenced(&self, append: &Append) -> bool {
         append.upload.is_some_and(|name| !self.objects().accepts(ObjectId::Upload(name)))
-    }
-
-    pub(crate) fn apply_appended(&mut self, appended: &Appended) -> Result<(), ApplyError> {
-        let object = appended.upload.map_or(ObjectId::Entry(self.slot), ObjectId::Upload);
-        for run in &appended.runs {
-            let partition = PartitionId::new(run.topic, run.partition);
-            self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-            self.logs.extend(partition, run.extent(object, self.leader_epoch, self.time_ms))?;
-            for batch in &run.sequenced {
-                let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
-                let base = run.base_offset.saturating_add(batch.offset_delta);
-                self.producers.remember(partition, sequence, batch.record_count, base, self.time_ms);
-                if sequence.transactional {
-                    self.apply_transactional_batch(sequence.producer_id, partition, base)?;
-                }
-            }
-        }
-        Ok(())
     }
 }
 
@@ -185,5 +140,52 @@ impl Run {
             committed_ms,
             source: Source::Wal(WalSource { object, position, length, checksum, append_time }),
         }
+    }
+}
+
+impl Decide for Append {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if draft.state.is_fenced(self) {
+            return Err(Refusal::new(Code::StorageError, "the upload was born before the fence").into());
+        }
+        let mut appending = Appending {
+            state: &draft.state,
+            payload_position: if self.upload.is_some() { 0 } else { draft.inline_position },
+            ends: BTreeMap::new(),
+            windows: BTreeMap::new(),
+            newcomers: BTreeSet::new(),
+            runs: Vec::new(),
+        };
+        let refused = |code: Code| BatchOutcome { code: code.into(), ..Default::default() };
+        let batches = self.batches.iter().map(|batch| appending.batch(batch).unwrap_or_else(refused)).collect();
+        let Appending { runs, payload_position: position, .. } = appending;
+        if !runs.is_empty() {
+            draft.record(fact::Kind::Appended(Appended { upload: self.upload, runs }))?;
+        }
+        Ok(outcome::Kind::Appended(AppendOutcome { batches, upload: self.upload, entry: draft.state.slot.0, position }))
+    }
+}
+
+impl Apply for Appended {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let object = self.upload.map_or(ObjectId::Entry(state.slot), ObjectId::Upload);
+        for run in &self.runs {
+            let partition = PartitionId::new(run.topic, run.partition);
+            state.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
+            state.logs.extend(partition, run.extent(object, state.leader_epoch(), state.time_ms))?;
+            for batch in &run.sequenced {
+                let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
+                let base = run.base_offset.saturating_add(batch.offset_delta);
+                state.producers.remember(partition, sequence, batch.record_count, base, state.time_ms);
+                if sequence.transactional {
+                    state.apply_transactional_batch(sequence.producer_id, partition, base)?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -1,24 +1,39 @@
 //! The audit trail. An event is a fact of the very entry that makes its change, so there is never one without the other.
 //! It then waits in the state until the chain under `audit/` holds it.
 
-mod changes;
-
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::Vector;
 use prost::Message;
 
-use crate::draft::{DONE, Decision};
+use crate::draft::{Authored, DONE, Decide, Decision};
 use crate::proto::{
     Actor, Attributed, AuditCommand, AuditEvent, AuditRecord, AuditTip, Code, Member, Refusal, audit_command,
-    audit_record, command, fact,
+    audit_record, command, fact, record,
 };
-use crate::{ApplyError, Draft, Slot, State};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, Slot, State, TopicId};
 
 /// Past this, changes are refused rather than left unrecorded.
 const WAITING_BYTES_MAX: usize = 64 << 20;
 /// A client chooses its id, and one request can make thousands of events.
 const CLIENT_ID_BYTES_MAX: usize = 256;
+
+pub(crate) type Details = BTreeMap<String, String>;
+
+/// One event, short of who and when.
+pub(crate) fn change(action: &str, resource: &str, details: Details) -> Vec<AuditEvent> {
+    vec![AuditEvent { action: action.into(), resource: resource.into(), details, ..AuditEvent::default() }]
+}
+
+pub(crate) fn details<const N: usize>(pairs: [(&str, &dyn ToString); N]) -> Details {
+    pairs.into_iter().map(|(name, value)| (name.into(), value.to_string())).collect()
+}
+
+pub(crate) fn step(from: impl std::fmt::Display, to: impl std::fmt::Display) -> String {
+    format!("{from} -> {to}")
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Audit {
@@ -52,7 +67,7 @@ impl Audit {
             && tip.events <= self.last_sequence()
     }
 
-    pub(crate) fn push(&mut self, event: AuditEvent) -> Result<(), ApplyError> {
+    fn push(&mut self, event: AuditEvent) -> Result<(), ApplyError> {
         if event.sequence.checked_sub(1) != Some(self.last_sequence()) {
             return Err(ApplyError(format!("audit event {} is out of sequence", event.sequence)));
         }
@@ -61,7 +76,7 @@ impl Audit {
         Ok(())
     }
 
-    pub(crate) fn advance(&mut self, tip: &AuditTip) -> Result<(), ApplyError> {
+    fn advance(&mut self, tip: &AuditTip) -> Result<(), ApplyError> {
         if !self.is_followed_by(tip) {
             return Err(ApplyError(format!("audit object {} does not continue the chain", tip.objects)));
         }
@@ -69,20 +84,6 @@ impl Audit {
             self.waiting_bytes -= self.waiting.pop_front().map_or(0, |event| event.encoded_len());
         }
         self.tip = tip.clone();
-        Ok(())
-    }
-
-    pub(crate) fn records(&self) -> impl Iterator<Item = AuditRecord> + Send {
-        let tip = (self.tip != AuditTip::default()).then(|| audit_record::Kind::Tip(self.tip.clone()));
-        let waiting = self.waiting().cloned().map(audit_record::Kind::Waiting);
-        tip.into_iter().chain(waiting).map(|kind| AuditRecord { kind: Some(kind) })
-    }
-
-    pub(crate) fn restore(&mut self, record: AuditRecord) -> Result<(), ApplyError> {
-        match record.kind.ok_or_else(ApplyError::unknown_kind)? {
-            audit_record::Kind::Tip(tip) => *self = Audit { tip, ..Audit::default() },
-            audit_record::Kind::Waiting(event) => self.push(event)?,
-        }
         Ok(())
     }
 }
@@ -130,28 +131,33 @@ impl command::Kind {
     }
 }
 
-impl Draft {
-    pub(crate) fn decide_audit(&mut self, command: &AuditCommand) -> Decision {
-        match command.kind.as_ref().ok_or_else(Refusal::unsupported)? {
-            audit_command::Kind::Attributed(attributed) => self.attribute(attributed),
+impl Decide for AuditCommand {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        match self.kind.as_ref().ok_or_else(Refusal::unsupported)? {
+            audit_command::Kind::Attributed(attributed) => draft.administer(attributed),
             audit_command::Kind::Copied(tip) => {
                 // Otherwise another sequencer has reported the same object first.
-                if self.state.audit.is_followed_by(tip) {
-                    self.record(fact::Kind::AuditCopied(tip.clone()))?;
+                if draft.state.audit.is_followed_by(tip) {
+                    draft.record(fact::Kind::AuditCopied(tip.clone()))?;
                 }
                 DONE
             }
         }
     }
+}
 
-    fn attribute(&mut self, attributed: &Attributed) -> Decision {
-        let (before, first_fact) = (self.state.clone(), self.facts.len());
-        let outcome = self.decide(attributed.command.as_deref().ok_or_else(Refusal::unsupported)?)?;
-        let facts = self.facts[first_fact..].iter().filter_map(|fact| fact.kind.as_ref());
-        let changes: Vec<_> = facts.flat_map(|fact| changes::of(fact, &before, attributed.routine)).collect();
-        if !changes.is_empty() && before.audit.waiting_bytes >= WAITING_BYTES_MAX {
-            self.state = before;
-            self.facts.truncate(first_fact);
+impl Draft {
+    /// The one way in for administrative commands: it records what they change as their author's doing.
+    fn administer(&mut self, attributed: &Attributed) -> Decision {
+        let command = attributed.command.as_deref().ok_or_else(Refusal::unsupported)?;
+        let actor = attributed.actor.as_ref().ok_or_else(Refusal::unsupported)?;
+        self.authored = Some(Authored { routine: attributed.routine, changes: Vec::new() });
+        let decision = self.dispatch(command);
+        let changes = self.authored.take().map_or_else(Vec::new, |authored| authored.changes);
+        let outcome = decision?;
+        if !changes.is_empty() && self.state.audit.waiting_bytes >= WAITING_BYTES_MAX {
             let reason = "too many changes wait to be copied to audit/; see the sequencer's log, and try again";
             return Err(Refusal::new(Code::PolicyViolation, reason).into());
         }
@@ -160,10 +166,49 @@ impl Draft {
                 sequence: self.state.audit.last_sequence().saturating_add(1),
                 slot: self.state.slot.0,
                 time_ms: self.state.time_ms,
-                actor: attributed.actor.clone(),
+                actor: Some(actor.clone()),
                 ..change
             }))?;
         }
-        Ok(outcome.into_result()?)
+        Ok(outcome)
+    }
+}
+
+impl Apply for AuditEvent {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.audit.push(self.clone())
+    }
+}
+
+impl Apply for AuditTip {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.audit.advance(self)
+    }
+}
+
+impl Subject for Audit {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        let audit = &state.audit;
+        let tip = (audit.tip != AuditTip::default()).then(|| audit_record::Kind::Tip(audit.tip.clone()));
+        let waiting = audit.waiting().cloned().map(audit_record::Kind::Waiting);
+        tip.into_iter().chain(waiting).map(|kind| record::Kind::Audit(AuditRecord { kind: Some(kind) }))
+    }
+
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for AuditRecord {
+    const IN_COPY: InCopy<Self> = InCopy::Dropped;
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        match self.kind.ok_or_else(ApplyError::unknown_kind)? {
+            audit_record::Kind::Tip(tip) => state.audit = Audit { tip, ..Audit::default() },
+            audit_record::Kind::Waiting(event) => state.audit.push(event)?,
+        }
+        Ok(())
     }
 }

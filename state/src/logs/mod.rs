@@ -1,5 +1,10 @@
 //! Each partition's log as a run of extents, and how extents come and go.
 
+mod append;
+mod extents;
+mod objects;
+mod snapshot;
+
 use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, Vector};
@@ -9,11 +14,14 @@ use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::offset_allocator::wal_reservation_frontier;
 use sakia_kernels::retention::diskless_retention_prefix;
 
-use crate::draft::Decision;
-use crate::proto::{Aborted, Code, MarkerSource, Refusal, Section, Trim, fact, outcome};
-use crate::tiering::Objects;
+pub use self::extents::Extents;
+pub use self::objects::Objects;
+use crate::audit::{change, details, step};
+use crate::draft::{Decide, Decision};
+use crate::proto::{Aborted, Code, MarkerSource, PartitionName, Refusal, Section, Trim, fact, outcome, record};
+use crate::subject::{Apply, Describe, Subject};
 use crate::topics::unknown_topic;
-use crate::{ApplyError, Draft, Extents, ObjectId, PartitionId, State, TopicId};
+use crate::{ApplyError, Draft, ObjectId, PartitionId, State, TopicId};
 
 /// A range of offsets, and where its batches are.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -244,15 +252,6 @@ impl Logs {
                 Untiered { extents: change(self.untiered.extents, 1), bytes: change(self.untiered.bytes, bytes) };
         }
     }
-
-    pub(crate) fn remove_topic(&mut self, topic: TopicId) {
-        let partitions: Vec<PartitionId> = self.written.range(PartitionId::all_of(topic)).map(|(id, _)| *id).collect();
-        for partition in partitions {
-            if let Some(log) = self.written.remove(&partition) {
-                log.extents.iter().for_each(|extent| self.release(extent));
-            }
-        }
-    }
 }
 
 impl State {
@@ -273,32 +272,16 @@ impl State {
     pub fn untiered(&self) -> Untiered {
         self.logs.untiered
     }
-
-    pub(crate) fn apply_trimmed(&mut self, trim: &Trim) -> Result<(), ApplyError> {
-        let partition = trim.partition.into();
-        if !self.log(partition).is_some_and(|log| (log.start..=log.end).contains(&trim.log_start)) {
-            return Err(ApplyError(format!("{trim:?} lies outside the log")));
-        }
-        let log = self.logs.log_mut(partition);
-        log.start = trim.log_start;
-        for _ in 0..log.aborts_before(log.start) {
-            log.aborts.pop_front();
-        }
-        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end, log.start);
-        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
-        log.tiered = log.tiered.saturating_sub(trimmed.len());
-        log.count_tiered();
-        trimmed.iter().for_each(|extent| self.logs.release(extent));
-        Ok(())
-    }
 }
 
-impl Draft {
-    pub(crate) fn trim(&mut self, trim: &Trim) -> Decision {
-        let partition = trim.partition.into();
-        let (topic, log) = self.state.topic_of(partition).zip(self.state.log(partition)).ok_or_else(unknown_topic)?;
+impl Decide for Trim {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        let partition = self.partition.into();
+        let (topic, log) = draft.state.topic_of(partition).zip(draft.state.log(partition)).ok_or_else(unknown_topic)?;
         let facts = TrimFacts {
-            requested: trim.log_start,
+            requested: self.log_start,
             log_start: log.start,
             high_watermark: log.end,
             // Kafka also lets a topic with no cleanup policy at all be trimmed by hand.
@@ -313,10 +296,51 @@ impl Draft {
             }
             TrimDecision::Unchanged { log_start } => log_start,
             TrimDecision::Advance { log_start } => {
-                self.record(fact::Kind::Trimmed(Trim { log_start, ..*trim }))?;
+                draft.record(fact::Kind::Trimmed(Trim { log_start, ..*self }))?;
                 log_start
             }
         };
-        Ok(outcome::Kind::Trimmed(Trim { log_start, ..*trim }))
+        Ok(outcome::Kind::Trimmed(Trim { log_start, ..*self }))
+    }
+}
+
+impl Apply for Trim {
+    const AUDIT: Describe<Self> = Some(|trim, before, _| {
+        let PartitionName { topic, index } = trim.partition.unwrap_or_default();
+        let start = step(before.log(trim.partition.into()).map_or(0, |log| log.start), trim.log_start);
+        change("records.delete", before.topic_name(topic), details([("partition", &index), ("log_start", &start)]))
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        let partition = self.partition.into();
+        if !state.log(partition).is_some_and(|log| (log.start..=log.end).contains(&self.log_start)) {
+            return Err(ApplyError(format!("{self:?} lies outside the log")));
+        }
+        let log = state.logs.log_mut(partition);
+        log.start = self.log_start;
+        for _ in 0..log.aborts_before(log.start) {
+            log.aborts.pop_front();
+        }
+        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end, log.start);
+        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
+        log.tiered = log.tiered.saturating_sub(trimmed.len());
+        log.count_tiered();
+        trimmed.iter().for_each(|extent| state.logs.release(extent));
+        Ok(())
+    }
+}
+
+impl Subject for Logs {
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        state.logs().flat_map(|(partition, log)| snapshot::log_records(partition, log)).map(record::Kind::Log)
+    }
+
+    fn forget_topic(&mut self, topic: TopicId) {
+        let partitions: Vec<PartitionId> = self.written.range(PartitionId::all_of(topic)).map(|(id, _)| *id).collect();
+        for partition in partitions {
+            if let Some(log) = self.written.remove(&partition) {
+                log.extents.iter().for_each(|extent| self.release(extent));
+            }
+        }
     }
 }

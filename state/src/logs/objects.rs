@@ -85,7 +85,7 @@ impl Objects {
         }
     }
 
-    pub(super) fn released_records(&self) -> Vec<ReleasedRecord> {
+    pub(crate) fn released_records(&self) -> Vec<ReleasedRecord> {
         let released: Vec<ObjectId> = self.released().collect();
         let record = |objects: &[ObjectId]| {
             let (segments, uploads) = objects.iter().partition(|object| matches!(object, ObjectId::Segment(_)));
@@ -95,7 +95,7 @@ impl Objects {
         released.chunks(NAMES_PER_RECORD).map(record).collect()
     }
 
-    pub(super) fn restore_released(&mut self, record: ReleasedRecord) {
+    pub(crate) fn restore_released(&mut self, record: ReleasedRecord) {
         self.released.extend(record.uploads.into_iter().map(ObjectId::Upload));
         self.released.extend(record.segments.into_iter().map(ObjectId::Segment));
     }

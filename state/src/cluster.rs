@@ -1,0 +1,169 @@
+//! What the cluster has once: its sequencer, its leader epoch and its history window.
+
+use imbl::Vector;
+use sakia_kernels::producer::exact_epoch_successor;
+
+use crate::audit::{change, details, step};
+use crate::draft::{DONE, Decide, Decision};
+use crate::proto::{ClusterRecord, Code, Member, Process, ReaderRaised, Refusal, SetHistory, fact, record};
+use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
+use crate::{ApplyError, Draft, FORMAT_VERSION, Founding, Slot, State, TopicId};
+
+/// The source goes on giving out producer ids after the moment that is copied, and their holders may come to the copy.
+/// So the copy's own start from the clock, at this many a millisecond.
+const PRODUCER_IDS_PER_MS: i64 = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Cluster {
+    pub(crate) sequencer: Option<Process>,
+    takeovers: Vector<Slot>,
+    leader_epoch: i32,
+    history_ms: i64,
+}
+
+impl State {
+    pub fn history_ms(&self) -> i64 {
+        self.cluster.history_ms
+    }
+
+    /// The process that wrote the newest takeover entry, unless it has left since.
+    pub fn sequencer(&self) -> Option<&Process> {
+        self.cluster.sequencer.as_ref()
+    }
+
+    pub fn is_sequencer(&self, nonce: u64) -> bool {
+        self.sequencer().is_some_and(|sequencer| sequencer.nonce == nonce)
+    }
+
+    /// The slot of the newest takeover entry.
+    pub fn epoch(&self) -> Slot {
+        self.cluster.takeovers.last().copied().unwrap_or_default()
+    }
+
+    /// The slot of every takeover entry, oldest first.
+    pub fn takeovers(&self) -> impl Iterator<Item = Slot> {
+        self.cluster.takeovers.iter().copied()
+    }
+
+    /// The leader epoch of every partition (R11).
+    pub fn leader_epoch(&self) -> i32 {
+        self.cluster.leader_epoch
+    }
+
+    pub(crate) fn raise_leader_epoch(&mut self) -> Result<(), ApplyError> {
+        self.cluster.leader_epoch = exact_epoch_successor(self.cluster.leader_epoch, i32::MAX)
+            .ok_or_else(|| ApplyError("the leader epoch has run out".into()))?;
+        Ok(())
+    }
+}
+
+impl Draft {
+    /// Starts a takeover entry, which carries no commands. The journal's first founds the cluster at the newest format
+    /// that its writer has.
+    pub fn takeover_by(state: &State, now_ms: i64, candidate: &Member) -> Result<Self, ApplyError> {
+        let mut draft = Draft::takeover(state, now_ms, candidate.process.clone().unwrap_or_default())?;
+        if state.slot == Slot(0) {
+            let reader_version = candidate.reader_version.min(FORMAT_VERSION);
+            draft.record(fact::Kind::ReaderRaised(ReaderRaised { reader_version }))?;
+        }
+        Ok(draft)
+    }
+
+    // TEMPORARY
+    pub fn takeover(state: &State, now_ms: i64, process: Process) -> Result<Self, ApplyError> {
+        let mut draft = Draft::new(state, now_ms);
+        draft.record(fact::Kind::TookOver(process))?;
+        Ok(draft)
+    }
+}
+
+impl Decide for SetHistory {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if self.window_ms <= 0 {
+            return Err(Refusal::new(Code::InvalidConfig, "the history window must be longer than zero").into());
+        }
+        let present = draft.state.history_ms();
+        if self.window_ms > present || (self.may_shorten && self.window_ms < present) {
+            draft.record(fact::Kind::HistorySet(*self))?;
+        }
+        DONE
+    }
+}
+
+impl Apply for SetHistory {
+    const AUDIT: Describe<Self> = Some(|set, before, _| {
+        change("history.set", "cluster", details([("window_ms", &step(before.history_ms(), set.window_ms))]))
+    });
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.cluster.history_ms = self.window_ms;
+        Ok(())
+    }
+}
+
+/// The process has taken over.
+impl Apply for Process {
+    const AUDIT: Describe<Self> = None;
+
+    fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
+        state.cluster.sequencer = Some(self.clone());
+        state.cluster.takeovers.push_back(state.slot);
+        Ok(())
+    }
+}
+
+impl Subject for Cluster {
+    /// The one record also holds the counters of other subjects.
+    fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
+        std::iter::once(record::Kind::Cluster(ClusterRecord {
+            slot: state.slot.0,
+            time_ms: state.time_ms,
+            reader_version: state.features.format,
+            format_slot: state.features.changed.0,
+            history_ms: state.cluster.history_ms,
+            sequencer: state.cluster.sequencer.clone(),
+            takeovers: state.takeovers().map(|slot| slot.0).collect(),
+            leader_epoch: state.cluster.leader_epoch,
+            last_node_id: state.members.last_node_id,
+            last_topic_id: state.topics.last_id,
+            next_producer_id: state.producers.next_id,
+        }))
+    }
+
+    fn forget_topic(&mut self, _: TopicId) {}
+}
+
+impl Restore for ClusterRecord {
+    const IN_COPY: InCopy<Self> =
+        InCopy::Changed(|source, _, &Founding { slot, time_ms, now_ms, leader_epoch, .. }| {
+            Some(ClusterRecord {
+                slot: slot.0,
+                time_ms,
+                sequencer: None,
+                takeovers: vec![slot.0],
+                leader_epoch: source.leader_epoch.max(leader_epoch),
+                last_node_id: 0,
+                next_producer_id: source.next_producer_id.max(now_ms.saturating_mul(PRODUCER_IDS_PER_MS)),
+                ..source
+            })
+        });
+
+    fn restore(self, state: &mut State) -> Result<(), ApplyError> {
+        state.slot = Slot(self.slot);
+        state.time_ms = self.time_ms;
+        state.cluster = Cluster {
+            sequencer: self.sequencer,
+            takeovers: self.takeovers.into_iter().map(Slot).collect(),
+            leader_epoch: self.leader_epoch,
+            history_ms: self.history_ms,
+        };
+        state.features.format = self.reader_version;
+        state.features.changed = Slot(self.format_slot);
+        state.members.last_node_id = self.last_node_id;
+        state.topics.last_id = self.last_topic_id;
+        state.producers.next_id = self.next_producer_id;
+        Ok(())
+    }
+}

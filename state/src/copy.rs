@@ -1,0 +1,29 @@
+//! What a cluster's state becomes in a copy of the cluster.
+
+use crate::proto::{DeleteTopic, each_record, fact};
+use crate::subject::Restore;
+use crate::{ApplyError, Draft, Founding, State, Topic};
+
+impl State {
+    /// The state after one more entry, which aborts every open transaction and deletes the topics not kept.
+    pub fn settled(&self, keep: impl Fn(&Topic) -> bool) -> Result<State, ApplyError> {
+        let mut draft = Draft::new(self, self.time_ms);
+        draft.abort_open(|_| true)?;
+        for topic in self.topics().filter(|topic| !keep(topic)) {
+            draft.record(fact::Kind::TopicDeleted(DeleteTopic { topic: topic.id.0 }))?;
+        }
+        Ok(draft.finish().0)
+    }
+
+    /// A [settled](State::settled) state as that of a new cluster: no process and no object of this one is left in it.
+    /// Its logs must list their own aborted transactions.
+    pub fn refounded(&self, founding: Founding) -> Result<State, ApplyError> {
+        let mut copy = State::default();
+        for kind in self.records().filter_map(|record| record.kind) {
+            each_record!(kind, |record| record.in_copy(self, &founding).map_or(Ok(()), |it| it.restore(&mut copy)))?;
+        }
+        founding.topics.into_iter().try_for_each(|topic| topic.restore(&mut copy))?;
+        founding.logs.into_iter().try_for_each(|log| log.restore(&mut copy))?;
+        Ok(copy)
+    }
+}

@@ -3,18 +3,13 @@
 //! The bucket needs no step. The purge job and garbage collection follow the log start that the journal holds.
 
 use sakia_kernels::broker::{TrimProgress, TrimStep, delete_records_trim_application};
-use sakia_state::proto::{Actor, Outcome, Trim, command, outcome};
+use sakia_state::proto::{Outcome, Trim, command, outcome};
 use sakia_state::{Log, ObjectId, PartitionId, State};
 use sakia_wal::Unsettled;
 
 use crate::read::Tiers;
 
 impl Tiers {
-    // TEMPORARY
-    pub async fn trim(&self, partition: PartitionId, requested: i64, actor: Actor) -> Result<Outcome, Unsettled> {
-        self.delete_records(partition, requested, |command| self.node.execute(command.by(actor.clone()))).await
-    }
-
     /// Moves a partition's log start up to `requested` (-1 for the log end). The outcome holds the new start.
     ///
     /// `send` executes a command in the name of its author, and returns once this broker's state holds the outcome.

@@ -5,6 +5,7 @@ proofs!(
     fetch_visibility_shows_exactly_what_the_isolation_level_allows,
     delete_records_trim_decision_deletes_exactly_what_was_asked,
     delete_records_trim_application_moves_the_journal_first,
+    delete_records_trim_application_ends_whatever_the_tiers_hold,
     preferred_rebalance_admission_allows_exactly_capped_moves_into_the_zone,
 );
 
@@ -68,6 +69,28 @@ fn delete_records_trim_application_moves_the_journal_first() {
         TrimStep::TrimLocal { to } => assert!(to == wal_start && to > local_start && to >= target),
         TrimStep::Done => assert!(target <= wal_start && wal_start <= local_start),
     }
+}
+
+/// The caller reads its facts anew after each step. Others trim too, and any copy may stop being needed when the journal
+/// moves, so nothing is assumed of the next facts but what the step itself has done.
+fn delete_records_trim_application_ends_whatever_the_tiers_hold() {
+    let mut progress = any_progress();
+    if let TrimStep::TrimWal { to } = delete_records_trim_application(progress) {
+        progress = TrimProgress { target: progress.target, ..any_progress() };
+        assume(progress.wal_start >= to);
+    }
+    let copy_base: i64 = any();
+    assume(copy_base >= progress.local_start);
+    let mut is_dropped = false;
+    if let TrimStep::TrimLocal { to } = delete_records_trim_application(progress) {
+        is_dropped = copy_base < to;
+        progress.local_start = any();
+        assume(progress.local_start >= to);
+    }
+    assert_eq!(delete_records_trim_application(progress), TrimStep::Done);
+    assert!(progress.wal_start >= progress.target);
+    assert_eq!(is_dropped, copy_base < progress.wal_start);
+    cover(is_dropped);
 }
 
 fn preferred_rebalance_admission_allows_exactly_capped_moves_into_the_zone() {

@@ -67,8 +67,8 @@ impl Jobs {
         while let Some((due, mut pass)) = resumed.take() {
             let Some(step) = report(pass.step(self, &state, &mut segment).await) else { break };
             let section = step.wrote.then_some(sections);
-            sections = sections + usize::from(step.wrote);
-            bytes = bytes + step.bytes_read;
+            sections += usize::from(step.wrote);
+            bytes += step.bytes_read;
             match pass.result() {
                 Some(result) => finished.push((due, result, section)),
                 None => unfinished = Some((due, pass, section)),

@@ -173,8 +173,8 @@ pub(super) fn pack(sections: Vec<PlannedSection>, singles_max: usize, limits: &J
 
 impl Job {
     fn with(mut self, planned: PlannedSection) -> Job {
-        self.bytes = self.bytes + planned.bytes;
-        self.extents = self.extents + planned.extents.len();
+        self.bytes += planned.bytes;
+        self.extents += planned.extents.len();
         self.sections.push(planned);
         self
     }

@@ -84,3 +84,18 @@ async fn a_trim_that_is_refused_drops_nothing() {
         assert!(broker.tiers.local.holds_any(object));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_drops_the_local_copy_of_what_has_expired() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("t", 1, &[("retention.ms", "3600000")]).await[0];
+    broker.append(vec![batch_from(None, partition, &[(world.now_ms() - 3_590_000, "old")])]).await;
+    tiered(&world).await;
+    broker.consume(partition, 1 << 20).await.unwrap();
+    let (segment, _) = broker.log(partition).extents()[0].stored().unwrap();
+    assert!(broker.tiers.local.holds_any(segment));
+
+    until(|| broker.log(partition).start() == 1).await;
+    assert!(!broker.tiers.local.holds_any(segment));
+}

@@ -157,8 +157,8 @@ impl Verification<'_> {
                 // A broker takes its key with it when it leaves.
                 (Ok(outcome), Key::Member(_)) if outcome.flaw.as_deref() == Some(MISSING) => {}
                 (Ok(outcome), _) => {
-                    report.objects = report.objects + 1;
-                    report.bytes = report.bytes + outcome.bytes;
+                    report.objects += 1;
+                    report.bytes += outcome.bytes;
                     let all = outcome.lost.into_iter().map(|(partition, offsets)| lost(state, partition, offsets));
                     let live = all.filter(|lost| lost.offsets.base < lost.offsets.end).collect();
                     if let Some(reason) = outcome.flaw {

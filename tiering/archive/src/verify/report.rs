@@ -101,8 +101,8 @@ impl Report {
     }
 
     pub(super) fn unreferenced(&mut self, key: String, size: u64) {
-        self.unreferenced_objects = self.unreferenced_objects + 1;
-        self.unreferenced_bytes = self.unreferenced_bytes + size;
+        self.unreferenced_objects += 1;
+        self.unreferenced_bytes += size;
         if self.unreferenced_keys.len() < UNREFERENCED_NAMED_MAX {
             self.unreferenced_keys.push(key);
         }

@@ -58,7 +58,7 @@ fn check(span: &Span, index: &Index, blocks: Range<usize>, batches: &[Skimmed]) 
         while bytes.start < bytes.end {
             let Skimmed { header, checksum_so_far, .. } = rest.next()?;
             offsets.base = restore_batch_step(offsets, header.base_offset, header.last_offset_delta)?.end;
-            bytes.start = bytes.start + header.length as u64;
+            bytes.start += header.length as u64;
             checksum = *checksum_so_far;
         }
         if bytes.start != bytes.end || offsets.base != offsets.end || checksum != expected {

@@ -145,8 +145,8 @@ impl<'job> Walk<'job> {
         let (entry, extended, damage) = match found {
             Ok(Some((entry, flaw, bytes))) => {
                 self.progress.advance(bytes);
-                report.entries = report.entries + 1;
-                report.bytes = report.bytes + bytes;
+                report.entries += 1;
+                report.bytes += bytes;
                 match linked.map(|view| view.extend(&entry)).transpose() {
                     Ok(extended) => (Some(entry), extended, flaw),
                     Err(flaw) => (None, None, Some(flaw.at(&key))),

@@ -10,9 +10,10 @@ use sakia_wal::journal::AuditDamage;
 
 use super::tree::{self, Fields, Node, fields};
 use super::{inspect, stored};
+use crate::exit::Exit;
 use crate::host::ThisHost;
 use crate::settings::{Flags, Settings, values};
-use crate::{Exit, logging, output};
+use crate::{logging, output};
 
 /// List who changed what and when, and verify the record; needs no broker
 #[derive(Debug, Args)]

@@ -17,9 +17,10 @@ use sakia_wal::bucket::BucketError;
 
 use self::progress::Bar;
 use self::target::Target;
+use crate::exit::Exit;
 use crate::host::ThisHost;
+use crate::logging;
 use crate::settings::Flags;
-use crate::{Exit, logging};
 
 const DAMAGE: u8 = 1;
 const COULD_NOT_TELL: u8 = 2;

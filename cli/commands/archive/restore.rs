@@ -15,8 +15,8 @@ use uuid::Uuid;
 use super::selection::{What, When};
 use super::verify::range_fields;
 use super::{Bar, DAMAGE, Source, Target, keys, open_to_read, with_exit_code};
-use crate::Exit;
 use crate::commands::tree::{Fields, Node, fields, print};
+use crate::exit::Exit;
 use crate::host::ThisHost;
 use crate::output::{self, time};
 

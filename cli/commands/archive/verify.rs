@@ -11,8 +11,9 @@ use uuid::Uuid;
 
 use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};
 use crate::commands::tree::{Fields, Node, fields, print};
+use crate::exit::Exit;
 use crate::host::ThisHost;
-use crate::{Exit, output};
+use crate::output;
 
 /// Read all that a store holds and test it; needs no broker. Exits 0 if sound, 1 on damage, 2 if it could not tell
 #[derive(Debug, Args)]

@@ -16,6 +16,7 @@ proofs!(
     extent_needs_abort_exactly_if_it_shares_an_offset_and_cannot_list_it,
     abort_may_be_forgotten_only_if_every_reader_is_still_told,
     abort_may_be_forgotten_once_no_extent_needs_it,
+    abort_may_be_forgotten_looks_no_further_than_the_marker,
     an_abort_that_a_trim_drops_covers_no_batch_that_is_left,
 );
 
@@ -160,6 +161,19 @@ fn abort_may_be_forgotten_once_no_extent_needs_it() {
     });
     assert!(abort_may_be_forgotten(abort, log.len, |at| log.at(at)));
     cover(log.len > 1);
+}
+
+/// So the cost is that of the transaction's own extents, however long the log is.
+fn abort_may_be_forgotten_looks_no_further_than_the_marker() {
+    let abort = any_abort();
+    let log = Table::any(|_| any_extent());
+    let beyond: usize = any();
+    assume(beyond < log.len && log.at(beyond).offsets.base > abort.marker_offset);
+    let extent_at = |index| {
+        assert!(index <= beyond);
+        log.at(index)
+    };
+    with_invariant(|index: usize| index <= beyond, || abort_may_be_forgotten(abort, log.len, extent_at));
 }
 
 /// A trim drops the aborts before the first whose marker is still in the log. A batch that holds the log start is read

@@ -9,6 +9,7 @@ ORDER = [
     "sakia",
     "sakia-bench-tools",
     "sakia-simulation",
+    "sakia-fuzz",
     "sakia-load",
     "sakia-broker",
     "sakia-client",

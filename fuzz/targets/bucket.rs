@@ -13,12 +13,12 @@ use prost::Message;
 use sakia_records::crc32c;
 use sakia_state::proto::{ExpireProducers, ExpireTransactions, Record, command};
 use sakia_state::{Draft, Extent, Slot, Source, State};
+use sakia_store::{MemoryStore, Store};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, Journal, View};
 use sakia_wal::proto::{CheckpointBody, EntryBody, PartBody, SectionIndex, SegmentBody};
-use sakia_store::{MemoryStore, Store};
 use tokio::runtime::{Builder, Runtime};
 
 const CLUSTER_ID: u128 = 7;

@@ -2,11 +2,11 @@
 #![no_main]
 
 use bytes::Bytes;
+use sakia_protocol::guard;
 use sakia_protocol::messages::{
     ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription, RequestHeader, RequestKind,
 };
 use sakia_protocol::protocol::Decodable;
-use sakia_protocol::guard;
 
 /// The decoder may refuse a value. Any other failure means that it believed a length which the guard did not check.
 fn assert_in_step<T>(decoded: Result<T, impl std::fmt::Display>) -> Option<T> {

@@ -1,6 +1,6 @@
 //! The broker's settings. Each field of [`Settings`] is a flag, a `SAKIA_*` variable and a key of the TOML file.
 //!
-//! To add a setting, add its field, and run `UPDATE=1 cargo test -p sakia settings::reference`. That writes its row in
+//! To add a setting, add its field, and run `REGENERATE=1 cargo test -p sakia settings::reference`. That writes its row in
 //! `docs/configuration.md` and its entry in the chart's schema.
 
 mod file;

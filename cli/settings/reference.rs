@@ -21,13 +21,13 @@ fn check_or_update(path: &str, starts: &[&str], end: &str, generated: &str) {
     let mut text = fs::read_to_string(in_repository(path)).unwrap();
     let from = starts.iter().fold(0, |at, start| at + text[at..].find(start).unwrap() + start.len());
     let range = from..from + text[from..].find(end).unwrap();
-    if std::env::var_os("UPDATE").is_some() {
+    if std::env::var_os("REGENERATE").is_some() {
         text.replace_range(range, generated);
         fs::write(in_repository(path), text).unwrap();
     } else {
         assert!(
             text[range] == *generated,
-            "{path} is out of date; run: UPDATE=1 cargo test -p sakia settings::reference"
+            "{path} is out of date; run: REGENERATE=1 cargo test -p sakia settings::reference"
         );
     }
 }

@@ -1,15 +1,12 @@
-//! Keeps in the binary the Protobuf schemas, so that `sakia inspect` can show any stored message, and the commit.
+//! Tells the binary which commit it was built from.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() {
     println!("cargo:rustc-env=GIT_COMMIT={}", commit().unwrap_or_default());
-    let folders = ["wal/proto", "state/proto"];
-    folders.iter().for_each(|folder| watch(folder.as_ref()));
-    let schemas =
-        protox::Compiler::new(folders)?.include_imports(true).open_file("bucket.proto")?.encode_file_descriptor_set();
-    Ok(std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("schemas.bin"), schemas)?)
+    // With nothing watched, as outside a repository, Cargo would run this again whenever any file changes.
+    watch("cli/build.rs".as_ref());
 }
 
 /// The commit that is checked out. Cargo is told to ask again only when that may have changed.

@@ -1,12 +1,16 @@
 //! The `sakia` binary: flags, settings and output. It wires the other crates together and renders what they say.
 //!
-//! [`serve`] runs a broker. The other [`commands`] talk to a store, or to a broker through the Kafka [`client`].
+//! | module | holds |
+//! |---|---|
+//! | `serve` | `sakia serve`: from settings to open ports and a running broker |
+//! | `commands` | the other commands, which talk to a store, a broker or the fleet's bus |
+//! | `settings`, `secrets` | flags, variables and the TOML file; passwords and tokens |
+//! | `output`, `logging`, `exit` | what is printed, what is logged, and the exit code |
+//! | `host`, `process`, `allocator` | the real clock, randomness and signals, and what the process uses |
 
 #![allow(clippy::disallowed_methods, reason = "this is where real time, randomness and tasks are handed in")]
 
-mod address;
 mod allocator;
-mod client;
 mod commands;
 mod exit;
 mod host;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use sakia_auth::{Mechanism, tls};
+use sakia_client::{Access, Login};
 use sakia_state::proto::ScramMechanism;
 
-use crate::client::{Access, Login, TOKEN_VARIABLE};
 use crate::secrets::secret;
 use crate::settings::values;
+
+const TOKEN_VARIABLE: &str = "SAKIA_OAUTH_TOKEN";
 
 #[derive(Debug, Args)]
 pub(super) struct AccessFlags {
@@ -63,7 +65,8 @@ impl AccessFlags {
 
     fn login(&self) -> anyhow::Result<Option<Login>> {
         let user = self.username.clone().filter(|name| !name.is_empty());
-        let token = || secret("--oauth-token-file", self.oauth_token_file.as_deref(), TOKEN_VARIABLE);
+        let token_file = self.oauth_token_file.clone();
+        let token = move || secret("--oauth-token-file", token_file.as_deref(), TOKEN_VARIABLE);
         let mechanism = match (self.mechanism, &user) {
             (Some(mechanism), _) => mechanism,
             (None, Some(_)) => Mechanism::Scram(ScramMechanism::Sha256),
@@ -73,7 +76,8 @@ impl AccessFlags {
         };
         if mechanism == Mechanism::OauthBearer {
             ensure!(token()?.is_some(), "OAUTHBEARER needs --oauth-token-file or {TOKEN_VARIABLE}");
-            return Ok(Some(Login::Token { file: self.oauth_token_file.clone() }));
+            let read = move || token().map(Option::unwrap_or_default).map_err(|error| format!("{error:#}"));
+            return Ok(Some(Login::Token(Box::new(read))));
         }
         let user = user.context("--mechanism needs --username")?;
         let password = secret("--password-file", self.password_file.as_deref(), "SAKIA_PASSWORD")?;

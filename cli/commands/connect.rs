@@ -36,7 +36,6 @@ impl Connect {
 
     pub(super) async fn cluster_at(&self, bootstrap: &[Address]) -> Result<Cluster, Error> {
         let access = self.access.load().map_err(|error| Error::Fatal(format!("{error:#}")))?;
-        let access = crate::client::adapt(access); // TEMPORARY
         Cluster::connect(bootstrap, self.timeout, access, Arc::new(ThisHost)).await
     }
 }

@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use anyhow::anyhow;
+use sakia_client::Address;
 use tokio::net::TcpListener;
-
-use crate::address::Address;
 
 pub struct Bound {
     pub socket: TcpListener,

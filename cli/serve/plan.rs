@@ -3,8 +3,8 @@
 use anyhow::{Context, bail, ensure};
 use sakia_auth::Auth;
 use sakia_auth::tls::TlsFiles;
+use sakia_client::Address;
 
-use crate::address::Address;
 use crate::settings::{ListenerOptions, NamedListener, Settings};
 
 #[derive(Debug, PartialEq)]

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use sakia_auth::{Auth, Listener, Mechanism, OauthConfig, SecurityConfig, tls};
 use sakia_broker::Broker;
+use sakia_client::Address;
 use sakia_state::proto::Endpoint;
 use sakia_wal::Host;
 use tokio::net::TcpListener;
 
 use super::bind::{Bound, bind};
 use super::plan::{Plan, plan};
-use crate::address::Address;
 use crate::host::ThisHost;
 use crate::secrets::secret;
 use crate::settings::{SecuritySettings, Settings};

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
+use sakia_client::Address;
 use sakia_fleet::bus::{Endpoint, ZenohConfig};
 
 use super::values::List;
-use crate::address::Address;
 
 const CONFIG_MEBIBYTES_MAX: usize = 1;
 

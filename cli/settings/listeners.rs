@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use sakia_auth::Auth;
+use sakia_client::Address;
 
 use super::values::{self, List};
-use crate::address::Address;
 
 const LISTENERS_MAX: usize = 16;
 const FORM: &str =

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
+use sakia_client::Address;
 use sakia_store::{Location, OpenOptions};
 
 pub use self::fleet::{FleetSettings, is_wildcard, read_zenoh_config};
@@ -29,7 +30,6 @@ pub use self::listeners::{ListenerOptions, NamedListener};
 pub use self::security::SecuritySettings;
 pub use self::sources::Flags;
 use self::values::PutBudget;
-use crate::address::Address;
 use crate::logging;
 
 const AMAZON_PUTS_PER_SECOND: Option<NonZeroU32> = NonZeroU32::new(10);

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use bytesize::{ByteSize, MIB};
 use sakia_auth::{Auth, Mechanism};
+use sakia_client::Address;
 use sakia_state::NODE_IDS_MAX;
 use sakia_state::security::USER_PREFIX;
-
-use crate::address::Address;
 
 const MEMORY_MIN: u64 = 32 * MIB;
 /// Far beyond any use, and safe to add to a clock.

@@ -31,10 +31,4 @@ impl Broker {
             collection: services.tiers.collection(),
         }
     }
-
-    // TEMPORARY
-    /// Reads the damaged objects again, so that a repair is noticed with no client asking for them.
-    pub async fn recheck_damage(&self) {
-        self.services.tiers.recheck_damage().await;
-    }
 }

@@ -1,2 +1,0 @@
-// TEMPORARY
-pub use sakia_client::Address;

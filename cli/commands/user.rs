@@ -18,7 +18,7 @@ use sakia_state::proto::ScramMechanism;
 
 use super::connect::Connect;
 use crate::output;
-use crate::security::secret_in;
+use crate::secrets::secret_in;
 
 /// Set, list and delete the users who log in with a password
 #[derive(Debug, Args)]

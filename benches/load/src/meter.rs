@@ -28,9 +28,8 @@ impl Meter {
         read_token: impl Fn() -> anyhow::Result<Option<String>> + Send + Sync + 'static,
         prices: Prices,
     ) -> anyhow::Result<Meter> {
-        // reqwest panics without a crypto provider, even for plain HTTP. This fails only if one is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        // This installs a crypto provider. reqwest panics without one, even for plain HTTP.
+        sakia_auth::tls::provider();
         let client = Client::builder()
             // The token travels in the clear, so it goes only to the address that was named.
             .no_proxy()

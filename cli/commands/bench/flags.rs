@@ -11,7 +11,7 @@ use sakia_records::Codec;
 
 use crate::commands::arguments::{codec, key_and_value};
 use crate::commands::connect::Connect;
-use crate::security::secret;
+use crate::secrets::secret;
 use crate::settings::values;
 
 const REQUEST_BYTES_MAX: u64 = 64 << 20;

@@ -51,7 +51,7 @@ pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
 pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
-pub use sessions::Turn;
+pub use sakia_kernels::command::Turn;
 pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
 pub use subject::{ApplyError, Founding};
 pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};

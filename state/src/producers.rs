@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use sakia_kernels::producer::{ProducerWindow, RememberedBatch, increment_sequence, producer_id_block_allocation};
+use sakia_kernels::producer::{
+    ProducerWindow, RememberedBatch, producer_id_block_allocation, producer_window_advance, remembered_batch,
+};
 
 use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::proto::{
@@ -50,20 +52,14 @@ impl Window {
         base_offset: i64,
         now_ms: i64,
     ) -> Window {
-        let last_offset_delta = count.saturating_sub(1);
-        let last_sequence = increment_sequence(sequence.base_sequence, last_offset_delta);
-        Window::push(before, sequence.epoch, RememberedBatch { last_sequence, last_offset_delta, base_offset }, now_ms)
+        Window::push(before, sequence.epoch, remembered_batch(sequence.base_sequence, count, base_offset), now_ms)
     }
 
     pub(crate) fn push(before: Option<Window>, epoch: i32, newest: RememberedBatch, written_ms: i64) -> Window {
-        let epoch = epoch as i16;
-        let older = match before.map(|window| window.batches).filter(|window| window.epoch == epoch) {
-            Some(ProducerWindow { newest, older: [first, second, third, _], .. }) => {
-                [Some(newest), first, second, third]
-            }
-            None => Default::default(),
-        };
-        Window { batches: ProducerWindow { epoch, newest, older }, written_ms }
+        Window {
+            batches: producer_window_advance(before.map(|window| window.batches), epoch as i16, newest),
+            written_ms,
+        }
     }
 }
 

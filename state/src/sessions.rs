@@ -2,19 +2,11 @@
 
 use std::sync::Arc;
 
+use sakia_kernels::command::{CommandId, Turn, command_turn};
+
 use crate::proto::{Command, Depart, Outcome, Settled, Submission, command, fact};
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, Membership, State};
-
-/// Where a submission stands in its broker's order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
-    Next,
-    /// An earlier command has not arrived yet.
-    Early,
-    /// It has been decided, or its membership has ended.
-    Past,
-}
 
 impl Membership {
     /// The outcome of a command, from when it is decided until the process confirms it.
@@ -24,17 +16,11 @@ impl Membership {
 }
 
 impl State {
+    /// Where a submission stands in its broker's order.
     pub fn turn(&self, submission: &Submission) -> Turn {
-        match self.member(submission.nonce) {
-            Some(member) if member.session.0 == submission.session && submission.number > member.last_number => {
-                if submission.number - 1 == member.last_number {
-                    Turn::Next
-                } else {
-                    Turn::Early
-                }
-            }
-            _ => Turn::Past,
-        }
+        let member = self.member(submission.nonce);
+        let last_applied = member.map(|member| CommandId { session: member.session.0, number: member.last_number });
+        command_turn(last_applied, CommandId { session: submission.session, number: submission.number })
     }
 }
 

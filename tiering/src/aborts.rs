@@ -1,29 +1,31 @@
 //! Telling which batches belong to an aborted transaction.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sakia_kernels::OffsetRange;
-use sakia_kernels::transaction::aborted_transaction_overlaps;
+use sakia_kernels::aborts::{BatchOrigin, batch_abort_index};
 use sakia_records::Header;
 use sakia_state::Log;
 use sakia_state::proto::Aborted;
 
 use crate::segment::Index;
 
-/// By producer and marker offset.
+/// Sorted by producer and marker offset.
 #[derive(Debug, Default)]
-pub struct Aborts(BTreeMap<(i64, i64), Aborted>);
+pub struct Aborts(Vec<Aborted>);
 
 impl Aborts {
     pub fn new(aborts: &[Aborted]) -> Aborts {
-        Aborts(aborts.iter().map(|it| ((it.producer_id, it.marker_offset), *it)).collect())
+        let mut sorted = aborts.to_vec();
+        sorted.sort_by_key(|aborted| (aborted.producer_id, aborted.marker_offset));
+        Aborts(sorted)
     }
 
     /// The transaction of a batch or a marker, if that was aborted.
     pub fn of(&self, batch: &Header) -> Option<Aborted> {
-        let (_, next) = self.0.range((batch.producer_id, batch.base_offset)..=(batch.producer_id, i64::MAX)).next()?;
-        (batch.is_transactional() && next.first_offset <= batch.base_offset).then_some(*next)
+        let Header { producer_id, base_offset, .. } = *batch;
+        let origin = BatchOrigin { producer_id, base_offset, transactional: batch.is_transactional() };
+        batch_abort_index(origin, self.0.len(), |index| self.0[index].into()).map(|index| self.0[index])
     }
 }
 
@@ -33,13 +35,8 @@ impl Aborts {
 pub fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
     let mut all = log.aborted_in(offsets);
     for aborts in indexes.iter().map(|index| index.aborts()) {
-        for aborted in &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..] {
-            let span = OffsetRange { base: aborted.first_offset, end: aborted.marker_offset.saturating_add(1) };
-            all.extend(aborted_transaction_overlaps(span, offsets).then_some(*aborted));
-            if aborted.stable_offset >= offsets.end {
-                break;
-            }
-        }
+        let from_base = &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..];
+        all.extend(Aborted::reaching_into(offsets, from_base.iter().copied()));
     }
     all.sort_by_key(|aborted| aborted.marker_offset);
     all.dedup();

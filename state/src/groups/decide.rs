@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sakia_kernels::group::{RepeatFacts, offset_commit_is_redundant};
 use sakia_kernels::transaction::TransactionStatus;
 
-use super::expiry::REFRESH_MS;
 use super::{Group, Roster};
 use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::proto::{
@@ -93,13 +93,13 @@ impl Group {
     /// Committing this would change nothing but its time, and that by little.
     fn repeats(&self, offset: &GroupOffset, now_ms: i64) -> bool {
         let partition = offset.partition.into();
-        let fresh = |committed_ms: i64| now_ms.saturating_sub(committed_ms) < REFRESH_MS;
-        offset.retention_ms.is_none()
-            && !self.offsets.is_pending(partition)
-            && self
-                .offsets
-                .stored(partition)
-                .is_some_and(|it| it.value.as_ref() == Some(offset) && fresh(it.committed_ms))
+        let same = self.offsets.stored(partition).filter(|stored| stored.value.as_ref() == Some(offset));
+        offset_commit_is_redundant(RepeatFacts {
+            same_since_ms: same.map(|stored| stored.committed_ms),
+            has_own_retention: offset.retention_ms.is_some(),
+            pending: self.offsets.is_pending(partition),
+            now_ms,
+        })
     }
 }
 

@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
+use sakia_kernels::group::{CommitAdmission, CommitFacts, CommittingMember, offset_commit_admission};
+
 use super::Roster;
 use crate::proto::group_header::Phase;
 use crate::proto::{Code, CommitOffsets, GroupMember, Refusal};
+
+fn unknown_member() -> Refusal {
+    Refusal::new(Code::UnknownMemberId, "the group has no such member")
+}
 
 impl Roster {
     /// The member that a request speaks for.
@@ -12,7 +18,7 @@ impl Roster {
         match instance_id.map_or_else(|| self.member(member_id), |instance_id| self.instance(instance_id)) {
             Some(member) if member.id == member_id => Ok(member),
             Some(_) => Err(Refusal::new(Code::FencedInstanceId, "a newer member has this group.instance.id")),
-            None => Err(Refusal::new(Code::UnknownMemberId, "the group has no such member")),
+            None => Err(unknown_member()),
         }
     }
 
@@ -22,29 +28,30 @@ impl Roster {
     }
 
     pub(super) fn fence(&self, commit: &CommitOffsets) -> Result<(), Refusal> {
-        let transactional = commit.transaction.is_some();
-        // Producers from before KIP-447 do not say which member they work for.
-        let anonymous = transactional && commit.member_id.is_empty() && commit.instance_id.is_none();
-        if commit.generation < 0 && (self.is_empty() || anonymous) {
-            return Ok(());
-        }
-        let member = self.identify(&commit.member_id, commit.instance_id.as_deref())?;
-        let current = commit.generation == self.generation_of(member);
-        match &member.consumer {
-            Some(consumer) if !current && member.classic.is_none() => {
-                // As in KIP-1251, an older epoch will do for partitions that the member has held ever since.
-                let mut since = commit.offsets.iter().map(|offset| consumer.held_since(offset.partition.into()));
-                match since.all(|since| since.is_some_and(|since| (since..consumer.epoch).contains(&commit.generation)))
-                {
-                    true => Ok(()),
-                    false => Err(Refusal::new(Code::StaleMemberEpoch, "the member has another epoch now")),
-                }
+        let identified = self.identify(&commit.member_id, commit.instance_id.as_deref());
+        let member = identified.as_ref().ok();
+        let consumer = member.and_then(|member| member.consumer.as_ref());
+        let facts = CommitFacts {
+            generation: commit.generation,
+            transactional: commit.transaction.is_some(),
+            names_member: !commit.member_id.is_empty() || commit.instance_id.is_some(),
+            member: member.map(|member| CommittingMember {
+                generation: self.generation_of(member),
+                has_own_epoch: consumer.is_some() && member.classic.is_none(),
+            }),
+            group_is_empty: self.is_empty(),
+            awaits_assignment: self.header.phase() == Phase::Syncing,
+        };
+        let held_since_at = |index: usize| consumer?.held_since(commit.offsets[index].partition.into());
+        let (code, message) = match offset_commit_admission(facts, commit.offsets.len(), held_since_at) {
+            CommitAdmission::Admit => return Ok(()),
+            CommitAdmission::NotAMember => return Err(identified.err().unwrap_or_else(unknown_member)),
+            CommitAdmission::StaleMemberEpoch => (Code::StaleMemberEpoch, "the member has another epoch now"),
+            CommitAdmission::IllegalGeneration => (Code::IllegalGeneration, "the group has another generation now"),
+            CommitAdmission::RebalanceInProgress => {
+                (Code::RebalanceInProgress, "the group is waiting for its assignment")
             }
-            _ if !current => Err(Refusal::new(Code::IllegalGeneration, "the group has another generation now")),
-            _ if self.header.phase() == Phase::Syncing && !transactional => {
-                Err(Refusal::new(Code::RebalanceInProgress, "the group is waiting for its assignment"))
-            }
-            _ => Ok(()),
-        }
+        };
+        Err(Refusal::new(code, message))
     }
 }

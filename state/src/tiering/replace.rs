@@ -3,18 +3,32 @@
 use std::sync::Arc;
 
 use sakia_kernels::OffsetRange;
-use sakia_kernels::storage::{ReplaceDecision, ReplaceFacts, diskless_trim_decision};
+use sakia_kernels::aborts::{ExtentKnowledge, abort_may_be_forgotten};
+use sakia_kernels::storage::{
+    ExtentId, ReplaceDecision, ReplaceFacts, UnchangedFacts, diskless_trim_decision, extents_unchanged,
+};
 
 use crate::draft::{Decision, Halt};
 use crate::proto::{
-    Aborted, AbortsWritten, Code, ExtentName, Refusal, Replace, Replaced, Replacement, TieringOutcome, outcome,
-    tiering_fact,
+    Aborted, AbortsWritten, Code, ExtentName, ObjectName, Refusal, Replace, Replaced, Replacement, TieringOutcome,
+    outcome, tiering_fact,
 };
 use crate::{ApplyError, Draft, Extent, Log, ObjectId, PartitionId, State};
 
 impl Extent {
     pub fn name(&self) -> ExtentName {
         ExtentName { end_offset: self.offsets.end, segment: self.section().and_then(|section| section.segment) }
+    }
+
+    /// Its offsets, and how much of the log its writer knew.
+    pub fn knowledge(&self) -> ExtentKnowledge {
+        ExtentKnowledge { offsets: self.offsets, known_end: self.section().map(|section| section.known_end) }
+    }
+}
+
+impl From<ExtentName> for ExtentId {
+    fn from(ExtentName { end_offset, segment }: ExtentName) -> ExtentId {
+        ExtentId { end_offset, segment: segment.map(|ObjectName { birth, nonce, counter }| (birth, nonce, counter)) }
     }
 }
 
@@ -25,9 +39,24 @@ impl Log {
     }
 
     /// Every extent that the transaction reaches into is a section whose writer knew that it had aborted.
-    fn has_written(&self, aborted: &Aborted) -> bool {
-        let mut extents = self.extents_in(OffsetRange { base: aborted.first_offset, end: aborted.marker_offset + 1 });
-        extents.all(|extent| extent.section().is_some_and(|section| aborted.marker_offset < section.known_end))
+    fn has_written(&self, aborted: Aborted) -> bool {
+        let extents = self.extents();
+        let first = self.extent_index(aborted.first_offset).unwrap_or(extents.len());
+        abort_may_be_forgotten(aborted.into(), extents.len() - first, |index| extents[first + index].knowledge())
+    }
+
+    /// Whether the extents in `offsets` are still those that a job read there.
+    fn is_as_read(&self, offsets: OffsetRange, read: &[ExtentName]) -> bool {
+        let present: Vec<&Arc<Extent>> = self.extents_in(offsets).collect();
+        let facts = UnchangedFacts {
+            read_len: read.len(),
+            read_base: offsets.base,
+            present_len: present.len(),
+            present_base: present.first().map_or(offsets.end, |extent| extent.offsets.base),
+            log_start: self.start,
+        };
+        let read_at = |from_end: usize| read[read.len() - 1 - from_end].into();
+        extents_unchanged(facts, read_at, |from_end| present[present.len() - 1 - from_end].name().into())
     }
 }
 
@@ -55,7 +84,7 @@ impl Draft {
 
     fn forget_written_aborts(&mut self, partition: PartitionId, offsets: OffsetRange) -> Result<(), Halt> {
         let Some(log) = self.state.log(partition) else { return Ok(()) };
-        let written = log.aborted_in(offsets).into_iter().filter(|aborted| log.has_written(aborted));
+        let written = log.aborted_in(offsets).into_iter().filter(|aborted| log.has_written(*aborted));
         let marker_offsets: Vec<i64> = written.map(|aborted| aborted.marker_offset).collect();
         if marker_offsets.is_empty() {
             return Ok(());
@@ -70,10 +99,7 @@ impl State {
         let partition = replacement.partition.into();
         let (topic, log) = self.topic_of(partition).zip(self.log(partition))?;
         let replaced = OffsetRange { base: replacement.base_offset, end: replacement.read.last()?.end_offset };
-        // The log start may have passed some of them since, which changes none of the rest.
-        let read = replacement.read.iter().copied().filter(|name| name.end_offset > log.start);
-        let begins_inside = log.extents_in(replaced).next()?.offsets.base >= replaced.base;
-        if !begins_inside || !log.extents_in(replaced).map(|extent| extent.name()).eq(read) {
+        if !log.is_as_read(replaced, &replacement.read) {
             return None;
         }
         let output = replacement.output.map(Extent::try_from).transpose().ok()?;

@@ -9,9 +9,12 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use sakia_kernels::OffsetRange;
+use sakia_kernels::aborts::{Abort, abort_scan_step};
 use sakia_kernels::broker::{FetchFacts, Visibility, fetch_visibility};
 use sakia_kernels::diskless::diskless_logical_range;
-use sakia_kernels::transaction::{TransactionStatus, aborted_transaction_overlaps, first_unstable_offset};
+use sakia_kernels::transaction::{
+    TransactionBatch, TransactionBatchFacts, TransactionStatus, first_unstable_offset, transaction_batch_admission,
+};
 
 use crate::proto::{
     Aborted, Code, MarkerSource, ProducerIdentity, Sequence, TransactionBound, TransactionEnded, TransactionExtended,
@@ -91,14 +94,39 @@ impl Transactions {
     /// Whether a batch may enter a partition: a transactional one only into an open transaction of its epoch.
     pub(crate) fn admit(&self, partition: PartitionId, sequence: &Sequence) -> Result<(), Code> {
         let transaction = self.by_producer.get(&sequence.producer_id);
-        let added = transaction.is_some_and(|transaction| transaction.partitions.contains_key(&partition));
-        match transaction {
-            None if sequence.transactional => Err(Code::InvalidProducerIdMapping),
-            None => Ok(()),
-            Some(transaction) if transaction.producer.epoch != sequence.epoch => Err(Code::InvalidProducerEpoch),
-            Some(_) if sequence.transactional && (added || sequence.joins_transaction) => Ok(()),
-            Some(_) => Err(Code::InvalidTxnState),
+        match transaction_batch_admission(TransactionBatchFacts {
+            holder_epoch: transaction.map(|transaction| transaction.producer.epoch),
+            partition_added: transaction.is_some_and(|transaction| transaction.partitions.contains_key(&partition)),
+            epoch: sequence.epoch,
+            transactional: sequence.transactional,
+            joins_transaction: sequence.joins_transaction,
+        }) {
+            TransactionBatch::Admit => Ok(()),
+            TransactionBatch::UnknownProducer => Err(Code::InvalidProducerIdMapping),
+            TransactionBatch::Fenced => Err(Code::InvalidProducerEpoch),
+            TransactionBatch::InvalidState => Err(Code::InvalidTxnState),
         }
+    }
+}
+
+impl From<Aborted> for Abort {
+    fn from(Aborted { producer_id, first_offset, marker_offset, stable_offset }: Aborted) -> Abort {
+        Abort { producer_id, first_offset, marker_offset, stable_offset }
+    }
+}
+
+impl Aborted {
+    /// Those of `aborts`, which come in the order of their markers, that have records or their marker in `offsets`.
+    pub fn reaching_into(offsets: OffsetRange, aborts: impl Iterator<Item = Aborted>) -> Vec<Aborted> {
+        let mut found = Vec::new();
+        for aborted in aborts {
+            let step = abort_scan_step(aborted.into(), offsets);
+            found.extend(step.listed.then_some(aborted));
+            if step.is_last {
+                break;
+            }
+        }
+        found
     }
 }
 
@@ -117,15 +145,8 @@ impl Log {
 
     /// The aborted transactions that have records or their marker in `offsets`.
     pub fn aborted_in(&self, offsets: OffsetRange) -> Vec<Aborted> {
-        let mut found = Vec::new();
-        for aborted in (self.aborts_before(offsets.base)..self.aborts.len()).map(|index| *self.aborts[index]) {
-            let span = OffsetRange { base: aborted.first_offset, end: aborted.marker_offset + 1 };
-            found.extend(aborted_transaction_overlaps(span, offsets).then_some(aborted));
-            if aborted.stable_offset >= offsets.end {
-                break;
-            }
-        }
-        found
+        let from_base = (self.aborts_before(offsets.base)..self.aborts.len()).map(|index| *self.aborts[index]);
+        Aborted::reaching_into(offsets, from_base)
     }
 
     /// How many aborted transactions have their marker below `offset`.

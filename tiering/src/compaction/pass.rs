@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_kernels::OffsetRange;
+use sakia_kernels::aborts::extent_needs_abort;
 use sakia_kernels::compaction::{RecordKind, Retain, RetainFacts, compute_horizon, retain_decision};
 use sakia_records::{BatchError, Header, Record, Rules, batches, emptied, filter, records};
 use sakia_state::proto::{Aborted, Compacted};
@@ -223,7 +224,10 @@ impl Pass {
 fn pins_an_abort(log: &Log, extent: &Extent) -> bool {
     extent.section().is_some_and(|section| {
         log.start() >= section.first_batch_end
-            || log.aborted_in(extent.offsets).iter().any(|aborted| section.known_end <= aborted.marker_offset)
+            || log
+                .aborted_in(extent.offsets)
+                .iter()
+                .any(|&aborted| extent_needs_abort(extent.knowledge(), aborted.into()))
     })
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use sakia_kernels::OffsetRange;
+use sakia_kernels::aborts::{BatchOrigin, abort_covers_batch};
 use sakia_records::{Header, crc32c, crc32c_continued, crc32c_joined};
 use sakia_state::proto::{
     Aborted, ExtentName, ObjectName, Replace, Replacement, Section, extent_record, outcome, tiering_command,
@@ -290,7 +291,9 @@ impl SectionWriter<'_, '_> {
         self.keep_aborts(&self.log.aborted_in(offsets));
         let is_here = |it: &Aborted| {
             let from = self.transactional.range((it.producer_id, it.first_offset)..).next();
-            from.is_some_and(|&batch| batch <= (it.producer_id, it.marker_offset))
+            from.is_some_and(|&(producer_id, base_offset)| {
+                abort_covers_batch((*it).into(), BatchOrigin { producer_id, base_offset, transactional: true })
+            })
         };
         let aborts = self.aborts.values().copied().filter(is_here).collect();
         let blocks = std::mem::take(&mut self.blocks);

@@ -23,7 +23,7 @@ pub fn any_trim() -> TrimFacts {
     TrimFacts { requested: any(), log_start: any(), high_watermark: any(), deletion_allowed: any() }
 }
 
-pub fn any_progress() -> TrimProgress {
+fn any_progress() -> TrimProgress {
     TrimProgress { target: any(), wal_start: any(), local_start: any() }
 }
 

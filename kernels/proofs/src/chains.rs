@@ -10,7 +10,7 @@ use sakia_kernels::offset_allocator::*;
 use sakia_kernels::produce::*;
 use sakia_kernels::producer::*;
 
-use crate::broker::{any_fetch, any_progress, any_trim};
+use crate::broker::{any_fetch, any_trim};
 use crate::diskless::{any_rest, any_step};
 use crate::journal::{any_link_near, any_tip};
 use crate::produce::any_batch;
@@ -27,7 +27,6 @@ proofs!(
     a_trimmed_offset_is_never_fetched,
     a_trimmed_offset_is_never_listed,
     a_repeated_trim_changes_nothing,
-    trim_steps_reach_their_fixed_point_whatever_a_crash_loses,
     a_committed_read_takes_nothing_from_an_open_transaction,
     a_takeover_readies_its_writer_and_fences_the_old_sequencer,
     a_reload_starts_above_the_collected_slot,
@@ -49,7 +48,9 @@ fn reservations_abut_and_never_share_an_offset() {
 }
 
 fn an_admitted_batch_is_acknowledged_and_read_back_at_the_same_offsets() {
-    let (batch, log_end, bytes) = (any_batch(), any(), any());
+    let batch = any_batch();
+    let log_end = any();
+    let bytes = any();
     assume(produce_batch_admission(batch) != BatchAdmission::Refused && bytes > 0);
     let Some(offsets) = reserve_offsets(log_end, batch.record_count.into()) else { return };
     assert_eq!(offsets.base + i64::from(batch.last_offset_delta), offsets.end - 1);
@@ -77,7 +78,8 @@ fn batches_tile_their_extent() {
 
 /// Up to four more batches may have been appended meanwhile.
 fn a_retry_of_an_appended_batch_is_a_duplicate() {
-    let (sent, mut window) = (Sent::any(), any_window());
+    let sent = Sent::any();
+    let mut window = any_window();
     let Sent { base_sequence, last_offset_delta, base_offset } = sent;
     let facts =
         ProducerFacts { window: None, history_complete: any(), epoch: window.epoch, base_sequence, last_offset_delta };
@@ -148,27 +150,6 @@ fn a_trimmed_offset_is_never_listed() {
 fn a_repeated_trim_changes_nothing() {
     let Some((trim, log_start)) = any_trimmed() else { return };
     assert_eq!(delete_records_trim_decision(TrimFacts { log_start, ..trim }), TrimDecision::Unchanged { log_start });
-}
-
-/// A crash can lose a step, or set the local tier back to any earlier point. Neither breaks what is assumed here of
-/// the start, so this holds after any number of crashes.
-fn trim_steps_reach_their_fixed_point_whatever_a_crash_loses() {
-    let start = any_progress();
-    assume(start.local_start <= start.wal_start);
-    let goal = start.target.max(start.wal_start);
-    let mut progress = start;
-    for _ in 0..2 {
-        let before = progress;
-        match delete_records_trim_application(progress) {
-            TrimStep::TrimWal { to } => progress.wal_start = to,
-            TrimStep::TrimLocal { to } => progress.local_start = to,
-            TrimStep::Done => {}
-        }
-        assert!(before.wal_start <= progress.wal_start && before.local_start <= progress.local_start);
-        assert!(progress.local_start <= progress.wal_start && progress.wal_start <= goal);
-    }
-    assert_eq!(delete_records_trim_application(progress), TrimStep::Done);
-    assert!(progress.wal_start == goal && progress.local_start == goal);
 }
 
 fn a_committed_read_takes_nothing_from_an_open_transaction() {

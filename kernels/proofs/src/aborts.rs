@@ -122,12 +122,12 @@ fn extent_needs_abort_exactly_if_it_shares_an_offset_and_cannot_list_it() {
     assert_eq!(extent_needs_abort(extent, abort), shares_an_offset & !can_list(extent, abort));
 }
 
-/// Any log whose extent at `index` has these offsets. Its extents are not empty, rise, and share no offset.
+/// Any log whose extent at `index` has these offsets. The extents before it lie below them.
 fn any_log_around(index: usize, offsets: OffsetRange) -> Table<impl Fn(usize) -> ExtentKnowledge> {
     let log = Table::any(move |other| {
         let extent = any_extent();
         let OffsetRange { base, end } = extent.offsets;
-        assume((base < end) & ((other >= index) | (end <= offsets.base)) & ((other <= index) | (offsets.end <= base)));
+        assume((other >= index) | ((base <= end) & (end <= offsets.base)));
         if other == index { ExtentKnowledge { offsets, ..extent } } else { extent }
     });
     assume(index < log.len);
@@ -138,17 +138,18 @@ fn any_log_around(index: usize, offsets: OffsetRange) -> Table<impl Fn(usize) ->
 /// lists the abort. A read that takes the batch finds it there.
 fn abort_may_be_forgotten_only_if_every_reader_is_still_told() {
     let abort = any_abort();
-    let (index, batch_offset) = any();
     let offsets = any_range();
+    let batch_offset = any();
     assume((abort.first_offset < abort.marker_offset) & spans(abort, batch_offset) & holds(offsets, batch_offset));
+    let index = any();
     let log = any_log_around(index, offsets);
     let is_listed = can_list(log.at(index), abort);
     let checked = |end: usize| (index >= end) | is_listed;
-    assume(with_invariant(checked, || abort_may_be_forgotten(abort, log.len, |at| log.at(at))));
-    assert!(is_listed);
+    let is_forgotten = with_invariant(checked, || abort_may_be_forgotten(abort, log.len, |at| log.at(at)));
+    assert!(!is_forgotten | is_listed);
+    cover(is_forgotten);
     let read = any_range();
-    assume(holds(read, batch_offset));
-    assert!(abort_scan_step(abort, read).listed);
+    assert!(abort_scan_step(abort, read).listed | !holds(read, batch_offset));
 }
 
 /// So the state does not grow with every abort that there has ever been.

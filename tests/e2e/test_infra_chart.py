@@ -1,6 +1,5 @@
 """What the Helm chart renders, and the slips that it refuses."""
 
-import json
 import re
 import subprocess
 

@@ -75,7 +75,10 @@ pub async fn start(broker: &Arc<Broker>, config: HealthConfig) -> Result<Reporti
     let (finish, finished) = oneshot::channel();
     let reporting = reporter.run(stop.clone());
     // It outlives the node, to say that the broker has left.
-    node.host().spawn(Box::pin(async move { _ = finish.send(reporting.await) }));
+    node.host().spawn(Box::pin(async move {
+        reporting.await;
+        let _ = finish.send(());
+    }));
     Ok(Reporting { stop, finished })
 }
 

@@ -31,8 +31,6 @@ use sakia_state::FORMAT_VERSION;
 
 use crate::commands::{acl, archive, consume, group, history, init, inspect, install, produce, topic, user};
 use crate::exit::Exit;
-// TEMPORARY: for the commands that still say `crate::security::secret`.
-use crate::secrets as security;
 use crate::settings::Flags;
 
 /// A Kafka-compatible broker whose only durable state is a bucket

@@ -18,9 +18,6 @@ pub mod peer;
 pub mod server;
 mod shedding;
 
-// TEMPORARY
-pub use sakia_auth as security;
-
 pub use config::{BrokerConfig, ConnectionLimits};
 pub use coordination::{Progress, progress_by_topic};
 pub use server::{Broker, Vitals};

@@ -71,6 +71,7 @@ enum Command {
     User(user::User),
     Acl(acl::Acl),
     Quota(commands::quota::Quota),
+    Feature(commands::feature::Feature),
     Produce(produce::Produce),
     Consume(consume::Consume),
     #[command(mut_args(inspect::hide_unused))]
@@ -115,6 +116,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::User(user) => user.run().await,
             Command::Acl(acl) => acl.run().await,
             Command::Quota(quota) => quota.run().await,
+            Command::Feature(feature) => feature.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,

@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file infra/Dockerfile --tag sakia:0.1.0 .
+# From the repository's root: docker build --file infra/Dockerfile --tag sakia:0.2.0 .
 
 FROM rust:1.95-trixie AS build
 WORKDIR /source

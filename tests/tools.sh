@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Installs pinned tools under target/. Sourced from the repository's root by tests/run, benches/run and .ci/run.
 
+LAST_RELEASE=7ad00e7
 MINIO_VERSION=2025.01.20.14.49.07
 INFRA_TOOLS=(kubernetes-helm==4.2.0 opentofu==1.11.5 docker-compose==5.5.1)
 VENV=$PWD/target/venv
@@ -69,4 +70,19 @@ install_prometheus() {
         done
     fi
     PATH=$PATH:$prefix/usr/bin
+}
+
+# Builds the last release from git, and names its binary in SAKIA_LAST_RELEASE. The test of upgrades runs it.
+install_last_release() {
+    local home=$PWD/target/release-$LAST_RELEASE
+    if [ ! -x "$home/sakia" ]; then
+        echo "Building the release $LAST_RELEASE in target/"
+        rm -rf "$home/source"
+        git clone --quiet --shared --no-checkout . "$home/source" &&
+            git -C "$home/source" checkout --quiet --detach "$LAST_RELEASE" &&
+            (cd "$home/source" && CARGO_TARGET_DIR=$home/build cargo build --locked --bin sakia) &&
+            mv "$home/build/debug/sakia" "$home/sakia" || return
+        rm -rf "$home/source" "$home/build"
+    fi
+    export SAKIA_LAST_RELEASE=$home/sakia
 }

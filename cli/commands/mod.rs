@@ -8,6 +8,7 @@ pub mod audit;
 pub mod bench;
 mod connect;
 pub mod consume;
+pub mod feature;
 pub mod fleet;
 pub mod group;
 pub mod history;

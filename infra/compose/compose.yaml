@@ -8,7 +8,7 @@
 name: sakia
 
 x-sakia: &sakia
-  image: sakia:0.1.0
+  image: sakia:0.2.0
   # The image is built here, and is in no registry.
   pull_policy: never
   read_only: true

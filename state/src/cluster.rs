@@ -60,19 +60,13 @@ impl State {
 impl Draft {
     /// Starts a takeover entry, which carries no commands. The journal's first founds the cluster at the newest format
     /// that its writer has.
-    pub fn takeover_by(state: &State, now_ms: i64, candidate: &Member) -> Result<Self, ApplyError> {
-        let mut draft = Draft::takeover(state, now_ms, candidate.process.clone().unwrap_or_default())?;
+    pub fn takeover(state: &State, now_ms: i64, candidate: &Member) -> Result<Self, ApplyError> {
+        let mut draft = Draft::new(state, now_ms);
+        draft.record(fact::Kind::TookOver(candidate.process.clone().unwrap_or_default()))?;
         if state.slot == Slot(0) {
             let reader_version = candidate.reader_version.min(FORMAT_VERSION);
             draft.record(fact::Kind::ReaderRaised(ReaderRaised { reader_version }))?;
         }
-        Ok(draft)
-    }
-
-    // TEMPORARY
-    pub fn takeover(state: &State, now_ms: i64, process: Process) -> Result<Self, ApplyError> {
-        let mut draft = Draft::new(state, now_ms);
-        draft.record(fact::Kind::TookOver(process))?;
         Ok(draft)
     }
 }

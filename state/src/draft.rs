@@ -144,7 +144,7 @@ impl Draft {
     pub(crate) fn dispatch(&mut self, command: &Command) -> Decision {
         command.needs().check(self.state.format())?;
         let kind = command.kind.as_ref().ok_or_else(Refusal::unsupported)?;
-        if self.authored.is_none() && each_command!(kind, |command| command.is_administrative()) && ENFORCE {
+        if self.authored.is_none() && each_command!(kind, |command| command.is_administrative()) {
             return Err(Refusal::new(Code::InvalidRequest, "an administrative command needs its author").into());
         }
         each_command!(kind, |command| command.decide(self))
@@ -162,6 +162,3 @@ impl Draft {
         Ok(())
     }
 }
-
-// TEMPORARY
-const ENFORCE: bool = cfg!(test);

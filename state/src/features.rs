@@ -49,11 +49,6 @@ impl State {
         self.features.format.max(1)
     }
 
-    // TEMPORARY
-    pub fn reader_version(&self) -> u32 {
-        self.format()
-    }
-
     /// The newest format that every member, and this release, supports.
     pub fn format_supported(&self) -> u32 {
         self.members().map(|it| it.member.reader_version).fold(FORMAT_VERSION, u32::min)

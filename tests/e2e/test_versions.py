@@ -183,6 +183,18 @@ def describe_log_dirs(client, version):
 
 
 #: The lowest and highest version of each API, and how to exercise it on a topic "t" that holds two records.
+def update_features(client, version):
+    def update(level, downgrade):
+        row = {"feature": "sakia.format", "max_version_level": level}
+        row |= {"upgrade_type": 2 if downgrade else 1} if version else {"allow_downgrade": downgrade}
+        return client.call("UpdateFeatures", version, feature_updates=[row])
+
+    kept = update(2, downgrade=False)
+    assert kept.error_code == Error.NONE
+    assert version == 2 or [(each.feature, each.error_code) for each in kept.results] == [("sakia.format", Error.NONE)]
+    assert "would lose metadata" in update(1, downgrade=True).error_message
+
+
 APIS = {
     "AddOffsetsToTxn": (0, 4, add_offsets_to_txn),
     "AddPartitionsToTxn": (0, 5, add_partitions_to_txn),
@@ -208,6 +220,7 @@ APIS = {
     "Metadata": (0, 13, metadata),
     "OffsetForLeaderEpoch": (2, 4, offset_for_leader_epoch),
     "Produce": (3, 13, produce),
+    "UpdateFeatures": (0, 2, update_features),
 }
 
 

@@ -94,7 +94,8 @@ class Sakia:
 class Broker:
     """One broker. It keeps its ports across restarts, but each start has a new, empty working directory.
 
-    `settings` are the flags of `sakia serve` in snake case. They and `environment` may be changed between starts.
+    `settings` are the flags of `sakia serve` in snake case. They, `environment` and `binary` may be
+    changed between starts.
     """
 
     def __init__(self, sakia: Sakia, store: Store, **settings: Setting) -> None:
@@ -110,7 +111,7 @@ class Broker:
             **settings,
         }
         self.environment = dict(store.environment)
-        self._binary = sakia.binary
+        self.binary = sakia.binary
         self._directory = sakia.directory / f"broker-{self._ports[0].number}"
         self._starts = 0
         self._process: subprocess.Popen[bytes] | None = None
@@ -130,7 +131,7 @@ class Broker:
         assert self._process is None, f"{self} is already running"
         self._starts += 1
         self.working_directory.mkdir(parents=True)
-        command = [str(self._binary), *self.arguments()]
+        command = [str(self.binary), *self.arguments()]
         with self._output("stdout").open("wb") as stdout, self._output("stderr").open("wb") as stderr:
             self._process = subprocess.Popen(
                 command,

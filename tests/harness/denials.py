@@ -107,6 +107,9 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
         "DeleteAcls": needs("Alter Cluster", filters=[acl_filter(principal_filter="User:other")]),
         "DescribeUserScramCredentials": needs("Describe Cluster", users=None),
         "AlterUserScramCredentials": needs("Alter Cluster", upsertions=[credential("other", "password")]),
+        "UpdateFeatures": needs(
+            "Alter Cluster", feature_updates=[{"feature": "sakia.format", "max_version_level": 2, "upgrade_type": 1}]
+        ),
         "DescribeClientQuotas": needs("DescribeConfigs Cluster"),
         "AlterClientQuotas": needs("AlterConfigs Cluster", entries=[quota]),
         # Last, as the others need the topic.

@@ -5,7 +5,7 @@
 use sakia_kernels::broker::{TrimProgress, TrimStep, delete_records_trim_application};
 use sakia_state::proto::{Outcome, Trim, command, outcome};
 use sakia_state::{Log, ObjectId, PartitionId, State};
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 
 use crate::read::Tiers;
 
@@ -13,12 +13,12 @@ impl Tiers {
     /// Moves a partition's log start up to `requested` (-1 for the log end). The outcome holds the new start.
     ///
     /// `send` executes a command in the name of its author, and returns once this broker's state holds the outcome.
-    pub async fn delete_records<F: Future<Output = Result<Outcome, Unsettled>>>(
+    pub async fn delete_records<F: Future<Output = Result<Outcome, OutcomeUnknown>>>(
         &self,
         partition: PartitionId,
         requested: i64,
         send: impl Fn(command::Kind) -> F,
-    ) -> Result<Outcome, Unsettled> {
+    ) -> Result<Outcome, OutcomeUnknown> {
         let trim = |log_start| send(command::Kind::Trim(Trim { partition: Some(partition.into()), log_start }));
         let state = self.node.barrier().await?;
         let Some(before) = state.log(partition) else { return trim(requested).await };

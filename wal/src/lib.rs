@@ -39,6 +39,14 @@ mod writer;
 #[allow(clippy::large_enum_variant)]
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/sakia.wal.rs"));
+
+    mod formats {
+        use sakia_state::format::{Format, Needs};
+
+        use crate::proto;
+
+        include!(concat!(env!("OUT_DIR"), "/formats.rs"));
+    }
 }
 
 pub use error::{NodeError, NotReady, OutcomeUnknown};
@@ -47,5 +55,3 @@ pub use link::{LinkError, PeerLink, Sharer};
 pub use node::{Node, NodeConfig};
 pub use tail::Tail;
 pub use writer::{BatchOrder, NewBatch};
-// TEMPORARY
-pub use {error::OutcomeUnknown as Unsettled, writer::BatchOrder as Lane};

@@ -21,6 +21,7 @@ macro_rules! supported {
 supported! {
     AlterClientQuotasRequest 0..=1,
     AlterUserScramCredentialsRequest 0..=0,
+    ApiVersionsRequest 3..=4,
     ConsumerGroupDescribeRequest 0..=1,
     CreateAclsRequest 1..=3,
     CreateTopicsRequest 4..=7,
@@ -48,4 +49,5 @@ supported! {
     SaslAuthenticateRequest 0..=2,
     SaslHandshakeRequest 1..=1,
     SyncGroupRequest 0..=4,
+    UpdateFeaturesRequest 1..=2,
 }

@@ -12,7 +12,7 @@ use sakia_protocol::messages::metadata_response::{
 use sakia_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::{State, Topic, check_topic_name};
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -41,9 +41,9 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
     });
     let is_known = |asked: &Asked| lookup(&node.state(), asked).is_ok();
     let fresh = match &asked {
-        Some(asked) if asked.is_empty() => Err(Unsettled),
+        Some(asked) if asked.is_empty() => Err(OutcomeUnknown),
         Some(asked) if asked.iter().all(is_known) => {
-            timeout(BARRIER_TIMEOUT, node.barrier()).await.unwrap_or(Err(Unsettled))
+            timeout(BARRIER_TIMEOUT, node.barrier()).await.unwrap_or(Err(OutcomeUnknown))
         }
         Some(_) => node.barrier().await,
         // A list of all topics says "no" to every other name.

@@ -14,6 +14,7 @@ mod acls;
 mod cluster;
 mod configs;
 mod cost;
+mod features;
 mod fetch;
 mod groups;
 mod history;

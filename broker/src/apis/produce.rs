@@ -11,7 +11,7 @@ use sakia_protocol::{Failure, ResponseError, text};
 use sakia_records::{BatchError, Codec, Rules, validate};
 use sakia_state::proto::BatchOutcome;
 use sakia_state::{Log, PartitionId, State, Topic};
-use sakia_wal::{NewBatch, Unsettled};
+use sakia_wal::{NewBatch, OutcomeUnknown};
 use tokio::time::{Instant, timeout_at};
 
 use super::cluster::rack_of;
@@ -52,8 +52,8 @@ pub(super) async fn produce(
         match node.barrier().await {
             Ok(fresh) if fresh.slot() == state.slot() => {}
             Ok(fresh) => admitted = admit_all(&call, &request, &fresh, None).await,
-            Err(unsettled) => {
-                let refusal = Failure::new(ResponseError::NotEnoughReplicas, unsettled);
+            Err(unknown) => {
+                let refusal = Failure::new(ResponseError::NotEnoughReplicas, unknown);
                 admitted = admit_all(&call, &request, &state, Some(refusal)).await;
             }
         }
@@ -61,15 +61,15 @@ pub(super) async fn produce(
     let Admitted { batches, places, mut responses, .. } = admitted;
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
-    let appended = (!batches.is_empty()).then(|| node.append(&call.client.lane, batches, Box::new(memory)));
+    let appended = (!batches.is_empty()).then(|| node.append(&call.client.batch_order, batches, Box::new(memory)));
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64).clamp(TIMEOUT_MIN, TIMEOUT_MAX);
     let acks = request.acks;
     Ok(async move {
         if let Some(appended) = appended {
-            let outcomes = timeout_at(received + timeout, appended).await.unwrap_or(Err(Unsettled));
+            let outcomes = timeout_at(received + timeout, appended).await.unwrap_or(Err(OutcomeUnknown));
             let state = call.services.node.state();
             for (index, &(topic, place, partition)) in places.iter().enumerate() {
-                let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]).map_err(|unsettled| *unsettled);
+                let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]).map_err(|unknown| *unknown);
                 let TopicProduceResponse { name, partition_responses: answers, .. } = &mut responses[topic];
                 report(&mut answers[place], outcome, partition, &state);
                 // The name meant a deleted topic when the batch came, and means a new one now: the client must try again.
@@ -227,7 +227,7 @@ fn kafka_error(error: &BatchError) -> ResponseError {
 
 fn report(
     answer: &mut PartitionProduceResponse,
-    outcome: Result<BatchOutcome, Unsettled>,
+    outcome: Result<BatchOutcome, OutcomeUnknown>,
     partition: PartitionId,
     state: &State,
 ) {
@@ -238,6 +238,6 @@ fn report(
             answer.log_append_time_ms = outcome.append_time_ms.unwrap_or(-1);
         }
         Ok(outcome) => answer.error_code = outcome.code as i16,
-        Err(unsettled) => Failure { code: answer.error_code, message: answer.error_message } = timed_out(unsettled),
+        Err(unknown) => Failure { code: answer.error_code, message: answer.error_message } = timed_out(unknown),
     }
 }

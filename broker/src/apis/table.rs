@@ -16,8 +16,8 @@ use super::cost::{self, COMMAND, COMMAND_PART, PLAIN, SECURITY_ENTRY};
 use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
-    acls, cluster, configs, fetch, groups, log_dirs, metadata, offsets, produce, producers, quotas, sasl, topics,
-    transactions, users, versions,
+    acls, cluster, configs, features, fetch, groups, log_dirs, metadata, offsets, produce, producers, quotas, sasl,
+    topics, transactions, users, versions,
 };
 use crate::call::Quota::{Replies, Requests, Unmetered};
 
@@ -49,6 +49,8 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: cluster::describe_cluster),
     api!(FindCoordinatorRequest 0..=6, access: [Describe on Group, Describe on TransactionalId],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: groups::find::find_coordinator),
+    api!(UpdateFeaturesRequest 0..=2, access: [Alter on Cluster],
+        cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: features::update_features),
     // Topics
     api!(CreateTopicsRequest 2..=7, access: [Create on Topic, Create on Cluster, DescribeConfigs on Topic],
         cost: (COMMAND, Foreseen(cost::created_topics), Unmetered), InTurn: topics::create_topics),

@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering;
 use sakia_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use sakia_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use sakia_protocol::{ResponseError, text};
+use sakia_state::Feature;
 
 use super::row::Api;
 use crate::call::{Answer, Call, Close};
 
-/// KIP-890's second part: implicit partition adds, an epoch for each transaction, and a repeatable EndTxn.
-const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
 /// Before 2.10, librdkafka takes two node ids at one address for one broker whose id keeps changing, and stalls.
 /// Before this release it lists a group once for each id of its coordinator.
 const LIBRDKAFKA_FOR_ALIASES: [u32; 3] = [2, 14, 2];
@@ -28,17 +27,18 @@ pub(super) async fn api_versions(
     }
     let sees_aliases = wants_aliases(&request.client_software_name, &request.client_software_version);
     call.client.sees_aliases.store(sees_aliases, Ordering::Relaxed);
-    let (name, level) = TRANSACTION_VERSION;
-    let supported =
-        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level);
-    let finalized = FinalizedFeatureKey::default()
-        .with_name(text(name))
-        .with_min_version_level(level)
-        .with_max_version_level(level);
+    let state = call.services.node.state();
+    let supported = state.features().map(|Feature { name, supported, .. }| {
+        let key = SupportedFeatureKey::default().with_name(text(name));
+        key.with_min_version(*supported.start()).with_max_version(*supported.end())
+    });
+    let finalized = state.features().map(|Feature { name, level, .. }| {
+        FinalizedFeatureKey::default().with_name(text(name)).with_min_version_level(level).with_max_version_level(level)
+    });
     Ok(response
-        .with_supported_features(vec![supported])
-        .with_finalized_features_epoch(1)
-        .with_finalized_features(vec![finalized]))
+        .with_supported_features(supported.collect())
+        .with_finalized_features_epoch(state.feature_epoch().0.cast_signed())
+        .with_finalized_features(finalized.collect()))
 }
 
 /// Only librdkafka gains from more connections: other producers put many partitions in one request.

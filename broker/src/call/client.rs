@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 use sakia_auth::Session;
 use sakia_state::{State, Traffic};
-use sakia_wal::Lane;
+use sakia_wal::BatchOrder;
 use tokio::time::Instant;
 
 use super::fetch_session::FetchSession;
@@ -18,7 +18,7 @@ pub(crate) struct Client {
     pub(super) first_leader_epoch: i32,
     /// By the software that it names in ApiVersions, and so alike on all of a client's connections.
     pub sees_aliases: AtomicBool,
-    pub lane: Lane,
+    pub batch_order: BatchOrder,
     /// Bounds the partitions whose produce responses are waiting.
     pub partitions_ahead: Pool,
     pub fetches: Mutex<FetchSession>,
@@ -41,7 +41,7 @@ impl Client {
             session,
             first_leader_epoch: state.leader_epoch(),
             sees_aliases: AtomicBool::default(),
-            lane: Lane::default(),
+            batch_order: BatchOrder::default(),
             partitions_ahead: Pool::new(PARTITIONS_AHEAD_MAX),
             fetches: Mutex::default(),
             outside_commit: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 
 /// The connection must close, for this reason. It is the one answer that tells a client nothing definite.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,8 +14,8 @@ impl Close {
     }
 }
 
-impl From<Unsettled> for Close {
-    fn from(unsettled: Unsettled) -> Self {
-        Close::because(unsettled)
+impl From<OutcomeUnknown> for Close {
+    fn from(unknown: OutcomeUnknown) -> Self {
+        Close::because(unknown)
     }
 }

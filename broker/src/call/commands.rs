@@ -5,7 +5,7 @@ use std::time::Duration;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::State;
 use sakia_state::proto::{Actor, CommitOffsets, GroupCommand, Outcome, command, group_command, outcome};
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 use tokio::time::{Instant, timeout};
 
 use super::{Call, Services};
@@ -15,27 +15,27 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(25);
 const ROUTINE_WITHIN: Duration = Duration::from_secs(300);
 
 /// Clients retry a time-out, and conclude nothing from it.
-pub(crate) fn timed_out(unsettled: Unsettled) -> Failure {
-    Failure::new(ResponseError::RequestTimedOut, unsettled)
+pub(crate) fn timed_out(unknown: OutcomeUnknown) -> Failure {
+    Failure::new(ResponseError::RequestTimedOut, unknown)
 }
 
 /// The time-out and the refusals of [`Call::execute`], for work that has more steps than one [`Call::send`].
 pub(crate) async fn await_outcome(
-    outcome: impl Future<Output = Result<Outcome, Unsettled>>,
+    outcome: impl Future<Output = Result<Outcome, OutcomeUnknown>>,
 ) -> Result<outcome::Kind, Failure> {
-    Ok(timeout(COMMAND_TIMEOUT, outcome).await.unwrap_or(Err(Unsettled)).map_err(timed_out)?.into_result()?)
+    Ok(timeout(COMMAND_TIMEOUT, outcome).await.unwrap_or(Err(OutcomeUnknown)).map_err(timed_out)?.into_result()?)
 }
 
 impl Services {
     /// As [`Call::send`], for what this process's own settings ask for.
-    pub(crate) async fn send_as_process(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+    pub(crate) async fn send_as_process(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         self.node.execute(command.by(Actor::process("serve", &self.config.member))).await
     }
 }
 
 impl Call {
     /// Has a client's command decided. It waits for as long as the store is away.
-    pub(crate) async fn send(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+    pub(crate) async fn send(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         let is_commit = offset_commit(&command).is_some();
         let command = self.with_author(command);
         if is_commit { self.services.groups.commit(command).await } else { self.services.node.execute(command).await }

@@ -13,7 +13,7 @@ use sakia_protocol::{Failure, ResponseError};
 use sakia_state::groups::GROUPS_MAX;
 use sakia_state::proto::{GroupCommand, Outcome, RosterChange, SaveRoster, command, group_command, outcome};
 use sakia_state::{Slot, State};
-use sakia_wal::{Node, Unsettled};
+use sakia_wal::{Node, OutcomeUnknown};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -91,7 +91,7 @@ impl Groups {
     }
 
     /// As [`Node::execute`], but never takes a commit for a repeat while one that was given up may yet land after it.
-    pub(crate) async fn commit(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+    pub(crate) async fn commit(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         struct Abandoned<'a>(&'a AtomicU64);
         impl Drop for Abandoned<'_> {
             fn drop(&mut self) {

@@ -130,7 +130,7 @@ async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pe
             // If the client has gone, reading goes on to its end: a batch that was received whole still commits.
             listening = send::send(&mut socket, response, &call.services.memory).await?;
         }
-        if call.client.lane.is_broken() {
+        if call.client.batch_order.is_broken() {
             return Err(Close::because("a flush was given up, and no later batch may overtake it"));
         }
     }

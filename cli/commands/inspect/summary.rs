@@ -15,6 +15,7 @@ pub fn report(cluster_id: u128, summary: Summary) -> Report {
     });
     let fields = fields! {
         cluster_id: uuid::Uuid::from_u128(cluster_id).to_string(),
+        format: state.format(),
         last_slot: state.slot().0,
         last_entry_ms: Node::TimeMs(state.time_ms()),
         floor_slot: floor.0,

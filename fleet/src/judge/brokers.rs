@@ -254,7 +254,16 @@ fn skew(fleet: &Fleet, values: impl Fn(&Health) -> Vec<(&str, &str)>) -> Finding
 }
 
 pub(super) fn version_skew(fleet: &Fleet) -> Findings {
-    skew(fleet, |health| vec![("the version", &health.version)])
+    let versions = skew(fleet, |health| vec![("the version", &health.version)]);
+    // It is no fault: waiting is what keeps a rollback possible.
+    let format = fleet.brokers.iter().filter_map(|broker| broker.health?.journal.format).max_by_key(|it| it.level);
+    let pending = format.filter(|format| format.level < format.supported).map(|format| {
+        Findings::fine(format!(
+            "an upgrade from bucket format {} to {} is pending; to end rollbacks and make it, run: sakia feature upgrade",
+            format.level, format.supported
+        ))
+    });
+    pending.into_iter().chain([versions]).collect()
 }
 
 pub(super) fn settings_skew(fleet: &Fleet) -> Findings {

@@ -74,6 +74,16 @@ documents! {
         pub sequencer: Option<i32>,
         /// How long ago the sequencer last answered; 0 on the sequencer.
         pub lag_ms: u64,
+        /// Absent from a release that has only format 1.
+        pub format: Option<Format>,
+    }
+
+    /// The bucket's format.
+    #[derive(Copy)]
+    pub struct Format {
+        pub level: u32,
+        /// The newest that every member supports.
+        pub supported: u32,
     }
 
     /// Requests of the last ten seconds.

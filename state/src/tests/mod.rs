@@ -76,7 +76,7 @@ impl Cluster {
     }
 
     fn take_over(&mut self, member: &Member) {
-        self.commit(Draft::takeover_by(&self.state, self.now_ms, member).unwrap());
+        self.commit(Draft::takeover(&self.state, self.now_ms, member).unwrap());
     }
 
     /// Gives the member's node id.

@@ -6,50 +6,9 @@ use std::time::Duration;
 use sakia_wal::bucket::keys;
 use tokio::time::{sleep, timeout};
 
-use crate::surroundings::{Ambush, Target, Weather};
+use crate::conditions::{Ambush, Target, Weather};
+use crate::plan::Fault;
 use crate::world::{Instance, World};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Crash,
-    CrashAll,
-    Stop,
-    Pause,
-    /// Long enough for a takeover and for garbage collection to pass the sleeper's slot.
-    SequencerSleeps,
-    FollowerSleeps,
-    /// A candidate sleeps between reading the journal and creating its entry. The sequencer is dead, or only dozed.
-    CandidateSleeps,
-    Ambush,
-    ClockJump,
-    CutOneWay,
-    Isolate,
-    LinkStorm,
-    StoreFlaky,
-    StoreAway,
-}
-
-impl Fault {
-    pub const ALL: [Fault; 14] = {
-        use Fault::*;
-        [
-            Crash,
-            CrashAll,
-            Stop,
-            Pause,
-            SequencerSleeps,
-            FollowerSleeps,
-            CandidateSleeps,
-            Ambush,
-            ClockJump,
-            CutOneWay,
-            Isolate,
-            LinkStorm,
-            StoreFlaky,
-            StoreAway,
-        ]
-    };
-}
 
 /// Injects faults until everything heals.
 pub(crate) async fn torment(world: Arc<World>) {

@@ -4,18 +4,23 @@
 //! |---|---|
 //! | `plan` | what a seed decides before the run: the cluster, the load and the kinds of fault |
 //! | `run` | the dice, the clock, the trace and the verdict |
-//! | `surroundings` | what a broker is given: a process, a store and a peer link |
-//! | `world`, `faults` | the brokers, and what is done to them |
+//! | `process`, `logs`, `surroundings` | what a broker is given: tasks and a clock, a log, a store and a peer link |
+//! | `world`, `supervisor` | the brokers, and their restarts |
+//! | `faults`, `conditions` | what is done to them, and which faults are in force |
 //! | `clients` | the load, over the Kafka protocol |
 //! | `judge` | what was promised and what was stored, and the checks on both |
 //! | `story` | one run from start to end |
 
 mod clients;
+mod conditions;
 mod faults;
 mod judge;
+mod logs;
 mod plan;
+mod process;
 mod run;
 mod story;
+mod supervisor;
 mod surroundings;
 mod world;
 

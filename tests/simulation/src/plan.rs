@@ -2,9 +2,50 @@
 
 use std::time::Duration;
 
-use crate::faults::Fault;
 use crate::judge::Policy;
 use crate::run::{Check, Dice};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Crash,
+    CrashAll,
+    Stop,
+    Pause,
+    /// Long enough for a takeover and for garbage collection to pass the sleeper's slot.
+    SequencerSleeps,
+    FollowerSleeps,
+    /// A candidate sleeps between reading the journal and creating its entry. The sequencer is dead, or only dozed.
+    CandidateSleeps,
+    Ambush,
+    ClockJump,
+    CutOneWay,
+    Isolate,
+    LinkStorm,
+    StoreFlaky,
+    StoreAway,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 14] = {
+        use Fault::*;
+        [
+            Crash,
+            CrashAll,
+            Stop,
+            Pause,
+            SequencerSleeps,
+            FollowerSleeps,
+            CandidateSleeps,
+            Ambush,
+            ClockJump,
+            CutOneWay,
+            Isolate,
+            LinkStorm,
+            StoreFlaky,
+            StoreAway,
+        ]
+    };
+}
 
 /// A rule broken on purpose, from outside the broker, to show that the checks notice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,6 +97,10 @@ pub struct Plan {
     pub(crate) classic_percent: u64,
     /// Wait for the cluster to come to rest, which takes minutes if it has orphans to fence.
     pub(crate) rests: bool,
+    /// Of the processes that start before everything heals, how many are held to format 1, as the last release is.
+    pub(crate) held_percent: u64,
+    /// An operator tries to raise the format among the faults, and not only after them.
+    pub(crate) upgrades_early: bool,
 }
 
 impl Plan {
@@ -96,6 +141,8 @@ impl Plan {
             workers: dice.pick(&[0, 0, 1, 2, 3]),
             classic_percent: dice.pick(&[0, 50, 100]),
             rests: dice.percent(15),
+            held_percent: dice.pick(&[0, 0, 40, 80]),
+            upgrades_early: dice.percent(60),
         }
     }
 
@@ -129,6 +176,8 @@ impl Plan {
             counters: 0,
             workers: 0,
             rests: false,
+            held_percent: 0,
+            upgrades_early: false,
             ..Plan::new(seed)
         }
     }

@@ -46,6 +46,8 @@ pub enum Check {
     Dangling,
     /// A cluster with no traffic keeps what nothing needs, or goes on writing.
     Leaked,
+    /// The format rose unasked or past a member, or something was stored that the cluster's format lacks.
+    Format,
     /// A broker panicked, stopped by itself or reported damage.
     Broke,
     /// With every fault healed, something did not get done.

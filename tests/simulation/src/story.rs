@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use sakia_state::FORMAT_VERSION;
 use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{Client, Topics, admin, consumer, load, offsets, producer, worker};
+use crate::clients::{Client, Topics, admin, consumer, load, offsets, operator, producer, worker};
 use crate::faults;
 use crate::judge::Place;
+use crate::logs::Logs;
 use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
-use crate::surroundings::{FaultyStore, Logs};
+use crate::surroundings::FaultyStore;
 use crate::world::World;
 
 /// How long each step may take once nothing is wrong any more.
@@ -67,6 +69,9 @@ async fn tell(world: &Arc<World>) -> Option<()> {
         Err(_) => in_time(world, "the clients' last requests", load).await?,
     };
 
+    if world.run.dice.percent(70) {
+        in_time(world, "the upgrade", upgrade(world)).await?;
+    }
     in_time(world, "becoming ready", all_ready(world)).await?;
     for seat in 0..world.plan.brokers {
         let mut client = Client::new(world, "last").pinned_to(seat);
@@ -107,6 +112,15 @@ async fn in_time<T>(world: &World, what: &str, step: impl Future<Output = T>) ->
     let result = timeout(PATIENCE, step).await.ok();
     world.run.demand(result.is_some(), Check::Stuck, format_args!("{what} took over {PATIENCE:?}"));
     result
+}
+
+/// Replaces the brokers that are held to format 1, and raises the format.
+async fn upgrade(world: &Arc<World>) {
+    world.instances().iter().filter(|it| it.format_max < FORMAT_VERSION).for_each(|it| it.process.kill());
+    let mut client = Client::new(world, "operator").patient();
+    while !operator::try_upgrade(&mut client).await {
+        client.back_off().await;
+    }
 }
 
 async fn watch_replicas(world: Arc<World>) {

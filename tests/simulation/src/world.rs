@@ -1,24 +1,20 @@
-//! The cluster: a few seats, each with a supervisor that starts a new broker process when the last one ends.
+//! The cluster: a few seats, each with at most one broker process, and all that the faults and the judges share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use sakia_broker::{Broker, BrokerConfig};
-use sakia_state::FORMAT_VERSION;
-use sakia_state::proto::{self, Endpoint, Member};
-use sakia_wal::bucket::{Bucket, BucketError};
-use sakia_wal::{Host, NodeError};
+use sakia_broker::Broker;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use crate::conditions::{Ambush, Network, Weather};
 use crate::judge::{Groups, Ledger, Witness};
 use crate::plan::Plan;
-use crate::run::{Check, Run};
-use crate::surroundings::{Ambush, FaultyLink, FaultyStore, Network, Process, Weather};
+use crate::process::Process;
+use crate::run::Run;
 
 pub(crate) struct World {
     pub run: Arc<Run>,
@@ -36,7 +32,7 @@ pub(crate) struct World {
     pub ambush: Mutex<Option<Ambush>>,
     /// Cancelled when all faults are to end.
     pub healed: CancellationToken,
-    seats: Mutex<Vec<Option<Arc<Instance>>>>,
+    pub seats: Mutex<Vec<Option<Arc<Instance>>>>,
 }
 
 /// One run of one broker.
@@ -44,9 +40,11 @@ pub(crate) struct Instance {
     pub seat: usize,
     pub nonce: u64,
     pub host: String,
+    /// The newest format that it reads.
+    pub format_max: u32,
     pub process: Process,
-    broker: Mutex<Option<Arc<Broker>>>,
-    serves_clients: CancellationToken,
+    pub broker: Mutex<Option<Arc<Broker>>>,
+    pub serves_clients: CancellationToken,
 }
 
 impl Instance {
@@ -132,70 +130,5 @@ impl World {
     pub fn dissolve(&self) {
         self.seats.lock().clear();
         *self.witness.lock() = Witness::new(&self.run);
-    }
-
-    pub async fn supervise(self: Arc<Self>, seat: usize) {
-        let (run, mut machine) = (&self.run, 0);
-        for life in 0.. {
-            machine += u32::from(run.dice.percent(30));
-            let instance = Arc::new(Instance {
-                seat,
-                nonce: run.dice.roll(),
-                host: format!("10.0.{seat}.{machine}"),
-                process: Process::new(run, &format!("broker{seat}.{life}")),
-                broker: Mutex::default(),
-                serves_clients: CancellationToken::new(),
-            });
-            run.trace(&instance.process.name, format_args!("starts as {:016x} on {}", instance.nonce, instance.host));
-            if self.healed.is_cancelled() {
-                instance.process.set_clock_error(self.run.clock_lead_ms());
-            }
-            self.seats.lock()[seat] = Some(Arc::clone(&instance));
-            let (world, own) = (Arc::clone(&self), Arc::clone(&instance));
-            instance.process.start(async move {
-                match world.serve(&own).await {
-                    Ok(()) | Err(NodeError::Bucket(BucketError::Store(_))) => {}
-                    Err(error) => world.run.fail(Check::Broke, format_args!("{} stopped: {error}", own.process.name)),
-                }
-                own.process.kill();
-            });
-            instance.process.ended().await;
-            let down_ms = if run.dice.percent(50) { 10..500 } else { 500..9000 };
-            let _ = timeout(run.dice.millis(down_ms), self.healed.cancelled()).await;
-            run.wait(50..200).await;
-        }
-    }
-
-    /// What `sakia serve` does.
-    async fn serve(self: &Arc<Self>, instance: &Instance) -> Result<(), NodeError> {
-        let Instance { seat, nonce, ref host, ref process, .. } = *instance;
-        let member = Member {
-            process: Some(proto::Process { nonce, peer_address: format!("{host}:9093"), host: host.clone() }),
-            zone: format!("zone-{}", self.zone_of(seat)),
-            endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: host.clone(), port: 9092 }],
-            reader_version: FORMAT_VERSION,
-            software_version: "simulated".into(),
-            ..Member::default()
-        };
-        let config = BrokerConfig {
-            member,
-            public_key: Bytes::copy_from_slice(&nonce.to_be_bytes()),
-            put_budget: self.plan.put_budget,
-            memory_bytes: self.plan.memory_bytes,
-            tier_interval: self.plan.tier_interval,
-            history: Some(self.plan.history),
-            default_partitions: 1,
-            auto_create_topics: false,
-            limits: Default::default(),
-            security: Default::default(),
-        };
-        let host: Arc<dyn Host> = Arc::new(process.clone());
-        let bucket = Bucket::open_or_create(Arc::new(FaultyStore::new(self, process, seat)), &host).await?;
-        let link = Arc::new(FaultyLink { world: Arc::clone(self), seat, nonce });
-        let broker = Broker::start(config, host, Arc::new(bucket), link).await?;
-        *instance.broker.lock() = Some(Arc::clone(&broker));
-        broker.joined().await?;
-        instance.serves_clients.cancel();
-        Err(broker.node().failed().await)
     }
 }

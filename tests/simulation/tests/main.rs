@@ -27,6 +27,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "batches sent after their abort",
         "candidates put to sleep",
         "committed records read",
+        "entries of a mixed cluster",
         "floors",
         "graceful stops",
         "idempotent retries",
@@ -36,11 +37,14 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "lost replies",
         "offset commits fenced",
         "offsets committed",
+        "old brokers shut out",
         "peer messages repeated",
         "rests",
         "segments",
         "topics deleted",
         "trims",
+        "upgrades",
+        "upgrades refused",
         "uploads",
     ];
     let mut missed = BTreeSet::from(wanted);

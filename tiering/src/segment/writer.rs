@@ -15,7 +15,7 @@ use sakia_state::proto::{
 use sakia_state::{Extent, Log, ObjectId, PartitionId, Source, State};
 use sakia_wal::Node;
 use sakia_wal::bucket::frame::{Kind, Payload};
-use sakia_wal::bucket::{Bucket, Settled, keys};
+use sakia_wal::bucket::{Bucket, PutOutcome, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
@@ -146,7 +146,7 @@ impl<'state> SegmentWriter<'state> {
         let key = keys::object(ObjectId::Segment(name));
         let (object, replacements) = self.seal(node.bucket(), name);
         let length = object.len() as u64;
-        if node.bucket().put_within(&key, object.clone(), PUT_TIMEOUT).await != Ok(Settled::Ours) {
+        if node.bucket().put_within(&key, object.clone(), PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
             return Err(WriteError::NotStored(key));
         }
         if let Some(local) = local {

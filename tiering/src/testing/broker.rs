@@ -12,7 +12,7 @@ use sakia_state::proto::{
 };
 use sakia_state::{FORMAT_VERSION, Log, PartitionId};
 use sakia_wal::bucket::Bucket;
-use sakia_wal::{Host, Lane, NewBatch, Node, NodeConfig, Unsettled};
+use sakia_wal::{BatchOrder, Host, NewBatch, Node, NodeConfig, OutcomeUnknown};
 use tokio::time::Instant;
 
 use super::records::{batch_from, numbered, padded, values};
@@ -98,7 +98,7 @@ impl Broker {
     }
 
     /// As a broker sends an administrative command.
-    pub async fn send(&self, command: command::Kind) -> Result<Outcome, Unsettled> {
+    pub async fn send(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         self.node.execute(command.by(Actor::default())).await
     }
 
@@ -107,7 +107,7 @@ impl Broker {
     }
 
     pub async fn append(&self, batches: Vec<NewBatch>) {
-        let outcomes = soon(self.node.append(&Lane::default(), batches, Box::new(()))).await.unwrap();
+        let outcomes = soon(self.node.append(&BatchOrder::default(), batches, Box::new(()))).await.unwrap();
         assert!(outcomes.iter().all(|outcome| outcome.code == 0), "{outcomes:?}");
     }
 

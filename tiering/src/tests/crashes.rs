@@ -64,7 +64,8 @@ async fn a_sequencer_that_sleeps_through_collection_is_still_fenced() {
     let other = world.broker().await;
     let partition = sleeper.topic("t", 1, &[]).await[0];
     *sleeper.machine.trap.lock() = Some(Trap { verb: "create", prefix: keys::JOURNAL, skip: 0, lands: false });
-    let stale = sleeper.node.append(&Lane::default(), vec![batch_from(None, partition, &[(1, "stale")])], Box::new(()));
+    let stale =
+        sleeper.node.append(&BatchOrder::default(), vec![batch_from(None, partition, &[(1, "stale")])], Box::new(()));
     until(|| other.node.is_sequencer() && world.state().members().count() == 1).await;
     other.fill(&[partition], 3, 10).await;
     world.rest(&[]).await;

@@ -20,7 +20,7 @@ use sakia_records::{BatchBuilder, Codec, NewRecord, Producer, Rules, batches, re
 use sakia_state::proto::{command, outcome};
 use sakia_state::{ObjectId, PartitionId, State};
 use sakia_wal::bucket::keys::{self, Key};
-use sakia_wal::{Lane, NewBatch};
+use sakia_wal::{BatchOrder, NewBatch};
 use tokio::time::{Instant, sleep};
 
 use crate::testing::*;

@@ -87,7 +87,8 @@ pub fn seal_encoded(payload: Payload, kind: Kind, cluster_id: u128, reader_versi
     payload.put_slice(&envelope);
     payload.put_u32(envelope.len() as u32);
     payload.put_u16(kind as u16);
-    payload.put_u16(FORMAT_VERSION as u16);
+    // Not this release's own, so that an object has the same bytes whichever release writes it.
+    payload.put_u16(reader_version as u16);
     payload.put_u32(crc32c(&payload[start..]));
     payload.put_slice(&MAGIC);
     payload.into()

@@ -16,12 +16,11 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prost::Message;
 use sakia_state::FORMAT_VERSION;
+use sakia_state::format::Format;
 use tokio::time::{sleep, timeout};
 
 use self::frame::{Flaw, Kind, Opened, Payload};
 pub use self::put::PutOutcome;
-// TEMPORARY
-pub use self::put::PutOutcome as Settled;
 pub use self::reader::Reader;
 use crate::Host;
 use crate::proto::ClusterBody;
@@ -65,6 +64,8 @@ impl Flaw {
 pub struct Bucket {
     store: Arc<dyn Store>,
     cluster_id: u128,
+    /// The newest format that is read.
+    format_max: u32,
     put_stats: Mutex<put::PutStats>,
     /// Multiplies time-outs and retries.
     retry_factor: u32,
@@ -93,7 +94,7 @@ impl Bucket {
 
     /// A store as that of the cluster with this id, whatever it holds.
     pub fn of(store: Arc<dyn Store>, cluster_id: u128) -> Bucket {
-        Bucket { store, cluster_id, put_stats: Mutex::default(), retry_factor: 1 }
+        Bucket { store, cluster_id, format_max: FORMAT_VERSION, put_stats: Mutex::default(), retry_factor: 1 }
     }
 
     /// For a job on which no client waits, and whose many large requests may crowd a slow link.
@@ -101,9 +102,9 @@ impl Bucket {
         Bucket { retry_factor: 4, ..self }
     }
 
-    // TEMPORARY
-    pub fn patient(self) -> Bucket {
-        self.with_long_timeouts()
+    /// Reads as a release that has no newer format does, for the simulation of an upgrade.
+    pub fn held_to_format(self, format_max: u32) -> Bucket {
+        Bucket { format_max, ..self }
     }
 
     fn request_timeout(&self, bytes: u64) -> Duration {
@@ -140,14 +141,17 @@ impl Bucket {
         &self.store
     }
 
-    /// Makes an object of this cluster, of a kind that has not changed since the first format.
-    pub fn seal(&self, payload: impl Into<Payload>, kind: Kind, body: &impl Message) -> Bytes {
-        frame::seal(payload, kind, self.cluster_id, 1, body)
+    /// Makes an object of this cluster, which only a release that misses nothing of its body will read.
+    pub fn seal(&self, payload: impl Into<Payload>, kind: Kind, body: &(impl Message + Format)) -> Bytes {
+        frame::seal(payload, kind, self.cluster_id, body.needs().format, body)
     }
 
     /// Checks the metadata at the end of `tail`, and that the object is this cluster's.
     pub fn unseal(&self, tail: &Bytes, kind: Kind) -> Result<Opened, Flaw> {
         let opened = frame::open(tail, kind)?;
+        if opened.envelope.reader_version > self.format_max {
+            return Err(Flaw::TooNew(opened.envelope.reader_version));
+        }
         if opened.envelope.cluster_id != self.cluster_id.to_be_bytes()[..] {
             return Err("it belongs to another cluster".into());
         }

@@ -48,7 +48,7 @@ impl ElectionDriver {
                     election.handle_journal_read(Instant::now(), end);
                 }
                 Some(Action::CheckPort(other)) => election.handle_port_checked(self.link.is_port_closed(&other).await),
-                Some(Action::TakeOver) => take_over(&self.replica, process, self.host.now_ms()).await?,
+                Some(Action::TakeOver) => take_over(&self.replica, self.member.member(), self.host.now_ms()).await?,
                 Some(Action::Lead { epoch, deposed }) => {
                     self.lead(epoch, deposed).await?;
                     election.handle_epoch_ended(Instant::now(), &self.replica.state());
@@ -90,7 +90,7 @@ impl ElectionDriver {
         tracing::info!(host = other.host, "checking whether a broker on another host is still running");
         let mut state = self.fresh_state_after(ELECTION_TIMEOUT).await;
         if state.slot() == before.slot() {
-            take_over(&self.replica, own, self.host.now_ms()).await?;
+            take_over(&self.replica, self.member.member(), self.host.now_ms()).await?;
             state = self.fresh_state_after(COMEBACK_TIMEOUT).await;
         }
         state

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sakia_kernels::journal::{TakeoverAdmission, TakeoverFacts, unclean_recovery_commit_admission};
 use sakia_state::Draft;
-use sakia_state::proto::Process;
+use sakia_state::proto::Member;
 use tokio::time::sleep;
 
 use crate::bucket::{BucketError, PutOutcome, keys};
@@ -13,15 +13,15 @@ use crate::replica::Replica;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Offers a takeover entry for the slot after the replica, and returns when the replica says who won.
-pub(super) async fn take_over(replica: &Replica, process: &Process, wall_ms: i64) -> Result<(), BucketError> {
+pub(super) async fn take_over(replica: &Replica, member: &Member, wall_ms: i64) -> Result<(), BucketError> {
     let view = replica.view();
     // Read after the view, so it is behind the view only if the replica holds an entry that was never stored.
     let journal_end = replica.stored().slot().next();
     let slot = view.next_slot();
     let key = keys::entry(slot);
-    let draft = Draft::takeover(&view.state, wall_ms, process.clone());
+    let draft = Draft::takeover(&view.state, wall_ms, member);
     let draft = draft.map_err(|error| BucketError::damaged(&key, error))?;
-    let proposal = view.propose(replica.bucket(), process.nonce, draft, Vec::new()).map_err(|flaw| flaw.at(&key))?;
+    let proposal = view.propose(replica.bucket(), member.nonce(), draft, Vec::new()).map_err(|flaw| flaw.at(&key))?;
     let stored = replica.bucket().put(&key, proposal.object).await == PutOutcome::Ours;
     // This process may have slept since it read the journal, while the slot was filled and collected.
     let floor = loop {

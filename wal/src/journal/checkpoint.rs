@@ -62,8 +62,7 @@ impl Journal {
         let hash = Bytes::copy_from_slice(&view.hash);
         let time_ms = view.state.time_ms();
         let body = CheckpointBody { slot: slot.0, writer: view.writer, hash, parts, time_ms };
-        let object =
-            frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.reader_version(), &body);
+        let object = frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.format(), &body);
         self.put_new(&keys::checkpoint(slot), object).await?;
         Ok(Parts(Mutex::new(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect())))
     }

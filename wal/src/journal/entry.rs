@@ -78,7 +78,7 @@ impl View {
             facts,
         };
         let payload_length = payload.len();
-        let object = frame::seal(payload, Kind::Entry, bucket.cluster_id(), state.reader_version(), &body);
+        let object = frame::seal(payload, Kind::Entry, bucket.cluster_id(), state.format(), &body);
         let opened = bucket.unseal(&object, Kind::Entry)?;
         let entry = Entry { body, hash: opened.hash() };
         // An entry that readers would refuse must never be stored.

@@ -32,7 +32,7 @@ impl Journal {
             previous_hash,
             facts: vec![],
         };
-        let object = frame::seal(Vec::new(), Kind::Entry, self.bucket.cluster_id(), state.reader_version(), &body);
+        let object = frame::seal(Vec::new(), Kind::Entry, self.bucket.cluster_id(), state.format(), &body);
         let hash = self.bucket.unseal(&object, Kind::Entry).map_err(|flaw| flaw.at(&key))?.hash();
         self.put_new(&key, object).await?;
         if !self.publish_floor(Floor { number: 1, checkpoint: slot }).await? {

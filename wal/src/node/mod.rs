@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use sakia_state::proto::{BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, command};
+use sakia_state::format::Format;
+use sakia_state::proto::{BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, command, outcome};
 use sakia_state::{Draft, Slot, State};
 
 use self::tasks::Tasks;
@@ -286,13 +287,28 @@ impl Node {
 
     /// As [`Node::execute`], but always through the journal, and after all that this process submitted before.
     pub async fn submit(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
-        self.writer.submit(command, None).await
+        self.submit_lingering(command, None).await
     }
 
     /// As [`Node::submit`], for a command on which no client waits. Where PUTs are budgeted, it waits a moment for a
     /// flush in whose entry it can ride.
     pub async fn submit_unhurried(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
-        self.writer.submit(command, self.background_linger).await
+        self.submit_lingering(command, self.background_linger).await
+    }
+
+    async fn submit_lingering(
+        &self,
+        command: command::Kind,
+        linger: Option<Duration>,
+    ) -> Result<Outcome, OutcomeUnknown> {
+        // The sequencer may be of an older release, which would decide the command without the fields that it lacks.
+        let needs = command.needs();
+        if needs.check(self.state().format()).is_err()
+            && let Err(refusal) = needs.check(self.barrier().await?.format())
+        {
+            return Ok(Outcome { kind: Some(outcome::Kind::Refused(refusal)) });
+        }
+        self.writer.submit(command, linger).await
     }
 
     /// Answers a process that has proved to hold the key published under `members/<from>`.

@@ -134,6 +134,7 @@ impl Replica {
         let previous = std::mem::replace(&mut *self.view.lock(), view.clone());
         after_visible(&self.stored());
         metrics::gauge!("sakia_journal_slot").set(view.state.slot().0 as f64);
+        metrics::gauge!("sakia_bucket_format").set(view.state.format());
         drop(observer);
         // Freeing a state can take long, so it is done under no lock.
         drop(previous);

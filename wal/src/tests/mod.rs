@@ -76,7 +76,15 @@ impl JournalBuilder {
 
     fn take_over(&mut self, nonce: u64) {
         let process = Process { nonce, peer_address: "gone:9093".into(), host: "here".into() };
-        self.store(nonce, Draft::takeover(&self.view.state, 0, process).unwrap());
+        self.store(
+            nonce,
+            Draft::takeover(
+                &self.view.state,
+                0,
+                &sakia_state::proto::Member { process: Some(process), reader_version: 1, ..Default::default() },
+            )
+            .unwrap(),
+        );
     }
 
     fn write(&mut self, commands: impl IntoIterator<Item = command::Kind>) {

@@ -23,7 +23,14 @@ pub(crate) fn after(state: &State, commands: impl IntoIterator<Item = command::K
 }
 
 pub(crate) fn taken_over(state: &State, process: Process) -> State {
-    Draft::takeover(state, 0, process).unwrap().finish().0
+    Draft::takeover(
+        state,
+        0,
+        &sakia_state::proto::Member { process: Some(process), reader_version: 1, ..Default::default() },
+    )
+    .unwrap()
+    .finish()
+    .0
 }
 
 /// Members with the nonces from 1 to `size`, of which the first is the sequencer.

@@ -18,7 +18,7 @@ use sakia_state::proto::{
     CommitOffsets, GroupCommand, GroupOffset, OffsetsTransaction, ProducerIdentity, group_command,
 };
 use sakia_state::{PartitionId, State};
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 use tokio::time::timeout;
 
 use super::unavailable;
@@ -174,7 +174,7 @@ async fn commit(
     if resolved.contains(&Err(ResponseError::UnknownTopicOrPartition)) {
         match node.barrier().await {
             Ok(state) => resolved = resolve(&state),
-            Err(unsettled) => return vec![unavailable(unsettled).code; offered.len()],
+            Err(unknown) => return vec![unavailable(unknown).code; offered.len()],
         }
     }
     command.coordinator = node.nonce();
@@ -220,7 +220,7 @@ async fn execute(call: &Call, id: &str, command: CommitOffsets) -> Result<(), Fa
     let is_outside = command.generation < 0;
     let moves = is_outside && moves_an_offset(&call.services.node.state(), id, &command.offsets);
     let command = GroupCommand::of(id, group_command::Kind::CommitOffsets(command));
-    let outcome = timeout(COMMIT_TIMEOUT, call.send(command)).await.unwrap_or(Err(Unsettled));
+    let outcome = timeout(COMMIT_TIMEOUT, call.send(command)).await.unwrap_or(Err(OutcomeUnknown));
     alive();
     outcome.map_err(unavailable)?.into_result()?;
     if is_outside {

@@ -11,19 +11,19 @@ use std::collections::BTreeSet;
 
 use sakia_protocol::messages::GroupId;
 use sakia_protocol::{Failure, ResponseError};
-use sakia_wal::Unsettled;
+use sakia_wal::OutcomeUnknown;
 
 use crate::apis::items::within_admin_limit;
 use crate::call::Close;
 
 /// Clients of groups retry this code whatever the request, and conclude nothing from it.
-fn unavailable(unsettled: Unsettled) -> Failure {
-    Failure::new(ResponseError::CoordinatorNotAvailable, unsettled)
+fn unavailable(unknown: OutcomeUnknown) -> Failure {
+    Failure::new(ResponseError::CoordinatorNotAvailable, unknown)
 }
 
 /// The code for the failure of [`crate::call::Call::execute`].
 fn retriable(failure: Failure) -> Failure {
-    if failure.is(ResponseError::RequestTimedOut) { unavailable(Unsettled) } else { failure }
+    if failure.is(ResponseError::RequestTimedOut) { unavailable(OutcomeUnknown) } else { failure }
 }
 
 /// Each group once, so that a short request cannot ask for a long answer many times over.

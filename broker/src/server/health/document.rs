@@ -82,6 +82,7 @@ impl Examiner {
                 slot_before: self.slot_before(slot),
                 epoch: state.epoch().0,
                 sequencer: state.sequencer().and_then(|it| state.member(it.nonce)).map(|it| it.node_id()),
+                format: Some(Format { level: state.format(), supported: state.format_supported() }),
                 lag_ms: millis(node.sequencer_silence()),
             },
             store: meters.store_health(self.trouble.as_ref().map(|(at, trouble)| match at.elapsed().as_secs() {

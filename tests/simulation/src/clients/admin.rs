@@ -1,17 +1,16 @@
-//! Topics that come and go, and records that are deleted.
+//! Creating, describing and deleting topics, and deleting records.
 
-use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
+use sakia_protocol::ResponseError::*;
+use sakia_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use sakia_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use sakia_protocol::messages::delete_topics_request::DeleteTopicState;
+use sakia_protocol::messages::metadata_request::MetadataRequestTopic;
+use sakia_protocol::messages::{
     CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
 };
 use uuid::Uuid;
 
-use super::consumer::Reader;
-use super::{Client, producer};
+use super::Client;
 use crate::judge::{Place, Policy, Topic};
 use crate::run::Check;
 
@@ -66,26 +65,6 @@ pub(crate) async fn describe(client: &mut Client, name: &'static str) -> Option<
         client.demand(first == leader, Check::Steering, format_args!("{first} and {leader} lead in epoch {epoch}"));
     }
     Some(topic.topic_id)
-}
-
-/// Creates a topic, uses it and deletes it, over and over under one name.
-pub(crate) async fn churn(mut client: Client) {
-    let mut deleted = Vec::new();
-    while client.rest().await {
-        let place = create(&mut client, "churn", Policy::Keep, 1).await[0];
-        // A broker that trails may still describe the topic that was deleted.
-        if deleted.contains(&place.topic.id) {
-            continue;
-        }
-        for _ in 0..client.dice().within(1..6) {
-            client.hang_up();
-            producer::write_one(&mut client, place).await;
-            client.rest().await;
-        }
-        Reader::new(place, 0, false).poll(&mut client, 0).await;
-        delete(&mut client, place.topic.id).await;
-        deleted.push(place.topic.id);
-    }
 }
 
 /// By id, so that a request which is held up cannot delete a later topic of the same name.

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use sakia_protocol::ResponseError::{self, *};
+use sakia_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use sakia_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use sakia_records::{BatchBuilder, Codec, NewRecord, Producer, RecordHeader};
 
 use super::Client;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, TopicName};
+use sakia_protocol::ResponseError::*;
+use sakia_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use sakia_protocol::messages::fetch_response::PartitionData;
+use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use sakia_protocol::messages::{FetchRequest, ListOffsetsRequest, TopicName};
 use sakia_records::{BatchError, Marker, Outcome, Record, batches, records, verify_checksum};
 
 use super::{Client, admin};

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
-use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
+use sakia_protocol::ResponseError::{self, *};
+use sakia_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use sakia_protocol::messages::consumer_protocol_assignment::TopicPartition;
+use sakia_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use sakia_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use sakia_protocol::messages::*;
+use sakia_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 
 use super::Client;
 use crate::judge::Place;

@@ -2,9 +2,11 @@
 
 pub(crate) mod admin;
 mod batch;
+mod churn;
 pub(crate) mod consumer;
 mod member;
 pub(crate) mod offsets;
+pub(crate) mod operator;
 pub(crate) mod producer;
 mod transactional;
 mod wire;
@@ -68,8 +70,9 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
     add(plan.transactional_producers, "txn", &|client| transactional::transact(client, places()).boxed());
     add(plan.consumers, "consumer", &|client| consumer::consume(client, places()).boxed());
     add(plan.probers, "prober", &|client| consumer::probe(client, places()).boxed());
-    add(plan.churns_topics.into(), "churner", &|client| admin::churn(client).boxed());
+    add(plan.churns_topics.into(), "churner", &|client| churn::churn(client).boxed());
     add(plan.trims.into(), "trimmer", &|client| admin::trim(client, topics.places[1]).boxed());
+    add(plan.upgrades_early.into(), "operator", &|client| operator::keep_trying(client).boxed());
     add(plan.counters, "counter", &|client| offsets::keep_count(client, topics.counted.clone()).boxed());
     if let Some(pipeline) = &topics.pipeline {
         add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());

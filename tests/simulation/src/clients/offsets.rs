@@ -1,9 +1,9 @@
 //! Committing a group's offsets, and reading them back from any broker.
 
-use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest, TopicName};
+use sakia_protocol::ResponseError::*;
+use sakia_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use sakia_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use sakia_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest, TopicName};
 
 use super::Client;
 use super::member::{ELSEWHERE, Member, OUTDATED};

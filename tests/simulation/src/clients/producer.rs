@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use sakia_protocol::ResponseError::*;
+use sakia_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use sakia_records::Producer;
 
 use super::Client;

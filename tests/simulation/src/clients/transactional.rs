@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::{
+use sakia_protocol::ResponseError::{self, *};
+use sakia_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use sakia_protocol::messages::{
     AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProduceRequest, TopicName, TransactionalId,
 };
 use sakia_records::Producer;

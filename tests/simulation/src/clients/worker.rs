@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::messages::txn_offset_commit_request::{
+use sakia_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{AddOffsetsToTxnRequest, TopicName, TxnOffsetCommitRequest};
+use sakia_protocol::messages::{AddOffsetsToTxnRequest, TopicName, TxnOffsetCommitRequest};
 
 use super::consumer::{Reader, read_all};
 use super::member::{ELSEWHERE, Member};

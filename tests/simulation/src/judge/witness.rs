@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sakia_state::format::Format;
+use sakia_state::proto::fact;
 use sakia_state::{ObjectId, Slot, State};
 use sakia_store::{Created, Listed};
 use sakia_wal::bucket::frame::{self, Kind};
@@ -82,7 +84,34 @@ impl Witness {
             Some(Key::Floor(_)) => self.raise_floor(&object),
             _ => {}
         }
+        // An envelope that does not parse fails other checks.
+        let needed = Key::parse(key).and_then(|key| frame::open(&object, key.kind()?).ok());
+        let needed = needed.map_or(0, |opened| opened.envelope.reader_version);
+        self.run.demand(needed <= self.state().format(), Check::Format, format_args!("{key} needs format {needed}"));
         Created::Stored
+    }
+
+    /// The format rises only at an operator's word, and every member and all that is recorded fits it (R2).
+    fn check_format(&self, entry: &Entry, after: &State) {
+        let facts = || entry.body.facts.iter();
+        let is_asked =
+            facts().any(|fact| matches!(&fact.kind, Some(fact::Kind::Audited(it)) if it.action == "feature.upgrade"));
+        let has_changed = entry.body.slot > 1 && after.format() != self.state().format();
+        let oldest_member = after.members().map(|it| it.member.reader_version).min();
+        let is_sound = has_changed == is_asked
+            && oldest_member.is_none_or(|oldest| oldest >= after.format())
+            && facts().all(|fact| fact.needs().format <= after.format());
+        self.run.demand(
+            is_sound,
+            Check::Format,
+            format_args!("entry {} is of format {}", after.slot(), after.format()),
+        );
+        if has_changed {
+            self.run.count("upgrades");
+        }
+        if oldest_member == Some(1) && after.members().any(|it| it.member.reader_version > 1) {
+            self.run.count("entries of a mixed cluster");
+        }
     }
 
     /// A floor rises, and names a stored checkpoint from before the history window (R5).
@@ -108,6 +137,7 @@ impl Witness {
             Ok(view) => {
                 self.run.count(if entry.is_takeover() { "takeovers" } else { "entries" });
                 self.run.detail("journal", format_args!("{}: {:?}", entry.body.slot, entry.body.facts));
+                self.check_format(entry, &view.state);
                 self.history.push(view);
                 self.check_references();
             }

@@ -16,14 +16,6 @@ use crate::judge::RECORD_MARK;
 use crate::run::Check;
 use crate::world::{Instance, World};
 
-#[derive(Default)]
-pub(crate) struct Network {
-    /// From which seat to which nothing gets through. Faults overlap, so a pair may be here twice.
-    pub cuts: Vec<(usize, usize)>,
-    /// While above zero, messages are lost, held back and repeated.
-    pub storms: u32,
-}
-
 #[derive(Clone)]
 pub(crate) struct FaultyLink {
     pub world: Arc<World>,

@@ -15,39 +15,14 @@ use sakia_wal::bucket::keys;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::Process;
+use crate::conditions::{Target, Weather};
 use crate::judge::entry_in;
 use crate::plan::Sabotage;
+use crate::process::Process;
 use crate::world::World;
 
 const MISSING_SLOT_CACHED_FOR: Duration = Duration::from_secs(2);
 const FLOOR_HELD_BACK_FOR: Duration = Duration::from_secs(20);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Weather {
-    /// This percentage of requests goes wrong, each in a way of its own.
-    Flaky(u64),
-    Slow,
-    Refusing,
-    Silent,
-    /// Reads work, and every write lands late.
-    HoldingWrites,
-}
-
-/// A trap for whichever process next makes a certain request, since chance seldom stops one at just that step.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Ambush {
-    pub target: Target,
-    /// The process sleeps this long before the request leaves; with `None` it dies just after.
-    pub sleep: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Target {
-    Takeover,
-    Create(&'static str),
-    Delete,
-}
 
 /// What becomes of one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -83,7 +83,7 @@ impl Archive {
 
     pub(crate) fn of(bucket: Bucket, host: Arc<dyn Host>) -> Archive {
         Archive {
-            journal: Journal::new(Arc::new(bucket.patient())),
+            journal: Journal::new(Arc::new(bucket.with_long_timeouts())),
             host,
             kept: Mutex::default(),
             has_old_versions: false,

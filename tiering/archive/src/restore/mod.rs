@@ -29,7 +29,7 @@ use sakia_state::{Founding, PartitionId, State, Topic};
 use sakia_store::{ObjectLock, Store};
 use sakia_wal::bucket::frame::{Kind, sha256};
 use sakia_wal::bucket::keys::{self, Key};
-use sakia_wal::bucket::{Bucket, Settled};
+use sakia_wal::bucket::{Bucket, PutOutcome};
 use sakia_wal::proto::{ClusterBody, RestoreBody};
 
 use self::copy::Copier;
@@ -228,8 +228,8 @@ fn unsound(cause: impl std::fmt::Display) -> ArchiveError {
 async fn put(bucket: &Bucket, key: &str, object: Bytes) -> Result<(), ArchiveError> {
     let time_limit = PUT_TIMEOUT + Duration::from_secs(object.len() as u64 >> 16);
     match bucket.put_within(key, object, time_limit).await? {
-        Settled::Ours => Ok(()),
-        Settled::Foreign => {
+        PutOutcome::Ours => Ok(()),
+        PutOutcome::Foreign => {
             Err(ArchiveError::Refused(format!("something else is writing to the target: it stored {key}")))
         }
     }

@@ -17,7 +17,7 @@ thread_local! {
     static SPEAKER: RefCell<Arc<str>> = RefCell::default();
 }
 
-pub(super) fn speak_as(name: &Arc<str>) {
+pub(crate) fn speak_as(name: &Arc<str>) {
     SPEAKER.set(Arc::clone(name));
 }
 

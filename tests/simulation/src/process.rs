@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use sakia_wal::Host;
 use tokio_util::sync::CancellationToken;
 
-use super::logs;
+use crate::logs;
 use crate::run::{Check, Run};
 
 /// Virtual time moves only when every task waits, so a task that spins would hang the run.

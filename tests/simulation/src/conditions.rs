@@ -1,0 +1,37 @@
+//! The faults that are in force on the network and on the store.
+
+use std::time::Duration;
+
+#[derive(Default)]
+pub(crate) struct Network {
+    /// From which seat to which nothing gets through. Faults overlap, so a pair may be here twice.
+    pub cuts: Vec<(usize, usize)>,
+    /// While above zero, messages are lost, held back and repeated.
+    pub storms: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Weather {
+    /// This percentage of requests goes wrong, each in a way of its own.
+    Flaky(u64),
+    Slow,
+    Refusing,
+    Silent,
+    /// Reads work, and every write lands late.
+    HoldingWrites,
+}
+
+/// A trap for whichever process next makes a certain request, since chance seldom stops one at just that step.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ambush {
+    pub target: Target,
+    /// The process sleeps this long before the request leaves; with `None` it dies just after.
+    pub sleep: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Target {
+    Takeover,
+    Create(&'static str),
+    Delete,
+}

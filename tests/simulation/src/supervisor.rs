@@ -1,0 +1,96 @@
+//! Starts a new broker process in a seat whenever the last one ends, as an orchestrator would.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sakia_broker::{Broker, BrokerConfig};
+use sakia_state::FORMAT_VERSION;
+use sakia_state::proto::{self, Endpoint, Member};
+use sakia_wal::bucket::{Bucket, BucketError};
+use sakia_wal::{Host, NodeError};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::process::Process;
+use crate::run::Check;
+use crate::surroundings::{FaultyLink, FaultyStore};
+use crate::world::{Instance, World};
+
+impl World {
+    pub async fn supervise(self: Arc<Self>, seat: usize) {
+        let (run, mut machine) = (&self.run, 0);
+        for life in 0.. {
+            machine += u32::from(run.dice.percent(30));
+            let instance = Arc::new(Instance {
+                seat,
+                nonce: run.dice.roll(),
+                host: format!("10.0.{seat}.{machine}"),
+                format_max: self.next_format_max(),
+                process: Process::new(run, &format!("broker{seat}.{life}")),
+                broker: Mutex::default(),
+                serves_clients: CancellationToken::new(),
+            });
+            run.trace(&instance.process.name, format_args!("starts as {:016x} on {}", instance.nonce, instance.host));
+            if self.healed.is_cancelled() {
+                instance.process.set_clock_error(self.run.clock_lead_ms());
+            }
+            self.seats.lock()[seat] = Some(Arc::clone(&instance));
+            let (world, own) = (Arc::clone(&self), Arc::clone(&instance));
+            instance.process.start(async move {
+                match world.serve(&own).await {
+                    Ok(()) | Err(NodeError::Bucket(BucketError::Store(_))) => {}
+                    Err(NodeError::Bucket(BucketError::TooNew { version, .. })) if version > own.format_max => {
+                        world.run.count("old brokers shut out");
+                    }
+                    Err(error) => world.run.fail(Check::Broke, format_args!("{} stopped: {error}", own.process.name)),
+                }
+                own.process.kill();
+            });
+            instance.process.ended().await;
+            let down_ms = if run.dice.percent(50) { 10..500 } else { 500..9000 };
+            let _ = timeout(run.dice.millis(down_ms), self.healed.cancelled()).await;
+            run.wait(50..200).await;
+        }
+    }
+
+    /// Each restart may be an upgrade or a rollback. Once the format has risen, a rollback is a rare slip.
+    fn next_format_max(&self) -> u32 {
+        let has_risen = self.witness.lock().state().format() > 1;
+        let percent = if has_risen { self.plan.held_percent / 5 } else { self.plan.held_percent };
+        if !self.healed.is_cancelled() && self.run.dice.percent(percent) { 1 } else { FORMAT_VERSION }
+    }
+
+    /// What `sakia serve` does.
+    async fn serve(self: &Arc<Self>, instance: &Instance) -> Result<(), NodeError> {
+        let Instance { seat, nonce, ref host, ref process, .. } = *instance;
+        let member = Member {
+            process: Some(proto::Process { nonce, peer_address: format!("{host}:9093"), host: host.clone() }),
+            zone: format!("zone-{}", self.zone_of(seat)),
+            endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: host.clone(), port: 9092 }],
+            reader_version: instance.format_max,
+            software_version: "simulated".into(),
+            ..Member::default()
+        };
+        let config = BrokerConfig {
+            member,
+            public_key: Bytes::copy_from_slice(&nonce.to_be_bytes()),
+            put_budget: self.plan.put_budget,
+            memory_bytes: self.plan.memory_bytes,
+            tier_interval: self.plan.tier_interval,
+            history: Some(self.plan.history),
+            default_partitions: 1,
+            auto_create_topics: false,
+            limits: Default::default(),
+            security: Default::default(),
+        };
+        let host: Arc<dyn Host> = Arc::new(process.clone());
+        let bucket = Bucket::open_or_create(Arc::new(FaultyStore::new(self, process, seat)), &host).await?;
+        let link = Arc::new(FaultyLink { world: Arc::clone(self), seat, nonce });
+        let broker = Broker::start(config, host, Arc::new(bucket.held_to_format(instance.format_max)), link).await?;
+        *instance.broker.lock() = Some(Arc::clone(&broker));
+        broker.joined().await?;
+        instance.serves_clients.cancel();
+        Err(broker.node().failed().await)
+    }
+}

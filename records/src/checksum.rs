@@ -6,7 +6,8 @@ use crc_fast::{CrcAlgorithm, Digest};
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 /// Entry n is what 2^n further bytes multiply a checksum by.
 const SHIFTS: [u32; 64] = {
-    let (mut shifts, mut at) = ([1 << (31 - 8); 64], 1);
+    let mut shifts = [1 << (31 - 8); 64];
+    let mut at = 1;
     while at < shifts.len() {
         shifts[at] = multiply(shifts[at - 1], shifts[at - 1]);
         at += 1;

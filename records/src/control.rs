@@ -30,7 +30,8 @@ pub struct Marker {
 
 /// The batch that holds `marker`, ready for [`patch`](crate::patch).
 pub fn control_batch(marker: Marker) -> Vec<u8> {
-    let (mut key, mut value) = (Vec::new(), Vec::new());
+    let mut key = Vec::new();
+    let mut value = Vec::new();
     key.put_i16(VERSION);
     key.put_i16(marker.outcome as i16);
     value.put_i16(VERSION);

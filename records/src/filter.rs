@@ -20,7 +20,8 @@ pub fn filter(
         record_count: 0,
         ..old
     };
-    let (mut kept, mut fields) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut fields = Vec::new();
     for record in records(batch, decompressed_bytes_max) {
         let record = record?;
         if !keep(&record) {

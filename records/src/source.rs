@@ -77,7 +77,8 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     /// `decoder` may report that it would pass `bytes_max` by an error of kind `FileTooLarge`.
     pub(crate) fn new(decoder: impl Read + Send + 'a, bytes_max: usize) -> Self {
-        let (decoder, window) = (Box::new(decoder), vec![0; WINDOW_BYTES]);
+        let decoder = Box::new(decoder);
+        let window = vec![0; WINDOW_BYTES];
         Stream { decoder, window, start: 0, end: 0, bytes_decompressed: 0, bytes_max }
     }
 

@@ -120,7 +120,8 @@ fn check_header(header: &Header, rules: &Rules) -> Result<(), BatchError> {
 
 /// Parses every record, and returns the newest timestamp.
 fn check_records(mut source: impl Source, header: &Header, rules: &Rules) -> Result<i64, BatchError> {
-    let (earliest, latest) = (*rules.timestamps.start(), *rules.timestamps.end());
+    let earliest = *rules.timestamps.start();
+    let latest = *rules.timestamps.end();
     let mut max_timestamp = NO_TIMESTAMP;
     for index in 0..header.record_count {
         let record = Layout::read(&mut source)?;

@@ -99,7 +99,8 @@ impl Formats {
                 for value in choices.values() {
                     let format = self.of(choices.full_name(), value.number().into())?;
                     if format > 1 {
-                        let (number, needs) = (value.number(), needs(format, value.name()));
+                        let number = value.number();
+                        let needs = needs(format, value.name());
                         write!(code, ".max(if *_value == {number} {{ {needs} }} else {{ Needs::FIRST }})")?;
                     }
                 }

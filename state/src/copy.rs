@@ -6,7 +6,7 @@ use crate::{ApplyError, Draft, Founding, State, Topic};
 
 impl State {
     /// The state after one more entry, which aborts every open transaction and deletes the topics not kept.
-    pub fn settled(&self, keep: impl Fn(&Topic) -> bool) -> Result<State, ApplyError> {
+    pub fn without_open_work(&self, keep: impl Fn(&Topic) -> bool) -> Result<State, ApplyError> {
         let mut draft = Draft::new(self, self.time_ms);
         draft.abort_open(|_| true)?;
         for topic in self.topics().filter(|topic| !keep(topic)) {
@@ -15,7 +15,7 @@ impl State {
         Ok(draft.finish().0)
     }
 
-    /// A [settled](State::settled) state as that of a new cluster: no process and no object of this one is left in it.
+    /// A state [without open work](State::without_open_work) as that of a new cluster: no process and no object of this one is left in it.
     /// Its logs must list their own aborted transactions.
     pub fn refounded(&self, founding: Founding) -> Result<State, ApplyError> {
         let mut copy = State::default();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sakia_kernels::command::{CommandId, Turn, command_turn};
 
-use crate::proto::{Command, Depart, Outcome, Settled, Submission, command, fact};
+use crate::proto::{Command, CommandDecided, Depart, Outcome, Submission, command, fact};
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, Membership, State};
 
@@ -45,13 +45,13 @@ impl Draft {
         // The command may have ended the membership.
         if self.state.member(submission.nonce).is_some() {
             let Submission { nonce, number, confirmed, .. } = *submission;
-            self.record(fact::Kind::Settled(Settled { nonce, number, confirmed, outcome: Some(outcome) }))?;
+            self.record(fact::Kind::Settled(CommandDecided { nonce, number, confirmed, outcome: Some(outcome) }))?;
         }
         Ok(turn)
     }
 }
 
-impl Apply for Settled {
+impl Apply for CommandDecided {
     const AUDIT: Describe<Self> = None;
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {

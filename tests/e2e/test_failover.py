@@ -26,8 +26,8 @@ def test_a_killed_broker_loses_and_repeats_nothing(cluster, new_workload, role):
 @pytest.mark.parametrize("role", ROLES)
 def test_a_paused_broker_is_replaced_and_comes_back(cluster, new_workload, role):
     # A paused broker's connections stay open, so clients leave it only when a request times out.
-    impatient = {"socket.timeout.ms": 3000, "topic.metadata.refresh.interval.ms": 1000, "log_level": 2}
-    workload = new_workload(*cluster.brokers, settings=impatient)
+    short_timeouts = {"socket.timeout.ms": 3000, "topic.metadata.refresh.interval.ms": 1000, "log_level": 2}
+    workload = new_workload(*cluster.brokers, settings=short_timeouts)
     sleeper = getattr(cluster, role)()
     sleeper.pause()
     cluster.without(sleeper).wait_settled()

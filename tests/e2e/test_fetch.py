@@ -51,11 +51,11 @@ def test_a_fetch_from_inside_a_batch_gets_that_batch(client, topic):
 
 def test_what_does_not_exist_is_an_error_at_once(client, topic):
     client.append(topic, b"only")
-    patient = {"max_wait_ms": FOREVER_MS, "min_bytes": 1}
-    assert client.try_fetch(topic, 2, **patient).error_code == Error.OFFSET_OUT_OF_RANGE
-    assert client.try_fetch(topic, -5, **patient).error_code == Error.OFFSET_OUT_OF_RANGE
-    assert client.try_fetch(topic, 0, partition=1, **patient).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
-    assert client.try_fetch("absent", 0, **patient).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    long_wait = {"max_wait_ms": FOREVER_MS, "min_bytes": 1}
+    assert client.try_fetch(topic, 2, **long_wait).error_code == Error.OFFSET_OUT_OF_RANGE
+    assert client.try_fetch(topic, -5, **long_wait).error_code == Error.OFFSET_OUT_OF_RANGE
+    assert client.try_fetch(topic, 0, partition=1, **long_wait).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert client.try_fetch("absent", 0, **long_wait).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
     assert client.try_list_offset("absent", LATEST).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
 
 

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use sakia_state::proto::Process;
 use sakia_state::{ObjectId, Slot, State};
-use sakia_wal::proto::{Share as Wanted, Shared};
-use sakia_wal::{Node, Sharer};
+use sakia_wal::proto::{CacheRead, CachedBytes};
+use sakia_wal::{Node, PeerCache};
 
 use crate::load::Loader;
 use crate::local::{LocalTier, ReadKind};
@@ -34,7 +34,7 @@ impl Zone {
     /// It answers the neighbours for as long as it lives.
     pub(crate) fn new(node: Arc<Node>, local: Arc<LocalTier>, loader: Arc<Loader>) -> Arc<Zone> {
         let zone = Arc::new(Zone { node, local, loader, requests: Mutex::default() });
-        zone.node.share_from(Arc::downgrade(&zone) as _);
+        zone.node.serve_cache_reads(Arc::downgrade(&zone) as _);
         zone
     }
 
@@ -57,10 +57,10 @@ impl Zone {
                 ObjectId::Upload(name) => (0, Some(name)),
                 ObjectId::Segment(_) => return None,
             };
-            let wanted = Wanted { entry, upload, start: range.start, end: range.end };
-            let shared = self.node.ask_to_share(neighbour, wanted, NEIGHBOUR_TIMEOUT).await?;
-            metrics::counter!("sakia_zone_shared_bytes_total").increment(shared.bytes.len() as u64);
-            self.local.insert(object, shared.position, shared.bytes, ReadKind::Tail);
+            let wanted = CacheRead { entry, upload, start: range.start, end: range.end };
+            let cached = self.node.read_peer_cache(neighbour, wanted, NEIGHBOUR_TIMEOUT).await?;
+            metrics::counter!("sakia_zone_shared_bytes_total").increment(cached.bytes.len() as u64);
+            self.local.insert(object, cached.position, cached.bytes, ReadKind::Tail);
         }
         self.local.get(object, range)
     }
@@ -82,14 +82,14 @@ impl Zone {
 }
 
 #[async_trait]
-impl Sharer for Zone {
-    async fn share(&self, wanted: Wanted) -> Option<Shared> {
+impl PeerCache for Zone {
+    async fn read(&self, wanted: CacheRead) -> Option<CachedBytes> {
         let object = wanted.upload.map_or(ObjectId::Entry(Slot(wanted.entry)), ObjectId::Upload);
         let range = wanted.start..wanted.end.max(wanted.start);
         let piece = match self.local.piece(object, &range) {
             Some(piece) => piece,
             None => self.loader.load_whole(&self.node.state(), object, &range).await.ok()?,
         };
-        Some(Shared { position: piece.start, bytes: piece.bytes })
+        Some(CachedBytes { position: piece.start, bytes: piece.bytes })
     }
 }

@@ -51,7 +51,7 @@ pub mod proto {
 
 pub use error::{NodeError, NotReady, OutcomeUnknown};
 pub use host::Host;
-pub use link::{LinkError, PeerLink, Sharer};
+pub use link::{LinkError, PeerCache, PeerLink};
 pub use node::{Node, NodeConfig};
 pub use tail::Tail;
 pub use writer::{BatchOrder, NewBatch};

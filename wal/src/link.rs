@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use sakia_state::proto::Process;
 use tokio::time::timeout;
 
-use crate::proto::{Declined, Parcel, PeerReply, PeerRequest, Share, Shared, peer_reply, peer_request};
+use crate::proto::{
+    CacheRead, CachedBytes, Declined, PeerReply, PeerRequest, PendingCommand, peer_reply, peer_request,
+};
 
 /// A follower with nothing to learn gets an empty answer this often.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
@@ -60,8 +62,8 @@ impl dyn PeerLink {
 
 /// Gives this broker's neighbours bytes of WAL objects.
 #[async_trait]
-pub trait Sharer: Send + Sync + 'static {
-    async fn share(&self, wanted: Share) -> Option<Shared>;
+pub trait PeerCache: Send + Sync + 'static {
+    async fn read(&self, wanted: CacheRead) -> Option<CachedBytes>;
 }
 
 /// Orders the commands of one process.
@@ -71,7 +73,7 @@ pub(crate) struct CommandId {
     number: u64,
 }
 
-impl Parcel {
+impl PendingCommand {
     pub(crate) fn id(&self) -> CommandId {
         let submission = self.submission.as_ref();
         submission.map(|it| CommandId { session: it.session, number: it.number }).unwrap_or_default()

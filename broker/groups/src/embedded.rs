@@ -7,7 +7,7 @@ use sakia_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use sakia_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use sakia_protocol::protocol::{Decodable, Encodable, Message};
 use sakia_protocol::{guard, text};
-use sakia_state::proto::{ClassicPart, TopicShare};
+use sakia_state::proto::{ClassicPart, TopicAssignment};
 use sakia_state::{State, TopicId};
 
 /// Some clients state a version whose fields they leave out. Their topics can still be read, as version 0.
@@ -29,10 +29,10 @@ fn decode<M: Decodable>(bytes: &[u8], version: i16) -> Option<M> {
 }
 
 /// An assignment in the version of the member's own subscription.
-pub(super) fn encode_assignment(state: &State, member: &ClassicPart, packed: &[TopicShare]) -> Vec<u8> {
+pub(super) fn encode_assignment(state: &State, member: &ClassicPart, packed: &[TopicAssignment]) -> Vec<u8> {
     let stated = member.protocols.first().and_then(|protocol| protocol.metadata.first_chunk().copied());
     let version = stated.map_or(0, i16::from_be_bytes).clamp(0, ConsumerProtocolAssignment::VERSIONS.max);
-    let named: BTreeMap<&str, &TopicShare> =
+    let named: BTreeMap<&str, &TopicAssignment> =
         packed.iter().filter_map(|entry| Some((&*state.topic(TopicId(entry.topic))?.name, entry))).collect();
     let topics = named.into_iter().map(|(name, entry)| {
         TopicPartition::default().with_topic(text(name).into()).with_partitions(entry.indexes.clone())

@@ -224,8 +224,8 @@ pub(super) fn throttled(_: &Broker, health: &Health) -> Findings {
 }
 
 fn gc_stall(health: &Health) -> Option<String> {
-    let patience = Duration::from_millis(health.tiering.interval_ms.saturating_mul(GC_INTERVALS_MAX));
-    let for_ms = health.gc.unfinished_for_ms.filter(|ms| exceeds(*ms, patience.max(GC_TIMEOUT_MIN)))?;
+    let timeout = Duration::from_millis(health.tiering.interval_ms.saturating_mul(GC_INTERVALS_MAX));
+    let for_ms = health.gc.unfinished_for_ms.filter(|ms| exceeds(*ms, timeout.max(GC_TIMEOUT_MIN)))?;
     let error = health.gc.error.as_deref().map_or("a round has not ended".into(), clip);
     Some(format!("no round has finished its work for {}: {error}", span(for_ms)))
 }

@@ -42,13 +42,13 @@ pub(super) fn wal_growing(fleet: &Fleet) -> Findings {
     of_catalog(fleet, |Catalog { inventory, .. }| {
         let intervals = fleet.brokers.iter().filter_map(|broker| broker.health).map(|it| it.tiering.interval_ms);
         let interval_ms = intervals.max().unwrap_or_default();
-        let patience = Duration::from_millis(interval_ms.saturating_mul(WAL_INTERVALS_MAX)).max(WAL_TIMEOUT_MIN);
+        let timeout = Duration::from_millis(interval_ms.saturating_mul(WAL_INTERVALS_MAX)).max(WAL_TIMEOUT_MIN);
         inventory.wal_oldest_ms.map_or_else(Findings::default, |oldest_ms| {
             let held = ByteSize(inventory.wal_bytes);
             let oldest = span(oldest_ms);
             let interval = span(interval_ms);
             let evidence = format!("the WAL holds {held}, some of it for {oldest}; tiering is due every {interval}");
-            Findings::either(exceeds(oldest_ms, patience), evidence)
+            Findings::either(exceeds(oldest_ms, timeout), evidence)
         })
     })
 }

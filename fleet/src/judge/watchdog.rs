@@ -37,7 +37,7 @@ impl Watchdog {
         self.look(model, Duration::ZERO)
     }
 
-    fn look(&mut self, model: &Model, patience: Duration) -> Vec<Transition> {
+    fn look(&mut self, model: &Model, timeout: Duration) -> Vec<Transition> {
         let now = model.now();
         let diagnosis = doctor(model, &self.limits);
         self.has_seen_all |= diagnosis.outcome == Outcome::Clean;
@@ -46,7 +46,7 @@ impl Watchdog {
             let track = self.tracks.entry(check.id).or_insert(Track { reported: Outcome::Clean, hidden_since: None });
             let outcome = Outcome::of([&check]);
             track.hidden_since = (outcome == Outcome::CouldNotTell).then(|| track.hidden_since.unwrap_or(now));
-            if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= patience) {
+            if outcome != track.reported && track.hidden_since.is_none_or(|since| now - since >= timeout) {
                 track.reported = outcome;
                 self.worst = self.worst.max(outcome);
                 transitions.push(Transition { t_ms: now.as_millis() as u64, check });

@@ -28,7 +28,8 @@ fn sample(codec: Codec) -> Bytes {
 
 /// `batch` with a changed header and a checksum that matches.
 fn with_header(batch: &[u8], change: impl FnOnce(&mut Header)) -> Bytes {
-    let (mut header, mut batch) = (Header::parse(batch).unwrap(), batch.to_vec());
+    let mut header = Header::parse(batch).unwrap();
+    let mut batch = batch.to_vec();
     change(&mut header);
     header.write(&mut batch);
     batch.into()

@@ -143,7 +143,8 @@ fn a_header_that_misstates_time_is_corrected() {
 
 #[test]
 fn walking_batches_ends_at_the_first_error() {
-    let (first, second) = (sample(Codec::None), sample(Codec::Gzip));
+    let first = sample(Codec::None);
+    let second = sample(Codec::Gzip);
     let log = [&first[..], &second, &first[..70]].concat();
     let found: Vec<_> = batches(&log).map(|batch| batch.map(|(_, bytes)| bytes)).collect();
     assert_eq!(found, [Ok(&first[..]), Ok(&second[..]), Err(BatchError::Corrupt("it is cut short"))]);

@@ -7,7 +7,8 @@ use crate::Rope;
 proptest! {
     #[test]
     fn a_rope_holds_what_was_added_in_its_order(steps in vec((0..3_u8, 0..5000_usize), 0..40)) {
-        let (mut rope, mut expected) = (Rope::default(), Vec::new());
+let mut rope = Rope::default();
+let mut expected = Vec::new();
         for (number, (step, length)) in steps.into_iter().enumerate() {
             let bytes = vec![number as u8; length];
             expected.extend_from_slice(&bytes);

@@ -23,7 +23,8 @@ fn skimmed(bytes: &[u8], step: usize) -> Option<Vec<Skimmed>> {
 }
 
 fn read_whole(bytes: &[u8]) -> Option<Vec<Skimmed>> {
-    let (mut all, mut end) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut end = 0;
     for batch in batches(bytes) {
         let (header, batch) = batch.ok()?;
         verify_checksum(batch).ok()?;

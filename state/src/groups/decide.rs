@@ -158,7 +158,8 @@ impl Draft {
         if !roster.is_empty() && roster.header.protocol_type != super::CONSUMER_PROTOCOL_TYPE {
             return Err(not_empty().into());
         }
-        let (mut subscribed, mut partitions) = (BTreeSet::new(), Vec::new());
+        let mut subscribed = BTreeSet::new();
+        let mut partitions = Vec::new();
         for partition in delete.partitions.iter().copied().map(PartitionId::from) {
             if self.state.topic(partition.topic).is_some_and(|topic| roster.may_read(&topic.name)) {
                 subscribed.insert(partition.topic.0);

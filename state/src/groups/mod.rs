@@ -28,7 +28,7 @@ use crate::{ApplyError, Membership, State, Steering};
 
 /// The protocol type of groups that read topics, as opposed to those of Kafka Connect and the like.
 pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
-/// Keys are hashed to this many shares, which are steered to brokers. Brokers of different releases must agree on it.
+/// Keys are hashed to this many partitions, which are steered to brokers. Brokers of different releases must agree on it.
 const COORDINATOR_PARTITIONS: u32 = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -128,7 +128,9 @@ impl Apply for GroupFact {
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         use group_fact::Kind;
-        let (id, groups, now_ms) = (self.group_id.as_str(), &mut state.groups, state.time_ms);
+        let id = self.group_id.as_str();
+        let groups = &mut state.groups;
+        let now_ms = state.time_ms;
         match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
             Kind::RosterChanged(change) => groups.change(id, now_ms, |group| {
                 group.roster.apply(change);

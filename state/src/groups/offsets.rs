@@ -85,7 +85,8 @@ impl Offsets {
 
     pub(super) fn commit(&mut self, committed: &OffsetsCommitted, committed_ms: i64) {
         self.last_sequence += 1;
-        let (sequence, producer_id) = (self.last_sequence, committed.producer_id);
+        let sequence = self.last_sequence;
+        let producer_id = committed.producer_id;
         for value in &committed.offsets {
             self.insert(StoredOffset { value: Some(value.clone()), committed_ms, sequence, producer_id });
         }
@@ -135,7 +136,8 @@ impl Offsets {
     }
 
     fn pending_of(&self, producer_id: i64) -> impl Iterator<Item = PartitionId> {
-        let (first, last) = (PartitionId::new(0, i32::MIN), PartitionId::new(u64::MAX, i32::MAX));
+        let first = PartitionId::new(0, i32::MIN);
+        let last = PartitionId::new(u64::MAX, i32::MAX);
         self.pending_by_producer.range((producer_id, first)..=(producer_id, last)).map(|(_, partition)| *partition)
     }
 }

@@ -108,9 +108,9 @@ impl GroupMember {
 impl ConsumerPart {
     /// The epoch since which the member has held a partition, if it does.
     pub fn held_since(&self, partition: PartitionId) -> Option<i32> {
-        [&self.assigned, &self.revoking].into_iter().find_map(|shares| {
-            let share = &shares[shares.binary_search_by_key(&partition.topic.0, |share| share.topic).ok()?];
-            share.epochs.get(share.indexes.binary_search(&partition.index).ok()?).copied()
+        [&self.assigned, &self.revoking].into_iter().find_map(|topics| {
+            let held = &topics[topics.binary_search_by_key(&partition.topic.0, |held| held.topic).ok()?];
+            held.epochs.get(held.indexes.binary_search(&partition.index).ok()?).copied()
         })
     }
 

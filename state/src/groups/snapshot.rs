@@ -50,7 +50,8 @@ impl Restore for GroupRecord {
     const IN_COPY: InCopy<Self> = InCopy::Changed(without_members);
 
     fn restore(self, state: &mut State) -> Result<(), ApplyError> {
-        let (id, kind) = (self.group_id.as_str(), self.kind.ok_or_else(ApplyError::unknown_kind)?);
+        let id = self.group_id.as_str();
+        let kind = self.kind.ok_or_else(ApplyError::unknown_kind)?;
         if let Kind::Offsets(stored) = &kind {
             let producers = stored.offsets.iter().filter_map(|offset| offset.producer_id);
             state.groups.pending.extend(producers.map(|producer_id| (producer_id, Arc::<str>::from(id))));

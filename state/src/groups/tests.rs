@@ -14,7 +14,8 @@ fn run(draft: &mut Draft, command: command::Kind) -> Result<(), Code> {
 /// One broker, a topic of two partitions, and a group "g" with a member "m" and an offset for partition 0.
 fn draft() -> Draft {
     let mut draft = Draft::new(&State::default(), 0);
-    let (process, endpoints) = (Some(Process::default()), vec![Endpoint::default()]);
+    let process = Some(Process::default());
+    let endpoints = vec![Endpoint::default()];
     run(&mut draft, command::Kind::Join(Member { process, endpoints, reader_version: 1, ..Member::default() }))
         .unwrap();
     let topic = CreateTopic { name: "t".into(), uuid: vec![7; 16], partitions: 2, ..CreateTopic::default() };

@@ -8,14 +8,14 @@ use sakia_kernels::producer::{ProducerDecision, ProducerFacts, producer_decision
 
 use crate::draft::{Decide, Decision};
 use crate::proto::{
-    Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, Refusal, Run, Sequence, SequencedBatch,
-    fact, outcome,
+    Append, AppendOutcome, Appended, BatchDescription, BatchOutcome, Code, NewExtent, Refusal, Sequence,
+    SequencedBatch, fact, outcome,
 };
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, Extent, ObjectId, PartitionId, Source, State, WalSource, Window};
 
 /// An extent is read whole, so it stops growing here.
-const RUN_BYTES_MAX: u64 = 1 << 20;
+const EXTENT_BYTES_MAX: u64 = 1 << 20;
 
 /// One flush being decided. Its batches must see those before them, which are not in the state yet.
 struct Appending<'state> {
@@ -25,7 +25,7 @@ struct Appending<'state> {
     windows: BTreeMap<(i64, PartitionId), Window>,
     /// The producer ids that the state does not have.
     newcomers: BTreeSet<i64>,
-    runs: Vec<Run>,
+    runs: Vec<NewExtent>,
 }
 
 impl Appending<'_> {
@@ -43,7 +43,7 @@ impl Appending<'_> {
             return Ok(BatchOutcome { base_offset, count, append_time_ms, ..Default::default() });
         }
         self.ends.insert(partition, offsets.end);
-        self.extend_runs(batch, offsets, append_time);
+        self.extend_extents(batch, offsets, append_time);
         let append_time_ms = append_time.then_some(self.state.time_ms);
         Ok(BatchOutcome { base_offset: offsets.base, count, append_time_ms, ..Default::default() })
     }
@@ -94,14 +94,14 @@ impl Appending<'_> {
         append_time.then(|| extent.map_or(self.state.time_ms, |extent| extent.max_timestamp))
     }
 
-    fn extend_runs(&mut self, batch: &BatchDescription, offsets: OffsetRange, append_time: bool) {
+    fn extend_extents(&mut self, batch: &BatchDescription, offsets: OffsetRange, append_time: bool) {
         let position = self.payload_position.saturating_add(batch.position);
         let continued = self.runs.pop_if(|run| {
             (run.topic, run.partition) == (batch.topic, batch.partition)
                 && run.position.saturating_add(run.length) == position
-                && run.length + u64::from(batch.length) <= RUN_BYTES_MAX
+                && run.length + u64::from(batch.length) <= EXTENT_BYTES_MAX
         });
-        let mut run = continued.unwrap_or(Run {
+        let mut run = continued.unwrap_or(NewExtent {
             topic: batch.topic,
             partition: batch.partition,
             base_offset: offsets.base,
@@ -129,10 +129,10 @@ impl State {
     }
 }
 
-impl Run {
+impl NewExtent {
     /// The extent that it becomes when an entry commits it.
     pub fn extent(&self, object: ObjectId, leader_epoch: i32, committed_ms: i64) -> Extent {
-        let Run { base_offset, count, position, length, checksum, max_timestamp, append_time, .. } = *self;
+        let NewExtent { base_offset, count, position, length, checksum, max_timestamp, append_time, .. } = *self;
         Extent {
             offsets: OffsetRange { base: base_offset, end: base_offset.saturating_add(count) },
             leader_epoch,

@@ -59,7 +59,8 @@ impl Extents {
 
     /// All of them, for any other change.
     pub(crate) fn edit(&mut self) -> &mut Vector<Arc<Extent>> {
-        let (older, filled) = (Arc::make_mut(&mut self.older), std::mem::take(&mut self.filled));
+        let older = Arc::make_mut(&mut self.older);
+        let filled = std::mem::take(&mut self.filled);
         if let Some(cells) = self.cells.take() {
             older.extend(cells[..filled].iter().filter_map(OnceLock::get).cloned());
         }

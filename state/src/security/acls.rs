@@ -98,7 +98,8 @@ impl Acls {
 impl Acl {
     /// Whether its pattern covers a resource of its type with this name.
     pub fn covers(&self, name: &str) -> bool {
-        let (pattern, name) = (self.resource_name.as_bytes(), name.as_bytes());
+        let pattern = self.resource_name.as_bytes();
+        let name = name.as_bytes();
         acl_resource_match(self.pattern_type, pattern.len(), |index| pattern[index], name.len(), |index| name[index])
     }
 

@@ -35,7 +35,8 @@ fn a_duplicate_splits_an_extent_and_its_bytes_belong_to_none() {
     let (mut cluster, [a]) = Cluster::with_topic(&[]);
     let producer = cluster.register();
     let object = ObjectId::Upload(cluster.next_upload());
-    let (first, second) = (sequenced(a, producer, 0, 2), sequenced(a, producer, 2, 3));
+    let first = sequenced(a, producer, 0, 2);
+    let second = sequenced(a, producer, 2, 3);
     assert_eq!(cluster.append(&[first, first, second]), [Ok(0), Ok(0), Ok(2)]);
 
     assert_eq!(cluster.extents(a), [(0, 2), (2, 5)]);

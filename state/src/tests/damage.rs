@@ -32,8 +32,11 @@ fn damaged<M: Message + Default>(message: &M, rng: &mut TestRng) -> Option<M> {
 
 /// The facts of a short history that touches most of the state, and the records of its middle.
 fn history() -> (Vec<Fact>, Vec<Record>) {
-    let (mut cluster, mut facts, mut records) = (Cluster::default(), Vec::new(), Vec::new());
-    let (partition, producer) = (PartitionId::new(1, 0), ProducerIdentity::default());
+    let mut cluster = Cluster::default();
+    let mut facts = Vec::new();
+    let mut records = Vec::new();
+    let partition = PartitionId::new(1, 0);
+    let producer = ProducerIdentity::default();
     let init = InitTransactions { transactional_id: "x".into(), timeout_ms: 1000, producer: None };
     let end =
         EndTransaction { transactional_id: "x".into(), producer: Some(producer), commit: false, bumps_epoch: true };
@@ -59,8 +62,10 @@ fn a_damaged_fact_or_record_is_refused_or_gives_a_state_that_can_be_stored() {
     let mut rng = TestRng::from_seed(RngAlgorithm::XorShift, b"a seed for state");
     let mut verdicts = [0; 2];
     for _ in 0..5000 {
-        let (mut facts, mut records) = (facts.clone(), records.clone());
-        let (fact, record) = (rng.random_range(0..facts.len()), rng.random_range(0..records.len()));
+        let mut facts = facts.clone();
+        let mut records = records.clone();
+        let fact = rng.random_range(0..facts.len());
+        let record = rng.random_range(0..records.len());
         facts[fact] = damaged(&facts[fact], &mut rng).unwrap_or_default();
         records[record] = damaged(&records[record], &mut rng).unwrap_or_default();
         let mut state = State::default();

@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use crate::proto::Run;
+use crate::proto::NewExtent;
 use crate::{Extent, Extents, ObjectId, Slot};
 
 fn extent(base_offset: i64) -> Arc<Extent> {
-    Arc::new(Run { base_offset, count: 1, ..Run::default() }.extent(ObjectId::Entry(Slot(1)), 0, 0))
+    Arc::new(NewExtent { base_offset, count: 1, ..NewExtent::default() }.extent(ObjectId::Entry(Slot(1)), 0, 0))
 }
 
 proptest! {

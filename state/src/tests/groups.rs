@@ -3,7 +3,7 @@ use crate::proto::group_header::Phase;
 use crate::proto::{
     ClassicPart, CommitOffsets, ConsumerPart, DeleteGroup, DeleteOffsets, DeleteTopic, EndTransaction, ExpireGroup,
     ExpireTransactions, GroupCommand, GroupHeader, GroupMember, GroupOffset, InitTransactions, OffsetsTransaction,
-    RosterChange, SaveRoster, SubscribedTopic, Subscriptions, TopicShare, group_command,
+    RosterChange, SaveRoster, SubscribedTopic, Subscriptions, TopicAssignment, group_command,
 };
 
 const COORDINATOR: u64 = 1;
@@ -36,7 +36,9 @@ fn pending(producer: ProducerIdentity, commit: CommitOffsets) -> CommitOffsets {
 fn classic(phase: Phase, topic: &str) -> RosterChange {
     let protocol_type = "consumer".into();
     let topics = vec![SubscribedTopic { name: topic.into(), ..SubscribedTopic::default() }];
-    let (id, instance_id, classic) = ("m".into(), Some("i".into()), Some(ClassicPart::default()));
+    let id = "m".into();
+    let instance_id = Some("i".into());
+    let classic = Some(ClassicPart::default());
     RosterChange {
         header: Some(GroupHeader { phase: phase.into(), generation: 3, protocol_type, ..GroupHeader::default() }),
         subscriptions: Some(Subscriptions { known: true, topics }),
@@ -126,7 +128,7 @@ fn a_classic_group_fences_commits_by_member_instance_generation_and_phase() {
 #[test]
 fn an_older_member_epoch_commits_only_what_has_been_held_ever_since() {
     let (mut cluster, [old, new, foreign]) = start();
-    let assigned = vec![TopicShare { topic: old.topic.0, indexes: vec![0, 1], epochs: vec![2, 5] }];
+    let assigned = vec![TopicAssignment { topic: old.topic.0, indexes: vec![0, 1], epochs: vec![2, 5] }];
     let consumer = Some(ConsumerPart { epoch: 5, assigned, ..ConsumerPart::default() });
     let members = vec![GroupMember { id: "m".into(), consumer, ..GroupMember::default() }];
     cluster.save(RosterChange { members, ..RosterChange::default() });

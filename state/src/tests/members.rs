@@ -104,11 +104,13 @@ fn a_member_with_no_address_or_too_old_a_format_is_refused() {
 fn a_loopback_address_means_the_same_port_only_on_the_same_host() {
     let process = |host: &str, address: &str| Process { nonce: 0, peer_address: address.into(), host: host.into() };
     for loopback in ["127.0.0.1:9093", "127.1.2.3:1", "[::1]:9093", "LocalHost:9093"] {
-        let (here, there) = (process("a", loopback), process("b", loopback));
+        let here = process("a", loopback);
+        let there = process("b", loopback);
         assert!(here.shares_port_with(&here) && !here.is_cut_off_from(&here), "{loopback}");
         assert!(!here.shares_port_with(&there) && here.is_cut_off_from(&there), "{loopback}");
         assert!(process("b", "broker:9093").is_cut_off_from(&here), "{loopback}");
     }
-    let (before, moved) = (process("a", "broker:9093"), process("b", "broker:9093"));
+    let before = process("a", "broker:9093");
+    let moved = process("b", "broker:9093");
     assert!(before.shares_port_with(&moved) && !before.is_cut_off_from(&moved));
 }

@@ -161,7 +161,8 @@ fn member(nonce: u64, machine: u64, zone: &str) -> Member {
 }
 
 fn batch(partition: PartitionId, record_count: i32) -> BatchDescription {
-    let (topic, partition) = (partition.topic.0, partition.index);
+    let topic = partition.topic.0;
+    let partition = partition.index;
     BatchDescription { topic, partition, length: BATCH_BYTES, record_count, ..BatchDescription::default() }
 }
 

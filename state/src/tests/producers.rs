@@ -33,7 +33,8 @@ fn a_sequence_wraps_to_zero_between_batches_and_within_one() {
         let producer = cluster.register();
         let filled = i32::MAX - (before_wrap - 1);
         cluster.append_one(sequenced(a, producer, 0, filled)).unwrap();
-        let (wrapping, offset) = (sequenced(a, producer, filled, 3), i64::from(filled));
+        let wrapping = sequenced(a, producer, filled, 3);
+        let offset = i64::from(filled);
         assert_eq!(cluster.append_one(wrapping), Ok(offset));
         assert_eq!(cluster.append_one(sequenced(a, producer, next_sequence + 1, 1)), OUT_OF_ORDER);
         assert_eq!(cluster.append(&[sequenced(a, producer, next_sequence, 1), wrapping]), [Ok(offset + 3), Ok(offset)]);
@@ -58,7 +59,8 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
 #[test]
 fn an_idle_producer_expires_and_may_go_on_from_where_it_was() {
     let (mut cluster, [a]) = Cluster::with_topic(&[]);
-    let (idle, active) = (cluster.register(), cluster.register());
+    let idle = cluster.register();
+    let active = cluster.register();
     cluster.append(&[sequenced(a, idle, 0, 1), sequenced(a, active, 0, 1)]);
     let remembered_at = |cluster: &mut Cluster, now_ms| {
         cluster.now_ms = now_ms;

@@ -48,7 +48,9 @@ impl Dice {
     }
 
     fn batch(&mut self, state: &State) -> BatchDescription {
-        let (partition, count, style) = (self.partition(state), 1 + self.roll(3) as i32, self.roll(5));
+        let partition = self.partition(state);
+        let count = 1 + self.roll(3) as i32;
+        let style = self.roll(5);
         let producer = match style {
             0 => return batch(partition, count),
             1 => ProducerIdentity { producer_id: self.roll(6) as i64, epoch: self.roll(2) as i32 },
@@ -62,7 +64,9 @@ impl Dice {
     }
 
     fn command(&mut self, state: &State) -> Kind {
-        let (partition, nonce, yes) = (self.partition(state), 1 + self.roll(5) as u64, self.one_in(2));
+        let partition = self.partition(state);
+        let nonce = 1 + self.roll(5) as u64;
+        let yes = self.one_in(2);
         let (topic, (transactional_id, holder)) = (partition.topic.0, self.holder(state));
         let producer = Some(holder);
         match self.roll(32) {
@@ -112,7 +116,9 @@ fn decide(draft: &mut Draft, mut dice: Dice) {
     let sender = dice.pick(before.members()).filter(|_| dice.one_in(3));
     let command = dice.command(&before).by(crate::proto::Actor::default()).into();
     if let Some(sender) = sender {
-        let (nonce, session, number) = (sender.member.nonce(), sender.session.0, sender.last_number + 1);
+        let nonce = sender.member.nonce();
+        let session = sender.session.0;
+        let number = sender.last_number + 1;
         let confirmed = number.saturating_sub(1 + dice.roll(3) as u64);
         let submission = Submission { nonce, session, number, confirmed, command: Some(command) };
         draft.submit(&submission, 0).unwrap();

@@ -44,7 +44,8 @@ fn any_acl() -> impl Strategy<Value = Acl> {
     let resource_type = prop::sample::select(vec![ResourceType::Group as i32, ResourceType::TransactionalId as i32]);
     (who, resource_type, "[aéè*]{1,3}", 3..5, 2..9, 2..4).prop_map(
         |(who, resource_type, name, pattern_type, op, permission)| {
-            let (principal, host) = (who.0.into(), who.1);
+            let principal = who.0.into();
+            let host = who.1;
             Acl { principal, resource_type, resource_name: name, pattern_type, host, operation: op, permission }
         },
     )

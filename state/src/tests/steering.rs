@@ -30,7 +30,8 @@ impl Cluster {
 
     /// The node of each partition of one topic, for a client that is shown aliases.
     fn aliased_leaders(&self) -> Vec<i32> {
-        let (steering, ids) = (self.state.steering(None), self.state.node_ids());
+        let steering = self.state.steering(None);
+        let ids = self.state.node_ids();
         let partitions = (0..PARTITIONS).map(|index| PartitionId::new(1, index as i32));
         partitions.map(|partition| ids.leading(steering.leader(partition).unwrap(), partition)).collect()
     }
@@ -49,7 +50,8 @@ fn partitions_are_spread_evenly_whatever_the_topics_width() {
     for (brokers, width) in [(2, 1), (3, 3), (6, 1), (6, 12), (6, PARTITIONS), (10, 100)] {
         let leaders = Cluster::spread_over(&vec![""; brokers]).leaders(None, width);
         for node in 1..=brokers as i32 {
-            let (led, fair) = (leaders.iter().filter(|leader| **leader == node).count(), PARTITIONS / brokers);
+            let led = leaders.iter().filter(|leader| **leader == node).count();
+            let fair = PARTITIONS / brokers;
             assert!(led.abs_diff(fair) < fair * 15 / 100, "node {node} of {brokers} leads {led}");
         }
     }
@@ -91,7 +93,8 @@ fn a_draining_broker_is_used_only_when_no_other_is_left() {
 #[test]
 fn the_leader_epoch_rises_with_each_change_of_steering_and_not_otherwise() {
     let mut cluster = Cluster::spread_over(&[""]);
-    let (drain, depart) = (Kind::Drain(Drain { nonce: 2 }), Kind::Depart(Depart { nonce: 2, evicted: true }));
+    let drain = Kind::Drain(Drain { nonce: 2 });
+    let depart = Kind::Depart(Depart { nonce: 2, evicted: true });
     for command in [Kind::Join(member(2, 2, "")), drain, depart] {
         let before = cluster.state.leader_epoch();
         cluster.run(command.clone()).unwrap();
@@ -112,7 +115,8 @@ fn aliases_share_out_their_own_brokers_partitions() {
 
     cluster.join_with_aliases(2, 2, 0);
     cluster.join_with_aliases(3, 3, 7);
-    let (aliased, listed) = (cluster.aliased_leaders(), cluster.listed(cluster.state.node_ids()));
+    let aliased = cluster.aliased_leaders();
+    let listed = cluster.listed(cluster.state.node_ids());
     assert_eq!((listed.len(), cluster.listed(NodeIds::OWN)), (13, vec![1, 2, 3]));
     assert_eq!(BTreeSet::from_iter(&aliased), BTreeSet::from_iter(&listed));
     assert_eq!(Vec::from_iter(aliased.iter().map(|node| node % ALIAS_STRIDE)), cluster.leaders(None, PARTITIONS));

@@ -26,7 +26,8 @@ impl Cluster {
 #[test]
 fn a_topic_is_found_by_name_number_and_uuid_and_has_empty_logs() {
     let (cluster, [_, last]) = Cluster::with_topic(&[]);
-    let (state, topic) = (&cluster.state, cluster.topic());
+    let state = &cluster.state;
+    let topic = cluster.topic();
     assert_eq!((state.topic(last.topic), state.topic_with_uuid(topic.uuid)), (Some(topic), Some(topic)));
     assert_eq!((cluster.log(last).start(), cluster.log(last).end()), (0, 0));
     for index in [-1, 2] {
@@ -85,7 +86,8 @@ fn a_topic_created_again_shares_only_its_name_and_has_a_higher_leader_epoch() {
     let (mut cluster, [old]) = Cluster::with_topic(&[]);
     let upload = ObjectId::Upload(cluster.next_upload());
     cluster.append_one(batch(old, 5)).unwrap();
-    let (epoch, uuid) = (cluster.state.leader_epoch(), cluster.topic().uuid);
+    let epoch = cluster.state.leader_epoch();
+    let uuid = cluster.topic().uuid;
     let delete = Kind::DeleteTopic(DeleteTopic { topic: old.topic.0 });
     cluster.run(delete.clone()).unwrap();
     assert_eq!(cluster.state.live_bytes(upload), 0);

@@ -43,7 +43,8 @@ impl Client {
     }
 
     fn end(&self, cluster: &mut Cluster, commit: bool) -> Result<ProducerIdentity, Code> {
-        let (transactional_id, producer) = (self.id.into(), Some(self.identity));
+        let transactional_id = self.id.into();
+        let producer = Some(self.identity);
         let end = EndTransaction { transactional_id, producer, commit, bumps_epoch: self.version_2 };
         cluster.identity(Kind::EndTransaction(end))
     }

@@ -255,7 +255,8 @@ impl Apply for TransactionEnded {
         let partitions = std::mem::take(&mut transaction.partitions);
         state.transactions.partitions -= partitions.len();
         for marker in &self.markers {
-            let (partition, marker_offset) = (PartitionId::from(marker.partition), marker.offset());
+            let partition = PartitionId::from(marker.partition);
+            let marker_offset = marker.offset();
             state.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
             state.logs.extend(partition, self.extent(marker_offset, state.leader_epoch(), state.time_ms))?;
             if let Some(&Some(first_offset)) = partitions.get(&partition) {

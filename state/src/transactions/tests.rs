@@ -64,7 +64,8 @@ fn at_the_limit_known_ids_work_and_new_ones_wait_for_room() {
 #[test]
 fn an_id_lasts_a_week_unused_and_its_holder_then_cannot_pass_for_its_successor() {
     let state = &mut State::default();
-    let (idle, busy) = (init(state, 0, "idle").unwrap(), init(state, 0, "busy").unwrap());
+    let idle = init(state, 0, "idle").unwrap();
+    let busy = init(state, 0, "busy").unwrap();
     sweep(state, IDLE_MS_MAX);
     assert_eq!(open(state, IDLE_MS_MAX, "busy", busy), Ok(()));
     sweep(state, IDLE_MS_MAX + 1);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub(crate) struct Network {
-    /// From which seat to which nothing gets through. Faults overlap, so a pair may be here twice.
+    /// From which position to which nothing gets through. Faults overlap, so a pair may be here twice.
     pub cuts: Vec<(usize, usize)>,
     /// While above zero, messages are lost, held back and repeated.
     pub storms: u32,

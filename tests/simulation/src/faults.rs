@@ -12,7 +12,8 @@ use crate::world::{Instance, World};
 
 /// Injects faults until everything heals.
 pub(crate) async fn torment(world: Arc<World>) {
-    let (run, plan) = (&world.run, &world.plan);
+    let run = &world.run;
+    let plan = &world.plan;
     while world.healed.run_until_cancelled(run.wait(1..plan.fault_gap_ms)).await.is_some() {
         let instances = world.instances();
         if !instances.is_empty() {
@@ -23,18 +24,21 @@ pub(crate) async fn torment(world: Arc<World>) {
 }
 
 fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
-    let (run, dice) = (&world.run, &world.run.dice);
+    let run = &world.run;
+    let dice = &world.run.dice;
     let longest_ms = dice.pick(&[500, 3000, 8000, 20_000]);
-    let (length, long_sleep) = (dice.millis(10..longest_ms), dice.millis(7000..20_000));
+    let length = dice.millis(10..longest_ms);
+    let long_sleep = dice.millis(7000..20_000);
     let nobody_sleeps = world.instances().iter().all(|instance| !instance.process.is_paused());
-    let seats = 0..world.plan.brokers;
+    let positions = 0..world.plan.brokers;
     run.trace("faults", format_args!("{fault:?}, {}, {length:?}", victim.process.name));
     run.count("faults");
     match fault {
         Fault::Crash => victim.process.kill(),
         Fault::CrashAll => world.instances().iter().for_each(|instance| instance.process.kill()),
         Fault::Stop => {
-            let (run, own) = (Arc::clone(run), Arc::clone(victim));
+            let run = Arc::clone(run);
+            let own = Arc::clone(victim);
             victim.process.start(async move {
                 if let Some(broker) = own.serving() {
                     broker.stop().await;
@@ -52,7 +56,7 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
         Fault::FollowerSleeps if nobody_sleeps => {
             world.pause(&victim.process, long_sleep);
             // With no stream to catch up from, it has only the bucket to go by.
-            isolate(world, victim.seat, long_sleep + dice.millis(0..5000));
+            isolate(world, victim.position, long_sleep + dice.millis(0..5000));
         }
         Fault::FollowerSleeps => {}
         Fault::CandidateSleeps => {
@@ -85,12 +89,13 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
             victim.process.set_clock_error(error_ms);
         }
         Fault::CutOneWay => {
-            let (inward, only) = (dice.percent(50), dice.percent(50).then(|| dice.within(0..seats.end as u64)));
-            for other in seats.filter(|other| only.is_none_or(|only| only as usize == *other)) {
-                cut(world, if inward { (other, victim.seat) } else { (victim.seat, other) }, length);
+            let inward = dice.percent(50);
+            let only = dice.percent(50).then(|| dice.within(0..positions.end as u64));
+            for other in positions.filter(|other| only.is_none_or(|only| only as usize == *other)) {
+                cut(world, if inward { (other, victim.position) } else { (victim.position, other) }, length);
             }
         }
-        Fault::Isolate => isolate(world, victim.seat, length),
+        Fault::Isolate => isolate(world, victim.position, length),
         Fault::LinkStorm => {
             world.network.lock().storms += 1;
             world.later(length, |world| world.network.lock().storms -= 1);
@@ -102,7 +107,10 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
             };
             run.trace("faults", format_args!("{weather:?}"));
             let everywhere = dice.percent(35);
-            for spell in seats.filter(|seat| everywhere || *seat == victim.seat).map(|seat| (seat, weather)) {
+            for spell in positions
+                .filter(|position| everywhere || *position == victim.position)
+                .map(|position| (position, weather))
+            {
                 world.weather.lock().push(spell);
                 world.later(length, move |world| remove_one(&mut world.weather.lock(), &spell));
             }
@@ -110,10 +118,10 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
     }
 }
 
-fn isolate(world: &Arc<World>, seat: usize, length: Duration) {
+fn isolate(world: &Arc<World>, position: usize, length: Duration) {
     for other in 0..world.plan.brokers {
-        cut(world, (other, seat), length);
-        cut(world, (seat, other), length);
+        cut(world, (other, position), length);
+        cut(world, (position, other), length);
     }
 }
 

@@ -33,7 +33,8 @@ impl Subscriber for Logs {
         event.record(&mut |field: &Field, value: &dyn Debug| {
             let _ = write!(line, " {field}={value:?}");
         });
-        let (speaker, level) = (SPEAKER.with_borrow(Arc::clone), *event.metadata().level());
+        let speaker = SPEAKER.with_borrow(Arc::clone);
+        let level = *event.metadata().level();
         self.0.trace(&speaker, format_args!("{level}{line}"));
         if level == Level::ERROR && ALARMS.iter().any(|alarm| line.contains(alarm)) {
             self.0.fail(Check::Broke, format_args!("{speaker} logged{line}"));

@@ -28,7 +28,8 @@ struct Arguments {
 fn main() -> std::io::Result<ExitCode> {
     let Arguments { from, seeds, minutes, replay } = Arguments::parse();
     let seeds = replay.map(|_| 1).or(seeds).unwrap_or(if minutes.is_some() { u64::MAX } else { 1000 });
-    let (from, started) = (replay.unwrap_or(from), Instant::now());
+    let from = replay.unwrap_or(from);
+    let started = Instant::now();
     let limit = minutes.map_or(Duration::MAX, |minutes| Duration::from_secs(60) * minutes);
     let (mut ran, mut failed, mut counts) = (0_u64, 0_u64, BTreeMap::<_, u64>::new());
     for seed in (from..=u64::MAX).take(seeds as usize).take_while(|_| started.elapsed() < limit) {

@@ -106,8 +106,8 @@ pub struct Plan {
 impl Plan {
     pub fn new(seed: u64) -> Plan {
         let dice = Dice::new(seed);
-        let share = dice.pick(&[20, 50, 100]);
-        let mut faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| dice.percent(share)).collect();
+        let percent = dice.pick(&[20, 50, 100]);
+        let mut faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| dice.percent(percent)).collect();
         faults.push(dice.pick(&Fault::ALL));
         Plan {
             seed,

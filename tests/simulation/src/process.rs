@@ -50,7 +50,8 @@ impl Process {
 
     #[expect(clippy::disallowed_methods, reason = "this is what Host::spawn stands on")]
     pub fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let (process, ended) = (self.clone(), self.life.ended.clone());
+        let process = self.clone();
+        let ended = self.life.ended.clone();
         let mut task = AssertUnwindSafe(Box::pin(task)).catch_unwind();
         let number = {
             let mut gate = self.life.gate.lock();

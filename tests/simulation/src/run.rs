@@ -191,7 +191,8 @@ impl Run {
 
     /// Counts a poll, and gives how many there have been since time last moved.
     pub fn polled(&self) -> u64 {
-        let (mut polls, now) = (self.polls.lock(), Instant::now());
+        let mut polls = self.polls.lock();
+        let now = Instant::now();
         *polls = (now, if polls.0 == now { polls.1 + 1 } else { 1 });
         polls.1
     }

@@ -19,8 +19,8 @@ use crate::surroundings::FaultyStore;
 use crate::world::World;
 
 /// How long each step may take once nothing is wrong any more.
-const PATIENCE: Duration = Duration::from_secs(90);
-const REST_PATIENCE: Duration = Duration::from_secs(400);
+const STEP_TIMEOUT: Duration = Duration::from_secs(90);
+const REST_TIMEOUT: Duration = Duration::from_secs(400);
 /// Several rounds of every background job.
 const QUIET: Duration = Duration::from_secs(16);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -52,8 +52,8 @@ async fn found_sought(world: &World) {
 }
 
 async fn tell(world: &Arc<World>) -> Option<()> {
-    for seat in 0..world.plan.brokers {
-        world.outside.start(Arc::clone(world).supervise(seat));
+    for position in 0..world.plan.brokers {
+        world.outside.start(Arc::clone(world).supervise(position));
     }
     world.outside.start(watch_replicas(Arc::clone(world)));
     // Some clusters are founded under faults.
@@ -73,16 +73,16 @@ async fn tell(world: &Arc<World>) -> Option<()> {
         in_time(world, "the upgrade", upgrade(world)).await?;
     }
     in_time(world, "becoming ready", all_ready(world)).await?;
-    for seat in 0..world.plan.brokers {
-        let mut client = Client::new(world, "last").pinned_to(seat);
+    for position in 0..world.plan.brokers {
+        let mut client = Client::new(world, "last").pinned_to(position);
         let write = async {
             while !producer::write_one(&mut client, places[0]).await {
                 client.back_off().await;
             }
         };
-        in_time(world, &format!("a write to seat {seat}"), write).await?;
+        in_time(world, &format!("a write to position {position}"), write).await?;
     }
-    let mut client = Client::new(world, "last").patient();
+    let mut client = Client::new(world, "last").with_long_timeout();
     if let Some(pipeline) = pipeline {
         in_time(world, "the workers' last input", worker::finish(&mut client, &pipeline)).await?;
         places.push(pipeline.output);
@@ -109,15 +109,15 @@ async fn tell(world: &Arc<World>) -> Option<()> {
 
 async fn in_time<T>(world: &World, what: &str, step: impl Future<Output = T>) -> Option<T> {
     world.run.trace("story", format_args!("waiting for {what}"));
-    let result = timeout(PATIENCE, step).await.ok();
-    world.run.demand(result.is_some(), Check::Stuck, format_args!("{what} took over {PATIENCE:?}"));
+    let result = timeout(STEP_TIMEOUT, step).await.ok();
+    world.run.demand(result.is_some(), Check::Stuck, format_args!("{what} took over {STEP_TIMEOUT:?}"));
     result
 }
 
 /// Replaces the brokers that are held to format 1, and raises the format.
 async fn upgrade(world: &Arc<World>) {
     world.instances().iter().filter(|it| it.format_max < FORMAT_VERSION).for_each(|it| it.process.kill());
-    let mut client = Client::new(world, "operator").patient();
+    let mut client = Client::new(world, "operator").with_long_timeout();
     while !operator::try_upgrade(&mut client).await {
         client.back_off().await;
     }
@@ -130,7 +130,7 @@ async fn watch_replicas(world: Arc<World>) {
         for instance in world.instances() {
             let Some(state) = instance.broker().map(|broker| broker.node().state()) else { continue };
             let seen = (instance.nonce, state.slot().0);
-            if std::mem::replace(&mut checked[instance.seat], seen) != seen {
+            if std::mem::replace(&mut checked[instance.position], seen) != seen {
                 world.witness.lock().check_replica(&instance.process.name, &state);
             }
         }
@@ -138,15 +138,15 @@ async fn watch_replicas(world: Arc<World>) {
 }
 
 async fn all_ready(world: &World) {
-    let is_ready = |seat| Some(world.instance(seat)?.serving()?.node().readiness().is_ok());
-    while !(0..world.plan.brokers).all(|seat| is_ready(seat) == Some(true)) {
+    let is_ready = |position| Some(world.instance(position)?.serving()?.node().readiness().is_ok());
+    while !(0..world.plan.brokers).all(|position| is_ready(position) == Some(true)) {
         sleep(WATCH_INTERVAL).await;
     }
 }
 
 async fn read_everywhere(world: &Arc<World>, places: &[Place], counted: &[Place]) -> Option<()> {
-    let reads = (0..world.plan.brokers).map(|seat| async move {
-        let mut client = Client::new(world, format!("reader{seat}")).pinned_to(seat);
+    let reads = (0..world.plan.brokers).map(|position| async move {
+        let mut client = Client::new(world, format!("reader{position}")).pinned_to(position);
         for place in places {
             consumer::read_all(&mut client, *place).await;
         }
@@ -161,8 +161,8 @@ async fn read_everywhere(world: &Arc<World>, places: &[Place], counted: &[Place]
 async fn agree(world: &World) {
     loop {
         let truth = world.witness.lock().state();
-        let agrees = |seat| Some(world.instance(seat)?.serving()?.node().state() == truth);
-        if (0..world.plan.brokers).all(|seat| agrees(seat) == Some(true)) {
+        let agrees = |position| Some(world.instance(position)?.serving()?.node().state() == truth);
+        if (0..world.plan.brokers).all(|position| agrees(position) == Some(true)) {
             return;
         }
         sleep(WATCH_INTERVAL / 4).await;
@@ -172,7 +172,7 @@ async fn agree(world: &World) {
 /// Waits until the bucket holds only what is needed, and nothing is written any more.
 async fn come_to_rest(world: &World) {
     world.run.trace("story", format_args!("waiting for rest"));
-    for _ in 0..REST_PATIENCE.as_secs() / QUIET.as_secs() {
+    for _ in 0..REST_TIMEOUT.as_secs() / QUIET.as_secs() {
         let writes = world.witness.lock().writes;
         sleep(QUIET).await;
         let witness = world.witness.lock();

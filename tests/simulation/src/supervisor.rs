@@ -1,4 +1,4 @@
-//! Starts a new broker process in a seat whenever the last one ends, as an orchestrator would.
+//! Starts a new broker process in a position whenever the last one ends, as an orchestrator would.
 
 use std::sync::Arc;
 
@@ -18,16 +18,17 @@ use crate::surroundings::{FaultyLink, FaultyStore};
 use crate::world::{Instance, World};
 
 impl World {
-    pub async fn supervise(self: Arc<Self>, seat: usize) {
-        let (run, mut machine) = (&self.run, 0);
+    pub async fn supervise(self: Arc<Self>, position: usize) {
+        let run = &self.run;
+        let mut machine = 0;
         for life in 0.. {
             machine += u32::from(run.dice.percent(30));
             let instance = Arc::new(Instance {
-                seat,
+                position,
                 nonce: run.dice.roll(),
-                host: format!("10.0.{seat}.{machine}"),
+                host: format!("10.0.{position}.{machine}"),
                 format_max: self.next_format_max(),
-                process: Process::new(run, &format!("broker{seat}.{life}")),
+                process: Process::new(run, &format!("broker{position}.{life}")),
                 broker: Mutex::default(),
                 serves_clients: CancellationToken::new(),
             });
@@ -35,8 +36,9 @@ impl World {
             if self.healed.is_cancelled() {
                 instance.process.set_clock_error(self.run.clock_lead_ms());
             }
-            self.seats.lock()[seat] = Some(Arc::clone(&instance));
-            let (world, own) = (Arc::clone(&self), Arc::clone(&instance));
+            self.positions.lock()[position] = Some(Arc::clone(&instance));
+            let world = Arc::clone(&self);
+            let own = Arc::clone(&instance);
             instance.process.start(async move {
                 match world.serve(&own).await {
                     Ok(()) | Err(NodeError::Bucket(BucketError::Store(_))) => {}
@@ -63,10 +65,10 @@ impl World {
 
     /// What `sakia serve` does.
     async fn serve(self: &Arc<Self>, instance: &Instance) -> Result<(), NodeError> {
-        let Instance { seat, nonce, ref host, ref process, .. } = *instance;
+        let Instance { position, nonce, ref host, ref process, .. } = *instance;
         let member = Member {
             process: Some(proto::Process { nonce, peer_address: format!("{host}:9093"), host: host.clone() }),
-            zone: format!("zone-{}", self.zone_of(seat)),
+            zone: format!("zone-{}", self.zone_of(position)),
             endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: host.clone(), port: 9092 }],
             reader_version: instance.format_max,
             software_version: "simulated".into(),
@@ -85,8 +87,8 @@ impl World {
             security: Default::default(),
         };
         let host: Arc<dyn Host> = Arc::new(process.clone());
-        let bucket = Bucket::open_or_create(Arc::new(FaultyStore::new(self, process, seat)), &host).await?;
-        let link = Arc::new(FaultyLink { world: Arc::clone(self), seat, nonce });
+        let bucket = Bucket::open_or_create(Arc::new(FaultyStore::new(self, process, position)), &host).await?;
+        let link = Arc::new(FaultyLink { world: Arc::clone(self), position, nonce });
         let broker = Broker::start(config, host, Arc::new(bucket.held_to_format(instance.format_max)), link).await?;
         *instance.broker.lock() = Some(Arc::clone(&broker));
         broker.joined().await?;

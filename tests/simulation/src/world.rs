@@ -1,4 +1,4 @@
-//! The cluster: a few seats, each with at most one broker process, and all that the faults and the judges share.
+//! The cluster: a few positions, each with at most one broker process, and all that the faults and the judges share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,17 +27,17 @@ pub(crate) struct World {
     /// The leader that Metadata named, by topic id, partition and leader epoch.
     pub leaders: Mutex<BTreeMap<(Uuid, i32, i32), i32>>,
     pub network: Mutex<Network>,
-    /// By seat. The newest counts.
+    /// By position. The newest counts.
     pub weather: Mutex<Vec<(usize, Weather)>>,
     pub ambush: Mutex<Option<Ambush>>,
     /// Cancelled when all faults are to end.
     pub healed: CancellationToken,
-    pub seats: Mutex<Vec<Option<Arc<Instance>>>>,
+    pub positions: Mutex<Vec<Option<Arc<Instance>>>>,
 }
 
 /// One run of one broker.
 pub(crate) struct Instance {
-    pub seat: usize,
+    pub position: usize,
     pub nonce: u64,
     pub host: String,
     /// The newest format that it reads.
@@ -72,27 +72,27 @@ impl World {
             weather: Mutex::default(),
             ambush: Mutex::default(),
             healed: CancellationToken::new(),
-            seats: Mutex::new(vec![None; plan.brokers]),
+            positions: Mutex::new(vec![None; plan.brokers]),
             plan,
         })
     }
 
-    pub fn zone_of(&self, seat: usize) -> usize {
-        seat % self.plan.zones
+    pub fn zone_of(&self, position: usize) -> usize {
+        position % self.plan.zones
     }
 
-    /// The seat of a broker's host, whether or not that broker still runs.
-    pub fn seat_at(host: &str) -> Option<usize> {
+    /// The position of a broker's host, whether or not that broker still runs.
+    pub fn position_at(host: &str) -> Option<usize> {
         host.split('.').nth(2)?.parse().ok()
     }
 
     /// The processes that live, paused or not.
     pub fn instances(&self) -> Vec<Arc<Instance>> {
-        self.seats.lock().iter().flatten().filter(|instance| !instance.process.has_ended()).cloned().collect()
+        self.positions.lock().iter().flatten().filter(|instance| !instance.process.has_ended()).cloned().collect()
     }
 
-    pub fn instance(&self, seat: usize) -> Option<Arc<Instance>> {
-        self.seats.lock()[seat].clone().filter(|instance| !instance.process.has_ended())
+    pub fn instance(&self, position: usize) -> Option<Arc<Instance>> {
+        self.positions.lock()[position].clone().filter(|instance| !instance.process.has_ended())
     }
 
     /// The process that the journal names as the sequencer, if it lives.
@@ -128,7 +128,7 @@ impl World {
 
     /// Brokers hold the world and the world holds them.
     pub fn dissolve(&self) {
-        self.seats.lock().clear();
+        self.positions.lock().clear();
         *self.witness.lock() = Witness::new(&self.run);
     }
 }

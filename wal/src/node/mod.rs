@@ -18,9 +18,9 @@ use crate::error::{NodeError, NotReady, OutcomeUnknown};
 use crate::follower::Follower;
 use crate::host::Host;
 use crate::journal::Journal;
-use crate::link::{DECLINED, PeerLink, Sharer};
+use crate::link::{DECLINED, PeerCache, PeerLink};
 use crate::member::LocalMember;
-use crate::proto::{PeerReply, PeerRequest, Share, Shared, peer_reply, peer_request};
+use crate::proto::{CacheRead, CachedBytes, PeerReply, PeerRequest, peer_reply, peer_request};
 use crate::replica::{Replica, probe_writes};
 use crate::sequencer::SequencerDriver;
 use crate::tail::Tail;
@@ -54,7 +54,7 @@ pub struct Node {
     writer: Writer,
     background_linger: Option<Duration>,
     link: Arc<dyn PeerLink>,
-    sharer: OnceLock<Weak<dyn Sharer>>,
+    peer_cache: OnceLock<Weak<dyn PeerCache>>,
 }
 
 impl Node {
@@ -81,7 +81,7 @@ impl Node {
             checkpointer: Arc::new(Checkpointer::new(replica.clone(), member.clone(), checkpoint_interval, checkpoint)),
             writer: Writer::new(outbox.clone()),
             background_linger: put_budget.map(|_| BACKGROUND_LINGER),
-            sharer: OnceLock::new(),
+            peer_cache: OnceLock::new(),
             replica,
             member,
             link,
@@ -316,8 +316,8 @@ impl Node {
         let kind = match request.kind {
             Some(peer_request::Kind::Follow(follow)) => self.sequencer.answer_follow(from, follow).await,
             Some(peer_request::Kind::Submit(submit)) => self.sequencer.answer_submit(submit),
-            Some(peer_request::Kind::Share(wanted)) => match self.sharer.get().and_then(Weak::upgrade) {
-                Some(sharer) => sharer.share(wanted).await.map_or(DECLINED, peer_reply::Kind::Shared),
+            Some(peer_request::Kind::CacheRead(wanted)) => match self.peer_cache.get().and_then(Weak::upgrade) {
+                Some(cache) => cache.read(wanted).await.map_or(DECLINED, peer_reply::Kind::CachedBytes),
                 None => DECLINED,
             },
             None => DECLINED,
@@ -326,14 +326,19 @@ impl Node {
     }
 
     /// Sets who answers the neighbours' requests for bytes of WAL objects.
-    pub fn share_from(&self, sharer: Weak<dyn Sharer>) {
-        self.sharer.get_or_init(|| sharer);
+    pub fn serve_cache_reads(&self, peer_cache: Weak<dyn PeerCache>) {
+        self.peer_cache.get_or_init(|| peer_cache);
     }
 
     /// Asks a neighbour for bytes of a WAL object.
-    pub async fn ask_to_share(&self, neighbour: &Process, wanted: Share, timeout: Duration) -> Option<Shared> {
-        match self.link.ask(neighbour, peer_request::Kind::Share(wanted), timeout).await? {
-            peer_reply::Kind::Shared(shared) => Some(shared),
+    pub async fn read_peer_cache(
+        &self,
+        neighbour: &Process,
+        wanted: CacheRead,
+        timeout: Duration,
+    ) -> Option<CachedBytes> {
+        match self.link.ask(neighbour, peer_request::Kind::CacheRead(wanted), timeout).await? {
+            peer_reply::Kind::CachedBytes(cached) => Some(cached),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use sakia_state::proto::{Member, command};
 use sakia_state::{ApplyError, Draft, Slot, State, Turn};
 
 use crate::link::CommandId;
-use crate::proto::Parcel;
+use crate::proto::PendingCommand;
 
 /// An entry takes no more commands beyond this, so the journal never waits behind a large upload.
 const ENTRY_BYTES_MAX: usize = 3 << 20;
@@ -15,7 +15,7 @@ const ENTRY_BYTES_MAX: usize = 3 << 20;
 /// By the nonce of the process that sent them.
 #[derive(Default)]
 pub(super) struct Backlog {
-    commands: BTreeMap<u64, BTreeMap<CommandId, Parcel>>,
+    commands: BTreeMap<u64, BTreeMap<CommandId, PendingCommand>>,
     joins: BTreeMap<u64, Member>,
 }
 
@@ -28,9 +28,9 @@ pub(super) struct Decided {
 }
 
 impl Backlog {
-    pub(super) fn add_command(&mut self, parcel: Parcel) {
-        let nonce = parcel.submission.as_ref().map_or(0, |submission| submission.nonce);
-        self.commands.entry(nonce).or_default().insert(parcel.id(), parcel);
+    pub(super) fn add_command(&mut self, pending: PendingCommand) {
+        let nonce = pending.submission.as_ref().map_or(0, |submission| submission.nonce);
+        self.commands.entry(nonce).or_default().insert(pending.id(), pending);
     }
 
     pub(super) fn add_join(&mut self, member: Member) {
@@ -40,7 +40,7 @@ impl Backlog {
     /// Drops the commands that `state` has decided, and those of memberships that it does not hold.
     pub(super) fn remove_past(&mut self, state: &State) {
         self.commands.retain(|_, queue| {
-            queue.retain(|_, parcel| parcel.submission.as_ref().is_some_and(|it| state.turn(it) != Turn::Past));
+            queue.retain(|_, pending| pending.submission.as_ref().is_some_and(|it| state.turn(it) != Turn::Past));
             !queue.is_empty()
         });
     }
@@ -56,15 +56,15 @@ impl Backlog {
         let mut queues: Vec<_> = self.commands.values_mut().collect();
         let first = slot.0 as usize % queues.len().max(1);
         queues.rotate_left(first);
-        for parcel in queues.into_iter().flat_map(BTreeMap::values_mut) {
+        for pending in queues.into_iter().flat_map(BTreeMap::values_mut) {
             if bytes >= ENTRY_BYTES_MAX {
                 return Ok(Decided { draft, payload, is_full: true });
             }
-            let size = parcel.encoded_len();
-            let Some(submission) = &mut parcel.submission else { continue };
+            let size = pending.encoded_len();
+            let Some(submission) = &mut pending.submission else { continue };
             let turn = draft.submit(submission, payload.len() as u64).inspect_err(|_| submission.command = None)?;
             if turn == Turn::Next {
-                payload.extend_from_slice(&parcel.payload);
+                payload.extend_from_slice(&pending.payload);
                 bytes += size;
             }
         }

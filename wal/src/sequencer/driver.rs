@@ -63,7 +63,7 @@ impl SequencerDriver {
         if !state.is_sequencer(self.member.nonce()) || state.epoch().0 != submit.epoch {
             return DECLINED;
         }
-        self.arrivals.lock().commands.extend(submit.parcels);
+        self.arrivals.lock().commands.extend(submit.commands);
         self.work_arrived.raise();
         peer_reply::Kind::Queued(Queued {})
     }

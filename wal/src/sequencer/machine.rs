@@ -14,7 +14,7 @@ use super::backlog::{Backlog, Decided};
 use super::liveness::{Liveness, Verdict};
 use crate::budget::Budget;
 use crate::link::HEARTBEAT_INTERVAL;
-use crate::proto::Parcel;
+use crate::proto::PendingCommand;
 
 /// With no commands to decide, the members' silence is reviewed this often.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(super) struct Now<'a> {
 /// What the members, the sequencer among them, have sent.
 #[derive(Default)]
 pub(super) struct Arrivals {
-    pub commands: Vec<Parcel>,
+    pub commands: Vec<PendingCommand>,
     pub joins: BTreeMap<u64, Member>,
     /// The nonces of those that said that they are healthy.
     pub heartbeats: BTreeSet<u64>,
@@ -98,7 +98,7 @@ impl Sequencer {
 
     pub(super) fn handle_arrivals(&mut self, arrivals: Arrivals) {
         self.has_work |= arrivals.has_work();
-        arrivals.commands.into_iter().for_each(|parcel| self.backlog.add_command(parcel));
+        arrivals.commands.into_iter().for_each(|pending| self.backlog.add_command(pending));
         arrivals.joins.into_values().for_each(|member| self.backlog.add_join(member));
         for nonce in arrivals.heartbeats {
             self.liveness.handle_heartbeat(nonce);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::backlog::Decided;
 use super::feed::Feed;
 use super::machine::{Action, Arrivals, Now, Sequencer};
-use crate::proto::Parcel;
+use crate::proto::PendingCommand;
 use crate::tests::REGISTER;
 use crate::tests::states::{after, cluster, member, process, taken_over};
 
@@ -50,8 +50,8 @@ impl Rig {
 
     fn send_in(&mut self, session: u64, nonce: u64, number: u64, payload_bytes: usize) {
         let submission = Submission { nonce, session, number, confirmed: 0, command: Some(REGISTER.into()) };
-        let parcel = Parcel { submission: Some(submission), payload: vec![0; payload_bytes].into() };
-        self.sequencer.handle_arrivals(Arrivals { commands: vec![parcel], ..Arrivals::default() });
+        let pending = PendingCommand { submission: Some(submission), payload: vec![0; payload_bytes].into() };
+        self.sequencer.handle_arrivals(Arrivals { commands: vec![pending], ..Arrivals::default() });
     }
 
     /// The next action other than a port check, or `None` if there is none until `limit_ms` after the start.

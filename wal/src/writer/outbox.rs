@@ -9,7 +9,7 @@ use sakia_state::proto::{ObjectName, Outcome, Submission, command};
 use sakia_state::{Slot, State};
 
 use crate::link::CommandId;
-use crate::proto::Parcel;
+use crate::proto::PendingCommand;
 use crate::replica::{AfterVisible, Observer};
 use crate::signal::Signal;
 
@@ -39,7 +39,7 @@ struct Queue {
     session: Option<Slot>,
     /// The number before that of the first pending command.
     confirmed: u64,
-    pending: VecDeque<(Parcel, Box<dyn Delivery>)>,
+    pending: VecDeque<(PendingCommand, Box<dyn Delivery>)>,
 }
 
 impl Outbox {
@@ -61,7 +61,7 @@ impl Outbox {
             confirmed: queue.confirmed,
             command: Some(command.into()),
         };
-        queue.pending.push_back((Parcel { submission: Some(submission), payload }, delivery));
+        queue.pending.push_back((PendingCommand { submission: Some(submission), payload }, delivery));
     }
 
     /// Has every command that is pending sent now.
@@ -70,31 +70,31 @@ impl Outbox {
     }
 
     /// Waits for pending commands after `sent`, and gives the next message's worth.
-    pub(super) async fn next_message(&self, sent: CommandId) -> Vec<Parcel> {
-        self.send_wanted.until(|| Some(self.after(sent)).filter(|parcels| !parcels.is_empty())).await
+    pub(super) async fn next_message(&self, sent: CommandId) -> Vec<PendingCommand> {
+        self.send_wanted.until(|| Some(self.after(sent)).filter(|commands| !commands.is_empty())).await
     }
 
-    fn after(&self, sent: CommandId) -> Vec<Parcel> {
+    fn after(&self, sent: CommandId) -> Vec<PendingCommand> {
         let queue = self.queue.lock();
-        let first = queue.pending.partition_point(|(parcel, _)| parcel.id() <= sent);
+        let first = queue.pending.partition_point(|(pending, _)| pending.id() <= sent);
         let mut bytes = 0;
-        let fits = |parcel: &&Parcel| {
+        let fits = |pending: &&PendingCommand| {
             let room = bytes < MESSAGE_BYTES_MAX;
-            bytes += parcel.encoded_len();
+            bytes += pending.encoded_len();
             room
         };
-        queue.pending.range(first..).map(|(parcel, _)| parcel).take_while(fits).cloned().collect()
+        queue.pending.range(first..).map(|(pending, _)| pending).take_while(fits).cloned().collect()
     }
 
     /// Points a pending flush at an upload of the bytes that were to ride in an entry.
     pub(super) fn move_to_upload(&self, id: CommandId, name: ObjectName) {
         let mut queue = self.queue.lock();
-        if let Some((parcel, _)) = queue.pending.iter_mut().find(|(parcel, _)| parcel.id() == id)
-            && let Some(command) = parcel.submission.as_mut().and_then(|submission| submission.command.as_mut())
+        if let Some((pending, _)) = queue.pending.iter_mut().find(|(pending, _)| pending.id() == id)
+            && let Some(command) = pending.submission.as_mut().and_then(|submission| submission.command.as_mut())
             && let Some(command::Kind::Append(append)) = &mut command.kind
         {
             append.upload = Some(name);
-            parcel.payload = Bytes::new();
+            pending.payload = Bytes::new();
         }
     }
 

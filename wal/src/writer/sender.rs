@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::outbox::Outbox;
 use super::upload::Uploader;
 use crate::link::{CommandId, PeerLink};
-use crate::proto::{Parcel, Submit, peer_reply, peer_request};
+use crate::proto::{PendingCommand, Submit, peer_reply, peer_request};
 use crate::replica::Replica;
 use crate::sequencer::SequencerDriver;
 
@@ -45,13 +45,13 @@ impl Sender {
     async fn send_to(&self, epoch: Slot, sequencer: &Process) {
         let mut sent = CommandId::default();
         loop {
-            let parcels = self.outbox.next_message(sent).await;
-            let last = parcels.last().map_or(sent, Parcel::id);
-            if parcels.iter().any(|parcel| !parcel.payload.is_empty()) && !self.uploader.is_in_sequencers_zone() {
-                self.upload_payloads(&parcels).await;
+            let commands = self.outbox.next_message(sent).await;
+            let last = commands.last().map_or(sent, PendingCommand::id);
+            if commands.iter().any(|pending| !pending.payload.is_empty()) && !self.uploader.is_in_sequencers_zone() {
+                self.upload_payloads(&commands).await;
                 continue;
             }
-            let submit = Submit { epoch: epoch.0, parcels };
+            let submit = Submit { epoch: epoch.0, commands };
             let reply = match sequencer.nonce == self.nonce {
                 true => Some(self.own_sequencer.answer_submit(submit)),
                 false => self.link.ask(sequencer, peer_request::Kind::Submit(submit), CALL_TIMEOUT).await,
@@ -64,10 +64,10 @@ impl Sender {
     }
 
     /// The sequencer has moved to another zone since these were sealed, and record bytes do not cross zones.
-    async fn upload_payloads(&self, parcels: &[Parcel]) {
-        let uploads = parcels.iter().filter(|parcel| !parcel.payload.is_empty()).map(|parcel| async {
-            if let Some((name, _)) = self.uploader.upload(parcel.payload.to_vec().into()).await {
-                self.outbox.move_to_upload(parcel.id(), name);
+    async fn upload_payloads(&self, commands: &[PendingCommand]) {
+        let uploads = commands.iter().filter(|pending| !pending.payload.is_empty()).map(|pending| async {
+            if let Some((name, _)) = self.uploader.upload(pending.payload.to_vec().into()).await {
+                self.outbox.move_to_upload(pending.id(), name);
             }
         });
         join_all(uploads).await;

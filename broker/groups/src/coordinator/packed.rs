@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sakia_protocol::protocol::StrBytes;
-use sakia_state::proto::TopicShare;
+use sakia_state::proto::TopicAssignment;
 use sakia_state::{PartitionId, State};
 
 use crate::assignors::Partitions;
@@ -11,31 +11,33 @@ use crate::assignors::Partitions;
 /// Partitions, each with the epoch since which it has been held.
 pub(super) type Holdings = BTreeMap<PartitionId, i32>;
 
-pub(super) fn partitions(packed: &[TopicShare]) -> impl Iterator<Item = PartitionId> {
+pub(super) fn partitions(packed: &[TopicAssignment]) -> impl Iterator<Item = PartitionId> {
     packed.iter().flat_map(|entry| entry.indexes.iter().map(|&index| PartitionId::new(entry.topic, index)))
 }
 
-pub(super) fn holdings(packed: &[TopicShare]) -> Holdings {
+pub(super) fn holdings(packed: &[TopicAssignment]) -> Holdings {
     partitions(packed).zip(packed.iter().flat_map(|entry| entry.epochs.iter().copied())).collect()
 }
 
-pub(super) fn from_holdings(holdings: &Holdings) -> Vec<TopicShare> {
+pub(super) fn from_holdings(holdings: &Holdings) -> Vec<TopicAssignment> {
     pack(holdings.iter().map(|(partition, epoch)| (*partition, Some(*epoch))))
 }
 
-pub(super) fn from_target(target: &Partitions) -> Vec<TopicShare> {
+pub(super) fn from_target(target: &Partitions) -> Vec<TopicAssignment> {
     pack(target.iter().map(|partition| (*partition, None)))
 }
 
-fn pack(sorted: impl Iterator<Item = (PartitionId, Option<i32>)>) -> Vec<TopicShare> {
-    let mut packed: Vec<TopicShare> = Vec::new();
+fn pack(sorted: impl Iterator<Item = (PartitionId, Option<i32>)>) -> Vec<TopicAssignment> {
+    let mut packed: Vec<TopicAssignment> = Vec::new();
     for (PartitionId { topic, index }, epoch) in sorted {
         match packed.last_mut().filter(|entry| entry.topic == topic.0) {
             Some(entry) => {
                 entry.indexes.push(index);
                 entry.epochs.extend(epoch);
             }
-            None => packed.push(TopicShare { topic: topic.0, indexes: vec![index], epochs: Vec::from_iter(epoch) }),
+            None => {
+                packed.push(TopicAssignment { topic: topic.0, indexes: vec![index], epochs: Vec::from_iter(epoch) })
+            }
         }
     }
     packed

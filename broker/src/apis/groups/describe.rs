@@ -11,7 +11,7 @@ use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::groups::Roster;
 use sakia_state::proto::group_header::{Kind, Phase};
-use sakia_state::proto::{GroupMember, TopicShare};
+use sakia_state::proto::{GroupMember, TopicAssignment};
 use sakia_state::{State, TopicId};
 use uuid::Uuid;
 
@@ -158,7 +158,7 @@ pub(in crate::apis) async fn consumer_group_describe(
 
 fn describe_consumer(state: &State, member: &GroupMember) -> Option<modern::Member> {
     let consumer = member.consumer.as_ref()?;
-    let assignment = |packed: &[TopicShare]| {
+    let assignment = |packed: &[TopicAssignment]| {
         let topics = packed.iter().filter_map(|entry| {
             let topic = state.topic(TopicId(entry.topic))?;
             let named = TopicPartitions::default().with_topic_name(text(&topic.name).into());

@@ -2,7 +2,7 @@ use futures::FutureExt;
 use futures::future::join_all;
 use prost::Message;
 use sakia_state::proto::{CreateTopic, command};
-use sakia_wal::proto::{Follow, Parcel, Submit, peer_request};
+use sakia_wal::proto::{Follow, PendingCommand, Submit, peer_request};
 use tokio::io::copy_bidirectional;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -123,8 +123,8 @@ async fn a_message_of_the_largest_size_passes_and_a_larger_one_is_refused() {
     let link = cluster.link(cluster.publish(2).await);
     let zeros = Bytes::from(vec![0; MESSAGE_BYTES_MAX]);
     let carrying = |bytes: usize| {
-        let parcels = vec![Parcel { submission: None, payload: zeros.slice(..bytes) }];
-        PeerRequest { kind: Some(peer_request::Kind::Submit(Submit { epoch: 0, parcels })) }
+        let commands = vec![PendingCommand { submission: None, payload: zeros.slice(..bytes) }];
+        PeerRequest { kind: Some(peer_request::Kind::Submit(Submit { epoch: 0, commands })) }
     };
     let room = MESSAGE_BYTES_MAX - (carrying(MESSAGE_BYTES_MAX).encoded_len() - MESSAGE_BYTES_MAX);
     assert_eq!(carrying(room).encoded_len(), MESSAGE_BYTES_MAX);

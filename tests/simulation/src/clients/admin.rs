@@ -57,7 +57,8 @@ pub(crate) async fn describe(client: &mut Client, name: &'static str) -> Option<
         return None;
     }
     for partition in &topic.partitions {
-        let (leader, epoch) = (*partition.leader_id, partition.leader_epoch);
+        let leader = *partition.leader_id;
+        let epoch = partition.leader_epoch;
         let is_listed = response.brokers.iter().any(|broker| *broker.node_id == leader);
         client.demand(is_listed, Check::Steering, format_args!("{name} is led by {leader}, which is not listed"));
         let place = (topic.topic_id, partition.partition_index, epoch);

@@ -38,7 +38,8 @@ impl Batch {
     }
 
     pub fn of(client: &Client, place: Place, Author { writer, producer, transaction }: Author, count: usize) -> Batch {
-        let (dice, plan) = (client.dice(), &client.world.plan);
+        let dice = client.dice();
+        let plan = &client.world.plan;
         let is_large = dice.percent(plan.large_batch_percent);
         let length_max = if is_large { LARGE_BYTES_MAX.min(plan.memory_bytes / 10) / count } else { 40 };
         let mut builder = BatchBuilder::new(if !is_large && dice.percent(10) { Codec::Snappy } else { Codec::None });
@@ -47,10 +48,13 @@ impl Batch {
         }
         // Only these writers learn every offset, and a tombstone at an unknown one would excuse any loss.
         let may_delete = place.topic.policy == Policy::Compact && writer.is_some() && transaction.is_none();
-        let (mut ledger, timestamp, mut end) = (client.world.ledger.lock(), client.world.run.now_ms(), 0);
+        let mut ledger = client.world.ledger.lock();
+        let timestamp = client.world.run.now_ms();
+        let mut end = 0;
         for _ in 0..count {
             let length = dice.within(length_max as u64 / 2..length_max as u64) as usize;
-            let (key, length) = (dice.within(0..KEYS) as u8, (!may_delete || dice.percent(80)).then_some(length));
+            let key = dice.within(0..KEYS) as u8;
+            let length = (!may_delete || dice.percent(80)).then_some(length);
             let value = ledger.send(Sent { place, writer, transaction, key, length, timestamp });
             builder.push(NewRecord {
                 timestamp,

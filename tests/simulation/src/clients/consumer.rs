@@ -67,13 +67,16 @@ impl Reader {
 
     /// Drops aborted records as the Java consumer does, by the reply's list and the markers.
     fn take(&mut self, client: &Client, data: &PartitionData) -> Result<(), BatchError> {
-        let (place, bytes) = (self.place, data.records.clone().unwrap_or_default());
+        let place = self.place;
+        let bytes = data.records.clone().unwrap_or_default();
         let mut listed: Vec<_> = data.aborted_transactions.iter().flatten().collect();
-        let (mut aborting, mut was_empty) = (BTreeSet::new(), false);
+        let mut aborting = BTreeSet::new();
+        let mut was_empty = false;
         for batch in batches(&bytes) {
             let (header, batch) = batch?;
             verify_checksum(batch)?;
-            let (end, is_empty) = (header.end_offset(), header.record_count == 0);
+            let end = header.end_offset();
+            let is_empty = header.record_count == 0;
             client.demand(end > self.position, Check::Skipped, format_args!("{place} went back to {end}"));
             client.demand(!(was_empty && is_empty), Check::Protocol, format_args!("two empty batches in a row"));
             was_empty = is_empty;
@@ -157,7 +160,8 @@ async fn log_end(client: &mut Client, place: Place, check: Check) -> Option<i64>
 }
 
 pub(crate) async fn consume(mut client: Client, places: Vec<Place>) {
-    let (read_committed, bytes_max) = (client.dice().percent(60), client.dice().pick(&[1, 300, 1 << 20]));
+    let read_committed = client.dice().percent(60);
+    let bytes_max = client.dice().pick(&[1, 300, 1 << 20]);
     let mut readers: Vec<_> =
         places.iter().map(|place| Reader { bytes_max, ..Reader::new(*place, 0, read_committed) }).collect();
     while client.rest().await {

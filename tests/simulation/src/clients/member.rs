@@ -45,7 +45,7 @@ impl Member {
     pub fn new(world: &Arc<World>, name: &str, group: &'static str, places: &[Place]) -> Member {
         let is_classic = world.run.dice.percent(world.plan.classic_percent);
         let id = if is_classic { String::new() } else { format!("{:016x}", world.run.dice.roll()) }.into();
-        let client = Client::new(world, name).patient();
+        let client = Client::new(world, name).with_long_timeout();
         Member { client, group, id, generation: 0, owned: Vec::new(), places: places.to_vec(), is_classic }
     }
 
@@ -66,7 +66,7 @@ impl Member {
         if self.client.pinned.is_none() {
             let found = self.client.call(3, &FindCoordinatorRequest::default().with_key(self.group.into())).await?;
             self.client.error("find coordinator", found.error_code, &[CoordinatorNotAvailable]);
-            self.client.pinned = World::seat_at(&found.host);
+            self.client.pinned = World::position_at(&found.host);
             self.client.hang_up();
         }
         let response = self.client.call(version, request).await;
@@ -120,12 +120,13 @@ impl Member {
         }
         result.ok()?;
         // The leader deals from a place of the dice's choosing, so partitions move at every rebalance.
-        let (first, count) = (self.client.dice().within(0..16) as usize, joined.members.len());
+        let first = self.client.dice().within(0..16) as usize;
+        let count = joined.members.len();
         let assignments = joined.members.iter().enumerate().map(|(turn, member)| {
             let indexes =
                 self.places.iter().map(|it| it.index).filter(|index| (first + *index as usize) % count == turn);
-            let share = TopicPartition::default().with_topic(self.topic()).with_partitions(indexes.collect());
-            let assignment = embed(&ConsumerProtocolAssignment::default().with_assigned_partitions(vec![share]));
+            let held = TopicPartition::default().with_topic(self.topic()).with_partitions(indexes.collect());
+            let assignment = embed(&ConsumerProtocolAssignment::default().with_assigned_partitions(vec![held]));
             SyncGroupRequestAssignment::default().with_member_id(member.member_id.clone()).with_assignment(assignment)
         });
         let request = (SyncGroupRequest::default().with_group_id(self.group_id()).with_member_id(self.id.clone()))
@@ -134,20 +135,20 @@ impl Member {
         let synced = self.ask(4, &request).await?;
         self.heed("sync", synced.error_code, &[]).await.ok()?;
         let assignment = synced.assignment.get(2..).map(|mut bytes| ConsumerProtocolAssignment::decode(&mut bytes, 0));
-        let shares = assignment.and_then(Result::ok).unwrap_or_default().assigned_partitions;
-        self.take(joined.generation_id, shares.into_iter().flat_map(|share| share.partitions).collect());
+        let assigned = assignment.and_then(Result::ok).unwrap_or_default().assigned_partitions;
+        self.take(joined.generation_id, assigned.into_iter().flat_map(|held| held.partitions).collect());
         Some(())
     }
 
     async fn consumer_heartbeat(&mut self) -> Option<()> {
         let owned: Vec<i32> = self.owned.iter().map(|place| place.index).collect();
-        let share = TopicPartitions::default().with_topic_id(self.places[0].topic.id).with_partitions(owned.clone());
+        let held = TopicPartitions::default().with_topic_id(self.places[0].topic.id).with_partitions(owned.clone());
         let request = (ConsumerGroupHeartbeatRequest::default().with_group_id(self.group_id()))
             .with_member_id(self.id.clone())
             .with_member_epoch(self.generation)
             .with_rebalance_timeout_ms(REBALANCE_MS)
             .with_subscribed_topic_names(Some(vec![self.topic()]))
-            .with_topic_partitions(Some(if owned.is_empty() { vec![] } else { vec![share] }));
+            .with_topic_partitions(Some(if owned.is_empty() { vec![] } else { vec![held] }));
         let response = self.ask(1, &request).await?;
         self.heed("consumer heartbeat", response.error_code, &[]).await.ok()?;
         let given =
@@ -167,7 +168,8 @@ impl Member {
 
     /// Tries once. If that fails, the session runs out instead.
     pub async fn leave(mut self) {
-        let (group_id, id) = (self.group_id(), self.id.clone());
+        let group_id = self.group_id();
+        let id = self.id.clone();
         if self.is_classic {
             self.ask(2, &LeaveGroupRequest::default().with_group_id(group_id).with_member_id(id)).await;
         } else {

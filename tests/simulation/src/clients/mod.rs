@@ -33,7 +33,8 @@ pub(crate) struct Topics {
 }
 
 async fn create_topics(world: &Arc<World>) -> Topics {
-    let (plan, mut founder) = (&world.plan, Client::new(world, "founder"));
+    let plan = &world.plan;
+    let mut founder = Client::new(world, "founder");
     let kept = admin::create(&mut founder, "kept", Policy::Keep, 2).await;
     let mut topics = Topics { places: kept.clone(), counted: Vec::new(), pipeline: None };
     for &(name, policy) in &plan.further_topics {
@@ -59,7 +60,8 @@ async fn create_topics(world: &Arc<World>) -> Topics {
 
 /// Runs every client to its end, which comes after everything has healed.
 pub(crate) async fn load(world: &Arc<World>) -> Topics {
-    let (plan, topics) = (&world.plan, create_topics(world).await);
+    let plan = &world.plan;
+    let topics = create_topics(world).await;
     let places = || topics.places.clone();
     let mut clients: Vec<BoxFuture<'static, ()>> = Vec::new();
     let mut add = |count: u64, name: &str, role: &dyn Fn(Client) -> BoxFuture<'static, ()>| {

@@ -74,7 +74,9 @@ pub(crate) async fn keep_count(mut client: Client, places: Vec<Place>) {
         while client.rest().await && client.dice().percent(97) {
             // One that skips its heartbeats commits as a zombie.
             if member.generation == 0 || client.dice().percent(50) {
-                let (id, generation, owned) = (member.id.clone(), member.generation, member.some_place());
+                let id = member.id.clone();
+                let generation = member.generation;
+                let owned = member.some_place();
                 member.keep_up().await;
                 // So does one whose commit was held up until after a rebalance.
                 if let Some(place) =

@@ -114,7 +114,8 @@ impl Session {
         let request = (EndTxnRequest::default().with_transactional_id(self.id.clone()).with_committed(commit))
             .with_producer_id(self.producer_id.into())
             .with_producer_epoch(self.epoch);
-        let (world, version) = (std::sync::Arc::clone(&client.world), if self.is_version_2 { 5 } else { 3 });
+        let world = std::sync::Arc::clone(&client.world);
+        let version = if self.is_version_2 { 5 } else { 3 };
         if commit {
             world.ledger.lock().judged(transaction, Verdict::CommitAsked);
         }
@@ -160,7 +161,8 @@ impl Session {
 
 /// Two clients may share an id, and then fence each other.
 pub(crate) async fn transact(mut client: Client, places: Vec<Place>) {
-    let (id, is_version_2) = (client.dice().pick(&["ledger-a", "ledger-b", "ledger-c"]), client.dice().percent(50));
+    let id = client.dice().pick(&["ledger-a", "ledger-b", "ledger-c"]);
+    let is_version_2 = client.dice().percent(50);
     while client.rest().await {
         let Some(mut session) = Session::start(&mut client, id, is_version_2).await else { continue };
         while one_transaction(&mut client, &mut session, &places).await.is_some() && client.rest().await {}

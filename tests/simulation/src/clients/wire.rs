@@ -19,10 +19,10 @@ const SOCKET_BYTES: usize = 8 << 20;
 pub(crate) struct Client {
     pub world: Arc<World>,
     pub name: String,
-    /// The only seat that this client talks to, if it has one.
+    /// The only position that this client talks to, if it has one.
     pub pinned: Option<usize>,
     /// Some wait long enough to hear what a sleeper says when it wakes.
-    patience: Duration,
+    request_timeout: Duration,
     connection: Option<Connection>,
 }
 
@@ -35,17 +35,17 @@ struct Connection {
 
 impl Client {
     pub fn new(world: &Arc<World>, name: impl ToString) -> Self {
-        let patience = Duration::from_millis(world.run.dice.pick(&[1500, 3000, 7000, 30_000]));
-        Client { world: Arc::clone(world), name: name.to_string(), pinned: None, patience, connection: None }
+        let request_timeout = Duration::from_millis(world.run.dice.pick(&[1500, 3000, 7000, 30_000]));
+        Client { world: Arc::clone(world), name: name.to_string(), pinned: None, request_timeout, connection: None }
     }
 
-    pub fn pinned_to(self, seat: usize) -> Self {
-        Client { pinned: Some(seat), ..self.patient() }
+    pub fn pinned_to(self, position: usize) -> Self {
+        Client { pinned: Some(position), ..self.with_long_timeout() }
     }
 
     /// It waits long enough for a rebalance.
-    pub fn patient(self) -> Self {
-        Client { patience: self.patience.max(Duration::from_secs(10)), ..self }
+    pub fn with_long_timeout(self) -> Self {
+        Client { request_timeout: self.request_timeout.max(Duration::from_secs(10)), ..self }
     }
 
     pub fn dice(&self) -> &Dice {
@@ -93,9 +93,10 @@ impl Client {
     }
 
     fn connect(&self) -> Option<Connection> {
-        let seat = self.pinned.unwrap_or_else(|| self.dice().within(0..self.world.plan.brokers as u64) as usize);
-        let instance = self.world.instance(seat)?;
-        let (broker, name) = (instance.serving()?, self.name.clone());
+        let position = self.pinned.unwrap_or_else(|| self.dice().within(0..self.world.plan.brokers as u64) as usize);
+        let instance = self.world.instance(position)?;
+        let broker = instance.serving()?;
+        let name = self.name.clone();
         let (stream, served) = duplex(SOCKET_BYTES);
         instance.process.start(async move { broker.connect(served, name) });
         Some(Connection { stream, broker: Arc::clone(&instance.process.name), sent: 0, received: 0 })
@@ -115,18 +116,19 @@ impl Client {
         }
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_be_bytes());
-        matches!(timeout(self.patience, connection.stream.write_all(&frame)).await, Ok(Ok(())))
+        matches!(timeout(self.request_timeout, connection.stream.write_all(&frame)).await, Ok(Ok(())))
     }
 
     /// The reply to the oldest request that has none.
     pub async fn receive<R: Request>(&mut self, version: i16) -> Option<R::Response> {
         let connection = self.connection.as_mut()?;
         connection.received += 1;
-        let read = timeout(self.patience, async {
+        let read = timeout(self.request_timeout, async {
             let mut frame = vec![0; connection.stream.read_u32().await? as usize];
             connection.stream.read_exact(&mut frame).await.map(|_| Bytes::from(frame))
         });
-        let (read, expected) = (read.await, connection.received);
+        let read = read.await;
+        let expected = connection.received;
         let Ok(Ok(mut frame)) = read else {
             self.trace(format_args!("API {}: {}", R::KEY, if read.is_ok() { "closed" } else { "no reply" }));
             return None;
@@ -151,7 +153,8 @@ impl Client {
     /// At times, has a copy of a request reach some broker much later, as one that the network held back would.
     pub fn echo<R: Request + Clone + Send + Sync + 'static>(&self, version: i16, request: &R) {
         if self.dice().percent(10) {
-            let (mut ghost, request) = (Client::new(&self.world, format!("{}'", self.name)), request.clone());
+            let mut ghost = Client::new(&self.world, format!("{}'", self.name));
+            let request = request.clone();
             self.world.outside.start(async move {
                 ghost.world.run.wait(0..4000).await;
                 ghost.world.run.count("requests delayed");

@@ -103,7 +103,8 @@ impl Worker {
 /// Works until everything heals, and is killed now and then at any step.
 pub(crate) async fn work(mut client: Client, pipeline: Pipeline) {
     while client.rest().await {
-        let (mut worker, life) = (Worker::new(&client, &pipeline), client.dice().millis(2000..60_000));
+        let mut worker = Worker::new(&client, &pipeline);
+        let life = client.dice().millis(2000..60_000);
         let lived = tokio::time::timeout(life, async {
             while client.rest().await {
                 worker.step(&mut client).await;

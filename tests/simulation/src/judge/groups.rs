@@ -7,14 +7,14 @@ use super::{Place, Value};
 use crate::run::{Check, Run};
 
 /// A partition, as one group reads it.
-type Share = (&'static str, Place);
+type Ownable = (&'static str, Place);
 
 pub(crate) struct Groups {
     run: Arc<Run>,
     /// Orders the beginnings and ends of requests.
     clock: u64,
     /// By generation.
-    owners: BTreeMap<Share, BTreeMap<i32, String>>,
+    owners: BTreeMap<Ownable, BTreeMap<i32, String>>,
     /// By the offset that each commits, from 1.
     commits: BTreeMap<i64, Commit>,
     /// The input record that each output record of the workers was made from.
@@ -41,18 +41,20 @@ impl Groups {
         self.clock
     }
 
-    pub fn assigned(&mut self, share: Share, member: &str, generation: i32) {
-        let first = self.owners.entry(share).or_default().entry(generation).or_insert_with(|| member.into());
-        let detail = format_args!("{first} and {member} both own {} in generation {generation}", share.1);
+    pub fn assigned(&mut self, partition: Ownable, member: &str, generation: i32) {
+        let first = self.owners.entry(partition).or_default().entry(generation).or_insert_with(|| member.into());
+        let detail = format_args!("{first} and {member} both own {} in generation {generation}", partition.1);
         self.run.demand(first == member, Check::Fencing, detail);
     }
 
     /// Gives the offset to commit.
-    pub fn begin_commit(&mut self, share: Share, member: &str, generation: i32) -> i64 {
-        let newest = self.owners.get(&share).and_then(BTreeMap::last_key_value);
+    pub fn begin_commit(&mut self, partition: Ownable, member: &str, generation: i32) -> i64 {
+        let newest = self.owners.get(&partition).and_then(BTreeMap::last_key_value);
         let is_zombie = newest.is_some_and(|(newest, owner)| *newest > generation && owner != member);
-        let (offset, began) = (self.commits.len() as i64 + 1, self.tick());
-        self.commits.insert(offset, Commit { place: share.1, began, acknowledged: None, refused: false, is_zombie });
+        let offset = self.commits.len() as i64 + 1;
+        let began = self.tick();
+        self.commits
+            .insert(offset, Commit { place: partition.1, began, acknowledged: None, refused: false, is_zombie });
         offset
     }
 

@@ -117,7 +117,8 @@ impl Ledger {
 
     /// An ack or a poll has said what an offset holds.
     pub fn found(&mut self, place: Place, offset: i64, cell: Cell) {
-        let (run, log) = (&self.run, self.logs.entry(place).or_default());
+        let run = &self.run;
+        let log = self.logs.entry(place).or_default();
         let known = *log.cells.entry(offset).or_insert(cell);
         run.demand(known == cell, Check::TwoValues, format_args!("{place} at {offset} is {known:?} and {cell:?}"));
         let Cell::Record(value) = cell else { return };

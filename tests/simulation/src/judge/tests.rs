@@ -13,7 +13,8 @@ fn place(policy: Policy) -> Place {
 
 /// The checks that fail when `story` is told of three records of one writer and key, the last a tombstone.
 fn failures(policy: Policy, story: impl FnOnce(&mut Ledger, Place)) -> Vec<Check> {
-    let (run, place) = (Arc::new(Run::new(0, false)), place(policy));
+    let run = Arc::new(Run::new(0, false));
+    let place = place(policy);
     let mut ledger = Ledger::new(&run);
     for length in [Some(1), Some(1), None] {
         ledger.send(Sent { place, writer: Some(1), transaction: None, key: 0, length, timestamp: 100 });
@@ -82,22 +83,23 @@ fn a_transaction_has_one_end_and_commits_only_if_asked() {
 #[test]
 fn a_committed_offset_is_the_newest_that_the_owner_was_promised() {
     let told = |story: fn(&mut Groups, (&'static str, Place))| {
-        let (run, share) = (Arc::new(Run::new(0, false)), ("g", place(Policy::Keep)));
+        let run = Arc::new(Run::new(0, false));
+        let partition = ("g", place(Policy::Keep));
         let mut groups = Groups::new(&run);
-        groups.assigned(share, "a", 2);
+        groups.assigned(partition, "a", 2);
         for _ in 0..2 {
-            let offset = groups.begin_commit(share, "a", 2);
+            let offset = groups.begin_commit(partition, "a", 2);
             groups.end_commit(offset, true);
         }
-        story(&mut groups, share);
+        story(&mut groups, partition);
         run.report().violations.iter().map(|violation| violation.check).collect::<Vec<_>>()
     };
-    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 2)), []);
-    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 1)), [Check::StaleNo]);
-    assert_eq!(told(|groups, share| groups.fetched(share.1, u64::MAX, 3)), [Check::Phantom]);
-    assert_eq!(told(|groups, share| groups.assigned(share, "b", 2)), [Check::Fencing]);
-    let zombie = |groups: &mut Groups, share| {
-        let offset = groups.begin_commit(share, "b", 1);
+    assert_eq!(told(|groups, partition| groups.fetched(partition.1, u64::MAX, 2)), []);
+    assert_eq!(told(|groups, partition| groups.fetched(partition.1, u64::MAX, 1)), [Check::StaleNo]);
+    assert_eq!(told(|groups, partition| groups.fetched(partition.1, u64::MAX, 3)), [Check::Phantom]);
+    assert_eq!(told(|groups, partition| groups.assigned(partition, "b", 2)), [Check::Fencing]);
+    let zombie = |groups: &mut Groups, partition| {
+        let offset = groups.begin_commit(partition, "b", 1);
         groups.end_commit(offset, true);
     };
     assert_eq!(told(zombie), [Check::Fencing]);

@@ -19,14 +19,15 @@ use crate::world::{Instance, World};
 #[derive(Clone)]
 pub(crate) struct FaultyLink {
     pub world: Arc<World>,
-    pub seat: usize,
+    pub position: usize,
     pub nonce: u64,
 }
 
 impl FaultyLink {
     /// How long a message takes, if it arrives.
     fn passage(&self, from: usize, to: usize) -> Option<Duration> {
-        let (network, dice) = (self.world.network.lock(), &self.world.run.dice);
+        let network = self.world.network.lock();
+        let dice = &self.world.run.dice;
         match network.storms > 0 {
             _ if network.cuts.contains(&(from, to)) => None,
             true if dice.percent(5) => None,
@@ -36,9 +37,9 @@ impl FaultyLink {
     }
 
     fn inspect(&self, other: &Instance, message: &impl Message, has_payload: bool) {
-        if self.world.zone_of(self.seat) != self.world.zone_of(other.seat) {
+        if self.world.zone_of(self.position) != self.world.zone_of(other.position) {
             let has_records = has_payload || message.encode_to_vec().array_windows().any(|it| *it == RECORD_MARK);
-            let detail = format_args!("records went between seats {} and {}", self.seat, other.seat);
+            let detail = format_args!("records went between positions {} and {}", self.position, other.position);
             self.world.run.demand(!has_records, Check::CrossedZones, detail);
         } else if has_payload {
             self.world.run.count("inline flushes sent to a peer");
@@ -80,15 +81,15 @@ impl PeerLink for FaultyLink {
             return Err(LinkError("connection refused".into()));
         };
         let has_payload = matches!(&request.kind, Some(peer_request::Kind::Submit(submit))
-            if submit.parcels.iter().any(|parcel| !parcel.payload.is_empty()));
+            if submit.commands.iter().any(|pending| !pending.payload.is_empty()));
         self.inspect(&to, &request, has_payload);
-        let Some(delay) = self.passage(self.seat, to.seat) else { return pending().await };
+        let Some(delay) = self.passage(self.position, to.position) else { return pending().await };
         if self.world.network.lock().storms > 0 && run.dice.percent(20) {
             run.count("peer messages repeated");
             self.deliver(Arc::clone(&to), request.clone(), run.dice.millis(0..15_000));
         }
         let reply = self.deliver(Arc::clone(&to), request, delay).await;
-        let Some(delay) = self.passage(to.seat, self.seat) else { return pending().await };
+        let Some(delay) = self.passage(to.position, self.position) else { return pending().await };
         sleep(delay).await;
         reply.inspect(|reply| self.inspect(&to, reply, false)).map_err(|_| LinkError("connection reset".into()))
     }

@@ -15,7 +15,7 @@ use sakia_wal::bucket::keys;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::conditions::{Target, Weather};
+use crate::conditions::{Ambush, Target, Weather};
 use crate::judge::entry_in;
 use crate::plan::Sabotage;
 use crate::process::Process;
@@ -42,7 +42,7 @@ enum Fate {
 pub(crate) struct FaultyStore {
     world: Arc<World>,
     process: Process,
-    seat: usize,
+    position: usize,
     missing_since: Arc<Mutex<BTreeMap<String, Instant>>>,
 }
 
@@ -51,14 +51,15 @@ fn failure() -> StoreError {
 }
 
 impl FaultyStore {
-    pub fn new(world: &Arc<World>, process: &Process, seat: usize) -> Self {
-        FaultyStore { world: Arc::clone(world), process: process.clone(), seat, missing_since: Arc::default() }
+    pub fn new(world: &Arc<World>, process: &Process, position: usize) -> Self {
+        FaultyStore { world: Arc::clone(world), process: process.clone(), position, missing_since: Arc::default() }
     }
 
     fn fate(&self, writes: bool) -> Fate {
         use Fate::*;
         let dice = &self.world.run.dice;
-        let weather = self.world.weather.lock().iter().rfind(|(seat, _)| *seat == self.seat).map(|(_, it)| *it);
+        let weather =
+            self.world.weather.lock().iter().rfind(|(position, _)| *position == self.position).map(|(_, it)| *it);
         match weather {
             Some(Weather::Flaky(percent)) if dice.percent(percent) => match writes {
                 true => dice.pick(&[Slow, Refused, Refused, Swallowed, ReplyLost, ReplyLost, Late, Late, Conflict]),
@@ -97,7 +98,8 @@ impl FaultyStore {
         is_target: impl Fn(Target) -> bool,
         effect: impl FnOnce(&World) -> T + Send + 'static,
     ) -> Result<Option<T>, StoreError> {
-        let (world, run) = (Arc::clone(&self.world), &self.world.run);
+        let world = Arc::clone(&self.world);
+        let run = &self.world.run;
         let ambush = world.ambush.lock().take_if(|ambush| is_target(ambush.target));
         if let Some(Ambush { target, sleep: Some(length) }) = ambush {
             run.count(if target == Target::Takeover { "candidates put to sleep" } else { "writers put to sleep" });
@@ -157,7 +159,9 @@ impl Store for FaultyStore {
             Target::Create(folder) => key.starts_with(folder),
             Target::Delete => false,
         };
-        let (name, owned_key, object) = (Arc::clone(&self.process.name), key.to_owned(), bytes.clone());
+        let name = Arc::clone(&self.process.name);
+        let owned_key = key.to_owned();
+        let object = bytes.clone();
         let effect = move |world: &World| world.witness.lock().create(&name, &owned_key, object);
         if self.world.plan.sabotage == Some(Sabotage::DeleteBeforeFloor) && key.starts_with(keys::FLOORS) {
             self.world.later(FLOOR_HELD_BACK_FOR, |world| _ = effect(world));
@@ -183,7 +187,8 @@ impl Store for FaultyStore {
     }
 
     fn list(&self, folder: &str) -> BoxStream<'static, Result<Listed, StoreError>> {
-        let (store, folder) = (self.clone(), folder.to_owned());
+        let store = self.clone();
+        let folder = folder.to_owned();
         let listing = async move {
             let mut listed = store.read(|| store.world.witness.lock().list(&folder)).await?;
             listed.sort_by_cached_key(|_| store.world.run.dice.roll());
@@ -193,7 +198,8 @@ impl Store for FaultyStore {
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
-        let (name, mut keys) = (Arc::clone(&self.process.name), keys.to_vec());
+        let name = Arc::clone(&self.process.name);
+        let mut keys = keys.to_vec();
         if self.world.plan.sabotage == Some(Sabotage::DeleteTakeovers) {
             keys.extend(self.world.witness.lock().takeovers_below_floor());
         }

@@ -187,7 +187,10 @@ impl Plan {
     }
 
     fn chosen_state(&self) -> Result<State, BucketError> {
-        self.view.state.settled(|topic| self.request.has_topic(&topic.name)).map_err(|error| self.unfit(error))
+        self.view
+            .state
+            .without_open_work(|topic| self.request.has_topic(&topic.name))
+            .map_err(|error| self.unfit(error))
     }
 
     pub(super) fn unfit(&self, error: ApplyError) -> BucketError {

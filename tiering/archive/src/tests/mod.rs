@@ -98,7 +98,7 @@ type Contents = BTreeMap<PartitionId, Vec<(i64, String)>>;
 
 async fn contents(world: &Arc<World>, store: Arc<dyn Store>) -> Contents {
     let archive = open(world, store).await;
-    let state = archive.head().await.unwrap().state.settled(|_| true).unwrap();
+    let state = archive.head().await.unwrap().state.without_open_work(|_| true).unwrap();
     let mut contents = Contents::new();
     for (partition, log) in state.logs() {
         let mut parts = archive.scan(Span::of(partition, log, OffsetRange { base: 0, end: i64::MAX }).collect());

@@ -95,6 +95,13 @@ impl Outcome {
     }
 }
 
+impl command::Kind {
+    /// Whether it needs its author, whom the audit trail names.
+    pub fn is_administrative(&self) -> bool {
+        each_command!(self, |command| command.is_administrative())
+    }
+}
+
 impl From<command::Kind> for Command {
     fn from(kind: command::Kind) -> Self {
         Command { kind: Some(kind) }
@@ -144,7 +151,7 @@ impl Draft {
     pub(crate) fn dispatch(&mut self, command: &Command) -> Decision {
         command.needs().check(self.state.format())?;
         let kind = command.kind.as_ref().ok_or_else(Refusal::unsupported)?;
-        if self.authored.is_none() && each_command!(kind, |command| command.is_administrative()) {
+        if self.authored.is_none() && kind.is_administrative() {
             return Err(Refusal::new(Code::InvalidRequest, "an administrative command needs its author").into());
         }
         each_command!(kind, |command| command.decide(self))

@@ -72,7 +72,9 @@ impl Load {
         let batches = self.batches as usize;
         let uuid = vec![7; 16];
         let create = CreateTopic { name: "t".into(), uuid, partitions: partitions as i32, ..CreateTopic::default() };
-        let outcome::Kind::Topic(topic) = decide(&node, command::Kind::CreateTopic(create)).await? else {
+        let outcome::Kind::Topic(topic) =
+            decide(&node, command::Kind::CreateTopic(create).by(Default::default())).await?
+        else {
             bail!("no topic was created")
         };
         let mut producers = Vec::new();

@@ -60,14 +60,9 @@ impl Call {
         Ok(outcome.into_result()?)
     }
 
-    /// Every command is administrative, but for a producer's own and the commits of a group's members.
     fn with_author(&self, command: command::Kind) -> command::Kind {
-        use command::Kind::*;
-        if matches!(command, RegisterProducer(_) | InitTransactions(_) | AddToTransaction(_) | EndTransaction(_)) {
-            return command;
-        }
         match offset_commit(&command) {
-            Some((_, commit)) if commit.generation >= 0 => command,
+            _ if !command.is_administrative() => command,
             Some((group_id, _)) if self.commits_routinely(group_id) => command.routinely_by(self.actor()),
             _ => command.by(self.actor()),
         }

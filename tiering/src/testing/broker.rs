@@ -69,6 +69,7 @@ impl World {
 
 impl Broker {
     pub async fn run(&self, command: command::Kind) -> outcome::Kind {
+        let command = if command.is_administrative() { command.by(Actor::default()) } else { command };
         soon(self.node.execute(command)).await.unwrap().into_result().unwrap()
     }
 

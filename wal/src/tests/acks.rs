@@ -122,7 +122,7 @@ async fn a_batch_whose_topic_the_same_entry_deletes_is_acknowledged() {
         sleep(SECOND / 10).await;
         let sent = node.send(&BatchOrder::default(), SMALL);
         sleep(SECOND / 10).await;
-        node.run(command::Kind::DeleteTopic(sakia_state::proto::DeleteTopic { topic: 1 })).await;
+        node.run(command::Kind::DeleteTopic(sakia_state::proto::DeleteTopic { topic: 1 }).by(Default::default())).await;
         sent.await
     };
     let before = node.state().slot();

@@ -20,7 +20,7 @@ async fn a_large_checkpoint_is_cut_into_parts_and_the_next_writes_only_those_tha
     let written = world.store.keys(PARTS);
     assert!(written.len() >= 5, "{written:?}");
 
-    builder.write([command::Kind::DeleteTopic(DeleteTopic { topic: 3000 })]);
+    builder.write([command::Kind::DeleteTopic(DeleteTopic { topic: 3000 }).by(Default::default())]);
     builder.checkpoint(&parts).await;
     // The first part holds the slot, and another the topic.
     assert_eq!(world.store.keys(PARTS).len(), written.len() + 2);

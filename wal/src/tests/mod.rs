@@ -39,6 +39,7 @@ fn create_topic(number: u64, settings: &[(&str, &str)]) -> command::Kind {
         partitions: 2,
         settings: settings.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
     })
+    .by(Default::default())
 }
 
 /// The key that an error calls damaged.

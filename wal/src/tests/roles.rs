@@ -79,7 +79,7 @@ async fn a_deposed_sequencers_refusal_passes_a_barrier_first() {
     let node = world.start(config(1)).await;
     take_over_unseen(&world).await.write([create_topic(1, &[])]);
     assert_eq!(node.state().topics().count(), 0);
-    node.run(command::Kind::DeleteTopic(sakia_state::proto::DeleteTopic { topic: 1 })).await;
+    node.run(command::Kind::DeleteTopic(sakia_state::proto::DeleteTopic { topic: 1 }).by(Default::default())).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,7 +49,11 @@ async fn two_nodes_form_a_cluster_and_the_follower_commits_through_the_sequencer
     let first = cluster.broker(1).await;
     let second = cluster.broker(2).await;
     let create = CreateTopic { name: "orders".into(), uuid: vec![7; 16], partitions: 3, ..Default::default() };
-    soon(second.node.execute(command::Kind::CreateTopic(create))).await.unwrap().into_result().unwrap();
+    soon(second.node.execute(command::Kind::CreateTopic(create).by(Default::default())))
+        .await
+        .unwrap()
+        .into_result()
+        .unwrap();
 
     let state = first.node.barrier().await.unwrap();
     assert_eq!(state.topic_named("orders").unwrap().partitions, 3);

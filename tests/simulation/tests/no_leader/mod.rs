@@ -102,7 +102,7 @@ async fn a_broker_with_no_member_to_name_closes_the_connection_and_never_names_m
     let broker = start().await;
     let node = broker.node();
     let topic = CreateTopic { name: "topic".into(), uuid: vec![7; 16], partitions: 1, ..CreateTopic::default() };
-    node.submit(command::Kind::CreateTopic(topic)).await.unwrap().into_result().unwrap();
+    node.submit(command::Kind::CreateTopic(topic).by(Default::default())).await.unwrap().into_result().unwrap();
     assert_eq!(leaders(&broker).await, [Some(1); 2]);
 
     // Having drained, it does not join again, but it goes on serving.

@@ -67,7 +67,7 @@ impl Rig {
         let endpoints = vec![Endpoint::default()];
         run(&mut state, command::Kind::Join(Member { process, endpoints, reader_version: 1, ..Member::default() }));
         let topic = CreateTopic { name: "t".into(), uuid: TOPIC.into(), partitions, ..CreateTopic::default() };
-        run(&mut state, command::Kind::CreateTopic(topic));
+        run(&mut state, command::Kind::CreateTopic(topic).by(Default::default()));
         let coordinator = Coordinator::load("g", Now { at, state: &state });
         Rig { state, at, coordinator, requests: 0, saves: 0 }
     }

@@ -109,7 +109,7 @@ def test_a_cluster_rolls_forward_back_and_forward_and_then_raises_its_format(
     *first, last = cluster.brokers
     for broker in first:
         replace(broker, sakia)
-    # A broker that has been evicted is no member, so it does not hold the upgrade back. It must not act on what it misses.
+    # An evicted broker is no member, so it does not hold the upgrade back. It must stop when it wakes.
     copying.feed()
     last.pause()
     cluster.without(last).wait_settled()

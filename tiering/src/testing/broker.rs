@@ -81,12 +81,6 @@ impl Broker {
         (0..partitions).map(|index| PartitionId::new(topic.id, index)).collect()
     }
 
-    pub async fn audited_topic(&self, name: &str) {
-        let uuid = u128::from(self.node.state().slot().0 + 2).to_be_bytes().into();
-        let create = CreateTopic { name: name.into(), uuid, partitions: 1, ..CreateTopic::default() };
-        self.run(command::Kind::CreateTopic(create).by(Actor::default())).await;
-    }
-
     pub async fn delete_topic(&self, partition: PartitionId) {
         self.run(command::Kind::DeleteTopic(DeleteTopic { topic: partition.topic.0 })).await;
     }

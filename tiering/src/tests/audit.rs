@@ -18,7 +18,7 @@ async fn an_entry_stays_until_the_chain_holds_its_change() {
     let world = World::new();
     let broker = world.broker().await;
     world.set(&keys::audit(1), Some("in the way".into()));
-    broker.audited_topic("t").await;
+    broker.topic("t", 1, &[]).await;
     let entry = keys::entry(world.state().slot());
     broker.topic("later", 1, &[]).await;
     sleep(20 * HISTORY).await;
@@ -28,7 +28,7 @@ async fn an_entry_stays_until_the_chain_holds_its_change() {
     world.set(&keys::audit(1), None);
     world.rest(&[]).await;
     assert!(!world.keys(keys::JOURNAL).contains(&entry));
-    assert_eq!(broker.trail().await, (vec!["t".into()], vec![]));
+    assert_eq!(broker.trail().await, (vec!["cluster".into(), "t".into(), "later".into()], vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,15 +37,15 @@ async fn a_sequencer_that_dies_while_copying_loses_and_repeats_no_event() {
         let world = World::new();
         let first = world.broker().await;
         *first.machine.trap.lock() = Some(Trap { verb: "create", prefix: keys::AUDIT, skip: 0, lands });
-        first.audited_topic("a").await;
+        first.topic("a", 1, &[]).await;
         until(|| first.machine.is_stopped()).await;
         let second = world.idle_broker(SECOND, 4 << 20).await;
-        second.audited_topic("b").await;
+        second.topic("b", 1, &[]).await;
         second.jobs.start();
         until(|| world.state().audit().waiting().len() == 0).await;
         first.machine.wake();
         sleep(30 * SECOND).await;
-        assert_eq!(second.trail().await, (vec!["a".into(), "b".into()], vec![]));
+        assert_eq!(second.trail().await, (vec!["cluster".into(), "a".into(), "b".into()], vec![]));
         assert_eq!(world.keys(keys::AUDIT).len(), if lands { 2 } else { 1 });
     }
 }
@@ -55,10 +55,11 @@ async fn any_object_that_is_lost_rewritten_or_moved_is_named_and_no_other() {
     let world = World::new();
     let broker = world.broker().await;
     for name in ["a", "b", "c"] {
-        broker.audited_topic(name).await;
+        broker.topic(name, 1, &[]).await;
         until(|| world.state().audit().waiting().len() == 0).await;
     }
-    for number in 1..=3 {
+    // The first object also holds the event that set the history window.
+    for (number, others) in [(1, "b c"), (2, "cluster a c"), (3, "cluster a b")] {
         let key = keys::audit(number);
         let sound = world.object(&key);
         let rewritten = |change: fn(&mut AuditBody)| {
@@ -76,7 +77,7 @@ async fn any_object_that_is_lost_rewritten_or_moved_is_named_and_no_other() {
         ] {
             world.set(&key, forged);
             let (names, damaged) = broker.trail().await;
-            assert_eq!((names.len(), damaged), (2, vec![key.clone()]));
+            assert_eq!((names.join(" ").as_str(), damaged), (others, vec![key.clone()]));
         }
         world.set(&key, Some(sound));
     }

@@ -109,7 +109,8 @@ async fn a_damaged_checkpoint_never_becomes_the_floor() {
     until(|| !world.keys(keys::CHECKPOINTS).is_empty()).await;
     world.rest(&[]).await;
     let floors = world.keys(keys::FLOORS);
-    broker.topic("t", 1, &[]).await;
+    // Not an administrative change, whose copy to the audit chain would bring a later checkpoint.
+    broker.run(command::Kind::RegisterProducer(Default::default())).await;
     let key = keys::checkpoint(broker.node.checkpoint().await.unwrap().unwrap());
     let sound = world.object(&key);
     world.set(&key, Some([b"x", &sound[1..]].concat().into()));

@@ -22,8 +22,8 @@ async fn a_large_checkpoint_is_cut_into_parts_and_the_next_writes_only_those_tha
 
     builder.write([command::Kind::DeleteTopic(DeleteTopic { topic: 3000 }).by(Default::default())]);
     builder.checkpoint(&parts).await;
-    // The first part holds the slot, and another the topic.
-    assert_eq!(world.store.keys(PARTS).len(), written.len() + 2);
+    // The first part holds the slot, another the deletion's audit event, and a third the topic.
+    assert_eq!(world.store.keys(PARTS).len(), written.len() + 3);
     let journal = world.journal();
     assert!(
         journal.newest_checkpoint().await == Ok(builder.view) && journal.read_checkpoint(Slot(2)).await == Ok(first)

@@ -121,7 +121,7 @@ async fn varied(record_bytes: usize) -> Arc<World> {
     let mut partitions = first.topic("plain", 2, &[]).await;
     let shared = first.topic("shared", 1, &[]).await[0];
     partitions.push(shared);
-    first.audited_topic("audited").await;
+    first.topic("audited", 1, &[]).await;
     let mut aborted = Transactor::new(&first, "a").await;
     let mut committed = Transactor::new(&first, "c").await;
     for _ in 0..3 {

@@ -7,7 +7,7 @@ from test_fixtures import FIXTURES, unpack
 
 from harness.archive import restore, verify
 from harness.contents import audit_trail
-from harness.fleet import ask_until, at
+from harness.fleet import ask_until, at, is_clean
 from harness.logins import Session, secured
 from harness.storage import STILL, inspect
 from harness.stores import Directory
@@ -103,7 +103,9 @@ def test_an_existing_cluster_stays_at_format_1_until_it_is_upgraded(sakia, new_b
     assert max(formats_in(sakia, after)) == 2
 
 
-def test_the_commands_and_the_doctor_tell_of_a_pending_upgrade(sakia, new_broker, old_store):
+def test_the_commands_and_the_doctor_tell_of_a_pending_upgrade(sakia, new_broker, tmp_path):
+    # The other stores remember a broker that is missing.
+    old_store = unpack(FIXTURES / "format-1/restored", tmp_path)
     broker = new_broker(old_store, **STILL).start()
 
     def feature(*arguments):
@@ -120,12 +122,10 @@ def test_the_commands_and_the_doctor_tell_of_a_pending_upgrade(sakia, new_broker
     listed = feature("list", "--json")
     assert {"name": FORMAT, "level": 1, "supported_min": 1, "supported_max": 2} in json.loads(listed.stdout)["features"]
     assert "sakia feature upgrade" in listed.stderr
-    report = ask_until(sakia, doctor_notes, "doctor", *at(broker))
-    assert "sakia feature upgrade" in doctor_notes(report)
-    assert next(check for check in report["checks"] if check["id"] == "version-skew")["verdict"] == "no"
+    assert "sakia feature upgrade" in doctor_notes(ask_until(sakia, is_clean, "doctor", *at(broker)))
 
     assert "still at format 1" in feature("upgrade", "--dry-run").text
     assert stored_format() == 1
     assert "from 1 to 2" in feature("upgrade").text
     assert stored_format() == 2
-    ask_until(sakia, lambda report: not doctor_notes(report), "doctor", *at(broker))
+    ask_until(sakia, lambda report: is_clean(report) and not doctor_notes(report), "doctor", *at(broker))

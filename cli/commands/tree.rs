@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use sakia_state::Offset;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -39,6 +40,12 @@ macro_rules! plain {
     };
 }
 plain!(bool, i16, i32, i64, u32, u64, usize, f64, &str, String);
+
+impl From<Offset> for Node {
+    fn from(offset: Offset) -> Self {
+        offset.0.into()
+    }
+}
 
 impl<T: Into<Node>> From<Option<T>> for Node {
     fn from(value: Option<T>) -> Self {

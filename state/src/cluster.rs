@@ -7,7 +7,7 @@ use crate::audit::{change, details, step};
 use crate::draft::{DONE, Decide, Decision};
 use crate::proto::{ClusterRecord, Code, Member, Process, ReaderRaised, Refusal, SetHistory, fact, record};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
-use crate::{ApplyError, Draft, FORMAT_VERSION, Founding, Slot, State, TopicId};
+use crate::{ApplyError, Draft, Epoch, FORMAT_VERSION, Founding, LeaderEpoch, Slot, State, TopicId};
 
 /// The source goes on giving out producer ids after the moment that is copied, and their holders may come to the copy.
 /// So the copy's own start from the clock, at this many a millisecond.
@@ -17,7 +17,7 @@ const PRODUCER_IDS_PER_MS: i64 = 1000;
 pub(crate) struct Cluster {
     pub(crate) sequencer: Option<Process>,
     takeovers: Vector<Slot>,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     history_ms: i64,
 }
 
@@ -35,9 +35,9 @@ impl State {
         self.sequencer().is_some_and(|sequencer| sequencer.nonce == nonce)
     }
 
-    /// The slot of the newest takeover entry.
-    pub fn epoch(&self) -> Slot {
-        self.cluster.takeovers.last().copied().unwrap_or_default()
+    /// The epoch that the newest takeover entry began.
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.cluster.takeovers.last().map_or(0, |slot| slot.0))
     }
 
     /// The slot of every takeover entry, oldest first.
@@ -46,12 +46,13 @@ impl State {
     }
 
     /// The leader epoch of every partition (R11).
-    pub fn leader_epoch(&self) -> i32 {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         self.cluster.leader_epoch
     }
 
     pub(crate) fn raise_leader_epoch(&mut self) -> Result<(), ApplyError> {
-        self.cluster.leader_epoch = exact_epoch_successor(self.cluster.leader_epoch, i32::MAX)
+        self.cluster.leader_epoch = exact_epoch_successor(self.cluster.leader_epoch.0, i32::MAX)
+            .map(LeaderEpoch)
             .ok_or_else(|| ApplyError("the leader epoch has run out".into()))?;
         Ok(())
     }
@@ -119,7 +120,7 @@ impl Subject for Cluster {
             history_ms: state.cluster.history_ms,
             sequencer: state.cluster.sequencer.clone(),
             takeovers: state.takeovers().map(|slot| slot.0).collect(),
-            leader_epoch: state.cluster.leader_epoch,
+            leader_epoch: state.cluster.leader_epoch.0,
             last_node_id: state.members.last_node_id,
             last_topic_id: state.topics.last_id,
             next_producer_id: state.producers.next_id,
@@ -137,7 +138,7 @@ impl Restore for ClusterRecord {
                 time_ms,
                 sequencer: None,
                 takeovers: vec![slot.0],
-                leader_epoch: source.leader_epoch.max(leader_epoch),
+                leader_epoch: source.leader_epoch.max(leader_epoch.0),
                 last_node_id: 0,
                 next_producer_id: source.next_producer_id.max(now_ms.saturating_mul(PRODUCER_IDS_PER_MS)),
                 ..source
@@ -150,7 +151,7 @@ impl Restore for ClusterRecord {
         state.cluster = Cluster {
             sequencer: self.sequencer,
             takeovers: self.takeovers.into_iter().map(Slot).collect(),
-            leader_epoch: self.leader_epoch,
+            leader_epoch: LeaderEpoch(self.leader_epoch),
             history_ms: self.history_ms,
         };
         state.features.format = self.reader_version;

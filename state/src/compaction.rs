@@ -26,7 +26,7 @@ impl Decide for Compacted {
         let log = draft.state.log(partition).ok_or_else(unknown_topic)?;
         let before = draft.state.compacted(partition);
         // A pass that another has overtaken knows nothing of the horizons beyond its own end.
-        if (before.clean_end..=log.end()).contains(&self.clean_end) && *self != before {
+        if (before.clean_end..=log.end().0).contains(&self.clean_end) && *self != before {
             draft.record(fact::Kind::Compacted(*self))?;
         }
         DONE

@@ -46,7 +46,7 @@ pub use audit::Audit;
 pub use draft::Draft;
 pub use features::{FORMAT_FEATURE, Feature};
 pub use format::FORMAT_VERSION;
-pub use ids::{ObjectId, PartitionId, Slot, TopicId};
+pub use ids::{Epoch, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Slot, TopicId};
 pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
 pub use producers::Window;
@@ -56,7 +56,7 @@ pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
 pub use subject::{ApplyError, Founding};
 pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};
 pub use topics::{Topic, check_topic_name};
-pub use transactions::Transaction;
+pub use transactions::{Transaction, Visibility};
 
 use self::subject::Subject;
 

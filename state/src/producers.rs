@@ -13,7 +13,7 @@ use crate::proto::{
     RegisterProducer, RememberedRecord, Sequence, WindowRecord, fact, outcome, record,
 };
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
-use crate::{ApplyError, Draft, PartitionId, State, TopicId};
+use crate::{ApplyError, Draft, Offset, PartitionId, State, TopicId};
 
 const PRODUCERS_MAX: usize = 100_000;
 const WINDOWS_MAX: usize = 1_000_000;
@@ -49,10 +49,10 @@ impl Window {
         before: Option<Window>,
         sequence: &Sequence,
         count: i32,
-        base_offset: i64,
+        base_offset: Offset,
         now_ms: i64,
     ) -> Window {
-        Window::push(before, sequence.epoch, remembered_batch(sequence.base_sequence, count, base_offset), now_ms)
+        Window::push(before, sequence.epoch, remembered_batch(sequence.base_sequence, count, base_offset.0), now_ms)
     }
 
     pub(crate) fn push(before: Option<Window>, epoch: i32, newest: RememberedBatch, written_ms: i64) -> Window {
@@ -88,7 +88,14 @@ impl Producers {
         self.by_id.len() + pending < if was_given_out { PRODUCERS_MAX / 10 * 9 } else { PRODUCERS_MAX / 2 }
     }
 
-    pub(crate) fn remember(&mut self, partition: PartitionId, sequence: &Sequence, count: i32, base: i64, now_ms: i64) {
+    pub(crate) fn remember(
+        &mut self,
+        partition: PartitionId,
+        sequence: &Sequence,
+        count: i32,
+        base: Offset,
+        now_ms: i64,
+    ) {
         let id = sequence.producer_id;
         if self.by_id.get(&id).is_none_or(|producer| producer.active_ms != now_ms) {
             self.by_id.insert(id, Producer { active_ms: now_ms, history_complete: self.history_complete(id) });

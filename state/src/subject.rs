@@ -5,7 +5,7 @@
 
 use crate::format::Needs;
 use crate::proto::{AuditEvent, LogRecord, TopicRecord, record};
-use crate::{Slot, State, TopicId};
+use crate::{LeaderEpoch, Slot, State, TopicId};
 
 /// One part of the state.
 pub(crate) trait Subject {
@@ -70,7 +70,7 @@ pub struct Founding {
     /// When the copy is made.
     pub now_ms: i64,
     /// No batch in the logs has a higher one.
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
     pub topics: Vec<TopicRecord>,
     pub logs: Vec<LogRecord>,
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use sakia_kernels::OffsetRange;
 use sakia_kernels::aborts::{BatchOrigin, batch_abort_index};
 use sakia_records::Header;
-use sakia_state::Log;
 use sakia_state::proto::Aborted;
+use sakia_state::{Log, Offset, OffsetRange};
 
 use crate::segment::Index;
 
@@ -35,7 +34,7 @@ impl Aborts {
 pub fn aborted_in(log: &Log, indexes: &[Arc<Index>], offsets: OffsetRange) -> Vec<Aborted> {
     let mut all = log.aborted_in(offsets);
     for aborts in indexes.iter().map(|index| index.aborts()) {
-        let from_base = &aborts[aborts.partition_point(|aborted| aborted.marker_offset < offsets.base)..];
+        let from_base = &aborts[aborts.partition_point(|aborted| Offset(aborted.marker_offset) < offsets.base)..];
         all.extend(Aborted::reaching_into(offsets, from_base.iter().copied()));
     }
     all.sort_by_key(|aborted| aborted.marker_offset);

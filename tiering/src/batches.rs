@@ -1,11 +1,10 @@
 //! Turning an extent's stored bytes into batches as a consumer gets them. No I/O.
 
 use bytes::Bytes;
-use sakia_kernels::OffsetRange;
 use sakia_kernels::diskless::{ExtentRest, exact_wal_batch_range};
 use sakia_records::{Marker, Outcome, batches, control_batch, header_checksum, patch, stamp_log_append_time};
 use sakia_state::proto::MarkerSource;
-use sakia_state::{Extent, Source, WalSource};
+use sakia_state::{Extent, OffsetRange, Source, WalSource};
 
 use crate::segment::Batch;
 
@@ -13,7 +12,7 @@ use crate::segment::Batch;
 /// append time needs more of it than the header.
 pub fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
     if extent.section().is_none() {
-        patch(batch, offsets.base, extent.leader_epoch);
+        patch(batch, offsets.base.0, extent.leader_epoch.0);
     }
     if matches!(extent.source, Source::Wal(WalSource { append_time: true, .. })) {
         stamp_log_append_time(batch, extent.max_timestamp);
@@ -37,7 +36,7 @@ pub fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
 
 /// Splits a WAL extent's bytes into batches, which must use up its offsets exactly and match its checksum.
 pub fn split_wal(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
-    let mut rest = ExtentRest { offsets: extent.offsets, bytes: source.length };
+    let mut rest = ExtentRest { offsets: extent.offsets.into(), bytes: source.length };
     let mut split = Vec::new();
     let mut checksum = 0;
     for batch in batches(bytes) {
@@ -45,7 +44,7 @@ pub fn split_wal(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<V
         let offsets;
         (offsets, rest) = exact_wal_batch_range(rest, header.record_count, batch.len() as u64)?;
         checksum = WalSource::fold_checksum(checksum, header_checksum(batch));
-        split.push((offsets, bytes.slice_ref(batch)));
+        split.push((offsets.into(), bytes.slice_ref(batch)));
     }
     (rest.bytes == 0 && checksum == source.checksum).then_some(split)
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::diskless::{BatchStep, BatchStepFacts, diskless_batch_step};
 use sakia_records::{CONTROL_BATCH_BYTES, HEADER_BYTES, Rope, verify_checksum};
 use sakia_state::proto::Aborted;
-use sakia_state::{Extent, Log, Source, State, WalSource};
+use sakia_state::{Extent, Log, Offset, OffsetRange, Source, State, WalSource};
 use sakia_wal::Node;
 use tokio::time::{Instant, timeout_at};
 
@@ -41,7 +40,7 @@ pub struct ReadRequest {
 pub struct Read {
     pub records: Rope,
     /// The offset after the last batch.
-    pub end_offset: i64,
+    pub end_offset: Offset,
     /// The aborted transactions that a `read_committed` consumer of these batches must know of, by marker offset.
     pub aborted: Vec<Aborted>,
 }
@@ -201,10 +200,10 @@ impl Tiers {
     ) -> Result<bool, ReadError> {
         for (offsets, bytes) in batches {
             let step = diskless_batch_step(BatchStepFacts {
-                batch: *offsets,
+                batch: (*offsets).into(),
                 batch_bytes: bytes.len() as u64,
-                fetch_offset: request.offsets.base,
-                read_limit: request.offsets.end,
+                fetch_offset: request.offsets.base.0,
+                read_limit: request.offsets.end.0,
                 taken_bytes: read.records.len() as u64,
                 bytes_max: request.bytes_max,
                 must_progress: request.must_progress,

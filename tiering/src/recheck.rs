@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sakia_kernels::OffsetRange;
-use sakia_state::{Log, State};
+use sakia_state::{Log, OffsetRange, State};
 use tokio::time::Instant;
 
 use crate::read::{ReadRequest, Tiers};

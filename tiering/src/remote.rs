@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sakia_kernels::OffsetRange;
 use sakia_state::proto::Section;
-use sakia_state::{Extent, Log, ObjectId, PartitionId};
+use sakia_state::{Extent, Log, ObjectId, Offset, OffsetRange, PartitionId};
 use tokio::time::Instant;
 
 use crate::load::Loader;
@@ -47,13 +46,13 @@ struct Indexes {
 #[derive(Default)]
 struct Readers {
     /// By partition and end offset: its first offset, and its time.
-    last_reads: BTreeMap<(PartitionId, i64), (i64, Instant)>,
+    last_reads: BTreeMap<(PartitionId, Offset), (Offset, Instant)>,
     swept: Option<Instant>,
 }
 
 impl Readers {
-    fn continued_by(&self, partition: PartitionId, offset: i64) -> Option<(PartitionId, i64)> {
-        let next = self.last_reads.range((partition, offset)..=(partition, i64::MAX)).next();
+    fn continued_by(&self, partition: PartitionId, offset: Offset) -> Option<(PartitionId, Offset)> {
+        let next = self.last_reads.range((partition, offset)..=(partition, Offset::MAX)).next();
         next.filter(|(_, (base, _))| *base <= offset).map(|(key, _)| *key)
     }
 }
@@ -64,7 +63,7 @@ impl Remote {
     }
 
     /// How far a read from `offset` may read ahead: not at all unless it continues another.
-    pub(crate) fn begin_read(&self, log: &Log, offset: i64) -> u64 {
+    pub(crate) fn begin_read(&self, log: &Log, offset: Offset) -> u64 {
         let Some(partition) = log.partition().filter(|_| offset < log.tiered_end()) else { return 0 };
         let mut readers = self.readers.lock();
         if readers.swept.is_none_or(|swept| swept.elapsed() >= READER_IDLE / 4) {
@@ -135,8 +134,7 @@ impl Remote {
         let Some(first) = index.block_at(offsets) else { return Ok(Batches { batches, index: None }) };
         // Most of the first block may lie before the offsets, so it does not count.
         let enough_at = index.block_range(first).end.saturating_add(bytes);
-        let is_last =
-            |at: &usize| index.block_range(*at).end >= enough_at || index.blocks()[*at].end_offset >= offsets.end;
+        let is_last = |at: &usize| index.block_range(*at).end >= enough_at || index.block_end(*at) >= offsets.end;
         let last = (first..index.blocks().len()).find(is_last).unwrap_or(index.blocks().len() - 1);
         for block in first..=last {
             let object = section.object();
@@ -179,7 +177,7 @@ impl Remote {
     }
 
     /// Asks for the first bytes within `horizon` of `offset` that are not on hand, and gives what is left of it.
-    fn prefetch_section(&self, section: &Section, offset: i64, horizon: u64, window: u64) -> u64 {
+    fn prefetch_section(&self, section: &Section, offset: Offset, horizon: u64, window: u64) -> u64 {
         let object = section.object();
         let Some(index) = self.known_index(section) else {
             let start = section.position;
@@ -187,7 +185,7 @@ impl Remote {
             self.loader.prefetch(object, &index_range(section), 0);
             return horizon.saturating_sub(section.length());
         };
-        let Some(first) = index.block_at(OffsetRange { base: offset, end: i64::MAX }) else { return horizon };
+        let Some(first) = index.block_at(OffsetRange { base: offset, end: Offset::MAX }) else { return horizon };
         let from = index.block_range(first).start;
         for range in (first..index.blocks().len()).map(|block| index.block_range(block)) {
             if range.start - from >= horizon

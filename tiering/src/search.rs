@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use sakia_kernels::OffsetRange;
 use sakia_kernels::lookup::first_timestamp_index;
 use sakia_records::{Header, Rules, batches, timestamps};
-use sakia_state::{Extent, Log, State};
+use sakia_state::{Extent, LeaderEpoch, Log, Offset, OffsetRange, State};
 use tokio::time::{Instant, timeout_at};
 
 use crate::read::{ReadRequest, Tiers};
@@ -14,9 +13,9 @@ use crate::trouble::ReadError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp: i64,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
 }
 
 impl Tiers {
@@ -74,7 +73,7 @@ impl Tiers {
             if let Some(index) = self.index_if_tiered(extent, deadline).await?
                 && let Some([first, whole @ ..]) = index.block_at(cut).map(|at| &index.blocks()[at..])
             {
-                cut.end = first.end_offset;
+                cut.end = Offset(first.end_offset);
                 newest = whole.iter().map(|block| block.max_timestamp).fold(newest, i64::max);
             }
             newest = self.scan_newest(state, log, cut, deadline).await?.max(newest);
@@ -116,7 +115,7 @@ impl Tiers {
     ) -> Result<i64, ReadError> {
         let mut newest = -1;
         self.walk(state, log, offsets, deadline, |header, batch| {
-            newest = match header.base_offset >= offsets.base {
+            newest = match Offset(header.base_offset) >= offsets.base {
                 true => newest.max(header.max_timestamp),
                 false => {
                     records_from(offsets.base, header, batch).map(|record| record.timestamp).fold(newest, i64::max)
@@ -156,8 +155,13 @@ impl Tiers {
 }
 
 /// The batch was parsed when it was produced, and has just passed its checksum.
-fn records_from(base: i64, header: &Header, batch: &[u8]) -> impl Iterator<Item = Found> {
-    let records =
-        timestamps(batch, Rules::default().decompressed_bytes_max).flatten().filter(move |(offset, _)| *offset >= base);
-    records.map(|(offset, timestamp)| Found { offset, timestamp, leader_epoch: header.leader_epoch })
+fn records_from(base: Offset, header: &Header, batch: &[u8]) -> impl Iterator<Item = Found> {
+    let records = timestamps(batch, Rules::default().decompressed_bytes_max)
+        .flatten()
+        .filter(move |(offset, _)| Offset(*offset) >= base);
+    records.map(|(offset, timestamp)| Found {
+        offset: Offset(offset),
+        timestamp,
+        leader_epoch: LeaderEpoch(header.leader_epoch),
+    })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, Slot, State};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,7 +30,7 @@ pub(crate) struct Checkpointer {
 #[derive(Default)]
 struct Written {
     slot: Slot,
-    epoch: Slot,
+    epoch: Epoch,
     parts: Parts,
 }
 

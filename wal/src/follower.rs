@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use sakia_kernels::journal::{StreamFacts, StreamMutation, replica_fetch_mutation};
 use sakia_state::proto::Process;
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, State};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bucket::frame::{Flaw, Kind};
@@ -23,7 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The sequencer of `epoch` answered a heartbeat.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Heartbeat {
-    pub epoch: Slot,
+    pub epoch: Epoch,
     pub at: Instant,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub(crate) fn new(replica: Arc<Replica>, member: Arc<LocalMember>, link: Arc<dyn PeerLink>) -> Self {
-        let last_heartbeat = Mutex::new(Heartbeat { epoch: Slot::default(), at: Instant::now() });
+        let last_heartbeat = Mutex::new(Heartbeat { epoch: Epoch::default(), at: Instant::now() });
         Follower { replica, member, link, last_heartbeat }
     }
 
@@ -60,7 +60,7 @@ impl Follower {
         }
     }
 
-    async fn follow(&self, epoch: Slot, sequencer: &Process) {
+    async fn follow(&self, epoch: Epoch, sequencer: &Process) {
         loop {
             let state = self.replica.state();
             let healthy = self.replica.store_trouble().is_none();

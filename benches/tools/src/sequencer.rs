@@ -119,7 +119,7 @@ impl Load {
 
         let state = node.state();
         let logs = (0..partitions as i32).filter_map(|index| state.log(PartitionId::new(topic.id, index)));
-        let records: i64 = logs.map(|log| log.end()).sum();
+        let records: i64 = logs.map(|log| log.end().0).sum();
         ensure!(records == batches as i64 * i64::from(RECORDS_PER_BATCH), "only {records} records were committed");
         println!("{}", batches as f64 / seconds);
         Ok(())

@@ -159,7 +159,7 @@ fn describe_partition(layout: &Layout<'_>, topic: &Topic, index: i32) -> Describ
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index)
         .with_leader_id(leader)
-        .with_leader_epoch(layout.state.leader_epoch())
+        .with_leader_epoch(layout.state.leader_epoch().0)
         .with_isr_nodes(replicas.clone())
         .with_replica_nodes(replicas)
         .with_eligible_leader_replicas(Some(Vec::new()))

@@ -141,7 +141,7 @@ fn describe(state: &State, layout: &Layout<'_>, topic: &Topic) -> MetadataRespon
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(leader)
-            .with_leader_epoch(state.leader_epoch())
+            .with_leader_epoch(state.leader_epoch().0)
             .with_isr_nodes(replicas.clone())
             .with_replica_nodes(replicas)
     });

@@ -15,7 +15,7 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{Refusal, outcome};
-use sakia_state::{Log, PartitionId, State};
+use sakia_state::{Log, Offset, PartitionId, State};
 use sakia_tiering::Found;
 use tokio::time::Instant;
 
@@ -61,8 +61,8 @@ pub(super) async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Res
                 list_offset(call, state, log, asked.timestamp, read_committed, deadline).await
             };
             match found.await {
-                Ok(Some(found)) => (answer.with_offset(found.offset).with_timestamp(found.timestamp))
-                    .with_leader_epoch(if call.version >= LEADER_EPOCH_VERSION { found.leader_epoch } else { -1 }),
+                Ok(Some(found)) => (answer.with_offset(found.offset.0).with_timestamp(found.timestamp))
+                    .with_leader_epoch(if call.version >= LEADER_EPOCH_VERSION { found.leader_epoch.0 } else { -1 }),
                 other => answer.with_error_code(Failure::of(other).code),
             }
         });
@@ -92,11 +92,12 @@ async fn list_offset(
     let found = searched.map_err(|_| ResponseError::KafkaStorageError)?;
     let offset = list_offsets_selection_decision(SelectionFacts {
         kind,
-        log_start: log.start(),
-        read_limit: log.visibility(log.start(), read_committed).read_limit,
-        tiered_end: log.tiered_end(),
-        found: found.map(|found| found.offset),
-    });
+        log_start: log.start().0,
+        read_limit: log.visibility(log.start(), read_committed).read_limit.0,
+        tiered_end: log.tiered_end().0,
+        found: found.map(|found| found.offset.0),
+    })
+    .map(Offset);
     Ok(offset.map(|offset| found.unwrap_or(Found { offset, timestamp: -1, leader_epoch: state.leader_epoch() })))
 }
 
@@ -113,7 +114,7 @@ pub(super) async fn offset_for_leader_epoch(
         let partitions = topic.partitions.iter().map(|asked| {
             let answer = EpochEndOffset::default().with_partition(asked.partition);
             match allowed.clone().and_then(|()| fresh_log(state.as_deref(), &topic.topic, asked.partition)) {
-                Ok((_, _, log)) => answer.with_leader_epoch(asked.leader_epoch).with_end_offset(log.end()),
+                Ok((_, _, log)) => answer.with_leader_epoch(asked.leader_epoch).with_end_offset(log.end().0),
                 Err(failure) => answer.with_error_code(failure.code),
             }
         });

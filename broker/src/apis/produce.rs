@@ -10,7 +10,7 @@ use sakia_protocol::reply::old_produce_refusal;
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_records::{BatchError, Codec, Rules, validate};
 use sakia_state::proto::BatchOutcome;
-use sakia_state::{Log, PartitionId, State, Topic};
+use sakia_state::{PartitionId, State, Topic};
 use sakia_wal::{NewBatch, OutcomeUnknown};
 use tokio::time::{Instant, timeout_at};
 
@@ -172,7 +172,7 @@ fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
             {
                 let node_id = ids.leading(leader, partition);
                 answer.current_leader.leader_id = node_id.into();
-                answer.current_leader.leader_epoch = state.leader_epoch();
+                answer.current_leader.leader_epoch = state.leader_epoch().0;
                 leaders.insert(node_id, leader);
             }
         }
@@ -231,7 +231,7 @@ fn report(
     partition: PartitionId,
     state: &State,
 ) {
-    answer.log_start_offset = state.log(partition).map_or(-1, Log::start);
+    answer.log_start_offset = state.log(partition).map_or(-1, |log| log.start().0);
     match outcome {
         Ok(outcome) if outcome.code == 0 => {
             answer.base_offset = outcome.base_offset;

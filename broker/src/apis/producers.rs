@@ -81,7 +81,7 @@ fn producers(state: &State, partition: PartitionId) -> Vec<ProducerState> {
             .with_last_sequence(window.batches.newest.last_sequence)
             .with_last_timestamp(window.written_ms)
             .with_coordinator_epoch(-1)
-            .with_current_txn_start_offset(open.unwrap_or(-1))
+            .with_current_txn_start_offset(open.map_or(-1, |first| first.0))
     });
     described.collect()
 }

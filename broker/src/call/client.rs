@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use sakia_auth::Session;
-use sakia_state::{State, Traffic};
+use sakia_state::{LeaderEpoch, State, Traffic};
 use sakia_wal::BatchOrder;
 use tokio::time::Instant;
 
@@ -15,7 +15,7 @@ const PARTITIONS_AHEAD_MAX: usize = 32_768;
 
 pub(crate) struct Client {
     pub session: Session,
-    pub(super) first_leader_epoch: i32,
+    pub(super) first_leader_epoch: LeaderEpoch,
     /// By the software that it names in ApiVersions, and so alike on all of a client's connections.
     pub sees_aliases: AtomicBool,
     pub batch_order: BatchOrder,

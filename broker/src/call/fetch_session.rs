@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use sakia_protocol::messages::{FetchRequest, TopicName};
 use sakia_protocol::{ResponseError, text};
+use sakia_state::Offset;
 use uuid::Uuid;
 
 use super::memory::{Loan, Memory};
@@ -19,7 +20,7 @@ pub(crate) struct Wanted {
     pub name: TopicName,
     pub id: Uuid,
     pub index: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub bytes_max: u64,
     /// The watermarks last sent in this session.
     pub sent: Option<[i64; 3]>,
@@ -100,7 +101,7 @@ fn update(wanted: &mut Vec<Wanted>, request: &FetchRequest) {
         let id = topic.topic_id;
         for partition in &topic.partitions {
             let index = partition.partition;
-            let offset = partition.fetch_offset;
+            let offset = Offset(partition.fetch_offset);
             let bytes_max = partition.partition_max_bytes.max(0) as u64;
             let place = *places.entry((id, name.clone(), index)).or_insert(wanted.len());
             match wanted.get_mut(place) {

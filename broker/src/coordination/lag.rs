@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use metrics::{Gauge, gauge};
 use sakia_state::groups::Group;
-use sakia_state::{Log, State, TopicId};
+use sakia_state::{Log, Offset, State, TopicId};
 
 /// A series lasts for as long as the process, so this many pairs of group and topic get one, and no more.
 const SERIES_MAX: usize = 2000;
@@ -33,15 +33,15 @@ pub struct Progress {
 
 pub fn progress_by_topic(state: &State, group: &Group) -> BTreeMap<TopicId, Progress> {
     let mut topics = BTreeMap::<TopicId, Progress>::new();
-    let mut add = |topic, log: &Log, offset: Option<i64>| {
+    let mut add = |topic, log: &Log, offset: Option<Offset>| {
         let sum = topics.entry(topic).or_default();
-        sum.end = sum.end.saturating_add(log.end());
-        let lag = (log.end() - offset.unwrap_or(0).max(log.start())).max(0);
+        sum.end = sum.end.saturating_add(log.end().0);
+        let lag = (log.end() - offset.unwrap_or_default().max(log.start())).max(0);
         sum.lag = sum.lag.saturating_add(lag);
         sum.uncommitted = sum.uncommitted.saturating_add(if offset.is_none() { lag } else { 0 });
     };
     for (partition, committed) in group.offsets.iter().filter(|(_, committed)| committed.offset >= 0) {
-        state.log(partition).into_iter().for_each(|log| add(partition.topic, log, Some(committed.offset)));
+        state.log(partition).into_iter().for_each(|log| add(partition.topic, log, Some(Offset(committed.offset))));
     }
     // A partition whose first record stops its reader has no offset, and must not look caught up.
     let subscribed = group.roster.subscriptions.topics.iter().filter(|_| !group.roster.is_empty());

@@ -4,6 +4,7 @@ use clap::Args;
 use jiff::Timestamp;
 use sakia_archive::Moment;
 use sakia_archive::restore::{Filters, Scope};
+use sakia_state::Offset;
 use sakia_wal::Host;
 
 use crate::host::ThisHost;
@@ -45,11 +46,11 @@ pub(super) struct What {
 
     /// Keep the records up to and including offset N; the log's end stays where it was
     #[arg(long, value_name = "TOPIC[:PARTITION]=N", value_parser = bound)]
-    to_offset: Vec<(Scope, i64)>,
+    to_offset: Vec<(Scope, Offset)>,
 
     /// Leave out these offsets, both ends included
     #[arg(long, value_name = "TOPIC[:PARTITION]=FIRST[-LAST]", value_parser = range)]
-    exclude_offsets: Vec<(Scope, i64, i64)>,
+    exclude_offsets: Vec<(Scope, Offset, Offset)>,
 
     /// Leave out the records with exactly this key
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -121,17 +122,17 @@ fn scoped(text: &str) -> Option<(Scope, &str)> {
     Some((Scope { topic: topic.to_owned(), partition }, rest))
 }
 
-fn offset(text: &str) -> Option<i64> {
-    text.parse().ok().filter(|offset| *offset >= 0)
+fn offset(text: &str) -> Option<Offset> {
+    text.parse().ok().filter(|offset| *offset >= 0).map(Offset)
 }
 
-fn bound(text: &str) -> Result<(Scope, i64), &'static str> {
+fn bound(text: &str) -> Result<(Scope, Offset), &'static str> {
     scoped(text)
         .and_then(|(scope, last)| Some((scope, offset(last)?)))
         .ok_or("write it as orders=41, or orders:0=41 for one partition")
 }
 
-fn range(text: &str) -> Result<(Scope, i64, i64), &'static str> {
+fn range(text: &str) -> Result<(Scope, Offset, Offset), &'static str> {
     let parsed = scoped(text).and_then(|(scope, rest)| {
         let (first, last) = rest.split_once('-').unwrap_or((rest, rest));
         Some((scope, offset(first)?, offset(last)?)).filter(|(_, first, last)| first <= last)

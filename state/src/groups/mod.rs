@@ -24,7 +24,7 @@ pub use self::offsets::Offsets;
 pub use self::roster::Roster;
 use crate::proto::{GroupCommand, GroupFact, command, group_command, group_fact};
 use crate::subject::{Apply, Describe};
-use crate::{ApplyError, Membership, State, Steering};
+use crate::{ApplyError, LeaderEpoch, Membership, State, Steering};
 
 /// The protocol type of groups that read topics, as opposed to those of Kafka Connect and the like.
 pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
@@ -118,7 +118,7 @@ impl State {
     }
 
     /// Changes whenever a topic is created or deleted, and seldom otherwise.
-    pub fn topic_list_version(&self) -> (u64, i32) {
+    pub fn topic_list_version(&self) -> (u64, LeaderEpoch) {
         (self.topics.last_id, self.leader_epoch())
     }
 }

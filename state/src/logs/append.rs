@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sakia_kernels::OffsetRange;
 use sakia_kernels::offset_allocator::reserve_offsets;
 use sakia_kernels::producer::{ProducerDecision, ProducerFacts, producer_decision};
 
@@ -12,7 +11,10 @@ use crate::proto::{
     SequencedBatch, fact, outcome,
 };
 use crate::subject::{Apply, Describe};
-use crate::{ApplyError, Draft, Extent, ObjectId, PartitionId, Source, State, WalSource, Window};
+use crate::{
+    ApplyError, Draft, Extent, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Source, State, WalSource,
+    Window,
+};
 
 /// An extent is read whole, so it stops growing here.
 const EXTENT_BYTES_MAX: u64 = 1 << 20;
@@ -21,7 +23,7 @@ const EXTENT_BYTES_MAX: u64 = 1 << 20;
 struct Appending<'state> {
     state: &'state State,
     payload_position: u64,
-    ends: BTreeMap<PartitionId, i64>,
+    ends: BTreeMap<PartitionId, Offset>,
     windows: BTreeMap<(i64, PartitionId), Window>,
     /// The producer ids that the state does not have.
     newcomers: BTreeSet<i64>,
@@ -35,17 +37,18 @@ impl Appending<'_> {
         let append_time = topic.settings.log_append_time;
         let end = self.ends.get(&partition).copied().or_else(|| self.state.log(partition).map(|log| log.end));
         let count = i64::from(batch.record_count);
-        let offsets = end.and_then(|end| reserve_offsets(end, count)).ok_or(Code::InvalidRecord)?;
+        let offsets = end.and_then(|end| reserve_offsets(end.0, count)).ok_or(Code::InvalidRecord)?;
+        let offsets = OffsetRange::from(offsets);
         if let Some(sequence) = &batch.sequence
             && let Some(base_offset) = self.sequence(partition, sequence, batch.record_count, offsets.base)?
         {
             let append_time_ms = self.append_time_at(partition, base_offset, append_time);
-            return Ok(BatchOutcome { base_offset, count, append_time_ms, ..Default::default() });
+            return Ok(BatchOutcome { base_offset: base_offset.0, count, append_time_ms, ..Default::default() });
         }
         self.ends.insert(partition, offsets.end);
         self.extend_extents(batch, offsets, append_time);
         let append_time_ms = append_time.then_some(self.state.time_ms);
-        Ok(BatchOutcome { base_offset: offsets.base, count, append_time_ms, ..Default::default() })
+        Ok(BatchOutcome { base_offset: offsets.base.0, count, append_time_ms, ..Default::default() })
     }
 
     /// Checks a batch against its producer's window. Gives the first offset of its original if it is a duplicate.
@@ -54,8 +57,8 @@ impl Appending<'_> {
         partition: PartitionId,
         sequence: &Sequence,
         count: i32,
-        base: i64,
-    ) -> Result<Option<i64>, Code> {
+        base: Offset,
+    ) -> Result<Option<Offset>, Code> {
         let producers = &self.state.producers;
         let key = (sequence.producer_id, partition);
         let window = self.windows.get(&key).or_else(|| producers.window(key.0, partition)).copied();
@@ -82,14 +85,14 @@ impl Appending<'_> {
                 self.windows.insert(key, Window::after(window, sequence, count, base, self.state.time_ms));
                 Ok(None)
             }
-            ProducerDecision::Duplicate { base_offset, .. } => Ok(Some(base_offset)),
+            ProducerDecision::Duplicate { base_offset, .. } => Ok(Some(Offset(base_offset))),
             ProducerDecision::OutOfOrder => Err(Code::OutOfOrderSequenceNumber),
             ProducerDecision::Fenced => Err(Code::InvalidProducerEpoch),
         }
     }
 
     /// The time that a duplicate's original was stamped with, as far as its extent tells.
-    fn append_time_at(&self, partition: PartitionId, offset: i64, append_time: bool) -> Option<i64> {
+    fn append_time_at(&self, partition: PartitionId, offset: Offset, append_time: bool) -> Option<i64> {
         let extent = self.state.log(partition)?.extents_from(offset).next();
         append_time.then(|| extent.map_or(self.state.time_ms, |extent| extent.max_timestamp))
     }
@@ -104,7 +107,7 @@ impl Appending<'_> {
         let mut run = continued.unwrap_or(NewExtent {
             topic: batch.topic,
             partition: batch.partition,
-            base_offset: offsets.base,
+            base_offset: offsets.base.0,
             position,
             max_timestamp: i64::MIN,
             append_time,
@@ -114,7 +117,7 @@ impl Appending<'_> {
             let BatchDescription { sequence, record_count, .. } = *batch;
             run.sequenced.push(SequencedBatch { sequence, offset_delta: run.count, record_count });
         }
-        run.count = offsets.end - run.base_offset;
+        run.count = offsets.end - Offset(run.base_offset);
         run.length += u64::from(batch.length);
         run.checksum = WalSource::fold_checksum(run.checksum, batch.header_checksum);
         run.max_timestamp = if append_time { self.state.time_ms } else { run.max_timestamp.max(batch.max_timestamp) };
@@ -131,10 +134,10 @@ impl State {
 
 impl NewExtent {
     /// The extent that it becomes when an entry commits it.
-    pub fn extent(&self, object: ObjectId, leader_epoch: i32, committed_ms: i64) -> Extent {
+    pub fn extent(&self, object: ObjectId, leader_epoch: LeaderEpoch, committed_ms: i64) -> Extent {
         let NewExtent { base_offset, count, position, length, checksum, max_timestamp, append_time, .. } = *self;
         Extent {
-            offsets: OffsetRange { base: base_offset, end: base_offset.saturating_add(count) },
+            offsets: OffsetRange::counted(Offset(base_offset), count),
             leader_epoch,
             max_timestamp,
             committed_ms,
@@ -179,7 +182,7 @@ impl Apply for Appended {
             state.logs.extend(partition, run.extent(object, state.leader_epoch(), state.time_ms))?;
             for batch in &run.sequenced {
                 let sequence = batch.sequence.as_ref().ok_or_else(ApplyError::unknown_kind)?;
-                let base = run.base_offset.saturating_add(batch.offset_delta);
+                let base = Offset(run.base_offset.saturating_add(batch.offset_delta));
                 state.producers.remember(partition, sequence, batch.record_count, base, state.time_ms);
                 if sequence.transactional {
                     state.apply_transactional_batch(sequence.producer_id, partition, base)?;

@@ -8,7 +8,6 @@ mod snapshot;
 use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, Vector};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::broker::{TrimDecision, TrimFacts, delete_records_trim_decision};
 use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::offset_allocator::wal_reservation_frontier;
@@ -21,13 +20,13 @@ use crate::draft::{Decide, Decision};
 use crate::proto::{Aborted, Code, MarkerSource, PartitionName, Refusal, Section, Trim, fact, outcome, record};
 use crate::subject::{Apply, Describe, Subject};
 use crate::topics::unknown_topic;
-use crate::{ApplyError, Draft, ObjectId, PartitionId, State, TopicId};
+use crate::{ApplyError, Draft, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, State, TopicId};
 
 /// A range of offsets, and where its batches are.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Extent {
     pub offsets: OffsetRange,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
     pub max_timestamp: i64,
     /// The time of the entry that committed its newest record.
     pub committed_ms: i64,
@@ -107,13 +106,13 @@ impl Extent {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Log {
     partition: Option<PartitionId>,
-    pub(crate) start: i64,
-    pub(crate) end: i64,
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
     pub(crate) extents: Extents,
     /// How many of the first extents are sections.
     tiered: usize,
     /// The first offset of each open transaction that has written here.
-    pub(crate) unstable: Vec<i64>,
+    pub(crate) unstable: Vec<Offset>,
     /// Those that segments do not list yet, in the order of their markers.
     pub(crate) aborts: Vector<Arc<Aborted>>,
 }
@@ -125,17 +124,22 @@ impl Log {
     }
 
     /// The offset below which the remote tier holds the whole log.
-    pub fn tiered_end(&self) -> i64 {
+    pub fn tiered_end(&self) -> Offset {
         self.extents.get(self.tiered).map_or(self.end, |extent| extent.offsets.base).max(self.start)
     }
 
-    pub fn start(&self) -> i64 {
+    pub fn start(&self) -> Offset {
         self.start
     }
 
     /// The next offset. All below it are in the bucket, so it is also the high watermark.
-    pub fn end(&self) -> i64 {
+    pub fn end(&self) -> Offset {
         self.end
+    }
+
+    /// Whether the log's start has moved past the whole of a section's first batch.
+    pub fn has_cut(&self, section: &Section) -> bool {
+        self.start >= Offset(section.first_batch_end)
     }
 
     pub fn extents(&self) -> &Extents {
@@ -143,12 +147,12 @@ impl Log {
     }
 
     /// The index of the extent that holds `offset`, or in a hole of the next one.
-    pub(crate) fn extent_index(&self, offset: i64) -> Option<usize> {
-        diskless_logical_range(self.extents.len(), |index| self.extents[index].offsets.end, offset)
+    pub(crate) fn extent_index(&self, offset: Offset) -> Option<usize> {
+        diskless_logical_range(self.extents.len(), |index| self.extents[index].offsets.end.0, offset.0)
     }
 
     /// The extents from the one that holds `offset` on.
-    pub fn extents_from(&self, offset: i64) -> impl Iterator<Item = &Arc<Extent>> {
+    pub fn extents_from(&self, offset: Offset) -> impl Iterator<Item = &Arc<Extent>> {
         let first = self.extent_index(offset).unwrap_or(self.extents.len());
         (first..self.extents.len()).map(|index| &self.extents[index])
     }
@@ -185,7 +189,7 @@ impl Logs {
     pub(crate) fn extend(&mut self, partition: PartitionId, extent: Extent) -> Result<(), ApplyError> {
         self.commit(&extent)?;
         let log = self.log_mut(partition);
-        log.end = wal_reservation_frontier(log.end, extent.offsets).ok_or_else(|| {
+        log.end = wal_reservation_frontier(log.end.0, extent.offsets.into()).map(Offset).ok_or_else(|| {
             ApplyError(format!("{:?} does not continue {partition:?} at {}", extent.offsets, log.end))
         })?;
         log.extents.push(Arc::new(extent));
@@ -282,8 +286,8 @@ impl Decide for Trim {
         let (topic, log) = draft.state.topic_of(partition).zip(draft.state.log(partition)).ok_or_else(unknown_topic)?;
         let facts = TrimFacts {
             requested: self.log_start,
-            log_start: log.start,
-            high_watermark: log.end,
+            log_start: log.start.0,
+            high_watermark: log.end.0,
             // Kafka also lets a topic with no cleanup policy at all be trimmed by hand.
             deletion_allowed: topic.settings.delete || !topic.settings.compact,
         };
@@ -307,21 +311,22 @@ impl Decide for Trim {
 impl Apply for Trim {
     const AUDIT: Describe<Self> = Some(|trim, before, _| {
         let PartitionName { topic, index } = trim.partition.unwrap_or_default();
-        let start = step(before.log(trim.partition.into()).map_or(0, |log| log.start), trim.log_start);
+        let start = step(before.log(trim.partition.into()).map_or(0, |log| log.start.0), trim.log_start);
         change("records.delete", before.topic_name(topic), details([("partition", &index), ("log_start", &start)]))
     });
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         let partition = self.partition.into();
-        if !state.log(partition).is_some_and(|log| (log.start..=log.end).contains(&self.log_start)) {
+        let start = Offset(self.log_start);
+        if !state.log(partition).is_some_and(|log| (log.start..=log.end).contains(&start)) {
             return Err(ApplyError(format!("{self:?} lies outside the log")));
         }
         let log = state.logs.log_mut(partition);
-        log.start = self.log_start;
+        log.start = start;
         for _ in 0..log.aborts_before(log.start) {
             log.aborts.pop_front();
         }
-        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end, log.start);
+        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end.0, log.start.0);
         let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
         log.tiered = log.tiered.saturating_sub(trimmed.len());
         log.count_tiered();

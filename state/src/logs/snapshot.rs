@@ -1,10 +1,10 @@
 //! Logs as checkpoint records.
 
-use sakia_kernels::OffsetRange;
-
 use crate::proto::{ExtentRecord, LogRecord, WalSourceRecord, extent_record, wal_source_record};
 use crate::subject::{InCopy, Restore};
-use crate::{ApplyError, Extent, Log, ObjectId, PartitionId, Slot, Source, State, WalSource};
+use crate::{
+    ApplyError, Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Slot, Source, State, WalSource,
+};
 
 const EXTENTS_PER_RECORD_MAX: usize = 1024;
 
@@ -13,7 +13,7 @@ const EXTENTS_PER_RECORD_MAX: usize = 1024;
 pub(super) fn log_records(partition: PartitionId, log: &Log) -> impl Iterator<Item = LogRecord> {
     // One extent in 256.
     let ends_record =
-        |extent: &Extent| extent.offsets.end.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56 == 0;
+        |extent: &Extent| extent.offsets.end.0.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56 == 0;
     let mut next = Some(0);
     std::iter::from_fn(move || {
         let first = next?;
@@ -21,7 +21,7 @@ pub(super) fn log_records(partition: PartitionId, log: &Log) -> impl Iterator<It
         let end = (first..limit).find(|index| ends_record(&log.extents[*index])).map_or(limit, |last| last + 1);
         next = Some(end).filter(|end| *end < log.extents.len());
         let extents = (first..end).map(|index| log.extents[index].as_ref().into()).collect();
-        let (start, end) = if next.is_none() { (log.start, log.end) } else { (0, 0) };
+        let (start, end) = if next.is_none() { (log.start.0, log.end.0) } else { (0, 0) };
         Some(LogRecord { partition: Some(partition.into()), start, end, extents })
     })
 }
@@ -40,9 +40,9 @@ impl From<&Extent> for ExtentRecord {
             }
         };
         ExtentRecord {
-            base_offset: extent.offsets.base,
+            base_offset: extent.offsets.base.0,
             count: extent.offsets.end - extent.offsets.base,
-            leader_epoch: extent.leader_epoch,
+            leader_epoch: extent.leader_epoch.0,
             max_timestamp: extent.max_timestamp,
             committed_ms: extent.committed_ms,
             source: Some(source),
@@ -66,8 +66,8 @@ impl TryFrom<ExtentRecord> for Extent {
             }
         };
         Ok(Extent {
-            offsets: OffsetRange { base: record.base_offset, end: record.base_offset.saturating_add(record.count) },
-            leader_epoch: record.leader_epoch,
+            offsets: OffsetRange::counted(Offset(record.base_offset), record.count),
+            leader_epoch: LeaderEpoch(record.leader_epoch),
             max_timestamp: record.max_timestamp,
             committed_ms: record.committed_ms,
             source,
@@ -80,7 +80,7 @@ impl Restore for LogRecord {
 
     fn restore(self, state: &mut State) -> Result<(), ApplyError> {
         let log = state.logs.log_mut(self.partition.into());
-        (log.start, log.end) = (self.start, self.end);
+        (log.start, log.end) = (Offset(self.start), Offset(self.end));
         for extent in self.extents {
             state.logs.restore(self.partition.into(), extent.try_into()?);
         }

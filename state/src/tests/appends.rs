@@ -1,5 +1,5 @@
 use super::*;
-use crate::{ObjectId, Source, WalSource};
+use crate::{ObjectId, Offset, Source, WalSource};
 
 fn sources(log: &Log) -> Vec<WalSource> {
     let wal = |source: &Source| match source {
@@ -95,9 +95,9 @@ fn a_long_log_finds_each_offset_and_spans_several_checkpoint_records() {
     let (mut cluster, [a, b]) = Cluster::with_topic(&[]);
     cluster.append(&[batch(a, 2), batch(b, 1)].repeat(1100));
     for offset in 0..2200 {
-        assert_eq!(cluster.log(a).extent_index(offset), Some(offset as usize / 2));
+        assert_eq!(cluster.log(a).extent_index(Offset(offset)), Some(offset as usize / 2));
     }
-    assert_eq!(cluster.log(a).extents_from(2200).count(), 0);
+    assert_eq!(cluster.log(a).extents_from(Offset(2200)).count(), 0);
 }
 
 #[test]

@@ -3,10 +3,14 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use crate::proto::NewExtent;
-use crate::{Extent, Extents, ObjectId, Slot};
+use crate::{Extent, Extents, LeaderEpoch, ObjectId, Slot};
 
 fn extent(base_offset: i64) -> Arc<Extent> {
-    Arc::new(NewExtent { base_offset, count: 1, ..NewExtent::default() }.extent(ObjectId::Entry(Slot(1)), 0, 0))
+    Arc::new(NewExtent { base_offset, count: 1, ..NewExtent::default() }.extent(
+        ObjectId::Entry(Slot(1)),
+        LeaderEpoch(0),
+        0,
+    ))
 }
 
 proptest! {

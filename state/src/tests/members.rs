@@ -1,5 +1,5 @@
 use super::*;
-use crate::Slot;
+use crate::{Epoch, Slot};
 
 impl Cluster {
     fn nonces(&self) -> Vec<u64> {
@@ -56,7 +56,7 @@ fn the_sequencers_place_is_free_when_it_leaves_and_its_takeover_is_remembered() 
     cluster.depart(1, true);
     assert_eq!(cluster.state.sequencer(), member(2, 2, "").process.as_ref());
     cluster.depart(2, false);
-    assert_eq!((cluster.state.sequencer(), cluster.state.epoch()), (None, Slot(3)));
+    assert_eq!((cluster.state.sequencer(), cluster.state.epoch()), (None, Epoch(3)));
     assert_eq!(cluster.state.takeovers().collect::<Vec<_>>(), [Slot(1), Slot(3)]);
 }
 

@@ -131,7 +131,7 @@ impl Cluster {
 
     /// The first and the next offset of each extent.
     fn extents(&self, partition: PartitionId) -> Vec<(i64, i64)> {
-        self.log(partition).extents().iter().map(|extent| (extent.offsets.base, extent.offsets.end)).collect()
+        self.log(partition).extents().iter().map(|extent| (extent.offsets.base.0, extent.offsets.end.0)).collect()
     }
 }
 

@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::producer::increment_sequence;
 
 use super::*;
-use crate::ObjectId;
 use crate::proto::{
     AddToTransaction, ConfigureTopic, DeleteTopic, Drain, EndTransaction, ExpireProducers, ExpireTransactions,
     GrowTopic, InitTransactions, SetHistory, SettingChange, Submission, Trim,
 };
+use crate::{ObjectId, Offset, OffsetRange};
 
 /// The choices for one command.
 struct Dice(u128);
@@ -147,13 +146,10 @@ fn check_logs(before: &State, after: &State) {
         assert_eq!(next, log.end);
 
         let open = after.transactions().filter_map(|transaction| *transaction.partitions.get(&partition)?).min();
-        assert_eq!(log.visibility(0, true).read_limit, open.unwrap_or(log.end).max(log.start));
-        for base in log.start..log.end {
+        assert_eq!(log.visibility(Offset(0), true).read_limit, open.unwrap_or(log.end).max(log.start));
+        for base in log.start.0..log.end.0 {
             let spanning = log.aborts.iter().filter(|it| (it.first_offset..=it.marker_offset).contains(&base));
-            assert_eq!(
-                log.aborted_in(OffsetRange { base, end: base + 1 }),
-                spanning.map(|it| **it).collect::<Vec<_>>()
-            );
+            assert_eq!(log.aborted_in(OffsetRange::new(base, base + 1)), spanning.map(|it| **it).collect::<Vec<_>>());
         }
     }
     let earlier = before.logs().flat_map(|(_, log)| log.extents.iter().filter_map(|extent| Some(extent.stored()?.0)));
@@ -167,7 +163,7 @@ fn check_steering(before: &State, after: &State) {
         let leader = |zone, key| state.steering(zone).owner(key).map(|member| member.member.nonce());
         (0..8).map(|key| [None, Some("a"), Some("b")].map(|zone| leader(zone, key))).collect::<Vec<_>>()
     };
-    assert!(after.leader_epoch() >= before.leader_epoch() + i32::from(leaders(before) != leaders(after)));
+    assert!(after.leader_epoch().0 >= before.leader_epoch().0 + i32::from(leaders(before) != leaders(after)));
 }
 
 #[test]

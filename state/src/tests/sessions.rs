@@ -1,6 +1,6 @@
 use super::*;
-use crate::Turn;
 use crate::proto::{Command, SetHistory, Submission};
+use crate::{Offset, Turn};
 
 impl Cluster {
     /// Member 1's command in its present session.
@@ -67,7 +67,7 @@ fn commands_of_an_ended_membership_are_dropped_even_after_joining_again() {
     cluster.join(&member(1, 1, ""));
     let new = cluster.submission(1, 0, flush(None, &[batch(a, 7)]));
     assert_eq!(cluster.submit(&[&late, &new]), [Turn::Past, Turn::Next]);
-    assert_eq!(cluster.log(a).end(), 7);
+    assert_eq!(cluster.log(a).end(), Offset(7));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn nothing_is_applied_after_a_members_own_departure() {
     let leave = cluster.submission(1, 0, Kind::Depart(Depart { nonce: 1, evicted: false }));
     let after = cluster.submission(2, 0, flush(None, &[batch(a, 1)]));
     assert_eq!(cluster.submit(&[&leave, &after]), [Turn::Next, Turn::Past]);
-    assert_eq!((cluster.state.member(1), cluster.log(a).end()), (None, 0));
+    assert_eq!((cluster.state.member(1), cluster.log(a).end()), (None, Offset(0)));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use super::*;
 use crate::proto::setting_change::Operation;
 use crate::proto::{ConfigureTopic, DeleteTopic, GrowTopic, SettingChange};
-use crate::{ObjectId, SETTINGS, Topic, TopicId};
+use crate::{ObjectId, Offset, SETTINGS, Topic, TopicId};
 
 impl Cluster {
     fn configure(&mut self, replace: bool, changes: &[(Operation, &str, &str)]) -> Result<(), Code> {
@@ -29,7 +29,7 @@ fn a_topic_is_found_by_name_number_and_uuid_and_has_empty_logs() {
     let state = &cluster.state;
     let topic = cluster.topic();
     assert_eq!((state.topic(last.topic), state.topic_with_uuid(topic.uuid)), (Some(topic), Some(topic)));
-    assert_eq!((cluster.log(last).start(), cluster.log(last).end()), (0, 0));
+    assert_eq!((cluster.log(last).start(), cluster.log(last).end()), (Offset(0), Offset(0)));
     for index in [-1, 2] {
         assert_eq!(state.log(PartitionId { index, ..last }), None);
     }

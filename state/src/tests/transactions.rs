@@ -1,11 +1,10 @@
-use sakia_kernels::OffsetRange;
 use sakia_kernels::transaction::TransactionStatus;
 
 use super::*;
-use crate::Source;
 use crate::proto::{
     AddToTransaction, DeleteTopic, EndTransaction, ExpireTransactions, InitTransactions, TransactionBound, fact,
 };
+use crate::{Offset, OffsetRange, Source};
 
 const TIMEOUT_MS: i32 = 1000;
 const FENCED: Result<ProducerIdentity, Code> = Err(Code::ProducerFenced);
@@ -65,7 +64,7 @@ fn expire_at(cluster: &mut Cluster, now_ms: i64, ids: bool) {
 }
 
 fn stable(cluster: &Cluster, partition: PartitionId) -> i64 {
-    cluster.log(partition).visibility(0, true).read_limit
+    cluster.log(partition).visibility(Offset(0), true).read_limit.0
 }
 
 /// Each marker's offset, epoch, and whether it commits.
@@ -73,7 +72,7 @@ fn markers(cluster: &Cluster, partition: PartitionId) -> Vec<(i64, i32, bool)> {
     let extents = cluster.log(partition).extents().iter();
     extents
         .filter_map(|extent| match &extent.source {
-            Source::Marker(marker) => Some((extent.offsets.base, marker.epoch, marker.commit)),
+            Source::Marker(marker) => Some((extent.offsets.base.0, marker.epoch, marker.commit)),
             _ => None,
         })
         .collect()
@@ -81,7 +80,7 @@ fn markers(cluster: &Cluster, partition: PartitionId) -> Vec<(i64, i32, bool)> {
 
 /// The first offsets of the aborted transactions that a reader of these offsets is told of.
 fn aborted(cluster: &Cluster, partition: PartitionId, base: i64, end: i64) -> Vec<i64> {
-    cluster.log(partition).aborted_in(OffsetRange { base, end }).iter().map(|aborted| aborted.first_offset).collect()
+    cluster.log(partition).aborted_in(OffsetRange::new(base, end)).iter().map(|aborted| aborted.first_offset).collect()
 }
 
 #[test]

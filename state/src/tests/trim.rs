@@ -1,6 +1,6 @@
 use super::*;
-use crate::ObjectId;
 use crate::proto::Trim;
+use crate::{ObjectId, Offset};
 
 impl Cluster {
     pub(super) fn trim(&mut self, partition: PartitionId, log_start: i64) -> Result<i64, Code> {
@@ -18,7 +18,7 @@ fn an_extent_goes_when_all_of_it_is_trimmed_and_an_object_when_all_its_extents_h
     cluster.append(&[batch(a, 4), batch(b, 1), batch(a, 4)]);
     for (partition, log_start, extents, live_bytes) in [(a, 3, 2, 300), (a, 4, 1, 200), (a, 8, 0, 100), (b, 1, 0, 0)] {
         assert_eq!(cluster.trim(partition, log_start), Ok(log_start));
-        assert_eq!(cluster.log(partition).start(), log_start);
+        assert_eq!(cluster.log(partition).start(), Offset(log_start));
         assert_eq!((cluster.extents(partition).len(), cluster.state.live_bytes(object)), (extents, live_bytes));
     }
     assert_eq!(cluster.append_one(batch(a, 1)), Ok(8));

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sakia_kernels::OffsetRange;
 use sakia_kernels::aborts::{ExtentKnowledge, abort_may_be_forgotten};
 use sakia_kernels::storage::{
     ExtentId, ReplaceDecision, ReplaceFacts, UnchangedFacts, diskless_trim_decision, extents_unchanged,
@@ -13,16 +12,16 @@ use crate::proto::{
     Aborted, AbortsWritten, Code, ExtentName, ObjectName, Refusal, Replace, Replaced, Replacement, TieringOutcome,
     outcome, tiering_fact,
 };
-use crate::{ApplyError, Draft, Extent, Log, ObjectId, PartitionId, State};
+use crate::{ApplyError, Draft, Extent, Log, ObjectId, Offset, OffsetRange, PartitionId, State};
 
 impl Extent {
     pub fn name(&self) -> ExtentName {
-        ExtentName { end_offset: self.offsets.end, segment: self.section().and_then(|section| section.segment) }
+        ExtentName { end_offset: self.offsets.end.0, segment: self.section().and_then(|section| section.segment) }
     }
 
     /// Its offsets, and how much of the log its writer knew.
     pub fn knowledge(&self) -> ExtentKnowledge {
-        ExtentKnowledge { offsets: self.offsets, known_end: self.section().map(|section| section.known_end) }
+        ExtentKnowledge { offsets: self.offsets.into(), known_end: self.section().map(|section| section.known_end) }
     }
 }
 
@@ -41,7 +40,7 @@ impl Log {
     /// Every extent that the transaction reaches into is a section whose writer knew that it had aborted.
     fn has_written(&self, aborted: Aborted) -> bool {
         let extents = self.extents();
-        let first = self.extent_index(aborted.first_offset).unwrap_or(extents.len());
+        let first = self.extent_index(Offset(aborted.first_offset)).unwrap_or(extents.len());
         abort_may_be_forgotten(aborted.into(), extents.len() - first, |index| extents[first + index].knowledge())
     }
 
@@ -50,10 +49,10 @@ impl Log {
         let present: Vec<&Arc<Extent>> = self.extents_in(offsets).collect();
         let facts = UnchangedFacts {
             read_len: read.len(),
-            read_base: offsets.base,
+            read_base: offsets.base.0,
             present_len: present.len(),
-            present_base: present.first().map_or(offsets.end, |extent| extent.offsets.base),
-            log_start: self.start,
+            present_base: present.first().map_or(offsets.end, |extent| extent.offsets.base).0,
+            log_start: self.start.0,
         };
         let read_at = |from_end: usize| read[read.len() - 1 - from_end].into();
         extents_unchanged(facts, read_at, |from_end| present[present.len() - 1 - from_end].name().into())
@@ -71,7 +70,7 @@ impl Draft {
             let replaced = self.state.admit(replacement, segment);
             accepted.push(replaced.is_some());
             if let Some(replaced) = replaced {
-                let offsets = OffsetRange { base: replaced.base_offset, end: replaced.end_offset };
+                let offsets = OffsetRange::new(replaced.base_offset, replaced.end_offset);
                 self.record_tiering(tiering_fact::Kind::Replaced(replaced))?;
                 self.forget_written_aborts(replacement.partition.into(), offsets)?;
             }
@@ -98,7 +97,7 @@ impl State {
     fn admit(&self, replacement: &Replacement, segment: Option<ObjectId>) -> Option<Replaced> {
         let partition = replacement.partition.into();
         let (topic, log) = self.topic_of(partition).zip(self.log(partition))?;
-        let replaced = OffsetRange { base: replacement.base_offset, end: replacement.read.last()?.end_offset };
+        let replaced = OffsetRange::new(replacement.base_offset, replacement.read.last()?.end_offset);
         if !log.is_as_read(replaced, &replacement.read) {
             return None;
         }
@@ -107,9 +106,9 @@ impl State {
             return None;
         }
         let output = match diskless_trim_decision(ReplaceFacts {
-            replaced,
-            log_start: log.start,
-            section: output.map(|output| output.offsets),
+            replaced: replaced.into(),
+            log_start: log.start.0,
+            section: output.map(|output| output.offsets.into()),
             may_lose_records: replacement.compacted && topic.settings.compact,
         }) {
             ReplaceDecision::Replace if topic.settings.compact || !replacement.compacted => replacement.output,
@@ -118,8 +117,8 @@ impl State {
         };
         Some(Replaced {
             partition: replacement.partition,
-            base_offset: replaced.base,
-            end_offset: replaced.end,
+            base_offset: replaced.base.0,
+            end_offset: replaced.end.0,
             output,
         })
     }
@@ -127,7 +126,7 @@ impl State {
     pub(super) fn apply_replaced(&mut self, replaced: &Replaced) -> Result<(), ApplyError> {
         let partition = replaced.partition.into();
         self.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-        let offsets = OffsetRange { base: replaced.base_offset, end: replaced.end_offset };
+        let offsets = OffsetRange::new(replaced.base_offset, replaced.end_offset);
         self.logs.replace(partition, offsets, replaced.output.map(Extent::try_from).transpose()?)
     }
 

@@ -106,7 +106,7 @@ impl Draft {
 
     fn write_markers(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Result<(), Halt> {
         let marker = |&partition| {
-            let offset = reserve_offsets(self.state.log(partition)?.end(), 1)?.base;
+            let offset = reserve_offsets(self.state.log(partition)?.end().0, 1)?.base;
             Some(PartitionOffset { partition: Some(partition.into()), offset: Some(offset) })
         };
         let markers = transaction.partitions.keys().filter_map(marker).collect();

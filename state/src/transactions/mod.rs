@@ -8,9 +8,8 @@ mod tests;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::aborts::{Abort, abort_scan_step};
-use sakia_kernels::broker::{FetchFacts, Visibility, fetch_visibility};
+use sakia_kernels::broker::{FetchFacts, fetch_visibility};
 use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::transaction::{
     TransactionBatch, TransactionBatchFacts, TransactionStatus, first_unstable_offset, transaction_batch_admission,
@@ -21,7 +20,7 @@ use crate::proto::{
     TransactionsExpired,
 };
 use crate::subject::{Apply, Describe};
-use crate::{ApplyError, Extent, Log, PartitionId, Source, State};
+use crate::{ApplyError, Extent, LeaderEpoch, Log, Offset, OffsetRange, PartitionId, Source, State};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Transactions {
@@ -43,7 +42,7 @@ pub struct Transaction {
     pub started_ms: i64,
     updated_ms: i64,
     /// The partitions of the open transaction, each with the first offset written to it.
-    pub partitions: OrdMap<PartitionId, Option<i64>>,
+    pub partitions: OrdMap<PartitionId, Option<Offset>>,
 }
 
 impl Transactions {
@@ -67,7 +66,7 @@ impl Transactions {
         producer_id: i64,
         partition: PartitionId,
         now_ms: i64,
-    ) -> Result<&mut Option<i64>, ApplyError> {
+    ) -> Result<&mut Option<Offset>, ApplyError> {
         self.partitions += usize::from(!self.opened(producer_id, now_ms)?.partitions.contains_key(&partition));
         Ok(self.get_mut(producer_id)?.partitions.entry(partition).or_default())
     }
@@ -120,7 +119,7 @@ impl Aborted {
     pub fn reaching_into(offsets: OffsetRange, aborts: impl Iterator<Item = Aborted>) -> Vec<Aborted> {
         let mut found = Vec::new();
         for aborted in aborts {
-            let step = abort_scan_step(aborted.into(), offsets);
+            let step = abort_scan_step(aborted.into(), offsets.into());
             found.extend(step.listed.then_some(aborted));
             if step.is_last {
                 break;
@@ -130,17 +129,37 @@ impl Aborted {
     }
 }
 
+/// How far a reader may read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Visibility {
+    /// False if its offset lies before the log's start or after its end.
+    pub in_range: bool,
+    /// No record at or above this offset may be returned.
+    pub read_limit: Offset,
+    pub last_stable_offset: Offset,
+}
+
 impl Log {
+    /// Where the oldest open transaction begins, or else the log ends.
+    pub fn last_stable_offset(&self) -> Offset {
+        self.visibility(self.end, true).last_stable_offset
+    }
+
     /// What a reader at `fetch_offset` may see.
-    pub fn visibility(&self, fetch_offset: i64, read_committed: bool) -> Visibility {
-        let first_unstable = first_unstable_offset(self.unstable.len(), |index| self.unstable[index]);
-        fetch_visibility(FetchFacts {
-            fetch_offset,
-            log_start: self.start,
-            high_watermark: self.end,
+    pub fn visibility(&self, fetch_offset: Offset, read_committed: bool) -> Visibility {
+        let first_unstable = first_unstable_offset(self.unstable.len(), |index| self.unstable[index].0);
+        let seen = fetch_visibility(FetchFacts {
+            fetch_offset: fetch_offset.0,
+            log_start: self.start.0,
+            high_watermark: self.end.0,
             first_unstable,
             read_committed,
-        })
+        });
+        Visibility {
+            in_range: seen.in_range,
+            read_limit: Offset(seen.read_limit),
+            last_stable_offset: Offset(seen.last_stable_offset),
+        }
     }
 
     /// The aborted transactions that have records or their marker in `offsets`.
@@ -150,9 +169,9 @@ impl Log {
     }
 
     /// How many aborted transactions have their marker below `offset`.
-    pub(crate) fn aborts_before(&self, offset: i64) -> usize {
+    pub(crate) fn aborts_before(&self, offset: Offset) -> usize {
         let count = self.aborts.len();
-        diskless_logical_range(count, |index| self.aborts[index].marker_offset + 1, offset).unwrap_or(count)
+        diskless_logical_range(count, |index| self.aborts[index].marker_offset + 1, offset.0).unwrap_or(count)
     }
 }
 
@@ -178,7 +197,7 @@ impl State {
         &mut self,
         producer_id: i64,
         partition: PartitionId,
-        offset: i64,
+        offset: Offset,
     ) -> Result<(), ApplyError> {
         let first = self.transactions.first_offset(producer_id, partition, self.time_ms)?;
         if first.is_none() {
@@ -191,10 +210,10 @@ impl State {
 
 impl TransactionEnded {
     /// The extent of its marker at `offset`.
-    pub fn extent(&self, offset: i64, leader_epoch: i32, committed_ms: i64) -> Extent {
+    pub fn extent(&self, offset: Offset, leader_epoch: LeaderEpoch, committed_ms: i64) -> Extent {
         let ProducerIdentity { producer_id, epoch } = self.producer.unwrap_or_default();
         Extent {
-            offsets: OffsetRange { base: offset, end: offset.saturating_add(1) },
+            offsets: OffsetRange::counted(offset, 1),
             leader_epoch,
             max_timestamp: committed_ms,
             committed_ms,
@@ -204,7 +223,7 @@ impl TransactionEnded {
 }
 
 impl Log {
-    fn mark_unstable(&mut self, offset: i64) {
+    fn mark_unstable(&mut self, offset: Offset) {
         // In order, so that a restored state equals a replayed one.
         self.unstable.insert(self.unstable.partition_point(|other| *other < offset), offset);
     }
@@ -258,12 +277,12 @@ impl Apply for TransactionEnded {
             let partition = PartitionId::from(marker.partition);
             let marker_offset = marker.offset();
             state.topic_of(partition).ok_or_else(|| ApplyError::missing(partition))?;
-            state.logs.extend(partition, self.extent(marker_offset, state.leader_epoch(), state.time_ms))?;
-            if let Some(&Some(first_offset)) = partitions.get(&partition) {
+            state.logs.extend(partition, self.extent(Offset(marker_offset), state.leader_epoch(), state.time_ms))?;
+            if let Some(&Some(Offset(first_offset))) = partitions.get(&partition) {
                 let log = state.logs.log_mut(partition);
-                log.unstable.retain(|offset| *offset != first_offset);
+                log.unstable.retain(|offset| offset.0 != first_offset);
                 if !self.commit {
-                    let stable_offset = log.visibility(log.end, true).last_stable_offset;
+                    let stable_offset = log.last_stable_offset().0;
                     log.aborts.push_back(Arc::new(Aborted { producer_id, first_offset, marker_offset, stable_offset }));
                 }
             }

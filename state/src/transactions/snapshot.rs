@@ -8,7 +8,7 @@ use super::{Transaction, Transactions};
 use crate::proto::transaction_record::Status;
 use crate::proto::{AbortsRecord, PartitionOffset, TransactionRecord, record};
 use crate::subject::{InCopy, Restore, Subject};
-use crate::{ApplyError, State, TopicId};
+use crate::{ApplyError, Offset, State, TopicId};
 
 const ABORTS_PER_RECORD: usize = 1024;
 
@@ -28,7 +28,10 @@ fn record(transaction: &Transaction) -> TransactionRecord {
         started_ms: transaction.started_ms,
         updated_ms: transaction.updated_ms,
         partitions: (transaction.partitions.iter())
-            .map(|(&partition, &offset)| PartitionOffset { partition: Some(partition.into()), offset })
+            .map(|(&partition, first)| PartitionOffset {
+                partition: Some(partition.into()),
+                offset: first.map(|it| it.0),
+            })
             .collect(),
     }
 }
@@ -63,7 +66,7 @@ impl Restore for TransactionRecord {
     fn restore(self, state: &mut State) -> Result<(), ApplyError> {
         for written in &self.partitions {
             if let Some(offset) = written.offset.filter(|_| state.topic_of(written.partition.into()).is_some()) {
-                state.logs.log_mut(written.partition.into()).mark_unstable(offset);
+                state.logs.log_mut(written.partition.into()).mark_unstable(Offset(offset));
             }
         }
         state.transactions.insert(Transaction {
@@ -79,7 +82,11 @@ impl Restore for TransactionRecord {
             },
             started_ms: self.started_ms,
             updated_ms: self.updated_ms,
-            partitions: self.partitions.iter().map(|it| (crate::PartitionId::from(it.partition), it.offset)).collect(),
+            partitions: self
+                .partitions
+                .iter()
+                .map(|it| (crate::PartitionId::from(it.partition), it.offset.map(Offset)))
+                .collect(),
         });
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_archive::{Archive, ArchiveError, Progress};
-use sakia_state::{PartitionId, State, Topic};
+use sakia_state::{Offset, PartitionId, State, Topic};
 use sakia_store::Store;
 use sakia_wal::journal::View;
 use tokio_util::sync::CancellationToken;
@@ -57,7 +57,7 @@ impl Export {
             missed: found.missed,
             unstable_offsets: 0,
             id: topic.id,
-            next: found.next,
+            next: found.next.into_iter().map(|(partition, next)| (partition, Offset(next))).collect(),
         };
         let follow = async |(partition, offset)| {
             let place = Place { topic: Arc::clone(&topic.name), partition };
@@ -134,7 +134,7 @@ impl Export {
                         log.end()
                     )));
                 }
-                let end = log.visibility(log.start(), true).read_limit;
+                let end = log.last_stable_offset();
                 exported.unstable_offsets += log.end().abs_diff(end);
                 goals.push(Goal { topic, partition: PartitionId { topic: exported.id, index }, end });
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sakia_archive::{ArchiveError, Progress};
-use sakia_state::{Log, PartitionId, State, Topic, TopicId};
+use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
 
 use crate::footer::{Footer, Missed};
 
@@ -28,12 +28,12 @@ pub struct Exported {
     pub unstable_offsets: u64,
     pub(crate) id: TopicId,
     /// Where each partition's next file starts, if not at 0.
-    pub(crate) next: BTreeMap<i32, i64>,
+    pub(crate) next: BTreeMap<i32, Offset>,
 }
 
 impl Exported {
-    pub(crate) fn next(&self, partition: i32) -> i64 {
-        self.next.get(&partition).copied().unwrap_or(0)
+    pub(crate) fn next(&self, partition: i32) -> Offset {
+        self.next.get(&partition).copied().unwrap_or_default()
     }
 
     pub(crate) fn topic<'state>(&self, state: &'state State) -> Result<&'state Topic, ArchiveError> {
@@ -54,7 +54,7 @@ impl Exported {
 
     /// Moves past a file that is in the target, whoever wrote it.
     pub(crate) fn take(&mut self, partition: i32, footer: &Footer, writer: &str, progress: &dyn Progress) {
-        self.next.insert(partition, footer.end_offset);
+        self.next.insert(partition, Offset(footer.end_offset));
         if footer.writer == writer {
             self.added.files += 1;
             self.added.records += footer.records;

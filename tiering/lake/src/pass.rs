@@ -8,11 +8,11 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, Peekable};
 use futures::{FutureExt, StreamExt};
 use sakia_archive::{Archive, ArchiveError, Part, Progress, Span};
-use sakia_kernels::OffsetRange;
 use sakia_kernels::restore::restore_record_coordinates;
 use sakia_records::{Rules, records};
-use sakia_state::{Log, PartitionId, State};
+use sakia_state::{Log, Offset, OffsetRange, PartitionId, State};
 use sakia_tiering::aborts::Aborts;
+use sakia_tiering::segment::offsets_of;
 use sakia_wal::bucket::{BucketError, keys};
 use tokio_util::sync::CancellationToken;
 
@@ -40,7 +40,7 @@ pub(crate) struct Goal {
     /// An index into the export's topics.
     pub topic: usize,
     pub partition: PartitionId,
-    pub end: i64,
+    pub end: Offset,
 }
 
 struct Upload {
@@ -118,7 +118,7 @@ impl<'job> Pass<'job> {
         Ok(())
     }
 
-    async fn read_partition(&mut self, goal: Goal, log: &Log, start: i64, mut parts: Parts<'_>) -> Result<(), Halt> {
+    async fn read_partition(&mut self, goal: Goal, log: &Log, start: Offset, mut parts: Parts<'_>) -> Result<(), Halt> {
         let mut reached = start.max(log.start());
         let mut draft = self.draft(goal, start, reached)?;
         let is_next = |read: &Result<Part, _>| !matches!(read, Ok(part) if part.span.partition != goal.partition);
@@ -148,7 +148,7 @@ impl<'job> Pass<'job> {
         goal: Goal,
         log: &Log,
         part: &Part,
-        first: i64,
+        first: Offset,
         draft: &mut Draft,
     ) -> Result<(), Halt> {
         let aborts = Aborts::new(&part.aborted(log));
@@ -160,18 +160,19 @@ impl<'job> Pass<'job> {
             if self.stop.is_cancelled() {
                 return Err(Halt::Quit);
             }
-            let mut left = OffsetRange { base: header.base_offset, end: header.end_offset() };
+            let mut left = offsets_of(&header).into();
             for record in records(&batch, Rules::default().decompressed_bytes_max) {
                 let record = record.map_err(|error| damaged(&error))?;
                 left = restore_record_coordinates(left, record.offset)
                     .ok_or_else(|| damaged(&"a batch's records are out of order"))?;
-                if record.offset < first {
+                let offset = Offset(record.offset);
+                if offset < first {
                     continue;
                 }
                 let is_outsize = is_outsize(&record);
                 if draft.is_full() || is_outsize && !draft.is_empty() {
-                    let full = std::mem::replace(draft, self.draft(goal, record.offset, record.offset)?);
-                    self.upload(goal, full, record.offset).await?;
+                    let full = std::mem::replace(draft, self.draft(goal, offset, offset)?);
+                    self.upload(goal, full, offset).await?;
                 }
                 while is_outsize && !self.uploads.is_empty() {
                     self.wait_for_oldest().await?;
@@ -182,14 +183,19 @@ impl<'job> Pass<'job> {
         Ok(())
     }
 
-    fn draft(&self, goal: Goal, start_offset: i64, first_offset: i64) -> Result<Draft, ArchiveError> {
+    fn draft(
+        &self,
+        goal: Goal,
+        Offset(start_offset): Offset,
+        Offset(first_offset): Offset,
+    ) -> Result<Draft, ArchiveError> {
         let footer = Footer { start_offset, first_offset, writer: self.output.writer.clone(), ..Footer::default() };
         Draft::new(self.output.formats, self.output.compression, goal.partition.index, footer)
     }
 
     /// Sends a file on its way, once the file before it is known to end where this one starts.
-    async fn upload(&mut self, goal: Goal, draft: Draft, end_offset: i64) -> Result<(), Halt> {
-        let (footer, file) = draft.finish(end_offset)?;
+    async fn upload(&mut self, goal: Goal, draft: Draft, end_offset: Offset) -> Result<(), Halt> {
+        let (footer, file) = draft.finish(end_offset.0)?;
         let bytes = file.len();
         while let Some(newest) = self.uploads.back()
             && (newest.goal.partition == goal.partition
@@ -199,7 +205,7 @@ impl<'job> Pass<'job> {
             self.wait_for_oldest().await?;
         }
         let exported = &self.topics[goal.topic];
-        if exported.next(goal.partition.index) != footer.start_offset {
+        if exported.next(goal.partition.index) != Offset(footer.start_offset) {
             return Err(Halt::Quit);
         }
         let place = Place { topic: Arc::clone(&exported.name), partition: goal.partition.index };

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use sakia_kernels::OffsetRange;
-use sakia_state::{Extent, Log, PartitionId, State};
+use sakia_state::{Extent, Log, Offset, OffsetRange, PartitionId, State};
 
 use crate::jobs::JobLimits;
 
@@ -33,12 +32,12 @@ pub(super) fn due(
 ) -> Option<Due> {
     let settings = state.topic_of(partition).map(|topic| topic.settings).filter(|settings| settings.compact)?;
     let done = state.compacted(partition);
-    let base = done.clean_end.max(log.start());
+    let base = Offset(done.clean_end).max(log.start());
     let age_ms = |time_ms: i64| now_ms.saturating_sub(time_ms);
     let too_young = |extent: &Extent| {
         settings.min_compaction_lag_ms > 0 && age_ms(extent.newest_ms()) < settings.min_compaction_lag_ms
     };
-    let compactable_end = log.tiered_end().min(log.visibility(base, true).last_stable_offset);
+    let compactable_end = log.tiered_end().min(log.last_stable_offset());
     let young = log.extents_in(OffsetRange { base, end: compactable_end }).find(|extent| too_young(extent));
     let dirty = OffsetRange { base, end: young.map_or(compactable_end, |extent| extent.offsets.base).max(base) };
     let horizon_has_come = done.horizon_ms.is_some_and(|horizon| horizon <= now_ms);

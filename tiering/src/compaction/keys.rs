@@ -1,5 +1,6 @@
 //! The newest offset of each key, in bounded memory.
 
+use sakia_state::Offset;
 use sakia_wal::bucket::frame::sha256;
 
 /// 128 bits of SHA-256, so that nobody can make two keys collide and have one's record dropped for the other's.
@@ -7,7 +8,7 @@ type Digest = [u8; 16];
 
 pub(super) struct Keys {
     /// Sorted and unique only after [`Keys::sort`].
-    entries: Vec<(Digest, i64)>,
+    entries: Vec<(Digest, Offset)>,
     entries_max: usize,
 }
 
@@ -18,11 +19,11 @@ fn digest(key: &[u8]) -> Digest {
 
 impl Keys {
     pub(super) fn new(bytes_max: u64) -> Self {
-        Keys { entries: Vec::new(), entries_max: (bytes_max as usize / size_of::<(Digest, i64)>()).max(16) }
+        Keys { entries: Vec::new(), entries_max: (bytes_max as usize / size_of::<(Digest, Offset)>()).max(16) }
     }
 
     /// Says whether there was room.
-    pub(super) fn insert(&mut self, key: &[u8], offset: i64) -> bool {
+    pub(super) fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         if self.entries.len() == self.entries_max {
             self.sort();
             // Sorting again and again for a few free places would cost more than another pass.
@@ -42,7 +43,7 @@ impl Keys {
         self.entries.dedup_by_key(|(digest, _)| *digest);
     }
 
-    pub(super) fn newest(&self, key: &[u8]) -> Option<i64> {
+    pub(super) fn newest(&self, key: &[u8]) -> Option<Offset> {
         self.entries.binary_search_by_key(&digest(key), |(digest, _)| *digest).ok().map(|at| self.entries[at].1)
     }
 }

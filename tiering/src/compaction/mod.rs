@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use sakia_state::Offset;
 use sakia_state::proto::{Compacted, command};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -87,8 +88,8 @@ impl Jobs {
         let recorded = finished.iter().map(|(_, result, _)| node.execute(command::Kind::Compacted(*result)));
         let _ = timeout(COMMIT_TIMEOUT, join_all(recorded)).await;
         // A pass whose keys did not all fit is followed by another at once.
-        for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end) {
-            due.dirty.base = result.clean_end;
+        for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end.0) {
+            due.dirty.base = Offset(result.clean_end);
             queue.push_back(due);
         }
         unfinished.filter(|(.., section)| was_accepted(*section)).map(|(due, pass, _)| (due, pass))

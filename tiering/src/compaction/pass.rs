@@ -8,12 +8,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_kernels::OffsetRange;
 use sakia_kernels::aborts::extent_needs_abort;
 use sakia_kernels::compaction::{RecordKind, Retain, RetainFacts, compute_horizon, retain_decision};
 use sakia_records::{BatchError, Header, Record, Rules, batches, emptied, filter, records};
 use sakia_state::proto::{Aborted, Compacted};
-use sakia_state::{Extent, Log, PartitionId, State};
+use sakia_state::{Extent, Log, Offset, OffsetRange, PartitionId, State};
 use tokio::time::Instant;
 
 use super::due::{Due, length};
@@ -21,7 +20,7 @@ use super::keys::Keys;
 use crate::aborts::Aborts;
 use crate::jobs::Jobs;
 use crate::read::ReadRequest;
-use crate::segment::{Misplaced, SegmentWriter};
+use crate::segment::{Misplaced, SegmentWriter, offsets_of};
 use crate::trouble::ReadError;
 
 const READ_BYTES: u64 = 512 << 10;
@@ -43,9 +42,9 @@ pub(super) struct Pass {
     pub partition: PartitionId,
     keys: Keys,
     /// The keys are those of all dirty records below this offset.
-    end: i64,
+    end: Offset,
     /// All below it has been gone through.
-    cursor: i64,
+    cursor: Offset,
     /// Producers with a record that was kept since their last marker.
     with_records: BTreeSet<i64>,
     horizon_ms: Option<i64>,
@@ -86,10 +85,9 @@ impl Pass {
             if !seen.header.is_control() && seen.abort.is_none() {
                 for record in records(seen.bytes, decompressed_bytes_max()) {
                     let record = record?;
-                    if record.offset >= due.dirty.base
-                        && record.key().is_some_and(|key| !keys.insert(key, record.offset))
-                    {
-                        end = record.offset;
+                    let offset = Offset(record.offset);
+                    if offset >= due.dirty.base && record.key().is_some_and(|key| !keys.insert(key, offset)) {
+                        end = offset;
                         return Ok(ControlFlow::Break(()));
                     }
                 }
@@ -98,13 +96,20 @@ impl Pass {
         })
         .await?;
         keys.sort();
-        Ok(Pass { partition: due.partition, keys, end, cursor: 0, with_records: BTreeSet::new(), horizon_ms: None })
+        Ok(Pass {
+            partition: due.partition,
+            keys,
+            end,
+            cursor: Offset(0),
+            with_records: BTreeSet::new(),
+            horizon_ms: None,
+        })
     }
 
     /// What to record, once the pass has reached its end.
     pub(super) fn result(&self) -> Option<Compacted> {
-        let Pass { partition, end: clean_end, horizon_ms, .. } = *self;
-        (self.cursor >= clean_end).then_some(Compacted { partition: Some(partition.into()), clean_end, horizon_ms })
+        let Pass { partition, end: Offset(clean_end), horizon_ms, .. } = *self;
+        (self.cursor >= self.end).then_some(Compacted { partition: Some(partition.into()), clean_end, horizon_ms })
     }
 
     /// Goes through the next few sections of `state`, and writes them anew if that changes anything.
@@ -165,16 +170,17 @@ impl Pass {
         log: &Log,
     ) -> Result<Cleaned, PassError> {
         let header = &seen.header;
+        let offsets = offsets_of(header);
         // A merge since the last step may have joined sections across the cursor or the end.
-        if header.end_offset() <= self.cursor || header.base_offset >= self.end {
+        if offsets.end <= self.cursor || offsets.base >= self.end {
             return Ok(Cleaned::Unchanged);
         }
         // The keys of the rest of this batch did not fit, so nothing in it may start or end its wait yet.
-        let whole = header.end_offset() <= self.end;
+        let whole = offsets.end <= self.end;
         let transaction_has_records = header.is_control() && self.with_records.remove(&header.producer_id);
-        let offsets = OffsetRange { base: header.base_offset, end: header.end_offset() };
+
         let is_listed =
-            header.is_control() && log.aborted_in(offsets).iter().any(|it| it.marker_offset == offsets.base);
+            header.is_control() && log.aborted_in(offsets).iter().any(|it| Offset(it.marker_offset) == offsets.base);
         let decide = |record: &Record<'_>| {
             retain_decision(RetainFacts {
                 kind: match (record.key(), record.value()) {
@@ -184,7 +190,7 @@ impl Pass {
                     _ => RecordKind::Value,
                 },
                 offset: record.offset,
-                newest_of_key: record.key().and_then(|key| self.keys.newest(key)),
+                newest_of_key: record.key().and_then(|key| self.keys.newest(key)).map(|newest| newest.0),
                 aborted: seen.abort.is_some(),
                 transaction_has_records,
                 horizon_ms: header.delete_horizon().filter(|_| whole && !is_listed),
@@ -202,7 +208,7 @@ impl Pass {
             true => Some(compute_horizon(header.delete_horizon(), now_ms, delete_retention_ms)),
             false => header.delete_horizon().filter(|_| waits),
         };
-        let is_last = header.end_offset() >= self.end;
+        let is_last = offsets.end >= self.end;
         let cleaned = if kept == header.record_count && horizon_ms == header.delete_horizon() && (kept > 0 || is_last) {
             Cleaned::Unchanged
         } else {
@@ -223,7 +229,7 @@ impl Pass {
 /// is written anew, even unchanged, if it may list one for deleted records or keeps the state from forgetting one.
 fn pins_an_abort(log: &Log, extent: &Extent) -> bool {
     extent.section().is_some_and(|section| {
-        log.start() >= section.first_batch_end
+        log.has_cut(section)
             || log
                 .aborted_in(extent.offsets)
                 .iter()

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use sakia_state::{Log, PartitionId, State};
+use sakia_state::{Log, Offset, PartitionId, State};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -38,7 +38,7 @@ const INTERVAL_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 const LOGS_PER_YIELD: usize = 128;
 
 /// An extent, by its partition and its end.
-type ExtentKey = (PartitionId, i64);
+type ExtentKey = (PartitionId, Offset);
 
 /// One broker's background work.
 pub struct Jobs {
@@ -125,7 +125,7 @@ impl Jobs {
         metrics::gauge!("sakia_untiered_extents").set(state.untiered().extents as f64);
         metrics::gauge!("sakia_untiered_bytes").set(state.untiered().bytes as f64);
         let plan = |partition, log: &Log| {
-            let end = earlier.log(partition).map_or(0, Log::end);
+            let end = earlier.log(partition).map_or(Offset(0), Log::end);
             plan::tiering(partition, log, end, suspects, &self.limits)
         };
         self.write(&state, self.plan(&state, plan).await, SINGLES_PER_ROUND).await

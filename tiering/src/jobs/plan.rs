@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Extent, Log, PartitionId, TopicSettings};
+use sakia_state::{Extent, Log, Offset, PartitionId, TopicSettings};
 
 use super::{ExtentKey, JobLimits};
 
@@ -66,7 +66,7 @@ impl PlannedSection {
 pub(super) fn tiering(
     partition: PartitionId,
     log: &Log,
-    end: i64,
+    end: Offset,
     suspects: &BTreeSet<ExtentKey>,
     limits: &JobLimits,
 ) -> Vec<PlannedSection> {

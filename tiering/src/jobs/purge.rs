@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use sakia_state::proto::{Section, extent_record};
-use sakia_state::{Log, ObjectId, State};
+use sakia_state::{Log, ObjectId, Offset, State};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys;
 use sakia_wal::proto::{SectionBody, SegmentBody};
@@ -32,10 +32,9 @@ impl Jobs {
             return false;
         }
         let is_holed = |section: &Section| state.live_bytes(section.object()) < section.segment_length;
-        let is_cut = |section: &Section, log: &Log| log.start() >= section.first_batch_end;
         let suspect = |partition, log: &Log| {
             let suspects =
-                log.extents().iter().filter(|it| it.section().is_some_and(|it| is_holed(it) || is_cut(it, log)));
+                log.extents().iter().filter(|it| it.section().is_some_and(|it| is_holed(it) || log.has_cut(it)));
             suspects.map(|extent| PlannedSection::of(partition, extent)).collect()
         };
         let sections = self.plan(&state, suspect).await;
@@ -50,7 +49,7 @@ impl Jobs {
 
         // Moving a cut section out leaves its records behind, so its neighbours move with it.
         let cut = |planned: &&PlannedSection| {
-            state.log(planned.partition).is_some_and(|log| is_cut(&section_of(planned), log))
+            state.log(planned.partition).is_some_and(|log| log.has_cut(&section_of(planned)))
         };
         let mut must_move: BTreeMap<ObjectId, bool> = verdicts;
         must_move.extend(sections.iter().filter(cut).map(|planned| (section_of(planned).object(), true)));
@@ -85,8 +84,7 @@ fn holds_deleted(state: &State, segment: ObjectId, stored: &SectionBody) -> bool
     };
     let partition = stored.partition.into();
     let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { return true };
-    let live = log.extents_from(extent.base_offset).next().and_then(|extent| extent.section());
+    let live = log.extents_from(Offset(extent.base_offset)).next().and_then(|extent| extent.section());
     // Compaction may have dropped records from whatever took a section's place.
-    log.start() >= section.first_batch_end
-        || (topic.settings.compact && live.is_none_or(|live| live.object() != segment))
+    log.has_cut(&section) || (topic.settings.compact && live.is_none_or(|live| live.object() != segment))
 }

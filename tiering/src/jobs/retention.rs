@@ -5,7 +5,7 @@ use std::time::Duration;
 use sakia_kernels::broker::TrimStep;
 use sakia_kernels::retention::{Aged, ExpiryFacts, remote_retention_prefix, retention_delete_target};
 use sakia_state::proto::{Expire, Expiry, Trim, tiering_command};
-use sakia_state::{Extent, Log, PartitionId, State, TopicSettings};
+use sakia_state::{Extent, Log, Offset, PartitionId, State, TopicSettings};
 use tokio::time::{Instant, timeout};
 
 use super::plan::bytes_of;
@@ -31,7 +31,7 @@ impl Jobs {
         let mut expiries = Vec::new();
         for (seen, (partition, log)) in self.owned(&state).enumerate() {
             if let Some(topic) = state.topic_of(partition).filter(|topic| topic.settings.delete)
-                && let Some(log_start) = self.new_start(&state, log, &topic.settings, now_ms, deadline).await
+                && let Some(Offset(log_start)) = self.new_start(&state, log, &topic.settings, now_ms, deadline).await
             {
                 let TopicSettings { retention_ms, retention_bytes, .. } = topic.settings;
                 let trim = Some(Trim { partition: Some(partition.into()), log_start });
@@ -50,9 +50,10 @@ impl Jobs {
                 let partition = PartitionId::from(trim.partition);
                 // The sequencer may have refused the expiry. Then the journal is behind, and nothing local is dropped.
                 if let Some(before) = state.log(partition)
-                    && let TrimStep::TrimLocal { to } = self.tiers.next_trim_step(partition, before, trim.log_start)
+                    && let TrimStep::TrimLocal { to } =
+                        self.tiers.next_trim_step(partition, before, Offset(trim.log_start))
                 {
-                    self.tiers.trim_local(before, to);
+                    self.tiers.trim_local(before, Offset(to));
                 }
             }
         }
@@ -65,7 +66,7 @@ impl Jobs {
         settings: &TopicSettings,
         now_ms: i64,
         deadline: Instant,
-    ) -> Option<i64> {
+    ) -> Option<Offset> {
         let extents = log.extents();
         let cutoff_ms = settings.retention_ms.map_or(i64::MIN, |retention_ms| now_ms.saturating_sub(retention_ms));
         let excess = settings.retention_bytes.map_or(0, |limit| {
@@ -79,11 +80,12 @@ impl Jobs {
             cut = by_time.max(self.cut_by_size(log, kept, settings, excess, deadline).await);
         }
         retention_delete_target(ExpiryFacts {
-            log_start: log.start(),
-            prefix_end: count.checked_sub(1).map(|last| extents[last].offsets.end),
-            cut,
-            kept_end: kept.map_or(log.end(), |kept| kept.offsets.end),
+            log_start: log.start().0,
+            prefix_end: count.checked_sub(1).map(|last| extents[last].offsets.end.0),
+            cut: cut.map(|cut| cut.0),
+            kept_end: kept.map_or(log.end(), |kept| kept.offsets.end).0,
         })
+        .map(Offset)
     }
 
     /// The first record that has not expired, in a section whose first ones did so long ago.
@@ -95,8 +97,8 @@ impl Jobs {
         settings: &TopicSettings,
         cutoff_ms: i64,
         deadline: Instant,
-    ) -> Option<i64> {
-        let section = extent.section().filter(|section| log.start() < section.first_batch_end)?;
+    ) -> Option<Offset> {
+        let section = extent.section().filter(|section| !log.has_cut(section))?;
         let overdue_ms = cutoff_ms.saturating_sub(settings.retention_ms? / PARTS_OF_RETENTION);
         if !(0..overdue_ms).contains(&section.first_timestamp) {
             return None;
@@ -112,7 +114,7 @@ impl Jobs {
         settings: &TopicSettings,
         excess: u64,
         deadline: Instant,
-    ) -> Option<i64> {
+    ) -> Option<Offset> {
         let section = extent.section()?;
         if excess <= (settings.retention_bytes? / PARTS_OF_RETENTION).cast_unsigned() {
             return None;
@@ -120,6 +122,6 @@ impl Jobs {
         let index = tokio::time::timeout_at(deadline, self.tiers.remote.index(extent, section)).await.ok()?.ok()?;
         let block = |at| Aged { newest_ms: i64::MAX, bytes: index.block_range(at).end - index.block_range(at).start };
         let (count, _) = remote_retention_prefix(index.blocks().len(), block, i64::MIN, excess);
-        Some(index.blocks()[count.checked_sub(1)?].end_offset).filter(|cut| *cut > log.start())
+        Some(index.block_end(count.checked_sub(1)?)).filter(|cut| *cut > log.start())
     }
 }

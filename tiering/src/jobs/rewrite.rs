@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use sakia_kernels::OffsetRange;
 use sakia_records::batches;
-use sakia_state::{Extent, Log, Source, State};
+use sakia_state::{Extent, Log, OffsetRange, Source, State};
 use tokio::time::Instant;
 
 use super::inputs::{Inputs, location};

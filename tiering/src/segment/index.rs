@@ -6,24 +6,28 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
-use sakia_kernels::OffsetRange;
 use sakia_kernels::index::{offset_index_lookup, time_index_lookup};
 use sakia_kernels::restore::restore_batch_step;
 use sakia_kernels::restore_sidecar::{IndexPoint, restore_offset_index_entry_valid};
 use sakia_kernels::storage::{ByteRange, remote_read_relative_offset};
-use sakia_records::{batches, crc32c};
-use sakia_state::PartitionId;
+use sakia_records::{Header, batches, crc32c};
 use sakia_state::proto::{Aborted, Section};
+use sakia_state::{Offset, OffsetRange, PartitionId};
 use sakia_wal::proto::{Block, SectionIndex};
 
 /// A batch, and the offsets that it spans.
 pub type Batch = (OffsetRange, Bytes);
 
+/// The offsets that a stored batch says it has.
+pub fn offsets_of(header: &Header) -> OffsetRange {
+    OffsetRange::new(header.base_offset, header.end_offset())
+}
+
 /// A section's index, which has passed its checksum. Ranges of bytes are counted from the start of the segment.
 #[derive(Debug)]
 pub struct Index {
     position: u64,
-    base_offset: i64,
+    base_offset: Offset,
     stored: SectionIndex,
 }
 
@@ -44,8 +48,8 @@ impl Index {
             return Err("an index fails its checksum");
         }
         let stored = SectionIndex::decode(bytes).map_err(|_| "an index does not parse")?;
-        let mut start = IndexPoint { offset: offsets.base, position: 0 };
-        let limit = IndexPoint { offset: offsets.end, position: section.batches_length };
+        let mut start = IndexPoint { offset: offsets.base.0, position: 0 };
+        let limit = IndexPoint { offset: offsets.end.0, position: section.batches_length };
         for block in &stored.blocks {
             let end = IndexPoint { offset: block.end_offset, position: block.end_position };
             let relative = ByteRange { start: start.position, end: end.position };
@@ -65,8 +69,13 @@ impl Index {
     }
 
     pub fn block_offsets(&self, block: usize) -> OffsetRange {
-        let base = block.checked_sub(1).map_or(self.base_offset, |before| self.blocks()[before].end_offset);
-        OffsetRange { base, end: self.blocks()[block].end_offset }
+        let base = block.checked_sub(1).map_or(self.base_offset, |before| self.block_end(before));
+        OffsetRange { base, end: self.block_end(block) }
+    }
+
+    /// The offset after a block's last batch.
+    pub fn block_end(&self, block: usize) -> Offset {
+        Offset(self.blocks()[block].end_offset)
     }
 
     pub fn blocks(&self) -> &[Block] {
@@ -79,16 +88,16 @@ impl Index {
 
     /// The number of the block at which a read of `offsets` begins.
     pub fn block_at(&self, offsets: OffsetRange) -> Option<usize> {
-        offset_index_lookup(self.blocks().len(), |at| self.blocks()[at].end_offset, offsets)
+        offset_index_lookup(self.blocks().len(), |at| self.blocks()[at].end_offset, offsets.into())
     }
 
     /// The offsets, from `from` on, of the first block that has a timestamp of at least `target`.
-    pub fn offsets_at_time(&self, from: i64, target: i64) -> Option<OffsetRange> {
+    pub fn offsets_at_time(&self, from: Offset, target: i64) -> Option<OffsetRange> {
         let blocks = self.blocks();
         let at =
-            time_index_lookup(blocks.len(), |at| blocks[at].end_offset, |at| blocks[at].max_timestamp, from, target)?;
-        let base = at.checked_sub(1).map_or(from, |before| blocks[before].end_offset.max(from));
-        Some(OffsetRange { base, end: blocks[at].end_offset })
+            time_index_lookup(blocks.len(), |at| blocks[at].end_offset, |at| blocks[at].max_timestamp, from.0, target)?;
+        let base = at.checked_sub(1).map_or(from, |before| self.block_end(before).max(from));
+        Some(OffsetRange { base, end: self.block_end(at) })
     }
 
     pub fn block_range(&self, block: usize) -> Range<u64> {
@@ -105,8 +114,9 @@ impl Index {
         let mut split = Vec::new();
         for batch in batches(bytes) {
             let (header, batch) = batch.map_err(|_| "a block does not hold whole batches")?;
-            let offsets = restore_batch_step(left, header.base_offset, header.last_offset_delta);
-            let offsets = offsets.ok_or("a batch overlaps another, or lies outside its block")?;
+            let offsets = restore_batch_step(left.into(), header.base_offset, header.last_offset_delta);
+            let offsets =
+                offsets.map(OffsetRange::from).ok_or("a batch overlaps another, or lies outside its block")?;
             left.base = offsets.end;
             split.push((offsets, bytes.slice_ref(batch)));
         }

@@ -3,6 +3,6 @@
 mod index;
 mod writer;
 
-pub use self::index::{Batch, Index, index_range, section_range};
+pub use self::index::{Batch, Index, index_range, offsets_of, section_range};
 pub(crate) use self::writer::PUT_TIMEOUT;
 pub use self::writer::{Misplaced, SectionWriter, SegmentWriter};

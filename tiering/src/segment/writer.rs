@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use sakia_kernels::OffsetRange;
 use sakia_kernels::aborts::{BatchOrigin, abort_covers_batch};
 use sakia_records::{Header, crc32c, crc32c_continued, crc32c_joined};
 use sakia_state::proto::{
     Aborted, ExtentName, ObjectName, Replace, Replacement, Section, extent_record, outcome, tiering_command,
 };
-use sakia_state::{Extent, Log, ObjectId, PartitionId, Source, State};
+use sakia_state::{Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Source, State};
 use sakia_wal::Node;
 use sakia_wal::bucket::frame::{Kind, Payload};
 use sakia_wal::bucket::{Bucket, PutOutcome, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
+use super::offsets_of;
 use crate::local::LocalTier;
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -62,7 +62,7 @@ pub struct SectionWriter<'writer, 'state> {
     /// Where it starts in the payload; what lies beyond is dropped with it.
     position: usize,
     first: Option<Header>,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     lacks_a_timestamp: bool,
     blocks: Vec<Block>,
     /// Where the last block starts in the payload.
@@ -111,7 +111,7 @@ impl<'state> SegmentWriter<'state> {
             committed_ms: (first.first_committed_ms(), last.committed_ms),
             position,
             first: None,
-            leader_epoch: -1,
+            leader_epoch: LeaderEpoch(-1),
             lacks_a_timestamp: false,
             blocks: Vec::new(),
             block_position: position,
@@ -186,8 +186,8 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
         sections.push(SectionBody {
             partition: replacement.partition,
             extent: replacement.output,
-            log_start: log.start(),
-            stable_offset: log.visibility(log.end(), true).last_stable_offset,
+            log_start: log.start().0,
+            stable_offset: log.last_stable_offset().0,
             replaces_base: replacement.base_offset,
             replaces_end: replacement.read.last().map_or(replacement.base_offset, |last| last.end_offset),
         });
@@ -205,17 +205,16 @@ impl SectionWriter<'_, '_> {
     /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once it has been copied.
     pub(crate) fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
         let replaced = self.offsets;
-        let from = self.blocks.last().map_or(replaced.base, |block| block.end_offset);
+        let from = self.end_offset().unwrap_or(replaced.base);
         let payload = &mut self.segment.payload;
         let start = payload.len();
         payload.extend_from_slice(batch);
         patch(&mut payload[start..]);
         let header = Header::parse(&payload[start..]).ok().filter(|header| {
-            let base = header.base_offset;
-            let end = header.end_offset();
+            let OffsetRange { base, end } = offsets_of(header);
             header.length == batch.len() && from <= base && base < end && end <= replaced.end
         });
-        let Some(header) = header.filter(|header| header.end_offset() > self.log.start()) else {
+        let Some(header) = header.filter(|header| offsets_of(header).end > self.log.start()) else {
             payload.truncate(start);
             return header.map(drop).ok_or(Misplaced);
         };
@@ -230,7 +229,7 @@ impl SectionWriter<'_, '_> {
             block.max_timestamp = block.max_timestamp.max(header.max_timestamp);
         }
         self.first.get_or_insert(header);
-        self.leader_epoch = header.leader_epoch;
+        self.leader_epoch = LeaderEpoch(header.leader_epoch);
         self.lacks_a_timestamp |= header.max_timestamp < 0 && header.record_count > 0;
         if header.is_transactional() {
             self.transactional.insert((header.producer_id, header.base_offset));
@@ -249,7 +248,7 @@ impl SectionWriter<'_, '_> {
         let output = self.write_index(level).map(|extent| (&extent).into());
         self.segment.replacements.push(Replacement {
             partition: Some(self.partition.into()),
-            base_offset: self.offsets.base,
+            base_offset: self.offsets.base.0,
             read: std::mem::take(&mut self.replaced),
             output,
             compacted,
@@ -258,15 +257,15 @@ impl SectionWriter<'_, '_> {
     }
 
     /// For a section that is written as its records are read: it now stands for the offsets up to `end_offset`.
-    pub fn reach(&mut self, end_offset: i64, committed_ms: i64) {
+    pub fn reach(&mut self, end_offset: Offset, committed_ms: i64) {
         self.offsets.end = end_offset;
         self.committed_ms.1 = committed_ms;
-        self.replaced = vec![ExtentName { end_offset, segment: None }];
+        self.replaced = vec![ExtentName { end_offset: end_offset.0, segment: None }];
     }
 
     /// The end of its last batch.
-    pub fn end_offset(&self) -> Option<i64> {
-        self.blocks.last().map(|block| block.end_offset)
+    pub fn end_offset(&self) -> Option<Offset> {
+        self.blocks.last().map(|block| Offset(block.end_offset))
     }
 
     /// Of the whole segment so far.
@@ -285,8 +284,8 @@ impl SectionWriter<'_, '_> {
         let first = self.first?;
         let batches_end = self.segment.payload.len();
         self.close_block(batches_end);
-        let base = first.base_offset.min(self.offsets.base.max(self.log.start()));
-        let offsets = OffsetRange { base, end: self.blocks.last()?.end_offset };
+        let base = Offset(first.base_offset).min(self.offsets.base.max(self.log.start()));
+        let offsets = OffsetRange { base, end: self.end_offset()? };
         let max_timestamp = self.blocks.iter().map(|block| block.max_timestamp).max()?;
         self.keep_aborts(&self.log.aborted_in(offsets));
         let is_here = |it: &Aborted| {
@@ -313,7 +312,7 @@ impl SectionWriter<'_, '_> {
             index_checksum: crc32c(&index),
             segment_length: 0,
             level,
-            known_end: self.log.end(),
+            known_end: self.log.end().0,
             first_batch_end: first.end_offset(),
             first_timestamp: if self.lacks_a_timestamp { -1 } else { first.max_timestamp },
             first_committed_ms: self.committed_ms.0,

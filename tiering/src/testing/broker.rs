@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use sakia_kernels::OffsetRange;
 use sakia_records::Producer;
 use sakia_state::proto::{
     Actor, CreateTopic, DeleteTopic, EndTransaction, Endpoint, InitTransactions, Member, Outcome, Process,
     ProducerIdentity, SetHistory, command, outcome,
 };
-use sakia_state::{FORMAT_VERSION, Log, PartitionId};
+use sakia_state::{FORMAT_VERSION, Log, Offset, OffsetRange, PartitionId};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{BatchOrder, Host, NewBatch, Node, NodeConfig, OutcomeUnknown};
 use tokio::time::Instant;
@@ -112,7 +111,7 @@ impl Broker {
         let now_ms = self.node.host().now_ms();
         let batches = partitions.iter().flat_map(|&partition| {
             let end = state.log(partition).unwrap().end();
-            let values = numbered(partition, end..end + count).into_iter();
+            let values = numbered(partition, end.0..(end + count).0).into_iter();
             values.map(move |(_, value)| batch_from(None, partition, &[(now_ms, &padded(value, bytes))]))
         });
         self.append(batches.collect()).await;
@@ -121,8 +120,11 @@ impl Broker {
     pub async fn fetch(&self, partition: PartitionId, offset: i64, bytes_max: u64) -> Result<Read, ReadError> {
         let state = self.node.state();
         let log = state.log(partition).unwrap();
-        let request =
-            ReadRequest { offsets: OffsetRange { base: offset, end: log.end() }, bytes_max, must_progress: true };
+        let request = ReadRequest {
+            offsets: OffsetRange { base: Offset(offset), end: log.end() },
+            bytes_max,
+            must_progress: true,
+        };
         self.tiers.read(&state, log, request, Instant::now() + 10 * SECOND).await
     }
 
@@ -133,7 +135,7 @@ impl Broker {
         let mut offset = log.start();
         let mut all = Vec::new();
         while offset < log.end() {
-            let read = self.fetch(partition, offset, bytes_max).await?;
+            let read = self.fetch(partition, offset.0, bytes_max).await?;
             assert!(read.end_offset > offset, "the consumer is stuck at {offset}");
             all.extend_from_slice(&read.records.to_vec());
             offset = read.end_offset;

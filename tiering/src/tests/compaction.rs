@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use sakia_records::Marker;
+use sakia_state::Offset;
 use sakia_state::proto::{EndTransaction, InitTransactions};
 
 use super::*;
@@ -38,7 +39,7 @@ async fn contents(broker: &Broker, partition: PartitionId) -> (Vec<Row>, usize) 
 }
 
 async fn clean(world: &World, partition: PartitionId) {
-    until(|| world.state().compacted(partition).clean_end == world.state().log(partition).unwrap().end()).await;
+    until(|| world.state().compacted(partition).clean_end == world.state().log(partition).unwrap().end().0).await;
 }
 
 fn row(offset: i64, key: &str, value: Option<&str>) -> Row {
@@ -74,7 +75,7 @@ async fn newest_values_keep_their_offsets_and_a_tombstone_goes_after_its_retenti
     broker.append(vec![keyed(&world, None, partition, &[("c", None)])]).await;
     sleep(80 * SECOND).await;
     assert_eq!(contents(&broker, partition).await.0, values[1..]);
-    assert_eq!((broker.log(partition).start(), broker.log(partition).end()), (0, 6));
+    assert_eq!((broker.log(partition).start(), broker.log(partition).end()), (Offset(0), Offset(6)));
     world.rest(&[]).await;
     assert!(!world.holds("secret"));
 }

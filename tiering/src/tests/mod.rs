@@ -15,7 +15,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_kernels::OffsetRange;
 use sakia_records::{BatchBuilder, Codec, NewRecord, Producer, Rules, batches, records, validate};
 use sakia_state::proto::{command, outcome};
 use sakia_state::{ObjectId, PartitionId, State};

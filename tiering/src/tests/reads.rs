@@ -1,4 +1,5 @@
 use futures::future::join_all;
+use sakia_state::Offset;
 
 use super::*;
 
@@ -53,10 +54,13 @@ async fn a_read_from_any_offset_under_any_cap_is_an_unbroken_run() {
         }
     }
     let end = broker.log(partition).end();
-    for (offset, bytes_max) in (0..end).flat_map(|offset| [1, 60_000, 150_000].map(|cap| (offset, cap))) {
+    for (offset, bytes_max) in (0..end.0).flat_map(|offset| [1, 60_000, 150_000].map(|cap| (offset, cap))) {
         let read = broker.fetch(partition, offset, bytes_max).await.unwrap();
-        assert!(read.end_offset == offset + 1 || (read.end_offset > offset && read.records.len() as u64 <= bytes_max));
-        assert_eq!(values(&read.records.to_vec()), numbered(partition, offset..read.end_offset));
+        assert!(
+            read.end_offset == Offset(offset + 1)
+                || (read.end_offset > Offset(offset) && read.records.len() as u64 <= bytes_max)
+        );
+        assert_eq!(values(&read.records.to_vec()), numbered(partition, offset..read.end_offset.0));
     }
 }
 
@@ -104,7 +108,7 @@ async fn a_search_by_time_finds_the_first_match_in_every_tier_from_little_of_it(
         let deadline = Instant::now() + HOUR;
         let log = state.log(partition).unwrap();
         let first = |target| (start..300).map(|at| (at, times[at as usize])).find(|(_, time)| *time >= target);
-        let place = |found: Option<crate::Found>| found.map(|found| (found.offset, found.timestamp));
+        let place = |found: Option<crate::Found>| found.map(|found| (found.offset.0, found.timestamp));
         for target in (0..3300).step_by(37).chain([9000, 9001]) {
             assert_eq!(place(reader.tiers.first_at(&state, log, target, deadline).await.unwrap()), first(target));
         }

@@ -1,7 +1,7 @@
 //! What the sequencer takes from a job, and what it refuses.
 
-use sakia_state::Extent;
 use sakia_state::proto::{Fence, Replace, Submission, TieringOutcome, tiering_command};
+use sakia_state::{Extent, OffsetRange};
 
 use super::*;
 use crate::segment::{Misplaced, SegmentWriter};
@@ -24,7 +24,7 @@ async fn prepare(
     for (header, batch) in batches(&read.records.to_vec()).map(Result::unwrap) {
         if keeps.is_none_or(|keeps| keeps(header.base_offset)) {
             section.push(batch).unwrap();
-            assert!(header.base_offset < log.start() || section.push(batch) == Err(Misplaced));
+            assert!(header.base_offset < log.start().0 || section.push(batch) == Err(Misplaced));
         }
     }
     section.finish(0, keeps.is_some());

@@ -1,3 +1,4 @@
+use sakia_state::Offset;
 use sakia_state::proto::{Expire, Expiry, Trim, tiering_command};
 
 use super::*;
@@ -18,12 +19,15 @@ async fn records_expire_on_time_and_leave_the_bucket_with_no_further_writes() {
         broker.fill(&[brief], 1, 10).await;
         let start = broker.log(brief).start();
         // Never early, and late by no more than a quarter and an interval or two.
-        assert!(start <= (second - 78).max(0) && start >= second - 103, "{start} after {second} s");
+        assert!(start <= Offset((second - 78).max(0)) && start >= Offset(second - 103), "{start} after {second} s");
         sleep(SECOND).await;
     }
-    assert_eq!(broker.log(untimed).start(), 0);
+    assert_eq!(broker.log(untimed).start(), Offset(0));
     world.rest(&[]).await;
-    assert_eq!((broker.log(brief).start(), broker.log(brief).end(), broker.log(untimed).start()), (120, 120, 1));
+    assert_eq!(
+        (broker.log(brief).start(), broker.log(brief).end(), broker.log(untimed).start()),
+        (Offset(120), Offset(120), Offset(1))
+    );
     assert!(!world.holds("<1/0/") && !world.holds("no time"));
     broker.assert_holds(&[compacted], 0..1).await;
 }
@@ -53,7 +57,7 @@ async fn a_log_stays_at_its_size_limit_and_never_falls_below_it() {
         sleep(2 * SECOND).await;
         let log = broker.log(partition);
         assert!((50..=66).contains(&(log.end() - log.start())), "{}..{}", log.start(), log.end());
-        broker.assert_holds(&[partition], log.start()..log.end()).await;
+        broker.assert_holds(&[partition], log.start().0..log.end().0).await;
     }
     world.rest(&[]).await;
     assert!(world.keys(keys::SEGMENTS).iter().map(|key| world.object(key).len()).sum::<usize>() < 700_000);
@@ -70,7 +74,7 @@ async fn an_expiry_from_settings_that_have_changed_deletes_nothing() {
         let expiries = vec![Expiry { trim, retention_ms: Some(retention_ms), retention_bytes: None }];
         let expire = Expire { expiries, now_ms: broker.node.host().now_ms() + ahead_ms };
         broker.node.execute(tiering_command::Kind::Expire(expire).into()).await.unwrap();
-        assert_eq!(broker.log(partition).start(), start);
+        assert_eq!(broker.log(partition).start(), Offset(start));
     }
 }
 

@@ -1,4 +1,5 @@
 use sakia_state::proto::extent_record;
+use sakia_state::{Offset, OffsetRange};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::proto::SegmentBody;
 
@@ -6,7 +7,7 @@ use super::*;
 use crate::JobLimits;
 use crate::segment::{Index, section_range};
 
-const ALL: OffsetRange = OffsetRange { base: 0, end: i64::MAX };
+const ALL: OffsetRange = OffsetRange::new(0, i64::MAX);
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_gets_the_same_bytes_from_either_tier() {
@@ -23,7 +24,7 @@ async fn a_consumer_gets_the_same_bytes_from_either_tier() {
     assert_eq!(world.keys(keys::WAL).len(), 1);
     let mut before = Vec::new();
     for &partition in &partitions {
-        assert_eq!(broker.log(partition).tiered_end(), 0);
+        assert_eq!(broker.log(partition).tiered_end(), Offset(0));
         before.push(broker.consume(partition, 1 << 20).await.unwrap());
     }
 
@@ -119,7 +120,7 @@ async fn aborted_transactions_leave_the_state_and_are_still_reported() {
     long.write(&broker, partition).await;
     let mut expected = Vec::new();
     for round in 0..30 {
-        let first = broker.log(partition).end();
+        let first = broker.log(partition).end().0;
         short.write(&broker, partition).await;
         short.end(&broker, round % 3 == 0).await;
         expected.extend((round % 3 != 0).then_some((short.identity.producer_id, first)));
@@ -164,7 +165,7 @@ async fn a_segment_can_be_read_with_no_journal() {
         assert_eq!((PartitionId::from(stored.partition), section_range(&section).start), (partition, covered));
         covered = section_range(&section).end;
         let bytes = payload.slice(section.position as usize..covered as usize);
-        let offsets = OffsetRange { base: extent.base_offset, end: extent.base_offset + extent.count };
+        let offsets = OffsetRange::counted(Offset(extent.base_offset), extent.count);
         let (index, batches) = Index::read_whole(offsets, &section, &bytes).unwrap();
         assert_eq!(index.blocks().len(), 4);
         assert_eq!(
@@ -215,7 +216,7 @@ async fn a_damaged_extent_is_never_copied_and_holds_up_nothing_else() {
     let broker = world.broker().await;
     world.rest(&[]).await;
     assert_eq!((world.keys(keys::WAL), world.state().untiered().extents), (vec![key.clone()], 1));
-    assert_eq!(broker.log(partitions[0]).tiered_end(), 1);
+    assert_eq!(broker.log(partitions[0]).tiered_end(), Offset(1));
     assert!(
         matches!(broker.consume(partitions[0], 1 << 20).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
     );

@@ -1,6 +1,7 @@
 //! What a trim does to the journal and to the local tier, by what each of them holds.
 
 use sakia_kernels::broker::TrimStep;
+use sakia_state::Offset;
 use sakia_state::proto::{Code, Trim};
 
 use super::*;
@@ -21,7 +22,7 @@ async fn the_next_step_follows_what_the_journal_and_the_local_tier_hold() {
     let second = broker.write_object(&[partition]).await;
     broker.write_object(&[partition]).await;
     let before = broker.log(partition);
-    let next_step = || broker.tiers.next_trim_step(partition, &before, 1);
+    let next_step = || broker.tiers.next_trim_step(partition, &before, Offset(1));
     assert_eq!(next_step(), TrimStep::TrimWal { to: 1 });
 
     // Another client's trim goes further, so this one needs no entry and has more to drop.
@@ -96,6 +97,6 @@ async fn retention_drops_the_local_copy_of_what_has_expired() {
     let (segment, _) = broker.log(partition).extents()[0].stored().unwrap();
     assert!(broker.tiers.local.holds_any(segment));
 
-    until(|| broker.log(partition).start() == 1).await;
+    until(|| broker.log(partition).start() == Offset(1)).await;
     assert!(!broker.tiers.local.holds_any(segment));
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_state::proto::Process;
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, State};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::machine::{Action, ELECTION_TIMEOUT, Election, Now};
@@ -65,7 +65,7 @@ impl ElectionDriver {
         }
     }
 
-    async fn lead(&self, epoch: Slot, deposed: Option<u64>) -> Result<(), NodeError> {
+    async fn lead(&self, epoch: Epoch, deposed: Option<u64>) -> Result<(), NodeError> {
         metrics::gauge!("sakia_sequencer").set(1);
         metrics::counter!("sakia_takeovers_total").increment(1);
         tracing::info!(epoch = epoch.0, "took over as the sequencer");

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use sakia_state::proto::Process;
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, Slot, State};
 use tokio::time::Instant;
 
 use crate::follower::Heartbeat;
@@ -42,7 +42,7 @@ pub(super) enum Action {
     /// Offer a takeover entry. The next poll's state says who won.
     TakeOver,
     /// Be the sequencer until the epoch ends, and call `handle_epoch_ended`.
-    Lead { epoch: Slot, deposed: Option<u64> },
+    Lead { epoch: Epoch, deposed: Option<u64> },
     /// Stop the node: this live sequencer is on another host, and one of the two has a loopback address.
     RefuseLoopback(Process),
 }
@@ -58,7 +58,7 @@ enum Phase {
     /// A round, which began in `epoch`.
     Watching {
         since: Instant,
-        epoch: Slot,
+        epoch: Epoch,
     },
     JournalUnreadable,
     JournalRead,
@@ -197,7 +197,7 @@ impl Election {
 
     fn take_over(&mut self, state: &State) -> Action {
         // A sequencer that took over after this process started is no leftover of an earlier run.
-        let is_live = self.started_at.is_some_and(|started_at| state.epoch() > started_at);
+        let is_live = self.started_at.is_some_and(|started_at| state.epoch().slot() > started_at);
         if is_live
             && state.member(self.process.nonce).is_none()
             && let Some(sequencer) = self.unreachable_sequencer(state)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sakia_state::proto::{Depart, Drain, Process, command};
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, State};
 use tokio::time::Instant;
 
 use super::machine::{Action, Election, Now};
@@ -35,7 +35,7 @@ impl Rig {
             process,
             state,
             now,
-            last_heartbeat: Heartbeat { epoch: Slot::default(), at: now },
+            last_heartbeat: Heartbeat { epoch: Epoch::default(), at: now },
             hears_sequencer: false,
             journal_advances: false,
             store_is_away: false,
@@ -123,7 +123,7 @@ fn a_start_takes_over_at_once_with_no_sequencer_or_with_one_at_its_own_address()
 #[test]
 fn a_process_that_took_over_while_it_started_leads_with_no_second_takeover() {
     let mut rig = Rig::new(process(1), cluster(1));
-    assert_eq!(rig.poll(), Some(Action::Lead { epoch: Slot(1), deposed: None }));
+    assert_eq!(rig.poll(), Some(Action::Lead { epoch: Epoch(1), deposed: None }));
 }
 
 #[test]

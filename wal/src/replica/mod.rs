@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, Slot, State};
 use tokio::time::sleep;
 
 use self::barriers::{Barriers, Ticket};
@@ -95,7 +95,7 @@ impl Replica {
     }
 
     /// Waits until the sequencer of `epoch` has been replaced or has left.
-    pub(crate) async fn epoch_ended(&self, epoch: Slot) {
+    pub(crate) async fn epoch_ended(&self, epoch: Epoch) {
         self.when(|state| (state.epoch() != epoch || state.sequencer().is_none()).then_some(())).await;
     }
 

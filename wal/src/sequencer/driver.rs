@@ -7,7 +7,7 @@ use futures::future::{OptionFuture, join_all};
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use sakia_state::proto::Process;
-use sakia_state::{ObjectId, Slot};
+use sakia_state::{Epoch, ObjectId, Slot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backlog::Decided;
@@ -95,7 +95,7 @@ impl SequencerDriver {
     /// Sequences until this process is deposed or has left. `deposed` is the sequencer that it replaced.
     pub(crate) async fn lead(
         &self,
-        epoch: Slot,
+        epoch: Epoch,
         deposed: Option<u64>,
         put_budget: Option<f64>,
     ) -> Result<(), BucketError> {
@@ -150,7 +150,7 @@ impl SequencerDriver {
         let outcome = tokio::select! {
             biased;
             outcome = self.replica.store_entry(&proposal) => outcome,
-            () = self.replica.when(|state| (state.epoch() >= slot).then_some(())) => PutOutcome::Foreign,
+            () = self.replica.when(|state| (state.epoch().slot() >= slot).then_some(())) => PutOutcome::Foreign,
         };
         if outcome == PutOutcome::Foreign {
             self.replica.catch_up_to(slot).await;

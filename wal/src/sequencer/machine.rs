@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sakia_kernels::offset_allocator::{EpochFacts, EpochReadiness, wal_reservation_epoch_ready};
 use sakia_state::proto::{Depart, Member, Process, command};
-use sakia_state::{ApplyError, Draft, Slot, State};
+use sakia_state::{ApplyError, Draft, Epoch, State};
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Decided};
@@ -65,7 +65,7 @@ enum PortCheck {
 
 pub(super) struct Sequencer {
     nonce: u64,
-    epoch: Slot,
+    epoch: Epoch,
     backlog: Backlog,
     /// The backlog may hold something that the last entry did not take.
     has_work: bool,
@@ -80,7 +80,7 @@ pub(super) struct Sequencer {
 
 impl Sequencer {
     /// `epoch` is the slot of this process's takeover entry, and `deposed` the sequencer that it replaced.
-    pub(super) fn new(nonce: u64, epoch: Slot, deposed: Option<u64>, put_budget: Option<f64>, now: Instant) -> Self {
+    pub(super) fn new(nonce: u64, epoch: Epoch, deposed: Option<u64>, put_budget: Option<f64>, now: Instant) -> Self {
         Sequencer {
             nonce,
             epoch,

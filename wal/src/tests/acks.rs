@@ -20,7 +20,7 @@ impl<F: Fn()> Drop for OnDrop<F> {
 }
 
 fn log_end(node: &Node) -> i64 {
-    node.state().log(partition(0)).unwrap().end()
+    node.state().log(partition(0)).unwrap().end().0
 }
 
 /// Both hooks read the state, so they would never return if they ran under the lock that readers take.

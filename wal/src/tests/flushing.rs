@@ -39,7 +39,7 @@ impl Running {
     }
 
     async fn end(&self) -> i64 {
-        self.barrier().await.unwrap().log(partition(0)).unwrap().end()
+        self.barrier().await.unwrap().log(partition(0)).unwrap().end().0
     }
 
     /// The bytes of a partition's extents, from the store. The tail must have been told the same.
@@ -250,6 +250,6 @@ async fn leaving_commits_what_is_buffered() {
     soon(node.leave()).await;
     assert_eq!(sent.await, Ok(0));
     let state = world.journal().catch_up_cold(View::default()).await.unwrap().state;
-    assert_eq!((state.sequencer(), state.members().count(), state.log(partition(0)).unwrap().end()), (None, 0, 1));
+    assert_eq!((state.sequencer(), state.members().count(), state.log(partition(0)).unwrap().end().0), (None, 0, 1));
     assert_eq!(world.bucket.member_key(1).await, Ok(None));
 }

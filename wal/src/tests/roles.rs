@@ -1,6 +1,7 @@
 //! Starting, taking over, barriers, and brokers on loopback addresses of different hosts.
 
 use futures::future::join_all;
+use sakia_state::Epoch;
 use sakia_state::proto::Code;
 
 use super::world::{Running, config, config_at};
@@ -40,7 +41,7 @@ async fn a_start_rides_out_a_store_that_is_slow_to_wake() {
     for prefix in [keys::CLUSTER, keys::FLOORS, keys::CHECKPOINTS, keys::JOURNAL] {
         world.store.inject(Verb::Get, prefix, 10, Fault::Fail);
     }
-    assert_eq!(world.start(config(1)).await.state().epoch(), Slot(6));
+    assert_eq!(world.start(config(1)).await.state().epoch(), Epoch(6));
 }
 
 #[tokio::test(start_paused = true)]
@@ -141,7 +142,7 @@ async fn a_busy_sequencer_is_not_deposed_by_a_host_that_is_refused() {
         start = world.try_start(config_at(2, "b", LOOPBACK)) => assert!(is_refused(&start)),
         () = work => {}
     }
-    assert_eq!(live.barrier().await.unwrap().epoch(), Slot(1));
+    assert_eq!(live.barrier().await.unwrap().epoch(), Epoch(1));
 }
 
 #[tokio::test(start_paused = true)]

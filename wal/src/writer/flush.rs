@@ -155,7 +155,7 @@ fn may_acknowledge(batch: &BatchDescription, outcome: &BatchOutcome, entry: Slot
     let answer = OffsetRange { base: outcome.base_offset, end: outcome.base_offset.saturating_add(outcome.count) };
     wal_reservation_response(batch.record_count.into(), answer).is_some_and(|offsets| {
         match stored.log(PartitionId::new(batch.topic, batch.partition)) {
-            Some(log) => matches!(produce_durability_frontier(offsets, log.end()), Durability::Durable { .. }),
+            Some(log) => matches!(produce_durability_frontier(offsets, log.end().0), Durability::Durable { .. }),
             // Either the topic was deleted after the append, or the entry that created it is not stored.
             None => stored.slot() >= entry,
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use sakia_state::proto::Process;
-use sakia_state::{Slot, State};
+use sakia_state::{Epoch, State};
 use tokio::time::sleep;
 
 use super::outbox::Outbox;
@@ -42,7 +42,7 @@ impl Sender {
     }
 
     /// A sequencer keeps what it has queued for as long as its epoch lasts, so each command is sent to it once.
-    async fn send_to(&self, epoch: Slot, sequencer: &Process) {
+    async fn send_to(&self, epoch: Epoch, sequencer: &Process) {
         let mut sent = CommandId::default();
         loop {
             let commands = self.outbox.next_message(sent).await;

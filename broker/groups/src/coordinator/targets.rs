@@ -8,7 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
 use sakia_state::security::{Acls, Asker};
-use sakia_state::{State, Topic, TopicId};
+use sakia_state::{LeaderEpoch, State, Topic, TopicId};
 use tokio::time::Instant;
 
 use super::{Coordinator, Now, packed};
@@ -27,7 +27,7 @@ pub(super) struct Topics {
     checked: Option<Instant>,
     /// The topics that each pattern matches for each principal, and the topics and ACLs that they were found under.
     matches: BTreeMap<(String, String), Vec<TopicId>>,
-    listed: (u64, i32),
+    listed: (u64, LeaderEpoch),
     acls: Acls,
 }
 

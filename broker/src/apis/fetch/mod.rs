@@ -185,9 +185,9 @@ fn partition_data(
             .collect()
     });
     let data = data
-        .with_high_watermark(part.log.end())
-        .with_last_stable_offset(part.visibility.last_stable_offset)
-        .with_log_start_offset(part.log.start())
+        .with_high_watermark(part.log.end().0)
+        .with_last_stable_offset(part.visibility.last_stable_offset.0)
+        .with_log_start_offset(part.log.start().0)
         .with_preferred_read_replica(part.redirect.unwrap_or(-1).into())
         .with_aborted_transactions(aborted);
     (data, read.records)

@@ -1,12 +1,11 @@
 //! What a fetch would get from one state. It does no I/O, so a long poll can repeat it at every commit.
 
 use sakia_auth::{Operation, Resource};
-use sakia_kernels::OffsetRange;
-use sakia_kernels::broker::{Rebalance, RebalanceFacts, Visibility, preferred_rebalance_admission};
+use sakia_kernels::broker::{Rebalance, RebalanceFacts, preferred_rebalance_admission};
 use sakia_protocol::messages::FetchRequest;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Log, NodeIds, PartitionId, State, Steering, Topic};
+use sakia_state::{Log, NodeIds, OffsetRange, PartitionId, State, Steering, Topic, Visibility};
 use sakia_tiering::{ReadRequest, readable_bytes};
 
 use crate::call::{Call, Wanted, find_topic};

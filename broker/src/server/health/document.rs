@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sakia_fleet::clip;
 use sakia_fleet::report::documents::*;
-use sakia_state::{State, proto};
+use sakia_state::{Epoch, State, proto};
 use sakia_wal::NotReady;
 use tokio::time::Instant;
 
@@ -23,7 +23,7 @@ pub(super) struct Examiner {
     slots: VecDeque<(Instant, u64)>,
     /// Each member's node id and since when it has been known, by nonce.
     known: BTreeMap<u64, (i32, Instant)>,
-    led_epoch: Option<u64>,
+    led_epoch: Option<Epoch>,
     /// When the store last counted as lost, and why.
     trouble: Option<(Instant, String)>,
     stopping_since: Option<Instant>,
@@ -132,7 +132,7 @@ impl Examiner {
     fn events(&mut self, state: &State, role: Role, time_ms: i64) -> Vec<Event> {
         let event = |kind: &str, node_id| Event { kind: kind.into(), node_id, slot: state.slot().0, time_ms };
         let mut events = Vec::new();
-        if role == Role::Sequencer && self.led_epoch.replace(state.epoch().0) != Some(state.epoch().0) {
+        if role == Role::Sequencer && self.led_epoch.replace(state.epoch()) != Some(state.epoch()) {
             events.push(event("takeover", self.node_id));
         }
         let is_first = self.slots.is_empty();

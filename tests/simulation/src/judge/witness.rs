@@ -56,7 +56,7 @@ impl Witness {
     /// `None` if the topic is gone.
     pub fn log_end(&self, place: Place) -> Option<i64> {
         let state = self.state();
-        Some(state.log(state.topic_with_uuid(place.topic.id.as_u128())?.partition(place.index)?)?.end())
+        Some(state.log(state.topic_with_uuid(place.topic.id.as_u128())?.partition(place.index)?)?.end().0)
     }
 
     pub fn get(&self, key: &str) -> Option<Bytes> {

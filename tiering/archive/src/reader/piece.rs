@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sakia_kernels::OffsetRange;
 use sakia_records::{Header, verify_checksum};
 use sakia_state::proto::{Aborted, Section};
-use sakia_state::{Extent, Log, ObjectId, PartitionId, Source};
+use sakia_state::{Extent, Log, ObjectId, OffsetRange, PartitionId, Source};
 use sakia_tiering::aborts::aborted_in;
 use sakia_tiering::batches::{marker_batch, place, split_wal};
 use sakia_tiering::ranges;
@@ -91,11 +90,10 @@ impl Span {
         while let Some(first) = next {
             let start = index.block_range(first).start;
             let is_last = |block: &usize| {
-                index.block_range(*block).end - start >= PIECE_BYTES
-                    || index.blocks()[*block].end_offset >= self.offsets.end
+                index.block_range(*block).end - start >= PIECE_BYTES || index.block_end(*block) >= self.offsets.end
             };
             let last = (first..index.blocks().len()).find(is_last).unwrap_or(index.blocks().len() - 1);
-            let offsets = OffsetRange { base: index.block_offsets(first).base, end: index.block_offsets(last).end };
+            let offsets = OffsetRange { base: index.block_offsets(first).base, end: index.block_end(last) };
             let blocks = Some((Arc::clone(index), first..last + 1));
             pieces.extend(self.within(offsets).map(|span| Piece { span, blocks }));
             next = index.block_at(OffsetRange { base: offsets.end, end: self.offsets.end });

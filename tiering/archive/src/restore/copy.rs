@@ -6,10 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sakia_kernels::OffsetRange;
 use sakia_records::{Marker, Outcome, empty_batch};
 use sakia_state::proto::{ExtentRecord, ObjectName};
-use sakia_state::{Extent, Log, ObjectId, PartitionId};
+use sakia_state::{Extent, Log, ObjectId, Offset, OffsetRange, PartitionId};
 use sakia_tiering::aborts::Aborts;
 use sakia_tiering::segment::{SectionWriter, SegmentWriter};
 use sakia_wal::bucket::frame::sha256;
@@ -82,7 +81,11 @@ impl Copier<'_> {
     ) -> Result<Option<Part>, ArchiveError> {
         let plan = self.plan;
         let partition = part.span.partition;
-        let base = part.batches().next().map_or(i64::MAX, |(header, _)| header.base_offset).min(part.span.offsets.base);
+        let base = part
+            .batches()
+            .next()
+            .map_or(Offset::MAX, |(header, _)| Offset(header.base_offset))
+            .min(part.span.offsets.base);
         let first =
             Extent { offsets: OffsetRange { base, end: part.span.offsets.end }, ..Extent::clone(&part.span.extent) };
         let found = plan.state.topic_of(partition).zip(plan.state.log(partition));
@@ -110,7 +113,7 @@ impl Copier<'_> {
                 // Only a batch moves a consumer to the log's end.
                 section.reach(log.end(), extent.committed_ms);
                 section
-                    .push(&empty_batch(log.end() - 1, 0, extent.leader_epoch))
+                    .push(&empty_batch((log.end() - 1).0, 0, extent.leader_epoch.0))
                     .map_err(|error| blame(&extent, error))?;
             }
             match next.take_if(|next| next.span.partition == partition && fits(section.segment_bytes(), next)) {
@@ -146,8 +149,8 @@ impl Copier<'_> {
         }
         // A newer state's section may list aborts that came after the moment. Ours have other markers.
         let mut aborted = part.aborted(log);
-        aborted
-            .retain(|it| it.marker_offset < plan.view.state.log(partition).map_or(0, Log::end) || plan.request.salvage);
+        let log_end = plan.view.state.log(partition).map_or(Offset(0), Log::end);
+        aborted.retain(|it| Offset(it.marker_offset) < log_end || plan.request.salvage);
         let listed_aborts = plan.request.salvage.then(|| Aborts::new(&aborted));
         if !plan.request.salvage {
             section.keep_aborts(&aborted);

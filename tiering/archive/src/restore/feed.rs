@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use sakia_kernels::OffsetRange;
-use sakia_state::{PartitionId, State};
+use sakia_state::{Offset, OffsetRange, PartitionId, State};
 use sakia_wal::bucket::keys;
 use sakia_wal::journal::View;
 
@@ -14,13 +13,13 @@ use crate::error::ArchiveError;
 use crate::reader::{Archive, Part, Span};
 
 /// A partition, and the offset in it below which all is done.
-pub(super) type Cursor = (PartitionId, i64);
+pub(super) type Cursor = (PartitionId, Offset);
 
 /// What is left of spans that are in the order of their partitions and offsets.
 pub(super) fn after(spans: &[Span], cursor: Option<Cursor>) -> impl Iterator<Item = Span> {
     let done = spans.partition_point(|span| Some((span.partition, span.offsets.end)) <= cursor);
     spans[done..].iter().filter_map(move |span| match cursor {
-        Some((partition, base)) if partition == span.partition => span.within(OffsetRange { base, end: i64::MAX }),
+        Some((partition, base)) if partition == span.partition => span.within(OffsetRange { base, end: Offset::MAX }),
         _ => Some(span.clone()),
     })
 }

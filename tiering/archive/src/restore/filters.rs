@@ -10,7 +10,7 @@ use sakia_kernels::restore::{
     restore_record_coordinates, restore_record_selected, restore_rewritten_batch_header,
 };
 use sakia_records::{BatchError, Header, Record, Rules, filter, records};
-use sakia_state::{Log, PartitionId, State};
+use sakia_state::{Log, Offset, PartitionId, State};
 
 /// A topic, or one partition of it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,9 +29,9 @@ impl fmt::Display for Scope {
 #[derive(Debug, Clone, Default)]
 pub struct Filters {
     /// The last offset to keep.
-    pub bounds: BTreeSet<(Scope, i64)>,
+    pub bounds: BTreeSet<(Scope, Offset)>,
     /// The first and the last offset to leave out.
-    pub ranges: BTreeSet<(Scope, i64, i64)>,
+    pub ranges: BTreeSet<(Scope, Offset, Offset)>,
     pub keys: BTreeSet<Vec<u8>>,
     /// A header's key, and its value or `None` for any.
     pub headers: BTreeSet<(Vec<u8>, Option<Vec<u8>>)>,
@@ -105,9 +105,12 @@ impl Filters {
 
     pub(super) fn selector(&self, topic: &str, partition: i32) -> Selector<'_> {
         let applies = |scope: &Scope| scope.topic == topic && scope.partition.is_none_or(|index| index == partition);
-        let range = |&(_, base, last): &(Scope, i64, i64)| OffsetRange { base, end: last.saturating_add(1) };
+        let range = |&(_, Offset(base), Offset(last)): &(Scope, Offset, Offset)| OffsetRange {
+            base,
+            end: last.saturating_add(1),
+        };
         Selector {
-            last_kept: self.bounds.iter().filter(|(scope, _)| applies(scope)).map(|(_, last)| *last).min(),
+            last_kept: self.bounds.iter().filter(|(scope, _)| applies(scope)).map(|(_, last)| last.0).min(),
             ranges: self.ranges.iter().filter(|(scope, ..)| applies(scope)).map(range).collect(),
             matching: (self.matched_in.is_empty() || self.matched_in.contains(topic)).then_some(self),
         }

@@ -191,8 +191,8 @@ impl Plan {
         sections.into_iter().for_each(|(partition, extent)| extents.entry(partition).or_default().push(extent));
         let logs = self.state.logs().map(|(partition, log)| LogRecord {
             partition: Some(partition.into()),
-            start: log.start(),
-            end: log.end(),
+            start: log.start().0,
+            end: log.end().0,
             extents: extents.remove(&partition).unwrap_or_default(),
         });
         let founding = Founding {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sakia_kernels::OffsetRange;
 use sakia_kernels::transaction::TransactionStatus;
-use sakia_state::{ApplyError, PartitionId, Slot, State, Topic};
+use sakia_state::{ApplyError, OffsetRange, PartitionId, Slot, State, Topic};
 use sakia_store::Store;
 use sakia_tiering::aborts::Aborts;
 use sakia_wal::bucket::BucketError;
@@ -25,7 +24,7 @@ use crate::verify::{self, Report, Walk, lost};
 /// A cautious guess at how long a restore takes: a fixed part, and a rate.
 const OVERHEAD_MS: i64 = 10_000;
 const BYTES_PER_MS: u64 = 50_000;
-const EVERYTHING: OffsetRange = OffsetRange { base: 0, end: i64::MAX };
+const EVERYTHING: OffsetRange = OffsetRange::new(0, i64::MAX);
 
 pub struct Plan {
     pub(super) source: Arc<Archive>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::ExtentRecord;
-use sakia_state::{ObjectId, PartitionId, State};
+use sakia_state::{ObjectId, Offset, PartitionId, State};
 use sakia_store::{Part, Store};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
@@ -64,17 +64,17 @@ pub(super) async fn reusable(
     while let Some(body) = bodies.try_next().await? {
         let sections = body.map(|body| body.sections).unwrap_or_default();
         if let Some(first) = sections.first() {
-            by_start.insert((PartitionId::from(first.partition), first.replaces_base), sections);
+            by_start.insert((PartitionId::from(first.partition), Offset(first.replaces_base)), sections);
         }
     }
     let mut found = Vec::new();
     let mut cursor: Option<Cursor> = None;
     while let Some(Span { partition, offsets, .. }) = after(spans, cursor).next() {
         // A log's first batch may begin below its start.
-        let from = cursor.filter(|(done, _)| *done == partition).unwrap_or((partition, i64::MIN));
+        let from = cursor.filter(|(done, _)| *done == partition).unwrap_or((partition, Offset::MIN));
         let start = by_start.range(from..=(partition, offsets.base)).next().map(|(start, _)| *start);
         let Some(sections) = start.and_then(|start| by_start.remove(&start)) else { break };
-        cursor = sections.last().map(|last| (last.partition.into(), last.replaces_end));
+        cursor = sections.last().map(|last| (last.partition.into(), Offset(last.replaces_end)));
         found.extend(sections.iter().filter_map(|section| Some((section.partition.into(), section.extent?))));
     }
     Ok((found, cursor))

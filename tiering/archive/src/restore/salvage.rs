@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sakia_kernels::OffsetRange;
 use sakia_state::proto::{LogRecord, TopicRecord};
-use sakia_state::{Extent, Founding, ObjectId, PartitionId, Slot, State, TopicId};
+use sakia_state::{Extent, Founding, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
@@ -21,12 +20,12 @@ const SEGMENTS_READ_AT_ONCE: usize = 32;
 /// One partition, as far as it is known.
 #[derive(Default)]
 pub(super) struct SalvagedLog {
-    start: i64,
-    end: i64,
+    start: Offset,
+    end: Offset,
     /// The offsets that some source speaks for, by base. It may say that they hold nothing.
-    claimed: BTreeMap<i64, i64>,
+    claimed: BTreeMap<Offset, Offset>,
     /// By base offset, each with the offset below which its source knew how every transaction ended.
-    pub spans: BTreeMap<i64, (Span, i64)>,
+    pub spans: BTreeMap<Offset, (Span, Offset)>,
 }
 
 impl SalvagedLog {
@@ -44,7 +43,7 @@ impl SalvagedLog {
     }
 
     /// The first source to claim an offset is believed.
-    fn claim(&mut self, offsets: OffsetRange, span: Option<&Span>, stable: i64) {
+    fn claim(&mut self, offsets: OffsetRange, span: Option<&Span>, stable: Offset) {
         for range in self.unclaimed(offsets) {
             self.claimed.insert(range.base, range.end);
             self.spans.extend(span.and_then(|span| span.within(range)).map(|span| (span.offsets.base, (span, stable))));
@@ -99,13 +98,13 @@ impl Salvage {
                 let extent = section.extent.and_then(|extent| Extent::try_from(extent).ok()).map(Arc::new);
                 let log = self.logs.entry(partition).or_default();
                 let known_end = extent.as_ref().and_then(|extent| extent.section()).map_or(0, |it| it.known_end);
-                log.start = log.start.max(section.log_start);
-                log.end = log.end.max(known_end);
+                log.start = log.start.max(Offset(section.log_start));
+                log.end = log.end.max(Offset(known_end));
                 let span = extent.map(|extent| Span::whole(partition, &extent));
                 log.claim(
-                    OffsetRange { base: section.replaces_base, end: section.replaces_end },
+                    OffsetRange::new(section.replaces_base, section.replaces_end),
                     span.as_ref(),
-                    section.stable_offset,
+                    Offset(section.stable_offset),
                 );
             }
         }
@@ -122,7 +121,7 @@ impl Salvage {
         for (partition, log) in state.logs() {
             let salvaged = self.logs.entry(partition).or_default();
             let all = OffsetRange { base: log.start(), end: log.end() };
-            let stable = log.visibility(log.end(), true).last_stable_offset;
+            let stable = log.last_stable_offset();
             Span::of(partition, log, all).for_each(|span| salvaged.claim(span.offsets, Some(&span), stable));
             salvaged.claim(all, None, stable);
             salvaged.start = salvaged.start.max(log.start());
@@ -133,7 +132,7 @@ impl Salvage {
         self.last = self.last.max(stranded.last);
         stranded.topics.into_iter().for_each(|topic| self.add_topic(topic));
         for span in stranded.spans {
-            self.logs.entry(span.partition).or_default().claim(span.offsets, Some(&span), i64::MIN);
+            self.logs.entry(span.partition).or_default().claim(span.offsets, Some(&span), Offset::MIN);
         }
         for (partition, start) in stranded.log_starts {
             self.logs.entry(partition).and_modify(|log| log.start = log.start.max(start));
@@ -188,14 +187,14 @@ impl Salvage {
         let log = |(partition, log): (&PartitionId, &SalvagedLog)| {
             let OffsetRange { base, end } = log.offsets();
             let start = if log.spans.is_empty() { end } else { base };
-            LogRecord { partition: Some((*partition).into()), start, end, extents: Vec::new() }
+            LogRecord { partition: Some((*partition).into()), start: start.0, end: end.0, extents: Vec::new() }
         };
         let spans = self.logs.values().flat_map(|log| log.spans.values());
         Founding {
             slot: self.last.0.next(),
             time_ms: self.last.1,
             now_ms,
-            leader_epoch: spans.map(|(span, _)| span.extent.leader_epoch).max().unwrap_or(0),
+            leader_epoch: spans.map(|(span, _)| span.extent.leader_epoch).max().unwrap_or_default(),
             topics: self.topics.values().cloned().collect(),
             logs: self.logs.iter().map(log).collect(),
         }

@@ -2,7 +2,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use prost::Message;
 use sakia_records::crc32c;
-use sakia_state::{Extent, Slot, Source, State};
+use sakia_state::{Extent, Offset, Slot, Source, State};
 use sakia_tiering::segment::{index_range, section_range};
 use sakia_wal::journal::View;
 use sakia_wal::journal::checkpoint::Parts;
@@ -28,7 +28,7 @@ async fn assert_losses_are_listed(world: &Arc<World>, objects: &Objects, before:
         for (offset, value) in records.iter().filter(|record| kept.binary_search(record).is_err()) {
             let holds = |it: &verify::Lost| {
                 (it.topic.as_str(), it.partition) == (name, partition.index)
-                    && (it.offsets.base..it.offsets.end).contains(offset)
+                    && (it.offsets.base..it.offsets.end).contains(&Offset(*offset))
             };
             let is_untold = report.damage.values().any(|damage| damage.hides_more);
             assert!(is_untold || dropped.iter().any(|it| holds(&it.range)), "{name} {offset} {dropped:?} {report:?}");
@@ -139,7 +139,7 @@ async fn an_index_that_passes_its_checksums_must_still_agree_with_the_batches() 
         let index =
             SectionIndex::decode(&object[index_range(&section).start as usize..section_range(&section).end as usize])
                 .unwrap();
-        let has_its_marker = index.aborts.first().is_some_and(|it| it.marker_offset < extent.offsets.end);
+        let has_its_marker = index.aborts.first().is_some_and(|it| it.marker_offset < extent.offsets.end.0);
         has_its_marker.then(|| (extent.clone(), section, index, object))
     };
     let (extent, section, index, object) = log.extents().iter().find_map(stored).unwrap();

@@ -13,8 +13,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
-use sakia_kernels::OffsetRange;
-use sakia_state::{ObjectId, PartitionId};
+use sakia_state::{ObjectId, OffsetRange, PartitionId};
 use sakia_store::{MemoryStore, Part, Store};
 use sakia_tiering::aborts::Aborts;
 use sakia_tiering::testing::*;
@@ -101,12 +100,13 @@ async fn contents(world: &Arc<World>, store: Arc<dyn Store>) -> Contents {
     let state = archive.head().await.unwrap().state.without_open_work(|_| true).unwrap();
     let mut contents = Contents::new();
     for (partition, log) in state.logs() {
-        let mut parts = archive.scan(Span::of(partition, log, OffsetRange { base: 0, end: i64::MAX }).collect());
+        let mut parts = archive.scan(Span::of(partition, log, OffsetRange::new(0, i64::MAX)).collect());
         while let Some(part) = parts.try_next().await.unwrap() {
             let part = part.whole().unwrap();
             let aborts = Aborts::new(&part.aborted(log));
             let committed = part.batches().filter(|(header, _)| aborts.of(header).is_none());
-            let records = committed.flat_map(|(_, batch)| values(&batch)).filter(|(offset, _)| *offset >= log.start());
+            let records =
+                committed.flat_map(|(_, batch)| values(&batch)).filter(|(offset, _)| *offset >= log.start().0);
             contents.entry(partition).or_default().extend(records);
         }
     }

@@ -92,7 +92,7 @@ async fn segments_alone_give_every_tiered_record_that_is_known_to_be_committed()
     let target = store_of(&Objects::new());
     let request = restore::Request { salvage: true, ..Default::default() };
     let dropped = restored(&world, store_of(&objects), &target, request).await.unwrap().dropped;
-    assert_eq!(dropped.iter().map(|it| it.range.offsets).collect::<Vec<_>>(), [OffsetRange { base: 2, end: 7 }]);
+    assert_eq!(dropped.iter().map(|it| it.range.offsets).collect::<Vec<_>>(), [OffsetRange::new(2, 7)]);
     let expected =
         [(0, "committed"), (3, "<1/0/3>"), (4, "committed"), (7, "<1/0/7>")].map(|(at, it)| (at, it.to_owned()));
     assert_eq!(contents(&world, target).await[&partition], expected);

@@ -75,5 +75,5 @@ async fn large_objects_are_read_once_and_only_a_damaged_piece_again() {
     objects.insert(key.clone(), changed.into());
     let (report, fetched) = run(&objects).await;
     let lost: Vec<_> = report.damage[&key].lost.iter().map(|lost| lost.offsets).collect();
-    assert!(lost == [OffsetRange { base: 1, end: 2 }] && fetched < PIECE_BYTES + 200_000, "{fetched} {report:?}");
+    assert!(lost == [OffsetRange::new(1, 2)] && fetched < PIECE_BYTES + 200_000, "{fetched} {report:?}");
 }

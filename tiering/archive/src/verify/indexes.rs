@@ -6,7 +6,7 @@ use sakia_kernels::restore_sidecar::{
     AbortFacts, TimeFacts, restore_time_index_entry_valid, restore_txn_index_entry_valid,
 };
 use sakia_records::{BatchError, Header, Marker, Outcome};
-use sakia_state::Log;
+use sakia_state::{Log, Offset};
 use sakia_tiering::segment::Index;
 
 use crate::reader::{Part, Span};
@@ -39,7 +39,7 @@ pub(super) fn check_batches(
             first_offset,
             marker_offset,
             previous_marker,
-            section: extent.offsets,
+            section: extent.offsets.into(),
             known_end,
         }) {
             return Err("a list of aborted transactions is out of order, or strays from its section");
@@ -50,7 +50,7 @@ pub(super) fn check_batches(
     let mut batches = batches.peekable();
     let mut writing = BTreeSet::new();
     let blocks = &index.blocks()[index.block_at(offsets).unwrap_or(0)..];
-    for block in blocks.iter().take_while(|block| block.end_offset <= offsets.end) {
+    for block in blocks.iter().take_while(|block| Offset(block.end_offset) <= offsets.end) {
         let mut in_batches = i64::MIN;
         while let Some((header, marker)) = batches.next_if(|(header, _)| header.end_offset() <= block.end_offset) {
             in_batches = in_batches.max(header.max_timestamp);
@@ -77,7 +77,7 @@ pub(super) fn check_batches(
 }
 
 /// The first offset at which a log's extents overlap, or leave a hole that compaction cannot have made.
-pub(super) fn first_discontinuity(log: &Log) -> Option<i64> {
+pub(super) fn first_discontinuity(log: &Log) -> Option<Offset> {
     let mut end = None;
     let mut is_tiered = true;
     for extent in log.extents().iter() {

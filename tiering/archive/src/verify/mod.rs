@@ -24,8 +24,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
-use sakia_kernels::OffsetRange;
-use sakia_state::{ObjectId, PartitionId, Slot, State};
+use sakia_state::{ObjectId, Offset, OffsetRange, PartitionId, Slot, State};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 
@@ -224,7 +223,7 @@ impl Verification<'_> {
 
 /// Offsets that were deleted on purpose are no loss.
 pub(crate) fn lost(state: &State, partition: PartitionId, offsets: OffsetRange) -> Lost {
-    let base = offsets.base.max(state.log(partition).map_or(0, |log| log.start()));
+    let base = offsets.base.max(state.log(partition).map_or(Offset(0), |log| log.start()));
     let topic = state.topic(partition.topic).map_or_else(|| unnamed(partition.topic), |topic| topic.name.to_string());
     Lost { topic, partition: partition.index, offsets: OffsetRange { base, end: offsets.end } }
 }

@@ -1,7 +1,6 @@
 //! What the test of an object, or of a part of it, has found.
 
-use sakia_kernels::OffsetRange;
-use sakia_state::PartitionId;
+use sakia_state::{OffsetRange, PartitionId};
 
 use super::indexes;
 use crate::reader::Part;

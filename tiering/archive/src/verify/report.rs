@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use sakia_kernels::OffsetRange;
+use sakia_state::OffsetRange;
 use sakia_wal::bucket::BucketError;
 
 use crate::error::ArchiveError;

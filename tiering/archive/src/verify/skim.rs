@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use sakia_kernels::restore::restore_batch_step;
 use sakia_records::{Skimmed, Skimmer, crc32c_continued, crc32c_joined};
+use sakia_state::Offset;
 use sakia_tiering::segment::Index;
 
 use super::indexes;
@@ -57,7 +58,8 @@ fn check(span: &Span, index: &Index, blocks: Range<usize>, batches: &[Skimmed]) 
         let expected = crc32c_joined(checksum, index.blocks()[block].checksum, bytes.end - bytes.start);
         while bytes.start < bytes.end {
             let Skimmed { header, checksum_so_far, .. } = rest.next()?;
-            offsets.base = restore_batch_step(offsets, header.base_offset, header.last_offset_delta)?.end;
+            offsets.base =
+                Offset(restore_batch_step(offsets.into(), header.base_offset, header.last_offset_delta)?.end);
             bytes.start += header.length as u64;
             checksum = *checksum_so_far;
         }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sakia_kernels::OffsetRange;
 use sakia_state::proto::{TopicRecord, fact};
-use sakia_state::{ObjectId, PartitionId, Slot, State, TopicId};
+use sakia_state::{LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
 use sakia_wal::journal::Entry;
 
 use super::Lost;
@@ -17,7 +16,7 @@ pub(crate) struct Stranded {
     pub key: String,
     pub topics: Vec<TopicRecord>,
     pub spans: Vec<Span>,
-    pub log_starts: BTreeMap<PartitionId, i64>,
+    pub log_starts: BTreeMap<PartitionId, Offset>,
     pub last: (Slot, i64),
 }
 
@@ -35,16 +34,16 @@ impl Stranded {
             // The leader epoch is the state's to know. No request is refused for it (R11).
             match fact {
                 fact::Kind::TopicCreated(topic) => self.topics.push(topic.clone()),
-                fact::Kind::Trimmed(trim) => _ = self.log_starts.insert(trim.partition.into(), trim.log_start),
+                fact::Kind::Trimmed(trim) => _ = self.log_starts.insert(trim.partition.into(), Offset(trim.log_start)),
                 fact::Kind::Appended(appended) => {
                     let object = appended.upload.map_or(ObjectId::Entry(slot), ObjectId::Upload);
                     for run in &appended.runs {
-                        place(PartitionId::new(run.topic, run.partition), run.extent(object, 0, time_ms));
+                        place(PartitionId::new(run.topic, run.partition), run.extent(object, LeaderEpoch(0), time_ms));
                     }
                 }
                 fact::Kind::TransactionEnded(ended) => {
                     for marker in &ended.markers {
-                        place(marker.partition.into(), ended.extent(marker.offset(), 0, time_ms));
+                        place(marker.partition.into(), ended.extent(Offset(marker.offset()), LeaderEpoch(0), time_ms));
                     }
                 }
                 _ => {}
@@ -57,11 +56,11 @@ impl Stranded {
         let names: BTreeMap<TopicId, &str> = (self.topics.iter().map(|topic| (TopicId(topic.id), topic.name.as_str())))
             .chain(state.topics().map(|topic| (topic.id, &*topic.name)))
             .collect();
-        let ends: BTreeMap<PartitionId, i64> = self.spans.iter().map(|it| (it.partition, it.offsets.end)).collect();
-        let lost = |(partition, end): (PartitionId, i64)| Lost {
+        let ends: BTreeMap<PartitionId, Offset> = self.spans.iter().map(|it| (it.partition, it.offsets.end)).collect();
+        let lost = |(partition, end): (PartitionId, Offset)| Lost {
             topic: names.get(&partition.topic).map_or_else(|| unnamed(partition.topic), |name| (*name).into()),
             partition: partition.index,
-            offsets: OffsetRange { base: state.log(partition).map_or(0, |log| log.end()), end },
+            offsets: OffsetRange { base: state.log(partition).map_or(Offset(0), |log| log.end()), end },
         };
         ends.into_iter().map(lost).collect()
     }

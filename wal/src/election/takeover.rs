@@ -18,6 +18,19 @@ pub(super) async fn take_over(replica: &Replica, member: &Member, wall_ms: i64) 
     // Read after the view, so it is behind the view only if the replica holds an entry that was never stored.
     let journal_end = replica.stored().slot().next();
     let slot = view.next_slot();
+    let admission = |stored, floor| {
+        unclean_recovery_commit_admission(TakeoverFacts {
+            journal_end: journal_end.0,
+            entry_slot: slot.0,
+            stored,
+            floor,
+        })
+    };
+    // Before the PUT, since an entry beyond the end would leave a hole that stops every broker.
+    if admission(false, 0) == TakeoverAdmission::BeyondEnd {
+        let reason = "this broker has applied it, but the store never confirmed it";
+        return Err(BucketError::damaged(&keys::entry(journal_end), reason));
+    }
     let key = keys::entry(slot);
     let draft = Draft::takeover(&view.state, wall_ms, member);
     let draft = draft.map_err(|error| BucketError::damaged(&key, error))?;
@@ -30,14 +43,9 @@ pub(super) async fn take_over(replica: &Replica, member: &Member, wall_ms: i64) 
             Err(_) => sleep(RETRY_PAUSE).await,
         }
     };
-    let facts = TakeoverFacts { journal_end: journal_end.0, entry_slot: slot.0, stored, floor };
-    match unclean_recovery_commit_admission(facts) {
+    match admission(stored, floor) {
         TakeoverAdmission::Stands { .. } => replica.accept_stored(&proposal.view),
-        TakeoverAdmission::Lost | TakeoverAdmission::BelowFloor => replica.catch_up_to(slot).await,
-        TakeoverAdmission::BeyondEnd => {
-            let reason = "this broker has applied it, but the store never confirmed it";
-            return Err(BucketError::damaged(&keys::entry(journal_end), reason));
-        }
+        _ => replica.catch_up_to(slot).await,
     }
     Ok(())
 }

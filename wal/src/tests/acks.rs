@@ -135,6 +135,7 @@ async fn a_replica_that_runs_ahead_of_the_store_does_not_become_the_sequencer() 
     let (world, sequencer) = idle_node(config(1)).await;
     let follower = world.start(config(2)).await;
     let never_stored = keys::entry(follower.state().slot().next());
+    let beyond_the_end = keys::entry(follower.state().slot().next().next());
     world.store.inject(Verb::Put, &never_stored, usize::MAX, Fault::Hang);
     let _sent = sequencer.send(&BatchOrder::default(), SMALL);
     advance_before_the_put_returns(&world, &follower).await;
@@ -143,4 +144,5 @@ async fn a_replica_that_runs_ahead_of_the_store_does_not_become_the_sequencer() 
     let NodeError::Bucket(error) = soon(follower.failed()).await else { panic!("it stopped for another reason") };
     assert_eq!(damaged::<()>(Err(error)), never_stored);
     assert!(!follower.is_sequencer());
+    assert_eq!(world.store.count(Verb::Put, &beyond_the_end), 0);
 }

@@ -10,7 +10,9 @@ use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let mut utf8 = Vec::new();
     reader(bytes)?.read_to_end(&mut utf8)?;
-    String::from_utf8(utf8).map_err(|_| refusal("it is neither UTF-8 nor UTF-16 with a byte-order mark"))
+    let text = String::from_utf8(utf8).map_err(|_| refusal("it is neither UTF-8 nor UTF-16 with a byte-order mark"))?;
+    // A file that has been converted twice has a second mark, which would become part of a password.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Reads and decodes all of `source`, unless it has more than `mebibytes_max`.
@@ -64,6 +66,11 @@ fn refusal(cause: &str) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::{decode, read};
+
+    #[test]
+    fn a_second_mark_is_dropped_too() {
+        assert_eq!(decode("\u{feff}\u{feff}pw".as_bytes()).unwrap(), "pw");
+    }
 
     fn utf16(text: &str) -> [Vec<u8>; 2] {
         [u16::to_le_bytes, u16::to_be_bytes].map(|order| text.encode_utf16().flat_map(order).collect())

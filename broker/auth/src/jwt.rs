@@ -46,7 +46,10 @@ pub(crate) struct Expected {
 
 pub(crate) fn parse(text: &str) -> Result<Token<'_>, &'static str> {
     let header = jsonwebtoken::decode_header(text).map_err(|error| match error.kind() {
-        ErrorKind::Json(error) if error.is_data() => OTHER_ALGORITHM,
+        // The library gives the same error for an algorithm that it lacks as for any other field that it cannot read.
+        ErrorKind::Json(error) if error.is_data() && error.to_string().starts_with("unknown variant") => {
+            OTHER_ALGORITHM
+        }
         _ => NOT_A_JWT,
     })?;
     if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {

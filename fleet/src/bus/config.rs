@@ -17,6 +17,10 @@ impl ZenohConfig {
 
     /// Through `zenoh-config`, since `zenoh` either skips the validation or needs a file with no byte-order mark.
     pub fn from_yaml(text: &str) -> Result<ZenohConfig, BusError> {
+        // An empty secret would otherwise give the defaults, which have no TLS and no access control.
+        if serde_yaml::from_str(text).is_ok_and(|value: serde_yaml::Value| value.is_null()) {
+            return Err(BusError("not a Zenoh configuration in YAML: it is empty".into()));
+        }
         match zenoh_config::Config::from_deserializer(serde_yaml::Deserializer::from_str(text)) {
             Ok(config) => Ok(ZenohConfig(config.into())),
             Err(Ok(_invalid)) => Err(refusal("YAML", "", None)),
@@ -48,6 +52,13 @@ mod tests {
         let json5 = ZenohConfig::from_json5("{namespace: 'acme', connect: {endpoints: ['tcp/a:1']}}").unwrap();
         assert_eq!(yaml.0.get_json("namespace").unwrap(), "\"acme\"");
         assert_eq!(yaml.0.to_string(), json5.0.to_string());
+    }
+
+    #[test]
+    fn an_empty_file_is_refused() {
+        for text in ["", " \r\n", "# nothing\n", "---\n"] {
+            assert!(ZenohConfig::from_yaml(text).is_err() && ZenohConfig::from_json5(text).is_err(), "{text:?}");
+        }
     }
 
     #[test]

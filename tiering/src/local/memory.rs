@@ -74,7 +74,7 @@ impl Pieces {
     }
 
     pub(super) fn holds_any(&self, object: ObjectId) -> bool {
-        self.by_key.range((object, 0)..=(object, u64::MAX)).next().is_some()
+        self.by_key.range((object, 0)..(object, u64::MAX)).next().is_some()
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = ObjectId> {

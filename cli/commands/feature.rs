@@ -11,7 +11,7 @@ use super::connect::Connect;
 use super::tree::{self, Fields, Node, fields};
 use crate::output;
 
-const OLD_BROKER: &str = "this broker does not show the bucket's format, so it runs a release that has only format 1";
+const OLD_BROKER: &str = "the broker that answered runs a release that has only format 1";
 
 /// Show the cluster's feature levels, and raise its bucket format after an upgrade
 #[derive(Debug, Args)]
@@ -66,14 +66,16 @@ impl Feature {
                 match format {
                     None => output::note(OLD_BROKER),
                     Some(format) if format.level < format.supported_max => output::note(
-                        "a newer format is ready; when no rollback is needed any more, run: sakia feature upgrade",
+                        "this broker has a newer format; to see whether all have, run: sakia feature upgrade --dry-run",
                     ),
                     Some(_) => {}
                 }
                 Ok(())
             }
             Action::Upgrade { dry_run } => {
-                let format = format.with_context(|| format!("{OLD_BROKER}; upgrade every broker first"))?;
+                let format = format.with_context(|| {
+                    format!("{OLD_BROKER}; upgrade every broker first, and see: sakia fleet status")
+                })?;
                 upgrade(cluster, format, dry_run).await
             }
         }
@@ -121,8 +123,7 @@ async fn upgrade(cluster: &mut Cluster, format: &Level, dry_run: bool) -> anyhow
     }
     let row = FeatureUpdateKey::default().with_feature(FORMAT_FEATURE.into()).with_max_version_level(newest);
     let request = UpdateFeaturesRequest::default().with_feature_updates(vec![row]).with_validate_only(dry_run);
-    let updated = cluster.ask(&request, |reply| check(reply.error_code, reply.error_message.as_deref()));
-    updated.await.context("cannot raise the format")?;
+    cluster.ask(&request, |reply| check(reply.error_code, reply.error_message.as_deref())).await?;
     output::line(&match dry_run {
         true => format!("every broker is ready for format {newest}; the cluster is still at format {present}"),
         false => format!("raised the format from {present} to {newest}; older releases can no longer open the cluster"),

@@ -63,11 +63,11 @@ impl Draft {
     /// that its writer has.
     pub fn takeover(state: &State, now_ms: i64, candidate: &Member) -> Result<Self, ApplyError> {
         let mut draft = Draft::new(state, now_ms);
-        draft.record(fact::Kind::TookOver(candidate.process.clone().unwrap_or_default()))?;
         if state.slot == Slot(0) {
             let reader_version = candidate.reader_version.min(FORMAT_VERSION);
             draft.record(fact::Kind::ReaderRaised(ReaderRaised { reader_version }))?;
         }
+        draft.record(fact::Kind::TookOver(candidate.process.clone().unwrap_or_default()))?;
         Ok(draft)
     }
 }

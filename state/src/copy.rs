@@ -1,7 +1,8 @@
 //! What a cluster's state becomes in a copy of the cluster.
 
-use crate::proto::{DeleteTopic, each_record, fact};
-use crate::subject::Restore;
+use crate::format::{Format, Needs};
+use crate::proto::{DeleteTopic, ReaderRaised, each_record, fact};
+use crate::subject::{Apply, Restore};
 use crate::{ApplyError, Draft, Founding, State, Topic};
 
 impl State {
@@ -21,6 +22,12 @@ impl State {
         let mut copy = State::default();
         for kind in self.records().filter_map(|record| record.kind) {
             each_record!(kind, |record| record.in_copy(self, &founding).map_or(Ok(()), |it| it.restore(&mut copy)))?;
+        }
+        // A salvage finds its topics and logs in segments, and may have no state to tell it their format.
+        let topics_need = founding.topics.iter().flat_map(|topic| [topic.needs(), topic.values_need()]);
+        let needs = topics_need.chain(founding.logs.iter().map(Format::needs)).fold(Needs::FIRST, Needs::max);
+        if needs.format > copy.format() {
+            ReaderRaised { reader_version: needs.format }.apply(&mut copy)?;
         }
         founding.topics.into_iter().try_for_each(|topic| topic.restore(&mut copy))?;
         founding.logs.into_iter().try_for_each(|log| log.restore(&mut copy))?;

@@ -154,7 +154,10 @@ impl Draft {
         if self.authored.is_none() && kind.is_administrative() {
             return Err(Refusal::new(Code::InvalidRequest, "an administrative command needs its author").into());
         }
-        each_command!(kind, |command| command.decide(self))
+        let outcome = each_command!(kind, |command| command.decide(self))?;
+        // It will be recorded too.
+        outcome.needs().check(self.state.format())?;
+        Ok(outcome)
     }
 
     /// The only way in which a decision changes the state. So a draft always equals a replay of its facts, holds none

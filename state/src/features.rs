@@ -6,11 +6,14 @@ use sakia_kernels::features::{FeatureUpdate, FeatureUpdateFacts, feature_update_
 
 use crate::audit::{change, details, step};
 use crate::draft::{DONE, Decide, Decision};
-use crate::proto::{Code, LevelUpdate, ReaderRaised, Refusal, UpdateFeatures, fact, record};
+use crate::proto::{Code, Endpoint, LevelUpdate, ReaderRaised, Refusal, UpdateFeatures, fact, record};
 use crate::subject::{Apply, Describe, Subject};
 use crate::{ApplyError, Draft, FORMAT_VERSION, Membership, Slot, State, TopicId};
 
 pub const FORMAT_FEATURE: &str = "sakia.format";
+
+/// How many brokers a refusal names.
+const NAMED_MAX: usize = 8;
 
 /// Kafka's features, each at the one level that Sakia has.
 const FIXED: [(&str, i16); 3] = [
@@ -106,13 +109,12 @@ impl State {
     fn members_below(&self, format: u32) -> String {
         let mut old: Vec<&Membership> = self.members().filter(|it| it.member.reader_version < format).collect();
         old.sort_by_key(|it| it.node_id());
-        let ids: Vec<String> = old.iter().map(|it| it.node_id().to_string()).collect();
-        match &ids[..] {
-            [id] => format!("broker {id} runs a release that is too old for it; upgrade or stop that broker first"),
-            ids => {
-                format!("brokers {} run a release that is too old for it; upgrade or stop them first", ids.join(", "))
-            }
-        }
+        let name = |it: &&Membership| {
+            let Endpoint { host, port, .. } = it.member.endpoints.first().cloned().unwrap_or_default();
+            format!("broker {} at {host}:{port} runs {}", it.node_id(), it.member.software_version)
+        };
+        let named: Vec<String> = old.iter().take(NAMED_MAX).map(name).collect();
+        format!("{}, which is too old; upgrade or stop every such broker first", named.join(", "))
     }
 }
 

@@ -82,7 +82,7 @@ def test_an_existing_cluster_stays_at_format_1_until_it_is_upgraded(sakia, new_b
         assert broker.metric("sakia_bucket_format") == 1
         assert formats_in(sakia, old_store) == {1}
         before = Directory(tmp_path / "before")
-        restore(sakia, old_store, before)
+        assert restore(sakia, old_store, before)["copy"]["format"] == 1
         assert formats_in(sakia, before) == {1}
 
         assert update(admin, (FORMAT, 2, 1)).error_code == 0
@@ -91,6 +91,7 @@ def test_an_existing_cluster_stays_at_format_1_until_it_is_upgraded(sakia, new_b
         (key,) = [key for key in old_store.keys("journal/") if key.endswith(f"{epoch:020}")]
         assert {"reader_raised": {"reader_version": 2}} in inspect(sakia, old_store, key)["body"]["facts"]
         admin.append("orders", b"after")
+    assert broker.stderr.count("format has been raised") == 1
 
     broker.crash_and_restart()
     with Session(broker.address).login() as admin:
@@ -99,7 +100,7 @@ def test_an_existing_cluster_stays_at_format_1_until_it_is_upgraded(sakia, new_b
     _, principal, _, _, *event = audit_trail(sakia, old_store)[-1]
     assert (principal, event) == ("User:admin", ["feature.upgrade", FORMAT, {"level": "1 -> 2"}])
     after = Directory(tmp_path / "after")
-    restore(sakia, old_store, after)
+    assert restore(sakia, old_store, after)["copy"]["format"] == 2
     assert max(formats_in(sakia, after)) == 2
 
 

@@ -175,6 +175,7 @@ impl Restore {
         let excluded = |(topic, records): &(String, u64)| fields! { topic: topic.as_str(), records: *records };
         fields! {
             cluster_id: Uuid::from_u128(restored.cluster_id).to_string(),
+            format: restored.format,
             tip: restored.tip.map(|tip| tip.to_string()),
             written_bytes: Node::Bytes(restored.written_bytes),
             reused_bytes: Node::Bytes(restored.reused_bytes),

@@ -6,7 +6,7 @@ use crate::{FORMAT_FEATURE, Founding, SETTINGS, Slot};
 const NEW_SETTING: &str = "known.to.tests.only";
 
 fn old(nonce: u64) -> Member {
-    Member { reader_version: 1, ..member(nonce, nonce, "") }
+    Member { reader_version: 1, software_version: "0.1.0".into(), ..member(nonce, nonce, "") }
 }
 
 /// As the last release leaves it, with that release's broker as its one member.
@@ -57,9 +57,14 @@ fn an_upgrade_waits_for_every_member_and_then_shuts_old_brokers_out() {
     let mut cluster = founded_at_format_1();
     cluster.join(&member(2, 2, ""));
     cluster.join(&old(3));
-    assert!(cluster.upgrade().unwrap_err().contains("brokers 1, 3 run a release that is too old"));
+    assert!(
+        cluster
+            .upgrade()
+            .unwrap_err()
+            .contains("broker 1 at machine-1:9092 runs 0.1.0, broker 3 at machine-3:9092 runs")
+    );
     cluster.depart(1, false);
-    assert!(cluster.upgrade().unwrap_err().contains("broker 3 runs"));
+    assert!(cluster.upgrade().unwrap_err().contains("to 2: broker 3 at machine-3:9092 runs 0.1.0, which is too old"));
     cluster.depart(3, true);
     cluster.upgrade().unwrap();
     let raised_at = cluster.state.slot();
@@ -141,4 +146,23 @@ fn a_copy_has_the_format_of_its_source() {
     cluster.depart(1, false);
     cluster.upgrade().unwrap();
     assert_eq!(copied_format(&cluster), 2);
+}
+
+#[test]
+fn a_copy_that_is_salvaged_with_no_state_has_the_format_that_its_topics_need() {
+    for (setting, format) in [("preallocate", 1), (NEW_SETTING, 2)] {
+        let settings = [(setting.into(), "true".into())].into();
+        let topics = vec![crate::proto::TopicRecord { id: 1, uuid: vec![7; 16], settings, ..Default::default() }];
+        assert_eq!(State::default().refounded(Founding { topics, ..Founding::default() }).unwrap().format(), format);
+    }
+}
+
+/// Moving a new field into a released format would let it past the gate. Add a format's lines when it is released.
+#[test]
+fn the_list_of_formats_ends_with_this_release_and_its_released_lines_are_unchanged() {
+    let formats: Vec<&str> = include_str!("../../proto/formats.txt").split("\nformat ").skip(1).collect();
+    assert_eq!(formats.len(), FORMAT_VERSION as usize);
+    assert!(formats.iter().zip(1..).all(|(lines, format)| lines.starts_with(&format!("{format}\n"))));
+    let released = formats[0].lines().filter(|line| line.starts_with("sakia.")).flat_map(str::bytes);
+    assert_eq!(released.fold(0, |sum: u32, byte| sum.wrapping_mul(31).wrapping_add(byte.into())), 3_514_967_542);
 }

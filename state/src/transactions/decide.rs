@@ -83,7 +83,7 @@ impl Draft {
         for transaction in open.filter(chosen).cloned().collect::<Vec<_>>() {
             match self.complete(&transaction, false, true) {
                 // Its epochs are used up and no producer id is free. It must not hold readers back, so the id goes.
-                Err(Halt::Refused(_)) => {
+                Err(Halt::Refused(refusal)) if refusal.code() == Code::CoordinatorNotAvailable => {
                     self.write_markers(&transaction, false, true)?;
                     let producer_ids = vec![transaction.producer.producer_id];
                     self.record(fact::Kind::TransactionsExpired(TransactionsExpired { producer_ids }))?;
@@ -95,7 +95,7 @@ impl Draft {
     }
 
     fn complete(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Decision {
-        // The successor comes first: it alone can be refused, and a refusal must leave no marker behind.
+        // The successor comes first, so that a lack of producer ids leaves no marker behind.
         let next = if bumps_epoch { Some(self.successor(transaction.producer)?) } else { None };
         self.write_markers(transaction, commit, bumps_epoch)?;
         match next {

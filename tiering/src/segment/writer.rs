@@ -8,12 +8,13 @@ use bytes::Bytes;
 use prost::Message;
 use sakia_kernels::aborts::{BatchOrigin, abort_covers_batch};
 use sakia_records::{Header, crc32c, crc32c_continued, crc32c_joined};
+use sakia_state::format::{Format, Needs};
 use sakia_state::proto::{
-    Aborted, ExtentName, ObjectName, Replace, Replacement, Section, extent_record, outcome, tiering_command,
+    Aborted, ExtentName, ObjectName, Refusal, Replace, Replacement, Section, extent_record, outcome, tiering_command,
 };
 use sakia_state::{Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Source, State};
 use sakia_wal::Node;
-use sakia_wal::bucket::frame::{Kind, Payload};
+use sakia_wal::bucket::frame::{self, Kind, Payload};
 use sakia_wal::bucket::{Bucket, PutOutcome, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
@@ -38,6 +39,8 @@ pub(crate) enum WriteError {
     NotStored(String),
     #[error("the cluster did not take the segment, or did not answer")]
     NotCommitted,
+    #[error("{0}")]
+    TooNew(String),
 }
 
 /// One segment, made from the extents of one state.
@@ -46,6 +49,8 @@ pub struct SegmentWriter<'state> {
     payload: Vec<u8>,
     /// Of the sections that are finished.
     checksum: u32,
+    /// The format that the sections' indexes need.
+    indexes_need: Needs,
     replacements: Vec<Replacement>,
     local: Option<&'state LocalTier>,
 }
@@ -83,7 +88,7 @@ impl<'state> SegmentWriter<'state> {
     pub fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         payload.clear();
         payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
-        SegmentWriter { state, payload, checksum: 0, replacements: Vec::new(), local: None }
+        SegmentWriter { state, payload, checksum: 0, indexes_need: Needs::FIRST, replacements: Vec::new(), local: None }
     }
 
     /// The segment will also be put in the local tier.
@@ -144,7 +149,8 @@ impl<'state> SegmentWriter<'state> {
         let name = node.new_object_name();
         let local = self.local;
         let key = keys::object(ObjectId::Segment(name));
-        let (object, replacements) = self.seal(node.bucket(), name);
+        let (object, replacements) =
+            self.seal(node.bucket(), name).map_err(|refusal| WriteError::TooNew(refusal.message))?;
         let length = object.len() as u64;
         if node.bucket().put_within(&key, object.clone(), PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
             return Err(WriteError::NotStored(key));
@@ -157,9 +163,9 @@ impl<'state> SegmentWriter<'state> {
         Ok(Replace { segment: Some(name), replacements })
     }
 
-    /// The object, and its sections.
-    pub fn seal(self, bucket: &Bucket, name: ObjectName) -> (Bytes, Vec<Replacement>) {
-        let SegmentWriter { state, payload, checksum, mut replacements, .. } = self;
+    /// The object, and its sections. It is refused if it holds something newer than the cluster's format (R2).
+    pub fn seal(self, bucket: &Bucket, name: ObjectName) -> Result<(Bytes, Vec<Replacement>), Refusal> {
+        let SegmentWriter { state, payload, checksum, indexes_need, mut replacements, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
             if let Some(extent_record::Source::Section(section)) = &mut output.source {
                 section.segment = Some(name);
@@ -167,7 +173,10 @@ impl<'state> SegmentWriter<'state> {
             }
         }
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
-        (bucket.seal(Payload { bytes: payload, checksum }, Kind::Segment, &body), replacements)
+        let needs = body.needs().max(indexes_need);
+        needs.check(state.format())?;
+        let payload = Payload { bytes: payload, checksum };
+        Ok((frame::seal(payload, Kind::Segment, bucket.cluster_id(), needs.format, &body), replacements))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -301,7 +310,9 @@ impl SectionWriter<'_, '_> {
             self.segment.checksum = crc32c_joined(self.segment.checksum, block.checksum, block.end_position - start);
             start = block.end_position;
         }
-        let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts }.encode_to_vec();
+        let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts };
+        self.segment.indexes_need = self.segment.indexes_need.max(index.needs());
+        let index = index.encode_to_vec();
         self.segment.payload.extend_from_slice(&index);
         self.segment.checksum = crc32c_continued(self.segment.checksum, &index);
         let section = Section {

@@ -15,8 +15,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prost::Message;
-use sakia_state::FORMAT_VERSION;
 use sakia_state::format::Format;
+use sakia_state::{FORMAT_VERSION, State};
 use tokio::time::{sleep, timeout};
 
 use self::frame::{Flaw, Kind, Opened, Payload};
@@ -144,6 +144,18 @@ impl Bucket {
     /// Makes an object of this cluster, which only a release that misses nothing of its body will read.
     pub fn seal(&self, payload: impl Into<Payload>, kind: Kind, body: &(impl Message + Format)) -> Bytes {
         frame::seal(payload, kind, self.cluster_id, body.needs().format, body)
+    }
+
+    /// Makes an entry or a checkpoint of `state`. It asks for the cluster's format, and may hold nothing newer (R2).
+    pub(crate) fn seal_state(
+        &self,
+        state: &State,
+        payload: Vec<u8>,
+        kind: Kind,
+        body: &(impl Message + Format),
+    ) -> Result<Bytes, Flaw> {
+        body.needs().check(state.format()).map_err(|refusal| Flaw::Damaged(refusal.message))?;
+        Ok(frame::seal(payload, kind, self.cluster_id, state.format(), body))
     }
 
     /// Checks the metadata at the end of `tail`, and that the object is this cluster's.

@@ -9,11 +9,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use sakia_records::crc32c;
+use sakia_state::format::Format;
 use sakia_state::proto::{ObjectName, Record};
 use sakia_state::{Slot, State};
 
 use super::{Journal, View};
-use crate::bucket::frame::{self, Kind, sha256};
+use crate::bucket::frame::{Kind, sha256};
 use crate::bucket::{BucketError, PutOutcome, keys};
 use crate::proto::{CheckpointBody, PartBody};
 
@@ -41,7 +42,9 @@ impl Journal {
         let previous = std::mem::take(&mut *previous.0.lock());
         let mut parts = Vec::new();
         let mut payload = Vec::new();
+        let key = keys::checkpoint(view.state.slot());
         for record in view.state.records() {
+            record.needs().check(view.state.format()).map_err(|refusal| BucketError::damaged(&key, refusal.message))?;
             let record = record.encode_length_delimited_to_vec();
             payload.extend_from_slice(&record);
             if payload.len() >= PART_BYTES_MIN && crc32c(&record) as usize % PART_BYTES_SPREAD < record.len() {
@@ -62,8 +65,9 @@ impl Journal {
         let hash = Bytes::copy_from_slice(&view.hash);
         let time_ms = view.state.time_ms();
         let body = CheckpointBody { slot: slot.0, writer: view.writer, hash, parts, time_ms };
-        let object = frame::seal(payload, Kind::Checkpoint, self.bucket.cluster_id(), view.state.format(), &body);
-        self.put_new(&keys::checkpoint(slot), object).await?;
+        let object =
+            self.bucket.seal_state(&view.state, payload, Kind::Checkpoint, &body).map_err(|flaw| flaw.at(&key))?;
+        self.put_new(&key, object).await?;
         Ok(Parts(Mutex::new(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect())))
     }
 

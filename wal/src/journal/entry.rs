@@ -7,7 +7,7 @@ use sakia_kernels::journal::{ChainLink, ChainTip, chain_step};
 use sakia_state::{Draft, Slot, State};
 
 use crate::bucket::Bucket;
-use crate::bucket::frame::{self, Flaw, Kind, Opened};
+use crate::bucket::frame::{Flaw, Kind, Opened};
 use crate::proto::EntryBody;
 
 /// An entry's metadata.
@@ -78,7 +78,7 @@ impl View {
             facts,
         };
         let payload_length = payload.len();
-        let object = frame::seal(payload, Kind::Entry, bucket.cluster_id(), state.format(), &body);
+        let object = bucket.seal_state(&state, payload, Kind::Entry, &body)?;
         let opened = bucket.unseal(&object, Kind::Entry)?;
         let entry = Entry { body, hash: opened.hash() };
         // An entry that readers would refuse must never be stored.

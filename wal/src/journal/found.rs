@@ -8,7 +8,7 @@ use sakia_state::proto::ObjectName;
 
 use super::checkpoint::Parts;
 use super::{Floor, Journal, View};
-use crate::bucket::frame::{self, Kind};
+use crate::bucket::frame::Kind;
 use crate::bucket::{BucketError, keys};
 use crate::proto::EntryBody;
 
@@ -32,7 +32,7 @@ impl Journal {
             previous_hash,
             facts: vec![],
         };
-        let object = frame::seal(Vec::new(), Kind::Entry, self.bucket.cluster_id(), state.format(), &body);
+        let object = self.bucket.seal_state(&state, Vec::new(), Kind::Entry, &body).map_err(|flaw| flaw.at(&key))?;
         let hash = self.bucket.unseal(&object, Kind::Entry).map_err(|flaw| flaw.at(&key))?.hash();
         self.put_new(&key, object).await?;
         if !self.publish_floor(Floor { number: 1, checkpoint: slot }).await? {

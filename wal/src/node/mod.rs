@@ -86,7 +86,10 @@ impl Node {
             member,
             link,
         });
-        if let Ok((outcome, _)) = node.rehearse(&node.state(), &command::Kind::Join(node.member().clone())) {
+        // A journal with no entry has no format yet, and no member.
+        if node.state().slot() > Slot(0)
+            && let Ok((outcome, _)) = node.rehearse(&node.state(), &command::Kind::Join(node.member().clone()))
+        {
             outcome.into_result().map_err(|refusal| NodeError::Refused(refusal.message))?;
         }
         node.member.publish_key().await?;
@@ -301,7 +304,7 @@ impl Node {
         command: command::Kind,
         linger: Option<Duration>,
     ) -> Result<Outcome, OutcomeUnknown> {
-        // The sequencer may be of an older release, which would decide the command without the fields that it lacks.
+        // The outbox would drop a command that is newer than the format. This tells its caller why.
         let needs = command.needs();
         if needs.check(self.state().format()).is_err()
             && let Err(refusal) = needs.check(self.barrier().await?.format())

@@ -136,6 +136,9 @@ impl Replica {
         metrics::gauge!("sakia_journal_slot").set(view.state.slot().0 as f64);
         metrics::gauge!("sakia_bucket_format").set(view.state.format());
         drop(observer);
+        if previous.state.slot() > Slot(0) && view.state.format() > previous.state.format() {
+            tracing::info!(format = view.state.format(), "the bucket's format has been raised, which ends rollbacks");
+        }
         // Freeing a state can take long, so it is done under no lock.
         drop(previous);
         self.advanced.raise();

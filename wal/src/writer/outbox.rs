@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
+use sakia_state::format::Format;
 use sakia_state::proto::{ObjectName, Outcome, Submission, command};
 use sakia_state::{Slot, State};
 
@@ -37,6 +38,8 @@ pub(crate) struct Outbox {
 #[derive(Default)]
 struct Queue {
     session: Option<Slot>,
+    /// The cluster's.
+    format: u32,
     /// The number before that of the first pending command.
     confirmed: u64,
     pending: VecDeque<(PendingCommand, Box<dyn Delivery>)>,
@@ -54,6 +57,10 @@ impl Outbox {
         let Some(session) = queue.session else {
             return drop(delivery);
         };
+        // The sequencer may be of an older release, which would decide the command without the fields that it lacks.
+        if let Err(refusal) = command.needs().check(queue.format) {
+            return tracing::error!(reason = refusal.message, "a command is not sent");
+        }
         let submission = Submission {
             nonce: self.nonce,
             session: session.0,
@@ -107,6 +114,7 @@ impl Outbox {
             // Whatever was pending can no longer be applied, but it may have been.
             *queue = Queue { session, ..Queue::default() };
         }
+        queue.format = state.format();
         let mut decided = Vec::new();
         while let Some(outcome) = member.and_then(|member| member.outcome(queue.confirmed + 1))
             && let Some((_, delivery)) = queue.pending.pop_front()

@@ -52,7 +52,7 @@ pub(in crate::apis) async fn list_groups(call: Call, request: ListGroupsRequest)
     let node = &call.services.node;
     let state = match node.barrier().await {
         Ok(state) => state,
-        Err(unsettled) => return Ok(ListGroupsResponse::default().with_error_code(unavailable(unsettled).code)),
+        Err(unknown) => return Ok(ListGroupsResponse::default().with_error_code(unavailable(unknown).code)),
     };
     let [states, types] = [request.states_filter, request.types_filter]
         .map(|names| names.iter().map(|name| name.trim().to_ascii_lowercase()).collect::<BTreeSet<_>>());

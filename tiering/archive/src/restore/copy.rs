@@ -64,7 +64,7 @@ impl Copier<'_> {
             {
                 spare = self.wait_for(oldest).await?;
             }
-            uploads.push_back(self.upload(segment));
+            uploads.push_back(self.upload(segment)?);
         }
         for upload in uploads {
             self.wait_for(upload).await?;
@@ -178,9 +178,10 @@ impl Copier<'_> {
         Ok(excluded)
     }
 
-    fn upload(&mut self, segment: SegmentWriter<'_>) -> Upload {
+    fn upload(&mut self, segment: SegmentWriter<'_>) -> Result<Upload, ArchiveError> {
         self.name.counter += 1;
-        let (object, replacements) = segment.seal(self.target.bucket(), self.name);
+        let (object, replacements) =
+            segment.seal(self.target.bucket(), self.name).map_err(|refusal| ArchiveError::Refused(refusal.message))?;
         self.sections.extend(replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))));
         let target = Arc::clone(self.target);
         let key = keys::object(ObjectId::Segment(self.name));
@@ -189,7 +190,7 @@ impl Copier<'_> {
             let digest = if is_signed { sha256(&object) } else { [0; 32] };
             put(target.bucket(), &key, object.clone()).await.map(|()| (key, object, digest))
         };
-        self.target.spawn(upload).boxed()
+        Ok(self.target.spawn(upload).boxed())
     }
 
     /// Gives the segment's buffer for the next, unless the store still holds it. An allocator may keep a freed one

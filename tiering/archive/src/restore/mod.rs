@@ -75,6 +75,7 @@ pub struct Dropped {
 #[derive(Debug, Default)]
 pub struct Restored {
     pub cluster_id: u128,
+    pub format: u32,
     pub tip: Option<Tip>,
     pub written_bytes: u64,
     /// Of an earlier attempt's segments. What the filters left out of those is not counted.
@@ -108,6 +109,7 @@ impl Plan {
             }
             None => self.write(&target, &marker, &mut digests, &mut restored, progress.as_ref()).await?,
         };
+        restored.format = state.format();
         if restored.reused_bytes > 0 {
             restored.unmatched.clear();
         }

@@ -45,9 +45,10 @@ findings! {
     LimitNear: "limit-near",
     LimitReached: "limit-reached",
     NamesWithheld: "names-withheld",
+    TransactionsTimingOut: "transactions-timing-out",
 }
 
-/// The findings that stand, each with its newest evidence.
+/// The findings that stand, each with when it ends and its newest evidence.
 #[derive(Default)]
 pub struct Findings(Mutex<BTreeMap<Finding, (Instant, String)>>);
 
@@ -57,8 +58,13 @@ impl Findings {
 
     /// The evidence goes out with the broker's health, so it names no topic, group, user or transactional id.
     pub fn raise(&self, finding: Finding, evidence: impl Into<String>) {
+        self.raise_for(STANDS_FOR, finding, evidence);
+    }
+
+    /// As [`Findings::raise`], for a cause that shows itself less often than once a minute.
+    pub(crate) fn raise_for(&self, stands_for: Duration, finding: Finding, evidence: impl Into<String>) {
         let evidence = evidence.into();
-        if self.0.lock().insert(finding, (Instant::now(), evidence.clone())).is_none() {
+        if self.0.lock().insert(finding, (Instant::now() + stands_for, evidence.clone())).is_none() {
             tracing::warn!(finding = finding.id(), "{evidence}");
             metrics::gauge!("sakia_finding", "id" => finding.id()).set(1);
         }
@@ -84,7 +90,7 @@ impl Findings {
         loop {
             sleep(REVIEW_INTERVAL).await;
             for &finding in Finding::ALL {
-                if self.0.lock().get(&finding).is_some_and(|(raised, _)| raised.elapsed() >= STANDS_FOR) {
+                if self.0.lock().get(&finding).is_some_and(|(ends, _)| *ends <= Instant::now()) {
                     self.clear(finding);
                 }
             }

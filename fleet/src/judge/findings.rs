@@ -34,6 +34,10 @@ const FAULTS: &[Fault] = &[
         id: "limit-reached",
         remedy: "The broker's log says who holds the most, and so is refused. See the limits in docs/security.md.",
     },
+    Fault {
+        id: "transactions-timing-out",
+        remedy: "The broker's log names the transactional id. Raise that producer's transaction.timeout.ms.",
+    },
 ];
 
 /// These are worth knowing, and fail nothing.

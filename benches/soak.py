@@ -29,7 +29,7 @@ def measure(rig: Rig, minutes: float) -> Iterator[Figure]:
     cluster = Cluster([rig.new_broker(tier_interval="2s", history="10s", memory="32MiB") for _ in range(2)]).start()
     with cluster.brokers[0].connect() as client:
         client.create_topic("stream", PARTITIONS, {"retention.ms": "60000"})
-        client.create_topic("table", 1, {"cleanup.policy": "compact"})
+        client.create_topic("table", 1, {"cleanup.policy": "compact", "segment.ms": "1000"})
     errors: list[KafkaError] = []
     settings = {"enable.idempotence": True, "delivery.report.only.error": True}
     producer = confluent_producer(cluster.bootstrap, {**settings, "on_delivery": lambda error, _: errors.append(error)})

@@ -97,8 +97,9 @@ def test_a_broker_has_each_metric_that_a_rule_or_a_panel_names(
     broker.settings["cache_dir"] = tmp_path / "empty-cache"
     broker.start()
     client = cleanup.enter_context(broker.connect())
-    change = {"name": "cleanup.policy", "config_operation": 0, "value": "compact"}
-    resource = {"resource_type": 2, "resource_name": "damaged", "configs": [change]}
+    settings = {"cleanup.policy": "compact", "segment.ms": "1"}
+    changes = [{"name": name, "config_operation": 0, "value": value} for name, value in settings.items()]
+    resource = {"resource_type": 2, "resource_name": "damaged", "configs": changes}
     assert client.call("IncrementalAlterConfigs", 1, resources=[resource]).responses[0].error_code == 0
     client.append("orders", b"two")
     assert client.try_fetch("orders", 1).error_code == 0

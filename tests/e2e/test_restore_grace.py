@@ -25,7 +25,12 @@ TOPICS = {
     "old": {},
     "changed": {},
     "large": {"retention.ms": "-1", "retention.bytes": "0"},
-    "table": {"cleanup.policy": "compact", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"},
+    "table": {
+        "cleanup.policy": "compact",
+        "delete.retention.ms": "0",
+        "min.cleanable.dirty.ratio": "0",
+        "segment.ms": "1",
+    },
 }
 WRITTEN = [b"first", b"second", None]
 

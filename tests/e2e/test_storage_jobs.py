@@ -34,7 +34,7 @@ def test_a_small_broker_is_not_held_back_by_what_a_large_one_has_not_tiered(new_
 def test_compaction_never_holds_what_a_batch_expands_to(new_broker, directory, connect, large):
     broker = new_broker(directory, memory="32MiB", **BRISK).start()
     client = connect(broker)
-    client.create_topic("table", 1, {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"})
+    client.create_topic("table", 1, {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0", "segment.ms": "1"})
 
     def compact(record):
         passes = broker.metric("sakia_compaction_passes_total")

@@ -7,6 +7,7 @@ use sakia_state::proto::{EndTransaction, InitTransactions};
 use super::*;
 
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
+const NO_TAIL: (&str, &str) = ("segment.ms", "1");
 
 type Row = (i64, String, Option<String>);
 
@@ -50,7 +51,7 @@ fn row(offset: i64, key: &str, value: Option<&str>) -> Row {
 async fn newest_values_keep_their_offsets_and_a_tombstone_goes_after_its_retention_with_no_more_writes() {
     let world = World::new();
     let broker = world.broker().await;
-    let partition = broker.topic("t", 1, &[COMPACT, ("delete.retention.ms", "60000")]).await[0];
+    let partition = broker.topic("t", 1, &[COMPACT, NO_TAIL, ("delete.retention.ms", "60000")]).await[0];
     broker
         .append(vec![keyed(&world, None, partition, &[("a", Some("old")), ("b", Some("secret")), ("c", Some("1"))])])
         .await;
@@ -85,7 +86,7 @@ async fn more_keys_than_fit_in_memory_take_more_passes_and_no_deleted_key_comes_
     let world = World::new();
     // Room for 682 keys.
     let broker = world.broker_with(SECOND, 64 << 10).await;
-    let partition = broker.topic("t", 1, &[COMPACT, ("delete.retention.ms", "0")]).await[0];
+    let partition = broker.topic("t", 1, &[COMPACT, NO_TAIL, ("delete.retention.ms", "0")]).await[0];
     let mut expected = BTreeMap::new();
     let mut offset = 0;
     for round in 0..6_usize {
@@ -113,7 +114,7 @@ async fn more_keys_than_fit_in_memory_take_more_passes_and_no_deleted_key_comes_
 async fn aborted_records_replace_nothing_an_open_transaction_stops_the_pass_and_markers_outlive_their_records() {
     let world = World::new();
     let broker = world.broker().await;
-    let partition = broker.topic("t", 1, &[COMPACT, ("delete.retention.ms", "30000")]).await[0];
+    let partition = broker.topic("t", 1, &[COMPACT, NO_TAIL, ("delete.retention.ms", "30000")]).await[0];
     let init = InitTransactions { transactional_id: "x".into(), timeout_ms: 900_000, producer: None, holder: 0 };
     let outcome::Kind::Identity(identity) = broker.run(command::Kind::InitTransactions(init)).await else { panic!() };
     let write = async |base_sequence, value| {
@@ -151,7 +152,7 @@ async fn aborted_records_replace_nothing_an_open_transaction_stops_the_pass_and_
 async fn the_minimum_lag_protects_young_records_and_a_deleting_topic_is_never_compacted() {
     let world = World::new();
     let broker = world.broker().await;
-    let lagged = broker.topic("lagged", 1, &[COMPACT, ("min.compaction.lag.ms", "60000")]).await[0];
+    let lagged = broker.topic("lagged", 1, &[COMPACT, NO_TAIL, ("min.compaction.lag.ms", "60000")]).await[0];
     let plain = broker.topic("plain", 1, &[]).await[0];
     let twice = |partition| keyed(&world, None, partition, &[("k", Some("1")), ("k", Some("2"))]);
     broker.append(vec![twice(lagged), twice(plain)]).await;
@@ -168,7 +169,7 @@ async fn the_maximum_lag_compacts_a_busy_log_that_is_never_dirty_enough() {
     let broker = world.broker().await;
     let never = ("min.cleanable.dirty.ratio", "1");
     let urged = broker.topic("urged", 1, &[COMPACT, never, ("max.compaction.lag.ms", "10000")]).await[0];
-    let idle = broker.topic("left", 1, &[COMPACT, never]).await[0];
+    let idle = broker.topic("left", 1, &[COMPACT, NO_TAIL, never]).await[0];
     for _ in 0..60 {
         broker.append([urged, idle].map(|it| keyed(&world, None, it, &[("k", Some("v"))])).into()).await;
         sleep(SECOND).await;
@@ -181,7 +182,7 @@ async fn the_maximum_lag_compacts_a_busy_log_that_is_never_dirty_enough() {
 async fn small_logs_share_the_segment_that_compaction_writes() {
     let world = World::new();
     let broker = world.broker().await;
-    let partitions = broker.topic("t", 100, &[COMPACT]).await;
+    let partitions = broker.topic("t", 100, &[COMPACT, NO_TAIL]).await;
     broker
         .append(partitions.iter().map(|&it| keyed(&world, None, it, &[("k", Some("1")), ("k", Some("2"))])).collect())
         .await;
@@ -196,7 +197,7 @@ async fn small_logs_share_the_segment_that_compaction_writes() {
 async fn an_abort_that_spans_unchanged_sections_is_not_listed_once_its_marker_has_gone() {
     let world = World::new();
     let broker = world.broker_with(SECOND, 64 << 10).await;
-    let partition = broker.topic("t", 1, &[COMPACT, ("delete.retention.ms", "1000")]).await[0];
+    let partition = broker.topic("t", 1, &[COMPACT, NO_TAIL, ("delete.retention.ms", "1000")]).await[0];
     let init = InitTransactions { transactional_id: "x".into(), timeout_ms: 900_000, producer: None, holder: 0 };
     let outcome::Kind::Identity(identity) = broker.run(command::Kind::InitTransactions(init)).await else { panic!() };
     let producer = Producer { id: identity.producer_id, epoch: 0, base_sequence: 0, transactional: true };

@@ -7,7 +7,7 @@ use sakia_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use sakia_protocol::messages::fetch_response::PartitionData;
 use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use sakia_protocol::messages::{FetchRequest, ListOffsetsRequest, TopicName};
-use sakia_records::{BatchError, Marker, Outcome, Record, batches, records, verify_checksum};
+use sakia_records::{BatchError, Codec, Marker, Outcome, Record, batches, records, verify_checksum};
 
 use super::{Client, admin};
 use crate::judge::{Cell, Place, Policy, Value, Verdict};
@@ -75,6 +75,7 @@ impl Reader {
         for batch in batches(&bytes) {
             let (header, batch) = batch?;
             verify_checksum(batch)?;
+            check_codec(client, header.codec());
             let end = header.end_offset();
             let is_empty = header.record_count == 0;
             client.demand(end > self.position, Check::Skipped, format_args!("{place} went back to {end}"));
@@ -124,6 +125,17 @@ impl Reader {
         if !hidden {
             self.delivered.push((record.offset, value));
         }
+    }
+}
+
+/// Producers write only plain and snappy batches, so any other is the topic's, which format 1 does not apply.
+fn check_codec(client: &Client, codec: Codec) {
+    if !matches!(codec, Codec::None | Codec::Snappy) {
+        client.world.run.count("recompressed batches read");
+        let is_wanted = codec.name() == client.world.plan.compression;
+        client.demand(is_wanted, Check::Phantom, format_args!("a batch is in {codec:?}"));
+        let format = client.world.witness.lock().state().format();
+        client.demand(format > 1, Check::Format, format_args!("a batch was recompressed at format {format}"));
     }
 }
 

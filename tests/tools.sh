@@ -18,7 +18,7 @@ install_python() {
         [ -x "$VENV/bin/python" ] && cmp -s "$file" "$installed" && continue
         has_python || return
         [ -x "$VENV/bin/python" ] && [ -x "$VENV/bin/pip" ] || python3 -m venv --clear "$VENV" || return
-        echo "Installing $file into target/venv"
+        echo "Installing $file into ${VENV#"$PWD"/}"
         "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps --requirement "$file" || return
         cp "$file" "$installed"
     done

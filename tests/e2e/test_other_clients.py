@@ -3,27 +3,19 @@
 import os
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from harness.batches import CODECS, codecs_in
 from harness.client import EARLIEST
+from harness.programs import PROGRAMS, installed, java_client
 from harness.tap import Tap
 from harness.transactor import Transactor, read_committed
 from harness.wire import api_key
 
 pytestmark = pytest.mark.full
 
-PROGRAMS = Path(__file__).parents[1] / "clients"
-INSTALLED = Path(__file__).parents[2] / "target/clients"
 PER_PARTITION = 40
-
-
-def installed(path):
-    if not (INSTALLED / path).exists():
-        pytest.skip(f"target/clients/{path} is missing; tests/run --full installs it")
-    return INSTALLED / path
 
 
 def lines(*command, **environment):
@@ -58,7 +50,7 @@ def assert_copied_once(client, printed):
 @pytest.fixture
 def java(need):
     need("javac")
-    classpath = os.environ.get("KAFKA_CLASSPATH") or installed("java/jars") / "*"
+    classpath = java_client()
     return lambda *arguments: lines(
         "java", "-XX:TieredStopAtLevel=1", "-cp", classpath, PROGRAMS / "Check.java", *arguments
     )

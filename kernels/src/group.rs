@@ -2,8 +2,6 @@
 
 use crate::iterate::iterate;
 
-/// Kafka's `offsets.retention.minutes`.
-pub const OFFSET_RETENTION_MS: i64 = 7 * 24 * 3600 * 1000;
 /// A commit that repeats an offset is written only this often, so offsets are kept for this much longer.
 pub const OFFSET_REFRESH_MS: i64 = 3600 * 1000;
 /// How long a group with neither members nor offsets is still listed.
@@ -81,12 +79,19 @@ pub struct RepeatFacts {
     /// An open transaction has an offset for the partition, which this later commit must outrank.
     pub pending: bool,
     pub now_ms: i64,
+    /// The cluster's `offsets.retention.minutes`.
+    pub retention_ms: i64,
+}
+
+/// For how long repeats of a commit are skipped: an hour, or an eighth of a shorter retention.
+fn refresh_ms(retention_ms: i64) -> i64 {
+    (retention_ms >> 3).min(OFFSET_REFRESH_MS)
 }
 
 /// Whether a commit need not be written, because it would change only the offset's time, and that by little.
 pub fn offset_commit_is_redundant(facts: RepeatFacts) -> bool {
     let Some(since_ms) = facts.same_since_ms else { return false };
-    !facts.has_own_retention && !facts.pending && facts.now_ms.saturating_sub(since_ms) < OFFSET_REFRESH_MS
+    !facts.has_own_retention && !facts.pending && facts.now_ms.saturating_sub(since_ms) < refresh_ms(facts.retention_ms)
 }
 
 /// A group, at the time when it is checked for what has expired.
@@ -97,6 +102,8 @@ pub struct GroupExpiryFacts {
     pub changed_ms: i64,
     pub is_empty: bool,
     pub is_rebalancing: bool,
+    /// The cluster's `offsets.retention.minutes`.
+    pub retention_ms: i64,
 }
 
 /// When an offset was committed, and the retention that its request named, if any.
@@ -119,7 +126,7 @@ pub struct OffsetUse {
 pub fn offset_expired(group: GroupExpiryFacts, age: OffsetAge, look_up_use: impl Fn() -> OffsetUse) -> bool {
     let counts_from_last_member = group.is_empty && age.retention_ms.is_none();
     let since_ms = if counts_from_last_member { age.committed_ms.max(group.changed_ms) } else { age.committed_ms };
-    let kept_ms = age.retention_ms.unwrap_or(OFFSET_RETENTION_MS + OFFSET_REFRESH_MS);
+    let kept_ms = age.retention_ms.unwrap_or(group.retention_ms.saturating_add(refresh_ms(group.retention_ms)));
     if group.is_rebalancing || group.now_ms.saturating_sub(since_ms) < kept_ms {
         return false;
     }

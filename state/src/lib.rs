@@ -34,6 +34,7 @@ mod quotas;
 mod replay;
 pub mod security;
 mod sessions;
+pub mod settings;
 mod steering;
 mod subject;
 #[cfg(test)]
@@ -62,9 +63,9 @@ pub use now::{CLOCK_TOLERANCE_MS, Now};
 pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
 pub use sakia_kernels::command::Turn;
+pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
 pub use subject::{ApplyError, Founding};
-pub use topics::settings::{SETTINGS, Setting, SettingKind, TopicSettings};
 pub use topics::{Topic, check_topic_name};
 pub use transactions::{Transaction, Visibility};
 
@@ -102,6 +103,7 @@ subjects! {
     members: members::Members,
     audit: audit::Audit,
     quotas: quotas::Quotas,
+    settings: settings::Settings,
     topics: topics::Topics,
     logs: logs::Logs,
     producers: producers::Producers,

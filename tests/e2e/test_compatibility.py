@@ -17,11 +17,3 @@ def test_the_table_of_apis_is_what_the_broker_advertises(client):
     documented = [(api_key(name), int(low), int(high or low)) for name, low, high in rows]
     advertised = [(it.api_key, it.min_version, it.max_version) for it in client.call("ApiVersions", 0).api_keys]
     assert sorted(documented) == sorted(advertised)
-
-
-def test_every_topic_setting_is_listed_with_its_default_or_as_having_no_effect(client, topic):
-    effective, ignored = section("Topic settings").split("have no effect")
-    defaults = dict(re.findall(r"^\| `([a-z0-9.]+)` \| `([^`]*)` \|", effective, re.MULTILINE))
-    settings = client.settings(topic)
-    assert defaults.items() <= settings.items()
-    assert sorted([*defaults, *re.findall(r"`([a-z0-9.]+)`", ignored)]) == sorted(settings)

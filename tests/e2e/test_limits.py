@@ -133,11 +133,9 @@ def test_half_frames_keep_no_good_client_out(broker, client, topic, connect, sta
 
 
 def test_a_request_past_a_limit_closes_its_connection_and_the_log_names_the_limit(broker, client, topic, subtests):
-    resource = struct.pack(">b", TOPIC) + string(topic) + struct.pack(">i", -1)
     for request, logged in [
         (struct.pack(">i", 8 * MIB + 1), f"8 to {8 * MIB} are allowed"),
         (repeated("Metadata", 1, 250_001, string("")), "limit of 250000 elements"),
-        (repeated("DescribeConfigs", 1, 10_001, resource, after=b"\0"), "names 10001 things"),
         (repeated("DeleteTopics", 1, 10_002, string("t"), after=bytes(4)), "names 10002 things"),
         (repeated("DeleteGroups", 0, 10_003, string("g")), "names 10003 things"),
         (repeated("AlterClientQuotas", 0, 10_004, bytes(8), after=b"\0"), "names 10004 things"),

@@ -100,6 +100,11 @@ def describe_configs(client, version):
     assert [(each.name, each.value) for each in result.configs] == [("cleanup.policy", "delete")]
 
 
+def list_config_resources(client, version):
+    listed = client.call("ListConfigResources", version).config_resources
+    assert [each.resource_name for each in listed if each.resource_type == TOPIC] == ["t"] * version
+
+
 def alter(api):
     def exercise(client, version):
         value = str(1_000_000 + version)
@@ -214,6 +219,7 @@ APIS = {
     "Fetch": (4, 18, fetch),
     "FindCoordinator": (0, 6, find_coordinator),
     "IncrementalAlterConfigs": (0, 1, alter("IncrementalAlterConfigs")),
+    "ListConfigResources": (0, 1, list_config_resources),
     "InitProducerId": (0, 5, init_producer_id),
     "ListOffsets": (1, 10, list_offsets),
     "ListTransactions": (0, 2, list_transactions),

@@ -72,6 +72,7 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
             )
             for api in ("AlterConfigs", "IncrementalAlterConfigs")
         },
+        "ListConfigResources": needs("DescribeConfigs Cluster"),
         "FindCoordinator": needs(f"Describe Group {G}", key=G, coordinator_keys=[G]),
         "ListGroups": needs(f"Describe Group {G}", hides=G),
         "DescribeGroups": needs(f"Describe Group {G}", groups=[G]),

@@ -5,6 +5,7 @@
 
 use sakia_protocol::messages::*;
 use sakia_state::State;
+use sakia_state::settings::Overrides;
 
 use crate::call::Call;
 
@@ -52,7 +53,7 @@ fn all_topics_bytes(state: &State) -> usize {
 }
 
 fn members_bytes(groups: &[GroupId], state: &State) -> usize {
-    groups.iter().filter_map(|id| state.group(id)).map(|group| 3 * group.roster.bytes()).sum()
+    groups.iter().map(|id| ELEMENT_BYTES + state.group(id).map_or(0, |group| 3 * group.roster.bytes())).sum()
 }
 
 pub(super) fn metadata(request: &MetadataRequest, version: i16, state: &State) -> usize {
@@ -75,13 +76,27 @@ pub(super) fn topic_partitions(request: &DescribeTopicPartitionsRequest, _: i16,
 }
 
 pub(super) fn configs(request: &DescribeConfigsRequest, _: i16, state: &State) -> usize {
-    let topics = request.resources.iter().filter_map(|resource| state.topic_named(&resource.resource_name));
-    let values: usize = topics.flat_map(|topic| topic.overrides.values()).map(String::len).sum();
-    request.resources.len() * SETTINGS_BYTES + 4 * values
+    let names = || request.resources.iter().map(|resource| resource.resource_name.as_str());
+    let of_topics = names().filter_map(|name| state.topic_named(name)).map(|topic| &topic.overrides);
+    let own: usize = of_topics.chain(names().map(|name| state.group_overrides(name))).map(values_bytes).sum();
+    request.resources.len() * settings_bytes(state) * (1 + usize::from(request.include_documentation)) + 4 * own
 }
 
-pub(super) fn created_topics(request: &CreateTopicsRequest, _: i16, _: &State) -> usize {
-    request.topics.len() * SETTINGS_BYTES
+fn values_bytes(settings: &Overrides) -> usize {
+    settings.values().map(String::len).sum()
+}
+
+fn settings_bytes(state: &State) -> usize {
+    SETTINGS_BYTES + 4 * values_bytes(state.cluster_overrides())
+}
+
+pub(super) fn config_resources<R>(_: &R, _: i16, state: &State) -> usize {
+    let names = state.topics().map(|topic| &*topic.name).chain(state.configured_groups());
+    names.map(|name| ELEMENT_BYTES + 2 * name.len()).sum()
+}
+
+pub(super) fn created_topics(request: &CreateTopicsRequest, _: i16, state: &State) -> usize {
+    request.topics.len() * settings_bytes(state)
 }
 
 pub(super) fn classic_groups(request: &DescribeGroupsRequest, _: i16, state: &State) -> usize {

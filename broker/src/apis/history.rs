@@ -27,6 +27,10 @@ pub(super) fn is_setting(name: &str) -> bool {
     name.starts_with("sakia.history.")
 }
 
+pub(super) fn moves_window(state: &State, change: &SettingChange) -> bool {
+    change.name == WINDOW && change.value.trim().parse() != Ok(state.history_ms())
+}
+
 /// Takes only an explicit value, so that a tool which resets the settings that it does not know shortens nothing.
 pub(super) fn command(changes: &[SettingChange], replace: bool) -> Result<command::Kind, Failure> {
     let invalid = |message: &str| Failure::new(ResponseError::InvalidConfig, message);

@@ -50,7 +50,7 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
         None => Ok(node.barrier().await?),
     };
     let mut refused = BTreeMap::new();
-    let may_create = request.allow_auto_topic_creation && call.services.config.auto_create_topics;
+    let may_create = request.allow_auto_topic_creation && call.services.auto_creates_topics(&node.state());
     if let (Ok(state), Some(asked), true) = (&fresh, &asked, may_create) {
         refused = create_missing(&call, state, asked).await;
     }
@@ -125,7 +125,7 @@ async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTr
                 return Some((name, denied.code));
             }
             let created =
-                call.execute(creation(call, &name, call.services.config.default_partitions, BTreeMap::new())).await;
+                call.execute(creation(call, &name, call.services.default_partitions(state), BTreeMap::new())).await;
             created
                 .err()
                 .filter(|failure| failure.is(ResponseError::PolicyViolation))

@@ -71,6 +71,8 @@ pub(super) static APIS: &[Api] = &[
     api!(IncrementalAlterConfigsRequest 0..=1,
         access: [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group],
         cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: configs::incremental_alter_configs),
+    api!(ListConfigResourcesRequest 0..=1, access: [DescribeConfigs on Cluster],
+        cost: (PLAIN, Foreseen(cost::config_resources), Unmetered), InTurn: configs::list_config_resources),
     // Classic groups
     api!(JoinGroupRequest 0..=9, access: [Read on Group],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: groups::membership::join_group),

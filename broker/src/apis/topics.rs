@@ -23,6 +23,7 @@ use super::items::{once, repeated, within_admin_limit};
 use crate::call::{Call, Close, find_topic};
 
 const DEFAULT: i32 = -1;
+const DELETION_DISABLED_VERSION: i16 = 3;
 const SETTINGS_VERSION: i16 = 5;
 
 pub(super) fn creation(call: &Call, name: &str, partitions: i32, settings: BTreeMap<String, String>) -> command::Kind {
@@ -33,7 +34,7 @@ pub(super) fn creation(call: &Call, name: &str, partitions: i32, settings: BTree
 
 pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> Result<CreateTopicsResponse, Close> {
     within_admin_limit(request.topics.len())?;
-    let state = if request.validate_only { call.services.node.barrier().await? } else { call.services.node.state() };
+    let state = call.services.node.barrier().await?;
     let repeats = repeated(request.topics.iter().map(|topic| topic.name.clone()));
     let call = &call;
     let state = &state;
@@ -53,11 +54,9 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
                 result.with_error_message(None).with_topic_config_error_code(hidden)
             }
             Ok(record) => {
-                let settings = topic_settings(&record.settings).map(|(setting, value, source)| {
-                    CreatableTopicConfigs::default()
-                        .with_name(setting.name.into())
-                        .with_value(Some(text(value)))
-                        .with_config_source(source)
+                let settings = topic_settings(state, &record.settings).map(|entry| {
+                    let config = CreatableTopicConfigs::default().with_name(entry.name).with_value(entry.value);
+                    config.with_config_source(entry.config_source)
                 });
                 (result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default()).with_error_message(None))
                     .with_num_partitions(record.partitions)
@@ -85,7 +84,7 @@ async fn create(
                 "the replication factor must be -1 or above 0",
             ));
         }
-        (DEFAULT, _, 0) => call.services.config.default_partitions,
+        (DEFAULT, _, 0) => call.services.default_partitions(state),
         (count, _, 0) => count,
         (DEFAULT, DEFAULT, count) if placed.into_iter().eq(0..count) => count,
         (DEFAULT, DEFAULT, _) => {
@@ -134,6 +133,13 @@ pub(super) async fn delete_topics(call: Call, request: DeleteTopicsRequest) -> R
             result.name = Some(text(&topic.name).into());
             result.topic_id = Uuid::from_u128(topic.uuid);
             call.authorize_on_cluster_or(Operation::Delete, &topic.name)?;
+            if !state.settings().may_delete_topics {
+                let error = match call.version {
+                    ..DELETION_DISABLED_VERSION => ResponseError::InvalidRequest,
+                    _ => ResponseError::TopicDeletionDisabled,
+                };
+                return Err(Failure::new(error, "the cluster's setting delete.topic.enable is false"));
+            }
             call.execute(command::Kind::DeleteTopic(DeleteTopic { topic: topic.id.0 })).await
         };
         let Failure { code, message } = Failure::of(deleted.await);

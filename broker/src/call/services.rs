@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sakia_auth::{Authenticator, Authorizer};
+use sakia_state::State;
 use sakia_tiering::Tiers;
 use sakia_wal::Node;
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,14 @@ impl Services {
             tiers,
             memory,
         }
+    }
+
+    pub(crate) fn default_partitions(&self, state: &State) -> i32 {
+        state.settings().partitions.unwrap_or(self.config.default_partitions)
+    }
+
+    pub(crate) fn auto_creates_topics(&self, state: &State) -> bool {
+        state.settings().auto_create_topics.unwrap_or(self.config.auto_create_topics)
     }
 
     /// From now on Produce and Fetch send their clients to another broker.

@@ -9,13 +9,12 @@ proofs!(
     offset_commit_admission_takes_every_epoch_in_which_the_partitions_were_held,
     offset_commit_admission_never_lets_a_delayed_commit_undo_the_next_owners,
     offset_commit_is_redundant_exactly_for_a_recent_repeat,
-    offset_commit_is_redundant_then_the_offset_still_lasts_a_week,
+    offset_commit_is_redundant_then_the_offset_still_lasts_its_retention,
     offset_expired_exactly_when_unused_and_past_its_deadline,
     group_expired_exactly_when_nothing_has_been_left_for_ten_minutes,
 );
 
 const HOUR_MS: i128 = 3_600_000;
-const WEEK_MS: i128 = 168 * HOUR_MS;
 
 fn any_member() -> CommittingMember {
     CommittingMember { generation: any(), has_own_epoch: any() }
@@ -94,12 +93,35 @@ fn offset_commit_admission_never_lets_a_delayed_commit_undo_the_next_owners() {
     assert!(with_invariant(|checked: usize| checked == 0, admit) != Admit);
 }
 
+/// `offsets.retention.minutes` is a positive 32-bit number.
+fn any_retention_ms() -> i64 {
+    let retention_ms: i64 = any();
+    assume((retention_ms >= 60_000) & (retention_ms < 1 << 47));
+    retention_ms
+}
+
+fn skipped_for_ms(retention_ms: i64) -> i128 {
+    if wide(retention_ms) >= 8 * HOUR_MS { HOUR_MS } else { wide(retention_ms / 8) }
+}
+
 fn any_repeat() -> RepeatFacts {
-    RepeatFacts { same_since_ms: any(), has_own_retention: any(), pending: any(), now_ms: any() }
+    RepeatFacts {
+        same_since_ms: any(),
+        has_own_retention: any(),
+        pending: any(),
+        now_ms: any(),
+        retention_ms: any_retention_ms(),
+    }
 }
 
 fn any_group() -> GroupExpiryFacts {
-    GroupExpiryFacts { now_ms: any(), changed_ms: any(), is_empty: any(), is_rebalancing: any() }
+    GroupExpiryFacts {
+        now_ms: any(),
+        changed_ms: any(),
+        is_empty: any(),
+        is_rebalancing: any(),
+        retention_ms: any_retention_ms(),
+    }
 }
 
 fn any_use() -> OffsetUse {
@@ -108,18 +130,20 @@ fn any_use() -> OffsetUse {
 
 fn offset_commit_is_redundant_exactly_for_a_recent_repeat() {
     let facts = any_repeat();
-    let is_recent = facts.same_since_ms.is_some_and(|since| wide(since) + HOUR_MS > wide(facts.now_ms));
+    let is_recent =
+        facts.same_since_ms.is_some_and(|since| wide(since) + skipped_for_ms(facts.retention_ms) > wide(facts.now_ms));
     let must_be_written = facts.has_own_retention | facts.pending | !is_recent;
     assert_ne!(offset_commit_is_redundant(facts), must_be_written);
 }
 
 /// The client was told that its commit succeeded, so the offset must last as if the commit had been written.
-fn offset_commit_is_redundant_then_the_offset_still_lasts_a_week() {
+fn offset_commit_is_redundant_then_the_offset_still_lasts_its_retention() {
     let skipped = any_repeat();
     assume(offset_commit_is_redundant(skipped));
     let Some(committed_ms) = skipped.same_since_ms else { panic!("a new offset was not written") };
     let later = any_group();
-    assume(wide(later.now_ms) <= wide(skipped.now_ms) + WEEK_MS);
+    assume(later.retention_ms >= skipped.retention_ms);
+    assume(wide(later.now_ms) <= wide(skipped.now_ms) + wide(later.retention_ms));
     let used = any_use();
     assert!(!offset_expired(later, OffsetAge { committed_ms, retention_ms: None }, || used));
 }
@@ -135,8 +159,8 @@ fn offset_expired_exactly_when_unused_and_past_its_deadline() {
         Some(retention_ms) => has_passed(age.committed_ms, wide(retention_ms)),
         // A group that has stopped keeps all of its offsets for the whole retention, however old they were by then.
         None => {
-            has_passed(age.committed_ms, WEEK_MS + HOUR_MS)
-                & (!group.is_empty | has_passed(group.changed_ms, WEEK_MS + HOUR_MS))
+            let kept_ms = wide(group.retention_ms) + skipped_for_ms(group.retention_ms);
+            has_passed(age.committed_ms, kept_ms) & (!group.is_empty | has_passed(group.changed_ms, kept_ms))
         }
     };
     let is_needed = used.pending | used.subscribed | group.is_rebalancing;

@@ -88,7 +88,7 @@ impl State {
 
 impl Group {
     /// Committing this would change nothing but its time, and that by little.
-    fn repeats(&self, offset: &GroupOffset, now_ms: i64) -> bool {
+    fn repeats(&self, offset: &GroupOffset, now_ms: i64, retention_ms: i64) -> bool {
         let partition = offset.partition.into();
         let same = self.offsets.stored(partition).filter(|stored| stored.value.as_ref() == Some(offset));
         offset_commit_is_redundant(RepeatFacts {
@@ -96,6 +96,7 @@ impl Group {
             has_own_retention: offset.retention_ms.is_some(),
             pending: self.offsets.is_pending(partition),
             now_ms,
+            retention_ms,
         })
     }
 }
@@ -139,7 +140,9 @@ impl Draft {
         // The last offset of a partition counts. A topic that was deleted meanwhile has taken its offsets with it.
         let latest: BTreeMap<PartitionId, &GroupOffset> =
             commit.offsets.iter().map(|offset| (offset.partition.into(), offset)).collect();
-        let repeats = |offset| producer_id.is_none() && group.is_some_and(|group| group.repeats(offset, state.time_ms));
+        let retention_ms = state.settings().offsets_retention_ms;
+        let repeats =
+            |offset| producer_id.is_none() && group.is_some_and(|it| it.repeats(offset, state.time_ms, retention_ms));
         let offsets: Vec<GroupOffset> = (latest.into_iter())
             .filter(|&(partition, offset)| state.topic_of(partition).is_some() && !repeats(offset))
             .map(|(_, offset)| offset.clone())

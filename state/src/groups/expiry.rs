@@ -1,6 +1,6 @@
 //! When offsets and groups are forgotten.
 
-use sakia_kernels::group::{GroupExpiryFacts, OffsetAge, OffsetUse, group_expired, offset_expired};
+use sakia_kernels::group::{GroupExpiryFacts, OFFSET_REFRESH_MS, OffsetAge, OffsetUse, group_expired, offset_expired};
 
 use super::Group;
 use crate::proto::group_header::Phase;
@@ -15,11 +15,13 @@ impl State {
 
     pub(super) fn expiry(&self, group: &Group, now_ms: i64) -> Option<group_fact::Kind> {
         let Group { roster, offsets, changed_ms, .. } = group;
+        let retention_ms = self.settings().offsets_retention_ms;
         let facts = GroupExpiryFacts {
             now_ms,
             changed_ms: *changed_ms,
             is_empty: roster.is_empty(),
             is_rebalancing: roster.header.phase() != Phase::Settled,
+            retention_ms,
         };
         let expired = |partition: PartitionId, stored: &StoredOffset| {
             let retention_ms = stored.value.as_ref().and_then(|value| value.retention_ms);
@@ -28,7 +30,9 @@ impl State {
                 subscribed: self.topic(partition.topic).is_some_and(|topic| roster.may_read(&topic.name)),
             })
         };
-        let is_kept = self.grace_left_ms(now_ms).is_some();
+        // Under a longer retention, repeated commits were skipped for longer than a short one allows for.
+        let is_new = now_ms.saturating_sub(self.settings.cluster.offsets_retention_changed_ms) < retention_ms;
+        let is_kept = self.grace_left_ms(now_ms).is_some() || (is_new && retention_ms < 8 * OFFSET_REFRESH_MS);
         let partitions: Vec<PartitionName> = (offsets.all().take_while(|_| !is_kept))
             .filter_map(|stored| stored.value.as_ref()?.partition.filter(|&it| expired(it.into(), stored)))
             .collect();

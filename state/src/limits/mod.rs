@@ -116,6 +116,7 @@ pub struct Caps {
     pub groups: Cap,
     pub member_bytes: Cap,
     pub offset_bytes: Cap,
+    pub group_setting_bytes: Cap,
     /// See [`Caps::untiered_extents_max`].
     pub untiered_extents_per_broker: u64,
     /// Nothing is evicted for so long after its last write. It is well past clients' default delivery time-outs.
@@ -133,6 +134,7 @@ impl Caps {
         groups: Cap::new("groups", 100_000),
         member_bytes: Cap::new("group-member-bytes", 128 << 20),
         offset_bytes: Cap::new("group-offset-bytes", 256 << 20),
+        group_setting_bytes: Cap::new("group-setting-bytes", 128 << 20),
         untiered_extents_per_broker: 65_536,
         protected_ms: 15 * 60 * 1000,
     };
@@ -183,6 +185,7 @@ impl State {
         all.extend(self.producers.usage(&caps, now_ms));
         all.extend(self.transactions.usage(&caps, now_ms));
         all.extend(self.groups.usage(&caps));
+        all.push(self.settings.usage(&caps));
         all
     }
 }
@@ -194,6 +197,7 @@ impl command::Kind {
             Self::RegisterProducer(register) => register.holder = holder().into(),
             Self::InitTransactions(init) => init.holder = holder().into(),
             Self::CreateTopic(create) => create.holder = holder().into(),
+            Self::ConfigureGroup(configure) => configure.holder = holder().into(),
             Self::Group(GroupCommand { kind: Some(Kind::SaveRoster(save)), .. }) => save.holder = holder().into(),
             Self::Group(GroupCommand { kind: Some(Kind::CommitOffsets(commit)), .. }) => {
                 commit.holder = holder().into()

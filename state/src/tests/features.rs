@@ -1,9 +1,10 @@
 use super::*;
 use crate::format::Needs;
 use crate::proto::{Actor, ClusterRecord, ConfigureTopic, LevelUpdate, SettingChange, UpdateFeatures, record};
-use crate::{FORMAT_FEATURE, Founding, SETTINGS, Slot};
+use crate::settings::Scope;
+use crate::{FORMAT_FEATURE, Founding, Slot};
 
-const NEW_SETTING: &str = "known.to.tests.only";
+const NEW_SETTING: &str = "errors.deadletterqueue.group.enable";
 
 fn old(nonce: u64) -> Member {
     Member { reader_version: 1, software_version: "0.1.0".into(), ..member(nonce, nonce, "") }
@@ -117,7 +118,7 @@ fn a_setting_of_a_newer_format_is_refused_with_the_remedy_until_the_upgrade() {
     for command in commands.clone() {
         let refusal = cluster.entry(|draft| decide_unaudited(draft, command)).into_result().unwrap_err();
         assert_eq!((refusal.code(), cluster.facts.len()), (Code::UnsupportedVersion, 0));
-        assert!(refusal.message.starts_with("known.to.tests.only needs bucket format 2"), "{refusal:?}");
+        assert!(refusal.message.starts_with(&format!("{NEW_SETTING} needs bucket format 2")), "{refusal:?}");
         assert!(refusal.message.ends_with("sakia feature upgrade"), "{refusal:?}");
     }
     cluster.upgrade().unwrap();
@@ -126,7 +127,7 @@ fn a_setting_of_a_newer_format_is_refused_with_the_remedy_until_the_upgrade() {
 
 #[test]
 fn no_setting_has_been_added_to_format_1() {
-    assert_eq!(SETTINGS.iter().filter(|setting| setting.format == 1).count(), 36);
+    assert_eq!(Scope::Topic.settings().iter().filter(|setting| setting.format == 1).count(), 36);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod properties;
 mod quotas;
 mod security;
 mod sessions;
+mod settings;
 mod steering;
 mod topics;
 mod transactions;

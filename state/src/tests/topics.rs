@@ -1,7 +1,8 @@
 use super::*;
 use crate::proto::setting_change::Operation;
 use crate::proto::{ConfigureTopic, DeleteTopic, GrowTopic, SettingChange};
-use crate::{ObjectId, Offset, SETTINGS, Topic, TopicId};
+use crate::settings::Scope;
+use crate::{ObjectId, Offset, Topic, TopicId};
 
 impl Cluster {
     fn configure(&mut self, replace: bool, changes: &[(Operation, &str, &str)]) -> Result<(), Code> {
@@ -101,7 +102,7 @@ fn a_topic_created_again_shares_only_its_name_and_has_a_higher_leader_epoch() {
 
 #[test]
 fn every_default_is_a_valid_value_and_means_the_same_as_none() {
-    let defaults: Vec<_> = SETTINGS.iter().map(|setting| (setting.name, setting.default)).collect();
+    let defaults: Vec<_> = Scope::Topic.settings().iter().map(|it| (it.name, it.default.unwrap())).collect();
     let mut stated = Cluster::default();
     stated.take_over(&member(1, 1, ""));
     stated.create("t", 1, &defaults).unwrap();

@@ -1,13 +1,12 @@
 //! Whether a topic may be created, deleted, grown or configured.
 
-use std::collections::BTreeMap;
-
-use super::{Topics, check_topic_name, settings, unknown_topic};
+use super::{Topics, check_topic_name, unknown_topic};
 use crate::draft::{DONE, Decide, Decision};
 use crate::limits::{Cap, Caps, Growth, Holder, Usage};
 use crate::proto::{
     Code, ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, fact, outcome,
 };
+use crate::settings::{Scope, TopicSettings};
 use crate::{Draft, TopicId};
 
 /// librdkafka refuses a Metadata reply in which one topic has more.
@@ -57,7 +56,8 @@ impl Decide for CreateTopic {
             return Err(caps.topics.refusal(Code::PolicyViolation).into());
         }
         topics.check_partitions(holder, 0, self.partitions, caps.partitions)?;
-        settings::check(&self.settings)?;
+        Scope::Topic.check(&self.settings)?;
+        TopicSettings::check(&self.settings, draft.state.cluster_overrides())?;
         let record = TopicRecord {
             id: topics.last_id + 1,
             name: self.name.clone(),
@@ -102,12 +102,10 @@ impl Decide for ConfigureTopic {
 
     fn decide(&self, draft: &mut Draft) -> Decision {
         let topic = draft.state.topic(TopicId(self.topic)).ok_or_else(unknown_topic)?;
-        let mut settings = if self.replace { BTreeMap::new() } else { topic.overrides.clone() };
-        for change in &self.changes {
-            settings::change(&mut settings, change)?;
-        }
-        settings::check(&settings)?;
+        let cluster = draft.state.cluster_overrides();
+        let settings = Scope::Topic.changed(&topic.overrides, cluster, self.replace, &self.changes)?;
         if settings != topic.overrides {
+            TopicSettings::check(&settings, cluster)?;
             let before = topic.settings;
             draft.record(fact::Kind::TopicConfigured(TopicConfigured { topic: self.topic, settings }))?;
             draft.end_grace_if_changed(TopicId(self.topic), before)?;

@@ -1,18 +1,16 @@
 //! Topics: creating, growing, configuring and deleting them.
 
 mod decide;
-pub(crate) mod settings;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use self::settings::TopicSettings;
 use crate::audit::{Details, change, details, step};
 use crate::format::Needs;
 use crate::limits::{Holder, Tally};
 use crate::proto::{Code, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, record};
+use crate::settings::{Overrides, Scope, TopicSettings, differences};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, PartitionId, State, TopicId};
 
@@ -36,7 +34,8 @@ pub struct Topic {
     pub uuid: u128,
     pub partitions: i32,
     /// The settings that were set, as they were written.
-    pub overrides: BTreeMap<String, String>,
+    pub overrides: Overrides,
+    /// Those, and the cluster's defaults for the rest.
     pub settings: TopicSettings,
     /// Who created it, if that was recorded.
     creator: Holder,
@@ -77,7 +76,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
 }
 
 impl Topics {
-    fn insert(&mut self, record: &TopicRecord) -> Result<(), ApplyError> {
+    fn insert(&mut self, record: &TopicRecord, cluster: &Overrides) -> Result<(), ApplyError> {
         let uuid = record.uuid.as_slice().try_into().map_err(|_| ApplyError("a topic id is not 16 bytes".into()))?;
         let topic = Topic {
             id: TopicId(record.id),
@@ -85,7 +84,7 @@ impl Topics {
             uuid: u128::from_be_bytes(uuid),
             partitions: record.partitions,
             overrides: record.settings.clone(),
-            settings: TopicSettings::read(&record.settings),
+            settings: TopicSettings::read(&record.settings, cluster),
             creator: record.holder.into(),
         };
         self.last_id = self.last_id.max(record.id);
@@ -95,6 +94,16 @@ impl Topics {
         self.by_uuid.insert(topic.uuid, topic.id);
         self.by_id.insert(topic.id, Arc::new(topic));
         Ok(())
+    }
+
+    /// The cluster's defaults have changed.
+    pub(crate) fn inherit(&mut self, cluster: &Overrides) {
+        for topic in self.by_id.clone().values() {
+            let settings = TopicSettings::read(&topic.overrides, cluster);
+            if settings != topic.settings {
+                self.by_id.insert(topic.id, Arc::new(Topic { settings, ..Topic::clone(topic) }));
+            }
+        }
     }
 
     fn get_mut(&mut self, id: u64) -> Result<&mut Topic, ApplyError> {
@@ -147,11 +156,11 @@ impl Apply for TopicRecord {
     });
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
-        state.topics.insert(self)
+        state.topics.insert(self, &state.settings.cluster.settings)
     }
 
     fn values_need(&self) -> Needs {
-        settings::need(&self.settings)
+        Scope::Topic.need(&self.settings)
     }
 }
 
@@ -182,13 +191,13 @@ impl Apply for TopicConfigured {
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         let topic = state.topics.get_mut(self.topic)?;
-        topic.settings = TopicSettings::read(&self.settings);
+        topic.settings = TopicSettings::read(&self.settings, &state.settings.cluster.settings);
         topic.overrides = self.settings.clone();
         Ok(())
     }
 
     fn values_need(&self) -> Needs {
-        settings::need(&self.settings)
+        Scope::Topic.need(&self.settings)
     }
 }
 
@@ -202,12 +211,6 @@ impl Apply for DeleteTopic {
         // Clients ignore the leaders of a topic that comes back under this name unless its epoch is higher.
         state.raise_leader_epoch()
     }
-}
-
-fn differences(old: &Details, new: &Details) -> Details {
-    let value = |settings: &Details, name| settings.get(name).cloned().unwrap_or_else(|| "default".into());
-    let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
-    changed.map(|name| (name.clone(), step(value(old, name), value(new, name)))).collect()
 }
 
 impl Subject for Topics {

@@ -22,8 +22,6 @@ const LEAVE_EPOCH: i32 = -1;
 /// A static member leaves with this epoch when it means to come back, and has it until then.
 pub(super) const AWAY_EPOCH: i32 = -2;
 /// Kafka's `group.consumer.session.timeout.ms` and `group.consumer.heartbeat.interval.ms`.
-const SESSION_TIMEOUT_MS: i32 = 45_000;
-const INTERVAL_MS: i32 = 5000;
 /// Each step of a rebalance waits for a heartbeat, so they come faster during one and for a while after it.
 const FAST_INTERVAL_MS: i32 = 250;
 const FAST_FOR: Duration = Duration::from_secs(10);
@@ -57,6 +55,11 @@ impl Coordinator {
             JOIN_EPOCH => self.consumer_join(request, caller, now)?,
             _ => self.consumer_update(request, caller, owned.as_ref(), now)?,
         };
+        // A changed setting reaches a member with the heartbeat that tells it the new interval.
+        let session_timeout_ms = now.state.group_settings(&self.id).session_timeout_ms;
+        if let Some(member) = self.roster.member(&member_id).filter(|it| it.session_timeout_ms != session_timeout_ms) {
+            self.put(GroupMember { session_timeout_ms, ..GroupMember::clone(member) });
+        }
         self.renew_session(&member_id, now.at);
         self.watch_topics(now);
 
@@ -127,12 +130,13 @@ impl Coordinator {
         }
         let fast = !consumer.is_reconciled(self.roster.header.generation)
             || self.retargeted.is_some_and(|at| now.at < at + FAST_FOR);
+        let interval_ms = now.state.group_settings(&self.id).heartbeat_interval_ms;
         // A millisecond for each member keeps a large group to a thousand heartbeats a second.
-        let fast_ms = i32::try_from(self.roster.len()).unwrap_or(i32::MAX).clamp(FAST_INTERVAL_MS, INTERVAL_MS);
+        let fast_ms = i32::try_from(self.roster.len()).unwrap_or(i32::MAX).max(FAST_INTERVAL_MS).min(interval_ms);
         let tell = changed || heartbeat.in_doubt || heartbeat.epoch != consumer.epoch;
         response
             .with_member_epoch(consumer.epoch)
-            .with_heartbeat_interval_ms(if fast { fast_ms } else { INTERVAL_MS })
+            .with_heartbeat_interval_ms(if fast { fast_ms } else { interval_ms })
             .with_assignment(tell.then(|| assignment(now.state, consumer)))
     }
 
@@ -181,7 +185,7 @@ impl Coordinator {
             instance_id: instance_id.map(Into::into),
             client_id: caller.client_id.clone(),
             client_host: caller.client_host.clone(),
-            session_timeout_ms: SESSION_TIMEOUT_MS,
+            session_timeout_ms: now.state.group_settings(&self.id).session_timeout_ms,
             ..GroupMember::default()
         };
         self.amend(&mut member, request, caller)?;

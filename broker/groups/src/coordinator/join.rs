@@ -1,7 +1,6 @@
 //! JoinGroup, and the phase in which a classic group collects its members for the next generation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,13 +18,13 @@ use super::timers::Timer;
 use super::{Awaited, Caller, Coordinator, Now, Reply, answered, check_names, millis, refuse};
 use crate::embedded;
 
-const SESSION_TIMEOUT_MS: RangeInclusive<i32> = 1000..=30 * 60 * 1000;
 const PROTOCOLS_MAX: usize = 64;
 /// A client comes back with its id at once. A rebalance waits for it, so it must not be kept long.
 const INVITATION_LIFE: Duration = Duration::from_secs(10);
-/// An empty group waits until no newcomer has come for this long, which spares those that start together a rebalance.
-const INITIAL_DELAY_PAUSE: Duration = Duration::from_millis(100);
-const INITIAL_DELAY_MAX: Duration = Duration::from_secs(3);
+/// An empty group waits until no newcomer has come for `group.initial.rebalance.delay.ms`, which spares those that start
+/// together a rebalance. In all it waits at most this many times as long.
+const INITIAL_DELAYS_MAX: u32 = 30;
+const LEADERLESS_WAIT_MIN: Duration = Duration::from_secs(3);
 const ID_PREFIX_BYTES_MAX: usize = 255;
 const MEMBER_ID_REQUIRED_VERSION: i16 = 4;
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
@@ -41,6 +40,12 @@ impl Coordinator {
         caller: &Caller,
         now: Now<'_>,
     ) -> Result<Awaited<JoinGroupResponse>, Failure> {
+        let settings = now.state.settings();
+        let (min_ms, max_ms) = (settings.classic_session_timeout_min_ms, settings.classic_session_timeout_max_ms);
+        if !(min_ms..=max_ms).contains(&request.session_timeout_ms) {
+            return Err(ResponseError::InvalidSessionTimeout.into());
+        }
+        let initial_delay = millis(settings.initial_rebalance_delay_ms);
         let mut member = applicant(request, caller)?;
         let instance_id = member.instance_id.as_deref();
         let previous = match request.member_id.as_str() {
@@ -61,7 +66,7 @@ impl Coordinator {
         }
 
         if self.roster.is_empty() {
-            self.found_classic(&request.protocol_type, &member, now.at);
+            self.found_classic(&request.protocol_type, &member, now.at, initial_delay);
         }
         let id = member.id.clone();
         let leader = self.roster.header.leader.clone();
@@ -93,7 +98,7 @@ impl Coordinator {
             }
             self.begin_joining(now.at);
             if let Some(ends) = self.initial_delay_ends {
-                self.timers.set(Timer::InitialDelay, "", ends.min(now.at + INITIAL_DELAY_PAUSE));
+                self.timers.set(Timer::InitialDelay, "", ends.min(now.at + initial_delay));
             }
         }
         if request.member_id.is_empty() && member.instance_id.is_none() {
@@ -149,7 +154,7 @@ impl Coordinator {
         }
         if self.joining.is_empty() && !self.roster.is_empty() {
             // Only static members are left, and none is here to lead.
-            return self.timers.set(Timer::Joining, "", now.at + self.rebalance_timeout().max(INITIAL_DELAY_MAX));
+            return self.timers.set(Timer::Joining, "", now.at + self.rebalance_timeout().max(LEADERLESS_WAIT_MIN));
         }
         self.stop_joining();
         let protocol = self.elect_protocol();
@@ -210,11 +215,12 @@ impl Coordinator {
     }
 
     /// An empty group becomes whatever its first member is. Generations go on rising.
-    fn found_classic(&mut self, protocol_type: &str, first: &GroupMember, at: Instant) {
+    fn found_classic(&mut self, protocol_type: &str, first: &GroupMember, at: Instant, initial_delay: Duration) {
         let generation = self.roster.header.generation;
         self.roster.header = GroupHeader { generation, protocol_type: protocol_type.into(), ..GroupHeader::default() };
         self.roster.subscriptions = Arc::default();
-        self.initial_delay_ends = Some(at + INITIAL_DELAY_MAX.min(millis(first.rebalance_timeout_ms)));
+        self.initial_delay_ends =
+            Some(at + (initial_delay * INITIAL_DELAYS_MAX).min(millis(first.rebalance_timeout_ms)));
     }
 
     /// Whether a member that joins again can be given the present generation, with no rebalance.
@@ -273,9 +279,6 @@ impl Coordinator {
 
 /// The member that a request describes, with a new id if it has none.
 fn applicant(request: &JoinGroupRequest, caller: &Caller) -> Result<GroupMember, Failure> {
-    if !SESSION_TIMEOUT_MS.contains(&request.session_timeout_ms) {
-        return Err(ResponseError::InvalidSessionTimeout.into());
-    }
     if request.protocols.len() > PROTOCOLS_MAX {
         return Err(ResponseError::InconsistentGroupProtocol.into());
     }

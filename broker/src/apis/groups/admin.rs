@@ -9,13 +9,15 @@ use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{DeleteGroup, DeleteOffsets, GroupCommand, Refusal, group_command, outcome};
 
 use super::{distinct, retriable, unavailable};
+use crate::apis::items::within_admin_limit;
 use crate::call::{Call, Close};
 
 pub(in crate::apis) async fn delete_groups(
     call: Call,
     request: DeleteGroupsRequest,
 ) -> Result<DeleteGroupsResponse, Close> {
-    let results = distinct(request.groups_names)?.into_iter().map(async |id| {
+    within_admin_limit(request.groups_names.len())?;
+    let results = distinct(request.groups_names).into_iter().map(async |id| {
         let deleted = match call.authorize(Operation::Delete, Resource::Group(&id)) {
             Ok(()) => call.execute(GroupCommand::of(&id, group_command::Kind::DeleteGroup(DeleteGroup {}))).await,
             Err(denied) => Err(denied),

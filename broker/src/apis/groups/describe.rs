@@ -81,7 +81,7 @@ pub(in crate::apis) async fn describe_groups(
     call: Call,
     request: DescribeGroupsRequest,
 ) -> Result<DescribeGroupsResponse, Close> {
-    let ids = distinct(request.groups)?;
+    let ids = distinct(request.groups);
     let state = call.services.node.barrier().await.map_err(unavailable);
     let groups = ids.into_iter().map(|id| {
         if let Err(denied) = call.authorize(Operation::Describe, Resource::Group(&id)) {
@@ -128,7 +128,7 @@ pub(in crate::apis) async fn consumer_group_describe(
     call: Call,
     request: ConsumerGroupDescribeRequest,
 ) -> Result<ConsumerGroupDescribeResponse, Close> {
-    let ids = distinct(request.group_ids)?;
+    let ids = distinct(request.group_ids);
     let state = call.services.node.barrier().await.map_err(unavailable);
     let describe = |id: &str| {
         call.authorize(Operation::Describe, Resource::Group(id))?;

@@ -12,7 +12,6 @@ use sakia_state::groups::Group;
 use sakia_state::proto::group_header::Kind;
 
 use super::unavailable;
-use crate::apis::items::within_admin_limit;
 use crate::call::{Call, Close};
 
 const GROUP_ERROR_VERSION: i16 = 2;
@@ -25,7 +24,6 @@ pub(in crate::apis) async fn offset_fetch(
     call: Call,
     request: OffsetFetchRequest,
 ) -> Result<OffsetFetchResponse, Close> {
-    within_admin_limit(request.groups.len())?;
     let state = call.services.node.barrier().await.map_err(unavailable);
     let answer = |asked: &OffsetFetchRequestGroup| {
         call.authorize(Operation::Describe, Resource::Group(&asked.group_id))?;

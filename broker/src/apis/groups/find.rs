@@ -8,7 +8,6 @@ use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::groups::GROUP_ID_BYTES_MAX;
 
-use crate::apis::items::within_admin_limit;
 use crate::call::{Call, Close};
 
 const BATCHED_VERSION: i16 = 4;
@@ -18,7 +17,6 @@ pub(in crate::apis) async fn find_coordinator(
     call: Call,
     request: FindCoordinatorRequest,
 ) -> Result<FindCoordinatorResponse, Close> {
-    within_admin_limit(request.coordinator_keys.len())?;
     let state = call.services.node.state();
     let steering = state.steering(None);
     let live_brokers = state.members().count();

@@ -13,9 +13,6 @@ use sakia_protocol::messages::GroupId;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_wal::OutcomeUnknown;
 
-use crate::apis::items::within_admin_limit;
-use crate::call::Close;
-
 /// Clients of groups retry this code whatever the request, and conclude nothing from it.
 fn unavailable(unknown: OutcomeUnknown) -> Failure {
     Failure::new(ResponseError::CoordinatorNotAvailable, unknown)
@@ -27,9 +24,8 @@ fn retriable(failure: Failure) -> Failure {
 }
 
 /// Each group once, so that a short request cannot ask for a long answer many times over.
-fn distinct(mut ids: Vec<GroupId>) -> Result<Vec<GroupId>, Close> {
-    within_admin_limit(ids.len())?;
+fn distinct(mut ids: Vec<GroupId>) -> Vec<GroupId> {
     let mut seen = BTreeSet::new();
     ids.retain(|id| seen.insert(id.clone()));
-    Ok(ids)
+    ids
 }

@@ -1,8 +1,13 @@
-//! An operator who raises the bucket's format, whether or not the brokers are ready for it.
+//! An operator who raises the bucket's format, whether or not the brokers are ready for it, and changes its settings.
 
-use sakia_protocol::ResponseError::{InvalidUpdateVersion, RequestTimedOut};
-use sakia_protocol::messages::UpdateFeaturesRequest;
+use std::collections::BTreeSet;
+
+use sakia_protocol::ResponseError::{InvalidUpdateVersion, RequestTimedOut, UnsupportedVersion};
+use sakia_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use sakia_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use sakia_protocol::messages::update_features_request::FeatureUpdateKey;
+use sakia_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest, UpdateFeaturesRequest};
+use sakia_protocol::text;
 use sakia_state::{FORMAT_FEATURE, FORMAT_VERSION};
 
 use super::Client;
@@ -25,4 +30,56 @@ pub(crate) async fn try_upgrade(client: &mut Client) -> bool {
 
 pub(crate) async fn keep_trying(mut client: Client) {
     while client.rest().await && client.rest().await && !try_upgrade(&mut client).await {}
+}
+
+/// A resource's kind and name, and one of its settings.
+type Setting = (i8, &'static str, &'static str);
+
+const TOPIC_RETENTION: Setting = (2, "kept", "retention.ms");
+const CLUSTER_RETENTION: Setting = (4, "", "log.retention.ms");
+const GROUP_SESSION: Setting = (32, "unborn", "consumer.session.timeout.ms");
+
+/// Changes a default of the cluster and a setting of a group, and reads their effect from another broker.
+pub(crate) async fn configure(mut client: Client) {
+    // Each with the values that it may have: a request whose answer was lost can be decided at any time.
+    let mut settings = [
+        (CLUSTER_RETENTION, TOPIC_RETENTION, 1_000_000_000, BTreeSet::new()),
+        (GROUP_SESSION, GROUP_SESSION, 45_000, BTreeSet::new()),
+    ];
+    while client.rest().await && client.rest().await {
+        for (set, read, value, in_doubt) in &mut settings {
+            *value += 1;
+            match alter(&mut client, *set, *value).await {
+                None => drop(in_doubt.insert(*value)),
+                Some(false) => {}
+                Some(true) => {
+                    client.world.run.count("settings changed");
+                    client.hang_up();
+                    let Some(found) = describe(&mut client, *read).await else { continue };
+                    let is_right = found == *value || in_doubt.contains(&found);
+                    client.demand(is_right, Check::Lost, format_args!("{read:?} is {found}, and not {value}"));
+                }
+            }
+        }
+    }
+}
+
+/// Says whether the value was taken, if that is known. Format 1 takes none.
+async fn alter(client: &mut Client, (kind, name, setting): Setting, value: i64) -> Option<bool> {
+    let change = AlterableConfig::default().with_name(setting.into()).with_value(Some(text(value)));
+    let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![change])]);
+    let code = client.call(1, &request).await?.responses.first()?.error_code;
+    match client.error("configure", code, &[RequestTimedOut, UnsupportedVersion]) {
+        Some(RequestTimedOut) => None,
+        error => Some(error.is_none()),
+    }
+}
+
+async fn describe(client: &mut Client, (kind, name, setting): Setting) -> Option<i64> {
+    let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
+    let resource = resource.with_configuration_keys(Some(vec![setting.into()]));
+    let response = client.call(4, &DescribeConfigsRequest::default().with_resources(vec![resource])).await?;
+    let entry = response.results.first().and_then(|result| result.configs.first());
+    Some(entry.and_then(|entry| entry.value.as_ref()?.parse().ok()).unwrap_or(-1))
 }

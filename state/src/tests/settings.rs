@@ -148,7 +148,7 @@ fn offsets_last_for_the_clusters_retention_even_after_a_skipped_commit() {
     let is_kept = |cluster: &mut Cluster, at_ms| {
         cluster.now_ms = at_ms;
         cluster.run(GroupCommand::of("g", group_command::Kind::ExpireGroup(ExpireGroup {}))).unwrap();
-        cluster.state.group("g").is_some_and(|group| group.offsets.all().next().is_some())
+        cluster.state.group("g").is_some_and(|group| group.offsets.get(partition).is_some())
     };
     cluster.alter_cluster(false, &[("offsets.retention.minutes", "43200")]).unwrap();
     commit(&mut cluster, 0);

@@ -178,7 +178,7 @@ where
 }
 
 /// The handler gives a response for each request, in their order.
-pub(super) async fn merged<R: Request, F: Future<Output = Vec<R::Response>>>(
+pub(super) async fn merged<R: Request<Response: Reply>, F: Future<Output = Vec<R::Response>>>(
     bodies: Vec<(Call, Bytes)>,
     cost: ReplyCost<R>,
     handler: fn(Vec<(Call, R)>) -> F,

@@ -5,8 +5,11 @@ use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::protocol::buf::ByteBufMut;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+use super::Throttled;
+
 #[derive(Default)]
 pub struct DescribedConfigs {
+    throttle_time_ms: i32,
     results: Vec<Vec<u8>>,
     bytes: usize,
 }
@@ -24,15 +27,21 @@ impl DescribedConfigs {
         Ok(())
     }
 
-    /// What stands before the results (no throttling, and their count) and after them (no tagged fields).
+    /// What stands before the results (the throttle time, and their count) and after them (no tagged fields).
     fn frame(&self, version: i16) -> (Vec<u8>, &'static [u8]) {
-        let mut before = vec![0; 4];
+        let mut before = self.throttle_time_ms.to_be_bytes().to_vec();
         if Self::header_version(version) == 0 {
             before.extend((self.results.len() as i32).to_be_bytes());
             return (before, &[]);
         }
         prost::encoding::encode_varint(self.results.len() as u64 + 1, &mut before);
         (before, &[0])
+    }
+}
+
+impl Throttled for DescribedConfigs {
+    fn throttle(&mut self, time_ms: i32) {
+        self.throttle_time_ms = self.throttle_time_ms.max(time_ms);
     }
 }
 

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{FetchResponse, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use sakia_records::Rope;
 
-use super::Reply;
+use super::{Reply, Throttled};
 
 /// In each of its messages the last field is empty, and no tagged field is set.
 pub struct FetchReply {
@@ -45,6 +45,12 @@ impl Splicer {
         if self.is_flexible {
             self.frame.copy(&[0]);
         }
+    }
+}
+
+impl Throttled for FetchReply {
+    fn throttle(&mut self, time_ms: i32) {
+        self.response.throttle(time_ms);
     }
 }
 

@@ -1,5 +1,12 @@
 //! Why a batch was refused, sorted by the error code that Kafka answers with.
 
+use std::fmt;
+
+use crate::source::{ENDS_EARLY, UNDECODABLE};
+
+/// The most records that one refusal names.
+pub const NAMED_RECORDS_MAX: usize = 1000;
+
 /// Why a batch was refused or could not be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -25,11 +32,84 @@ pub enum BatchError {
     #[error("the record batch decompresses to more than the limit of {bytes_max} bytes")]
     DecompressedTooLarge { bytes_max: usize },
 
+    /// `INVALID_RECORD`.
+    #[error("a record needs a key where cleanup.policy has compact")]
+    NoKey,
+
     /// `INVALID_TIMESTAMP`.
-    #[error("record {index} has timestamp {timestamp}, outside the allowed range [{earliest}, {latest}]")]
-    Timestamp { index: i32, timestamp: i64, earliest: i64, latest: i64 },
+    #[error(
+        "timestamp {timestamp} is out of the range [{earliest}, {latest}]; see message.timestamp.{}.max.ms",
+        if timestamp < earliest { "before" } else { "after" }
+    )]
+    Timestamp { timestamp: i64, earliest: i64, latest: i64 },
+
+    /// `INVALID_TIMESTAMP`.
+    #[error("a producer must not set the timestamp type to LogAppendTime")]
+    TimestampType,
+
+    /// `INVALID_PRODUCER_EPOCH`.
+    #[error("the record batch has a producer id, but a negative epoch")]
+    NegativeEpoch,
 
     /// `UNSUPPORTED_COMPRESSION_TYPE`.
     #[error("zstd compression needs Produce version 7 or later")]
     ZstdNotAllowed,
 }
+
+/// Why a producer's batch was refused, and for which of its records (KIP-467).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refused {
+    /// The error whose code the batch gets.
+    pub error: BatchError,
+    /// The index of the record that has `error`, if one does.
+    pub index: Option<i32>,
+    /// The first [`NAMED_RECORDS_MAX`] bad records, by their index in the batch.
+    pub records: Vec<(i32, BatchError)>,
+    /// How many bad records there are in all.
+    pub count: usize,
+}
+
+impl Refused {
+    /// Reading failed at the record `index`, which is to blame unless the bytes ran out or did not decompress.
+    pub(crate) fn unreadable(index: i32, error: BatchError) -> Refused {
+        match error {
+            ENDS_EARLY | UNDECODABLE | BatchError::DecompressedTooLarge { .. } => error.into(),
+            _ => Refused::and_record(None, index, error),
+        }
+    }
+
+    /// Adds a bad record. As in Kafka, a bad timestamp anywhere decides the batch's code.
+    #[cold]
+    pub(crate) fn and_record(so_far: Option<Refused>, index: i32, error: BatchError) -> Refused {
+        let mut refused = so_far.unwrap_or(Refused { index: Some(index), ..error.into() });
+        if refused.error == BatchError::NoKey && error != BatchError::NoKey {
+            refused.error = error;
+            refused.index = Some(index);
+        }
+        if refused.records.len() < NAMED_RECORDS_MAX {
+            refused.records.push((index, error));
+        }
+        refused.count += 1;
+        refused
+    }
+}
+
+impl From<BatchError> for Refused {
+    fn from(error: BatchError) -> Self {
+        Refused { error, index: None, records: Vec::new(), count: 0 }
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.index, self.count) {
+            (None, _) => self.error.fmt(f),
+            (Some(index), ..=1) => write!(f, "record {index} of the batch is refused: {}", self.error),
+            (Some(index), count) => {
+                write!(f, "record {index} of the batch and {} more are refused: {}", count - 1, self.error)
+            }
+        }
+    }
+}
+
+impl std::error::Error for Refused {}

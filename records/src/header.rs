@@ -7,6 +7,8 @@ use crate::{BatchError, Codec, crc32c};
 /// The bytes of a batch before its first record.
 pub const HEADER_BYTES: usize = 61;
 
+/// The least that follows the length field in any format: an empty message of format 0.
+const MESSAGE_BYTES_MIN: usize = 14;
 /// The length field counts the bytes after itself.
 const LENGTH_END: usize = 12;
 const MAGIC_AT: usize = 16;
@@ -26,6 +28,9 @@ pub(crate) const CONTROL: i16 = 0x20;
 pub(crate) const DELETE_HORIZON: i16 = 0x40;
 
 const CUT_SHORT: BatchError = BatchError::Corrupt("it is cut short");
+const TOO_SHORT: BatchError = BatchError::Corrupt("its length is less than a header's");
+const NO_FORMAT: BatchError = BatchError::Corrupt("its magic byte names no message format");
+const NO_CODEC: BatchError = BatchError::Corrupt("its attributes name no compression codec");
 
 /// The header of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +57,7 @@ impl Header {
         match *bytes.get(MAGIC_AT).ok_or(CUT_SHORT)? {
             MAGIC => {}
             magic @ (0 | 1) => return Err(BatchError::OldFormat { magic }),
-            _ => return Err(BatchError::Corrupt("its magic byte names no message format")),
+            _ => return Err(NO_FORMAT),
         }
         let mut fields = bytes.get(..HEADER_BYTES).ok_or(CUT_SHORT)?;
         let base_offset = fields.get_i64();
@@ -74,10 +79,10 @@ impl Header {
             record_count: fields.get_i32(),
         };
         if length < HEADER_BYTES {
-            return Err(BatchError::Corrupt("its length is less than a header's"));
+            return Err(TOO_SHORT);
         }
         if Codec::from_id(header.attributes & CODEC_BITS).is_none() {
-            return Err(BatchError::Corrupt("its attributes name no compression codec"));
+            return Err(NO_CODEC);
         }
         Ok(header)
     }
@@ -142,6 +147,35 @@ impl Header {
 pub(crate) fn first_batch(bytes: &[u8]) -> Result<(Header, &[u8]), BatchError> {
     let header = Header::parse(bytes)?;
     Ok((header, bytes.get(..header.length).ok_or(CUT_SHORT)?))
+}
+
+/// The header of the one batch that a producer sent for a partition. As in Kafka, bytes that are less than the batch
+/// which they announce are no batch, whether they come first or after it.
+pub(crate) fn only_batch(bytes: &[u8]) -> Result<Header, BatchError> {
+    let none = BatchError::Invalid("a partition's records must be one whole batch, and there is none");
+    let (batch, rest) = bytes.split_at(whole_length(bytes)?.ok_or(none)?);
+    let header = Header::parse(batch).map_err(|error| match error {
+        // Clients send a corrupt batch again, which cannot help if it arrived as it was sent.
+        NO_CODEC if crc32c(&batch[ATTRIBUTES_AT..]) == (&batch[CRC_AT..]).get_u32() => {
+            BatchError::Invalid("its attributes name no compression codec")
+        }
+        error => error,
+    })?;
+    match whole_length(rest)? {
+        None => Ok(header),
+        Some(_) => Err(BatchError::Invalid("a partition's records must be one batch, and there are more")),
+    }
+}
+
+/// The length of the batch or the old message at the front of `bytes`, if all of it is there.
+fn whole_length(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
+    let Some(mut front) = bytes.get(..LENGTH_END) else { return Ok(None) };
+    let _base_offset = front.get_i64();
+    let rest = usize::try_from(front.get_i32()).ok().filter(|rest| *rest >= MESSAGE_BYTES_MIN).ok_or(TOO_SHORT)?;
+    if bytes.get(MAGIC_AT).is_some_and(|magic| *magic > MAGIC) {
+        return Err(NO_FORMAT);
+    }
+    Ok(Some(LENGTH_END + rest).filter(|length| *length <= bytes.len()))
 }
 
 /// The batches that lie end to end in `bytes`. Checksums are not tested. An error, such as a last batch that is cut

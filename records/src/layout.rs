@@ -5,9 +5,10 @@ use std::ops::Range;
 use crate::BatchError;
 use crate::source::Source;
 
-const BAD_VARINT: BatchError = BatchError::Invalid("a record holds a number that is too long");
-const BAD_LENGTH: BatchError = BatchError::Invalid("a record holds a negative length");
-const WRONG_LENGTH: BatchError = BatchError::Invalid("a record's length does not match its fields");
+pub(crate) const BAD_VARINT: BatchError = BatchError::Invalid("a record holds a number that is too long");
+pub(crate) const BAD_LENGTH: BatchError = BatchError::Invalid("a record holds a negative length");
+pub(crate) const NULL_HEADER_KEY: BatchError = BatchError::Invalid("a record's header has a null key");
+pub(crate) const WRONG_LENGTH: BatchError = BatchError::Invalid("a record's length does not match its fields");
 
 /// Where a record's fields lie, as positions of the source that it was read from.
 #[derive(Debug, Clone)]
@@ -66,7 +67,7 @@ pub(crate) fn end(source: &mut impl Source) -> Result<usize, BatchError> {
 /// Passes one of a record's headers, and returns where its key and value lie.
 #[inline(always)]
 pub(crate) fn header(source: &mut impl Source) -> Result<(Range<usize>, Option<Range<usize>>), BatchError> {
-    let Some(key) = field(source)? else { return Err(BatchError::Invalid("a record's header has a null key")) };
+    let Some(key) = field(source)? else { return Err(NULL_HEADER_KEY) };
     Ok((key, field(source)?))
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | to | use |
 //! |---|---|
-//! | accept a producer's batch | [`validate`] |
+//! | accept, repair or refuse a producer's batch | [`validate`] |
 //! | give it its place in a log | [`patch`], [`stamp_log_append_time`] |
 //! | walk stored batches | [`batches`], [`Header`], [`verify_checksum`] |
 //! | test them as they stream past | [`Skimmer`] |
@@ -22,6 +22,7 @@ mod filter;
 mod header;
 mod iterate;
 mod layout;
+mod repair;
 mod rope;
 mod skim;
 mod source;
@@ -34,7 +35,7 @@ pub use builder::{BatchBuilder, NewRecord, Producer};
 pub use checksum::{crc32c, crc32c_continued, crc32c_joined};
 pub use codec::Codec;
 pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
-pub use error::BatchError;
+pub use error::{BatchError, NAMED_RECORDS_MAX, Refused};
 pub use filter::{emptied, empty_batch, filter, retain};
 pub use header::{HEADER_BYTES, Header, batches, header_checksum, patch, stamp_log_append_time, verify_checksum};
 pub use iterate::{Outline, Record, RecordHeader, outlines, records, timestamps};

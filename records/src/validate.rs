@@ -1,14 +1,18 @@
 //! The checks that a producer's batch passes before it may enter a log, after Kafka's `LogValidator`.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use crate::header::{ATTRIBUTES_AT, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, first_batch};
+use crate::header::{ATTRIBUTES_AT, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, TRANSACTIONAL, only_batch};
 use crate::iterate::MORE_THAN_COUNTED;
-use crate::layout::Layout;
-use crate::source::{Body, Source};
-use crate::{BatchError, Codec, HEADER_BYTES, Header, crc32c_continued, crc32c_joined};
+use crate::layout::{BAD_LENGTH, BAD_VARINT, Layout};
+use crate::repair::{reframe, rewrite};
+use crate::source::{Body, Source, UNDECODABLE};
+use crate::{BatchError, Codec, HEADER_BYTES, Header, Refused, crc32c_continued, crc32c_joined};
+
+const NOT_CONSECUTIVE: BatchError = BatchError::Invalid("its records' offsets are not consecutive");
 
 /// Below this, reading a batch again is quicker than joining its checksum to another.
 const JOINED_BYTES_MIN: usize = 4 << 10;
@@ -16,15 +20,15 @@ const JOINED_BYTES_MIN: usize = 4 << 10;
 /// What the topic, the broker and the request's version allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rules {
-    /// The topic's `max.message.bytes`: the whole batch as it was sent.
+    /// The topic's `max.message.bytes`: the whole batch, as it was sent and after a repair.
     pub batch_bytes_max: usize,
     /// The most that a compressed batch's records may expand to.
     pub decompressed_bytes_max: usize,
     /// True on a compacted topic.
     pub key_required: bool,
-    /// The timestamps allowed by `message.timestamp.before.max.ms` and `message.timestamp.after.max.ms`; all of them
+    /// The timestamps allowed by `message.timestamp.before.max.ms` and `message.timestamp.after.max.ms`; `None`
     /// on a `LogAppendTime` topic. A record with no timestamp (-1) always passes.
-    pub timestamps: RangeInclusive<i64>,
+    pub timestamps: Option<RangeInclusive<i64>>,
     /// True from Produce version 7.
     pub zstd_allowed: bool,
 }
@@ -36,7 +40,7 @@ impl Default for Rules {
             batch_bytes_max: 1_048_588,
             decompressed_bytes_max: 64 << 20,
             key_required: false,
-            timestamps: i64::MIN..=i64::MAX,
+            timestamps: Some(i64::MIN..=i64::MAX),
             zstd_allowed: true,
         }
     }
@@ -62,84 +66,132 @@ impl ValidBatch {
 
 /// Checks the records of one partition in a Produce request of version 3 or later.
 ///
-/// The bytes are returned as they came, unless the header misstates the newest timestamp or claims what only a broker
-/// may (log append time, a delete horizon). Then they are copied and the header is corrected.
-pub fn validate(records: Bytes, rules: &Rules) -> Result<ValidBatch, BatchError> {
-    if records.is_empty() {
-        return Err(BatchError::Invalid("a partition's records must be one batch, and there is none"));
-    }
-    let (mut header, batch) = first_batch(&records)?;
-    if header.length < records.len() {
-        first_batch(&records[header.length..])?;
-        return Err(BatchError::Invalid("a partition's records must be one batch, and there are more"));
-    }
-    if header.length > rules.batch_bytes_max {
-        return Err(BatchError::TooLarge { bytes: header.length, bytes_max: rules.batch_bytes_max });
-    }
-    header.verify(batch)?;
-    check_header(&header, rules)?;
-    let max_timestamp = match header.codec().open(&batch[HEADER_BYTES..], rules.decompressed_bytes_max)? {
-        Body::Plain(source) => check_records(source, &header, rules)?,
-        Body::Stream(source) => check_records(source, &header, rules)?,
+/// A well-formed batch is returned as it came. One with a flaw that Kafka passes over is copied and made well formed.
+pub fn validate(mut bytes: Bytes, rules: &Rules) -> Result<ValidBatch, Refused> {
+    let sent = only_batch(&bytes)?;
+    bytes.truncate(sent.length);
+    check_header(&sent, &bytes, rules)?;
+    let (max_timestamp, repaired) = match check_body(&sent, &bytes, rules) {
+        Ok(max_timestamp) => (max_timestamp, None),
+        Err(refused) => repair(&sent, &bytes, rules, refused).map(|(newest, batch)| (newest, Some(batch)))?,
     };
-
-    let attributes = header.attributes & !(LOG_APPEND_TIME | DELETE_HORIZON);
-    if (header.attributes, header.max_timestamp) == (attributes, max_timestamp) {
-        return Ok(ValidBatch { header, bytes: records });
+    let mut header = Header { max_timestamp, ..sent };
+    // Only a broker may set these.
+    header.attributes &= !(LOG_APPEND_TIME | DELETE_HORIZON);
+    if sent.producer_id < 0 || sent.producer_epoch < 0 {
+        // Kafka checks no sequence of such a batch, and counts it into no transaction.
+        header.producer_id = -1;
+        header.attributes &= !TRANSACTIONAL;
     }
-    (header.attributes, header.max_timestamp) = (attributes, max_timestamp);
-    let mut corrected = batch.to_vec();
+    if header == sent && repaired.is_none() {
+        return Ok(ValidBatch { header, bytes });
+    }
+    let mut corrected = repaired.unwrap_or_else(|| bytes.to_vec());
     header.write(&mut corrected);
     Ok(ValidBatch { header, bytes: corrected.into() })
 }
 
-fn check_header(header: &Header, rules: &Rules) -> Result<(), BatchError> {
+/// In Kafka's order, so that a batch with two faults gets the same code.
+fn check_header(header: &Header, batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
     if header.codec() == Codec::Zstd && !rules.zstd_allowed {
         return Err(BatchError::ZstdNotAllowed);
     }
+    if header.base_offset != 0 {
+        return Err(BatchError::Invalid("a producer's base offset must be 0"));
+    }
+    check_size(batch, rules)?;
+    header.verify(batch)?;
     let has_producer = header.producer_id >= 0;
-    let reason = if header.base_offset != 0 {
-        "a producer's base offset must be 0"
-    } else if header.record_count <= 0 {
+    let epoch_min = if header.is_transactional() { 0 } else { -1 };
+    let reason = if header.record_count <= 0 {
         "it has no records"
     } else if header.last_offset_delta != header.record_count - 1 {
         "its record count does not match its last offset delta"
     } else if header.is_control() {
         "clients may not write control batches"
-    } else if header.producer_id < -1 {
-        "its producer id is below -1"
-    } else if has_producer && (header.producer_epoch < 0 || header.base_sequence < 0) {
-        "it has a producer id, but a negative epoch or sequence"
-    } else if header.is_transactional() && !has_producer {
-        "it is transactional, but has no producer id"
+    } else if has_producer && header.base_sequence < 0 {
+        "it has a producer id, but a negative sequence"
+    } else if has_producer && header.producer_epoch < epoch_min {
+        return Err(BatchError::NegativeEpoch);
     } else {
         return Ok(());
     };
     Err(BatchError::Invalid(reason))
 }
 
-/// Parses every record, and returns the newest timestamp.
-fn check_records(mut source: impl Source, header: &Header, rules: &Rules) -> Result<i64, BatchError> {
-    let earliest = *rules.timestamps.start();
-    let latest = *rules.timestamps.end();
-    let mut max_timestamp = NO_TIMESTAMP;
-    for index in 0..header.record_count {
-        let record = Layout::read(&mut source)?;
-        if record.offset_delta != index {
-            return Err(BatchError::Invalid("its records' offsets are not consecutive"));
+fn check_size(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
+    if batch.len() > rules.batch_bytes_max {
+        return Err(BatchError::TooLarge { bytes: batch.len(), bytes_max: rules.batch_bytes_max });
+    }
+    Ok(())
+}
+
+/// Mends what `check_body` has `refused`, if Kafka would take it. Returns the newest timestamp and the new batch.
+#[cold]
+fn repair(header: &Header, batch: &[u8], rules: &Rules, mut refused: Refused) -> Result<(i64, Vec<u8>), Refused> {
+    let is_in_records = |refused: &Refused| matches!(refused.error, NOT_CONSECUTIVE | BAD_VARINT | BAD_LENGTH);
+    let mut batch = Cow::Borrowed(batch);
+    // A flaw in the records may hide one in the framing, which comes to light only at the end.
+    if (is_in_records(&refused) || refused.error == UNDECODABLE)
+        && let Some(reframed) = reframe(header, &batch, rules.decompressed_bytes_max)
+    {
+        match check_body(header, &reframed, rules) {
+            Ok(max_timestamp) => return Ok((max_timestamp, reframed)),
+            Err(still) => refused = still,
         }
-        if rules.key_required && record.key.is_none() {
-            return Err(BatchError::Invalid("a compacted topic accepts no record without a key"));
+        batch = reframed.into();
+    }
+    if !is_in_records(&refused) {
+        return Err(refused);
+    }
+    let rewritten = rewrite(header, &batch, rules.decompressed_bytes_max)?;
+    let max_timestamp = check_body(header, &rewritten, rules)?;
+    check_size(&rewritten, rules)?;
+    Ok((max_timestamp, rewritten))
+}
+
+/// Parses every record, and returns the newest timestamp.
+fn check_body(header: &Header, batch: &[u8], rules: &Rules) -> Result<i64, Refused> {
+    let body = &batch[HEADER_BYTES..];
+    if header.codec().ends_early_in_java(body) {
+        return Err(UNDECODABLE.into());
+    }
+    match header.codec().open(body, rules.decompressed_bytes_max)? {
+        Body::Plain(source) => check_records(source, header, rules),
+        Body::Stream(source) => check_records(source, header, rules),
+    }
+}
+
+fn check_records(mut source: impl Source, header: &Header, rules: &Rules) -> Result<i64, Refused> {
+    let (earliest, latest) = rules.timestamps.clone().unwrap_or(i64::MIN..=i64::MAX).into_inner();
+    let out_of_range = |timestamp| {
+        let is_allowed = (earliest <= timestamp && timestamp <= latest) || timestamp == NO_TIMESTAMP;
+        (!is_allowed).then_some(BatchError::Timestamp { timestamp, earliest, latest })
+    };
+    // Kafka forgives a claim of log append time only if it can judge the claimed time as every record's own.
+    let bad_claim = match header.is_log_append_time() {
+        false => None,
+        true if rules.timestamps.is_none() || header.max_timestamp == NO_TIMESTAMP => Some(BatchError::TimestampType),
+        true => out_of_range(header.max_timestamp),
+    };
+    let mut max_timestamp = NO_TIMESTAMP;
+    let mut refused = None;
+    for index in 0..header.record_count {
+        let record = Layout::read(&mut source).map_err(|error| Refused::unreadable(index, error))?;
+        if record.offset_delta != index {
+            return Err(NOT_CONSECUTIVE.into());
         }
         // Clients wrap when they take the delta, and again when they add it.
         let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
-        if (timestamp < earliest || timestamp > latest) && timestamp != NO_TIMESTAMP {
-            return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
-        }
         max_timestamp = max_timestamp.max(timestamp);
+        if rules.key_required && record.key.is_none() {
+            refused = Some(Refused::and_record(refused, index, BatchError::NoKey));
+        } else if let Some(error) = bad_claim.or_else(|| out_of_range(timestamp)) {
+            refused = Some(Refused::and_record(refused, index, error));
+        }
     }
     if !source.at_end()? {
-        return Err(MORE_THAN_COUNTED);
+        return Err(MORE_THAN_COUNTED.into());
     }
-    Ok(max_timestamp)
+    refused.map_or(Ok(max_timestamp), Err)
 }

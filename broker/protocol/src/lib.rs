@@ -5,10 +5,13 @@
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
 //! | `failure` | an error code with its message |
+//! | `names` | what APIs and error codes are called |
 
 mod failure;
 pub mod guard;
+mod names;
 pub mod reply;
 
 pub use failure::{Failure, text};
 pub use kafka_protocol::{ResponseError, error, indexmap, messages, protocol, records};
+pub use names::{api_name, error_name};

@@ -12,21 +12,44 @@ use twox_hash::XxHash32;
 
 use crate::source::Stream;
 
-const MAGIC: &[u8] = b"\x04\x22\x4d\x18";
+pub(super) const MAGIC: &[u8] = b"\x04\x22\x4d\x18";
 /// Version 1 and independent blocks, with no dictionary.
 const REQUIRED_FLAGS: u8 = 0x60;
-const BLOCK_CHECKSUMS: u8 = 0x10;
-const CONTENT_SIZE: u8 = 0x08;
-const CONTENT_CHECKSUM: u8 = 0x04;
-const END_MARK: u32 = 0;
-const STORED_BLOCK: u32 = 1 << 31;
+pub(super) const BLOCK_CHECKSUMS: u8 = 0x10;
+pub(super) const CONTENT_SIZE: u8 = 0x08;
+pub(super) const CONTENT_CHECKSUM: u8 = 0x04;
+pub(super) const END_MARK: u32 = 0;
+pub(super) const STORED_BLOCK: u32 = 1 << 31;
 
 /// One byte of a block adds at most this many to a match.
 const EXPANSION_MAX: usize = 255;
 
+/// The front of a frame, and the bytes after it.
+pub(super) struct Descriptor<'a> {
+    pub(super) flags: u8,
+    pub(super) block_size: u8,
+    content_bytes: Option<u64>,
+    pub(super) blocks: &'a [u8],
+}
+
+impl<'a> Descriptor<'a> {
+    pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
+        let descriptor = bytes.strip_prefix(MAGIC)?;
+        let (&[flags, block_size], mut rest) = descriptor.split_first_chunk()?;
+        let content_bytes = if flags & CONTENT_SIZE == 0 { None } else { Some(rest.try_get_u64_le().ok()?) };
+        let checksum = descriptor_checksum(&descriptor[..descriptor.len() - rest.len()]);
+        let is_sound = rest.try_get_u8().ok()? == checksum
+            && flags & !(BLOCK_CHECKSUMS | CONTENT_SIZE | CONTENT_CHECKSUM) == REQUIRED_FLAGS;
+        is_sound.then_some(Descriptor { flags, block_size, content_bytes, blocks: rest })
+    }
+}
+
+pub(super) fn descriptor_checksum(descriptor: &[u8]) -> u8 {
+    (XxHash32::oneshot(0, descriptor) >> 8) as u8
+}
+
 pub(super) fn open(bytes: &[u8], bytes_max: usize) -> Option<Stream<'_>> {
-    let descriptor = bytes.strip_prefix(MAGIC)?;
-    let (&[flags, block_size], mut rest) = descriptor.split_first_chunk()?;
+    let Descriptor { flags, block_size, content_bytes: content_bytes_left, blocks: rest } = Descriptor::read(bytes)?;
     let block_bytes_max = match block_size {
         0x40 => 64 << 10,
         0x50 => 256 << 10,
@@ -34,13 +57,6 @@ pub(super) fn open(bytes: &[u8], bytes_max: usize) -> Option<Stream<'_>> {
         0x70 => 4 << 20,
         _ => return None,
     };
-    let content_bytes_left = if flags & CONTENT_SIZE == 0 { None } else { Some(rest.try_get_u64_le().ok()?) };
-    let checksum = (XxHash32::oneshot(0, &descriptor[..descriptor.len() - rest.len()]) >> 8) as u8;
-    if rest.try_get_u8().ok()? != checksum
-        || flags & !(BLOCK_CHECKSUMS | CONTENT_SIZE | CONTENT_CHECKSUM) != REQUIRED_FLAGS
-    {
-        return None;
-    }
     let decoder = Decoder {
         rest,
         block_bytes_max,

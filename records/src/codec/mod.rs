@@ -9,6 +9,7 @@
 //! | lz4 | one block, at most 255 times its compressed size and at most 4 MiB |
 //! | zstd | a window of at most 32 MiB, less under a lower limit on decompressed bytes |
 
+mod framing;
 mod lz4;
 mod snappy;
 mod zstd;

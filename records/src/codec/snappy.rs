@@ -6,7 +6,9 @@ use bytes::BufMut;
 
 use crate::source::Stream;
 
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+/// The magic and two versions.
+pub(super) const XERIAL_HEADER_BYTES: usize = 16;
 const XERIAL_VERSION: i32 = 1;
 pub(super) const XERIAL_BLOCK_BYTES: usize = 32 * 1024;
 

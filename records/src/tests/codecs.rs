@@ -5,7 +5,7 @@ use std::io::Write;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
 use super::*;
-use crate::source::UNDECODABLE;
+use crate::source::{ENDS_EARLY, UNDECODABLE};
 
 /// Validates `plain` with its records replaced by what `compress` makes of them.
 fn check_as(plain: &[u8], codec: Codec, compress: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<(), BatchError> {
@@ -39,7 +39,8 @@ fn the_limit_on_decompressed_bytes_is_exact() {
     let bytes = batch_of(Codec::None, &[&value, &value]).len() - HEADER_BYTES;
     for codec in &Codec::ALL[1..] {
         let batch = batch_of(*codec, &[&value, &value]);
-        let under = |limit| validate(batch.clone(), &Rules { decompressed_bytes_max: limit, ..Rules::default() }).err();
+        let rules = |limit| Rules { decompressed_bytes_max: limit, ..Rules::default() };
+        let under = |limit| validate(batch.clone(), &rules(limit)).err().map(|refused| refused.error);
         assert_eq!(under(bytes), None, "{codec:?}");
         assert_eq!(under(bytes - 1), Some(BatchError::DecompressedTooLarge { bytes_max: bytes - 1 }), "{codec:?}");
     }
@@ -59,15 +60,44 @@ fn bombs_are_refused_by_every_reader() {
 }
 
 #[test]
-fn a_stream_cut_short_or_followed_by_junk_is_invalid() {
+fn a_stream_cut_short_is_invalid() {
     for codec in &Codec::ALL[1..] {
         let batch = sample(*codec);
         let body = &batch[HEADER_BYTES..];
-        let longer = [body, b"junk"].concat();
-        for damaged in (0..body.len()).map(|length| &body[..length]).chain([&longer[..]]) {
+        for damaged in (0..body.len()).map(|length| &body[..length]) {
             let result = check(with_body(&batch, *codec, damaged));
             assert!(matches!(result, Err(BatchError::Invalid(_))), "{codec:?}, {} bytes: {result:?}", damaged.len());
         }
+    }
+}
+
+#[test]
+fn what_follows_a_stream_is_dropped_where_java_passes_over_it() {
+    let followed = |codec, tail: &[u8]| {
+        let batch = sample(codec);
+        check(with_body(&batch, codec, &[&batch[HEADER_BYTES..], tail].concat())).map(|valid| valid.bytes)
+    };
+    for (codec, tail) in
+        [(Codec::Gzip, &b"junk"[..]), (Codec::Gzip, b"\x1f\x8b"), (Codec::Lz4, b"junk"), (Codec::Snappy, b"abc")]
+    {
+        assert_eq!(followed(codec, tail), Ok(sample(codec)), "{codec:?}");
+    }
+    for codec in [Codec::Snappy, Codec::Zstd] {
+        assert_eq!(followed(codec, b"junk"), Err(UNDECODABLE), "{codec:?}");
+    }
+    assert_eq!(followed(Codec::Gzip, &sample(Codec::Gzip)[HEADER_BYTES..][..10]), Err(UNDECODABLE));
+}
+
+#[test]
+fn records_may_span_streams_as_far_as_java_reads_on() {
+    let plain = sample(Codec::None);
+    for codec in &Codec::ALL[1..] {
+        let result = check_as(&plain, *codec, |bytes| {
+            let mut streams = Vec::new();
+            bytes.chunks(20).for_each(|chunk| codec.compress(chunk, &mut streams).unwrap());
+            streams
+        });
+        assert_eq!(result, if *codec == Codec::Lz4 { Err(ENDS_EARLY) } else { Ok(()) }, "{codec:?}");
     }
 }
 
@@ -106,33 +136,36 @@ fn lz4_is_read_with_every_option_that_java_reads() {
 }
 
 #[test]
-fn every_lz4_checksum_and_the_content_size_are_tested() {
+fn an_lz4_frame_loses_a_wrong_content_size_or_checksum_and_is_refused_for_any_other_damage() {
     let plain = sample(Codec::None);
     let records = &plain[HEADER_BYTES..];
     let frame = FrameInfo::new().block_checksums(true).content_checksum(true);
     let sized = |bytes: &[u8]| lz4(frame.clone().content_size(Some(bytes.len() as u64)), bytes);
     let good = sized(records);
     assert_eq!(check_as(&plain, Codec::Lz4, |_| good.clone()), Ok(()));
+    let stored = |frame: &[u8]| check(with_body(&plain, Codec::Lz4, frame)).map(|valid| valid.bytes);
+    let plainly = Ok(with_body(&plain, Codec::Lz4, &lz4(FrameInfo::new().block_checksums(true), records)));
     for at in 0..good.len() {
         let mut damaged = good.clone();
         damaged[at] ^= 1;
-        assert_eq!(check_as(&plain, Codec::Lz4, |_| damaged), Err(UNDECODABLE), "byte {at}");
+        let is_in_content_checksum = at >= good.len() - 4;
+        assert_eq!(stored(&damaged), if is_in_content_checksum { plainly.clone() } else { Err(UNDECODABLE) }, "{at}");
     }
     let blocks_at = 15;
     for other in [&records[1..], &plain[..]] {
         let misstated = [&sized(other)[..blocks_at], &good[blocks_at..]].concat();
-        assert_eq!(check_as(&plain, Codec::Lz4, |_| misstated), Err(UNDECODABLE));
+        assert_eq!(stored(&misstated), plainly);
     }
 }
 
 #[test]
-fn an_empty_lz4_block_hides_nothing() {
-    let result = check_as(&sample(Codec::None), Codec::Lz4, |bytes| {
-        let frame = lz4(FrameInfo::new(), bytes);
-        let (blocks, end_mark) = frame.split_at(frame.len() - 4);
-        [blocks, &[0, 0, 0, 0x80], &[1, 0, 0, 0x80, b'x'], end_mark].concat()
-    });
-    assert_eq!(result, Err(crate::iterate::MORE_THAN_COUNTED));
+fn an_empty_lz4_block_ends_the_frame_as_in_java() {
+    let batch = sample(Codec::Lz4);
+    let frame = &batch[HEADER_BYTES..];
+    let with_at =
+        |at, blocks: &[u8]| check(with_body(&batch, Codec::Lz4, &[&frame[..at], blocks, &frame[at..]].concat()));
+    assert_eq!(with_at(frame.len() - 4, &[0, 0, 0, 0x80, 1, 0, 0, 0x80, b'x']).unwrap().bytes, batch);
+    assert_eq!(with_at(7, &[0, 0, 0, 0x80]), Err(ENDS_EARLY));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod codecs;
 mod filter;
 mod properties;
 mod refusals;
+mod repairs;
 mod rope;
 mod skimming;
 
@@ -43,5 +44,5 @@ fn with_body(batch: &[u8], codec: Codec, body: &[u8]) -> Bytes {
 }
 
 fn check(batch: Bytes) -> Result<ValidBatch, BatchError> {
-    validate(batch, &Rules { decompressed_bytes_max: LIMIT, ..Rules::default() })
+    validate(batch, &Rules { decompressed_bytes_max: LIMIT, ..Rules::default() }).map_err(|refused| refused.error)
 }

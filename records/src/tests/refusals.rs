@@ -1,7 +1,7 @@
-//! What validation refuses and what it corrects.
+//! What validation refuses.
 
 use super::*;
-use crate::header::{CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, TRANSACTIONAL};
+use crate::header::{CONTROL, LOG_APPEND_TIME, TRANSACTIONAL};
 
 #[track_caller]
 fn assert_invalid(batch: Bytes, reason: &str) {
@@ -19,9 +19,12 @@ fn a_partition_takes_exactly_one_batch() {
     let batch = sample(Codec::None);
     assert_invalid(Bytes::new(), "there is none");
     assert_invalid(batch.repeat(2).into(), "there are more");
-    assert!(matches!(check([&batch[..], &[0]].concat().into()), Err(BatchError::Corrupt(_))));
     for length in 1..batch.len() {
-        assert!(matches!(check(batch.slice(..length)), Err(BatchError::Corrupt(_))), "cut to {length}");
+        assert_invalid(batch.slice(..length), "there is none");
+    }
+    let of_no_format = [&batch[..16], &[3]].concat();
+    for tail in [&[0; 12][..], &of_no_format] {
+        assert!(matches!(check([&batch[..], tail].concat().into()), Err(BatchError::Corrupt(_))), "{tail:?}");
     }
 }
 
@@ -48,7 +51,7 @@ fn an_old_message_is_named_though_shorter_than_a_header() {
 #[test]
 fn a_header_that_breaks_a_rule_is_invalid() {
     type Change = fn(&mut Header);
-    let cases: [(Change, &str); 11] = [
+    let cases: [(Change, &str); 9] = [
         (|h| h.base_offset = 1, "base offset"),
         (|h| (h.record_count, h.last_offset_delta) = (0, -1), "no records"),
         (|h| h.last_offset_delta = 3, "last offset delta"),
@@ -56,10 +59,8 @@ fn a_header_that_breaks_a_rule_is_invalid() {
         (|h| (h.record_count, h.last_offset_delta) = (4, 3), "end before"),
         (|h| (h.record_count, h.last_offset_delta) = (i32::MAX, i32::MAX - 1), "end before"),
         (|h| h.attributes |= CONTROL, "control"),
-        (|h| h.attributes |= TRANSACTIONAL, "no producer id"),
-        (|h| h.producer_id = -2, "below -1"),
-        (|h| (h.producer_id, h.producer_epoch) = (0, 0), "epoch or sequence"),
-        (|h| (h.producer_id, h.base_sequence) = (0, 0), "epoch or sequence"),
+        (|h| h.attributes |= 7, "no compression codec"),
+        (|h| (h.producer_id, h.producer_epoch) = (0, 0), "negative sequence"),
     ];
     for codec in Codec::ALL {
         for (change, reason) in cases {
@@ -74,15 +75,15 @@ fn a_record_that_does_not_parse_is_invalid() {
     let one = batch_of(Codec::None, &[b""]);
     assert!(check(with_body(&one, Codec::None, &[12, 0, 0, 0, 1, 1, 0])).is_ok());
     let cases: [(&[u8], &str); 9] = [
-        (&[12, 0, 0, 2, 1, 1, 0], "not consecutive"),
+        (&[14, 0, 0, 2, 1, 1, 0], "does not match its fields"),
         (&[10, 0, 0, 0, 1, 1, 0], "does not match its fields"),
         (&[14, 0, 0, 0, 1, 1, 0, 0], "does not match its fields"),
-        (&[12, 0, 0, 0, 3, 1, 0], "negative length"),
+        (&[11, 0, 0, 0, 1, 1, 0], "negative length"),
         (&[12, 0, 0, 0, 1, 1, 1], "negative length"),
         (&[16, 0, 0, 0, 1, 1, 2, 1, 1], "null key"),
         (&[20, 0, 0, 0, 1, 1, 0xfe, 0xff, 0xff, 0xff, 0x0f], "end before"),
-        (&[20, 0, 0, 0x80, 0x80, 0x80, 0x80, 0x10, 1, 1, 0], "too long"),
-        (&[30, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 2, 0, 1, 1, 0], "too long"),
+        (&[22, 0, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0, 1, 1, 0], "too long"),
+        (&[32, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 2, 0, 1, 1, 0], "too long"),
     ];
     for codec in Codec::ALL {
         for (record, reason) in cases {
@@ -96,49 +97,76 @@ fn a_record_that_does_not_parse_is_invalid() {
 #[test]
 fn each_rule_holds_at_its_edge() {
     let batch = sample(Codec::Zstd);
-    let under = |rules: Rules| validate(batch.clone(), &rules).err();
+    let under = |rules: Rules| validate(batch.clone(), &rules).err().map(|refused| refused.error);
     let bytes = batch.len();
-    assert_eq!(under(Rules { batch_bytes_max: bytes, timestamps: 1000..=1002, ..Rules::default() }), None);
+    assert_eq!(under(Rules { batch_bytes_max: bytes, timestamps: Some(1000..=1002), ..Rules::default() }), None);
     assert_eq!(
         under(Rules { batch_bytes_max: bytes - 1, ..Rules::default() }),
         Some(BatchError::TooLarge { bytes, bytes_max: bytes - 1 })
     );
     assert_eq!(under(Rules { zstd_allowed: false, ..Rules::default() }), Some(BatchError::ZstdNotAllowed));
     assert_eq!(
-        under(Rules { timestamps: 1001..=1002, ..Rules::default() }),
-        Some(BatchError::Timestamp { index: 0, timestamp: 1000, earliest: 1001, latest: 1002 })
+        under(Rules { timestamps: Some(1001..=1002), ..Rules::default() }),
+        Some(BatchError::Timestamp { timestamp: 1000, earliest: 1001, latest: 1002 })
     );
     assert_eq!(
-        under(Rules { timestamps: 1000..=1001, ..Rules::default() }),
-        Some(BatchError::Timestamp { index: 2, timestamp: 1002, earliest: 1000, latest: 1001 })
+        under(Rules { timestamps: Some(1000..=1001), ..Rules::default() }),
+        Some(BatchError::Timestamp { timestamp: 1002, earliest: 1000, latest: 1001 })
     );
 }
 
 #[test]
 fn an_empty_key_is_a_key_and_no_timestamp_is_in_every_window() {
-    let rules = Rules { key_required: true, timestamps: 5..=6, ..Rules::default() };
+    let rules = Rules { key_required: true, timestamps: Some(5..=6), ..Rules::default() };
     let with_key = |key| {
         let mut builder = BatchBuilder::new(Codec::None);
         builder.push(NewRecord { timestamp: -1, key, ..NewRecord::default() });
         validate(builder.finish().unwrap(), &rules)
     };
     assert!(with_key(Some(b"")).is_ok());
-    assert!(matches!(with_key(None), Err(BatchError::Invalid(text)) if text.contains("without a key")));
+    assert_eq!(with_key(None).unwrap_err().error, BatchError::NoKey);
 }
 
 #[test]
-fn a_header_that_misstates_time_is_corrected() {
-    let changes: [fn(&mut Header); 4] = [
-        |h| h.max_timestamp = -1,
-        |h| h.max_timestamp = i64::MAX,
-        |h| h.attributes |= LOG_APPEND_TIME,
-        |h| h.attributes |= DELETE_HORIZON,
-    ];
-    for codec in Codec::ALL {
-        for change in changes {
-            assert_eq!(check(with_header(&sample(codec), change)).unwrap(), check(sample(codec)).unwrap());
-        }
+fn a_producer_with_an_epoch_that_kafka_fences_is_refused() {
+    for (producer_epoch, attributes) in [(-2, 0), (-1, TRANSACTIONAL)] {
+        let change =
+            |h: &mut Header| *h = Header { producer_id: 7, producer_epoch, base_sequence: 0, attributes, ..*h };
+        assert_eq!(check(with_header(&sample(Codec::None), change)), Err(BatchError::NegativeEpoch));
     }
+}
+
+#[test]
+fn a_claim_of_log_append_time_is_refused_unless_it_and_the_records_are_in_range() {
+    let claim = |max_timestamp, timestamps| {
+        let change = |h: &mut Header| *h = Header { attributes: LOG_APPEND_TIME, max_timestamp, ..*h };
+        let result = validate(with_header(&sample(Codec::None), change), &Rules { timestamps, ..Rules::default() });
+        result.err().map(|refused| (refused.error, refused.count))
+    };
+    let out_of_range = |timestamp, latest| BatchError::Timestamp { timestamp, earliest: 0, latest };
+    assert_eq!(claim(5, Some(0..=1002)), None);
+    assert_eq!(claim(5, None), Some((BatchError::TimestampType, 3)));
+    assert_eq!(claim(-1, Some(0..=1002)), Some((BatchError::TimestampType, 3)));
+    assert_eq!(claim(2000, Some(0..=1002)), Some((out_of_range(2000, 1002), 3)));
+    assert_eq!(claim(5, Some(0..=1001)), Some((out_of_range(1002, 1001), 1)));
+}
+
+#[test]
+fn bad_records_are_named_up_to_a_limit_and_a_timestamp_decides_the_code() {
+    let mut builder = BatchBuilder::new(Codec::Lz4);
+    builder.push(NewRecord { key: Some(b"key"), ..NewRecord::default() });
+    for _ in 0..NAMED_RECORDS_MAX + 1 {
+        builder.push(NewRecord::default());
+    }
+    builder.push(NewRecord { timestamp: 9, key: Some(b"key"), ..NewRecord::default() });
+    let rules = Rules { key_required: true, timestamps: Some(0..=8), ..Rules::default() };
+    let refused = validate(builder.finish().unwrap(), &rules).unwrap_err();
+    assert!(refused.records.iter().copied().eq((1..=1000).map(|index| (index, BatchError::NoKey))));
+    assert_eq!(
+        refused.to_string(),
+        "record 1002 of the batch and 1001 more are refused: \
+         timestamp 9 is out of the range [0, 8]; see message.timestamp.after.max.ms"
+    );
 }
 
 #[test]

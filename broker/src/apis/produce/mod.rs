@@ -1,5 +1,7 @@
 //! Produce. Its first half runs as the request is read, and its second when the journal holds the outcome (R1).
 
+mod batch;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,13 +9,14 @@ use sakia_auth::{Operation, Resource};
 use sakia_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse, TopicProduceResponse};
 use sakia_protocol::messages::{ProduceRequest, ProduceResponse};
 use sakia_protocol::reply::old_produce_refusal;
-use sakia_protocol::{Failure, ResponseError, text};
-use sakia_records::{BatchError, Codec, Rules, validate};
+use sakia_protocol::{Failure, ResponseError, error_name, text};
+use sakia_records::{Codec, NAMED_RECORDS_MAX};
 use sakia_state::proto::BatchOutcome;
-use sakia_state::{PartitionId, State, Topic};
+use sakia_state::{PartitionId, State};
 use sakia_wal::{NewBatch, NoRoom, OutcomeUnknown};
 use tokio::time::{Instant, timeout_at};
 
+use self::batch::admit;
 use super::cluster::rack_of;
 use crate::call::{Answer, Call, Close, find_topic, timed_out};
 
@@ -22,9 +25,7 @@ const TIMEOUT_MIN: Duration = Duration::from_secs(5);
 const TIMEOUT_MAX: Duration = Duration::from_secs(120);
 /// Older clients would not know to try again.
 const STORAGE_ERROR_VERSION: i16 = 4;
-const ZSTD_VERSION: i16 = 7;
 const LEADER_HINT_VERSION: i16 = 10;
-const TRANSACTIONS_2_VERSION: i16 = 12;
 
 /// Validates and buffers a request's batches, and returns the rest of the work.
 pub(super) async fn produce(
@@ -88,20 +89,26 @@ pub(super) async fn produce(
                 metrics::histogram!("sakia_ack_seconds").record(received.elapsed());
             }
         }
-        let mut answers = responses.iter().flat_map(|topic| &topic.partition_responses);
-        match (acks, answers.find(|answer| answer.error_code != 0)) {
-            (0, None) => Ok(None),
-            (0, Some(failed)) => Err(Close(format!("a produce with acks=0 failed with error {}", failed.error_code))),
-            _ => {
-                let mut response =
-                    ProduceResponse::default().with_responses(responses).with_throttle_time_ms(call.throttle_ms);
-                if call.must_move() && call.version >= LEADER_HINT_VERSION {
-                    point_to_leaders(&call, &mut response);
-                }
-                Ok(Some(response))
-            }
+        if acks == 0 {
+            return close_on_failure(&call, &responses).map(|()| None);
         }
+        let mut response = ProduceResponse::default().with_responses(responses).with_throttle_time_ms(call.throttle_ms);
+        if call.must_move() && call.version >= LEADER_HINT_VERSION {
+            point_to_leaders(&call, &mut response);
+        }
+        Ok(Some(response))
     })
+}
+
+/// With no acks, only the end of its connection tells a client of a failure, and only the log says which.
+fn close_on_failure(call: &Call, responses: &[TopicProduceResponse]) -> Result<(), Close> {
+    let mut answers = responses.iter().flat_map(|topic| topic.partition_responses.iter().map(move |it| (topic, it)));
+    let Some((topic, failed)) = answers.find(|(_, answer)| answer.error_code != 0) else { return Ok(()) };
+    let state = call.services.node.state();
+    let name: &str = find_topic(&state, &topic.name, topic.topic_id).map_or(topic.name.as_str(), |it| &it.name);
+    let reason = failed.error_message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    let error = error_name(failed.error_code);
+    Err(Close(format!("acks=0, and partition {} of topic {name:.249} answers {error}{reason}", failed.index)))
 }
 
 fn refuse_for_room(call: &Call, full: NoRoom) -> Failure {
@@ -134,6 +141,7 @@ struct Admitted {
 async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal: Option<Failure>) -> Admitted {
     let mut admitted = Admitted::default();
     let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
+    let mut names_left = NAMED_RECORDS_MAX;
     for data in &request.topic_data {
         let topic = call.authorized_topic(Operation::Write, state, &data.name, data.topic_id);
         let topic = refusal.clone().map_or(topic, Err);
@@ -141,9 +149,8 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
         for part in &data.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
             let records = part.records.clone().unwrap_or_default();
-            let result = topic.clone().and_then(|topic| admit(call, topic, part.index, records));
-            let result =
-                result.and_then(|new| authorize_transaction(call, state, transactional_id, &new).map(|()| new));
+            let result = (topic.clone().map_err(Into::into))
+                .and_then(|topic| admit(call, state, transactional_id, topic, part.index, records));
             // Decompressing can take a while, and must not keep this thread from other connections.
             if topic.is_ok() && !result.as_ref().is_ok_and(|new| new.batch.header.codec() == Codec::None) {
                 tokio::task::yield_now().await;
@@ -153,9 +160,8 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
                     admitted.places.push((admitted.responses.len(), answers.len(), new.partition));
                     admitted.batches.push(new);
                 }
-                Err(Failure { code, message }) => {
-                    answer.error_code = code;
-                    answer.error_message = message;
+                Err(rejection) => {
+                    rejection.report(&mut answer, &mut names_left);
                     admitted.refused_some = true;
                 }
             }
@@ -195,50 +201,6 @@ fn point_to_leaders(call: &Call, response: &mut ProduceResponse) {
         let (host, port) = call.address_of(leader).unwrap_or_default();
         NodeEndpoint::default().with_node_id(node_id.into()).with_host(host).with_port(port).with_rack(rack_of(leader))
     }));
-}
-
-fn admit(call: &Call, topic: &Topic, index: i32, records: bytes::Bytes) -> Result<NewBatch, Failure> {
-    let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
-    let settings = &topic.settings;
-    // While two clocks disagree and no third decides, a record may go by either.
-    let now = call.services.node.now();
-    let other_ms = now.disputed_ms.unwrap_or(now.wall_ms);
-    let earliest = now.wall_ms.min(other_ms).saturating_sub(settings.timestamp_before_max_ms);
-    let latest = now.wall_ms.max(other_ms).saturating_add(settings.timestamp_after_max_ms);
-    let rules = Rules {
-        batch_bytes_max: settings.max_message_bytes as usize,
-        key_required: settings.compact,
-        timestamps: if settings.log_append_time { i64::MIN..=i64::MAX } else { earliest..=latest },
-        zstd_allowed: call.version >= ZSTD_VERSION,
-        ..Rules::default()
-    };
-    let batch = validate(records, &rules).map_err(|error| Failure::new(kafka_error(&error), error))?;
-    Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
-}
-
-fn authorize_transaction(call: &Call, state: &State, named: Option<&str>, new: &NewBatch) -> Result<(), Failure> {
-    let header = &new.batch.header;
-    if !header.is_transactional() {
-        return Ok(());
-    }
-    let message = "a transactional batch needs the request's transactional id";
-    let id = named.ok_or_else(|| Failure::new(ResponseError::TransactionalIdAuthorizationFailed, message))?;
-    call.authorize(Operation::Write, Resource::TransactionalId(id))?;
-    // The batch goes to its producer id's transaction, which must be the one that was authorized.
-    if call.is_unrestricted() || state.transaction_of(header.producer_id).is_some_and(|it| *it.id == *id) {
-        return Ok(());
-    }
-    Err(Failure::new(ResponseError::InvalidProducerIdMapping, "the producer id is not that of this transactional id"))
-}
-
-fn kafka_error(error: &BatchError) -> ResponseError {
-    match error {
-        BatchError::Corrupt(_) => ResponseError::CorruptMessage,
-        BatchError::Invalid(_) | BatchError::OldFormat { .. } => ResponseError::InvalidRecord,
-        BatchError::TooLarge { .. } | BatchError::DecompressedTooLarge { .. } => ResponseError::MessageTooLarge,
-        BatchError::Timestamp { .. } => ResponseError::InvalidTimestamp,
-        BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
-    }
 }
 
 fn report(

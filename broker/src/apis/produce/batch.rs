@@ -1,0 +1,100 @@
+//! One partition's batch in a Produce request: whether it may be written, and how its refusal is reported.
+
+use bytes::Bytes;
+use sakia_auth::{Operation, Resource};
+use sakia_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
+use sakia_protocol::{Failure, ResponseError, text};
+use sakia_records::{BatchError, Header, Refused, Rules, validate};
+use sakia_state::{State, Topic};
+use sakia_wal::NewBatch;
+
+use crate::call::Call;
+
+const ZSTD_VERSION: i16 = 7;
+const TRANSACTIONS_2_VERSION: i16 = 12;
+
+/// Why a batch is not written, and which of its records are to blame.
+pub(super) struct Rejection {
+    pub failure: Failure,
+    records: Vec<(i32, BatchError)>,
+}
+
+impl Rejection {
+    /// Names one bad record, and as many more as the response has room for.
+    pub(super) fn report(self, answer: &mut PartitionProduceResponse, names_left: &mut usize) {
+        let named = self.records.len().min((*names_left).max(1));
+        *names_left = names_left.saturating_sub(named);
+        Failure { code: answer.error_code, message: answer.error_message } = self.failure;
+        answer.record_errors.extend(self.records[..named].iter().map(|(index, error)| {
+            let named = BatchIndexAndErrorMessage::default().with_batch_index(*index);
+            named.with_batch_index_error_message(Some(text(error)))
+        }));
+    }
+}
+
+impl From<Failure> for Rejection {
+    fn from(failure: Failure) -> Self {
+        Rejection { failure, records: Vec::new() }
+    }
+}
+
+impl From<Refused> for Rejection {
+    fn from(refused: Refused) -> Self {
+        let code = match refused.error {
+            BatchError::Corrupt(_) => ResponseError::CorruptMessage,
+            BatchError::Invalid(_) | BatchError::OldFormat { .. } | BatchError::NoKey => ResponseError::InvalidRecord,
+            BatchError::TooLarge { .. } | BatchError::DecompressedTooLarge { .. } => ResponseError::MessageTooLarge,
+            BatchError::Timestamp { .. } | BatchError::TimestampType => ResponseError::InvalidTimestamp,
+            BatchError::NegativeEpoch => ResponseError::InvalidProducerEpoch,
+            BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
+        };
+        Rejection { failure: Failure::new(code, &refused), records: refused.records }
+    }
+}
+
+/// `transactional_id` is the request's.
+pub(super) fn admit(
+    call: &Call,
+    state: &State,
+    transactional_id: Option<&str>,
+    topic: &Topic,
+    index: i32,
+    records: Bytes,
+) -> Result<NewBatch, Rejection> {
+    let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
+    let says_transactional = Header::parse(&records).is_ok_and(|sent| sent.is_transactional());
+    let batch = validate(records, &rules(call, topic))?;
+    if says_transactional {
+        authorize_transaction(call, state, transactional_id, &batch.header)?;
+    }
+    Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
+}
+
+fn rules(call: &Call, topic: &Topic) -> Rules {
+    let settings = &topic.settings;
+    // While two clocks disagree and no third decides, a record may go by either.
+    let now = call.services.node.now();
+    let other_ms = now.disputed_ms.unwrap_or(now.wall_ms);
+    let earliest = now.wall_ms.min(other_ms).saturating_sub(settings.timestamp_before_max_ms);
+    let latest = now.wall_ms.max(other_ms).saturating_add(settings.timestamp_after_max_ms);
+    Rules {
+        batch_bytes_max: settings.max_message_bytes as usize,
+        key_required: settings.compact,
+        timestamps: (!settings.log_append_time).then_some(earliest..=latest),
+        zstd_allowed: call.version >= ZSTD_VERSION,
+        ..Rules::default()
+    }
+}
+
+fn authorize_transaction(call: &Call, state: &State, named: Option<&str>, header: &Header) -> Result<(), Failure> {
+    let message = "a transactional batch needs the request's transactional id";
+    let id = named.ok_or_else(|| Failure::new(ResponseError::TransactionalIdAuthorizationFailed, message))?;
+    call.authorize(Operation::Write, Resource::TransactionalId(id))?;
+    // The batch goes to its producer id's transaction, which must be the one that was authorized.
+    let goes_there = || state.transaction_of(header.producer_id).is_some_and(|it| *it.id == *id);
+    if !header.is_transactional() || call.is_unrestricted() || goes_there() {
+        return Ok(());
+    }
+    let message = format_args!("the producer id is not that of transactional id {:?}", format!("{id:.100}"));
+    Err(Failure::new(ResponseError::InvalidProducerIdMapping, message))
+}

@@ -5,9 +5,12 @@
 //! | `coordinator` | one group under either rebalance protocol |
 //! | `assignors` | the assignors of the consumer protocol (KIP-848) |
 //! | `embedded` | the subscriptions and assignments inside the classic protocol |
+//! | `pattern` | regular expressions in the dialect that Kafka takes |
 
 mod assignors;
 mod coordinator;
 mod embedded;
+mod pattern;
 
 pub use coordinator::{Awaited, Caller, Coordinator, GROUP_BYTES_MAX, MEMBERS_MAX, Now, Step};
+pub use pattern::Pattern;

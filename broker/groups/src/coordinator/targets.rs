@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use regex::bytes::{Regex, RegexBuilder};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
 use sakia_state::security::{Acls, Asker};
@@ -12,13 +11,12 @@ use sakia_state::{LeaderEpoch, State, Topic, TopicId};
 use tokio::time::Instant;
 
 use super::{Coordinator, Now, packed};
+use crate::Pattern;
 use crate::assignors::{Assignor, Demand, Problem};
 
 const TOPICS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Each is matched against every topic whenever one is created or deleted.
 const PATTERNS_MAX: usize = 64;
-const PATTERN_BYTES_MAX: usize = 32 << 10;
-const COMPILED_BYTES_MAX: usize = 2 << 20;
 /// Beyond this many pairs of a member and a topic that its pattern matches, each topic is assigned among only some.
 const MATCHED_PAIRS_MAX: usize = 5_000_000;
 
@@ -39,20 +37,10 @@ pub(super) fn wants_differ(previous: Option<&GroupMember>, member: &GroupMember)
     before != after
 }
 
-/// A pattern must match the whole name. Classes such as `\w` are ASCII, as in RE2, unless it asks for Unicode's.
-fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| {
-        let with = |unicode| RegexBuilder::new(pattern).unicode(unicode).size_limit(COMPILED_BYTES_MAX).build();
-        with(false).or_else(|_| with(true))
-    };
-    // Alone first, or it could close the parenthesis that is put around it.
-    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
-}
-
 fn matching(state: &State, pattern: &str, asker: Asker<'_>) -> Vec<TopicId> {
-    let regex = compile(pattern).ok();
+    let pattern = Pattern::of_topics(pattern).ok();
     let wanted = |topic: &&Topic| {
-        regex.as_ref().is_some_and(|regex| regex.is_match(topic.name.as_bytes()))
+        pattern.as_ref().is_some_and(|pattern| pattern.matches(&topic.name))
             && state.acls().allow(asker, AclOperation::Describe, ResourceType::Topic, &topic.name)
     };
     state.topics().filter(wanted).map(|topic| topic.id).collect()
@@ -60,18 +48,14 @@ fn matching(state: &State, pattern: &str, asker: Asker<'_>) -> Vec<TopicId> {
 
 impl Coordinator {
     pub(super) fn check_pattern(&self, pattern: &str) -> Result<(), Failure> {
-        let invalid = |reason: String| Failure::new(ResponseError::InvalidRegularExpression, reason);
         if pattern.is_empty() || self.counts.patterns.count(pattern) > 0 {
             return Ok(());
         }
-        if pattern.len() > PATTERN_BYTES_MAX {
-            return Err(invalid(format!("a pattern has at most {PATTERN_BYTES_MAX} bytes")));
-        }
         if self.counts.patterns.keys().len() >= PATTERNS_MAX {
-            return Err(invalid(format!("a group has at most {PATTERNS_MAX} different patterns")));
+            let limit = format_args!("a group has at most {PATTERNS_MAX} different patterns");
+            return Err(Failure::new(ResponseError::InvalidRegularExpression, limit));
         }
-        // The last line is the reason; those above it repeat the pattern.
-        compile(pattern).map(drop).map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default().into()))
+        Pattern::of_topics(pattern).map(drop)
     }
 
     /// Notices that a topic has been created, grown or deleted, or that a pattern may match other topics.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_kernels::authz::{AdmissionFacts, AuthAdmission, LoginPhase, RequestKind, request_auth_admission};
-use sakia_protocol::{Failure, ResponseError};
+use sakia_protocol::{Failure, ResponseError, api_name};
 use sakia_state::security::USER_PREFIX;
 use tokio::time::{Instant, sleep};
 
@@ -125,7 +125,7 @@ impl Session {
             AuthAdmission::Close if self.phase() == LoginPhase::LoggedIn => {
                 Err("the login has run out, and the client did not renew it".into())
             }
-            AuthAdmission::Close => Err(format!("a request of API {api_key} came where a SASL login was due")),
+            AuthAdmission::Close => Err(format!("a request of {} came where a SASL login was due", api_name(api_key))),
             _ if request == RequestKind::Other => Ok(self.confirm_user().await?),
             _ => Ok(()),
         }

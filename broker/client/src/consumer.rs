@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use crate::address::Address;
 use crate::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, topic_name};
 use crate::connection::Connection;
-use crate::error::{Error, check};
+use crate::error::{Error, check_topic};
 
 const WAIT_MS_MAX: i32 = 500;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
@@ -211,7 +211,7 @@ impl Consumer {
         let (connection, response) = fetched?;
         self.fetching_from.remove(connection.transport.address());
         self.cluster.keep_connection(connection);
-        check(response.error_code, None)?;
+        check_topic::<FetchRequest>(&self.topic.name, response.error_code, None)?;
 
         let mut progress = Progress::None;
         let mut outcome = Ok(());
@@ -222,7 +222,7 @@ impl Consumer {
             if data.error_code == ResponseError::OffsetOutOfRange.code() {
                 return Err(Error::Fatal(format!("offset {offset} of partition {partition} was deleted unread")));
             }
-            outcome = outcome.and(check(data.error_code, None));
+            outcome = outcome.and(check_topic::<FetchRequest>(&self.topic.name, data.error_code, None));
             let flow = read_partition(data, unread, &mut |record| deliver(partition, record)).map_err(|error| {
                 Error::Fatal(format!("cannot read partition {partition} at offset {}: {error}", unread.start))
             })?;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use sakia_protocol::ResponseError;
+use sakia_protocol::protocol::Request;
+use sakia_protocol::{ResponseError, api_name};
 
 #[derive(Debug)]
 pub enum Error {
@@ -14,6 +15,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// Makes a broker's answer name the topic or group that it is about, and the API too if it is only a code.
+    pub(crate) fn about(self, api_key: i16, subject: &str) -> Error {
+        let Error::Answered(code, text) = self else { return self };
+        let text = match text {
+            _ if text.is_empty() => format!("the broker refused {} for {subject}", api_name(api_key)),
+            _ if text.contains(subject) => text,
+            _ => format!("{subject}: {text}"),
+        };
+        Error::Answered(code, text)
+    }
+
     pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Error::Unavailable(_) => true,
@@ -50,6 +62,11 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
         _ => "",
     };
     Err(Error::Answered(code, message.filter(|text| !text.is_empty()).unwrap_or(fallback).to_owned()))
+}
+
+/// As [`check`], for the answer for a topic in a reply to `R`.
+pub(crate) fn check_topic<R: Request>(topic: &str, code: i16, message: Option<&str>) -> Result<(), Error> {
+    check(code, message).map_err(|error| error.about(R::KEY, &format!("topic {topic:?}")))
 }
 
 /// The answer in a reply to a request that named one thing.

@@ -8,7 +8,7 @@ use sakia_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
     ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
-use sakia_protocol::protocol::StrBytes;
+use sakia_protocol::protocol::{Request, StrBytes};
 
 use crate::address::Address;
 use crate::apis::Api;
@@ -74,7 +74,7 @@ impl Cluster {
         let mut groups = BTreeMap::new();
         for broker in self.call_any(&MetadataRequest::default().with_topics(Some(Vec::new()))).await?.brokers {
             let reply = self.call(&address(&broker.host, broker.port)?, &ListGroupsRequest::default()).await?;
-            check(reply.error_code, None)?;
+            check(reply.error_code, None).map_err(|error| error.about(ListGroupsRequest::KEY, "the cluster"))?;
             for group in reply.groups {
                 let protocol = if group.group_type.is_empty() { "classic" } else { group.group_type.as_str() };
                 let listing = GroupListing { state: group.group_state.to_string(), protocol: protocol.to_lowercase() };
@@ -98,11 +98,11 @@ impl Group<'_> {
                 let coordinator = self.coordinator().await?;
                 let answer = read(self.cluster.call(&coordinator, request).await?)?;
                 self.cluster.coordinator = Some((self.id.clone(), coordinator));
-                Ok(answer)
+                Ok::<_, Error>(answer)
             };
             match attempt.await {
                 Ok(answer) => return Ok(answer),
-                Err(error) => retry.after(error).await?,
+                Err(error) => retry.after(error.about(R::KEY, &format!("group {:?}", self.id.as_str()))).await?,
             }
         }
     }

@@ -14,7 +14,7 @@ use sakia_records::{BatchBuilder, Codec, NewRecord};
 
 use crate::address::Address;
 use crate::cluster::{Cluster, Topic, topic_name};
-use crate::error::{Error, check};
+use crate::error::{Error, check, check_topic};
 use crate::partitioner::partition_of;
 use crate::transport::Pending;
 
@@ -181,7 +181,7 @@ impl Producer {
         while self.rounds.len() > rounds_left
             && let Some(oldest) = self.rounds.front_mut()
         {
-            oldest.read_acks(&mut self.cluster, &mut self.acknowledged).await?;
+            oldest.read_acks(&mut self.cluster, &self.topic, &mut self.acknowledged).await?;
             self.rounds.pop_front();
         }
         Ok(())
@@ -199,14 +199,14 @@ impl Round {
         Ok(())
     }
 
-    async fn read_acks(&mut self, cluster: &mut Cluster, acknowledged: &mut u64) -> Result<(), Error> {
+    async fn read_acks(&mut self, cluster: &mut Cluster, topic: &Topic, acknowledged: &mut u64) -> Result<(), Error> {
         let mut outcome = Ok(());
         for (leader, pending) in std::mem::take(&mut self.awaited) {
             let mut connection = cluster.take_connection(&leader).await?;
             let response = connection.transport.receive(pending).await?;
             cluster.keep_connection(connection);
             for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-                match check(answer.error_code, answer.error_message.as_deref()) {
+                match check_topic::<ProduceRequest>(&topic.name, answer.error_code, answer.error_message.as_deref()) {
                     Ok(()) | Err(Error::Answered(ResponseError::DuplicateSequenceNumber, _)) => {
                         *acknowledged += self.batches.remove(&answer.index).map_or(0, |(_, count)| count as u64);
                     }

@@ -4,6 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use sakia_state::proto::Refusal;
 
+use crate::error_name;
+
 /// The default is error code 0: no failure.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Failure {
@@ -23,6 +25,12 @@ impl Failure {
     /// The failure of a result, or error code 0.
     pub fn of<T>(result: Result<T, Failure>) -> Self {
         result.err().unwrap_or_default()
+    }
+
+    /// Says which group it is about, since clients log the message alone.
+    pub fn in_group(self, id: &str) -> Self {
+        let reason = self.message.map_or_else(|| error_name(self.code), |message| message.to_string());
+        Failure { code: self.code, message: Some(text(format_args!("group {:?}: {reason}", format!("{id:.255}")))) }
     }
 
     pub fn is(&self, error: ResponseError) -> bool {

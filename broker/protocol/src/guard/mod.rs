@@ -28,7 +28,7 @@ pub const ELEMENTS_MAX: usize = 250_000;
 /// Why bytes must not be decoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
-    #[error("version {version} of API {api_key} is not supported")]
+    #[error("version {version} of {} is not supported", crate::api_name(*api_key))]
     Unsupported { api_key: i16, version: i16 },
     #[error("{field} runs past the end of the message")]
     CutShort { field: &'static str },

@@ -107,7 +107,10 @@ pub(in crate::apis) async fn consumer_group_heartbeat(
     let awaited = authorize_subscription(&call, &request).and_then(|()| {
         coordinate(&call, &request.group_id, |group, now| group.consumer_heartbeat(&request, &caller(&call), now))
     });
-    Ok(answer(&call, request, awaited).await.unwrap_or_else(|Failure { code, message }| {
+    // A copy, since a slice would keep the whole frame alive.
+    let group_id = request.group_id.to_string();
+    Ok(answer(&call, request, awaited).await.unwrap_or_else(|failure| {
+        let Failure { code, message } = failure.in_group(&group_id);
         // This API has no code for a bad group id.
         let code =
             if code == ResponseError::InvalidGroupId.code() { ResponseError::InvalidRequest.code() } else { code };

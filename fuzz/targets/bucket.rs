@@ -59,7 +59,7 @@ fn serve(state: &State) {
     }
     let _ = (state.history_start_ms(0), state.audited_below());
     let mut draft = Draft::new(state, i64::MAX / 2);
-    let _ = (draft.decide(&command::Kind::ExpireTransactions(ExpireTransactions { ids: true }).into()))
+    let _ = (draft.decide(&command::Kind::ExpireTransactions(ExpireTransactions { ids: true, waits: None }).into()))
         .and_then(|_| draft.decide(&command::Kind::ExpireProducers(ExpireProducers {}).into()));
 }
 

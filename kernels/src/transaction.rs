@@ -112,8 +112,33 @@ pub fn transaction_completion_decision(facts: CompletionFacts) -> Completion {
     }
 }
 
-/// Whether a transaction has been open for longer than its time-out.
-pub fn should_abort_idle_transaction(status: TransactionStatus, started_ms: i64, timeout_ms: i32, now_ms: i64) -> bool {
-    status == TransactionStatus::Open
-        && started_ms.checked_add(timeout_ms.max(0).into()).is_some_and(|due| due < now_ms)
+/// Waits for the store make a time-out at most this many times as long.
+const EXTENSION_FACTOR_MAX: i64 = 10;
+
+/// A transaction's age, and what it is allowed.
+#[derive(Debug, Clone, Copy)]
+pub struct TimeoutFacts {
+    /// Only an open transaction times out.
+    pub status: TransactionStatus,
+    /// When it was opened.
+    pub started_ms: i64,
+    /// What its producer asked for.
+    pub timeout_ms: i32,
+    /// The cluster's `transaction.max.timeout.ms`. As in Kafka, lowering it shortens no time-out that was granted.
+    pub timeout_ms_max: i32,
+    /// For how long some request of it has waited for the store.
+    pub waited_ms: i64,
+    /// The time of the judgement.
+    pub now_ms: i64,
+}
+
+/// Whether a transaction has been open for longer than its time-out, as its waits for the store extend it.
+pub fn should_abort_idle_transaction(facts: TimeoutFacts) -> bool {
+    if facts.status != TransactionStatus::Open {
+        return false;
+    }
+    let timeout_ms = i64::from(facts.timeout_ms.max(0));
+    let longest_ms = (timeout_ms * EXTENSION_FACTOR_MAX).min(facts.timeout_ms_max.into());
+    let allowed_ms = timeout_ms + facts.waited_ms.min(longest_ms - timeout_ms).max(0);
+    facts.started_ms.checked_add(allowed_ms).is_some_and(|due| due < facts.now_ms)
 }

@@ -6,7 +6,7 @@ use crate::proto::{
     AuditEvent, Code, Command, Done, Fact, Outcome, Refusal, command, each_command, each_fact, fact, outcome,
 };
 use crate::subject::Apply;
-use crate::{ApplyError, Now, State};
+use crate::{ApplyError, Now, State, TimedOut};
 
 /// Decides commands one after another. Each sees what those before it decided; nobody else does until it is stored.
 #[derive(Debug)]
@@ -23,6 +23,7 @@ pub struct Draft {
     pub(crate) inline_position: u64,
     /// Present while a command that came with its author is being decided.
     pub(crate) authored: Option<Authored>,
+    pub(crate) timed_out: Vec<TimedOut>,
 }
 
 #[derive(Debug)]
@@ -130,6 +131,7 @@ impl Draft {
             incidental_facts: 0,
             inline_position: 0,
             authored: None,
+            timed_out: Vec::new(),
         }
     }
 

@@ -67,7 +67,7 @@ pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
 pub use subject::{ApplyError, Founding};
 pub use topics::{Topic, check_topic_name};
-pub use transactions::{Transaction, Visibility};
+pub use transactions::{TimedOut, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;
 

@@ -17,9 +17,6 @@ use crate::proto::{
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, Draft, Offset, PartitionId, State, TopicId};
 
-/// Kafka's `producer.id.expiration.ms`.
-const IDLE_MS_MAX: i64 = 24 * 3600 * 1000;
-
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Producers {
     by_id: OrdMap<i64, Producer>,
@@ -254,7 +251,8 @@ impl Decide for ExpireProducers {
 
     fn decide(&self, draft: &mut Draft) -> Decision {
         if draft.state.grace_left_ms(draft.state.time_ms).is_none() {
-            draft.forget_producers(IDLE_MS_MAX, Shortage::Ids, usize::MAX, &BTreeSet::new())?;
+            let idle_ms = draft.state.settings().producer_expiry_ms;
+            draft.forget_producers(idle_ms, Shortage::Ids, usize::MAX, &BTreeSet::new())?;
         }
         draft.make_room_for_producers(0, 0, &BTreeSet::new())?;
         DONE

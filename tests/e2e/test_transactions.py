@@ -244,7 +244,7 @@ def test_bad_ids_and_time_outs_are_refused(client, topic):
         return client.call("InitProducerId", 4, transactional_id=name, transaction_timeout_ms=timeout_ms).error_code
 
     assert [init(name, 1000) for name in ("", "x" * 1025, "x" * 1024)] == [Error.INVALID_REQUEST] * 2 + [Error.NONE]
-    assert [init("t", ms) for ms in (0, 900_001, 900_000)] == [Error.INVALID_TRANSACTION_TIMEOUT] * 2 + [Error.NONE]
+    assert [init("t", ms) for ms in (0, 3_600_001, 3_600_000)] == [Error.INVALID_TRANSACTION_TIMEOUT] * 2 + [Error.NONE]
     stranger = Transactor(client, "stranger", 2)
     stranger.producer_id += 1000
     codes = [*stranger.try_add(topic, 0), stranger.try_produce(topic, b"v").error_code, stranger.try_end(True)]

@@ -9,6 +9,7 @@
 //! | `writer` | from a produce request or a command to its outcome |
 //! | `sequencer` | deciding all brokers' commands into entries, and evicting silent brokers |
 //! | `follower`, `checkpointer` | heartbeats to the sequencer and the entries that come back; when to checkpoint |
+//! | `waits` | when transactions waited for the store, which does not count against their time-outs |
 //! | `clock` | the cluster's time, and which clocks to believe |
 //! | `copy` | telling the operator that the store is a copy of one in use |
 //! | `outage` | whether the store is away for this process or for everyone |
@@ -43,6 +44,7 @@ mod signal;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod writer;
 
 /// Object metadata and peer messages, generated from `proto/`.
@@ -66,4 +68,5 @@ pub use link::{LinkError, PeerCache, PeerLink};
 pub use node::{Node, NodeConfig};
 pub use room::{Admission, NoRoom, Room};
 pub use tail::Tail;
+pub use waits::Waiting;
 pub use writer::{BatchOrder, NewBatch};

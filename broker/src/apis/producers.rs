@@ -43,7 +43,15 @@ pub(super) async fn init_producer_id(
     };
     Ok(match call.execute(command).await.and_then(identity_in) {
         Ok((id, epoch)) => InitProducerIdResponse::default().with_producer_id(id).with_producer_epoch(epoch),
-        Err(failure) => refused(coordinator_code(failure, call.version >= PRODUCER_FENCED_VERSION)),
+        Err(failure) => {
+            // The response has no room for the reason.
+            if let Some(reason) =
+                failure.message.as_ref().filter(|_| failure.is(ResponseError::InvalidTransactionTimeout))
+            {
+                call.services.authenticator.refusals.request_refused(&call.client.session.host, reason);
+            }
+            refused(coordinator_code(failure, call.version >= PRODUCER_FENCED_VERSION))
+        }
     })
 }
 

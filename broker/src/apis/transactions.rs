@@ -17,6 +17,7 @@ use sakia_protocol::messages::{
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::proto::{AddToTransaction, EndTransaction, ProducerIdentity, Refusal, command, outcome};
 use sakia_state::{PartitionId, State, Transaction};
+use sakia_wal::Waiting;
 
 use super::items::within_admin_limit;
 use crate::call::{Call, Close};
@@ -58,6 +59,13 @@ pub(super) fn coordinator_code(failure: Failure, knows_fenced: bool) -> i16 {
 }
 
 impl Call {
+    /// Stops the time-out of an id's transaction until the result is dropped, if this client may write to it.
+    pub(super) fn waits_for_store(&self, transactional_id: &str) -> Option<Waiting> {
+        let node = &self.services.node;
+        let producer_id = node.state().transaction(transactional_id)?.producer.producer_id;
+        self.may(Operation::Write, Resource::TransactionalId(transactional_id)).then(|| node.begin_waiting(producer_id))
+    }
+
     fn code_of<T>(&self, result: Result<T, Failure>) -> i16 {
         coordinator_code(Failure::of(result), self.version >= PRODUCER_FENCED_VERSION)
     }
@@ -93,6 +101,7 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<A
         BATCHED_ADD_VERSION.. => Ok(()),
         _ => call.authorize(Operation::Write, resource),
     };
+    let _waiting = call.waits_for_store(&asked.transactional_id);
     let own = may_write(Resource::TransactionalId(&asked.transactional_id));
     let allowed: Vec<_> =
         asked.topics.iter().map(|topic| own.clone().and_then(|()| may_write(Resource::Topic(&topic.name)))).collect();
@@ -142,6 +151,7 @@ pub(super) async fn add_offsets(call: Call, request: AddOffsetsToTxnRequest) -> 
     if let Err(denied) = allowed.and_then(|()| call.authorize(Operation::Read, Resource::Group(&request.group_id))) {
         return Ok(AddOffsetsToTxnResponse::default().with_error_code(denied.code));
     }
+    let _waiting = call.waits_for_store(&request.transactional_id);
     let added = call.execute(command::Kind::AddToTransaction(AddToTransaction {
         transactional_id: request.transactional_id.to_string(),
         producer: identity(request.producer_id, request.producer_epoch),
@@ -154,6 +164,7 @@ pub(super) async fn end_transaction(call: Call, request: EndTxnRequest) -> Resul
     if let Err(denied) = call.authorize(Operation::Write, Resource::TransactionalId(&request.transactional_id)) {
         return Ok(EndTxnResponse::default().with_error_code(denied.code));
     }
+    let _waiting = call.waits_for_store(&request.transactional_id);
     let bumps_epoch = call.version >= EPOCH_BUMP_VERSION;
     let ended = call.execute(command::Kind::EndTransaction(EndTransaction {
         transactional_id: request.transactional_id.to_string(),

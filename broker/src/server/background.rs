@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sakia_state::State;
 use sakia_state::limits::Usage;
 use sakia_state::proto::{ExpireProducers, ExpireTransactions, command};
 use sakia_tiering::Tiers;
 use sakia_wal::Node;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::admission::Admission;
 use super::limits;
 use crate::call::Services;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Idle producers and transactional ids are looked for in one round of so many.
-const ROUNDS_PER_SWEEP: u64 = 60;
+/// Idle producers and transactional ids are looked for this often, or ten times within their expiry if that is short.
+const SWEEP_INTERVAL_MAX: Duration = Duration::from_secs(60);
 const RECHECK_INTERVAL_MIN: Duration = Duration::from_secs(1);
 const RECHECK_INTERVAL_MAX: Duration = Duration::from_secs(30);
 
@@ -31,20 +32,37 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
 
 /// The sequencer aborts transactions that have timed out, and forgets idle producers. Mostly there are none.
 async fn expire(node: Arc<Node>) {
-    for round in 0.. {
+    let mut swept_at = None;
+    loop {
         sleep(EXPIRY_INTERVAL).await;
+        if !node.is_sequencer() {
+            continue;
+        }
+        let interval = sweep_interval(&node.state());
         // Whoever holds the most gets nothing until what went into the reserve has been evicted.
         let is_over = |usage: &Usage| usage.used > usage.limit && usage.has_leftovers;
-        let sweep = round % ROUNDS_PER_SWEEP == 0
+        let sweep = swept_at.is_none_or(|at: Instant| at.elapsed() >= interval)
             || node.state().usage(node.host().caps(), node.now().cluster_ms).iter().any(is_over);
-        let transactions = command::Kind::ExpireTransactions(ExpireTransactions { ids: sweep });
+        if sweep {
+            swept_at = Some(Instant::now());
+        } else if node.state().open_transactions().next().is_none() {
+            continue;
+        }
+        let waits = Some(node.gather_waits().await);
+        let transactions = command::Kind::ExpireTransactions(ExpireTransactions { ids: sweep, waits });
         let producers = sweep.then_some(command::Kind::ExpireProducers(ExpireProducers {}));
         for command in [transactions].into_iter().chain(producers) {
             if node.is_sequencer() && matches!(node.rehearse(&node.state(), &command), Ok((_, true))) {
-                let _ = node.submit(command).await;
+                let _ = node.submit_unhurried(command).await;
             }
         }
     }
+}
+
+fn sweep_interval(state: &State) -> Duration {
+    let settings = state.settings();
+    let expiry_ms = settings.producer_expiry_ms.min(settings.transactional_id_expiry_ms);
+    SWEEP_INTERVAL_MAX.min(Duration::from_millis(expiry_ms.unsigned_abs() / 10))
 }
 
 /// Reads the damaged objects again, so that a repair is noticed with no client asking for them.

@@ -118,11 +118,23 @@ fn should_abort_idle_transaction_exactly_after_its_time_out() {
     let status = any_status();
     let started_ms: i64 = any();
     let timeout_ms: i32 = any();
+    let timeout_ms_max: i32 = any();
+    let waited_ms: i64 = any();
     let now_ms: i64 = any();
     let age = wide(now_ms) - wide(started_ms);
-    let late = age > 0 && age > wide(timeout_ms);
+    let is_excused = (age - wide(waited_ms) <= wide(timeout_ms))
+        & (age <= wide(i64::from(timeout_ms) * 10))
+        & (age <= wide(timeout_ms_max));
+    let late = (age > 0) & (age > wide(timeout_ms)) & !is_excused;
     assert_eq!(
-        should_abort_idle_transaction(status, started_ms, timeout_ms, now_ms),
+        should_abort_idle_transaction(TimeoutFacts {
+            status,
+            started_ms,
+            timeout_ms,
+            timeout_ms_max,
+            waited_ms,
+            now_ms
+        }),
         status == TransactionStatus::Open && late
     );
 }

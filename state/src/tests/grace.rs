@@ -115,7 +115,7 @@ fn a_copy_keeps_its_offsets_producers_and_transactional_ids_for_as_long() {
         for command in [
             GroupCommand::of("g", group_command::Kind::ExpireGroup(ExpireGroup {})),
             Kind::ExpireProducers(ExpireProducers {}),
-            Kind::ExpireTransactions(ExpireTransactions { ids: true }),
+            Kind::ExpireTransactions(ExpireTransactions { ids: true, waits: None }),
         ] {
             copy.run(command.clone()).unwrap();
             assert_eq!(!copy.facts.is_empty(), expires, "{command:?}");

@@ -214,7 +214,7 @@ fn fencing_or_a_time_out_drops_pending_offsets() {
     cluster.commit_offsets(pending(new, outsider(partition, 2))).unwrap();
     cluster.expire_group_at(30 * DAY_MS);
     assert!(cluster.state.group("g").unwrap().offsets.is_pending(partition));
-    cluster.run(Kind::ExpireTransactions(ExpireTransactions { ids: false })).unwrap();
+    cluster.run(Kind::ExpireTransactions(ExpireTransactions { ids: false, waits: None })).unwrap();
     assert_eq!(cluster.state.group("g").unwrap().offsets.partitions().len(), 0);
 }
 

@@ -69,7 +69,7 @@ impl Cluster {
 
     fn sweep_at(&mut self, now_ms: i64) {
         self.now_ms = now_ms;
-        self.run(Kind::ExpireTransactions(ExpireTransactions { ids: true })).unwrap();
+        self.run(Kind::ExpireTransactions(ExpireTransactions { ids: true, waits: None })).unwrap();
         self.run(Kind::ExpireProducers(ExpireProducers {})).unwrap();
     }
 

@@ -89,7 +89,7 @@ impl Dice {
                 Kind::UpdateFeatures(crate::proto::UpdateFeatures { updates: vec![update] })
             }
             11 => Kind::ExpireProducers(ExpireProducers {}),
-            12 => Kind::ExpireTransactions(ExpireTransactions { ids: yes }),
+            12 => Kind::ExpireTransactions(ExpireTransactions { ids: yes, waits: None }),
             13..=15 => {
                 let producer = producer.filter(|_| yes);
                 Kind::InitTransactions(InitTransactions { transactional_id, timeout_ms: 1000, producer, holder: 0 })

@@ -2,7 +2,8 @@ use sakia_kernels::transaction::TransactionStatus;
 
 use super::*;
 use crate::proto::{
-    AddToTransaction, DeleteTopic, EndTransaction, ExpireTransactions, InitTransactions, TransactionBound, fact,
+    AddToTransaction, ConfigureCluster, DeleteTopic, EndTransaction, ExpireTransactions, InitTransactions,
+    SettingChange, StoreWait, StoreWaits, TransactionBound, fact,
 };
 use crate::{Offset, OffsetRange, Source};
 
@@ -60,7 +61,7 @@ fn init(cluster: &mut Cluster, id: &str, producer: Option<ProducerIdentity>) -> 
 
 fn expire_at(cluster: &mut Cluster, now_ms: i64, ids: bool) {
     cluster.now_ms = now_ms;
-    cluster.run(Kind::ExpireTransactions(ExpireTransactions { ids })).unwrap();
+    cluster.run(Kind::ExpireTransactions(ExpireTransactions { ids, waits: None })).unwrap();
 }
 
 fn stable(cluster: &Cluster, partition: PartitionId) -> i64 {
@@ -262,4 +263,101 @@ fn ids_and_time_outs_are_bounded() {
         let init = InitTransactions { transactional_id: "x".into(), timeout_ms, producer: None, holder: 0 };
         assert_eq!(cluster.run(Kind::InitTransactions(init)), Err(Code::InvalidTransactionTimeout));
     }
+}
+
+/// A cluster of some format with one transaction, which is opened at time 0.
+fn opened_at_format(reader_version: u32) -> (Cluster, Client) {
+    let mut cluster = Cluster::default();
+    cluster.take_over(&Member { reader_version, ..member(1, 1, "") });
+    let client = Client::new(&mut cluster, "x", false);
+    client.add(&mut cluster, &[]).unwrap();
+    (cluster, client)
+}
+
+fn gathered(client: Client, until_ms: i64, waits: &[(i64, i64)]) -> StoreWaits {
+    let wait = |&(began_ms, ended_ms): &(i64, i64)| StoreWait {
+        producer_id: client.identity.producer_id,
+        began_ago_ms: (until_ms - began_ms) as u64,
+        ended_ago_ms: (until_ms - ended_ms) as u64,
+    };
+    StoreWaits { until_ms, waits: waits.iter().map(wait).collect(), incomplete: false }
+}
+
+/// Says whether the review times a transaction out.
+fn review(cluster: &mut Cluster, waits: StoreWaits) -> bool {
+    cluster.now_ms = cluster.now_ms.max(waits.until_ms);
+    let timed_out = cluster.entry(|draft| {
+        let command = Kind::ExpireTransactions(ExpireTransactions { ids: false, waits: Some(waits) });
+        decide_unaudited(draft, command).into_result().unwrap();
+        !draft.timed_out().is_empty()
+    });
+    assert_eq!(timed_out, cluster.state.open_transactions().next().is_none());
+    timed_out
+}
+
+#[test]
+fn waits_for_the_store_count_once_however_they_overlap_and_however_often_they_are_told() {
+    // From the start: 0 to 100, 200 to 700, and 800 to 900.
+    let waits = [(800, 900), (300, 700), (-500, 100), (200, 400), (350, 360), (-900, -800)];
+    for format in [1, 2] {
+        let (mut cluster, client) = opened_at_format(format);
+        assert!(!review(&mut cluster, gathered(client, 900, &waits)));
+        assert_eq!(cluster.facts.len(), usize::from(format == 2));
+        assert!(!review(&mut cluster, gathered(client, 1700, &waits)));
+        assert!(cluster.facts.is_empty());
+        assert!(review(&mut cluster, gathered(client, 1701, &waits)));
+    }
+}
+
+#[test]
+fn recorded_waits_outlive_the_brokers_that_told_of_them_but_not_their_transaction() {
+    let (mut cluster, client) = opened_at_format(2);
+    assert!(!review(&mut cluster, gathered(client, 1500, &[(100, 1500)])));
+    assert!(!review(&mut cluster, gathered(client, 2000, &[(100, 2000)])));
+    cluster.take_over(&member(2, 2, ""));
+    assert!(!review(&mut cluster, gathered(client, 2900, &[])));
+    assert!(review(&mut cluster.clone(), gathered(client, 2901, &[])));
+
+    client.end(&mut cluster, true).unwrap();
+    client.add(&mut cluster, &[]).unwrap();
+    assert!(review(&mut cluster, gathered(client, 3901, &[(100, 2000)])));
+}
+
+#[test]
+fn short_waits_count_and_cost_no_entry() {
+    let (mut cluster, client) = opened_at_format(2);
+    assert!(!review(&mut cluster, gathered(client, 1100, &[(0, 100)])));
+    assert!(cluster.facts.is_empty());
+}
+
+#[test]
+fn waits_extend_a_time_out_at_most_tenfold_and_never_past_the_clusters_maximum() {
+    // A maximum that is lowered takes nothing from the time-out itself.
+    for (maximum_ms, longest_ms) in [(3_600_000, 10_000), (2500, 2500), (400, 1000)] {
+        let (mut cluster, client) = opened_at_format(2);
+        let change = SettingChange {
+            name: "transaction.max.timeout.ms".into(),
+            value: maximum_ms.to_string(),
+            ..SettingChange::default()
+        };
+        cluster.run(Kind::ConfigureCluster(ConfigureCluster { replace: false, changes: vec![change] })).unwrap();
+        assert!(!review(&mut cluster, gathered(client, longest_ms, &[(0, longest_ms)])));
+        assert!(review(&mut cluster, gathered(client, longest_ms + 1, &[(0, longest_ms + 1)])));
+    }
+}
+
+#[test]
+fn a_review_that_is_decided_late_judges_as_of_when_the_brokers_were_asked() {
+    let (mut cluster, client) = opened_at_format(2);
+    cluster.now_ms = 5000;
+    assert!(!review(&mut cluster, gathered(client, 1000, &[])));
+}
+
+#[test]
+fn a_broker_that_cannot_be_asked_delays_a_time_out_and_may_tell_of_its_waits_later() {
+    let (mut cluster, client) = opened_at_format(2);
+    let incomplete = |until_ms| StoreWaits { incomplete: true, ..gathered(client, until_ms, &[(3000, 4000)]) };
+    assert!(!review(&mut cluster, incomplete(4000)));
+    assert!(review(&mut cluster.clone(), incomplete(10_001)));
+    assert!(!review(&mut cluster, gathered(client, 5000, &[(0, 3000), (3000, 4000)])));
 }

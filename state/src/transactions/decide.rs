@@ -3,8 +3,7 @@
 use sakia_kernels::offset_allocator::reserve_offsets;
 use sakia_kernels::producer::exact_epoch_successor;
 use sakia_kernels::transaction::{
-    Claim, Completion, CompletionFacts, TransactionStatus, should_abort_idle_transaction,
-    transaction_completion_decision,
+    Claim, Completion, CompletionFacts, TransactionStatus, transaction_completion_decision,
 };
 
 use super::Transaction;
@@ -12,16 +11,12 @@ use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::limits::{EVICTIONS_MAX, Growth, Holder};
 use crate::proto::{
     AddToTransaction, Code, EndTransaction, ExpireTransactions, InitTransactions, PartitionOffset, ProducerIdentity,
-    Refusal, TransactionBound, TransactionEnded, TransactionExtended, TransactionsExpired, fact, outcome,
+    Refusal, StoreWaits, TransactionBound, TransactionEnded, TransactionExtended, TransactionsExpired, fact, outcome,
 };
 use crate::topics::unknown_topic;
 use crate::{Draft, PartitionId, State};
 
 const ID_BYTES_MAX: usize = 1024;
-/// Kafka's `transaction.max.timeout.ms`.
-const TIMEOUT_MS_MAX: i32 = 15 * 60 * 1000;
-/// Kafka's `transactional.id.expiration.ms`.
-pub(super) const IDLE_MS_MAX: i64 = 7 * 24 * 3600 * 1000;
 /// No producer is given the last epoch, which is kept for the markers that fence the one before it.
 pub(super) const EPOCH_MAX: i32 = i16::MAX as i32 - 1;
 
@@ -173,8 +168,13 @@ impl Decide for InitTransactions {
             )
             .into());
         }
-        if !(1..=TIMEOUT_MS_MAX).contains(&self.timeout_ms) {
-            let limit = format!("a transaction's time-out is at most {TIMEOUT_MS_MAX} ms");
+        let longest_ms = draft.state.settings().transaction_timeout_max_ms;
+        if !(1..=longest_ms).contains(&self.timeout_ms) {
+            let limit = format!(
+                "transaction.timeout.ms is {}, and must be from 1 to the cluster's transaction.max.timeout.ms, which is \
+                 {longest_ms}",
+                self.timeout_ms
+            );
             return Err(Refusal::new(Code::InvalidTransactionTimeout, limit).into());
         }
         let producer = match draft.state.transaction(&self.transactional_id).cloned() {
@@ -207,10 +207,10 @@ impl Decide for AddToTransaction {
             .partitions
             .iter()
             .filter(|&&partition| !transaction.partitions.contains_key(&PartitionId::from(partition)));
-        let extended =
-            TransactionExtended { producer_id: transaction.producer.producer_id, partitions: new.copied().collect() };
+        let producer_id = transaction.producer.producer_id;
+        let extended = TransactionExtended { producer_id, partitions: new.copied().collect(), waited: None };
         let cap = draft.caps().open_partitions;
-        let holder = Holder::of_producer(extended.producer_id);
+        let holder = Holder::of_producer(producer_id);
         if !cap.admits(&draft.state.transactions.partitions, holder, extended.partitions.len(), Growth::Newcomer) {
             return Err(cap.refusal(Code::CoordinatorNotAvailable).into());
         }
@@ -246,10 +246,10 @@ impl Decide for ExpireTransactions {
 
     fn decide(&self, draft: &mut Draft) -> Decision {
         let now_ms = draft.state.time_ms;
-        draft.abort_open(|it| should_abort_idle_transaction(it.status, it.started_ms, it.timeout_ms, now_ms))?;
+        draft.review_timeouts(self.waits.as_ref().unwrap_or(&StoreWaits { until_ms: now_ms, ..Default::default() }))?;
         if self.ids {
             if draft.state.grace_left_ms(now_ms).is_none() {
-                draft.forget_ids(IDLE_MS_MAX, usize::MAX)?;
+                draft.forget_ids(draft.state.settings().transactional_id_expiry_ms, usize::MAX)?;
             }
             draft.make_room_for_ids(0)?;
         }

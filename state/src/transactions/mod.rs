@@ -4,6 +4,7 @@ mod decide;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 
 use std::sync::Arc;
 
@@ -15,10 +16,11 @@ use sakia_kernels::transaction::{
     TransactionBatch, TransactionBatchFacts, TransactionStatus, first_unstable_offset, transaction_batch_admission,
 };
 
+pub use self::timeouts::{TimedOut, UNRECORDED_WAITS_MAX};
 use crate::limits::{Caps, Holder, Tally, Usage};
 use crate::proto::{
     Aborted, Code, MarkerSource, ProducerIdentity, Sequence, TransactionBound, TransactionEnded, TransactionExtended,
-    TransactionsExpired,
+    TransactionsExpired, Waited,
 };
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Extent, LeaderEpoch, Log, Now, Offset, OffsetRange, PartitionId, Source, State};
@@ -45,6 +47,8 @@ pub struct Transaction {
     pub status: TransactionStatus,
     pub started_ms: i64,
     updated_ms: i64,
+    /// Of the open transaction, as far as it is recorded.
+    pub waited: Option<Waited>,
     /// The partitions of the open transaction, each with the first offset written to it.
     pub partitions: OrdMap<PartitionId, Option<Offset>>,
 }
@@ -210,6 +214,10 @@ impl State {
         self.transactions.open.iter().filter_map(|&producer_id| self.transaction_of(producer_id))
     }
 
+    pub fn open_transaction_of(&self, producer_id: i64) -> Option<&Transaction> {
+        self.transaction_of(producer_id).filter(|transaction| transaction.status == TransactionStatus::Open)
+    }
+
     pub fn transaction_of(&self, producer_id: i64) -> Option<&Transaction> {
         self.transactions.by_producer.get(&producer_id).map(Arc::as_ref)
     }
@@ -270,6 +278,7 @@ impl Apply for TransactionBound {
             status: kept.map_or(TransactionStatus::Empty, |old| old.status),
             started_ms: kept.map_or(-1, |old| old.started_ms),
             updated_ms: state.time_ms,
+            waited: None,
             partitions: OrdMap::new(),
         });
         Ok(())
@@ -280,7 +289,8 @@ impl Apply for TransactionExtended {
     const AUDIT: Describe<Self> = None;
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
-        state.transactions.opened(self.producer_id, state.time_ms)?;
+        let transaction = state.transactions.opened(self.producer_id, state.time_ms)?;
+        transaction.waited = self.waited.or(transaction.waited);
         for &partition in &self.partitions {
             state.transactions.first_offset(self.producer_id, partition.into(), state.time_ms)?;
         }
@@ -296,6 +306,7 @@ impl Apply for TransactionEnded {
         state.transactions.open.remove(&producer_id);
         let transaction = state.transactions.get_mut(producer_id)?;
         transaction.status = if self.commit { TransactionStatus::Committed } else { TransactionStatus::Aborted };
+        transaction.waited = None;
         let updated_ms = std::mem::replace(&mut transaction.updated_ms, state.time_ms);
         let partitions = std::mem::take(&mut transaction.partitions);
         state.transactions.by_age.remove(&(updated_ms, producer_id));

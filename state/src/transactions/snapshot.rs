@@ -27,6 +27,7 @@ fn record(transaction: &Transaction) -> TransactionRecord {
         status: status.into(),
         started_ms: transaction.started_ms,
         updated_ms: transaction.updated_ms,
+        waited: transaction.waited,
         partitions: (transaction.partitions.iter())
             .map(|(&partition, first)| PartitionOffset {
                 partition: Some(partition.into()),
@@ -82,6 +83,7 @@ impl Restore for TransactionRecord {
             },
             started_ms: self.started_ms,
             updated_ms: self.updated_ms,
+            waited: self.waited,
             partitions: self
                 .partitions
                 .iter()

@@ -1,12 +1,14 @@
 //! The limits that take too many requests, or too many days, to reach through a broker.
 
-use super::decide::{EPOCH_MAX, IDLE_MS_MAX};
+use super::decide::EPOCH_MAX;
 use crate::proto::{
     AddToTransaction, Code, EndTransaction, ExpireProducers, ExpireTransactions, InitTransactions, ProducerIdentity,
     TransactionBound, command, outcome,
 };
 use crate::subject::Apply;
 use crate::{Draft, State};
+
+const WEEK_MS: i64 = 7 * 24 * 3600 * 1000;
 
 fn run(state: &mut State, now_ms: i64, kind: command::Kind) -> Result<outcome::Kind, Code> {
     let mut draft = Draft::new(state, now_ms);
@@ -36,7 +38,7 @@ fn commit(state: &mut State, id: &str, producer: ProducerIdentity) -> Result<Pro
 }
 
 fn sweep(state: &mut State, now_ms: i64) {
-    run(state, now_ms, command::Kind::ExpireTransactions(ExpireTransactions { ids: true })).unwrap();
+    run(state, now_ms, command::Kind::ExpireTransactions(ExpireTransactions { ids: true, waits: None })).unwrap();
     run(state, now_ms, command::Kind::ExpireProducers(ExpireProducers {})).unwrap();
 }
 
@@ -53,12 +55,12 @@ fn an_id_lasts_a_week_unused_and_its_holder_then_cannot_pass_for_its_successor()
     let state = &mut State::default();
     let idle = init(state, 0, "idle").unwrap();
     let busy = init(state, 0, "busy").unwrap();
-    sweep(state, IDLE_MS_MAX);
-    assert_eq!(open(state, IDLE_MS_MAX, "busy", busy), Ok(()));
-    sweep(state, IDLE_MS_MAX + 1);
+    sweep(state, WEEK_MS);
+    assert_eq!(open(state, WEEK_MS, "busy", busy), Ok(()));
+    sweep(state, WEEK_MS + 1);
     assert!(state.transaction("idle").is_none() && state.transaction("busy").is_some());
-    assert_ne!(init(state, IDLE_MS_MAX + 1, "idle"), Ok(idle));
-    assert_eq!(open(state, IDLE_MS_MAX + 1, "idle", idle), Err(Code::InvalidProducerIdMapping));
+    assert_ne!(init(state, WEEK_MS + 1, "idle"), Ok(idle));
+    assert_eq!(open(state, WEEK_MS + 1, "idle", idle), Err(Code::InvalidProducerIdMapping));
 }
 
 #[test]

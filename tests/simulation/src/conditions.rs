@@ -17,6 +17,8 @@ pub(crate) enum Weather {
     /// This percentage of requests goes wrong, each in a way of its own.
     Flaky(u64),
     Slow,
+    /// Writes take some tenths of a second, too little for anyone to seem stalled.
+    SlowWrites,
     /// A few reads take seconds, and all else is as fast as ever.
     Straggling,
     Refusing,

@@ -55,6 +55,8 @@ pub enum Check {
     Format,
     /// One wrong clock moved the journal's time.
     Time,
+    /// Waiting for the store counted against a transaction's time-out, or other time did not.
+    Timeout,
     /// A broker panicked, stopped by itself or reported damage.
     Broke,
     /// With every fault healed, something did not get done.

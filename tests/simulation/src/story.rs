@@ -10,7 +10,9 @@ use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{Client, Topics, admin, bystander, consumer, hog, load, offsets, operator, producer, worker};
+use crate::clients::{
+    Client, Topics, admin, backlog, bystander, consumer, hog, load, offsets, operator, producer, worker,
+};
 use crate::judge::Place;
 use crate::logs::Logs;
 use crate::plan::Plan;
@@ -99,6 +101,10 @@ async fn tell(world: &Arc<World>) -> Option<()> {
     in_time(world, "reaching one state", agree(world)).await?;
     if world.plan.brokers > 1 || world.clocks.lock().store_tells_time {
         in_time(world, "learning the time", know_the_time(world)).await?;
+        if !world.plan.crowded && world.run.dice.percent(50) {
+            in_time(world, "a backlog on a slow store", backlog::work_off(world, places[0])).await?;
+            in_time(world, "becoming ready again", all_ready(world)).await?;
+        }
     }
     if world.plan.rests {
         if world.run.dice.percent(30) {

@@ -49,12 +49,15 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "rests",
         "segments",
         "stops at a changed store",
+        "time-outs outlasted",
+        "time-outs outlasted across a takeover",
         "topics deleted",
         "transactional ids evicted",
         "trims",
         "upgrades",
         "upgrades refused",
         "uploads",
+        "waits recorded",
         "wrong clocks",
     ];
     let mut missed = BTreeSet::from(wanted);

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sakia_state::format::Format;
-use sakia_state::proto::{BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, command, outcome};
+use sakia_state::proto::{
+    BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, StoreWaits, command, outcome,
+};
 use sakia_state::{Draft, Now, Slot, State};
 
 use self::tasks::Tasks;
@@ -29,6 +31,7 @@ use crate::replica::Replica;
 use crate::room::Room;
 use crate::sequencer::SequencerDriver;
 use crate::tail::Tail;
+use crate::waits::{Waiting, Waits};
 use crate::writer::{BatchOrder, Flusher, NewBatch, Outbox, Sender, Uploader, Writer};
 
 /// How long a background command waits for a flush. It is longer than the gap between a busy broker's flushes.
@@ -59,6 +62,7 @@ pub struct Node {
     sequencer: Arc<SequencerDriver>,
     checkpointer: Arc<Checkpointer>,
     writer: Writer,
+    waits: Arc<Waits>,
     room: Arc<Room>,
     background_linger: Option<Duration>,
     link: Arc<dyn PeerLink>,
@@ -98,6 +102,7 @@ impl Node {
             sequencer: Arc::new(sequencer),
             checkpointer: Arc::new(Checkpointer::new(replica.clone(), member.clone(), checkpoint_interval, checkpoint)),
             writer: Writer::new(outbox.clone()),
+            waits: Arc::default(),
             room: Arc::new(Room::new(replica.clone())),
             background_linger: put_budget.map(|_| BACKGROUND_LINGER),
             peer_cache: OnceLock::new(),
@@ -166,6 +171,10 @@ impl Node {
         self.tasks.spawn(async move { sender.run().await });
         let flusher = Flusher { buffer: self.writer.buffer.clone(), outbox, uploader, tail, put_budget, buffer_bytes };
         self.tasks.spawn(async move { flusher.run().await });
+        let waits = self.waits.clone();
+        let replica = self.replica.clone();
+        let clock = self.clock.clone();
+        self.tasks.spawn(async move { waits.keep_forgetting(&replica, &clock).await });
         let outage = self.outage.clone();
         let host = self.host().clone();
         let sequencer = self.sequencer.clone();
@@ -320,6 +329,16 @@ impl Node {
         self.writer.append(order, batches, memory)
     }
 
+    /// Notes that a request of a transactional producer waits for the store, until the result is dropped.
+    pub fn begin_waiting(&self, producer_id: i64) -> Waiting {
+        self.waits.begin(producer_id)
+    }
+
+    /// Asks every member when transactions have waited for the store, for a review of their time-outs.
+    pub async fn gather_waits(&self) -> StoreWaits {
+        self.waits.gather(&self.state(), self.now().cluster_ms, self.nonce(), &*self.link).await
+    }
+
     /// Decides a command against `state` and stores nothing. Gives the outcome, and whether it would change anything.
     pub fn rehearse(&self, state: &State, command: &command::Kind) -> Result<(Outcome, bool), OutcomeUnknown> {
         let mut draft = Draft::at(state, self.now()).within(self.host().caps());
@@ -382,6 +401,7 @@ impl Node {
                 Some(cache) => cache.read(wanted).await.map_or(DECLINED, peer_reply::Kind::CachedBytes),
                 None => DECLINED,
             },
+            Some(peer_request::Kind::ListWaits(_)) => peer_reply::Kind::Waits(self.waits.list()),
             None => DECLINED,
         };
         PeerReply { kind: Some(kind), is_member }

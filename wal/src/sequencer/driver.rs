@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::backlog::Decided;
 use super::feed::Feed;
 use super::machine::{Action, Arrivals, Now, Sequencer};
+use super::timeouts::TimeoutLog;
 use crate::bucket::{BucketError, PutOutcome, keys};
 use crate::clock::Clock;
 use crate::journal::View;
@@ -39,6 +40,7 @@ pub(crate) struct SequencerDriver {
     work_arrived: Signal,
     feed: Mutex<Feed>,
     feed_grew: Signal,
+    timeouts: Mutex<TimeoutLog>,
 }
 
 impl SequencerDriver {
@@ -63,6 +65,7 @@ impl SequencerDriver {
             work_arrived: Signal::default(),
             feed: Mutex::default(),
             feed_grew: Signal::default(),
+            timeouts: Mutex::default(),
         }
     }
 
@@ -120,6 +123,7 @@ impl SequencerDriver {
         put_budget: Option<f64>,
     ) -> Result<(), BucketError> {
         self.clock.review();
+        metrics::counter!("sakia_transaction_timeouts_total").increment(0);
         // After an outage the old sequencer is most likely only a moment behind, and is given time to follow.
         let deposed = deposed.filter(|_| !self.outage.is_recovering());
         let mut sequencer =
@@ -165,6 +169,7 @@ impl SequencerDriver {
     /// Returns only when the replica holds the slot, whoever won it, so no slot is ever offered different bytes (R3).
     async fn commit(&self, view: View, decided: Decided) -> Result<(), BucketError> {
         let slot = view.next_slot();
+        let timed_out = decided.draft.timed_out().to_vec();
         let proposal = view.propose(self.replica.bucket(), self.member.nonce(), decided.draft, decided.payload);
         let proposal = proposal.map_err(|flaw| flaw.at(&keys::entry(slot)))?;
         let started = Instant::now();
@@ -188,6 +193,7 @@ impl SequencerDriver {
         self.feed.lock().push(slot, proposal.metadata);
         self.feed_grew.raise();
         metrics::histogram!("sakia_commit_seconds").record(started.elapsed());
+        timed_out.into_iter().for_each(|it| self.timeouts.lock().report(it, self.replica.bucket().findings()));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! | module | holds |
 //! |---|---|
 //! | `driver` | all the I/O: answering followers, storing entries, checking ports |
+//! | `timeouts` | the log line, the count and the finding for transactions that have timed out |
 //! | `machine` | what to do next in one epoch. It is told the time and does no I/O, like the modules below |
 //! | `backlog` | the commands that wait, and how they fill an entry |
 //! | `liveness` | which members are heard, and which are evicted |
@@ -15,5 +16,6 @@ mod liveness;
 mod machine;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 
 pub(crate) use self::driver::SequencerDriver;

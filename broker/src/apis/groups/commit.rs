@@ -110,6 +110,7 @@ pub(in crate::apis) async fn txn_offset_commit(
     call: Call,
     request: TxnOffsetCommitRequest,
 ) -> Result<TxnOffsetCommitResponse, Close> {
+    let _waiting = call.waits_for_store(&request.transactional_id);
     let offered = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| Offered {
             topic: &topic.name,

@@ -35,6 +35,7 @@ pub(super) async fn produce(
     // The frame's memory goes with its records, until they are stored.
     let memory = std::mem::take(&mut *call.loans.lock());
     let received = Instant::now();
+    let waiting = request.transactional_id.as_ref().and_then(|id| call.waits_for_store(id));
     let node = &call.services.node;
     let partitions = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let ahead = call.client.partitions_ahead.borrow(partitions).await;
@@ -67,8 +68,8 @@ pub(super) async fn produce(
     let Admitted { batches, places, mut responses, .. } = admitted;
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
-    let appended =
-        (!batches.is_empty()).then(|| node.append(&call.client.batch_order, batches, Box::new((memory, room))));
+    let appended = (!batches.is_empty())
+        .then(|| node.append(&call.client.batch_order, batches, Box::new((memory, room, waiting))));
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64).clamp(TIMEOUT_MIN, TIMEOUT_MAX);
     let acks = request.acks;
     Ok(async move {

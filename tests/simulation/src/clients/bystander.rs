@@ -21,13 +21,17 @@ const AFTERMATH: Duration = Duration::from_secs(10);
 /// A real consumer with a short session gives its partitions up when no heartbeat has been answered for this long.
 const CLIENT_SESSION: Duration = Duration::from_secs(10);
 
-/// Keeps a connection to each broker and a member in a group through `weather`.
-pub(crate) async fn sit_out(world: &Arc<World>, weather: Weather, place: Place) {
-    // The repeated join of a dead process displaces its successor for a moment, which is no doing of the store.
+/// The repeated join of a dead process displaces its successor for a moment, which is no doing of the store.
+pub(super) async fn settled(world: &World) {
     let settled_ms = world.network.lock().repeats_until_ms + 5000;
     while world.run.now_ms() < settled_ms || world.witness.lock().state().members().count() != world.plan.brokers {
         sleep(STEP).await;
     }
+}
+
+/// Keeps a connection to each broker and a member in a group through `weather`.
+pub(crate) async fn sit_out(world: &Arc<World>, weather: Weather, place: Place) {
+    settled(world).await;
     let mut member = Member::new(world, "bystander", GROUP, &[place]);
     while member.owned.is_empty() {
         member.keep_up().await;

@@ -1,6 +1,7 @@
 //! The load. Clients speak the Kafka protocol to any broker, and report all that they are told to the ledger.
 
 pub(crate) mod admin;
+pub(crate) mod backlog;
 mod batch;
 pub(crate) mod bystander;
 mod churn;

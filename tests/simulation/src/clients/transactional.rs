@@ -34,9 +34,14 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn start(client: &mut Client, id: &str, is_version_2: bool) -> Option<Session> {
+        let timeout_ms = client.dice().pick(&[700, 3000, 8000]);
+        Session::start_with(client, id, is_version_2, timeout_ms).await
+    }
+
+    pub async fn start_with(client: &mut Client, id: &str, is_version_2: bool, timeout_ms: i32) -> Option<Session> {
         let id = TransactionalId(id.to_owned().into());
         let request = (InitProducerIdRequest::default().with_transactional_id(Some(id.clone())))
-            .with_transaction_timeout_ms(client.dice().pick(&[700, 3000, 8000]));
+            .with_transaction_timeout_ms(timeout_ms);
         let response = client.call(4, &request).await?;
         client.error("init", response.error_code, &[CoordinatorNotAvailable]).is_none().then(|| Session {
             id,

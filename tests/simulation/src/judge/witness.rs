@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_state::format::Format;
-use sakia_state::proto::fact;
+use sakia_state::proto::{Waited, fact};
 use sakia_state::{ObjectId, PartitionId, Slot, State};
 use sakia_store::{Created, Listed};
 use sakia_wal::bucket::frame::{self, Kind};
@@ -135,6 +135,20 @@ impl Witness {
         }
     }
 
+    /// Waits that overlap count once, so they never add up to more than the time that has passed.
+    fn check_waits(&self, after: &State) {
+        let before = self.state();
+        for open in after.open_transactions() {
+            let earlier = before.open_transaction_of(open.producer.producer_id).and_then(|it| it.waited);
+            let Some(waited) = open.waited.filter(|waited| Some(*waited) != earlier) else { continue };
+            let earlier = earlier.unwrap_or(Waited { total_ms: 0, until_ms: open.started_ms });
+            let is_sound = (1..=waited.until_ms - earlier.until_ms).contains(&(waited.total_ms - earlier.total_ms))
+                && waited.until_ms <= after.time_ms();
+            self.run.demand(is_sound, Check::Timeout, format_args!("{waited:?} follows {earlier:?}"));
+            self.run.count("waits recorded");
+        }
+    }
+
     /// A routine trim has no audit event, but a partition's first always has. Retention's are never recorded.
     fn check_trims(&mut self, entry: &Entry, after: &State) {
         let facts = || entry.body.facts.iter().filter_map(|fact| fact.kind.as_ref());
@@ -177,6 +191,7 @@ impl Witness {
                 self.run.detail("journal", format_args!("{}: {:?}", entry.body.slot, entry.body.facts));
                 self.check_format(entry, &view.state);
                 self.check_evictions(entry, &view.state);
+                self.check_waits(&view.state);
                 let lead_ms = view.state.time_ms() - self.run.latest_ms();
                 self.run.demand(
                     lead_ms <= 0,

@@ -30,6 +30,7 @@ const FLOOR_HELD_BACK_FOR: Duration = Duration::from_secs(20);
 enum Fate {
     Served,
     Slow,
+    SlightlySlow,
     Straggling,
     Refused,
     Swallowed,
@@ -70,6 +71,7 @@ impl FaultyStore {
                 false => dice.pick(&[Slow, Slow, Refused, Refused, Refused, Refused, Refused, Swallowed]),
             },
             Some(Weather::Slow) => Slow,
+            Some(Weather::SlowWrites) if writes => SlightlySlow,
             Some(Weather::Straggling) if !writes && dice.percent(4) => Straggling,
             Some(Weather::Refusing) => Refused,
             Some(Weather::RefusingWrites) if writes => Refused,
@@ -81,7 +83,11 @@ impl FaultyStore {
 
     /// The time of one direction.
     fn leg(&self, fate: Fate) -> Duration {
-        let longest_ms = if fate == Fate::Slow { 1200 } else { self.world.plan.store_latency_ms };
+        let longest_ms = match fate {
+            Fate::Slow => 1200,
+            Fate::SlightlySlow => 300,
+            _ => self.world.plan.store_latency_ms,
+        };
         self.world.run.dice.millis(1..longest_ms + 1)
     }
 
@@ -129,7 +135,9 @@ impl FaultyStore {
             return pending().await;
         }
         let result = match fate {
-            Fate::Served | Fate::Slow | Fate::Straggling => answer.await.map(Some).map_err(|_| failure()),
+            Fate::Served | Fate::Slow | Fate::SlightlySlow | Fate::Straggling => {
+                answer.await.map(Some).map_err(|_| failure())
+            }
             Fate::Conflict => Ok(None),
             Fate::Refused => Err(failure()),
             Fate::Swallowed => pending().await,

@@ -1,10 +1,13 @@
 //! A broker's settings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use sakia_auth::SecurityConfig;
 use sakia_state::proto::Member;
+
+use crate::Loggers;
 
 #[derive(Debug, Clone)]
 pub struct BrokerConfig {
@@ -21,6 +24,7 @@ pub struct BrokerConfig {
     pub auto_create_topics: bool,
     pub security: SecurityConfig,
     pub limits: ConnectionLimits,
+    pub loggers: Option<Arc<dyn Loggers>>,
 }
 
 /// What one client may take of a broker (R12). `docs/security.md` lists all the limits.

@@ -8,16 +8,19 @@
 //! | `coordination` | the tasks that drive the groups which this broker coordinates |
 //! | `shedding` | when a broker closes its clients' connections |
 //! | `config` | a broker's settings |
+//! | `loggers` | the levels of the process's log |
 //! | [`peer`] | the transport between brokers |
 
 mod apis;
 mod call;
 mod config;
 mod coordination;
+mod loggers;
 pub mod peer;
 pub mod server;
 mod shedding;
 
 pub use config::{BrokerConfig, ConnectionLimits};
 pub use coordination::{Progress, progress_by_topic};
+pub use loggers::{LogLevel, Loggers, ROOT_LOGGER};
 pub use server::{Broker, Vitals};

@@ -34,7 +34,7 @@ const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
     settings.check_for_serving()?;
-    logging::start(settings.log_format, settings.log_level)?;
+    let log = logging::start(settings.log_format, settings.log_level)?;
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
     let (metrics, totals) = http::record_metrics(&*host)?;
     let stop = host::stop_on_signal()?;
@@ -70,7 +70,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     });
 
     let starting = async {
-        let broker = start(host, &settings, &kafka, peers, key, &bus.advertised).await?;
+        let broker = start(host, &settings, &kafka, peers, key, &bus.advertised, log).await?;
         withheld::report(broker.node(), http_withholds_names, bus.listener.withholds_names());
         let config = HealthConfig {
             bus: bus.listener.clone(),
@@ -130,6 +130,7 @@ async fn start(
     peers: Bound,
     key: PeerKey,
     zenoh: &str,
+    log: logging::Log,
 ) -> anyhow::Result<Arc<Broker>> {
     let nonce = key.nonce;
     let store = sakia_store::open(&settings.store, &settings.open_options()).await?;
@@ -156,6 +157,7 @@ async fn start(
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
         limits: settings.limits.claim(),
+        loggers: Some(Arc::new(log)),
         security: kafka.security(&bucket).await?,
     };
     let link = GrpcLink::new(key, Arc::clone(&bucket), Arc::clone(&host))?;

@@ -84,7 +84,7 @@ impl Call {
         }
     }
 
-    fn actor(&self) -> Actor {
+    pub(crate) fn actor(&self) -> Actor {
         let principal = self.principal();
         Actor { principal: principal.name.into(), host: principal.host.into(), client_id: self.client_id.to_string() }
     }

@@ -78,6 +78,7 @@ impl World {
             memory_bytes: self.plan.memory_bytes * self.run.dice.pick(self.plan.memory_factors),
             tier_interval: self.plan.tier_interval,
             history: Some(self.plan.history),
+            loggers: None,
             default_partitions: 1,
             auto_create_topics: false,
             limits: Default::default(),

@@ -14,7 +14,9 @@ use sakia_state::proto::{ConfigureCluster, ConfigureGroup, ConfigureTopic, Setti
 
 use super::super::items::{ADMIN_ITEMS_MAX, once, repeated};
 use super::super::{grace, history};
-use super::{BROKER, GROUP, TOPIC, check_node_id, guarded, invalid_request, topic, without_settings};
+use super::{
+    BROKER, BROKER_LOGGER, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic, without_settings,
+};
 use crate::call::{Call, Close};
 
 /// Kafka's tools set these on each broker around a reassignment. One finishes at once here, so they are dropped.
@@ -103,6 +105,8 @@ async fn alter(
                 }),
                 BROKER if name.is_empty() => of_cluster(state, changes, replace)?,
                 BROKER => return of_one_broker(state, &name, &changes),
+                BROKER_LOGGER if replace => return Err(invalid_request("loggers take only IncrementalAlterConfigs")),
+                BROKER_LOGGER => return loggers::alter(call, state, &name, &changes, validate_only),
                 other => return Err(without_settings(other)),
             };
             call.execute_unless(validate_only, state, command).await.map(drop)

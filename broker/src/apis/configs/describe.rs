@@ -15,7 +15,9 @@ use sakia_state::State;
 use sakia_state::settings::{Origin, Overrides, Scope, Setting, SettingKind};
 
 use super::super::{grace, history};
-use super::{BROKER, GROUP, TOPIC, check_node_id, guarded, invalid_request, topic, without_settings};
+use super::{
+    BROKER, BROKER_LOGGER, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic, without_settings,
+};
 use crate::call::{Call, Close};
 
 // Kafka's numbers for where a value comes from.
@@ -23,6 +25,7 @@ const SET_ON_TOPIC: i8 = 1;
 const SET_ON_CLUSTER: i8 = 3;
 const SET_AT_START: i8 = 4;
 const DEFAULT: i8 = 5;
+const SET_ON_LOGGER: i8 = 6;
 const SET_ON_GROUP: i8 = 8;
 
 pub(in super::super) async fn describe_configs(
@@ -81,6 +84,11 @@ fn describe(call: &Call, state: &State, resource: &DescribeConfigsResource) -> R
         BROKER => {
             check_node_id(state, name)?;
             of(Scope::Cluster, cluster).map(|entry| with_flag(call, entry)).chain(fixed_at_start(call, name)).collect()
+        }
+        BROKER_LOGGER => {
+            let levels = loggers::of_this_broker(call, state, name)?.levels().into_iter();
+            let entry = |logger| typed(logger, SettingKind::Word(&[]), SET_ON_LOGGER);
+            levels.map(|(logger, level)| entry(logger).with_value(Some(level.name().into()))).collect()
         }
         other => return Err(without_settings(other)),
     };

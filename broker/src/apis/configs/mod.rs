@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod loggers;
 
 use sakia_auth::{Operation, Resource};
 use sakia_protocol::messages::list_config_resources_response::ConfigResource;

@@ -48,6 +48,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "producers evicted",
         "rests",
         "segments",
+        "settings changed",
         "stops at a changed store",
         "time-outs outlasted",
         "time-outs outlasted across a takeover",

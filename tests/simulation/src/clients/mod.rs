@@ -78,6 +78,7 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
     add(plan.churns_topics.into(), "churner", &|client| churn::churn(client).boxed());
     add(plan.trims.into(), "trimmer", &|client| admin::trim(client, topics.places[1]).boxed());
     add(plan.upgrades_early.into(), "operator", &|client| operator::keep_trying(client).boxed());
+    add(plan.churns_topics.into(), "configurer", &|client| operator::configure(client).boxed());
     add(plan.counters, "counter", &|client| offsets::keep_count(client, topics.counted.clone()).boxed());
     if let Some(pipeline) = &topics.pipeline {
         add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());

@@ -26,6 +26,7 @@ ORDER = [
     "sakia-proofs",
     "sakia-harness",
     "sakia-kernels",
+    "sakia-tls",
     "sakia-text",
     "sakia-fleet",
 ]

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use sakia_auth::{Auth, DecoyKey, Listener, Mechanism, OauthConfig, SecurityConfig, tls};
 use sakia_broker::Broker;
 use sakia_client::Address;
@@ -186,9 +186,9 @@ fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {
     else {
         return Ok(None);
     };
-    tls::provider();
-    let trusted = options.oauth_ca.as_deref().map(tls::read_authorities).transpose().context("--oauth-ca")?;
+    let trust = |path| tls::Trust::only(&tls::Pem::read("--oauth-ca", path)?);
+    let trusted = options.oauth_ca.as_deref().map(trust).transpose()?;
     let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
-    let config = OauthConfig::new(url, trusted.as_deref(), expected, options.oauth_jwks_refresh);
+    let config = OauthConfig::new(url, trusted, expected, options.oauth_jwks_refresh);
     config.map(Some).map_err(|reason| anyhow!("--oauth-jwks-url: {reason}"))
 }

@@ -7,6 +7,7 @@ use anyhow::Context;
 use clap::Args;
 use sakia_client::Address;
 use sakia_fleet::bus::{Endpoint, ZenohConfig};
+use sakia_tls::Pem;
 
 use super::values::List;
 
@@ -58,10 +59,26 @@ pub fn is_wildcard(endpoint: &Endpoint) -> bool {
 
 /// Reads the file that `--zenoh-config` names: YAML if its extension says so, and otherwise JSON5.
 pub fn read_zenoh_config(path: Option<&Path>) -> anyhow::Result<ZenohConfig> {
+    // Zenoh would install a provider with fewer algorithms if it came first.
+    sakia_tls::provider();
     let Some(path) = path else { return Ok(ZenohConfig::default()) };
     let is_yaml = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
     let parse = if is_yaml { ZenohConfig::from_yaml } else { ZenohConfig::from_json5 };
     let text = File::open(path).and_then(|file| sakia_text::read(file, CONFIG_MEBIBYTES_MAX));
     let text = text.with_context(|| format!("{}: cannot read the Zenoh configuration", path.display()))?;
-    parse(&text).with_context(|| path.display().to_string())
+    let config = parse(&text).with_context(|| path.display().to_string())?;
+    check_identities(&config).with_context(|| path.display().to_string())?;
+    Ok(config)
+}
+
+/// Zenoh does not say why a handshake failed, and refuses an authority's certificate even if it is the trusted one.
+fn check_identities(config: &ZenohConfig) -> anyhow::Result<()> {
+    for files in config.identities() {
+        // A tool may share a configuration with brokers, whose files it neither has nor needs.
+        if let [Ok(certificate), Ok(key)] = files.map(|(setting, path)| Pem::read(&setting, &path)) {
+            sakia_tls::identity(&certificate, &key)?;
+            certificate.refuse_authority()?;
+        }
+    }
+    Ok(())
 }

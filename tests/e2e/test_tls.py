@@ -127,7 +127,9 @@ def test_a_certificate_of_the_wrong_kind_says_how_to_reissue_it(sakia, new_broke
     )
     assert remedy in new_broker(directory, tls_cert=old, tls_key=own.key).refused_start().stderr
 
-    files = {"tls_cert": authority.cert, "tls_key": authority.cert.with_suffix(".key")}
+    # An authority's certificate is taken as a host's only where it is itself the trusted one.
+    foreign = Authority(tmp_path)
+    files = {"tls_cert": foreign.cert, "tls_key": foreign.cert.with_suffix(".key")}
     broker = new_broker(directory, auth="mtls", tls_client_ca=authority.cert, **files).start()
     outcome = sakia.run("topic", "list", "--bootstrap", broker.address, "--tls-ca", str(authority.cert))
     assert outcome.code == 1 and remedy in outcome.stderr

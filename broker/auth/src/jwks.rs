@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use parking_lot::Mutex;
 use reqwest::Url;
+use sakia_tls::Trust;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Cluster;
@@ -26,10 +27,10 @@ pub struct OauthConfig {
 }
 
 impl OauthConfig {
-    /// `trusted` is PEM, and takes the place of the system's roots. rustls must have its default provider.
+    /// `trusted` takes the place of the system's authorities.
     pub fn new(
         url: &str,
-        trusted: Option<&str>,
+        trusted: Option<Trust>,
         [issuer, audience, user_claim]: [String; 3],
         refresh: Duration,
     ) -> Result<OauthConfig, String> {
@@ -44,15 +45,17 @@ impl OauthConfig {
         if url.password().is_some() {
             return Err("a JWKS is public, so its URL takes no password".into());
         }
-        let build = || {
-            let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-            if trusted.is_some() || url.scheme() == "http" {
-                builder =
-                    builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(trusted.unwrap_or("").as_bytes())?);
-            }
-            if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_TIMEOUT).build()
+        let trust = trusted.unwrap_or_else(Trust::system);
+        if url.scheme() == "https" && trust.is_empty() {
+            return Err("there is no authority to trust; name one with --oauth-ca".into());
+        }
+        let build = || -> anyhow::Result<_> {
+            let builder = reqwest::Client::builder()
+                .tls_backend_preconfigured(sakia_tls::client_config(trust, None)?)
+                .redirect(reqwest::redirect::Policy::none());
+            Ok(if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_TIMEOUT).build()?)
         };
-        let client = build().map_err(|error| format!("cannot set up TLS: {:#}", anyhow!(error)))?;
+        let client = build().map_err(|error| format!("cannot set up TLS: {error:#}"))?;
         Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
     }
 }
@@ -111,7 +114,8 @@ impl Jwks {
         match result {
             Ok(keys) => *self.keys.lock() = keys.into(),
             Err(error) if worked_before => {
-                tracing::warn!(error = format!("{error:#}"), "cannot fetch the keys at --oauth-jwks-url")
+                let remedy = sakia_tls::remedy(error.as_ref(), "--oauth-ca");
+                tracing::warn!(error = format!("{error:#}"), remedy, "cannot fetch the keys at --oauth-jwks-url")
             }
             Err(_) => {}
         }

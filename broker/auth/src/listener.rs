@@ -30,14 +30,6 @@ pub struct Listener {
     tls: Mutex<Option<Arc<ServerConfig>>>,
 }
 
-/// For the certificates that `openssl` makes by default, which other TLS libraries take and this one does not.
-pub fn certificate_remedy(error: &rustls::Error) -> Option<&'static str> {
-    let rustls::Error::InvalidCertificate(fault) = error else { return None };
-    let fault = format!("{fault:?}");
-    let is_malformed = ["CaUsedAsEndEntity", "UnsupportedCertVersion"].iter().any(|name| fault.contains(name));
-    is_malformed.then_some("reissue the certificate as version 3 with basicConstraints=CA:FALSE")
-}
-
 impl Listener {
     /// Under [`Auth::MutualTls`], `tls` must verify clients' certificates.
     pub fn new(name: String, auth: Auth, tls: Option<Arc<ServerConfig>>) -> Arc<Listener> {
@@ -72,7 +64,7 @@ impl Listener {
                 return Err(Some("the client speaks plaintext to a TLS port".into()));
             }
             Ok(Err(error)) => {
-                let remedy = error.get_ref().and_then(|inner| inner.downcast_ref()).and_then(certificate_remedy);
+                let remedy = sakia_tls::remedy(&error, "--tls-client-ca");
                 return Err(Some(remedy.map_or_else(|| error.to_string(), |remedy| format!("{error}; {remedy}"))));
             }
             Err(_) => return Err(Some("the TLS handshake was not finished in time".into())),

@@ -3,13 +3,15 @@
 use std::io;
 
 use rustls::pki_types::ServerName;
-use sakia_auth::certificate_remedy;
+use sakia_auth::tls::remedy;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::address::Address;
 use crate::error::Error;
+
+const OTHER_CERTIFICATE: &str = "it may want another --client-cert and --client-key";
 
 /// A TCP connection, with or without TLS.
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
@@ -28,12 +30,10 @@ pub(crate) async fn secure(
 
 /// Explains `error` if it came from TLS. Trying again does not help with such an error.
 pub(crate) fn refusal(address: &Address, error: &io::Error) -> Option<Error> {
-    let remedy = match error.get_ref()?.downcast_ref()? {
-        invalid @ rustls::Error::InvalidCertificate(_) => {
-            certificate_remedy(invalid).unwrap_or("check the host's name, and name its authority with --tls-ca")
-        }
-        rustls::Error::AlertReceived(_) => "it may want another --client-cert and --client-key",
-        _ => "check the port",
+    let remedy = match (error.get_ref()?.downcast_ref()?, remedy(error, "--tls-ca")) {
+        (rustls::Error::AlertReceived(_), None) => OTHER_CERTIFICATE.to_owned(),
+        (rustls::Error::AlertReceived(_), Some(remedy)) => format!("{OTHER_CERTIFICATE}, and {remedy}"),
+        (_, remedy) => remedy.unwrap_or_else(|| "check the port".to_owned()),
     };
     Some(Error::Fatal(format!("TLS with {address} failed: {error}; {remedy}")))
 }

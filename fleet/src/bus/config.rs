@@ -2,12 +2,24 @@
 //!
 //! It can hold keys and passwords, and the parsers' errors quote it, so only the place of a fault is passed on.
 
+use std::path::PathBuf;
+
 use super::BusError;
 
 #[derive(Clone, Default)]
 pub struct ZenohConfig(pub(super) zenoh::Config);
 
 impl ZenohConfig {
+    /// The setting and the file of the certificate, and of the key, for listening and for connecting.
+    pub fn identities(&self) -> impl Iterator<Item = [(String, PathBuf); 2]> {
+        let file = |name: String| {
+            let path = serde_json::from_str(&self.0.get_json(&format!("transport/link/tls/{name}")).ok()?).ok()?;
+            Some((name, path))
+        };
+        let pair = move |side| Some([file(format!("{side}_certificate"))?, file(format!("{side}_private_key"))?]);
+        ["listen", "connect"].into_iter().filter_map(pair)
+    }
+
     pub fn from_json5(text: &str) -> Result<ZenohConfig, BusError> {
         zenoh::Config::from_json5(text).map(ZenohConfig).map_err(|error| {
             let message = error.to_string();

@@ -13,7 +13,7 @@ impl Location {
     /// It reads the AWS variables and profile, and sends no request.
     pub async fn is_amazon(&self) -> bool {
         match self {
-            Location::S3 { bucket, .. } => s3::is_amazon(bucket).await,
+            Location::S3 { .. } => s3::is_amazon(),
             Location::Directory(_) | Location::Memory => false,
         }
     }

@@ -4,15 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use rustls::ServerConfig;
+use sakia_tls::{Pem, Trust, identity, server_config};
 
-use super::pem::{read_certificates, read_key};
-use super::provider;
-use crate::listener::{Auth, Listener, certificate_remedy};
+use crate::listener::{Auth, Listener};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,9 +20,9 @@ pub struct TlsFiles {
 
 #[derive(PartialEq)]
 struct Material {
-    chain: Vec<CertificateDer<'static>>,
-    key: PrivateKeyDer<'static>,
-    client_authorities: Option<Vec<CertificateDer<'static>>>,
+    chain: Pem,
+    key: Pem,
+    clients: Option<Pem>,
 }
 
 /// Gives a listener, and the task that keeps it up to date with its files.
@@ -74,53 +69,21 @@ async fn follow(listener: Arc<Listener>, files: TlsFiles, mut current: Material,
 impl TlsFiles {
     fn read(&self) -> anyhow::Result<Material> {
         Ok(Material {
-            chain: read_certificates(&self.cert).context("--tls-cert")?,
-            key: read_key(&self.key).context("--tls-key")?,
-            client_authorities: self
-                .client_ca
-                .as_deref()
-                .map(read_certificates)
-                .transpose()
-                .context("--tls-client-ca")?,
+            chain: Pem::read("--tls-cert", &self.cert)?,
+            key: Pem::read("--tls-key", &self.key)?,
+            clients: self.client_ca.as_deref().map(|path| Pem::read("--tls-client-ca", path)).transpose()?,
         })
     }
 }
 
 impl Material {
     fn config(&self) -> anyhow::Result<Arc<ServerConfig>> {
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = match &self.client_authorities {
-            None => builder.with_no_client_auth(),
-            Some(authorities) => {
-                let mut roots = RootCertStore::empty();
-                authorities.iter().try_for_each(|authority| roots.add(authority.clone())).context("--tls-client-ca")?;
-                builder.with_client_cert_verifier(
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
-                )
-            }
-        };
-        let mut config =
-            builder.with_single_cert(self.chain.clone(), self.key.clone_key()).map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    anyhow!("--tls-key is not the key of the first certificate in --tls-cert")
-                }
-                error => match certificate_remedy(&error) {
-                    Some(remedy) => anyhow!("cannot use --tls-cert: {error}; {remedy}"),
-                    None => anyhow!("cannot use --tls-cert and --tls-key: {error}"),
-                },
-            })?;
-        // A resumed session would let a client in on a certificate that has expired since.
-        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config))
+        let clients = self.clients.as_ref().map(Trust::only).transpose()?;
+        Ok(server_config(identity(&self.chain, &self.key)?, clients)?.into())
     }
 
     fn report_expiry(&self, listener: &Listener, now_ms: i64) {
-        let certificates = self.chain.iter().filter_map(|der| X509Certificate::from_der(der).ok());
-        let Some(expiry) = certificates.map(|(_, certificate)| certificate.validity().not_after.timestamp()).min()
-        else {
-            return;
-        };
+        let Some(expiry) = self.chain.expiry() else { return };
         let label = listener.label().to_owned();
         metrics::gauge!("sakia_tls_certificate_expiry_timestamp_seconds", "listener" => label).set(expiry as f64);
         if expiry < now_ms / 1000 {

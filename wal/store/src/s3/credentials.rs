@@ -3,6 +3,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "credentials expire by the wall clock, and no simulation uses S3")]
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +17,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::causes::causes;
+use super::causes::{causes, chain};
 use crate::StoreError;
 
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
@@ -127,6 +128,7 @@ fn check_printable(credential: &AwsCredential) -> Result<(), StoreError> {
 }
 
 fn explain(error: &CredentialsError) -> StoreError {
+    let is_missing = |cause: &io::Error| cause.kind() == io::ErrorKind::NotFound;
     match error {
         CredentialsError::CredentialsNotLoaded(_) => StoreError::Refused(
             "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile in \
@@ -136,7 +138,12 @@ fn explain(error: &CredentialsError) -> StoreError {
         CredentialsError::InvalidConfiguration(_) => {
             StoreError::Refused(format!("cannot load AWS credentials: {}; check the AWS profile", causes(error)))
         }
-        _ => StoreError::Transient(format!("cannot load AWS credentials: {}; check the role or log in", causes(error))),
+        _ => {
+            let remedy = "check the role, or run `aws login` or `aws sso login`";
+            let message = format!("cannot load AWS credentials: {}; {remedy}", causes(error));
+            let lacks_token = chain(error).any(|cause| cause.downcast_ref().is_some_and(is_missing));
+            if lacks_token { StoreError::Refused(message) } else { StoreError::Transient(message) }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use object_store::client::{HttpError, HttpErrorKind};
 
 use super::causes::{chain, find_cause};
-use super::sdk::is_amazon_url;
+use super::settings::is_amazon_url;
 use super::transport::Rejection;
 use crate::StoreError;
 
@@ -15,6 +15,9 @@ pub(super) struct Target {
     pub endpoint: String,
     /// The bucket's own URL.
     pub url: String,
+    /// The settings that give the endpoint, and the certificates to trust.
+    pub named_in: String,
+    pub trusted_in: String,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +54,7 @@ impl Target {
     }
 
     pub(super) fn explain(&self, action: Action, subject: &str, error: &object_store::Error) -> StoreError {
-        let Target { bucket, endpoint, .. } = self;
+        let Target { bucket, endpoint, named_in, .. } = self;
         let failure = format!("cannot {} {subject} in bucket {bucket:?} at {endpoint}", action.verb());
         if let Some(about_credentials) = find_cause::<StoreError>(error) {
             return about_credentials.clone();
@@ -71,19 +74,20 @@ impl Target {
             };
         };
         let cause = chain(http).last().map(ToString::to_string).unwrap_or_default();
-        match http.kind() {
-            HttpErrorKind::Connect if cause.contains("invalid peer certificate") => StoreError::Refused(format!(
-                "{failure}: {cause}; check the host name, and put a private CA's certificate in AWS_CA_BUNDLE"
-            )),
-            HttpErrorKind::Connect | HttpErrorKind::Timeout => StoreError::Transient(format!(
-                "cannot reach {endpoint}: {cause}; check that the store is running, and AWS_ENDPOINT_URL"
+        match (http.kind(), sakia_tls::remedy(http, &self.trusted_in)) {
+            (HttpErrorKind::Connect, Some(remedy)) if cause.contains("invalid peer certificate") => {
+                StoreError::Refused(format!("{failure}: {cause}; {remedy}"))
+            }
+            (_, Some(remedy)) => StoreError::Transient(format!("{failure}: {cause}; {remedy}")),
+            (HttpErrorKind::Connect | HttpErrorKind::Timeout, None) => StoreError::Transient(format!(
+                "cannot reach {endpoint}: {cause}; check that the store is running, and {named_in}"
             )),
             _ => StoreError::Transient(format!("{failure}: {cause}")),
         }
     }
 
     fn explain_rejection(&self, action: Action, failure: &str, rejection: &Rejection) -> StoreError {
-        let Target { bucket, endpoint, .. } = self;
+        let Target { bucket, endpoint, named_in, .. } = self;
         let Rejection { status, code, message, region, has_newer_credentials } = rejection;
         let remedy = match (*status, code.as_str()) {
             _ if *has_newer_credentials => {
@@ -103,7 +107,7 @@ impl Target {
             (_, "RequestTimeTooSkewed") => "set this machine's clock".into(),
             (301, _) | (_, "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException") => match region {
                 Some(region) => format!("set AWS_REGION to the bucket's region, {region:?}"),
-                None => "set AWS_REGION to the bucket's region, and check AWS_ENDPOINT_URL".into(),
+                None => format!("set AWS_REGION to the bucket's region, and check {named_in}"),
             },
             (_, "KMS.ThrottlingException" | "RequestTimeout" | "BadDigest" | "IncompleteBody" | "SlowDown")
             | (_, "XAmzContentSHA256Mismatch" | "XAmzContentChecksumMismatch")
@@ -116,7 +120,7 @@ impl Target {
             (_, "InvalidObjectState") => "restore the object, and remove the lifecycle rule that archived it".into(),
             (401 | 403, _) => format!("allow these credentials {}", action.permission()),
             (501, _) => "use a store that supports conditional writes, such as Amazon S3 or a current MinIO".into(),
-            _ => "check the bucket's name, and that AWS_ENDPOINT_URL is the address of an S3 API".to_owned(),
+            _ => format!("check the bucket's name, and that {named_in} is the address of an S3 API"),
         };
         StoreError::Refused(format!("{failure}: the store answered {rejection}; {remedy}"))
     }

@@ -1,15 +1,17 @@
 //! S3 and its work-alikes as a store. `object_store` carries the data; [`sdk`] does what it lacks, with
-//! [`versions`] and [`lock`].
+//! [`versions`] and [`lock`]. Both go by the [`settings`], and get their clients from [`http`].
 
 mod causes;
 mod credentials;
 mod deleter;
 mod explain;
+mod http;
 mod listing;
 mod lock;
 mod page;
 mod retry;
 mod sdk;
+mod settings;
 mod transport;
 mod versions;
 
@@ -57,8 +59,14 @@ impl S3Store {
     pub(super) async fn open(bucket: &str, prefix: &str, options: &OpenOptions) -> Result<Self, StoreError> {
         let found = Bucket::find(bucket, options.profile.as_deref()).await?;
         let credentials = Arc::new(CachedCredentials::new(found.credentials(options.profile.clone())?));
-        let transport = Transport::new(&found.url, found.ca_bundle.as_deref(), credentials.clone())?;
-        let target = Target { bucket: bucket.to_owned(), endpoint: found.endpoint(), url: found.url };
+        let transport = Transport::new(found.http.client()?, credentials.clone());
+        let target = Target {
+            bucket: bucket.to_owned(),
+            endpoint: found.endpoint(),
+            url: found.url,
+            named_in: found.named_in,
+            trusted_in: found.http.trusted_in,
+        };
         let builder = AmazonS3Builder::new()
             .with_region(&found.region)
             .with_s3_express(target.is_express())

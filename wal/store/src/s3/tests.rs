@@ -21,7 +21,13 @@ const STORED: Reply = (200, "", "");
 async fn against<T>(replies: &[Reply], calls: impl AsyncFnOnce(&S3Store) -> T) -> (T, Vec<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let target = Target { bucket: "logs".into(), url: format!("{endpoint}/logs"), endpoint };
+    let target = Target {
+        bucket: "logs".into(),
+        url: format!("{endpoint}/logs"),
+        endpoint,
+        named_in: "AWS_ENDPOINT_URL".into(),
+        trusted_in: String::new(),
+    };
     // The source gives two sets of credentials in turn, and stays with the second.
     let loads = AtomicU32::new(0);
     let source = provide_credentials_fn(move || {
@@ -30,7 +36,7 @@ async fn against<T>(replies: &[Reply], calls: impl AsyncFnOnce(&S3Store) -> T) -
     });
     let credentials = Arc::new(CachedCredentials::new(SharedCredentialsProvider::new(source)));
     let builder = AmazonS3Builder::new().with_credentials(credentials.clone());
-    let transport = Transport::new(&target.url, None, credentials).unwrap();
+    let transport = Transport::new(http::Http::new(None).unwrap().client().unwrap(), credentials);
     let options = OpenOptions { sse_kms_key: Some("key".into()), ..OpenOptions::default() };
     let store = S3Store::new(builder, transport, target, "pre", &options).unwrap();
     let serve = async move {
@@ -200,8 +206,8 @@ async fn a_bulk_delete_is_paced_and_repeats_only_the_keys_that_failed() {
 
 #[test]
 fn amazon_is_known_by_its_host() {
-    assert!(sdk::is_amazon_url("https://logs.s3.eu-west-1.amazonaws.com"));
-    assert!(!sdk::is_amazon_url("http://127.0.0.1:9000/s3.amazonaws.com"));
+    assert!(settings::is_amazon_url("https://logs.s3.eu-west-1.amazonaws.com"));
+    assert!(!settings::is_amazon_url("http://127.0.0.1:9000/s3.amazonaws.com"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,6 @@
 //! The HTTP client under `object_store`. It keeps S3's error codes, which that library folds into a few kinds.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_s3::primitives::{DateTime, DateTimeFormat};
@@ -13,16 +12,10 @@ use object_store::client::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::causes::causes;
 use super::credentials::CachedCredentials;
 use super::page::{self, Page};
-use crate::{StoreDate, StoreError};
+use crate::StoreDate;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Callers give up far sooner. This only ends a request that nobody is timing.
-const READ_TIMEOUT: Duration = Duration::from_secs(120);
-/// Shorter than the time after which stores close an idle connection, so that no request races that close.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const ERROR_BYTES_MAX: usize = 16 * 1024;
 
 /// An answer other than success.
@@ -63,46 +56,13 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(
-        url: &str,
-        ca_bundle: Option<&[u8]>,
-        credentials: Arc<CachedCredentials>,
-    ) -> Result<Transport, StoreError> {
-        let build = || {
-            let builder = client_builder()
-                .user_agent(concat!("sakia/", env!("CARGO_PKG_VERSION")))
-                .http1_only()
-                // Following a redirect can turn a PUT into a GET, whose 200 would read as "stored".
-                .redirect(reqwest::redirect::Policy::none())
-                .retry(reqwest::retry::never())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .read_timeout(READ_TIMEOUT)
-                .pool_idle_timeout(IDLE_TIMEOUT);
-            let private = reqwest::Certificate::from_pem_bundle(ca_bundle.unwrap_or_default())?;
-            // Plain HTTP has to work on a machine that has no root certificates.
-            if url.starts_with("http://") { builder.tls_certs_only(private) } else { builder.tls_certs_merge(private) }
-                .build()
-        };
-        build().map(|client| Transport { client, credentials, date: Arc::default() }).map_err(|error| {
-            let cause = causes(&error);
-            StoreError::Refused(format!("cannot set up TLS: {cause}; install root certificates or set AWS_CA_BUNDLE"))
-        })
+    pub(super) fn new(client: reqwest::Client, credentials: Arc<CachedCredentials>) -> Transport {
+        Transport { client, credentials, date: Arc::default() }
     }
 
     pub(super) fn date(&self) -> Option<StoreDate> {
         *self.date.lock()
     }
-}
-
-fn client_builder() -> reqwest::ClientBuilder {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder()
-}
-
-pub(super) fn has_system_roots() -> bool {
-    client_builder().build().is_ok()
 }
 
 impl HttpConnector for Transport {

@@ -37,7 +37,7 @@ pub fn retain(
         return Ok(None);
     }
     let mut filtered = vec![0; HEADER_BYTES];
-    let compressed = header.codec().compress_from(length, &mut filtered, |encoder| {
+    let compressed = header.codec().compress_from(None, length, &mut filtered, |encoder| {
         let mut written = Ok(());
         let mut write = |piece: &[u8]| {
             if written.is_ok() {

@@ -21,7 +21,7 @@ const MAGIC: u8 = 2;
 pub(crate) const BATCH_BYTES_MAX: usize = i32::MAX as usize;
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 
-const CODEC_BITS: i16 = 0x07;
+pub(crate) const CODEC_BITS: i16 = 0x07;
 pub(crate) const LOG_APPEND_TIME: i16 = 0x08;
 pub(crate) const TRANSACTIONAL: i16 = 0x10;
 pub(crate) const CONTROL: i16 = 0x20;

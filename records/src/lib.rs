@@ -8,6 +8,7 @@
 //! | test them as they stream past | [`Skimmer`] |
 //! | look inside one | [`records`], [`outlines`], [`timestamps`], [`Marker::read`] |
 //! | take records out of one | [`filter`], [`retain`], [`emptied`] |
+//! | give one another codec | [`Recompression`] |
 //! | serve many without copying them | [`Rope`] |
 //! | make one | [`BatchBuilder`], [`control_batch`] |
 //!
@@ -22,6 +23,7 @@ mod filter;
 mod header;
 mod iterate;
 mod layout;
+mod recompress;
 mod repair;
 mod rope;
 mod skim;
@@ -39,6 +41,7 @@ pub use error::{BatchError, NAMED_RECORDS_MAX, Refused};
 pub use filter::{emptied, empty_batch, filter, retain};
 pub use header::{HEADER_BYTES, Header, batches, header_checksum, patch, stamp_log_append_time, verify_checksum};
 pub use iterate::{Outline, Record, RecordHeader, outlines, records, timestamps};
+pub use recompress::Recompression;
 pub use rope::Rope;
 pub use skim::{Skimmed, Skimmer};
 pub use validate::{Rules, ValidBatch, validate};

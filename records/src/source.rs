@@ -89,6 +89,12 @@ impl<'a> Stream<'a> {
         Ok(taken)
     }
 
+    /// How many bytes it decompresses to.
+    pub(crate) fn length(mut self) -> Result<usize, BatchError> {
+        while self.refill()? > 0 {}
+        Ok(self.bytes_decompressed)
+    }
+
     #[inline]
     fn consume(&mut self, mut count: usize, mut sink: impl FnMut(&[u8])) -> Result<(), BatchError> {
         while count > 0 {

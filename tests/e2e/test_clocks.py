@@ -123,7 +123,11 @@ def test_a_broker_eight_days_ahead_follows_and_leads_and_expires_nothing(sakia, 
     wrong.start()
     Cluster([right, wrong]).wait_settled()
     history = [Record(b"1", b"a"), Record(b"2", b"a"), Record(None, b"b")]
-    tables = {"lagging": {"min.compaction.lag.ms": str(HOUR_S * 1000)}, "prompt": {}}
+    tables = {
+        "lagging": {"segment.ms": "1", "min.compaction.lag.ms": str(HOUR_S * 1000)},
+        "prompt": {"segment.ms": "1"},
+        "recent": {"segment.ms": str(HOUR_S * 1000)},
+    }
     places = []
     for name, settings in tables.items():
         client.create_spread_topic(name, 2, {"cleanup.policy": "compact", **settings})
@@ -137,7 +141,7 @@ def test_a_broker_eight_days_ahead_follows_and_leads_and_expires_nothing(sakia, 
     client = connect(wrong)
     wait_for("compaction", lambda: client.read(*places[1]) == history[1:])
     wait_for_retention(client, "brief")
-    assert [client.read(*place) for place in places] == [history, history[1:]]
+    assert [client.read(*place) for place in places] == [history, history[1:], history]
     assert len(client.values("fresh")) == 600
     assert committed(client, "readers") == {("fresh", 0): 7}
     assert 11 * HOUR_S < hold_left_s(sakia, wrong) <= 12 * HOUR_S

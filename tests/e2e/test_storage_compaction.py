@@ -4,12 +4,12 @@ import kafka
 import pytest
 
 from harness.batches import Record, batch, now_ms
-from harness.client import EARLIEST
+from harness.client import EARLIEST, MIB
 from harness.clients import confluent_deliver, confluent_producer, kcat
 from harness.storage import BRISK, anywhere, read_to_end, wait_tiered
 from harness.wait import DEADLINE_S, wait_for
 
-COMPACT = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
+COMPACT = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0", "segment.ms": "1"}
 
 
 def by_confluent(bootstrap, topic, isolation="read_committed"):
@@ -102,3 +102,31 @@ def test_the_minimum_lag_spares_new_records_and_compact_delete_also_expires(brok
     wait_for("expiry", lambda: client.offset("both", EARLIEST) > 0)
     wait_for("compaction with expiry", lambda: by_confluent(broker.address, "both") == [(2, b"key", b"new")])
     assert by_confluent(broker.address, "lagging") == [(0, b"key", b"old"), (1, b"key", b"new")]
+
+
+def test_a_lagging_consumer_gets_every_update_in_the_newest_segment_bytes(broker, client):
+    plain = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0"}
+    topics = {
+        "default": plain,
+        "by-size": {**plain, "segment.bytes": str(MIB)},
+        "by-age": {**plain, "segment.ms": "500"},
+        "by-lag": {**plain, "max.compaction.lag.ms": "500"},
+    }
+    # As from a connector's snapshot, they bear times long past.
+    updates = [{"key": b"key", "value": b"%10000d" % number, "timestamp": 1000 + number} for number in range(300)]
+    producer = confluent_producer(broker.address, {"enable.idempotence": True, "batch.size": 16_384})
+    for topic, settings in topics.items():
+        client.create_topic(topic, settings=settings)
+        confluent_deliver(producer, topic, updates)
+        wait_tiered(broker, topic)
+
+    def offsets(topic):
+        return [offset for offset, _, _ in by_confluent(broker.address, topic)]
+
+    for topic in ("by-age", "by-lag"):
+        wait_for(f"{topic} to be compacted", lambda topic=topic: offsets(topic) == [299])
+    wait_for("all but the last MiB to be compacted", lambda: len(offsets("by-size")) < 115)
+    kept = offsets("by-size")
+    assert len(kept) > MIB // 10_100
+    assert kept == list(range(300 - len(kept), 300))
+    assert offsets("default") == list(range(300))

@@ -4,10 +4,10 @@
 //! block size, up to 4 MiB for the smallest batch, and forgives a missing end mark, which consumers do not.
 
 use std::hash::Hasher;
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, Cursor, ErrorKind, Read, Write};
 
+use ::lz4::liblz4::{BlockChecksum, BlockMode, BlockSize, ContentChecksum};
 use bytes::Buf;
-use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
 
 use crate::source::Stream;
@@ -20,6 +20,10 @@ pub(super) const CONTENT_SIZE: u8 = 0x08;
 pub(super) const CONTENT_CHECKSUM: u8 = 0x04;
 pub(super) const END_MARK: u32 = 0;
 pub(super) const STORED_BLOCK: u32 = 1 << 31;
+
+const DEFAULT_LEVEL: i32 = 9;
+/// The library takes a lower level for the fast compressor.
+const THOROUGH_LEVEL_MIN: i32 = 2;
 
 /// One byte of a block adds at most this many to a match.
 const EXPANSION_MAX: usize = 255;
@@ -137,7 +141,14 @@ impl Read for Decoder<'_> {
     }
 }
 
-pub(super) fn encoder(batch: &mut Vec<u8>) -> FrameEncoder<&mut Vec<u8>> {
-    let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
-    FrameEncoder::with_frame_info(frame, batch)
+/// As in Kafka, the default level is the fast compressor, and every other is that level of the thorough one.
+pub(super) fn encoder<Batch: Write>(level: Option<i32>, batch: Batch) -> io::Result<::lz4::Encoder<Batch>> {
+    let level = level.filter(|level| *level != DEFAULT_LEVEL).map_or(0, |level| level.max(THOROUGH_LEVEL_MIN));
+    ::lz4::EncoderBuilder::new()
+        .level(level.cast_unsigned())
+        .block_size(BlockSize::Max64KB)
+        .block_mode(BlockMode::Independent)
+        .block_checksum(BlockChecksum::NoBlockChecksum)
+        .checksum(ContentChecksum::NoChecksum)
+        .build(batch)
 }

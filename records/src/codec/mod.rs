@@ -63,25 +63,28 @@ impl Codec {
 
     /// Appends `records`, compressed, to `batch`.
     pub(crate) fn compress(self, records: &[u8], batch: &mut Vec<u8>) -> io::Result<()> {
-        self.compress_from(records.len(), batch, |encoder| encoder.write_all(records))
+        self.compress_from(None, records.len(), batch, |encoder| encoder.write_all(records))
     }
 
-    /// As [`Codec::compress`], for the `length` bytes that `write` writes.
+    /// As [`Codec::compress`], for the `length` bytes that `write` writes. A `level` is Kafka's.
     pub(crate) fn compress_from(
         self,
+        level: Option<i32>,
         length: usize,
-        batch: &mut Vec<u8>,
+        batch: &mut impl Write,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         match self {
             Codec::None => write(batch),
             Codec::Gzip => {
-                let encoder = flate2::write::GzEncoder::new(batch, flate2::Compression::default());
-                fill(encoder, write)?.try_finish()
+                let level = level.and_then(|level| u32::try_from(level).ok());
+                let level =
+                    level.map_or_else(flate2::Compression::default, |level| flate2::Compression::new(level.min(9)));
+                fill(flate2::write::GzEncoder::new(batch, level), write)?.try_finish()
             }
-            Codec::Snappy => fill(snappy::Encoder::new(batch), write).map(drop),
-            Codec::Lz4 => Ok(fill(lz4::encoder(batch), write)?.finish().map(drop)?),
-            Codec::Zstd => fill(zstd::encoder(length, batch)?, write)?.finish().map(drop),
+            Codec::Snappy => fill(snappy::Encoder::new(batch)?, write).map(drop),
+            Codec::Lz4 => fill(lz4::encoder(level, batch)?, write)?.finish().1,
+            Codec::Zstd => fill(zstd::encoder(level, length, batch)?, write)?.finish().map(drop),
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::io::{self, Cursor, ErrorKind, Read, Write};
 
-use bytes::BufMut;
-
 use crate::source::Stream;
 
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -73,29 +71,28 @@ impl Read for Decoder<'_> {
 }
 
 /// Writes xerial's framing, which every client reads.
-pub(super) struct Encoder<'a> {
-    batch: &'a mut Vec<u8>,
+pub(super) struct Encoder<Batch> {
+    batch: Batch,
     raw: snap::raw::Encoder,
     compressed: Vec<u8>,
 }
 
-impl<'a> Encoder<'a> {
-    pub(super) fn new(batch: &'a mut Vec<u8>) -> Self {
-        batch.put_slice(XERIAL_MAGIC);
-        batch.put_i32(XERIAL_VERSION);
-        batch.put_i32(XERIAL_VERSION);
+impl<Batch: Write> Encoder<Batch> {
+    pub(super) fn new(mut batch: Batch) -> io::Result<Self> {
+        let version = XERIAL_VERSION.to_be_bytes();
+        batch.write_all(&[XERIAL_MAGIC, &version, &version].concat())?;
         let compressed = vec![0; snap::raw::max_compress_len(XERIAL_BLOCK_BYTES)];
-        Encoder { batch, raw: snap::raw::Encoder::new(), compressed }
+        Ok(Encoder { batch, raw: snap::raw::Encoder::new(), compressed })
     }
 }
 
-impl Write for Encoder<'_> {
+impl<Batch: Write> Write for Encoder<Batch> {
     /// Each call makes one block.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let block = &bytes[..bytes.len().min(XERIAL_BLOCK_BYTES)];
         let length = self.raw.compress(block, &mut self.compressed)?;
-        self.batch.put_u32(length as u32);
-        self.batch.put_slice(&self.compressed[..length]);
+        self.batch.write_all(&(length as u32).to_be_bytes())?;
+        self.batch.write_all(&self.compressed[..length])?;
         Ok(block.len())
     }
 

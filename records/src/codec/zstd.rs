@@ -1,6 +1,6 @@
 //! Zstandard, with a window of our choosing and not the sender's.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Write};
 
 use crate::source::Stream;
 
@@ -15,6 +15,8 @@ const WINDOW_LOG_MIN: u32 = 17;
 const WINDOW_LOG_MAX: u32 = 25;
 /// The largest window that consumers accept.
 const CONSUMER_WINDOW_LOG_MAX: u32 = 27;
+/// The higher levels' tables grow with the window. With this one they take at most 18 MiB, and with their own 700 MiB.
+const ENCODER_WINDOW_LOG: u32 = 20;
 
 pub(super) fn open(bytes: &[u8], mut bytes_max: usize) -> Option<Stream<'_>> {
     let window_log = bytes_max.clamp(1 << WINDOW_LOG_MIN, 1 << WINDOW_LOG_MAX).next_power_of_two().ilog2();
@@ -39,8 +41,15 @@ fn descriptor(window_log: u32) -> u8 {
     ((window_log - 10) << 3) as u8
 }
 
-pub(super) fn encoder(length: usize, batch: &mut Vec<u8>) -> io::Result<::zstd::Encoder<'static, &mut Vec<u8>>> {
-    let mut encoder = ::zstd::Encoder::new(batch, ::zstd::DEFAULT_COMPRESSION_LEVEL)?;
+pub(super) fn encoder<Batch: Write>(
+    level: Option<i32>,
+    length: usize,
+    batch: Batch,
+) -> io::Result<::zstd::Encoder<'static, Batch>> {
+    let mut encoder = ::zstd::Encoder::new(batch, level.unwrap_or(::zstd::DEFAULT_COMPRESSION_LEVEL))?;
+    if level.is_some_and(|level| level > ::zstd::DEFAULT_COMPRESSION_LEVEL) {
+        encoder.window_log(ENCODER_WINDOW_LOG)?;
+    }
     encoder.set_pledged_src_size(Some(length as u64))?;
     Ok(encoder)
 }

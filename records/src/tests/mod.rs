@@ -3,6 +3,7 @@
 mod codecs;
 mod filter;
 mod properties;
+mod recompress;
 mod refusals;
 mod repairs;
 mod rope;

@@ -22,10 +22,12 @@ pub(super) fn length(extent: &Extent) -> u64 {
     extent.stored().map_or(0, |(_, length)| length)
 }
 
+/// A pass neither changes the records from `tail_base` on, nor learns their keys.
 pub(super) fn due(
     state: &State,
     partition: PartitionId,
     log: &Log,
+    tail_base: Offset,
     now: Now,
     interval: Duration,
     limits: &JobLimits,
@@ -47,7 +49,7 @@ pub(super) fn due(
         lag_ms > 0
             && now.wall_ms.saturating_sub(doubting.dated_ms(extent.max_timestamp, extent.committed_ms, lag_ms)) < lag_ms
     };
-    let compactable_end = log.tiered_end().min(log.last_stable_offset());
+    let compactable_end = tail_base.min(log.last_stable_offset());
     let young = log.extents_in(OffsetRange { base, end: compactable_end }).find(|extent| too_young(extent));
     let dirty = OffsetRange { base, end: young.map_or(compactable_end, |extent| extent.offsets.base).max(base) };
     let reached_ms = state.proven_wall_ms(now, settings.delete_retention_ms);
@@ -59,7 +61,7 @@ pub(super) fn due(
     let bytes_in = |base| {
         let offsets = OffsetRange { base, end: dirty.end };
         let bytes_of = |extent: &Extent| {
-            let wanted = extent.offsets.end - extent.offsets.base.max(base);
+            let wanted = extent.offsets.end.min(dirty.end) - extent.offsets.base.max(base);
             (length(extent) as f64 * wanted as f64 / (extent.offsets.end - extent.offsets.base) as f64) as u64
         };
         log.extents_in(offsets).map(|extent| bytes_of(extent)).sum::<u64>()

@@ -11,19 +11,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use sakia_state::Offset;
 use sakia_state::proto::{Compacted, command};
-use tokio::time::{Instant, sleep, timeout};
+use sakia_state::{Log, Now, Offset, PartitionId, State};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::due::{Due, due};
 use self::pass::{Pass, PassError};
-use crate::jobs::Jobs;
+use crate::jobs::{Jobs, Tail};
 use crate::segment::SegmentWriter;
+use crate::trouble::ReadError;
 
 const SECTIONS_PER_SEGMENT_MAX: usize = 1024;
 /// The longer a segment is in the making, the likelier it is that a merge has replaced what it read.
 const SEGMENT_TIME_MAX: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
+/// For all the indexes that one round reads to find where tails begin.
+const INDEXES_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(jobs: Arc<Jobs>) {
     let node = &jobs.tiers.node;
@@ -31,9 +34,11 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
         sleep(jobs.interval).await;
         let state = node.state();
         let now = node.now();
-        let mut queue: Vec<Due> = (jobs.owned(&state))
-            .filter_map(|(partition, log)| due(&state, partition, log, now, jobs.interval, &jobs.limits))
-            .collect();
+        let deadline = Instant::now() + INDEXES_TIMEOUT;
+        let mut queue = Vec::new();
+        for (partition, log) in jobs.owned(&state) {
+            queue.extend(jobs.pass_due(&state, partition, log, now, deadline).await);
+        }
         drop(state);
         queue.sort_by_key(|due| due.dirty_bytes);
         let mut queue = VecDeque::from(queue);
@@ -50,6 +55,27 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
 }
 
 impl Jobs {
+    async fn pass_due(
+        &self,
+        state: &State,
+        partition: PartitionId,
+        log: &Log,
+        now: Now,
+        deadline: Instant,
+    ) -> Option<Due> {
+        let settings = &state.topic_of(partition).filter(|topic| topic.settings.compact)?.settings;
+        let due_before = |tail_base| due(state, partition, log, tail_base, now, self.interval, &self.limits);
+        let Some(tail) = Tail::of(log, settings, now.cluster_ms) else { return due_before(log.tiered_end()) };
+        let Some(section) = tail.first.section().filter(|_| tail.excess_bytes > 0) else {
+            return due_before(tail.first.offsets.base);
+        };
+        // The tail begins inside a section, whose index is read only if a pass may be due.
+        due_before(tail.first.offsets.end)?;
+        let index = timeout_at(deadline, self.tiers.remote.index(tail.first, section)).await;
+        let index = report(index.unwrap_or(Err(ReadError::Unavailable)));
+        due_before(index.map_or(tail.first.offsets.base, |index| tail.base_by(&index)))
+    }
+
     /// Takes one step of as many passes as fit a segment. Gives back the last of them if it has further to go.
     async fn compact_one_segment(
         &self,

@@ -124,7 +124,9 @@ impl Pass {
         let mut extents = Vec::<Arc<Extent>>::new();
         let mut bytes_read = 0;
         for extent in log.extents_in(OffsetRange { base: self.cursor, end: self.end }) {
-            if !extents.is_empty() && bytes_read + length(extent) > jobs.limits.large_bytes() {
+            // A section that reaches into the tail is joined to no older one, whose age would take it out.
+            let stands_alone = extent.offsets.end > self.end;
+            if !extents.is_empty() && (stands_alone || bytes_read + length(extent) > jobs.limits.large_bytes()) {
                 break;
             }
             bytes_read += length(extent);

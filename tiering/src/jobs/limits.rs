@@ -24,6 +24,11 @@ impl JobLimits {
         self.segment_bytes / 5 * 3
     }
 
+    /// The most that a segment planned at `planned_bytes` may grow to, beside its input.
+    pub(crate) fn grown_bytes(&self, planned_bytes: u64) -> u64 {
+        self.segment_bytes.min(self.memory_bytes - self.input_bytes(planned_bytes)).max(planned_bytes)
+    }
+
     /// How many bytes of input are in memory beside a segment of `output_bytes`.
     pub(crate) fn input_bytes(&self, output_bytes: u64) -> u64 {
         if output_bytes <= self.pack_bytes() { output_bytes } else { self.large_bytes() }

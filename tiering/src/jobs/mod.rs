@@ -8,8 +8,10 @@ mod inputs;
 mod limits;
 mod plan;
 mod purge;
+mod recompress;
 mod retention;
 mod rewrite;
+mod tail;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::limits::JobLimits;
 use self::plan::{Job, PlannedSection};
+pub(crate) use self::tail::Tail;
 use crate::read::Tiers;
 
 /// Records stay in the WAL for at least this long, or half an interval, so that tail readers find them in memory.
@@ -57,6 +60,8 @@ pub struct Jobs {
     pub(crate) caps: Caps,
     /// In KiB.
     memory: Semaphore,
+    /// A permit for each thread that may compress.
+    recompressing: Semaphore,
     /// Merges and purges take turns, as each would void what the other wrote.
     rewriting: tokio::sync::Mutex<()>,
     /// Extents that could not be read in this round. The next plans around them.
@@ -82,6 +87,7 @@ impl Jobs {
             limits,
             caps: tiers.node.host().caps(),
             memory,
+            recompressing: Semaphore::new(recompress::THREADS),
             rewriting: tokio::sync::Mutex::default(),
             unreadable: Mutex::default(),
         })
@@ -176,8 +182,9 @@ impl Jobs {
     async fn merge(&self, suspects: &BTreeSet<ExtentKey>) -> Progress {
         let _turn = self.rewriting.lock().await;
         let state = self.tiers.node.state();
+        let now_ms = self.tiers.node.now().cluster_ms;
         let plan = |partition, log: &Log| match state.topic_of(partition) {
-            Some(topic) => plan::merges(partition, log, &topic.settings, suspects, &self.limits),
+            Some(topic) => plan::merges(partition, log, &topic.settings, now_ms, suspects, &self.limits),
             None => Vec::new(),
         };
         let (jobs, _) = plan::pack(self.plan(&state, plan).await, &self.limits);
@@ -202,7 +209,8 @@ impl Jobs {
     async fn write(&self, state: &State, mut jobs: Vec<Job>, jobs_max: usize) -> Progress {
         let left_some = jobs.len() > jobs_max;
         jobs.truncate(jobs_max);
-        let write = |job: Job| async move { self.rewrite(state, &job).await };
+        let began = Instant::now();
+        let write = |job: Job| self.rewrite(state, job, began);
         let written: Vec<Progress> = stream::iter(jobs).map(write).buffer_unordered(JOBS_AT_ONCE).collect().await;
         Progress { moved: written.iter().any(|job| job.moved), failed: written.iter().any(|job| job.failed), left_some }
     }

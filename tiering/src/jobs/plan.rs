@@ -6,11 +6,12 @@ use std::sync::Arc;
 use sakia_records::CONTROL_BATCH_BYTES;
 use sakia_state::{Extent, Log, Offset, PartitionId, State, TopicSettings};
 
-use super::{ExtentKey, JobLimits};
+use super::{ExtentKey, JobLimits, Tail};
 
 /// This many sections of one level are merged into one of the next.
 const MERGED_AT_ONCE: usize = 8;
 /// Retention takes whole sections, so a merge makes none that is more than one part in this many of what it keeps.
+/// The same holds for the time that records spend in a compacted log's tail.
 const PARTS_OF_RETENTION: i64 = 8;
 /// These keep a job's command, and the entry that commits it, small.
 const SECTIONS_PER_JOB_MAX: usize = 2048;
@@ -89,6 +90,7 @@ pub(super) fn merges(
     partition: PartitionId,
     log: &Log,
     settings: &TopicSettings,
+    cluster_ms: i64,
     suspects: &BTreeSet<ExtentKey>,
     limits: &JobLimits,
 ) -> Vec<PlannedSection> {
@@ -102,9 +104,26 @@ pub(super) fn merges(
         extent.section().is_some_and(|section| section.length() < limits.large_bytes())
             && !suspects.contains(&(partition, extent.offsets.end))
     };
+    // A section leaves the tail whole. Joined to new records, old ones would wait anew, or new ones leave early.
+    let tail = settings.compact.then(|| Tail::of(log, settings, cluster_ms)).flatten();
+    let tail_base = tail.map_or(log.end(), |tail| tail.first.offsets.base);
+    let tail_ms = settings.segment_ms.min(settings.max_compaction_lag_ms);
+    let tail_bounds = Bounds { span_ms: bounds.span_ms.min(tail_ms / PARTS_OF_RETENTION), ..bounds };
+    let before_tail = log.extents().iter().take_while(|extent| extent.offsets.end <= tail_base);
+    let mut sections = merges_among(partition, before_tail, is_small, bounds);
+    sections.extend(merges_among(partition, log.extents_from(tail_base), is_small, tail_bounds));
+    sections
+}
+
+fn merges_among<'log>(
+    partition: PartitionId,
+    extents: impl Iterator<Item = &'log Arc<Extent>>,
+    is_small: impl Fn(&Extent) -> bool,
+    bounds: Bounds,
+) -> Vec<PlannedSection> {
     let mut sections = Vec::new();
     let mut stretch = Vec::new();
-    for extent in log.extents().iter().map(Some).chain([None]) {
+    for extent in extents.map(Some).chain([None]) {
         match extent.filter(|extent| is_small(extent)) {
             Some(small) => stretch.push(small),
             None => {
@@ -180,6 +199,15 @@ impl Job {
                 .all(|extent| log.is_some_and(|log| log.extents_from(extent.offsets.base).next() == Some(extent)))
         };
         self.sections.into_iter().filter(is_unchanged).fold(Job::default(), Job::with)
+    }
+
+    /// What is left of the job from one extent of one section on.
+    pub(super) fn rest(&self, section: usize, extent: usize) -> Job {
+        let mut rest = self.sections[section..].to_vec();
+        if let Some(first) = rest.first_mut() {
+            first.bytes -= first.extents.drain(..extent).map(|done| bytes_of(&done)).sum::<u64>();
+        }
+        rest.into_iter().fold(Job::default(), Job::with)
     }
 
     fn with(mut self, planned: PlannedSection) -> Job {

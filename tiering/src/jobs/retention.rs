@@ -33,8 +33,10 @@ fn aged(extent: &Extent, settings: &TopicSettings, now: Now) -> Aged {
 /// How many of the log's first extents have expired whole, and how far it is above its size limit without them.
 fn expired_extents(log: &Log, settings: &TopicSettings, now: Now) -> (usize, u64) {
     let extents = log.extents();
+    // The WAL's batches may yet shrink to a tenth, and must not push out records for which there will be room.
+    let counted = extents.iter().filter(|extent| settings.compression.is_none() || extent.section().is_some());
     let excess = settings.retention_bytes.map_or(0, |limit| {
-        extents.iter().map(|extent| batch_bytes(extent)).sum::<u64>().saturating_sub(limit.cast_unsigned())
+        counted.map(|extent| batch_bytes(extent)).sum::<u64>().saturating_sub(limit.cast_unsigned())
     });
     remote_retention_prefix(extents.len(), |at| aged(&extents[at], settings, now), cutoff_ms(settings, now), excess)
 }

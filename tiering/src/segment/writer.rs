@@ -269,6 +269,15 @@ impl SectionWriter<'_, '_> {
         self.position = self.segment.payload.len();
     }
 
+    /// It takes the place of only these extents, which are the first of those that it was begun for.
+    pub(crate) fn shorten(&mut self, replaced: &[Arc<Extent>]) {
+        self.replaced.truncate(replaced.len());
+        if let Some(last) = replaced.last() {
+            self.offsets.end = last.offsets.end;
+            self.committed_ms.1 = last.committed_ms;
+        }
+    }
+
     /// For a section that is written as its records are read: it now stands for the offsets up to `end_offset`.
     pub fn reach(&mut self, end_offset: Offset, committed_ms: i64) {
         self.offsets.end = end_offset;

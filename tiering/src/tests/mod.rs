@@ -7,8 +7,10 @@ mod compaction;
 mod crashes;
 mod local;
 mod reads;
+mod recompression;
 mod replacing;
 mod retention;
+mod tail;
 mod tiering;
 mod trim;
 

@@ -62,7 +62,16 @@ async fn a_verification_that_is_overtaken_goes_on_and_reads_the_records_where_th
 
 #[tokio::test(start_paused = true)]
 async fn a_restore_that_is_overtaken_still_copies_its_own_moment() {
-    let (world, broker, store) = about_to_move(&[], "wal/").await;
+    overtaken_restore(&[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_goes_on_in_records_that_have_been_recompressed_meanwhile() {
+    overtaken_restore(&[("compression.type", "zstd")]).await;
+}
+
+async fn overtaken_restore(settings: &[(&str, &str)]) {
+    let (world, broker, store) = about_to_move(settings, "wal/").await;
     let before = contents(&world, store_of(&objects_of(&world.store))).await;
     let target = store_of(&Objects::new());
     let warnings = Warnings::default();
@@ -78,8 +87,8 @@ async fn a_restore_that_is_overtaken_still_copies_its_own_moment() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restore_whose_records_are_gone_for_good_says_that_it_was_overtaken() {
-    for settings in [("cleanup.policy", "compact"), ("retention.ms", "5000")] {
-        let (world, _broker, store) = about_to_move(&[settings], "wal/").await;
+    for settings in [&[("cleanup.policy", "compact"), ("segment.ms", "1")][..], &[("retention.ms", "5000")]] {
+        let (world, _broker, store) = about_to_move(settings, "wal/").await;
         let target = store_of(&Objects::new());
         let error = restored(&world, store, &target, Default::default()).await.unwrap_err();
         assert!(

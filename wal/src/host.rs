@@ -1,5 +1,7 @@
 //! What a process gets from its surroundings (R13). Timers are Tokio's, which the simulation makes virtual.
 
+use std::time::Duration;
+
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use sakia_state::limits::Caps;
@@ -7,6 +9,11 @@ use sakia_state::limits::Caps;
 pub trait Host: Send + Sync + 'static {
     /// Milliseconds since 1970. It may jump either way, so a broker decides by `Node::now` (R14).
     fn now_ms(&self) -> i64;
+
+    /// The processor time that the calling thread has used. Where it stands still, requests cost their clients nothing.
+    fn thread_time(&self) -> Duration {
+        Duration::ZERO
+    }
 
     fn random(&self) -> u64;
 

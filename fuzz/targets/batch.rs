@@ -37,6 +37,18 @@ fn produce(bytes: Vec<u8>) {
     assert!(all.iter().map(|content| content.0).eq(100..100 + i64::from(valid.header.record_count)));
     assert!(timestamps(&stored, DECOMPRESSED_BYTES_MAX).map(Result::unwrap).eq(all.iter().map(|it| (it.0, it.1))));
 
+    let codec = Codec::ALL[stored.len() % Codec::ALL.len()];
+    let wanted = Recompression {
+        codec,
+        level: None,
+        batch_bytes_max: usize::MAX,
+        decompressed_bytes_max: DECOMPRESSED_BYTES_MAX,
+    };
+    if let Some(changed) = wanted.apply(&stored).unwrap() {
+        verify_checksum(&changed).unwrap();
+        assert_eq!(contents(&changed).unwrap(), all);
+    }
+
     let filtered = filter(&stored, DECOMPRESSED_BYTES_MAX, None, |record| record.offset % 2 == 0).unwrap().unwrap();
     verify_checksum(&filtered).unwrap();
     all.retain(|content| content.0 % 2 == 0);

@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Resource};
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::MetadataRequest;
+use sakia_state::describe_factors;
 
 use super::arguments::key_and_value;
 use super::connect::Connect;
@@ -44,6 +45,10 @@ enum Action {
         #[arg(short, long, value_name = "COUNT", value_parser = values::partitions)]
         partitions: Option<u32>,
 
+        /// How many replicas Kafka's tools see; the store does the replicating [default: the cluster's]
+        #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
+        replication_factor: Option<i16>,
+
         /// A Kafka topic setting; may be repeated
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_and_value)]
         config: Vec<(String, String)>,
@@ -57,7 +62,7 @@ enum Action {
     #[command(after_help = "Example:\n  sakia topic list --bootstrap kafka.example.com:9092")]
     List,
 
-    /// Show a topic's partitions, offsets and settings
+    /// Show a topic's replication factor, partitions, offsets and settings
     #[command(after_help = "Example:\n  sakia topic describe orders")]
     Describe {
         /// The topic to show
@@ -87,8 +92,8 @@ impl Topic {
     pub async fn run(self) -> anyhow::Result<()> {
         let cluster = &mut self.connect.cluster().await?;
         match self.action {
-            Action::Create { topic, partitions, config, if_not_exists } => {
-                match cluster.create_topic(&topic, partitions, config).await {
+            Action::Create { topic, partitions, replication_factor, config, if_not_exists } => {
+                match cluster.create_topic(&topic, partitions, replication_factor, config).await {
                     Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) if if_not_exists => {
                         output::line(&format!("topic {topic} already exists"))
                     }
@@ -142,10 +147,13 @@ async fn list(cluster: &mut Cluster) -> anyhow::Result<()> {
     let mut rows: Vec<_> = reply
         .topics
         .iter()
-        .filter_map(|topic| Some([topic.name.as_ref()?.to_string(), topic.partitions.len().to_string()]))
+        .filter_map(|topic| {
+            let factors = topic.partitions.iter().map(|partition| partition.replica_nodes.len() as i32);
+            Some([topic.name.as_ref()?.to_string(), topic.partitions.len().to_string(), describe_factors(factors)])
+        })
         .collect();
     rows.sort();
-    output::table(["TOPIC", "PARTITIONS"], rows)
+    output::table(["TOPIC", "PARTITIONS", "REPLICAS"], rows)
 }
 
 async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Result<()> {
@@ -155,6 +163,7 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
     let ends = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await?;
     output::line(&format!("topic: {name}"))?;
     output::line(&format!("id: {}", topic.id))?;
+    output::line(&format!("replication factor: {}", describe_factors(topic.replication_factors.iter().copied())))?;
     output::line("")?;
     let rows = partitions.iter().map(|partition| {
         let leader = topic.leaders.get(partition).and_then(Option::as_ref).map_or("none".into(), ToString::to_string);

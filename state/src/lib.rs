@@ -64,8 +64,9 @@ pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
 pub use sakia_kernels::command::Turn;
 pub use settings::{TopicCodec, TopicSettings};
-pub use steering::{NODE_IDS_MAX, NodeIds, Steering};
+pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering};
 pub use subject::{ApplyError, Founding};
+pub use topics::replication::{REPLICATION_FACTOR_MAX, describe_factors};
 pub use topics::{Topic, check_topic_name};
 pub use transactions::{TimedOut, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 

@@ -1,10 +1,16 @@
 //! Which broker a client is sent to: a pure function of membership, partition and the client's zone (R11).
 
+use std::collections::BTreeSet;
+
 use crate::members::ALIAS_STRIDE;
 use crate::{Membership, PartitionId, State};
 
 /// Aliases never make the cluster's node ids more than this, since librdkafka runs a thread for each.
 pub const NODE_IDS_MAX: u32 = 256;
+
+/// The first of the ids that fill a list of replicas when brokers run out. No broker or alias has one.
+const FIRST_RESERVED_ID: i32 = 1_000_000_001;
+const _: () = assert!(NODE_IDS_MAX.cast_signed() * ALIAS_STRIDE < FIRST_RESERVED_ID);
 
 /// The node ids under which one client is shown each broker. A client opens a connection for each id that it uses.
 #[derive(Debug, Clone, Copy)]
@@ -18,7 +24,31 @@ pub struct Steering<'state> {
     candidates: Vec<&'state Membership>,
 }
 
+/// The replicas that one client is shown.
+#[derive(Debug)]
+pub struct Placement<'state> {
+    client: Steering<'state>,
+    zones: Vec<Steering<'state>>,
+    everywhere: Steering<'state>,
+    ids: NodeIds,
+    replicas_min: usize,
+}
+
 impl State {
+    /// For a client of this listener and zone, which knows the brokers by `ids`.
+    pub fn placement(&self, listener: &str, zone: Option<&str>, ids: NodeIds) -> Placement<'_> {
+        let zones: BTreeSet<&str> =
+            self.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
+        Placement {
+            // A broker that reads only format 1 sends any consumer to its zone, so each zone must be listed.
+            replicas_min: if self.format_supported() == 1 { zones.len() } else { 0 },
+            client: self.steering_on(listener, zone),
+            zones: zones.into_iter().map(|zone| self.steering_on(listener, Some(zone))).collect(),
+            everywhere: self.steering_on(listener, None),
+            ids,
+        }
+    }
+
     /// Steers to the brokers of `zone`; if it has none, to all. Draining brokers count only when no other is left.
     pub fn steering(&self, zone: Option<&str>) -> Steering<'_> {
         self.steering_among(zone, |_| true)
@@ -58,6 +88,29 @@ impl<'state> Steering<'state> {
     }
 }
 
+impl Placement<'_> {
+    /// So many distinct ids, or none if there is no leader. After the leader come the leaders in the other zones,
+    /// because some consumers follow a preferred read replica only to a listed one. Then come the other brokers, and
+    /// last the reserved ids.
+    pub fn replicas(&self, partition: PartitionId, factor: i32) -> Vec<i32> {
+        let Some(leader) = self.client.leader(partition) else { return Vec::new() };
+        let in_zones = rotated(&self.zones, partition).filter_map(|zone| zone.leader(partition));
+        let others = rotated(&self.everywhere.candidates, partition).copied();
+        let brokers = [leader].into_iter().chain(in_zones).chain(others);
+        let count = (factor.max(1) as usize).max(self.replicas_min);
+        let mut replicas = Vec::with_capacity(count);
+        for id in brokers.map(|broker| self.ids.leading(broker, partition)).chain(FIRST_RESERVED_ID..) {
+            if !replicas.contains(&id) {
+                replicas.push(id);
+            }
+            if replicas.len() == count {
+                break;
+            }
+        }
+        replicas
+    }
+}
+
 impl NodeIds {
     /// No aliases.
     pub const OWN: NodeIds = NodeIds { each_max: 1 };
@@ -69,13 +122,23 @@ impl NodeIds {
 
     /// The id under which `leader` leads the partition. They take turns, since the fullest connection sets the pace.
     pub fn leading(self, leader: &Membership, partition: PartitionId) -> i32 {
-        let turn = (mix(partition.topic.0) >> 1) + u64::from(partition.index.cast_unsigned());
-        node_id(leader, (turn % u64::from(self.count(leader))) as u32)
+        node_id(leader, (turn(partition) % u64::from(self.count(leader))) as u32)
     }
 
     fn count(self, member: &Membership) -> u32 {
         self.each_max.min(member.member.aliases.saturating_add(1))
     }
+}
+
+/// It rises by one from each partition of a topic to the next.
+fn turn(partition: PartitionId) -> u64 {
+    (mix(partition.topic.0) >> 1) + u64::from(partition.index.cast_unsigned())
+}
+
+/// All of the items, beginning with the one whose turn it is.
+fn rotated<T>(items: &[T], partition: PartitionId) -> impl Iterator<Item = &T> {
+    let (before, from) = items.split_at((turn(partition) % items.len().max(1) as u64) as usize);
+    from.iter().chain(before)
 }
 
 fn node_id(member: &Membership, number: u32) -> i32 {

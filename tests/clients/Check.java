@@ -65,6 +65,13 @@ public class Check {
         expect(admin.describeTopics(List.of("t")).allTopicNames().get().get("t").partitions().size(), 2);
         expect(admin.describeConfigs(List.of(resource)).all().get().get(resource).get("retention.ms").value(), "7200000");
         expect(admin.describeCluster().nodes().get().size(), 1);
+        var inSync = admin.describeTopics(List.of("t")).allTopicNames().get().get("t").partitions().get(1).isr();
+        expect(inSync.stream().map(Node::id).toList(), List.of(1, 1000000001, 1000000002));
+        var shorter = Optional.of(new NewPartitionReassignment(List.of(1, 1000000001)));
+        admin.alterPartitionReassignments(Map.of(partition, shorter)).all().get();
+        expect(admin.listPartitionReassignments().reassignments().get(), Map.of());
+        expect(admin.electLeaders(ElectionType.PREFERRED, null).partitions().get(), Map.of());
+        expect(admin.describeMetadataQuorum().quorumInfo().get().leaderId(), 1);
         var features = admin.describeFeatures().featureMetadata().get().finalizedFeatures();
         expect(features.get("transaction.version").maxVersionLevel(), (short) 2);
 

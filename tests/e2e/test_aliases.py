@@ -54,7 +54,7 @@ def test_only_a_recent_librdkafka_is_shown_aliases_and_every_answer_names_the_sa
     east = new_broker(directory, zone="east", node_ids=3).start()
     plain, recent = connect(east), connect(east, client_id="zone=west")
     recent.call("ApiVersions", 3, client_software_name="librdkafka", client_software_version="2.16.0")
-    plain.create_topic("t", 3)
+    plain.try_create_topic("t", 3, replication_factor=2)
     west = new_broker(directory, zone="west", node_ids=3).start()
     Cluster([east, west]).wait_settled()
     assert plain.brokers() == {1: east.address, 2: west.address}

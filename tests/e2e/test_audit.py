@@ -62,8 +62,8 @@ def test_every_kind_of_change_outlives_its_entry(sakia, new_broker, bucket, conn
     *events, hold = trail(sakia, bucket)
     assert changes(events) == [
         ("history.set", "cluster", {"window_ms": "0 -> 1000"}),
-        ("topic.create", "events", {"partitions": "1", "retention.ms": "86400000"}),
-        ("topic.create", "unasked", {"partitions": "1"}),
+        ("topic.create", "events", {"partitions": "1", "replication_factor": "1", "retention.ms": "86400000"}),
+        ("topic.create", "unasked", {"partitions": "1", "replication_factor": "1"}),
         ("topic.grow", "events", {"partitions": "1 -> 2"}),
         ("topic.configure", "events", {"retention.ms": "86400000 -> -1"}),
         ("records.delete", "events", {"partition": "0", "log_start": "0 -> 2"}),

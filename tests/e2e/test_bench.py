@@ -252,7 +252,7 @@ def test_a_load_with_a_login_outlasts_a_crash_and_cleans_up_when_interrupted(ben
         wait_for("more records", lambda: broker.metric("sakia_produced_bytes_total") > before)
         running.send_signal(signal.SIGINT)
         assert b"interrupted" in running.communicate(timeout=DEADLINE_S)[1] and running.returncode == 1
-    assert sakia.run("topic", "list", environment=login).stdout.split() == [b"TOPIC", b"PARTITIONS"]
+    assert sakia.run("topic", "list", environment=login).stdout.split() == [b"TOPIC", b"PARTITIONS", b"REPLICAS"]
 
 
 def test_a_bare_store_is_measured_and_left_as_it_was(sakia, store):

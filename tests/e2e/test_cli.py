@@ -52,7 +52,11 @@ def test_topics_are_created_listed_described_and_deleted(run, broker, client):
     run("topic", "create", "audit")
     client.append("orders", b"a", b"b", b"c", partition=1)
     client.try_delete_records("orders", 1, partition=1)
-    assert rows(run("topic", "list")) == [["TOPIC", "PARTITIONS"], ["audit", "1"], ["orders", "2"]]
+    assert rows(run("topic", "list")) == [
+        ["TOPIC", "PARTITIONS", "REPLICAS"],
+        ["audit", "1", "1"],
+        ["orders", "2", "1"],
+    ]
 
     described = rows(run("topic", "describe", "orders"))
     assert ["0", broker.address, "0", "0"] in described

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from test_replicas import create
 
 from harness.batches import CODECS, codecs_in
 from harness.client import EARLIEST
@@ -16,6 +17,8 @@ from harness.wire import api_key
 pytestmark = pytest.mark.full
 
 PER_PARTITION = 40
+#: Above the number of brokers, so that each client meets the reserved ids.
+FACTOR = 3
 
 
 def lines(*command, **environment):
@@ -70,7 +73,7 @@ def test_a_java_pipeline(java, new_broker, directory, connect, cleanup, group_pr
     broker.start().address = tap.upstream
     client = connect(broker)
     for topic in ("input", "output"):
-        client.create_topic(topic, 5)
+        create(client, topic, 5, FACTOR)
 
     assert_copied_once(client, java(tap.address, "pipeline", group_protocol))
     assert [codecs_in(client.read_batches("input", partition)) for partition in range(5)] == [{it} for it in CODECS]
@@ -88,14 +91,14 @@ def test_a_kafkajs_pipeline(need, broker, client):
     need("node")
     modules = installed("kafkajs/node_modules")
     for topic in ("input", "output"):
-        client.create_topic(topic, 5)
+        create(client, topic, 5, FACTOR)
     assert_copied_once(client, lines("node", PROGRAMS / "check.js", broker.address, NODE_PATH=modules))
     assert codecs_in(client.read_batches("input")) == {"gzip"}
 
 
 def test_sarama_writes_and_reads_in_a_group(broker, client):
     program = installed("sarama/check")
-    client.create_topic("input", 4)
+    create(client, "input", 4, FACTOR)
     aborted = Transactor(client, "aborted", 2)
     aborted.write("input", b"never seen")
     aborted.abort()

@@ -7,6 +7,7 @@ import pytest
 from test_groups_versions import GROUP_APIS
 from test_logins import SECURITY_APIS
 from test_quotas import QUOTA_APIS
+from test_replicas import REPLICA_APIS
 
 from harness.batches import batch, records_in
 from harness.client import LATEST, MIB, TOPIC, fetched, produce_fields, produced
@@ -227,6 +228,7 @@ APIS = {
     "OffsetForLeaderEpoch": (2, 4, offset_for_leader_epoch),
     "Produce": (3, 13, produce),
     "UpdateFeatures": (0, 2, update_features),
+    **REPLICA_APIS,
 }
 
 

@@ -65,6 +65,12 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
             "Create Topic new", topics=[{"name": "new", "num_partitions": 1, "replication_factor": 1}]
         ),
         "CreatePartitions": needs(f"Alter Topic {T}", topics=[{"name": T, "count": 2, "assignments": None}]),
+        "AlterPartitionReassignments": needs("Alter Cluster", topics=partition(replicas=[1, 2])),
+        "ListPartitionReassignments": needs("Describe Cluster", topics=None),
+        "ElectLeaders": needs("Alter Cluster", topic_partitions=[{"topic": T, "partitions": [0]}]),
+        "DescribeQuorum": needs(
+            "Describe Cluster", topics=[{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]
+        ),
         "DescribeConfigs": needs(f"DescribeConfigs Topic {T}", resources=[{**resource, "configuration_keys": None}]),
         **{
             api: needs(

@@ -38,6 +38,7 @@ impl Cluster {
         &mut self,
         name: &str,
         partitions: Option<u32>,
+        replication_factor: Option<i16>,
         settings: Vec<(String, String)>,
     ) -> Result<(), Error> {
         let setting = |(key, value): (String, String)| {
@@ -46,7 +47,7 @@ impl Cluster {
         let topic = CreatableTopic::default()
             .with_name(topic_name(name))
             .with_num_partitions(partitions.map_or(BROKER_DEFAULT.into(), u32::cast_signed))
-            .with_replication_factor(BROKER_DEFAULT)
+            .with_replication_factor(replication_factor.unwrap_or(BROKER_DEFAULT))
             .with_configs(settings.into_iter().map(setting).collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.broker_timeout_ms());
         self.ask(&request, |reply| {

@@ -40,6 +40,8 @@ pub struct Topic {
     pub id: String,
     /// Each partition's leader, if it has one.
     pub leaders: BTreeMap<i32, Option<Address>>,
+    /// How many replicas each partition lists.
+    pub replication_factors: Vec<i32>,
 }
 
 impl Topic {
@@ -264,7 +266,12 @@ impl Cluster {
             return Err(incomplete());
         }
         let leaders = topic.partitions.iter().map(|p| (p.partition_index, self.brokers.get(&p.leader_id.0).cloned()));
-        Ok(Some(Topic { name: name.to_owned(), id: topic.topic_id.to_string(), leaders: leaders.collect() }))
+        Ok(Some(Topic {
+            name: name.to_owned(),
+            id: topic.topic_id.to_string(),
+            leaders: leaders.collect(),
+            replication_factors: topic.partitions.iter().map(|it| it.replica_nodes.len() as i32).collect(),
+        }))
     }
 
     /// Each partition's first offset at or after `time_ms`, or -1 where there is none.

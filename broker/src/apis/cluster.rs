@@ -13,13 +13,14 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{ResponseError, text};
-use sakia_state::{Membership, NodeIds, PartitionId, State, Steering, Topic, check_topic_name};
+use sakia_state::{Membership, PartitionId, Placement, State, Topic, check_topic_name};
 use uuid::Uuid;
 
+use super::topics::is_internal_topic;
 use crate::call::{Call, Close};
 
 /// Kafka's `max.request.partition.size.limit`.
-const PAGE_PARTITIONS_MAX: i32 = 2000;
+pub(super) const PAGE_PARTITIONS_MAX: i32 = 2000;
 const BROKER_ENDPOINTS: i8 = 1;
 
 pub(super) fn cluster_id(call: &Call) -> StrBytes {
@@ -35,9 +36,8 @@ pub(super) struct Layout<'state> {
     state: &'state State,
     /// By node id: processes that share an address are one broker to clients.
     brokers: BTreeMap<i32, (&'state Membership, (StrBytes, i32))>,
-    ids: NodeIds,
-    client: Steering<'state>,
-    zones: Vec<Steering<'state>>,
+    controller: BrokerId,
+    placement: Placement<'state>,
 }
 
 impl<'state> Layout<'state> {
@@ -49,10 +49,8 @@ impl<'state> Layout<'state> {
         }
         // A leader of -1 strands librdkafka, whereas a closed connection makes it look elsewhere.
         brokers.first_key_value().ok_or_else(|| Close::because("the cluster has no member to steer to"))?;
-        let zones: BTreeSet<&str> =
-            state.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
-        let zones = zones.into_iter().map(|zone| call.steering(state, Some(zone))).collect();
-        Ok(Layout { state, brokers, ids, client: call.steering(state, call.zone()), zones })
+        let controller = call.steering(state, call.zone()).owner(0).map_or(-1, Membership::node_id).into();
+        Ok(Layout { state, brokers, controller, placement: call.placement(state) })
     }
 
     /// Each node id of those that have the client's listener, with its broker, and the host and port there.
@@ -62,21 +60,15 @@ impl<'state> Layout<'state> {
 
     /// Any broker serves administrative requests, but clients want to be told one.
     pub(super) fn controller(&self) -> BrokerId {
-        self.client.owner(0).map_or(-1, Membership::node_id).into()
+        self.controller
     }
 
-    /// A partition's leader and replicas. The replicas are its leaders in the other zones, because the
-    /// Java consumer follows a preferred read replica only to a listed one.
+    /// A partition's leader, and its replicas. They are all in sync, and the leader is the first.
     pub(super) fn place(&self, topic: &Topic, index: i32) -> (BrokerId, Vec<BrokerId>) {
-        let partition = PartitionId { topic: topic.id, index };
-        let mut replicas: Vec<BrokerId> = Vec::with_capacity(self.zones.len().max(1));
-        for leader in [&self.client].into_iter().chain(&self.zones).filter_map(|steering| steering.leader(partition)) {
-            let node_id = self.ids.leading(leader, partition).into();
-            if !replicas.contains(&node_id) {
-                replicas.push(node_id);
-            }
-        }
-        (replicas.first().copied().unwrap_or(self.controller()), replicas)
+        let factor = self.state.replication_factor(topic, index);
+        let replicas = self.placement.replicas(PartitionId { topic: topic.id, index }, factor);
+        let replicas: Vec<BrokerId> = replicas.into_iter().map(BrokerId).collect();
+        (replicas.first().copied().unwrap_or(self.controller), replicas)
     }
 }
 
@@ -127,6 +119,7 @@ pub(super) async fn describe_topic_partitions(
     let mut response = DescribeTopicPartitionsResponse::default();
     for &name in names.range(from_name..) {
         let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()));
+        let answer = answer.with_is_internal(is_internal_topic(name));
         if let Err(denied) = call.authorize(Operation::Describe, Resource::Topic(name)) {
             response.topics.push(answer.with_error_code(denied.code));
             continue;

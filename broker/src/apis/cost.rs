@@ -3,10 +3,13 @@
 //!
 //! The figures cover the decoder's structures, the handler's and the encoded reply. They err on the high side.
 
-use sakia_protocol::messages::*;
-use sakia_state::State;
-use sakia_state::settings::Overrides;
+use std::collections::BTreeMap;
 
+use sakia_protocol::messages::*;
+use sakia_state::settings::Overrides;
+use sakia_state::{REPLICATION_FACTOR_MAX, State, Topic, TopicId};
+
+use super::cluster::PAGE_PARTITIONS_MAX;
 use crate::call::Call;
 
 /// An element of a request's arrays that is only read.
@@ -23,6 +26,8 @@ const ELEMENT_BYTES: usize = 256;
 const NAMED_BYTES: usize = 1024;
 /// All of a topic's settings as structures, and encoded with their synonyms.
 const SETTINGS_BYTES: usize = 8192;
+/// A replica's id in the list of all and in that of those in sync, as structures and encoded.
+const REPLICA_BYTES: usize = 16;
 const OFFSET_BYTES_MAX: usize = 10_000;
 
 /// How the memory of a reply is counted.
@@ -48,8 +53,8 @@ fn topic_bytes(partitions: i32) -> usize {
     NAMED_BYTES + partitions as usize * ELEMENT_BYTES
 }
 
-fn all_topics_bytes(state: &State) -> usize {
-    state.topics().map(|topic| topic_bytes(topic.partitions)).sum()
+fn described_topic_bytes(state: &State, topic: &Topic) -> usize {
+    topic_bytes(topic.partitions) + state.replication_factors(topic).sum::<i32>() as usize * REPLICA_BYTES
 }
 
 fn members_bytes(groups: &[GroupId], state: &State) -> usize {
@@ -58,21 +63,36 @@ fn members_bytes(groups: &[GroupId], state: &State) -> usize {
 
 pub(super) fn metadata(request: &MetadataRequest, version: i16, state: &State) -> usize {
     let Some(topics) = request.topics.as_ref().filter(|topics| version > 0 || !topics.is_empty()) else {
-        return all_topics_bytes(state);
+        return state.topics().map(|topic| described_topic_bytes(state, topic)).sum();
     };
     let found = topics.iter().filter_map(|asked| {
         let named = asked.name.as_ref().and_then(|name| state.topic_named(name));
         state.topic_with_uuid(asked.topic_id.as_u128()).or(named)
     });
-    found.map(|topic| topic_bytes(topic.partitions)).sum()
+    // A topic that is named many times is described once.
+    let found: BTreeMap<TopicId, &Topic> = found.map(|topic| (topic.id, topic)).collect();
+    found.values().map(|topic| described_topic_bytes(state, topic)).sum()
 }
 
 pub(super) fn log_dirs(request: &DescribeLogDirsRequest, _: i16, state: &State) -> usize {
-    if request.topics.is_none() { all_topics_bytes(state) } else { 0 }
+    if request.topics.is_none() { state.topics().map(|topic| topic_bytes(topic.partitions)).sum() } else { 0 }
 }
 
 pub(super) fn topic_partitions(request: &DescribeTopicPartitionsRequest, _: i16, state: &State) -> usize {
-    if request.topics.is_empty() { state.topics().count() * ELEMENT_BYTES } else { 0 }
+    let named = request.topics.iter().filter_map(|asked| state.topic_named(&asked.name));
+    let all = state.topics().take_while(|_| request.topics.is_empty());
+    let (topics, partitions) =
+        named.chain(all).fold((0, 0), |(topics, sum), it| (topics + 1, sum + it.partitions as usize));
+    let page = partitions.min(PAGE_PARTITIONS_MAX as usize);
+    (topics + page) * ELEMENT_BYTES + page * REPLICATION_FACTOR_MAX as usize * REPLICA_BYTES
+}
+
+pub(super) fn reassignments(request: &AlterPartitionReassignmentsRequest, _: i16, _: &State) -> usize {
+    request.topics.iter().map(|topic| COMMAND + topic.partitions.len() * ELEMENT_BYTES).sum()
+}
+
+pub(super) fn elections(request: &ElectLeadersRequest, _: i16, state: &State) -> usize {
+    if request.topic_partitions.is_none() { state.topics().count() * NAMED_BYTES } else { 0 }
 }
 
 pub(super) fn configs(request: &DescribeConfigsRequest, _: i16, state: &State) -> usize {

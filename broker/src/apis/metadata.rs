@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::cluster::{Layout, cluster_id, rack_of};
-use super::topics::creation;
+use super::topics::{METADATA_TOPIC, creation, is_internal_topic};
 use crate::call::{Call, Close, find_topic};
 
 /// Known topics are worth describing even from a state that may trail, so they do not wait long for a slow store.
@@ -67,7 +67,8 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
             _ if failure.is(ResponseError::TopicAuthorizationFailed) => failure.code,
             Some(name) if check_topic_name(name).is_err() => ResponseError::InvalidTopicException.code(),
             Some(name) if refused.contains_key(name) => refused[name],
-            _ if fresh.is_err() || (may_create && id.is_nil()) => ResponseError::LeaderNotAvailable.code(),
+            Some(name) if may_create && !is_kafkas_own(name) => ResponseError::LeaderNotAvailable.code(),
+            _ if fresh.is_err() => ResponseError::LeaderNotAvailable.code(),
             _ => failure.code,
         };
         let name = name.clone().or_else(|| (call.version < 12).then(TopicName::default));
@@ -114,18 +115,24 @@ fn name_in((name, _): &Asked) -> &str {
     name.as_ref().map_or("", |name| name)
 }
 
+/// Whoever reads such a topic expects Kafka's records in it, and an empty one would pass for a cluster with no groups.
+fn is_kafkas_own(name: &str) -> bool {
+    is_internal_topic(name) || name == METADATA_TOPIC
+}
+
 /// Gives the error code of each topic that a limit or a denial kept from being created.
 async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTreeMap<TopicName, i16> {
     let names = asked.iter().filter(|(_, id)| id.is_nil()).filter_map(|(name, _)| name.clone());
     let missing = names.filter(|name| state.topic_named(name).is_none() && check_topic_name(name).is_ok());
-    let missing = missing.filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
+    let missing = missing.filter(|name| !is_kafkas_own(name) && call.may(Operation::Describe, Resource::Topic(name)));
     let creations: Vec<_> = (missing.take(CREATIONS_MAX))
         .map(|name| async move {
             if let Err(denied) = call.authorize_on_cluster_or(Operation::Create, &name) {
                 return Some((name, denied.code));
             }
-            let created =
-                call.execute(creation(call, &name, call.services.default_partitions(state), BTreeMap::new())).await;
+            let created = call
+                .execute(creation(call, &name, call.services.default_partitions(state), None, BTreeMap::new()))
+                .await;
             created
                 .err()
                 .filter(|failure| failure.is(ResponseError::PolicyViolation))
@@ -148,5 +155,6 @@ fn describe(state: &State, layout: &Layout<'_>, topic: &Topic) -> MetadataRespon
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(Uuid::from_u128(topic.uuid))
+        .with_is_internal(is_internal_topic(&topic.name))
         .with_partitions(partitions.collect())
 }

@@ -16,8 +16,8 @@ use super::cost::{self, COMMAND, COMMAND_PART, PLAIN, SECURITY_ENTRY};
 use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
-    acls, cluster, configs, features, fetch, groups, log_dirs, metadata, offsets, produce, producers, quotas, sasl,
-    topics, transactions, users, versions,
+    acls, cluster, configs, features, fetch, groups, log_dirs, metadata, offsets, produce, producers, quorum, quotas,
+    replicas, sasl, topics, transactions, users, versions,
 };
 use crate::call::Quota::{Replies, Requests, Unmetered};
 
@@ -62,6 +62,15 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, Foreseen(cost::topic_partitions), Unmetered), InTurn: cluster::describe_topic_partitions),
     api!(DescribeLogDirsRequest 1..=4, access: [Describe on Cluster],
         cost: (PLAIN, Foreseen(cost::log_dirs), Unmetered), InTurn: log_dirs::describe_log_dirs),
+    // Replicas
+    api!(AlterPartitionReassignmentsRequest 0..=1, access: [Alter on Cluster],
+        cost: (PLAIN, Foreseen(cost::reassignments), Unmetered), InTurn: replicas::alter_reassignments),
+    api!(ListPartitionReassignmentsRequest 0..=0, access: [Describe on Cluster],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: replicas::list_reassignments),
+    api!(ElectLeadersRequest 0..=2, access: [Alter on Cluster],
+        cost: (PLAIN, Foreseen(cost::elections), Unmetered), InTurn: replicas::elect_leaders),
+    api!(DescribeQuorumRequest 0..=2, access: [Describe on Cluster],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: quorum::describe_quorum),
     // Settings
     api!(DescribeConfigsRequest 1..=4,
         access: [DescribeConfigs on Topic, DescribeConfigs on Cluster, DescribeConfigs on Group],

@@ -20,16 +20,40 @@ use uuid::Uuid;
 
 use super::configs::topic_settings;
 use super::items::{once, repeated, within_admin_limit};
+use super::replicas::{checked_factor, common_factor, misplaced};
 use crate::call::{Call, Close, find_topic};
+
+/// Kafka's name for its metadata log, which no topic can have.
+pub(super) const METADATA_TOPIC: &str = "__cluster_metadata";
 
 const DEFAULT: i32 = -1;
 const DELETION_DISABLED_VERSION: i16 = 3;
 const SETTINGS_VERSION: i16 = 5;
 
-pub(super) fn creation(call: &Call, name: &str, partitions: i32, settings: BTreeMap<String, String>) -> command::Kind {
+/// Kafka keeps its coordinators' state in these. Sakia keeps that in the journal, and has no use for them.
+pub(super) fn is_internal_topic(name: &str) -> bool {
+    ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&name)
+}
+
+/// With no `factor`, the topic gets the cluster's default.
+pub(super) fn creation(
+    call: &Call,
+    name: &str,
+    partitions: i32,
+    factor: Option<i32>,
+    settings: BTreeMap<String, String>,
+) -> command::Kind {
     // Kafka's tools print ids in base64 and take a leading '-' for a flag; a clear top bit avoids one.
     let uuid = (call.services.node.host().random_u128() >> 1).to_be_bytes().to_vec();
-    command::Kind::CreateTopic(CreateTopic { name: name.into(), uuid, partitions, settings, ..CreateTopic::default() })
+    let replication_factor = factor.unwrap_or(0);
+    command::Kind::CreateTopic(CreateTopic {
+        name: name.into(),
+        uuid,
+        partitions,
+        settings,
+        replication_factor,
+        holder: 0,
+    })
 }
 
 pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> Result<CreateTopicsResponse, Close> {
@@ -43,6 +67,12 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         let created = async {
             once(repeats.contains(&topic.name))?;
+            if topic.name.as_str() == METADATA_TOPIC {
+                return Err(Failure::new(
+                    ResponseError::InvalidRequest,
+                    "Kafka reserves this name for its metadata log",
+                ));
+            }
             call.authorize_on_cluster_or(Operation::Create, &topic.name)?;
             create(call, state, &topic, request.validate_only).await
         };
@@ -58,9 +88,11 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
                     let config = CreatableTopicConfigs::default().with_name(entry.name).with_value(entry.value);
                     config.with_config_source(entry.config_source)
                 });
+                let factor =
+                    record.replication_factors.first().map_or(state.settings().replication_factor, |it| *it as i16);
                 (result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default()).with_error_message(None))
                     .with_num_partitions(record.partitions)
-                    .with_replication_factor(topic.replication_factor.max(1))
+                    .with_replication_factor(factor)
                     .with_configs(Some(settings.collect()))
             }
             Err(Failure { code, message }) => result.with_error_code(code).with_error_message(message),
@@ -69,7 +101,6 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
     Ok(CreateTopicsResponse::default().with_topics(join_all(results).await))
 }
 
-/// Any replication factor and any placement is accepted, and neither is kept: the store does the replicating.
 async fn create(
     call: &Call,
     state: &State,
@@ -78,22 +109,15 @@ async fn create(
 ) -> Result<TopicRecord, Failure> {
     let placed: BTreeSet<i32> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
     let partitions = match (topic.num_partitions, i32::from(topic.replication_factor), topic.assignments.len() as i32) {
-        (_, factor, _) if factor < 1 && factor != DEFAULT => {
-            return Err(Failure::new(
-                ResponseError::InvalidReplicationFactor,
-                "the replication factor must be -1 or above 0",
-            ));
-        }
         (DEFAULT, _, 0) => call.services.default_partitions(state),
         (count, _, 0) => count,
         (DEFAULT, DEFAULT, count) if placed.into_iter().eq(0..count) => count,
-        (DEFAULT, DEFAULT, _) => {
-            return Err(Failure::new(
-                ResponseError::InvalidReplicaAssignment,
-                "partitions must be numbered from 0, with no gap",
-            ));
-        }
+        (DEFAULT, DEFAULT, _) => return Err(misplaced("partitions must be numbered from 0, with no gap")),
         _ => return Err(Failure::new(ResponseError::InvalidRequest, "give either counts or a placement, not both")),
+    };
+    let factor = match i32::from(topic.replication_factor) {
+        DEFAULT => common_factor(None, topic.assignments.iter().map(|it| &it.broker_ids[..]))?,
+        factor => Some(checked_factor(factor)?),
     };
     let mut settings = BTreeMap::new();
     for config in &topic.configs {
@@ -101,7 +125,7 @@ async fn create(
             || Failure::new(ResponseError::InvalidConfig, format_args!("{:.100} has no value", config.name.as_str()));
         settings.insert(config.name.to_string(), config.value.as_ref().ok_or_else(null)?.to_string());
     }
-    match call.execute_unless(validate_only, state, creation(call, &topic.name, partitions, settings)).await? {
+    match call.execute_unless(validate_only, state, creation(call, &topic.name, partitions, factor, settings)).await? {
         outcome::Kind::Topic(record) => Ok(record),
         _ => Err(Refusal::unsupported().into()),
     }
@@ -163,11 +187,11 @@ pub(super) async fn create_partitions(
             once(repeats.contains(&name))?;
             let topic = call.authorized_topic(Operation::Alter, state, &name, Uuid::nil())?;
             let added = i64::from(count) - i64::from(topic.partitions);
-            if assignments.is_some_and(|placed| added > 0 && !placed.is_empty() && placed.len() as i64 != added) {
-                return Err(Failure::new(
-                    ResponseError::InvalidReplicaAssignment,
-                    format_args!("{added} partitions are being added"),
-                ));
+            if let Some(placed) = assignments.filter(|placed| added > 0 && !placed.is_empty()) {
+                if placed.len() as i64 != added {
+                    return Err(misplaced(format_args!("{added} partitions are added, and {} placed", placed.len())));
+                }
+                common_factor(topic.recorded_replication_factor(), placed.iter().map(|it| &it.broker_ids[..]))?;
             }
             let grow = command::Kind::GrowTopic(GrowTopic { topic: topic.id.0, partitions: count });
             call.execute_unless(request.validate_only, state, grow).await

@@ -15,6 +15,9 @@ use crate::call::{Answer, Call, Close};
 const LIBRDKAFKA_FOR_ALIASES: [u32; 3] = [2, 14, 2];
 /// The software whose version is librdkafka's own. Other bindings put that after `rdkafka-`.
 const VERSIONED_AS_LIBRDKAFKA: [&str; 3] = ["librdkafka", "confluent-kafka-go", "confluent-kafka-dotnet"];
+/// Parts of the names or versions of the software that follows a preferred read replica to any broker. Kafka names only
+/// a listed replica, and the Java consumer and kafka-python, sent to another, come back and never read.
+const FOLLOW_TO_ANY_BROKER: [&str; 4] = ["rdkafka", "confluent-kafka-", "sarama", "kgo"];
 
 pub(super) async fn api_versions(
     call: Call,
@@ -27,6 +30,9 @@ pub(super) async fn api_versions(
     }
     let sees_aliases = wants_aliases(&request.client_software_name, &request.client_software_version);
     call.client.sees_aliases.store(sees_aliases, Ordering::Relaxed);
+    let is_named =
+        |part: &&str| request.client_software_name.contains(part) || request.client_software_version.contains(part);
+    call.client.fetches.lock().reads_only_replicas = !FOLLOW_TO_ANY_BROKER.iter().any(is_named);
     let state = call.services.node.state();
     let supported = state.features().map(|Feature { name, supported, .. }| {
         let key = SupportedFeatureKey::default().with_name(text(name));

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::text;
-use sakia_state::{Membership, NodeIds, State, Steering};
+use sakia_state::{Membership, NodeIds, Placement, State, Steering};
 
 use super::Call;
 
@@ -26,6 +26,11 @@ impl Call {
     /// The brokers among which this client's partitions are spread.
     pub(crate) fn steering<'state>(&self, state: &'state State, zone: Option<&str>) -> Steering<'state> {
         state.steering_on(&self.client.session.listener.name, zone)
+    }
+
+    /// The replicas that this client is shown.
+    pub(crate) fn placement<'state>(&self, state: &'state State) -> Placement<'state> {
+        state.placement(&self.client.session.listener.name, self.zone(), self.node_ids(state))
     }
 
     /// The ids under which this client is shown each broker.

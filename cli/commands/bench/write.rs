@@ -68,7 +68,7 @@ fn check_writable(path: &Path) -> std::io::Result<()> {
 }
 
 async fn create_topic(cluster: &mut Cluster, name: &str, flags: &LoadFlags) -> anyhow::Result<()> {
-    match cluster.create_topic(name, Some(flags.topic.partitions), flags.topic_settings()).await {
+    match cluster.create_topic(name, Some(flags.topic.partitions), None, flags.topic_settings()).await {
         // The name is random, so the topic comes from an earlier attempt whose reply was lost.
         Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) if flags.topic.topic.is_none() => Ok(()),
         Err(Error::Answered(ResponseError::TopicAlreadyExists, _)) => {

@@ -13,6 +13,7 @@ pub fn report(cluster_id: u128, summary: Summary) -> Report {
         let is_sequencer = state.is_sequencer(member.member.nonce());
         (member.node_id(), address, member.member.zone.clone(), is_sequencer)
     });
+    let topics = topics.into_iter().map(|holding| (state.replication_factors(&holding.topic).max(), holding));
     let fields = fields! {
         cluster_id: uuid::Uuid::from_u128(cluster_id).to_string(),
         format: state.format(),
@@ -23,16 +24,17 @@ pub fn report(cluster_id: u128, summary: Summary) -> Report {
         brokers: Node::table(brokers.collect(), |(node_id, address, zone, is_sequencer)| {
             fields! { node_id: *node_id, address: address.clone(), zone: zone.as_str(), sequencer: *is_sequencer }
         }),
-        topics: Node::table(topics, topic_row),
+        topics: Node::table(topics.collect(), topic_row),
         folders: Node::table(folders, folder_row),
     };
     Report { fields, damage }
 }
 
-fn topic_row(holding: &Holding) -> Fields {
+fn topic_row((replication_factor, holding): &(Option<i32>, Holding)) -> Fields {
     fields! {
         topic: &*holding.topic.name,
         partitions: holding.topic.partitions,
+        replication_factor: *replication_factor,
         offsets: holding.offsets,
         wal_bytes: Node::Bytes(holding.wal.bytes),
         wal_objects: holding.wal.objects.len(),

@@ -12,6 +12,7 @@ mod members;
 mod producers;
 mod properties;
 mod quotas;
+mod replication;
 mod security;
 mod sessions;
 mod settings;
@@ -151,7 +152,7 @@ pub(crate) fn decide_unaudited(draft: &mut Draft, command: Kind) -> Outcome {
 
 fn new_topic(name: &str, uuid: u128, partitions: i32, settings: &[(&str, &str)]) -> CreateTopic {
     let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    CreateTopic { name: name.into(), uuid: uuid.to_be_bytes().into(), partitions, settings, holder: 0 }
+    CreateTopic { name: name.into(), uuid: uuid.to_be_bytes().into(), partitions, settings, ..CreateTopic::default() }
 }
 
 /// A process on the machine numbered `machine`, which decides its addresses.

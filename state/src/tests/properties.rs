@@ -74,6 +74,10 @@ impl Dice {
             3 => Kind::Depart(Depart { nonce, evicted: self.one_in(2) }),
             4 | 5 => Kind::CreateTopic(new_topic(&transactional_id, self.roll(99) as u128, self.roll(3) as i32, &[])),
             6 if yes => Kind::DeleteTopic(DeleteTopic { topic }),
+            6 if self.one_in(2) => {
+                let replication_factors = [(partition.index, self.roll(4) as i32)].into();
+                Kind::ReassignTopic(crate::proto::ReassignTopic { topic, replication_factors })
+            }
             6 => Kind::GrowTopic(GrowTopic { topic, partitions: self.roll(4) as i32 }),
             7 => {
                 let settings = [("message.timestamp.type", "LogAppendTime"), ("cleanup.policy", "compact"), ("?", "")];

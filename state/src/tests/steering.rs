@@ -152,3 +152,33 @@ fn no_broker_gets_a_node_id_that_could_be_an_alias() {
     assert_eq!(cluster.join(&member(1, 1, "")), ALIAS_STRIDE - 1);
     assert_eq!(cluster.run(Kind::Join(member(2, 2, ""))), Err(Code::InvalidRequest));
 }
+
+#[test]
+fn replicas_are_the_leader_then_other_zones_then_other_brokers_then_reserved_ids() {
+    let cluster = Cluster::spread_over(&["a", "a", "a", "b", "c"]);
+    let placement = cluster.state.placement("", Some("a"), NodeIds::OWN);
+    let mut seconds = BTreeSet::new();
+    for partition in (0..50).map(|index| PartitionId::new(1, index)) {
+        let all = placement.replicas(partition, 7);
+        let sorted = |ids: &[i32]| Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
+        assert_eq!(all[0], cluster.state.steering(Some("a")).leader(partition).unwrap().node_id());
+        assert_eq!(sorted(&all[1..3]), [4, 5]);
+        assert_eq!(sorted(&all[..5]), [1, 2, 3, 4, 5]);
+        assert_eq!(all[5..], [1_000_000_001, 1_000_000_002]);
+        for factor in 1..7 {
+            assert_eq!(placement.replicas(partition, factor), all[..factor as usize]);
+        }
+        seconds.insert(all[1]);
+    }
+    assert_eq!(seconds, BTreeSet::from([4, 5]));
+}
+
+#[test]
+fn every_zone_is_listed_while_a_broker_of_format_1_is_a_member() {
+    let mut cluster = Cluster::spread_over(&["a", "b"]);
+    let listed = |state: &State| state.placement("", None, NodeIds::OWN).replicas(PartitionId::new(1, 0), 1).len();
+    cluster.join(&Member { reader_version: 1, ..member(3, 3, "a") });
+    assert_eq!(listed(&cluster.state), 2);
+    cluster.depart(3, false);
+    assert_eq!(listed(&cluster.state), 1);
+}

@@ -65,6 +65,7 @@ impl Decide for CreateTopic {
             partitions: self.partitions,
             settings: self.settings.clone(),
             holder: creator.into(),
+            replication_factors: draft.state.factors_of_new_topic(self.replication_factor)?,
         };
         draft.record(fact::Kind::TopicCreated(record.clone()))?;
         Ok(outcome::Kind::Topic(record))

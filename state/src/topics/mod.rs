@@ -1,6 +1,7 @@
 //! Topics: creating, growing, configuring and deleting them.
 
 mod decide;
+pub(crate) mod replication;
 
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub struct Topic {
     pub overrides: Overrides,
     /// Those, and the cluster's defaults for the rest.
     pub settings: TopicSettings,
+    /// As in its record.
+    replication_factors: Vec<i32>,
     /// Who created it, if that was recorded.
     creator: Holder,
 }
@@ -59,6 +62,7 @@ impl Topic {
             partitions: self.partitions,
             settings: self.overrides.clone(),
             holder: self.creator.into(),
+            replication_factors: self.replication_factors.clone(),
         }
     }
 }
@@ -85,6 +89,7 @@ impl Topics {
             partitions: record.partitions,
             overrides: record.settings.clone(),
             settings: TopicSettings::read(&record.settings, cluster),
+            replication_factors: record.replication_factors.clone(),
             creator: record.holder.into(),
         };
         self.last_id = self.last_id.max(record.id);
@@ -152,6 +157,7 @@ impl Apply for TopicRecord {
     const AUDIT: Describe<Self> = Some(|topic, _, _| {
         let mut settings = topic.settings.clone();
         settings.insert("partitions".into(), topic.partitions.to_string());
+        settings.extend(topic.replication_factors.first().map(|it| ("replication_factor".into(), it.to_string())));
         change("topic.create", &topic.name, settings)
     });
 

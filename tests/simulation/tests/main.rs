@@ -46,6 +46,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "outages for everyone",
         "peer messages repeated",
         "producers evicted",
+        "reassignments",
         "rests",
         "segments",
         "settings changed",

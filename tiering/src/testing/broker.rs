@@ -75,8 +75,13 @@ impl Broker {
     pub async fn topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Vec<PartitionId> {
         let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let uuid = u128::from(self.node.state().slot().0 + 2).to_be_bytes().into();
-        let create =
-            command::Kind::CreateTopic(CreateTopic { name: name.into(), uuid, partitions, settings, holder: 0 });
+        let create = command::Kind::CreateTopic(CreateTopic {
+            name: name.into(),
+            uuid,
+            partitions,
+            settings,
+            ..CreateTopic::default()
+        });
         let outcome::Kind::Topic(topic) = self.run(create).await else { panic!("no topic") };
         (0..partitions).map(|index| PartitionId::new(topic.id, index)).collect()
     }

@@ -40,7 +40,7 @@ fn create_topic(number: u64, settings: &[(&str, &str)]) -> command::Kind {
         uuid: u128::from(number + 2).to_be_bytes().into(),
         partitions: 2,
         settings: settings.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-        holder: 0,
+        ..CreateTopic::default()
     })
     .by(Default::default())
 }

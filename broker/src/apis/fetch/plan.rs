@@ -1,17 +1,21 @@
 //! What a fetch would get from one state. It does no I/O, so a long poll can repeat it at every commit.
 
+use std::sync::Once;
+
 use sakia_auth::{Operation, Resource};
 use sakia_kernels::broker::{Rebalance, RebalanceFacts, preferred_rebalance_admission};
 use sakia_protocol::messages::FetchRequest;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Log, NodeIds, OffsetRange, PartitionId, State, Steering, Topic, Visibility};
+use sakia_state::{Log, NodeIds, OffsetRange, PartitionId, Placement, State, Steering, Topic, Visibility};
 use sakia_tiering::{ReadRequest, readable_bytes};
 
 use crate::call::{Call, Wanted, find_topic};
 
 /// One reply sends a consumer elsewhere for at most this many partitions; the next reply moves more.
 const REDIRECTS_MAX: u32 = 1000;
+
+static LOW_FACTOR_WARNING: Once = Once::new();
 
 pub(super) struct Plan<'state> {
     /// In the order of the request. An error is a Kafka code.
@@ -141,7 +145,10 @@ fn locate<'state>(
 
 /// Sends a consumer that names its rack to the brokers of that zone (KIP-392).
 struct Redirects<'plan> {
+    state: &'plan State,
     steering: Steering<'plan>,
+    /// For a consumer that can be sent only to a listed replica.
+    placement: Option<Placement<'plan>>,
     ids: NodeIds,
     rack: &'plan str,
     current_node: i32,
@@ -154,7 +161,10 @@ impl<'plan> Redirects<'plan> {
         let own = state.member(call.services.node.nonce()).filter(|_| !rack.is_empty())?;
         let current_node = own.node_id();
         let current_in_client_zone = own.member.zone == rack;
+        let is_confined = !current_in_client_zone && call.client.fetches.lock().reads_only_replicas;
         Some(Redirects {
+            state,
+            placement: is_confined.then(|| call.placement(state)),
             steering: call.steering(state, Some(rack)),
             ids: call.node_ids(state),
             rack,
@@ -176,6 +186,20 @@ impl<'plan> Redirects<'plan> {
             moves_max: REDIRECTS_MAX,
         };
         let Rebalance::Move { node, moved } = preferred_rebalance_admission(facts) else { return None };
+        if let Some((placement, topic)) = self.placement.as_ref().zip(self.state.topic(partition.topic)) {
+            let factor = self.state.replication_factor(topic, partition.index);
+            if !placement.replicas(partition, factor).contains(&node) {
+                LOW_FACTOR_WARNING.call_once(|| {
+                    tracing::warn!(
+                        topic = &*topic.name,
+                        factor,
+                        "a consumer with client.rack reads across zones, as no replica is listed in its own; raise \
+                         the replication factor to the number of zones, or put zone=NAME in its client.id"
+                    );
+                });
+                return None;
+            }
+        }
         self.moved = moved;
         Some(node)
     }

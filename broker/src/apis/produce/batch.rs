@@ -8,6 +8,7 @@ use sakia_records::{BatchError, Header, Refused, Rules, validate};
 use sakia_state::{State, Topic};
 use sakia_wal::NewBatch;
 
+use crate::apis::topics::is_internal_topic;
 use crate::call::Call;
 
 const ZSTD_VERSION: i16 = 7;
@@ -62,6 +63,10 @@ pub(super) fn admit(
     records: Bytes,
 ) -> Result<NewBatch, Rejection> {
     let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
+    if is_internal_topic(&topic.name) {
+        let reason = format_args!("{} is an internal topic of Kafka's, to which no client may write", topic.name);
+        return Err(Failure::new(ResponseError::InvalidTopicException, reason).into());
+    }
     let says_transactional = Header::parse(&records).is_ok_and(|sent| sent.is_transactional());
     let batch = validate(records, &rules(call, topic))?;
     if says_transactional {

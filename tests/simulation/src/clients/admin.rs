@@ -1,18 +1,27 @@
-//! Creating, describing and deleting topics, and deleting records.
+//! Creating, describing, reassigning and deleting topics, and deleting records.
+
+use std::collections::BTreeSet;
 
 use sakia_protocol::ResponseError::*;
+use sakia_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use sakia_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use sakia_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use sakia_protocol::messages::delete_topics_request::DeleteTopicState;
+use sakia_protocol::messages::describe_topic_partitions_request::TopicRequest;
 use sakia_protocol::messages::metadata_request::MetadataRequestTopic;
 use sakia_protocol::messages::{
-    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
+    AlterPartitionReassignmentsRequest, BrokerId, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    DescribeTopicPartitionsRequest, MetadataRequest, TopicName,
 };
 use uuid::Uuid;
 
 use super::Client;
 use crate::judge::{Place, Policy, Topic};
 use crate::run::Check;
+
+const FIRST_FACTOR: i16 = 2;
+/// Every reassignment asks for the same, so that one which is held up cannot undo a later one.
+const REASSIGNED_FACTOR: i32 = 7;
 
 /// Makes sure that a topic exists, and then asks another broker for it.
 pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Policy, partitions: i32) -> Vec<Place> {
@@ -29,7 +38,7 @@ pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Poli
     let configs = (settings.into_iter())
         .map(|(name, value)| CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into())));
     let topic = (CreatableTopic::default().with_name(TopicName(name.into())).with_num_partitions(partitions))
-        .with_replication_factor(-1)
+        .with_replication_factor(FIRST_FACTOR)
         .with_configs(configs.collect());
     let request = CreateTopicsRequest::default().with_topics(vec![topic]);
     loop {
@@ -61,11 +70,36 @@ pub(crate) async fn describe(client: &mut Client, name: &'static str) -> Option<
         let epoch = partition.leader_epoch;
         let is_listed = response.brokers.iter().any(|broker| *broker.node_id == leader);
         client.demand(is_listed, Check::Steering, format_args!("{name} is led by {leader}, which is not listed"));
+        let replicas = &partition.replica_nodes;
+        let is_sound = replicas.first() == Some(&partition.leader_id)
+            && replicas.iter().collect::<BTreeSet<_>>().len() == replicas.len()
+            && *replicas == partition.isr_nodes;
+        client.demand(is_sound, Check::Steering, format_args!("{name} is led by {leader} among {replicas:?}"));
         let place = (topic.topic_id, partition.partition_index, epoch);
         let first = *client.world.leaders.lock().entry(place).or_insert(leader);
         client.demand(first == leader, Check::Steering, format_args!("{first} and {leader} lead in epoch {epoch}"));
     }
     Some(topic.topic_id)
+}
+
+/// Tries once to change a partition's replication factor. If that is acknowledged, any broker must show it.
+pub(crate) async fn reassign(client: &mut Client, place: Place) -> Option<()> {
+    let name = TopicName(place.topic.name.into());
+    let replicas = (1..=REASSIGNED_FACTOR).map(BrokerId).collect();
+    let part = ReassignablePartition::default().with_partition_index(place.index).with_replicas(Some(replicas));
+    let topic = ReassignableTopic::default().with_name(name.clone()).with_partitions(vec![part]);
+    let response = client.call(1, &AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])).await?;
+    let code = response.responses.first()?.partitions.first()?.error_code;
+    if client.error("reassign", code, &[RequestTimedOut, UnsupportedVersion]).is_some() {
+        return None;
+    }
+    client.world.run.count("reassignments");
+    client.hang_up();
+    let request = DescribeTopicPartitionsRequest::default().with_topics(vec![TopicRequest::default().with_name(name)]);
+    let response = client.call(0, &request).await?;
+    let listed = response.topics.first()?.partitions.get(place.index as usize)?.replica_nodes.len();
+    client.demand(listed == REASSIGNED_FACTOR as usize, Check::Lost, format_args!("{place} lists {listed} replicas"));
+    Some(())
 }
 
 /// By id, so that a request which is held up cannot delete a later topic of the same name.

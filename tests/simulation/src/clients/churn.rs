@@ -1,6 +1,6 @@
 //! A topic that comes and goes.
 
-use super::admin::{create, delete};
+use super::admin::{create, delete, reassign};
 use super::consumer::Reader;
 use super::{Client, producer};
 use crate::judge::Policy;
@@ -19,6 +19,7 @@ pub(crate) async fn churn(mut client: Client) {
             producer::write_one(&mut client, place).await;
             client.rest().await;
         }
+        reassign(&mut client, place).await;
         Reader::new(place, 0, false).poll(&mut client, 0).await;
         delete(&mut client, place.topic.id).await;
         deleted.push(place.topic.id);

@@ -79,6 +79,10 @@ pub(super) const APIS: &[Api] = &[
             &[string("name"), structs("partitions", &[int32("partition_index"), int32("replicas").array()])],
         ),
     ]),
+    api::<DescribeQuorumRequest>(&[structs(
+        "topics",
+        &[string("topic_name"), structs("partitions", &[int32("partition_index")])],
+    )]),
     api::<UpdateFeaturesRequest>(&[
         int32("timeout_ms"),
         structs(

@@ -7,6 +7,8 @@ use sakia_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use sakia_protocol::messages::{
     AlterClientQuotasRequest, DescribeClientQuotasRequest, describe_client_quotas_response as described,
 };
+use sakia_state::Traffic;
+use sakia_state::proto::QuotaEntity;
 
 use super::connect::Connect;
 use super::tree::{self, Fields, Node, fields};
@@ -15,10 +17,9 @@ use crate::settings::values;
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
-const PRODUCE_RATE: &str = "producer_byte_rate";
-const FETCH_RATE: &str = "consumer_byte_rate";
+const ADDRESS: &str = "ip";
 
-/// Set, list and delete limits on how fast clients produce and fetch
+/// Set, list and delete limits on clients' bytes, request time, partitions and connections
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia quota set --user alice --produce 10MiB --fetch 50MiB
@@ -37,24 +38,38 @@ enum Action {
     #[command(group(ArgGroup::new("rates").required(true).multiple(true)))]
     #[command(after_help = "Examples:
   sakia quota set --user alice --produce 10MiB --fetch 50MiB
-  sakia quota set --user-defaults --client backfill --fetch 1MiB")]
+  sakia quota set --user-defaults --client backfill --fetch 1MiB
+  sakia quota set --user-defaults --request-time 50% --mutations 10
+  sakia quota set --ip-defaults --connections 20")]
     Set {
         #[command(flatten)]
         entity: Entity,
 
         /// Bytes a second that each broker accepts
         #[arg(long, value_name = "SIZE|unlimited", group = "rates", value_parser = rate)]
-        produce: Option<u64>,
+        produce: Option<f64>,
 
         /// Bytes a second that each broker serves
         #[arg(long, value_name = "SIZE|unlimited", group = "rates", value_parser = rate)]
-        fetch: Option<u64>,
+        fetch: Option<f64>,
+
+        /// The share of one thread's time that each broker spends on requests; 200% is two threads
+        #[arg(long, value_name = "PERCENT|unlimited", group = "rates", value_parser = percentage)]
+        request_time: Option<f64>,
+
+        /// Partitions a second that are created or deleted through each broker; it may be a fraction
+        #[arg(long, value_name = "RATE|unlimited", group = "rates", value_parser = per_second)]
+        mutations: Option<f64>,
+
+        /// New connections a second that each broker accepts, with --ip or --ip-defaults
+        #[arg(long, value_name = "COUNT|unlimited", group = "rates", value_parser = per_second)]
+        connections: Option<f64>,
     },
 
     /// List the quotas
     #[command(after_help = "Example:\n  sakia quota list --json")]
     List {
-        /// Print JSON, with rates in bytes a second
+        /// Print JSON, with Kafka's names and units
         #[arg(long)]
         json: bool,
     },
@@ -89,22 +104,56 @@ struct Entity {
     /// For each client.id that has no quota of its own
     #[arg(long)]
     client_defaults: bool,
+
+    /// For connections from this IPv4 or IPv6 address
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    #[arg(conflicts_with_all = ["ip_defaults", "quota_user", "user_defaults", "client", "client_defaults"])]
+    ip: Option<String>,
+
+    /// For each address that has no quota of its own, the one that you connect from included
+    #[arg(long, conflicts_with_all = ["quota_user", "user_defaults", "client", "client_defaults"])]
+    ip_defaults: bool,
 }
 
 /// 0 stands for no quota.
-fn rate(text: &str) -> Result<u64, &'static str> {
+fn rate(text: &str) -> Result<f64, &'static str> {
     if text.eq_ignore_ascii_case("unlimited") {
-        return Ok(0);
+        return Ok(0.0);
     }
     let size = text.trim_end_matches("/s").trim_end_matches("/S");
     values::check_size_unit(size)?;
-    values::size(size).map_err(|_| "write bytes a second, such as 10MiB, or unlimited")
+    values::size(size).map(|bytes| bytes as f64).map_err(|_| "write bytes a second, such as 10MiB, or unlimited")
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    number(text, "%").ok_or("write a percentage above 0, such as 50%, or unlimited")
+}
+
+fn per_second(text: &str) -> Result<f64, &'static str> {
+    number(text, "/s").ok_or("write how many a second, above 0, or unlimited")
+}
+
+/// 0 stands for no quota.
+fn number(text: &str, unit: &str) -> Option<f64> {
+    if text.eq_ignore_ascii_case("unlimited") {
+        return Some(0.0);
+    }
+    text.strip_suffix(unit).unwrap_or(text).parse().ok().filter(|number: &f64| *number > 0.0 && number.is_finite())
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    QuotaEntity::canonical_address(text)
+        .ok_or("write one IP address, such as 192.0.2.1 or 2001:db8::1, and not a name or a range")
 }
 
 impl Entity {
     /// The type of each part, and its name unless it is the default.
     fn parts(&self) -> Vec<(&'static str, Option<&str>)> {
-        let parts = [(USER, &self.user, self.user_defaults), (CLIENT_ID, &self.client, self.client_defaults)];
+        let parts = [
+            (USER, &self.user, self.user_defaults),
+            (CLIENT_ID, &self.client, self.client_defaults),
+            (ADDRESS, &self.ip, self.ip_defaults),
+        ];
         let given = parts.into_iter().filter(|(_, name, default)| name.is_some() || *default);
         given.map(|(kind, name, _)| (kind, name.as_deref())).collect()
     }
@@ -127,9 +176,9 @@ impl Quota {
     pub async fn run(self) -> anyhow::Result<()> {
         let cluster = &mut self.connect.cluster().await?;
         match self.action {
-            Action::Set { entity, produce, fetch } => {
+            Action::Set { entity, produce, fetch, request_time, mutations, connections } => {
                 let name = describe_entity(entity.parts());
-                alter(cluster, &entity, [produce, fetch])
+                alter(cluster, &entity, [produce, fetch, request_time, mutations, connections])
                     .await
                     .with_context(|| format!("cannot set a quota for {name}"))?;
                 output::line(&format!("set the quota for {name}"))
@@ -137,10 +186,13 @@ impl Quota {
             Action::List { json } => list(all(cluster).await?, json),
             Action::Delete { entity, if_exists } => {
                 let name = describe_entity(entity.parts());
-                match all(cluster).await?.iter().any(|entry| entity.is(entry)) {
-                    true => alter(cluster, &entity, [Some(0); 2]).await.context("cannot delete the quota")?,
-                    false if if_exists => return output::line(&format!("there is no quota for {name}")),
-                    false => bail!("there is no quota for {name}; see: sakia quota list"),
+                match all(cluster).await?.iter().find(|entry| entity.is(entry)) {
+                    Some(entry) => {
+                        let removals = rates(entry).map(|rate| rate.and(Some(0.0)));
+                        alter(cluster, &entity, removals).await.context("cannot delete the quota")?;
+                    }
+                    None if if_exists => return output::line(&format!("there is no quota for {name}")),
+                    None => bail!("there is no quota for {name}; see: sakia quota list"),
                 }
                 output::line(&format!("deleted the quota for {name}"))
             }
@@ -148,12 +200,13 @@ impl Quota {
     }
 }
 
-async fn alter(cluster: &mut Cluster, entity: &Entity, rates: [Option<u64>; 2]) -> Result<(), Error> {
+/// The rates are in the order of [`Traffic::ALL`].
+async fn alter(cluster: &mut Cluster, entity: &Entity, rates: [Option<f64>; 5]) -> Result<(), Error> {
     let parts = entity.parts().into_iter().map(|(kind, name)| {
         EntityData::default().with_entity_type(kind.into()).with_entity_name(name.map(|name| name.to_owned().into()))
     });
-    let ops = [PRODUCE_RATE, FETCH_RATE].into_iter().zip(rates).filter_map(|(key, rate)| {
-        Some(OpData::default().with_key(key.into()).with_value(rate? as f64).with_remove(rate == Some(0)))
+    let ops = Traffic::ALL.map(Traffic::key).into_iter().zip(rates).filter_map(|(key, rate)| {
+        Some(OpData::default().with_key(key.into()).with_value(rate?).with_remove(rate == Some(0.0)))
     });
     let entry = EntryData::default().with_entity(parts.collect()).with_ops(ops.collect());
     cluster
@@ -171,28 +224,42 @@ async fn all(cluster: &mut Cluster) -> anyhow::Result<Vec<described::EntryData>>
     entries.await.context("cannot list the quotas")
 }
 
+/// In the order of [`Traffic::ALL`].
+fn rates(entry: &described::EntryData) -> [Option<f64>; 5] {
+    Traffic::ALL.map(|traffic| entry.values.iter().find(|it| it.key.as_str() == traffic.key()).map(|it| it.value))
+}
+
 fn list(entries: Vec<described::EntryData>, json: bool) -> anyhow::Result<()> {
-    let rates = |entry: &described::EntryData| {
-        let rate = |key| entry.values.iter().find(|value| value.key.as_str() == key).map(|value| value.value as u64);
-        [PRODUCE_RATE, FETCH_RATE].map(rate)
-    };
     if json {
         let quotas = entries.iter().map(|entry| -> Fields {
             let parts =
                 entry.entity.iter().map(|it| (it.entity_type.to_string().into(), it.entity_name.as_deref().into()));
-            let [produce, fetch] = rates(entry);
-            fields! { entity: Node::Map(parts.collect()), producer_byte_rate: produce, consumer_byte_rate: fetch }
+            let rates = Traffic::ALL.into_iter().zip(rates(entry)).filter_map(|(traffic, rate)| {
+                let rate: Node = match traffic {
+                    Traffic::Produce | Traffic::Fetch => rate.map(|rate| rate as u64).into(),
+                    Traffic::Request | Traffic::Mutation => rate?.into(),
+                    Traffic::Connection => (rate? as u64).into(),
+                };
+                Some((traffic.key().into(), rate))
+            });
+            let mut fields: Fields = fields! { entity: Node::Map(parts.collect()) };
+            fields.extend(rates);
+            fields
         });
         return tree::print(fields! { quotas: quotas.collect::<Node>() }, true);
     }
     let rows = entries.iter().map(|entry| {
-        let [produce, fetch] =
-            rates(entry).map(|it| it.map_or("-".into(), |it| format!("{}/s", bytesize::ByteSize(it))));
+        let [produce, fetch, request_time, mutations, connections] = rates(entry);
+        let bytes = |rate: Option<f64>| rate.map_or("-".into(), |it| format!("{}/s", bytesize::ByteSize(it as u64)));
+        let number = |rate: Option<f64>, unit| rate.map_or("-".into(), |it| format!("{it}{unit}"));
         [
             describe_entity(entry.entity.iter().map(|it| (it.entity_type.as_str(), it.entity_name.as_deref()))),
-            produce,
-            fetch,
+            bytes(produce),
+            bytes(fetch),
+            number(request_time, "%"),
+            number(mutations, "/s"),
+            number(connections, "/s"),
         ]
     });
-    output::table(["FOR", "PRODUCE", "FETCH"], rows)
+    output::table(["FOR", "PRODUCE", "FETCH", "REQUEST-TIME", "MUTATIONS", "CONNECTIONS"], rows)
 }

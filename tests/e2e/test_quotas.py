@@ -5,15 +5,20 @@ import time
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from test_fixtures import FIXTURES, unpack
 
+from harness.archive import restore
 from harness.batches import batch
 from harness.client import fetch_fields, fetched, produce_fields, produced
 from harness.clients import confluent_consumer, confluent_producer
+from harness.contents import audit_trail
 from harness.logins import Session, secured
+from harness.stores import Directory
 from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
 PRODUCE, FETCH = "producer_byte_rate", "consumer_byte_rate"
+TIME, MUTATIONS, CONNECTIONS = "request_percentage", "controller_mutation_rate", "connection_creation_rate"
 EXACT, DEFAULT, ANY = range(3)
 #: The versions that the first test below exercises.
 QUOTA_APIS = {"DescribeClientQuotas": (0, 1, None), "AlterClientQuotas": (0, 1, None)}
@@ -67,14 +72,20 @@ def test_quotas_are_described_by_kafkas_filters_and_survive_a_crash(broker, clie
     assert rates(client, ("user", DEFAULT, None)) == [2]
     assert rates(client, ("client-id", ANY, None)) == [3, 4]
     assert rates(client, ("client-id", DEFAULT, None), ("user", ANY, None), strict=True) == [4]
-    alter(client, {"user": "u"}, {PRODUCE: None, "request_percentage": None})
+    alter(client, {"user": "u"}, {PRODUCE: None, TIME: None, CONNECTIONS: None, "speed": None})
     assert rates(client) == [2, 3, 4]
 
 
 def test_a_quota_that_cannot_be_kept_is_refused(client):
     good = entry({"user": "u"}, {PRODUCE: 1})
     bad = [entry({"user": "u"}, {PRODUCE: rate}) for rate in (0, -1, 1.5, 1e30, float("nan"), float("inf"))]
-    bad += [entry({"user": "u"}, {key: 50}) for key in ("request_percentage", "speed")]
+    bad += [entry({"user": "u"}, {key: 50}) for key in (CONNECTIONS, "speed")]
+    for rate in (0, -1, float("nan"), float("inf")):
+        bad += [entry({"user": "u"}, {key: rate}) for key in (TIME, MUTATIONS)]
+    bad += [entry({"ip": None}, {CONNECTIONS: rate}) for rate in (0, 0.5, 1.5, 2**31)]
+    bad += [entry({"ip": None}, {key: 1}) for key in (TIME, MUTATIONS)]
+    for who in [{"ip": ""}, {"ip": "a host"}, {"ip": "10.0.0.0/8"}, {"ip": None, "user": "u"}, {"rack": "r"}]:
+        bad.append(entry(who, {CONNECTIONS: 1}))
     bad += [entry(who, {PRODUCE: 1}) for who in ({}, {"ip": "10.0.0.1"}, {"user": ""}, {"user": "u" * 1025})]
     bad += [{**good, "ops": good["ops"] * 2}, {**good, "entity": good["entity"] * 2}]
     for each in bad:
@@ -82,7 +93,9 @@ def test_a_quota_that_cannot_be_kept_is_refused(client):
     assert try_alter(client, good, good) == [Error.INVALID_REQUEST] * 2
     for components in [[("user", EXACT, None)], [("user", ANY, "u")], [("user", 7, None)], [("user", ANY, None)] * 2]:
         assert try_describe(client, *components).error_code == Error.INVALID_REQUEST
-    assert rates(client) == []
+    for components in [[("", ANY, None)], [("ip", ANY, None), ("user", ANY, None)]]:
+        assert try_describe(client, *components).error_code == Error.INVALID_REQUEST
+    assert try_describe(client).entries == []
 
 
 def test_an_overdrawn_producer_is_answered_and_then_muted_until_its_quota_goes(broker, client, topic, connect):
@@ -153,6 +166,71 @@ def test_sakia_quota_sets_lists_and_deletes(sakia, broker, name):
     assert [quota("set", *wrong).code for wrong in (who, ["--fetch", "1MiB"], [*who, "--fetch", "0"])] == [2, 2, 2]
     assert "no quota" in quota("delete", "--user", name).stderr
     assert [quota("delete", *who, *extra).code for extra in ([], [], ["--if-exists"])] == [0, 1, 0]
+
+
+def test_the_other_quotas_are_listed_audited_and_kept_by_checkpoints_and_copies(sakia, new_broker, directory, tmp_path):
+    def quota(broker, line):
+        return sakia.run("quota", *line.split(), "--bootstrap", broker.address)
+
+    broker = new_broker(directory, tier_interval="1s").start()
+    for line in [
+        "set --user alice --request-time 12.5% --mutations 0.25/s",
+        "set --ip ::ffff:192.0.2.1 --connections 5",
+        "set --ip-defaults --connections 1000",
+        "set --user alice --request-time unlimited --produce 1KiB",
+        "set --client-defaults --request-time 200",
+        "delete --ip-defaults",
+    ]:
+        assert quota(broker, line).code == 0, line
+    for wrong in ["--ip a.host --connections 1", "--ip ::1 --user u --connections 1", "--user u --mutations 0"]:
+        assert quota(broker, f"set {wrong}").code == 2, wrong
+    assert f"{CONNECTIONS} is a quota for an ip" in quota(broker, "set --user u --connections 1").stderr
+    table = quota(broker, "list").text
+    assert all(shown in table for shown in ('ip "192.0.2.1"', " 5/s", "0.25/s", "200%"))
+
+    earlier = set(directory.keys("checkpoints/"))
+
+    def is_checkpointed():
+        with broker.connect() as client:
+            client.try_describe("events", create=True)
+            client.append("events", b"v")
+        return set(directory.keys("checkpoints/")) - earlier
+
+    wait_for("a checkpoint", is_checkpointed)
+    broker.crash_and_restart()
+    copy = Directory(tmp_path / "copy")
+    restore(sakia, directory, copy)
+    for each in (broker, new_broker(copy).start()):
+        assert json.loads(quota(each, "list --json").stdout)["quotas"] == [
+            {"entity": {"ip": "192.0.2.1"}, PRODUCE: None, FETCH: None, CONNECTIONS: 5},
+            {"entity": {"client-id": None}, PRODUCE: None, FETCH: None, TIME: 200},
+            {"entity": {"user": "alice"}, PRODUCE: 1024, FETCH: None, MUTATIONS: 0.25},
+        ]
+    assert [tuple(event[-2:]) for event in audit_trail(sakia, directory) if event[-3] == "quota.set"] == [
+        ('user "alice"', {PRODUCE: "none", FETCH: "none", TIME: "12.5", MUTATIONS: "0.25"}),
+        ('ip "192.0.2.1"', {CONNECTIONS: "5"}),
+        ("default ip", {CONNECTIONS: "1000"}),
+        ('user "alice"', {PRODUCE: "1024", FETCH: "none", TIME: "none", MUTATIONS: "0.25"}),
+        ("default client-id", {PRODUCE: "none", FETCH: "none", TIME: "200"}),
+        ("default ip", {CONNECTIONS: "none"}),
+    ]
+
+
+def test_format_1_has_only_the_byte_rates(sakia, new_broker, connect, tmp_path):
+    broker = new_broker(unpack(FIXTURES / "format-1/restored", tmp_path)).start()
+    client = connect(broker)
+    newer = [
+        entry({"user": "u"}, {TIME: 1}),
+        entry({"user": "v"}, {MUTATIONS: 1}),
+        entry({"ip": "::1"}, {CONNECTIONS: 1}),
+    ]
+    for refused in client.call("AlterClientQuotas", 1, entries=newer).entries:
+        assert refused.error_code == Error.UNSUPPORTED_VERSION and "sakia feature upgrade" in refused.error_message
+    alter(client, {"user": "u"}, {PRODUCE: 7, TIME: None, MUTATIONS: None})
+    assert rates(client, ("user", EXACT, "u")) == [7]
+    assert sakia.run("quota", "delete", "--user", "u", "--bootstrap", broker.address).code == 0
+    assert sakia.run("feature", "upgrade", "--bootstrap", broker.address).code == 0
+    assert try_alter(client, *newer) == [Error.NONE] * 3
 
 
 def test_each_user_has_the_default_to_itself(new_broker, directory, cleanup):

@@ -23,6 +23,8 @@ use crate::tls::{self, Socket};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first reply is a short list. The greeting of another protocol reads as a far greater length.
 const FIRST_FRAME_BYTES_MAX: usize = 64 << 10;
+/// A broker cannot tell a client why it closes a connection unread.
+const TURNED_AWAY: &str = "(if this address is over a quota or limit on connections, try again or from another)";
 
 /// After any error its replies no longer match its requests, so it must be dropped.
 pub(crate) struct Transport {
@@ -58,7 +60,7 @@ impl Transport {
             .map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))?;
         let socket =
             within(timeout.min(CONNECT_TIMEOUT), tls::secure(tls, socket, address)).await.map_err(|error| {
-                let unanswered = || Error::Unavailable(format!("{address} may not speak TLS: {error}"));
+                let unanswered = || Error::Unavailable(format!("{address} may not speak TLS: {error} {TURNED_AWAY}"));
                 tls::refusal(address, &error).unwrap_or_else(unanswered)
             })?;
         let mut transport = Transport {
@@ -72,8 +74,14 @@ impl Transport {
         };
 
         // Every broker answers version 0. It is read by hand, since the peer may not be a broker at all.
-        let pending = transport.send_as(&ApiVersionsRequest::default(), 0).await?;
-        let mut reply = transport.read_body(&pending, FIRST_FRAME_BYTES_MAX).await?;
+        let greeted = async {
+            let pending = transport.send_as(&ApiVersionsRequest::default(), 0).await?;
+            transport.read_body(&pending, FIRST_FRAME_BYTES_MAX).await
+        };
+        let mut reply = greeted.await.map_err(|error| match error {
+            Error::Unavailable(error) => Error::Unavailable(format!("{error} {TURNED_AWAY}")),
+            other => other,
+        })?;
         let (Ok(code), Ok(_count)) = (reply.try_get_i16(), reply.try_get_i32()) else {
             return Err(transport.not_kafka());
         };

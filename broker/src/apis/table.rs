@@ -19,7 +19,7 @@ use super::{
     acls, cluster, configs, features, fetch, groups, log_dirs, metadata, offsets, produce, producers, quorum, quotas,
     replicas, sasl, topics, transactions, users, versions,
 };
-use crate::call::Quota::{Replies, Requests, Unmetered};
+use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
 pub(crate) fn find(key: i16) -> Option<&'static Api> {
     APIS.iter().find(|api| api.key == key)
@@ -44,7 +44,7 @@ pub(super) static APIS: &[Api] = &[
         access: [before_login as ApiVersions],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: |call, request| versions::api_versions(call, request, APIS)),
     api!(MetadataRequest 0..=13, access: [Describe on Topic, Create on Topic, Create on Cluster],
-        cost: (PLAIN, Foreseen(cost::metadata), Unmetered), InTurn: metadata::metadata),
+        cost: (PLAIN, Foreseen(cost::metadata), AutoCreations), InTurn: metadata::metadata),
     api!(DescribeClusterRequest 0..=2, access: [],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: cluster::describe_cluster),
     api!(FindCoordinatorRequest 0..=6, access: [Describe on Group, Describe on TransactionalId],
@@ -53,11 +53,11 @@ pub(super) static APIS: &[Api] = &[
         cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: features::update_features),
     // Topics
     api!(CreateTopicsRequest 2..=7, access: [Create on Topic, Create on Cluster, DescribeConfigs on Topic],
-        cost: (COMMAND, Foreseen(cost::created_topics), Unmetered), InTurn: topics::create_topics),
+        cost: (COMMAND, Foreseen(cost::created_topics), Mutations { strict_from: 6 }), InTurn: topics::create_topics),
     api!(DeleteTopicsRequest 1..=6, access: [Delete on Topic, Describe on Topic, Delete on Cluster],
-        cost: (COMMAND, LikeRequest, Unmetered), InTurn: topics::delete_topics),
+        cost: (COMMAND, LikeRequest, Mutations { strict_from: 5 }), InTurn: topics::delete_topics),
     api!(CreatePartitionsRequest 0..=3, access: [Alter on Topic],
-        cost: (COMMAND, LikeRequest, Unmetered), InTurn: topics::create_partitions),
+        cost: (COMMAND, LikeRequest, Mutations { strict_from: 3 }), InTurn: topics::create_partitions),
     api!(DescribeTopicPartitionsRequest 0..=0, access: [Describe on Topic],
         cost: (PLAIN, Foreseen(cost::topic_partitions), Unmetered), InTurn: cluster::describe_topic_partitions),
     api!(DescribeLogDirsRequest 1..=4, access: [Describe on Cluster],

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fetch_session::FetchSession;
 use super::memory::Pool;
+use super::stopwatch::Stopwatch;
 
 const PARTITIONS_AHEAD_MAX: usize = 32_768;
 
@@ -28,6 +29,7 @@ pub(crate) struct Client {
     /// The group for which it last committed without being a member, and when.
     pub(super) outside_commit: Mutex<Option<(String, Instant)>>,
     pub(super) mute: Mutex<Option<Box<Mute>>>,
+    pub stopwatch: Stopwatch,
 }
 
 /// Until when a connection is not read, and under which quota.
@@ -35,7 +37,7 @@ pub(super) struct Mute {
     pub until: Instant,
     pub traffic: Traffic,
     pub client_id: String,
-    pub bytes_per_second: u64,
+    pub rate: f64,
 }
 
 impl Client {
@@ -50,6 +52,7 @@ impl Client {
             fetches: Mutex::default(),
             outside_commit: Mutex::default(),
             mute: Mutex::default(),
+            stopwatch: Stopwatch::default(),
         }
     }
 }

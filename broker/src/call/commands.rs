@@ -43,6 +43,7 @@ impl Call {
 
     /// As [`Call::send`], with a time-out, and with a refusal as Kafka reports it.
     pub(crate) async fn execute(&self, command: command::Kind) -> Result<outcome::Kind, Failure> {
+        self.admit_mutation(&self.services.node.state(), &command)?;
         await_outcome(self.send(command)).await
     }
 
@@ -56,6 +57,7 @@ impl Call {
         if !validate_only {
             return self.execute(command).await;
         }
+        self.admit_mutation(state, &command)?;
         let (outcome, _) = self.services.node.rehearse(state, &self.with_author(command)).map_err(timed_out)?;
         Ok(outcome.into_result()?)
     }
@@ -75,7 +77,7 @@ impl Call {
         Ok(trimmed.log_start)
     }
 
-    fn with_author(&self, command: command::Kind) -> command::Kind {
+    pub(super) fn with_author(&self, command: command::Kind) -> command::Kind {
         let command = command.held_by(|| self.holder());
         match offset_commit(&command) {
             _ if !command.is_administrative() => command,

@@ -8,7 +8,7 @@
 //! | `commands` | the one way by which a command leaves, with its author |
 //! | `trims` | which trims go into the audit trail |
 //! | `steering` | which brokers a client is shown |
-//! | `throttle`, `buckets` | client quotas |
+//! | `throttle`, `buckets`, `stopwatch` | client quotas |
 //! | `memory` | how `--memory` is divided |
 //! | `close` | the end of a connection, as an answer |
 //! | `freshness` | the bound on how old the users and ACLs may be |
@@ -23,6 +23,7 @@ mod freshness;
 mod memory;
 mod services;
 mod steering;
+mod stopwatch;
 mod throttle;
 mod trims;
 
@@ -55,7 +56,7 @@ pub(crate) type FutureAnswer = BoxFuture<'static, Answer>;
 /// Every permission that a handler may ask about.
 pub(crate) type Permissions = &'static [(Operation, ResourceType)];
 
-/// Which of an API's bytes count against which client quota.
+/// Which client quota an API counts against, beside that on request time.
 #[derive(Clone, Copy)]
 pub(crate) enum Quota {
     Unmetered,
@@ -63,6 +64,11 @@ pub(crate) enum Quota {
     Requests(Traffic),
     /// The handler charges what it sends, with [`Call::throttle`].
     Replies(Traffic),
+    /// Its commands are charged the partitions that they create or delete. From this version on, a client in debt is
+    /// refused. Before it, clients do not know the error, and are only muted.
+    Mutations { strict_from: i16 },
+    /// As `Mutations`, but a client in debt is always refused, and never muted.
+    AutoCreations,
 }
 
 /// One request, apart from its body.
@@ -90,7 +96,8 @@ impl Call {
             .map_err(|error| Close::because(format_args!("a request does not decode: {error}")))
     }
 
-    pub(crate) fn encode(&self, reply: impl Reply) -> Answer {
+    pub(crate) fn encode(&self, mut reply: impl Reply) -> Answer {
+        reply.throttle(self.settle());
         let encoded =
             reply.into_frame(&ResponseHeader::default().with_correlation_id(self.correlation_id), self.version);
         encoded.map(Some).map_err(|error| Close::because(format_args!("a response does not encode: {error}")))

@@ -25,6 +25,8 @@ pub(crate) struct Services {
     pub authenticator: Arc<Authenticator>,
     pub authorizer: Authorizer,
     pub(super) buckets: Buckets,
+    /// Apart from those of clients, since it takes no login to fill them.
+    pub(super) address_buckets: Buckets,
     pub(super) trim_runs: TrimRuns,
     /// Cancelled when connections are to finish what they have read, and close.
     pub closing: CancellationToken,
@@ -38,7 +40,8 @@ impl Services {
             groups: Groups::new(&node),
             authenticator: Arc::new(Authenticator::new(&config.security, Arc::clone(&recent) as _)),
             authorizer: Authorizer::new(&config.security, recent),
-            buckets: Buckets::new(),
+            buckets: Buckets::new("metered-clients"),
+            address_buckets: Buckets::new("metered-addresses"),
             trim_runs: TrimRuns::new(),
             closing: CancellationToken::new(),
             handing_over: AtomicBool::new(false),

@@ -2,6 +2,7 @@
 //!
 //! Only requests whose row says so overlap each other. Any other waits for those before it, and holds up those after it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,18 +72,20 @@ impl Connection {
         let client = Arc::new(Client::new(session, &services.node.state()));
         let (input, output) = tokio::io::split(stream);
         let (queue, pending) = mpsc::channel(REQUESTS_AHEAD_MAX);
-        let reading = read_requests(Reader::new(input, services, &client, arrivals, ticket), queue);
-        let mut writing = std::pin::pin!(write_responses(output, pending));
-        let result = tokio::select! {
-            biased;
-            // What was read before a bad frame is still answered.
-            read = reading => match read {
-                Ok(Ending::Abandoned) => Ok(()),
-                read => writing.await.and(read.map(drop)),
-            },
-            written = &mut writing => written,
-        };
-        if let Err(Close(reason)) = result {
+        let mut reading = pin!(read_requests(Reader::new(input, services, &client, arrivals, ticket), queue));
+        let mut writing = pin!(write_responses(output, pending));
+        let work = pin!(async {
+            tokio::select! {
+                biased;
+                // What was read before a bad frame is still answered.
+                read = &mut reading => match read {
+                    Ok(Ending::Abandoned) => Ok(()),
+                    read => writing.await.and(read.map(drop)),
+                },
+                written = &mut writing => written,
+            }
+        });
+        if let Err(Close(reason)) = client.stopwatch.time(&**services.node.host(), work).await {
             metrics::counter!("sakia_connections_closed_total").increment(1);
             let refusals = &services.authenticator.refusals;
             match client.session.phase() {
@@ -127,13 +130,16 @@ async fn read_requests(
 }
 
 async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pending>) -> Result<(), Close> {
-    let mut socket = std::pin::pin!(socket);
+    let mut socket = pin!(socket);
     let mut listening = true;
     while let Some(Pending { call, answer, _written }) = pending.recv().await {
-        if let Some(response) = answer.await?.filter(|_| listening) {
+        let response = answer.await?;
+        let is_answered = response.is_some();
+        if let Some(response) = response.filter(|_| listening) {
             // If the client has gone, reading goes on to its end: a batch that was received whole still commits.
             listening = send::send(&mut socket, response, &call.services.memory).await?;
         }
+        call.finish(is_answered);
         if call.client.batch_order.is_broken() {
             return Err(Close::because("a flush was given up, and no later batch may overtake it"));
         }

@@ -144,22 +144,17 @@ impl<'a, S: AsyncRead + Unpin> Reader<'a, S> {
 
     /// Waits until the client is not muted and has sent a byte. False if it closes or stays idle instead.
     async fn wait_for_frame(&mut self) -> bool {
-        let mut muted = std::pin::pin!(self.client.wait_while_muted(self.services));
-        tokio::select! {
-            biased;
-            () = &mut muted => {}
-            has_sent = self.sends_more() => {
-                if !has_sent {
-                    return false;
-                }
-                self.ticket.offer();
-                muted.await;
-            }
-        }
-        timeout(self.services.config.limits.idle_timeout, self.sends_more()).await.unwrap_or_else(|_| {
+        let idle_timeout = self.services.config.limits.idle_timeout.saturating_add(self.client.muted_for());
+        let has_sent = timeout(idle_timeout, self.sends_more()).await.unwrap_or_else(|_| {
             metrics::counter!("sakia_connections_idled_total").increment(1);
             false
-        })
+        });
+        // Asked only now, since the reply to an overlapping request may have muted the connection meanwhile.
+        if has_sent && !self.client.muted_for().is_zero() {
+            self.ticket.offer();
+            self.client.wait_while_muted(self.services).await;
+        }
+        has_sent
     }
 
     async fn wait_while_in_debt(&mut self, traffic: Traffic, start: &[u8]) {

@@ -12,6 +12,7 @@ use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, Node, NodeConfig, NodeError, PeerLink};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -32,12 +33,15 @@ const STOP_STEP_TIMEOUT: Duration = Duration::from_secs(8);
 /// Lets the entry that frees the sequencer's place reach the followers, who would otherwise wait for a heartbeat.
 const LEAVE_PAUSE: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// So many connections that are over their address's quota wait to be closed. Any more close at once (R12).
+const HELD_CONNECTIONS_MAX: usize = 256;
 
 pub struct Broker {
     pub(super) services: Arc<Services>,
     admission: Admission,
     arrivals: Arc<Arrivals>,
     connections: TaskTracker,
+    held_connections: Arc<Semaphore>,
     /// Cancelled, and replaced, to close every connection at once.
     shedding: Mutex<CancellationToken>,
 }
@@ -67,6 +71,7 @@ impl Broker {
             arrivals: Arc::new(Arrivals::new(memory.request_bytes() / 4)),
             services: Arc::new(Services::new(config, node, tiers, memory)),
             connections: TaskTracker::new(),
+            held_connections: Arc::new(Semaphore::new(HELD_CONNECTIONS_MAX)),
             shedding: Mutex::default(),
         });
         background::start(&broker.services, &broker.admission);
@@ -144,6 +149,9 @@ impl Broker {
         if must_shed(self.node()) {
             return metrics::counter!("sakia_connections_refused_total", "reason" => "not-ready").increment(1);
         }
+        if let Err(delay) = self.services.admit_connection(&client_host) {
+            return self.close_after(stream, delay);
+        }
         let Some(ticket) = self.admission.admit(&client_host) else { return };
         let displaced = ticket.displaced.clone();
         let connection = Connection {
@@ -157,6 +165,17 @@ impl Broker {
         let served = displaced.run_until_cancelled_owned(Box::pin(connection.serve(stream)));
         let served = self.connections.track_future(self.shedding.lock().clone().run_until_cancelled_owned(served));
         self.node().spawn_until_stopped(async { _ = served.await });
+    }
+
+    /// Holds a connection unread before it closes, as Kafka does, so that its client does not come straight back.
+    fn close_after(&self, stream: impl Send + 'static, delay: Duration) {
+        metrics::counter!("sakia_connections_refused_total", "reason" => "quota").increment(1);
+        if let Ok(place) = Arc::clone(&self.held_connections).try_acquire_owned() {
+            self.node().spawn_until_stopped(async move {
+                sleep(delay).await;
+                drop((stream, place));
+            });
+        }
     }
 
     /// Steers clients away, answers what was received, and leaves the cluster.

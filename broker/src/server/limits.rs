@@ -23,7 +23,7 @@ pub(super) async fn watch(services: Arc<Services>, admission: Admission) {
         let mut all = state.usage(node.host().caps(), node.now().cluster_ms);
         all.extend(largest_groups(&state));
         all.extend(admission.usage());
-        all.push(services.metered_clients());
+        all.extend(services.metered());
         for usage in &all {
             metrics::gauge!("sakia_limit", "limit" => usage.name).set(usage.limit as f64);
             metrics::gauge!("sakia_limit_used", "limit" => usage.name).set(usage.used as f64);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use sakia_kernels::authz::RequestKind;
+use sakia_kernels::authz::{LoginPhase, RequestKind};
 use sakia_protocol::guard;
 use sakia_protocol::messages::{ApiKey, RequestHeader};
 use sakia_protocol::protocol::Decodable;
+use sakia_state::Traffic;
 use tokio::io::AsyncRead;
 use tokio::time::Instant;
 
@@ -71,6 +72,11 @@ async fn admit<S>(reader: &mut Reader<'_, S>, frame: Frame) -> Result<(Call, Opt
         None => RequestKind::Other,
     };
     session.admit(step, key).await.map_err(Close)?;
+    // As in Kafka, logging in is exempt from the quota on request time.
+    let is_metered = matches!(step, RequestKind::ApiVersions | RequestKind::Other)
+        && matches!(session.phase(), LoginPhase::NotNeeded | LoginPhase::LoggedIn)
+        && reader.services.node.state().has_quota_on(Traffic::Request);
+    reader.client.stopwatch.switch(&**reader.services.node.host(), is_metered);
     let call = Call {
         services: Arc::clone(reader.services),
         client: Arc::clone(reader.client),

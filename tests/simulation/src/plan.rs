@@ -116,6 +116,8 @@ pub struct Plan {
     pub(crate) crowded: bool,
     /// Other brokers serve a copy of the store for a while.
     pub(crate) copies_store: bool,
+    /// One client has quotas, and presses against them.
+    pub(crate) has_quotas: bool,
     /// The compacted topic's `segment.ms`. Without one, its `max.compaction.lag.ms` ends its tail.
     pub(crate) segment_ms: Option<u64>,
     /// Every topic's `compression.type`.
@@ -169,6 +171,7 @@ impl Plan {
             memory_factors: dice.pick(&[&[1][..], &[1, 4, 16]]),
             untiered_extents_per_broker: dice.pick(&[8, 128, 128, 65_536]),
             copies_store: dice.percent(30),
+            has_quotas: dice.percent(30),
             segment_ms: dice.percent(50).then(|| dice.within(1..6000)),
             compression: dice.pick(&["producer", "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
         }
@@ -210,6 +213,7 @@ impl Plan {
             crowded: sabotage == Sabotage::EvictFresh,
             untiered_extents_per_broker: Caps::FULL.untiered_extents_per_broker,
             copies_store: false,
+            has_quotas: false,
             ..Plan::new(seed)
         }
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -33,6 +34,7 @@ struct Life {
     ended: CancellationToken,
     clock_error_ms: AtomicI64,
     has_slept: AtomicBool,
+    thread_time_readings: AtomicU64,
 }
 
 #[derive(Default)]
@@ -133,6 +135,11 @@ impl Process {
 impl Host for Process {
     fn now_ms(&self) -> i64 {
         self.run.now_ms() + self.life.clock_error_ms.load(Ordering::Relaxed)
+    }
+
+    /// Work takes no virtual time, so each reading stands for a little of it.
+    fn thread_time(&self) -> Duration {
+        Duration::from_micros(50 * self.life.thread_time_readings.fetch_add(1, Ordering::Relaxed))
     }
 
     fn caps(&self) -> Caps {

@@ -8,6 +8,7 @@ mod churn;
 pub(crate) mod consumer;
 pub(crate) mod hog;
 mod member;
+mod metered;
 pub(crate) mod offsets;
 pub(crate) mod operator;
 pub(crate) mod producer;
@@ -79,6 +80,7 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
     add(plan.trims.into(), "trimmer", &|client| admin::trim(client, topics.places[1]).boxed());
     add(plan.upgrades_early.into(), "operator", &|client| operator::keep_trying(client).boxed());
     add(plan.churns_topics.into(), "configurer", &|client| operator::configure(client).boxed());
+    add(plan.has_quotas.into(), "steward", &|client| metered::press(client).boxed());
     add(plan.counters, "counter", &|client| offsets::keep_count(client, topics.counted.clone()).boxed());
     if let Some(pipeline) = &topics.pipeline {
         add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());

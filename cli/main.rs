@@ -66,6 +66,7 @@ enum Command {
     )]
     Init(Flags),
 
+    Cluster(commands::cluster::Command),
     Topic(topic::Topic),
     Group(group::Group),
     User(user::User),
@@ -112,6 +113,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Serve(flags) => serve::run(flags).await,
             Command::Init(flags) => init::run(flags).await,
+            Command::Cluster(cluster) => cluster.run().await,
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
             Command::User(user) => user.run().await,

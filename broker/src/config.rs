@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sakia_auth::SecurityConfig;
 use sakia_state::proto::Member;
+use sakia_state::settings::Overrides;
 
 use crate::Loggers;
 
@@ -20,6 +21,8 @@ pub struct BrokerConfig {
     pub tier_interval: Duration,
     /// Sets a new cluster's history window, and can lengthen an existing one's.
     pub history: Option<Duration>,
+    /// A new cluster's settings. They change no existing one.
+    pub founding_settings: Overrides,
     pub default_partitions: i32,
     pub auto_create_topics: bool,
     pub security: SecurityConfig,

@@ -1,10 +1,11 @@
 //! The flags of every command that talks to a running cluster.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
-use sakia_client::{Address, Cluster, Error};
+use sakia_client::{Access, Address, Cluster, Error};
 
 use super::access::AccessFlags;
 use crate::host::ThisHost;
@@ -16,9 +17,9 @@ pub(super) const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Connect {
-    /// Any broker of the cluster, or several with commas between them
+    /// Any broker of the cluster, or several with commas between them [default: from --command-config, or 127.0.0.1:9092]
     #[arg(short, long, global = true, value_name = "HOST:PORT", value_delimiter = ',', alias = "bootstrap-server")]
-    #[arg(env = "SAKIA_BOOTSTRAP", default_value = DEFAULT_BOOTSTRAP)]
+    #[arg(env = "SAKIA_BOOTSTRAP")]
     bootstrap: Vec<Address>,
 
     /// How long to keep trying while the cluster makes no progress
@@ -27,15 +28,41 @@ pub(super) struct Connect {
 
     #[command(flatten)]
     pub(super) access: AccessFlags,
+
+    #[arg(skip)]
+    loaded: OnceLock<Loaded>,
+}
+
+/// Files are read once, since one may be a pipe.
+struct Loaded {
+    bootstrap: Vec<Address>,
+    access: Arc<Access>,
+}
+
+impl fmt::Debug for Loaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loaded").field("bootstrap", &self.bootstrap).finish_non_exhaustive()
+    }
 }
 
 impl Connect {
+    fn load(&self) -> Result<&Loaded, Error> {
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
+        }
+        let (mut bootstrap, access) =
+            self.access.load(&self.bootstrap).map_err(|error| Error::Fatal(format!("{error:#}")))?;
+        if bootstrap.is_empty() {
+            bootstrap.extend(DEFAULT_BOOTSTRAP.parse::<Address>());
+        }
+        Ok(self.loaded.get_or_init(|| Loaded { bootstrap, access }))
+    }
+
     pub(super) async fn cluster(&self) -> Result<Cluster, Error> {
-        self.cluster_at(&self.bootstrap).await
+        self.cluster_at(&self.load()?.bootstrap).await
     }
 
     pub(super) async fn cluster_at(&self, bootstrap: &[Address]) -> Result<Cluster, Error> {
-        let access = self.access.load().map_err(|error| Error::Fatal(format!("{error:#}")))?;
-        Cluster::connect(bootstrap, self.timeout, access, Arc::new(ThisHost)).await
+        Cluster::connect(bootstrap, self.timeout, Arc::clone(&self.load()?.access), Arc::new(ThisHost)).await
     }
 }

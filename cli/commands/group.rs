@@ -1,4 +1,4 @@
-//! `sakia group`: lists, describes, rewinds and deletes consumer groups.
+//! `sakia group`: lists, describes, configures, rewinds and deletes consumer groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +8,12 @@ use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partiti
 use sakia_protocol::ResponseError;
 
 use super::arguments::{group_name, start};
+use super::config::{Config, OneGroup};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
 use crate::output;
 
-/// List, describe, rewind and delete consumer groups
+/// List, describe, configure, rewind and delete consumer groups
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia group list --lag
@@ -43,6 +44,9 @@ enum Action {
         #[arg(value_parser = group_name)]
         group: String,
     },
+
+    /// Show or change a group's settings, also before it exists
+    Config(Config<OneGroup>),
 
     ResetOffsets(Reset),
 
@@ -105,6 +109,7 @@ impl Group {
         match self.action {
             Action::List { lag } => list(cluster, lag).await,
             Action::Describe { group } => describe(cluster, &group).await,
+            Action::Config(config) => config.run(cluster).await,
             Action::ResetOffsets(reset) => reset.run(cluster).await,
             Action::Delete { group, if_exists, consent } => match delete(cluster, &group, consent).await? {
                 true => output::line(&format!("deleted group {group}")),

@@ -6,13 +6,15 @@ use anyhow::{Context, bail};
 use clap::Arg;
 use sakia_store::Verdict;
 use sakia_wal::bucket::{Bucket, BucketError, keys};
+use sakia_wal::journal::Journal;
 
-use crate::settings::{Flags, Settings};
+use super::stored;
+use crate::settings::{Flags, Settings, command_to_apply};
 use crate::{logging, output};
 
 /// `init` accepts every setting, so that it can share a broker's file and flags, but shows only those that it uses.
 pub fn hide_unused(arg: Arg) -> Arg {
-    let is_used = matches!(arg.get_long(), Some("config" | "store" | "sse-kms-key"));
+    let is_used = matches!(arg.get_long(), Some("config" | "cluster-setting" | "store" | "sse-kms-key"));
     arg.hide(!is_used)
 }
 
@@ -37,6 +39,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     if worst != Some(Verdict::Unfit) {
         let cluster = cluster_in(&settings).await.unwrap_or_else(|error| format!("cannot be read: {error}"));
         output::line(&format!("cluster: {cluster}"))?;
+        if !settings.cluster.is_empty() {
+            let effect = effect_of(&settings).await.unwrap_or_else(|error| format!("cannot be compared: {error}"));
+            output::line(&format!("settings: {effect}"))?;
+        }
     }
     match worst {
         Some(Verdict::Fine) => output::line("The store is fit."),
@@ -44,6 +50,21 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         Some(Verdict::Unchecked) | None => output::line("The store works, but not everything could be checked."),
         Some(Verdict::Unfit) => bail!("{location} is not fit to hold a cluster; mend what failed and run this again"),
     }
+}
+
+/// What a broker that starts on this store does with the cluster's settings that it is given.
+async fn effect_of(settings: &Settings) -> Result<String, BucketError> {
+    if let Some(bucket) = Bucket::open(sakia_store::open(&settings.store, &settings.open_options()).await?).await? {
+        let state = stored::replay(&Journal::new(Arc::new(bucket))).await?.state;
+        if state.is_set_up() {
+            return Ok(match command_to_apply(&settings.cluster, state.cluster_overrides()) {
+                Some(command) => format!("the cluster keeps its own; to apply these, run: {command}"),
+                None => "the cluster has them".into(),
+            });
+        }
+    }
+    let pairs: Vec<_> = settings.cluster.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    Ok(format!("a broker with these settings founds the cluster with {}", pairs.join(" ")))
 }
 
 /// A mistyped address is as fit as the right one, so only this tells them apart.

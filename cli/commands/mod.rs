@@ -6,6 +6,8 @@ pub mod archive;
 mod arguments;
 pub mod audit;
 pub mod bench;
+pub mod cluster;
+mod config;
 mod connect;
 mod consent;
 pub mod consume;
@@ -23,6 +25,7 @@ pub mod produce;
 pub mod quota;
 mod stored;
 mod suggestion;
+mod tally;
 #[cfg(test)]
 mod tests;
 pub mod topic;

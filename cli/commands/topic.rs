@@ -1,6 +1,4 @@
-//! `sakia topic`: creates, lists, describes and deletes topics.
-
-use std::time::Duration;
+//! `sakia topic`: creates, lists, describes, configures and deletes topics.
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
@@ -10,17 +8,14 @@ use sakia_protocol::messages::MetadataRequest;
 use sakia_state::describe_factors;
 
 use super::arguments::key_and_value;
+use super::config::{Config, OneTopic, SET_ON_TOPIC};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
+use super::tally;
 use crate::output;
 use crate::settings::values;
 
-/// Kafka's number for the source of a setting that was made on the topic itself.
-const SET_ON_TOPIC: i8 = 1;
-/// A leader that does not answer must not keep a topic from being deleted.
-const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Create, list, describe and delete topics
+/// Create, list, describe, configure and delete topics
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia topic create orders --partitions 6
@@ -73,6 +68,9 @@ enum Action {
         all: bool,
     },
 
+    /// Show or change a topic's settings
+    Config(Config<OneTopic>),
+
     /// Delete a topic and its records
     #[command(after_help = "Example:\n  sakia topic delete orders")]
     Delete {
@@ -106,6 +104,7 @@ impl Topic {
             }
             Action::List => list(cluster).await,
             Action::Describe { topic, all } => describe(cluster, &topic, all).await,
+            Action::Config(config) => config.run(cluster).await,
             Action::Delete { topic, if_exists, consent } => {
                 match delete(cluster, &topic, consent)
                     .await
@@ -122,23 +121,10 @@ impl Topic {
 
 /// Returns whether there was such a topic.
 async fn delete(cluster: &mut Cluster, name: &str, consent: Consent) -> anyhow::Result<bool> {
-    let Some(mut topic) = cluster.find_topic(name).await? else { return Ok(false) };
-    let partitions = topic.partitions();
-    // A request that is given up leaves its reply unread on the connection.
-    let mut counter = cluster.unconnected_copy();
-    let count = tokio::time::timeout(COUNT_TIMEOUT, async {
-        let starts = counter.offsets(&mut topic, EARLIEST, Isolation::Uncommitted, &partitions).await.ok()?;
-        let ends = counter.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await.ok()?;
-        usize::try_from(ends.values().sum::<i64>() - starts.values().sum::<i64>()).ok()
-    });
-    // Markers and compacted records have offsets too.
-    let records = match count.await {
-        Ok(Some(0)) => "no records".into(),
-        Ok(Some(count)) => format!("up to {}", counted(count, "record")),
-        Ok(None) | Err(_) => "records that could not be counted".into(),
-    };
+    let Some(topic) = cluster.find_topic(name).await? else { return Ok(false) };
+    let records = tally::records(cluster, &[name.to_owned()], None).await;
     consent
-        .ask(&format!("This deletes topic {name}, with {records} in {}.", counted(partitions.len(), "partition")))?;
+        .ask(&format!("This deletes topic {name}, with {records} in {}.", counted(topic.leaders.len(), "partition")))?;
     Ok(cluster.delete_topic(name).await?)
 }
 

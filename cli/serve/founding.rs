@@ -1,9 +1,11 @@
-//! Says that a cluster is new. A mistyped store, or settings that name none, look just like a first start.
+//! Says that a cluster is new. A mistyped store, or settings that name none, look just like a first start. Of a cluster
+//! that is not new, it says which settings came too late.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_state::Slot;
+use sakia_state::settings::Overrides;
 use sakia_store::Location;
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys;
@@ -12,6 +14,7 @@ use sakia_wal::{Finding, Findings, Node};
 use tokio::time::sleep;
 
 use crate::output;
+use crate::settings::command_to_apply;
 
 const NEW_FOR: Duration = Duration::from_secs(3600);
 const FIRST_SLOT: Slot = Slot(1);
@@ -22,6 +25,15 @@ pub(super) fn line(node: &Node, store: &Location) -> Option<String> {
     (state.is_sequencer(node.nonce()) && state.takeovers().eq([FIRST_SLOT])).then(|| {
         format!("new cluster: {store} held none, so an empty one was founded; if you expected data, check --store")
     })
+}
+
+pub(super) fn note_unapplied(node: &Node, wanted: &Overrides) {
+    if let Some(command) = command_to_apply(wanted, node.state().cluster_overrides()) {
+        tracing::warn!(
+            "the cluster's settings differ from those given here, which count only when a cluster is founded; to apply \
+             them, run: {command}"
+        );
+    }
 }
 
 /// Keeps the doctor's note standing for the cluster's first hour, on every broker and across restarts.

@@ -154,6 +154,7 @@ async fn start(
         memory_bytes: settings.memory.try_into()?,
         tier_interval: settings.tier_interval,
         history: settings.history,
+        founding_settings: settings.cluster.clone(),
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
         limits: settings.limits.claim(),
@@ -176,6 +177,7 @@ async fn start(
             "still joining; check that the store and the sequencer's peer address can be reached"
         );
     }
+    founding::note_unapplied(broker.node(), &settings.cluster);
     broker.node().spawn_until_stopped(founding::note_while_new(Arc::clone(broker.node())));
     let watching = lifecycle::watch(Arc::clone(broker.node()), settings.store.clone(), settings.open_options());
     broker.node().spawn_until_stopped(watching);

@@ -186,7 +186,7 @@ fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {
     else {
         return Ok(None);
     };
-    let trust = |path| tls::Trust::only(&tls::Pem::read("--oauth-ca", path)?);
+    let trust = |path| sakia_tls::Trust::only(&sakia_tls::Pem::read("--oauth-ca", path)?);
     let trusted = options.oauth_ca.as_deref().map(trust).transpose()?;
     let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
     let config = OauthConfig::new(url, trusted, expected, options.oauth_jwks_refresh);

@@ -4,9 +4,11 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
+use sakia_state::settings::{Scope, cluster_names};
 use toml::de::{DeTable, DeValue};
 
 const FILE_MEBIBYTES_MAX: usize = 1;
+const CLUSTER_SECTION: &str = "cluster";
 
 pub(super) struct Entry<'a> {
     /// The setting's own name, however the key was spelled.
@@ -30,24 +32,22 @@ pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Ent
             error.message()
         )
     })?;
-    let mut pairs: Vec<_> = table.get_ref().iter().collect();
-    pairs.sort_by_key(|(key, _)| key.span().start);
+    let mut leaves = Vec::new();
+    collect_leaves(table.get_ref(), "", &mut leaves);
+    leaves.sort_by_key(|(position, ..)| *position);
 
     let mut entries: Vec<Entry> = Vec::new();
-    for (key, value) in pairs {
-        let line = line_at(key.span().start);
-        let key = key.get_ref();
-        let value = match value.get_ref() {
-            DeValue::String(text) => text.trim().to_owned(),
-            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
-                .with_context(|| format!("line {line}: {key}"))?
-                .to_string(),
-            DeValue::Float(number) => number.as_str().trim_end_matches(".0").to_owned(),
-            DeValue::Boolean(switch) => switch.to_string(),
-            DeValue::Table(_) => bail!("line {line}: {key:?} is a section; settings are top-level keys, with no dots"),
-            DeValue::Array(_) | DeValue::Datetime(_) => bail!("line {line}: {key:?} takes one value, in quotes"),
+    for (position, key, value) in leaves {
+        let line = line_at(position);
+        let name = recognise(&key, names).with_context(|| format!("line {line}"))?;
+        let value = match value {
+            DeValue::Array(items) if is_of_cluster(name) => {
+                let words: Option<Vec<_>> = items.iter().map(|item| scalar(item.get_ref())).collect();
+                words.map(|words| words.join(","))
+            }
+            other => scalar(other),
         };
-        let name = recognise(key, names).with_context(|| format!("line {line}"))?;
+        let value = value.with_context(|| format!("line {line}: {key:?} takes one value, in quotes"))?;
         if let Some(earlier) = entries.iter().find(|entry| entry.name == name) {
             bail!("line {line}: {name} is already set on line {}; remove one", earlier.line);
         }
@@ -56,22 +56,64 @@ pub(super) fn read<'a>(path: &Path, names: &[&'a str]) -> anyhow::Result<Vec<Ent
     Ok(entries)
 }
 
+/// Kafka's names have dots, and a flag's has none.
+pub(super) fn is_of_cluster(name: &str) -> bool {
+    name.contains('.')
+}
+
+/// To TOML, each dot in a bare key begins a table. This gives each value its position and its whole key again.
+fn collect_leaves<'a, 'text>(
+    table: &'a DeTable<'text>,
+    prefix: &str,
+    leaves: &mut Vec<(usize, String, &'a DeValue<'text>)>,
+) {
+    for (key, value) in table {
+        let whole = format!("{prefix}{}", key.get_ref());
+        match value.get_ref() {
+            DeValue::Table(inner) => collect_leaves(inner, &format!("{whole}."), leaves),
+            leaf => leaves.push((key.span().start, whole, leaf)),
+        }
+    }
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    Some(match value {
+        DeValue::String(text) => text.trim().to_owned(),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix()).ok()?.to_string(),
+        DeValue::Float(number) => number.as_str().trim_end_matches(".0").to_owned(),
+        DeValue::Boolean(switch) => switch.to_string(),
+        DeValue::Table(_) | DeValue::Array(_) | DeValue::Datetime(_) => return None,
+    })
+}
+
 /// All of a bad line that may be shown, since the rest may be a secret. Padding after Base64 does not make it a key.
 fn key_in(line: &str) -> Option<&str> {
     let key = line.trim_end_matches(['=', '"', '\'', ' ']).split_once('=')?.0.trim();
-    let is_bare = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+    let is_bare = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
     (is_bare && (1..=80).contains(&key.len())).then_some(key)
 }
 
-/// Finds the setting that a key means, whatever its letter case and word separators.
-fn recognise<'a>(key: &str, names: &[&'a str]) -> anyhow::Result<&'a str> {
-    let fold = |name: &str| name.replace(['-', '_', ' '], "").to_lowercase();
-    let folded = fold(key);
-    if let Some(name) = names.iter().find(|name| fold(name) == folded) {
-        return Ok(name);
+/// Finds the setting that a key means, among `names` and the cluster's, whatever its letter case and word separators.
+pub(super) fn recognise<'a>(key: &str, names: &[&'a str]) -> anyhow::Result<&'a str> {
+    let fold = |name: &str| name.replace(['-', '_', ' ', '.'], "").to_lowercase();
+    let (section, rest) = key.split_once('.').unwrap_or_default();
+    let is_in_section = section.eq_ignore_ascii_case(CLUSTER_SECTION);
+    let key = if is_in_section { rest } else { key };
+    let names: Vec<&'a str> = names.iter().copied().chain(cluster_names().map(|name| -> &'a str { name })).collect();
+    let find = |key: &str| names.iter().copied().find(|name| fold(name) == fold(key));
+    match (find(key), find(rest)) {
+        (Some(name), _) if is_in_section && !is_of_cluster(name) => {
+            bail!("{name} is a setting of the broker; move it above [{CLUSTER_SECTION}]")
+        }
+        (Some(name), _) => return Ok(name),
+        (None, Some(name)) => bail!("unknown key {key:?}; write {name}, as the only section is [{CLUSTER_SECTION}]"),
+        (None, None) => {}
     }
+    let folded = fold(key);
     let bare = folded.strip_prefix("sakia").unwrap_or(&folded);
     let likeness = |name: &str| strsim::jaro_winkler(bare, &fold(name)) + strsim::sorensen_dice(bare, &fold(name));
-    let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).copied().unwrap_or_default();
-    bail!("unknown key {key:?}; the nearest known one is {nearest:?}")
+    let alike = names.iter().filter(|name| is_of_cluster(name) == (is_in_section || is_of_cluster(key)));
+    let nearest = alike.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).copied();
+    let default_for = Scope::Topic.find(key).and_then(|setting| setting.inherits.first().copied());
+    bail!("unknown key {key:?}; the nearest known one is {:?}", default_for.or(nearest).unwrap_or_default())
 }

@@ -3,6 +3,7 @@
 //! To add a setting, add its field, and run `REGENERATE=1 cargo test -p sakia settings::reference`. That writes its row in
 //! `docs/configuration.md` and its entry in the chart's schema.
 
+mod cluster;
 mod file;
 mod fleet;
 mod limits;
@@ -23,8 +24,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 use sakia_client::Address;
+use sakia_state::settings::Overrides;
 use sakia_store::{Location, OpenOptions};
 
+pub use self::cluster::command_to_apply;
 pub use self::fleet::{FleetSettings, is_wildcard, read_zenoh_config};
 pub use self::listeners::{ListenerOptions, NamedListener};
 pub use self::security::SecuritySettings;
@@ -127,6 +130,10 @@ pub struct Settings {
     /// The least severe events to log
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub log_level: logging::Level,
+
+    /// What a new cluster is founded with, under Kafka's names.
+    #[arg(skip)]
+    pub cluster: Overrides,
 }
 
 impl Settings {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, Args, Command};
+use sakia_state::settings::{Scope, Setting, SettingKind};
 
 use super::Settings;
 use super::sources::variable;
@@ -97,6 +98,19 @@ fn schema(setting: &Arg) -> String {
     }
 }
 
+fn cluster_entry(setting: &Setting) -> String {
+    let schema = match setting.kind {
+        SettingKind::Boolean => r#"{"type": "boolean"}"#.to_owned(),
+        SettingKind::Int(min, max) => format!(r#"{{"type": "integer", "minimum": {min}, "maximum": {max}}}"#),
+        // Helm reads a number as a float, so the largest need quotes.
+        SettingKind::Long(_) => r##"{"$ref": "#/definitions/long"}"##.to_owned(),
+        SettingKind::Ratio => r#"{"type": ["number", "string"], "minimum": 0, "maximum": 1}"#.to_owned(),
+        SettingKind::Word([]) | SettingKind::List(_) => r#"{"type": "string"}"#.to_owned(),
+        SettingKind::Word(choices) => format!(r#"{{"enum": {choices:?}}}"#),
+    };
+    format!("        \"{}\": {schema}", setting.name)
+}
+
 #[test]
 fn the_chart_takes_each_setting_that_it_does_not_set_itself() {
     let template = |name| fs::read_to_string(in_repository("infra/chart/templates").join(name)).unwrap();
@@ -109,7 +123,8 @@ fn the_chart_takes_each_setting_that_it_does_not_set_itself() {
         // The chart sets this one only when it has TLS, and then refuses it.
         (!is_set || name == "zenoh-config").then(|| format!("        \"{name}\": {}", schema(setting)))
     };
-    let entries: Vec<_> = parser().get_arguments().filter_map(entry).collect();
+    let mut entries: Vec<_> = parser().get_arguments().filter_map(entry).collect();
+    entries.extend(Scope::Cluster.settings().iter().map(cluster_entry));
     let starts = ["\n    \"settings\": {", "\"properties\": {\n"];
     check_or_update("infra/chart/values.schema.json", &starts, "\n      }", &entries.join(",\n"));
 

@@ -1,16 +1,19 @@
 //! Merges flags, variables and the file. All three go through the parser of the flags, so they accept the same text.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use sakia_state::settings::{Overrides, check_cluster};
 
 use super::{Settings, file};
 
 const CONFIG: &str = "config";
+const CLUSTER_SETTING: &str = "cluster-setting";
 
 /// The settings that were given on the command line, and `--config`.
 #[derive(Debug, Clone)]
@@ -30,10 +33,15 @@ impl Flags {
 
         // From weakest to strongest, as the last of a repeated flag wins.
         let mut words = Vec::new();
+        let mut cluster = BTreeMap::new();
         if let Some(path) = self.given(CONFIG).or_else(|| environment(CONFIG)).map(PathBuf::from) {
             for entry in file::read(&path, &names).with_context(|| path.display().to_string())? {
                 let origin = || format!("{}: line {}: {}", path.display(), entry.line, entry.name);
-                words.push(checked(&parser, entry.name, entry.value.as_ref()).with_context(origin)?);
+                if file::is_of_cluster(entry.name) {
+                    cluster.insert(entry.name, (entry.value, format!("{}: line {}", path.display(), entry.line)));
+                } else {
+                    words.push(checked(&parser, entry.name, entry.value.as_ref()).with_context(origin)?);
+                }
             }
         }
         for name in names {
@@ -45,7 +53,14 @@ impl Flags {
                 words.push(checked(&parser, name, value).with_context(|| variable(name))?);
             }
         }
-        Ok(Settings::from_arg_matches(&parser.clone().try_get_matches_from(words)?)?)
+        let flag = format!("--{CLUSTER_SETTING}");
+        for pair in self.0.get_many::<String>(CLUSTER_SETTING).into_iter().flatten() {
+            let (key, value) = pair.split_once('=').with_context(|| format!("{flag}: write KEY=VALUE"))?;
+            let name = file::recognise(&format!("cluster.{key}"), &[]).context(flag.clone())?;
+            cluster.insert(name, (value.trim().to_owned(), flag.clone()));
+        }
+        let settings = Settings::from_arg_matches(&parser.clone().try_get_matches_from(words)?)?;
+        Ok(Settings { cluster: checked_together(&cluster)?, ..settings })
     }
 
     fn given(&self, name: &str) -> Option<OsString> {
@@ -75,6 +90,14 @@ fn checked(parser: &Command, name: &str, value: &OsStr) -> anyhow::Result<OsStri
     Err(anyhow!("invalid value {value:?}: {reason}"))
 }
 
+/// Takes each of the cluster's settings with its value and where that came from.
+fn checked_together(given: &BTreeMap<&str, (String, String)>) -> anyhow::Result<Overrides> {
+    let settings = given.iter().map(|(name, (value, _))| ((*name).to_owned(), value.clone())).collect();
+    let Err(refusal) = check_cluster(&settings) else { return Ok(settings) };
+    let named = given.iter().find(|(name, _)| refusal.message.contains(**name));
+    Err(anyhow!("{}: {}", named.map_or("the cluster's settings", |(_, (_, origin))| origin), refusal.message))
+}
+
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
         let config = Arg::new(CONFIG)
@@ -82,11 +105,16 @@ impl Args for Flags {
             .value_name("FILE")
             .value_parser(clap::value_parser!(PathBuf))
             .help("A TOML file whose keys are these flags' names; flags and variables override it");
-        Settings::augment_args(command.arg(config)).args_override_self(true).mut_args(|arg| {
+        let cluster_setting =
+            Arg::new(CLUSTER_SETTING).long(CLUSTER_SETTING).value_name("KEY=VALUE").action(ArgAction::Append).help(
+                "A setting for a new cluster, such as log.retention.hours=8760; may be repeated, or be in --config",
+            );
+        let command = Settings::augment_args(command.arg(config)).args_override_self(true).mut_args(|arg| {
             let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
             let variable = variable(arg.get_long().unwrap_or_default());
             arg.help(format!("{help} [env: {variable}]"))
-        })
+        });
+        command.arg(cluster_setting)
     }
 
     fn augment_args_for_update(command: Command) -> Command {

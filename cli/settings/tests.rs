@@ -1,6 +1,7 @@
 use clap::{Args, Command, FromArgMatches};
+use sakia_state::settings::Overrides;
 
-use super::{Flags, Settings, values};
+use super::{Flags, Settings, command_to_apply, values};
 
 fn resolve(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u8]>) -> Result<Settings, String> {
     let saved = tempfile::NamedTempFile::new().unwrap();
@@ -57,6 +58,15 @@ fn a_bad_file_names_the_line_and_the_remedy() {
         ("[broker]\nzone = 'a'", "section"),
         ("zone = 'a'\nstore = s3://logs", "line 2: the setting `store` is not TOML"),
         ("cache-dir = 'cache'", "--cache-size"),
+        (
+            "\nlog.retension.hours = 1",
+            "line 2: unknown key \"log.retension.hours\"; the nearest known one is \"log.retention.hours\"",
+        ),
+        ("[cluster]\nmax.message.bytes = 1", "\"message.max.bytes\""),
+        ("[cluster]\nzone = 'a'", "line 2: zone is a setting of the broker; move it above [cluster]"),
+        ("num.partitions = 2\nlog.retention.hours = '1y'", "line 2: invalid value '1y' for log.retention.hours"),
+        ("num.partitions = 2\n[cluster]\n'num.partitions' = 3", "line 3: num.partitions is already set on line 1"),
+        ("log.cleanup.policy=compact", "the setting `log.cleanup.policy` is not TOML"),
     ] {
         let error = resolve(&[], &[], file).unwrap_err();
         assert!(error.contains(expected), "{error}");
@@ -64,6 +74,39 @@ fn a_bad_file_names_the_line_and_the_remedy() {
     assert!(resolve(&[], &[], b"zone = '\xe9'").unwrap_err().contains("UTF-8"));
     let unmarked: Vec<u8> = "zone = 'a'".encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(resolve(&[], &[], unmarked).unwrap_err().contains("UTF-16 without a byte-order mark"));
+}
+
+fn pairs(text: &str) -> Overrides {
+    text.split(' ').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+#[test]
+fn the_clusters_settings_are_read_in_every_form_that_toml_has() {
+    let expected = pairs("log.retention.hours=8760 log.cleanup.policy=compact,delete");
+    for file in [
+        "log.retention.hours = 8760\nlog-level = 'info'\nlog.cleanup.policy = 'compact,delete'",
+        "'log.retention.hours' = '8760'\n\"log.cleanup.policy\" = ['compact', 'delete']",
+        "zone = 'a'\n[cluster]\nlog.retention.hours = 8_760\nLOG_CLEANUP_POLICY = 'compact,delete'",
+        "[cluster.log]\nretention = { hours = 8760 }\ncleanup.policy = 'compact,delete'",
+    ] {
+        assert_eq!(resolve(&[], &[], file).unwrap().cluster, expected, "{file}");
+    }
+    let flags = ["--cluster-setting=log.retention.hours=8760", "--cluster-setting=log.cleanup.policy=compact,delete"];
+    assert_eq!(resolve(&flags, &[], "log.retention.hours = 1").unwrap().cluster, expected);
+}
+
+#[test]
+fn a_difference_from_the_cluster_is_one_of_effect() {
+    for (wanted, present, expected) in [
+        ("log.retention.hours=2 delete.topic.enable=TRUE", "log.retention.minutes=120 delete.topic.enable=true", None),
+        ("", "num.partitions=2", None),
+        ("log.retention.hours=2 num.partitions=2", "", Some("log.retention.hours=2 num.partitions=2")),
+        ("log.retention.hours=2", "log.retention.minutes=1", Some("log.retention.ms=7200000")),
+        ("log.message.format.version=$(id)", "", Some("log.message.format.version='$(id)'")),
+    ] {
+        let expected = expected.map(|words| format!("sakia cluster config set {words}"));
+        assert_eq!(command_to_apply(&pairs(wanted), &pairs(present)), expected);
+    }
 }
 
 #[test]

@@ -31,7 +31,8 @@ zone:
   from: node
   name: ""
 
-# Any setting of docs/configuration.md that the other values do not cover.
+# Any setting of docs/configuration.md that the other values do not cover. Also the cluster's settings of
+# docs/settings.md, such as `log.retention.hours: 8760`, which count only when the cluster is founded.
 settings:
   memory: 1GiB
   log-format: json

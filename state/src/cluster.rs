@@ -26,6 +26,11 @@ impl State {
         self.cluster.history_ms
     }
 
+    /// Whether a broker has given the cluster its history window, and any settings. No client is served before.
+    pub fn is_set_up(&self) -> bool {
+        self.history_ms() > 0
+    }
+
     /// The process that wrote the newest takeover entry, unless it has left since.
     pub fn sequencer(&self) -> Option<&Process> {
         self.cluster.sequencer.as_ref()

@@ -31,19 +31,18 @@ pub struct Placement<'state> {
     zones: Vec<Steering<'state>>,
     everywhere: Steering<'state>,
     ids: NodeIds,
-    replicas_min: usize,
 }
 
 impl State {
+    pub(crate) fn zones(&self) -> BTreeSet<&str> {
+        self.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect()
+    }
+
     /// For a client of this listener and zone, which knows the brokers by `ids`.
     pub fn placement(&self, listener: &str, zone: Option<&str>, ids: NodeIds) -> Placement<'_> {
-        let zones: BTreeSet<&str> =
-            self.members().map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()).collect();
         Placement {
-            // A broker that reads only format 1 sends any consumer to its zone, so each zone must be listed.
-            replicas_min: if self.format_supported() == 1 { zones.len() } else { 0 },
             client: self.steering_on(listener, zone),
-            zones: zones.into_iter().map(|zone| self.steering_on(listener, Some(zone))).collect(),
+            zones: self.zones().into_iter().map(|zone| self.steering_on(listener, Some(zone))).collect(),
             everywhere: self.steering_on(listener, None),
             ids,
         }
@@ -97,7 +96,7 @@ impl Placement<'_> {
         let in_zones = rotated(&self.zones, partition).filter_map(|zone| zone.leader(partition));
         let others = rotated(&self.everywhere.candidates, partition).copied();
         let brokers = [leader].into_iter().chain(in_zones).chain(others);
-        let count = (factor.max(1) as usize).max(self.replicas_min);
+        let count = factor.max(1) as usize;
         let mut replicas = Vec::with_capacity(count);
         for id in brokers.map(|broker| self.ids.leading(broker, partition)).chain(FIRST_RESERVED_ID..) {
             if !replicas.contains(&id) {

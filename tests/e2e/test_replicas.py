@@ -248,12 +248,17 @@ def test_zones_and_brokers_change_the_replicas_but_not_their_number(new_broker, 
     assert {second for _, second in replicas(client, "t2")} == {ids[west.address]}
     assert {frozenset(each) for each in replicas(client, "t4")} == {frozenset([*ids.values(), RESERVED[0]])}
 
+    assert create(client, "default", 1, -1) == 2
+    asked = {"resource_type": BROKER, "resource_name": "1", "configuration_keys": ["default.replication.factor"]}
+    assert [each.value for each in client.call("DescribeConfigs", 4, resources=[asked]).results[0].configs] == ["2"]
+
     # Some consumers go only to a listed replica. Sent to any other broker, they come back and never read.
-    for topic in ("t1", "t2"):
+    for topic in ("t1", "t2", "default"):
         client.append(topic, b"v")
     for software, topic, is_sent in [
         ("apache-kafka-java", "t1", False),
         ("apache-kafka-java", "t2", True),
+        ("apache-kafka-java", "default", True),
         ("librdkafka", "t1", True),
     ]:
         reader = connect(east, client_id="zone=east")

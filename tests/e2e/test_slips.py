@@ -1,19 +1,14 @@
 """An operator's slips: an ambiguous unit, a store that was not meant, and a command that destroys data."""
 
-import os
-import pty
-import subprocess
 from dataclasses import replace
 
 import pytest
 
-from harness.broker import Outcome, _environment
 from harness.fleet import ask_until, at
 from harness.logins import ADMIN, ADMIN_PASSWORD, secured
 from harness.net import Port
-from harness.wait import DEADLINE_S, wait_for
-
-QUESTION = "Go on? [y/N]"
+from harness.terminal import QUESTION, on_a_terminal
+from harness.wait import wait_for
 
 
 @pytest.mark.parametrize(
@@ -70,24 +65,6 @@ def test_an_empty_file_is_said_to_found_a_cluster_and_a_restored_copy_is_not(sak
     wait_for("the cluster's age to be known", lambda: copy.metric("sakia_cluster_created_seconds"))
     assert "new cluster:" not in copy.stdout
     assert not copy.metric("sakia_finding", id="cluster-new")
-
-
-def on_a_terminal(sakia, arguments, typed):
-    keyboard, terminal = pty.openpty()
-    try:
-        os.write(keyboard, typed)
-        command = [sakia.binary, *arguments]
-        done = subprocess.run(
-            command, stdin=terminal, stdout=subprocess.PIPE, stderr=terminal, env=_environment({}), timeout=DEADLINE_S
-        )
-        os.write(terminal, b"\0")
-        shown = b""
-        while not shown.endswith(b"\0"):
-            shown += os.read(keyboard, 4096)
-        return Outcome(done.returncode, done.stdout, shown.decode())
-    finally:
-        os.close(keyboard)
-        os.close(terminal)
 
 
 #: The command, what it must say, what makes the thing that it destroys, and what shows that thing.

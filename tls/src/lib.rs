@@ -22,4 +22,4 @@ mod trust;
 pub use pem::{Pem, identity};
 pub use provider::provider;
 pub use remedy::remedy;
-pub use trust::{Trust, client_config, server_config};
+pub use trust::{Trust, client_config, client_config_with, server_config};

@@ -11,7 +11,8 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig, SignatureScheme,
+    ClientConfig, DEFAULT_VERSIONS, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig,
+    SignatureScheme, SupportedProtocolVersion,
 };
 
 use crate::pem::Pem;
@@ -68,7 +69,15 @@ impl Trust {
 }
 
 pub fn client_config(trust: Trust, identity: Option<CertifiedKey>) -> anyhow::Result<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    client_config_with(DEFAULT_VERSIONS, trust, identity)
+}
+
+pub fn client_config_with(
+    versions: &[&'static SupportedProtocolVersion],
+    trust: Trust,
+    identity: Option<CertifiedKey>,
+) -> anyhow::Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
     Ok(match identity {
         Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),

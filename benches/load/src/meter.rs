@@ -29,7 +29,7 @@ impl Meter {
         prices: Prices,
     ) -> anyhow::Result<Meter> {
         // This installs a crypto provider. reqwest panics without one, even for plain HTTP.
-        sakia_auth::tls::provider();
+        sakia_tls::provider();
         let client = Client::builder()
             // The token travels in the clear, so it goes only to the address that was named.
             .no_proxy()

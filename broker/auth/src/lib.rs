@@ -7,7 +7,7 @@
 //! | `authenticator` | the server's side of each SASL mechanism |
 //! | [`sasl`] | the mechanisms, the parsers of their messages, SCRAM's arithmetic, and decoys for unknown users |
 //! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
-//! | [`tls`] | TLS for a listener, which follows its files, and for a client |
+//! | [`tls`] | TLS for a listener, which follows its files |
 //! | `listener`, `subject` | a listener's name, TLS and kind of login; the name in a client's certificate |
 //! | `refusals` | logging and counting failed logins |
 //! | `cluster`, `config` | what this crate is given |

@@ -1,9 +1,9 @@
-//! Creating and deleting topics, and reading settings.
+//! Creating and deleting topics, and reading and changing settings.
 
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use sakia_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use sakia_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use sakia_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
 use sakia_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use sakia_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
@@ -15,12 +15,19 @@ use crate::error::{Error, check, only};
 
 /// As a number of partitions or of replicas, it leaves the choice to the broker.
 const BROKER_DEFAULT: i16 = -1;
+/// Kafka's numbers for two ways to change a setting.
+const SET: i8 = 0;
+const DELETE: i8 = 1;
 
 /// Something that has settings.
 #[derive(Debug, Clone, Copy)]
 pub enum Resource<'a> {
     Topic(&'a str),
+    Group(&'a str),
     AllBrokers,
+    Broker(i32),
+    /// The log levels of the broker with this id.
+    Loggers(i32),
 }
 
 impl Resource<'_> {
@@ -29,7 +36,26 @@ impl Resource<'_> {
         match self {
             Resource::Topic(name) => (2, name.to_owned().into()),
             Resource::AllBrokers => (4, StrBytes::default()),
+            Resource::Broker(id) => (4, id.to_string().into()),
+            Resource::Loggers(id) => (8, id.to_string().into()),
+            Resource::Group(name) => (32, name.to_owned().into()),
         }
+    }
+
+    /// The one broker that can answer for it.
+    fn broker(self) -> Option<i32> {
+        match self {
+            Resource::Broker(id) | Resource::Loggers(id) => Some(id),
+            Resource::Topic(_) | Resource::Group(_) | Resource::AllBrokers => None,
+        }
+    }
+
+    fn wanted(self, keys: Option<&[&'static str]>) -> DescribeConfigsResource {
+        let (resource_type, name) = self.type_and_name();
+        DescribeConfigsResource::default()
+            .with_resource_type(resource_type)
+            .with_resource_name(name)
+            .with_configuration_keys(keys.map(|keys| keys.iter().map(|key| StrBytes::from_static_str(key)).collect()))
     }
 }
 
@@ -74,27 +100,49 @@ impl Cluster {
 
     /// Every setting of a resource, including those that have their defaults.
     pub async fn settings(&mut self, resource: Resource<'_>) -> Result<Vec<DescribeConfigsResourceResult>, Error> {
-        let (resource_type, name) = resource.type_and_name();
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(resource_type)
-            .with_resource_name(name)
-            .with_configuration_keys(None);
-        self.ask(&DescribeConfigsRequest::default().with_resources(vec![resource]), |reply| {
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource.wanted(None)]);
+        self.ask_at(resource.broker(), &request.with_include_synonyms(true), |reply| {
             let answer = only(reply.results)?;
             check(answer.error_code, answer.error_message.as_deref()).map(|()| answer.configs)
         })
         .await
     }
 
+    /// Some settings of several topics. Each result has an error code of its own.
+    pub async fn topic_settings(
+        &mut self,
+        topics: &[String],
+        keys: &[&'static str],
+    ) -> Result<Vec<DescribeConfigsResult>, Error> {
+        let wanted = topics.iter().map(|name| Resource::Topic(name).wanted(Some(keys)));
+        self.ask(&DescribeConfigsRequest::default().with_resources(wanted.collect()), |reply| Ok(reply.results)).await
+    }
+
     /// Changes one setting of a resource, and leaves the others as they are.
     pub async fn change_setting(&mut self, resource: Resource<'_>, key: &str, value: String) -> Result<(), Error> {
+        self.change_settings(resource, &[(key.to_owned(), Some(value))], false).await
+    }
+
+    /// Sets the settings that have a value and deletes the others, all or none.
+    pub async fn change_settings(
+        &mut self,
+        resource: Resource<'_>,
+        changes: &[(String, Option<String>)],
+        validate_only: bool,
+    ) -> Result<(), Error> {
         let (resource_type, name) = resource.type_and_name();
-        let setting = AlterableConfig::default().with_name(key.to_owned().into()).with_value(Some(value.into()));
-        let resource = AlterConfigsResource::default()
+        let change = |(key, value): &(String, Option<String>)| {
+            AlterableConfig::default()
+                .with_name(key.clone().into())
+                .with_config_operation(if value.is_some() { SET } else { DELETE })
+                .with_value(value.clone().map(Into::into))
+        };
+        let altered = AlterConfigsResource::default()
             .with_resource_type(resource_type)
             .with_resource_name(name)
-            .with_configs(vec![setting]);
-        self.ask(&IncrementalAlterConfigsRequest::default().with_resources(vec![resource]), |reply| {
+            .with_configs(changes.iter().map(change).collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![altered]);
+        self.ask_at(resource.broker(), &request.with_validate_only(validate_only), |reply| {
             let answer = only(reply.responses)?;
             check(answer.error_code, answer.error_message.as_deref())
         })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use sakia_protocol::messages::metadata_request::MetadataRequestTopic;
+use sakia_protocol::messages::metadata_response::MetadataResponseBroker;
 use sakia_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
 use sakia_protocol::protocol::StrBytes;
 use sakia_wal::Host;
@@ -195,15 +196,50 @@ impl Cluster {
     pub async fn ask<R: Api, T>(
         &mut self,
         request: &R,
+        read: impl FnMut(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.ask_at(None, request, read).await
+    }
+
+    /// As [`Cluster::ask`]. With the id of one of [`Cluster::brokers`], it asks only that broker.
+    pub(crate) async fn ask_at<R: Api, T>(
+        &mut self,
+        broker: Option<i32>,
+        request: &R,
         mut read: impl FnMut(R::Response) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let address = broker.map(|id| {
+            self.brokers.get(&id).cloned().ok_or_else(|| {
+                let known: Vec<_> = self.brokers.keys().map(ToString::to_string).collect();
+                Error::Fatal(format!("no broker has the id {id}; the brokers are {}", known.join(", ")))
+            })
+        });
+        let address = address.transpose()?;
         let mut retry = self.retry();
         loop {
-            match self.call_any(request).await.and_then(&mut read) {
+            let reply = match &address {
+                Some(address) => self.call(address, request).await,
+                None => self.call_any(request).await,
+            };
+            match reply.and_then(&mut read) {
                 Ok(answer) => return Ok(answer),
                 Err(error) => retry.after(error).await?,
             }
         }
+    }
+
+    /// Looks up the brokers, and gives their ids.
+    pub async fn brokers(&mut self) -> Result<Vec<i32>, Error> {
+        let reply = self.ask(&MetadataRequest::default().with_topics(Some(Vec::new())), Ok).await?;
+        self.note_brokers(&reply.brokers);
+        Ok(self.brokers.keys().copied().collect())
+    }
+
+    fn note_brokers(&mut self, brokers: &[MetadataResponseBroker]) {
+        self.brokers = brokers
+            .iter()
+            .filter_map(|broker| Some((broker.node_id.0, address(&broker.host, broker.port).ok()?)))
+            .collect();
     }
 
     /// Looks a topic up. With `create`, the broker may create it.
@@ -252,10 +288,7 @@ impl Cluster {
         let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(create);
         let MetadataResponse { brokers, topics, .. } = self.call_any(&request).await?;
-        self.brokers = brokers
-            .iter()
-            .filter_map(|broker| Some((broker.node_id.0, address(&broker.host, broker.port).ok()?)))
-            .collect();
+        self.note_brokers(&brokers);
         let incomplete = || Error::Unavailable(format!("the broker lists no partitions of {name:?}"));
         let topic = topics.first().ok_or_else(incomplete)?;
         if topic.error_code == ResponseError::UnknownTopicOrPartition.code() {

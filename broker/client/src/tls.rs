@@ -3,7 +3,7 @@
 use std::io;
 
 use rustls::pki_types::ServerName;
-use sakia_auth::tls::remedy;
+use sakia_tls::remedy;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;

@@ -89,7 +89,7 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
                     config.with_config_source(entry.config_source)
                 });
                 let factor =
-                    record.replication_factors.first().map_or(state.settings().replication_factor, |it| *it as i16);
+                    record.replication_factors.first().copied().unwrap_or(state.default_replication_factor()) as i16;
                 (result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default()).with_error_message(None))
                     .with_num_partitions(record.partitions)
                     .with_replication_factor(factor)

@@ -66,7 +66,9 @@ pub(crate) enum Quota {
     Replies(Traffic),
     /// Its commands are charged the partitions that they create or delete. From this version on, a client in debt is
     /// refused. Before it, clients do not know the error, and are only muted.
-    Mutations { strict_from: i16 },
+    Mutations {
+        strict_from: i16,
+    },
     /// As `Mutations`, but a client in debt is always refused, and never muted.
     AutoCreations,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sakia_auth::sasl::scram;
 use sakia_auth::{Auth, Listener};
-use sakia_state::proto::{SetHistory, UserChange, command, security_command};
+use sakia_state::proto::{SetHistory, SetUpCluster, UserChange, command, security_command};
 use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, Node, NodeConfig, NodeError, PeerLink};
@@ -26,6 +26,8 @@ use crate::call::{Memory, Services};
 use crate::shedding::{has_peers, must_shed};
 
 const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
+/// The first bucket format in which a cluster has settings.
+const SETTINGS_FORMAT: u32 = 2;
 /// For this long a stopping broker answers "not the leader", which moves clients with no request left in doubt.
 const HAND_OVER: Duration = Duration::from_millis(400);
 /// Each step of stopping waits this long for a store that is away, so that all three fit Kubernetes' 30 seconds.
@@ -44,6 +46,10 @@ pub struct Broker {
     held_connections: Arc<Semaphore>,
     /// Cancelled, and replaced, to close every connection at once.
     shedding: Mutex<CancellationToken>,
+}
+
+fn milliseconds(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
 
 impl Broker {
@@ -88,16 +94,32 @@ impl Broker {
         self.services.tiers.keep_on_disk(directory, bytes_max)
     }
 
-    /// Waits until this broker is a member, and the cluster has its history window.
+    /// Waits until this broker is a member, and the cluster has its settings and its history window.
     pub async fn joined(&self) -> Result<(), NodeError> {
+        self.set_up().await?;
         loop {
             self.node().joined().await?;
             let present_ms = self.node().state().history_ms();
             let wanted =
                 self.services.config.history.unwrap_or(if present_ms == 0 { HISTORY_DEFAULT } else { Duration::ZERO });
-            let window_ms = i64::try_from(wanted.as_millis()).unwrap_or(i64::MAX);
+            let window_ms = milliseconds(wanted);
             let set = command::Kind::SetHistory(SetHistory { window_ms, may_shorten: false });
             if window_ms <= present_ms || self.services.send_as_process(set).await.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Offers a new cluster its settings. Of several brokers that do, the first decides.
+    async fn set_up(&self) -> Result<(), NodeError> {
+        let BrokerConfig { founding_settings, history, .. } = &self.services.config;
+        let history_ms = milliseconds(history.unwrap_or(HISTORY_DEFAULT));
+        let set_up = command::Kind::SetUpCluster(SetUpCluster { settings: founding_settings.clone(), history_ms });
+        loop {
+            self.node().joined().await?;
+            let state = self.node().state();
+            let is_due = !founding_settings.is_empty() && !state.is_set_up() && state.format() >= SETTINGS_FORMAT;
+            if !is_due || self.services.send_as_process(set_up.clone()).await.is_ok() {
                 return Ok(());
             }
         }

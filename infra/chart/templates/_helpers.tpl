@@ -34,7 +34,7 @@ labels:
 
 {{/* Kubernetes expands $(NAME) in arguments and variables. This keeps a value as it was written. */}}
 {{- define "sakia.literal" -}}
-{{ kindIs "float64" . | ternary (int64 .) . | toString | replace "$" "$$" }}
+{{ and (kindIs "float64" .) (eq (floor .) .) | ternary (int64 .) . | toString | replace "$" "$$" }}
 {{- end }}
 
 {{/* Takes a list: the root, and the variable that holds an IP address. */}}

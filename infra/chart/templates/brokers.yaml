@@ -112,7 +112,8 @@ spec:
             - --http-token-file=/etc/sakia/http/token
             {{- end }}
             {{- range $setting, $value := $v.settings }}
-            - {{ include "sakia.literal" $value | printf "--%s=%s" $setting | quote }}
+            {{- $flag := contains "." $setting | ternary "cluster-setting=" "" }}
+            - {{ include "sakia.literal" $value | printf "--%s%s=%s" $flag $setting | quote }}
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

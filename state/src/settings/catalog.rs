@@ -134,7 +134,7 @@ pub const CLUSTER_ONLY: &[Setting] = &[
     setting(2, "auto.create.topics.enable", Boolean, "true", &[],
         "Whether a client that asks for an unknown topic creates it. If set, it outranks `--auto-create-topics`"),
     setting(2, "default.replication.factor", Int(1, crate::REPLICATION_FACTOR_MAX), "1", &[],
-        "The replication factor of a topic that is created with none"),
+        "The replication factor of a topic that is created with none. Until it is set, it is the number of zones"),
     setting(2, "delete.topic.enable", Boolean, "true", &[], "Whether topics can be deleted"),
     setting(2, "group.consumer.max.heartbeat.interval.ms", int(1), "15000", &[],
         "The most that `consumer.heartbeat.interval.ms` may be"),

@@ -127,7 +127,8 @@ pub struct ClusterSettings {
     pub auto_create_topics: Option<bool>,
     /// Likewise.
     pub partitions: Option<i32>,
-    pub replication_factor: i16,
+    /// `None` leaves it to the number of zones.
+    pub replication_factor: Option<i32>,
     pub may_delete_topics: bool,
     pub transaction_timeout_max_ms: i32,
     pub transactional_id_expiry_ms: i64,
@@ -145,14 +146,14 @@ impl Default for ClusterSettings {
 }
 
 impl ClusterSettings {
-    pub(super) fn read(cluster: &Overrides) -> Self {
+    pub fn read(cluster: &Overrides) -> Self {
         let read = Reader::of_cluster(cluster);
         let if_set = |name: &'static str| cluster.contains_key(name).then_some(name);
         let milliseconds = |name: &str| read.long(name).saturating_mul(unit_ms(name));
         ClusterSettings {
             auto_create_topics: if_set("auto.create.topics.enable").map(|name| read.is_on(name)),
             partitions: if_set("num.partitions").map(|name| read.int(name)),
-            replication_factor: read.int("default.replication.factor") as i16,
+            replication_factor: if_set("default.replication.factor").map(|name| read.int(name)),
             may_delete_topics: read.is_on("delete.topic.enable"),
             transaction_timeout_max_ms: read.int("transaction.max.timeout.ms"),
             transactional_id_expiry_ms: milliseconds("transactional.id.expiration.ms"),

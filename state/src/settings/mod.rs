@@ -20,11 +20,13 @@ use crate::audit::{Details, change, step};
 use crate::draft::{DONE, Decide, Decision};
 use crate::groups::GROUP_ID_BYTES_MAX;
 use crate::limits::{Caps, Growth, Holder, Tally, Usage};
+use crate::proto::setting_change::Operation;
 use crate::proto::{
-    ClusterConfigured, Code, ConfigureCluster, ConfigureGroup, GroupConfigured, Refusal, TopicRecord, fact, record,
+    ClusterConfigured, Code, ConfigureCluster, ConfigureGroup, GroupConfigured, Refusal, SetHistory, SetUpCluster,
+    SettingChange, fact, record,
 };
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
-use crate::{ApplyError, Draft, State, Topic, TopicId};
+use crate::{ApplyError, Draft, State, TopicId};
 
 const GROUP_OVERHEAD_BYTES: usize = 1024;
 
@@ -78,17 +80,6 @@ impl State {
     pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
         self.settings.groups.keys().map(|name| &**name)
     }
-
-    /// The topic with the cluster's defaults as settings of its own, for a reader that has no journal.
-    pub fn standalone_record(&self, topic: &Topic) -> TopicRecord {
-        let inherited = Scope::Topic.settings().iter().filter_map(|setting| {
-            let (value, origin) = setting.value(&topic.overrides, self.cluster_overrides());
-            Some((setting.name.into(), value.filter(|_| origin == Origin::Cluster)?.into()))
-        });
-        let mut record = topic.record();
-        record.settings.extend(inherited);
-        record
-    }
 }
 
 /// For the audit trail.
@@ -140,6 +131,23 @@ impl Decide for ConfigureCluster {
                 .record(fact::Kind::ClusterConfigured(ClusterConfigured { settings, offsets_retention_changed_ms }))?;
         }
         DONE
+    }
+}
+
+impl Decide for SetUpCluster {
+    const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
+
+    fn decide(&self, draft: &mut Draft) -> Decision {
+        if draft.state.is_set_up() {
+            return DONE;
+        }
+        let changes = self.settings.iter().map(|(name, value)| SettingChange {
+            name: name.clone(),
+            value: value.clone(),
+            operation: Operation::Set.into(),
+        });
+        ConfigureCluster { replace: false, changes: changes.collect() }.decide(draft)?;
+        SetHistory { window_ms: self.history_ms, may_shorten: false }.decide(draft)
     }
 }
 

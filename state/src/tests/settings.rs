@@ -2,8 +2,8 @@ use super::*;
 use crate::limits::Cap;
 use crate::proto::setting_change::Operation;
 use crate::proto::{
-    CommitOffsets, ConfigureCluster, ConfigureGroup, ExpireGroup, GroupCommand, GroupOffset, SettingChange,
-    group_command,
+    CommitOffsets, ConfigureCluster, ConfigureGroup, ExpireGroup, GroupCommand, GroupOffset, SetUpCluster,
+    SettingChange, group_command,
 };
 use crate::settings::{ClusterSettings, GroupSettings, Scope, TopicCodec, TopicSettings};
 
@@ -35,6 +35,17 @@ impl Cluster {
 
     fn settings_of(&self, topic: &str) -> TopicSettings {
         self.state.topic_named(topic).unwrap().settings
+    }
+}
+
+#[test]
+fn only_the_first_broker_to_set_a_cluster_up_has_any_effect() {
+    let mut cluster = founded();
+    for (name, history_ms) in [("log.retention.hours", 5), ("num.partitions", 9)] {
+        let settings = [(name.into(), "2".into())].into();
+        cluster.run(Kind::SetUpCluster(SetUpCluster { settings, history_ms })).unwrap();
+        assert_eq!(cluster.state.cluster_overrides().keys().collect::<Vec<_>>(), ["log.retention.hours"]);
+        assert_eq!(cluster.state.history_ms(), 5);
     }
 }
 

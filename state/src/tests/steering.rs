@@ -172,13 +172,3 @@ fn replicas_are_the_leader_then_other_zones_then_other_brokers_then_reserved_ids
     }
     assert_eq!(seconds, BTreeSet::from([4, 5]));
 }
-
-#[test]
-fn every_zone_is_listed_while_a_broker_of_format_1_is_a_member() {
-    let mut cluster = Cluster::spread_over(&["a", "b"]);
-    let listed = |state: &State| state.placement("", None, NodeIds::OWN).replicas(PartitionId::new(1, 0), 1).len();
-    cluster.join(&Member { reader_version: 1, ..member(3, 3, "a") });
-    assert_eq!(listed(&cluster.state), 2);
-    cluster.depart(3, false);
-    assert_eq!(listed(&cluster.state), 1);
-}

@@ -21,10 +21,15 @@ impl Topic {
 }
 
 impl State {
+    /// Unless it is set, it lists a replica in each zone, which some consumers need in order to read in their own.
+    pub fn default_replication_factor(&self) -> i32 {
+        self.settings().replication_factor.unwrap_or_else(|| self.zones().len() as i32).clamp(1, REPLICATION_FACTOR_MAX)
+    }
+
     pub fn replication_factor(&self, topic: &Topic, index: i32) -> i32 {
         let factors = &topic.replication_factors;
         let recorded = factors.get(index as usize).or(factors.first()).copied();
-        recorded.unwrap_or(self.settings().replication_factor.into()).clamp(1, REPLICATION_FACTOR_MAX)
+        recorded.unwrap_or_else(|| self.default_replication_factor())
     }
 
     /// The factors of a topic's partitions, in their order.
@@ -34,7 +39,7 @@ impl State {
 
     /// What a new topic records, if it asks for `factor`. 0 asks for the cluster's default.
     pub(super) fn factors_of_new_topic(&self, factor: i32) -> Result<Vec<i32>, Refusal> {
-        let factor = checked(if factor == 0 { self.settings().replication_factor.into() } else { factor })?;
+        let factor = checked(if factor == 0 { self.default_replication_factor() } else { factor })?;
         Ok(if self.format() < FACTOR_FORMAT { Vec::new() } else { vec![factor] })
     }
 }

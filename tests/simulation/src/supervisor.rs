@@ -17,6 +17,9 @@ use crate::run::Check;
 use crate::surroundings::{FaultyLink, FaultyStore};
 use crate::world::{Instance, World};
 
+/// It has no effect.
+const FOUNDING_SETTING: &str = "log.preallocate";
+
 impl World {
     pub async fn supervise(self: Arc<Self>, position: usize) {
         let run = &self.run;
@@ -78,6 +81,7 @@ impl World {
             memory_bytes: self.plan.memory_bytes * self.run.dice.pick(self.plan.memory_factors),
             tier_interval: self.plan.tier_interval,
             history: Some(self.plan.history),
+            founding_settings: [(FOUNDING_SETTING.into(), "true".into())].into(),
             loggers: None,
             default_partitions: 1,
             auto_create_topics: false,
@@ -96,6 +100,10 @@ impl World {
         let broker = Broker::start(config, host, Arc::new(bucket.held_to_format(instance.format_max)), link).await?;
         *instance.broker.lock() = Some(Arc::clone(&broker));
         broker.joined().await?;
+        // A broker that is held to format 1 founds a cluster with no settings.
+        let is_set =
+            self.plan.held_percent > 0 || broker.node().state().cluster_overrides().contains_key(FOUNDING_SETTING);
+        self.run.demand(is_set, Check::Lost, format_args!("a broker serves without the founding settings"));
         instance.serves_clients.cancel();
         Err(broker.node().failed().await)
     }

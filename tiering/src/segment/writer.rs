@@ -195,7 +195,7 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
     for replacement in replacements {
         let partition = replacement.partition.into();
         let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { continue };
-        topics.entry(topic.id).or_insert_with(|| topic.record());
+        topics.entry(topic.id).or_insert_with(|| state.standalone_record(topic));
         sections.push(SectionBody {
             partition: replacement.partition,
             extent: replacement.output,

@@ -83,7 +83,10 @@ fn describe(call: &Call, state: &State, resource: &DescribeConfigsResource) -> R
         }
         BROKER => {
             check_node_id(state, name)?;
-            of(Scope::Cluster, cluster).map(|entry| with_flag(call, entry)).chain(fixed_at_start(call, name)).collect()
+            of(Scope::Cluster, cluster)
+                .map(|entry| until_set(call, state, entry))
+                .chain(fixed_at_start(call, name))
+                .collect()
         }
         BROKER_LOGGER => {
             let levels = loggers::of_this_broker(call, state, name)?.levels().into_iter();
@@ -136,12 +139,17 @@ fn fallbacks(scope: Scope, setting: &Setting, cluster: &Overrides) -> impl Itera
     set.chain(named.and_then(|named| Some(synonym(named.name, named.default?.into(), DEFAULT))))
 }
 
-/// Two of the cluster's settings are each broker's flags until they are set.
-fn with_flag(call: &Call, mut entry: Entry) -> Entry {
+/// Until they are set, two of the cluster's settings are each broker's flags, and one follows the zones.
+fn until_set(call: &Call, state: &State, mut entry: Entry) -> Entry {
     let config = &call.services.config;
     let (name, flag) = match entry.name.as_str() {
         "auto.create.topics.enable" => ("auto.create.topics.enable", text(config.auto_create_topics)),
         "num.partitions" => ("num.partitions", text(config.default_partitions)),
+        "default.replication.factor" if entry.config_source == DEFAULT => {
+            let factor = state.default_replication_factor();
+            let described = plain("default.replication.factor", SettingKind::Int(0, 0), factor, DEFAULT);
+            return described.with_documentation(entry.documentation);
+        }
         _ => return entry,
     };
     entry.synonyms.insert(entry.synonyms.len() - 1, synonym(name, flag.clone(), SET_AT_START));

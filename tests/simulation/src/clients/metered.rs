@@ -40,7 +40,8 @@ pub(crate) async fn press(mut operator: Client) {
 async fn set_quotas(client: &mut Client) -> bool {
     let entry = |kind: &'static str, rates: &[(Traffic, f64)]| {
         let entity = EntityData::default().with_entity_type(kind.into()).with_entity_name(Some(NAME.into()));
-        let ops = rates.iter().map(|(traffic, rate)| OpData::default().with_key(traffic.key().into()).with_value(*rate));
+        let ops =
+            rates.iter().map(|(traffic, rate)| OpData::default().with_key(traffic.key().into()).with_value(*rate));
         EntryData::default().with_entity(vec![entity]).with_ops(ops.collect())
     };
     let request = AlterClientQuotasRequest::default().with_entries(vec![
@@ -78,9 +79,8 @@ async fn swarm(operator: &Client, position: usize) -> Option<()> {
     let instance = world.instance(position)?;
     instance.serving()?.node().state().connection_allowance(NAME)?;
     let began = Instant::now();
-    let calls = (0..CONNECTIONS_BURST + 4).map(|_| async {
-        Client::new(world, NAME).pinned_to(position).call(2, &ApiVersionsRequest::default()).await
-    });
+    let calls = (0..CONNECTIONS_BURST + 4)
+        .map(|_| async { Client::new(world, NAME).pinned_to(position).call(2, &ApiVersionsRequest::default()).await });
     let replies: Vec<_> = join_all(calls).await.into_iter().flatten().collect();
     let served = replies.len();
     let served_max = CONNECTIONS_BURST + began.elapsed().as_secs_f64().ceil() as usize;

@@ -57,6 +57,7 @@ async fn start() -> Arc<Broker> {
         memory_bytes: 64 << 20,
         tier_interval: Duration::from_secs(60),
         history: None,
+        founding_settings: Default::default(),
         loggers: None,
         default_partitions: 1,
         auto_create_topics: false,

@@ -169,6 +169,7 @@ impl State {
         self.producers
             .writers_of(partition.topic)
             .filter_map(move |id| Some((id, self.producers.window(id, partition)?)))
+            .filter(|(_, window)| !window.holds_only_skipped())
     }
 }
 

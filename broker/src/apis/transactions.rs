@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sakia_auth::{Operation, Resource};
+use sakia_groups::Pattern;
 use sakia_kernels::transaction::TransactionStatus;
 use sakia_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use sakia_protocol::messages::add_partitions_to_txn_response::{
@@ -25,7 +26,6 @@ use crate::call::{Call, Close};
 const PRODUCER_FENCED_VERSION: i16 = 2;
 const BATCHED_ADD_VERSION: i16 = 4;
 const EPOCH_BUMP_VERSION: i16 = 5;
-const PATTERN_BYTES_MAX: usize = 1 << 20;
 /// Kafka's states. A transaction here ends in one entry, so it is never in one that prepares.
 const STATES: [&str; 8] = [
     "Empty",
@@ -230,9 +230,7 @@ pub(super) async fn list_transactions(
     request: ListTransactionsRequest,
 ) -> Result<ListTransactionsResponse, Close> {
     let pattern = request.transactional_id_pattern.as_ref().filter(|pattern| !pattern.is_empty());
-    let pattern =
-        pattern.map(|it| regex::RegexBuilder::new(&format!("^(?:{it})$")).size_limit(PATTERN_BYTES_MAX).build());
-    let Ok(pattern) = pattern.transpose() else {
+    let Ok(pattern) = pattern.map(|it| Pattern::of_ids(it)).transpose() else {
         return Ok(ListTransactionsResponse::default().with_error_code(ResponseError::InvalidRegularExpression.code()));
     };
     let node = &call.services.node;
@@ -247,7 +245,7 @@ pub(super) async fn list_transactions(
         .filter(|it| states.is_empty() || states.contains(state_name(it)))
         .filter(|it| producers.is_empty() || producers.contains(&it.producer.producer_id))
         .filter(|it| request.duration_filter < 0 || it.started_ms < started_before)
-        .filter(|it| pattern.as_ref().is_none_or(|pattern| pattern.is_match(&it.id)))
+        .filter(|it| pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.id)))
         .filter(|it| call.may(Operation::Describe, Resource::TransactionalId(&it.id)))
         .map(|it| {
             let listed =

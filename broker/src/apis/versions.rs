@@ -1,14 +1,12 @@
 //! ApiVersions.
 
-use std::sync::atomic::Ordering;
-
 use sakia_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use sakia_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use sakia_protocol::{ResponseError, text};
 use sakia_state::Feature;
 
 use super::row::Api;
-use crate::call::{Answer, Call, Close};
+use crate::call::{Answer, Call, Close, Software};
 
 /// Before 2.10, librdkafka takes two node ids at one address for one broker whose id keeps changing, and stalls.
 /// Before this release it lists a group once for each id of its coordinator.
@@ -18,6 +16,7 @@ const VERSIONED_AS_LIBRDKAFKA: [&str; 3] = ["librdkafka", "confluent-kafka-go", 
 /// Parts of the names or versions of the software that follows a preferred read replica to any broker. Kafka names only
 /// a listed replica, and the Java consumer and kafka-python, sent to another, come back and never read.
 const FOLLOW_TO_ANY_BROKER: [&str; 4] = ["rdkafka", "confluent-kafka-", "sarama", "kgo"];
+const SPLIT_BATCHES: [&str; 2] = ["apache-kafka-java", "kafka-python"];
 
 pub(super) async fn api_versions(
     call: Call,
@@ -28,11 +27,7 @@ pub(super) async fn api_versions(
     if call.version < 3 {
         return Ok(response);
     }
-    let sees_aliases = wants_aliases(&request.client_software_name, &request.client_software_version);
-    call.client.sees_aliases.store(sees_aliases, Ordering::Relaxed);
-    let is_named =
-        |part: &&str| request.client_software_name.contains(part) || request.client_software_version.contains(part);
-    call.client.fetches.lock().reads_only_replicas = !FOLLOW_TO_ANY_BROKER.iter().any(is_named);
+    *call.client.software.lock() = software(&request.client_software_name, &request.client_software_version);
     let state = call.services.node.state();
     let supported = state.features().map(|Feature { name, supported, .. }| {
         let key = SupportedFeatureKey::default().with_name(text(name));
@@ -45,6 +40,14 @@ pub(super) async fn api_versions(
         .with_supported_features(supported.collect())
         .with_finalized_features_epoch(state.feature_epoch().0.cast_signed())
         .with_finalized_features(finalized.collect()))
+}
+
+fn software(name: &str, version: &str) -> Software {
+    Software {
+        sees_aliases: wants_aliases(name, version),
+        reads_only_replicas: !FOLLOW_TO_ANY_BROKER.iter().any(|part| name.contains(part) || version.contains(part)),
+        splits_batches: SPLIT_BATCHES.contains(&name),
+    }
 }
 
 /// Only librdkafka gains from more connections: other producers put many partitions in one request.

@@ -1,7 +1,5 @@
 //! What handlers remember of one connection.
 
-use std::sync::atomic::AtomicBool;
-
 use parking_lot::Mutex;
 use sakia_auth::Session;
 use sakia_state::{LeaderEpoch, State, Traffic};
@@ -18,8 +16,7 @@ const PARTITIONS_AHEAD_MAX: usize = 32_768;
 pub(crate) struct Client {
     pub session: Session,
     pub(super) first_leader_epoch: LeaderEpoch,
-    /// By the software that it names in ApiVersions, and so alike on all of a client's connections.
-    pub sees_aliases: AtomicBool,
+    pub software: Mutex<Software>,
     /// Cancelled if the client stops sending while a request that does not overlap is served.
     pub hung_up: CancellationToken,
     pub batch_order: BatchOrder,
@@ -30,6 +27,16 @@ pub(crate) struct Client {
     pub(super) outside_commit: Mutex<Option<(String, Instant)>>,
     pub(super) mute: Mutex<Option<Box<Mute>>>,
     pub stopwatch: Stopwatch,
+}
+
+/// What is known of the software that a client names in ApiVersions. So it is alike on all of the client's connections.
+#[derive(Default)]
+pub(crate) struct Software {
+    pub sees_aliases: bool,
+    /// It follows a preferred read replica only to a listed one.
+    pub reads_only_replicas: bool,
+    /// It sends the records of a batch that is too large again, in smaller ones.
+    pub splits_batches: bool,
 }
 
 /// Until when a connection is not read, and under which quota.
@@ -45,7 +52,7 @@ impl Client {
         Client {
             session,
             first_leader_epoch: state.leader_epoch(),
-            sees_aliases: AtomicBool::default(),
+            software: Mutex::default(),
             hung_up: CancellationToken::new(),
             batch_order: BatchOrder::default(),
             partitions_ahead: Pool::new(PARTITIONS_AHEAD_MAX),

@@ -37,8 +37,6 @@ impl Wanted {
 pub(crate) struct FetchSession {
     /// 0 for none.
     pub session_id: i32,
-    /// By the software that it names in ApiVersions: the client follows a preferred read replica only to a listed one.
-    pub reads_only_replicas: bool,
     next_epoch: i32,
     partitions: Vec<Wanted>,
     loan: Loan,

@@ -41,7 +41,7 @@ use sakia_state::Traffic;
 use tokio::time::Instant;
 
 pub(crate) use self::authorize::find_topic;
-pub(crate) use self::client::Client;
+pub(crate) use self::client::{Client, Software};
 pub(crate) use self::close::Close;
 pub(crate) use self::commands::timed_out;
 pub(crate) use self::fetch_session::Wanted;

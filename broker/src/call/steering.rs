@@ -1,7 +1,5 @@
 //! Which brokers a client is shown, and when it is sent to another.
 
-use std::sync::atomic::Ordering;
-
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::text;
 use sakia_state::{Membership, NodeIds, Placement, State, Steering};
@@ -35,7 +33,7 @@ impl Call {
 
     /// The ids under which this client is shown each broker.
     pub(crate) fn node_ids(&self, state: &State) -> NodeIds {
-        if self.client.sees_aliases.load(Ordering::Relaxed) { state.node_ids() } else { NodeIds::OWN }
+        if self.client.software.lock().sees_aliases { state.node_ids() } else { NodeIds::OWN }
     }
 
     /// The host and port at which this client reaches a broker, if that has the listener that the client came by.

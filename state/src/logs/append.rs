@@ -64,8 +64,8 @@ impl Appending<'_> {
         let key = (sequence.producer_id, partition);
         let window = self.windows.get(&key).or_else(|| producers.window(key.0, partition)).copied();
         let facts = ProducerFacts {
-            window: window.map(|window| window.batches),
-            history_complete: producers.history_complete(key.0),
+            window: window.filter(|window| !window.holds_only_skipped()).map(|window| window.batches),
+            history_complete: producers.history_complete(key.0) && !window.is_some_and(|it| it.skips_to(sequence)),
             epoch: i16::try_from(sequence.epoch).map_err(|_| Code::InvalidRecord)?,
             base_sequence: sequence.base_sequence,
             last_offset_delta: count - 1,

@@ -4,6 +4,7 @@ mod append;
 mod extents;
 mod objects;
 mod room;
+mod skipped;
 mod snapshot;
 
 use std::sync::{Arc, LazyLock};

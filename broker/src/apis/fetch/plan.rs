@@ -161,7 +161,7 @@ impl<'plan> Redirects<'plan> {
         let own = state.member(call.services.node.nonce()).filter(|_| !rack.is_empty())?;
         let current_node = own.node_id();
         let current_in_client_zone = own.member.zone == rack;
-        let is_confined = !current_in_client_zone && call.client.fetches.lock().reads_only_replicas;
+        let is_confined = !current_in_client_zone && call.client.software.lock().reads_only_replicas;
         Some(Redirects {
             state,
             placement: is_confined.then(|| call.placement(state)),

@@ -91,7 +91,7 @@ pub(in crate::apis) async fn describe_groups(
         let group = match state.as_ref().map_err(Clone::clone).and_then(|state| roster_of(state, &id, Kind::Classic)) {
             Ok(roster) => describe_classic(roster),
             Err(failure) if call.version >= NOT_FOUND_VERSION => {
-                dead.with_error_code(failure.code).with_error_message(failure.message)
+                dead.with_error_code(failure.code).with_error_message(failure.in_group(&id).message)
             }
             Err(failure) if failure.is(ResponseError::GroupIdNotFound) => dead,
             Err(failure) => dead.with_error_code(failure.code),
@@ -152,7 +152,9 @@ pub(in crate::apis) async fn consumer_group_describe(
     };
     let failed =
         |it: Failure| modern::DescribedGroup::default().with_error_code(it.code).with_error_message(it.message);
-    let groups = ids.into_iter().map(|id| describe(&id).unwrap_or_else(failed).with_group_id(id));
+    let groups = ids
+        .into_iter()
+        .map(|id| describe(&id).unwrap_or_else(|it: Failure| failed(it.in_group(&id))).with_group_id(id));
     Ok(ConsumerGroupDescribeResponse::default().with_groups(groups.collect()))
 }
 

@@ -1,6 +1,7 @@
 //! Produce. Its first half runs as the request is read, and its second when the journal holds the outcome (R1).
 
 mod batch;
+mod skipped;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use sakia_protocol::messages::{ProduceRequest, ProduceResponse};
 use sakia_protocol::reply::old_produce_refusal;
 use sakia_protocol::{Failure, ResponseError, error_name, text};
 use sakia_records::{Codec, NAMED_RECORDS_MAX};
-use sakia_state::proto::BatchOutcome;
+use sakia_state::proto::{BatchDescription, BatchOutcome};
 use sakia_state::{PartitionId, State};
 use sakia_wal::{NewBatch, NoRoom, OutcomeUnknown};
 use tokio::time::{Instant, timeout_at};
@@ -65,7 +66,7 @@ pub(super) async fn produce(
             }
         }
     }
-    let Admitted { batches, places, mut responses, .. } = admitted;
+    let Admitted { batches, places, mut responses, refused, .. } = admitted;
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
     let appended = (!batches.is_empty())
@@ -90,6 +91,9 @@ pub(super) async fn produce(
                 metrics::histogram!("sakia_ack_seconds").record(received.elapsed());
             }
         }
+        let recorded = skipped::record(&call, &call.services.node.state(), refused).await;
+        // The client sends the batch again on a new connection, and so does not count on.
+        recorded.map_err(|_| Close::because("a producer's first batch is refused, and that cannot be recorded"))?;
         if acks == 0 {
             return close_on_failure(&call, &responses).map(|()| None);
         }
@@ -136,6 +140,8 @@ struct Admitted {
     /// With the errors of the batches that were refused.
     responses: Vec<TopicProduceResponse>,
     refused_some: bool,
+    /// Those of them that their producers may count on from.
+    refused: Vec<BatchDescription>,
 }
 
 /// Validates every batch against `state`, or refuses them all with `refusal`.
@@ -162,6 +168,11 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
                     admitted.batches.push(new);
                 }
                 Err(rejection) => {
+                    let known = find_topic(state, &data.name, data.topic_id).ok();
+                    let refused = known.and_then(|topic| topic.partition(part.index)).zip(part.records.as_deref());
+                    admitted.refused.extend(
+                        refused.and_then(|(at, records)| skipped::describe(call, at, records, &rejection.failure)),
+                    );
                     rejection.report(&mut answer, &mut names_left);
                     admitted.refused_some = true;
                 }

@@ -24,6 +24,8 @@ pub(crate) async fn idempotent(mut client: Client, places: Vec<Place>) {
         Author { writer, producer, transaction: None }
     };
     let mut sequences = BTreeMap::<Place, i32>::new();
+    let refused_at = client.dice().pick(&places);
+    sequences.insert(refused_at, have_refused(&mut client, refused_at, author(0)).await);
     let mut unacknowledged = VecDeque::new();
     loop {
         if client.rest().await {
@@ -48,6 +50,24 @@ pub(crate) async fn idempotent(mut client: Client, places: Vec<Place>) {
             client.demand(sent.is_err(), Check::Reordered, format_args!("a gap in the sequence was accepted"));
         }
     }
+}
+
+/// Has a first batch refused for good and counts on, as aiokafka does. Gives the next sequence.
+async fn have_refused(client: &mut Client, place: Place, author: Author) -> i32 {
+    if client.world.witness.lock().state().format() < 2 {
+        return 0;
+    }
+    let mut batch = Batch::new(client, place, author);
+    let mut bytes = batch.bytes.to_vec();
+    sakia_records::patch(&mut bytes, 1, -1);
+    batch.bytes = bytes.into();
+    while client.rest().await {
+        if batch.send_once(client, VERSION, &batch.request(), &[InvalidRecord]).await == Err(InvalidRecord) {
+            client.world.run.count("first batches refused");
+            return batch.count();
+        }
+    }
+    0
 }
 
 async fn register(client: &mut Client) -> i64 {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::proto::{DeleteTopic, ExpireProducers};
+use crate::proto::{DeleteTopic, ExpireProducers, SkipBatches};
 
 const OUT_OF_ORDER: Result<i64, Code> = Err(Code::OutOfOrderSequenceNumber);
 
@@ -13,6 +13,27 @@ fn sequences_start_at_zero_and_leave_no_gap_on_each_partition() {
         assert_eq!(cluster.append_one(sequenced(a, producer, base_sequence, count)), OUT_OF_ORDER);
     }
     assert_eq!(cluster.append(&[sequenced(a, producer, 3, 1), sequenced(b, producer, 3, 1)]), [Ok(3), OUT_OF_ORDER]);
+}
+
+#[test]
+fn a_producer_may_begin_just_after_its_skipped_batches_or_at_zero() {
+    let (mut cluster, [a, b, c]) = Cluster::with_topic(&[]);
+    cluster.take_over(&member(1, 1, ""));
+    let producer = cluster.register();
+    for (base_sequence, is_recorded) in [(2, false), (0, true), (2, true), (6, false)] {
+        let batches = [a, b].map(|partition| sequenced(partition, producer, base_sequence, 2)).into();
+        cluster.run(Kind::SkipBatches(SkipBatches { batches })).unwrap();
+        assert_eq!(!cluster.facts.is_empty(), is_recorded, "{base_sequence}");
+    }
+    assert_eq!((cluster.state.producers_of(a).count(), cluster.state.producer_windows()), (0, 2));
+    let bumped = ProducerIdentity { epoch: 1, ..producer };
+    for (partition, producer, base_sequence) in [(a, producer, 2), (a, producer, 5), (a, bumped, 4), (c, producer, 4)] {
+        assert_eq!(cluster.append_one(sequenced(partition, producer, base_sequence, 1)), OUT_OF_ORDER);
+    }
+    let firsts = [sequenced(a, producer, 4, 1), sequenced(b, producer, 0, 1)];
+    assert_eq!([cluster.append(&firsts), cluster.append(&firsts)], [[Ok(0); 2]; 2]);
+    assert!(!cluster.state.can_skip(&sequenced(b, producer, 0, 1)));
+    assert_eq!(cluster.append_one(sequenced(b, producer, 4, 1)), OUT_OF_ORDER);
 }
 
 #[test]

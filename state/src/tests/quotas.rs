@@ -51,6 +51,7 @@ fn alter_address(address: Option<&str>, rate: u32) -> Kind {
 #[test]
 fn an_address_in_any_spelling_has_its_own_quota_or_else_the_default() {
     let mut cluster = Cluster::default();
+    cluster.take_over(&member(1, 1, ""));
     let rates =
         |state: &State| ["192.0.2.1", "2001:db8::1", "::1"].map(|it| Some(state.connection_allowance(it)?.rate));
     cluster.run(alter_address(Some("::ffff:c000:201"), 1)).unwrap();

@@ -64,7 +64,12 @@ fn stating_every_default_of_the_cluster_changes_nothing() {
     let defaults: Vec<_> = Scope::Cluster.settings().iter().filter_map(|it| Some((it.name, it.default?))).collect();
     cluster.alter_cluster(false, &defaults).unwrap();
     assert_eq!((cluster.settings_of("t"), cluster.state.group_settings("g")), before);
-    let unflagged = ClusterSettings { auto_create_topics: None, partitions: None, ..*cluster.state.settings() };
+    let unflagged = ClusterSettings {
+        auto_create_topics: None,
+        partitions: None,
+        replication_factor: None,
+        ..*cluster.state.settings()
+    };
     assert_eq!(unflagged, ClusterSettings::default());
     assert_eq!(unflagged.transaction_timeout_max_ms, 3_600_000);
     assert_eq!((unflagged.offsets_retention_ms, unflagged.producer_expiry_ms), (7 * DAY_MS, DAY_MS));

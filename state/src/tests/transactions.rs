@@ -259,7 +259,7 @@ fn ids_and_time_outs_are_bounded() {
     for id in ["", &"x".repeat(1025)] {
         assert_eq!(init(&mut cluster, id, None), Err(Code::InvalidRequest));
     }
-    for timeout_ms in [-1, 0, 900_001] {
+    for timeout_ms in [-1, 0, 3_600_001] {
         let init = InitTransactions { transactional_id: "x".into(), timeout_ms, producer: None, holder: 0 };
         assert_eq!(cluster.run(Kind::InitTransactions(init)), Err(Code::InvalidTransactionTimeout));
     }

@@ -25,16 +25,18 @@ const REASSIGNED_FACTOR: i32 = 7;
 
 /// Makes sure that a topic exists, and then asks another broker for it.
 pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Policy, partitions: i32) -> Vec<Place> {
-    let settings = match policy {
+    let plan = &client.world.plan;
+    let mut settings = match policy {
         Policy::Keep => vec![],
         Policy::Expire(retention_ms) => vec![("retention.ms", retention_ms.to_string())],
         Policy::Compact => vec![
             ("cleanup.policy", "compact".into()),
             ("delete.retention.ms", "3000".into()),
             ("min.cleanable.dirty.ratio", "0.01".into()),
-            ("max.compaction.lag.ms", "2000".into()),
+            plan.segment_ms.map_or(("max.compaction.lag.ms", "2000".into()), |ms| ("segment.ms", ms.to_string())),
         ],
     };
+    settings.push(("compression.type", plan.compression.into()));
     let configs = (settings.into_iter())
         .map(|(name, value)| CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into())));
     let topic = (CreatableTopic::default().with_name(TopicName(name.into())).with_num_partitions(partitions))

@@ -149,6 +149,23 @@ impl Witness {
         }
     }
 
+    /// Compaction leaves alone what was committed within `segment.ms`.
+    fn check_tails(&self, entry: &Entry, after: &State) {
+        for fact in &entry.body.facts {
+            let Some(fact::Kind::Compacted(pass)) = fact.kind else { continue };
+            let partition = pass.partition.into();
+            let Some(topic) = after.topic_of(partition).filter(|it| it.overrides.contains_key("segment.ms")) else {
+                continue;
+            };
+            let lacks = |view: &View| view.state.log(partition).is_none_or(|log| log.end().0 < pass.clean_end);
+            let committed = self.history.get(self.history.partition_point(lacks)).map_or(after, |view| &view.state);
+            let age_ms = self.run.latest_ms() - committed.time_ms();
+            let detail = format_args!("{partition:?} is compacted up to a record that is {age_ms} ms old");
+            self.run.demand(age_ms >= topic.settings.segment_ms, Check::Lost, detail);
+            self.run.count("tails left alone");
+        }
+    }
+
     /// A routine trim has no audit event, but a partition's first always has. Retention's are never recorded.
     fn check_trims(&mut self, entry: &Entry, after: &State) {
         let facts = || entry.body.facts.iter().filter_map(|fact| fact.kind.as_ref());
@@ -192,6 +209,7 @@ impl Witness {
                 self.check_format(entry, &view.state);
                 self.check_evictions(entry, &view.state);
                 self.check_waits(&view.state);
+                self.check_tails(entry, &view.state);
                 let lead_ms = view.state.time_ms() - self.run.latest_ms();
                 self.run.demand(
                     lead_ms <= 0,

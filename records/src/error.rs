@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::source::{ENDS_EARLY, UNDECODABLE};
+pub(crate) const ENDS_EARLY: BatchError = BatchError::Invalid("its bytes end before its records do");
+pub(crate) const UNDECODABLE: BatchError = BatchError::Invalid("its records do not decompress");
 
 /// The most records that one refusal names.
 pub const NAMED_RECORDS_MAX: usize = 1000;

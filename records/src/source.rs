@@ -3,11 +3,9 @@
 use std::io::{self, Read};
 
 use crate::BatchError;
+use crate::error::{ENDS_EARLY, UNDECODABLE};
 
 const WINDOW_BYTES: usize = 16 * 1024;
-
-pub(crate) const ENDS_EARLY: BatchError = BatchError::Invalid("its bytes end before its records do");
-pub(crate) const UNDECODABLE: BatchError = BatchError::Invalid("its records do not decompress");
 
 /// The uncompressed bytes of records, read front to back.
 pub(crate) trait Source {

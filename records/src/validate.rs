@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use crate::error::UNDECODABLE;
 use crate::header::{ATTRIBUTES_AT, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, TRANSACTIONAL, only_batch};
 use crate::iterate::MORE_THAN_COUNTED;
 use crate::layout::{BAD_LENGTH, BAD_VARINT, Layout};
 use crate::repair::{reframe, rewrite};
-use crate::source::{Body, Source, UNDECODABLE};
+use crate::source::{Body, Source};
 use crate::{BatchError, Codec, HEADER_BYTES, Header, Refused, crc32c_continued, crc32c_joined};
 
 const NOT_CONSECUTIVE: BatchError = BatchError::Invalid("its records' offsets are not consecutive");

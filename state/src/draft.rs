@@ -1,12 +1,14 @@
 //! The next entry while it is being decided.
 
+use std::sync::Arc;
+
 use crate::format::Format;
 use crate::limits::Caps;
 use crate::proto::{
     AuditEvent, Code, Command, Done, Fact, Outcome, Refusal, command, each_command, each_fact, fact, outcome,
 };
 use crate::subject::Apply;
-use crate::{ApplyError, Now, State, TimedOut};
+use crate::{ApplyError, Now, State};
 
 /// Decides commands one after another. Each sees what those before it decided; nobody else does until it is stored.
 #[derive(Debug)]
@@ -24,6 +26,15 @@ pub struct Draft {
     /// Present while a command that came with its author is being decided.
     pub(crate) authored: Option<Authored>,
     pub(crate) timed_out: Vec<TimedOut>,
+}
+
+/// A transaction that an entry aborts for its time-out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TimedOut {
+    pub id: Arc<str>,
+    pub timeout_ms: i32,
+    pub open_ms: i64,
+    pub waited_ms: i64,
 }
 
 #[derive(Debug)]

@@ -52,11 +52,12 @@ pub mod proto {
 
 pub use audit::Audit;
 pub use clock::CLOCK_SET_ACTION;
-pub use draft::Draft;
+pub use draft::{Draft, TimedOut};
 pub use features::{FORMAT_FEATURE, Feature};
 pub use format::FORMAT_VERSION;
 pub use grace::GRACE_MS;
 pub use ids::{Epoch, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Slot, TopicId};
+pub use limits::REPLICATION_FACTOR_MAX;
 pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
 pub use now::{CLOCK_TOLERANCE_MS, Now};
@@ -66,9 +67,9 @@ pub use sakia_kernels::command::Turn;
 pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering};
 pub use subject::{ApplyError, Founding};
-pub use topics::replication::{REPLICATION_FACTOR_MAX, describe_factors};
+pub use topics::replication::describe_factors;
 pub use topics::{Topic, check_topic_name};
-pub use transactions::{TimedOut, Transaction, UNRECORDED_WAITS_MAX, Visibility};
+pub use transactions::{Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;
 

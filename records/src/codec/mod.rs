@@ -17,7 +17,8 @@ mod zstd;
 use std::io::{self, BufWriter, IntoInnerError, Write};
 
 use crate::BatchError;
-use crate::source::{Body, Plain, Stream, UNDECODABLE};
+use crate::error::UNDECODABLE;
+use crate::source::{Body, Plain, Stream};
 
 /// How a batch's records are compressed. The numbers are Kafka's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

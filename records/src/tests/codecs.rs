@@ -5,7 +5,7 @@ use std::io::Write;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
 use super::*;
-use crate::source::{ENDS_EARLY, UNDECODABLE};
+use crate::error::{ENDS_EARLY, UNDECODABLE};
 
 /// Validates `plain` with its records replaced by what `compress` makes of them.
 fn check_as(plain: &[u8], codec: Codec, compress: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<(), BatchError> {

@@ -7,14 +7,13 @@ use sakia_kernels::transaction::TransactionStatus;
 
 use super::{Group, Roster};
 use crate::draft::{DONE, Decide, Decision, Halt};
+use crate::limits::GROUP_ID_BYTES_MAX;
 use crate::limits::{Caps, Growth, Holder};
 use crate::proto::{
     AddToTransaction, Code, CommitOffsets, DeleteGroup, DeleteOffsets, GroupCommand, GroupFact, GroupOffset,
     GroupOutcome, OffsetsCommitted, OffsetsTransaction, Refusal, SaveRoster, fact, group_command, group_fact, outcome,
 };
 use crate::{Draft, PartitionId, State};
-
-pub const GROUP_ID_BYTES_MAX: usize = 1024;
 
 fn not_found() -> Refusal {
     Refusal::new(Code::GroupIdNotFound, "the group does not exist")

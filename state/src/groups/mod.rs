@@ -19,7 +19,6 @@ use imbl::{OrdMap, OrdSet};
 use prost::Message;
 use sakia_kernels::coordinator::java_string_hash_partition;
 
-pub use self::decide::GROUP_ID_BYTES_MAX;
 pub use self::offsets::Offsets;
 pub use self::roster::Roster;
 use crate::limits::{Caps, Holder, Tally, Usage};

@@ -11,6 +11,9 @@ use crate::proto::{Code, GroupCommand, Refusal, command};
 
 /// One command forgets about this many things at most, so that no entry stalls the journal.
 pub(crate) const EVICTIONS_MAX: usize = 50_000;
+pub const GROUP_ID_BYTES_MAX: usize = 1024;
+/// Each replica makes every Metadata reply longer.
+pub const REPLICATION_FACTOR_MAX: i32 = 32;
 
 /// A limit that applications share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -18,8 +18,7 @@ use self::setting::invalid;
 pub use self::setting::{Origin, Overrides, Setting, SettingKind};
 use crate::audit::{Details, change, step};
 use crate::draft::{DONE, Decide, Decision};
-use crate::groups::GROUP_ID_BYTES_MAX;
-use crate::limits::{Caps, Growth, Holder, Tally, Usage};
+use crate::limits::{Caps, GROUP_ID_BYTES_MAX, Growth, Holder, Tally, Usage};
 use crate::proto::setting_change::Operation;
 use crate::proto::{
     ClusterConfigured, Code, ConfigureCluster, ConfigureGroup, GroupConfigured, Refusal, SetHistory, SetUpCluster,

@@ -17,8 +17,10 @@ fn sequences_start_at_zero_and_leave_no_gap_on_each_partition() {
 
 #[test]
 fn a_producer_may_begin_just_after_its_skipped_batches_or_at_zero() {
-    let (mut cluster, [a, b, c]) = Cluster::with_topic(&[]);
+    let mut cluster = Cluster::default();
     cluster.take_over(&member(1, 1, ""));
+    let topic = cluster.create("t", 3, &[]).unwrap();
+    let [a, b, c] = [0, 1, 2].map(|index| PartitionId::new(topic, index));
     let producer = cluster.register();
     for (base_sequence, is_recorded) in [(2, false), (0, true), (2, true), (6, false)] {
         let batches = [a, b].map(|partition| sequenced(partition, producer, base_sequence, 2)).into();

@@ -3,12 +3,10 @@
 use super::{Topic, unknown_topic};
 use crate::audit::{change, details, step};
 use crate::draft::{DONE, Decide, Decision};
+use crate::limits::REPLICATION_FACTOR_MAX;
 use crate::proto::{Code, ReassignTopic, Refusal, TopicReassigned, fact};
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, Draft, State, TopicId};
-
-/// Each replica makes every Metadata reply longer.
-pub const REPLICATION_FACTOR_MAX: i32 = 32;
 
 /// The first format that records a factor.
 const FACTOR_FORMAT: u32 = 2;

@@ -8,7 +8,7 @@ use sakia_kernels::transaction::{TimeoutFacts, should_abort_idle_transaction};
 
 use super::Transaction;
 use crate::Draft;
-use crate::draft::Halt;
+use crate::draft::{Halt, TimedOut};
 use crate::format::Format;
 use crate::proto::{StoreWaits, TransactionExtended, Waited, fact};
 
@@ -18,15 +18,6 @@ const UNHEARD_WAIT_MS: i64 = 10_000;
 const RECORDED_FRACTION: i64 = 10;
 /// They are also recorded once there are this many, since a broker remembers only some more than that one by one.
 pub const UNRECORDED_WAITS_MAX: usize = 128;
-
-/// A transaction that an entry aborts for its time-out.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TimedOut {
-    pub id: Arc<str>,
-    pub timeout_ms: i32,
-    pub open_ms: i64,
-    pub waited_ms: i64,
-}
 
 impl Transaction {
     /// From when on its waits for the store are known only to the brokers that took its requests.

@@ -13,7 +13,7 @@ use sakia_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use sakia_protocol::{Failure, ResponseError};
-use sakia_state::groups::GROUP_ID_BYTES_MAX;
+use sakia_state::limits::GROUP_ID_BYTES_MAX;
 use sakia_state::proto::{
     CommitOffsets, GroupCommand, GroupOffset, OffsetsTransaction, ProducerIdentity, group_command,
 };

@@ -6,7 +6,7 @@ use sakia_protocol::messages::find_coordinator_response::Coordinator;
 use sakia_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{Failure, ResponseError};
-use sakia_state::groups::GROUP_ID_BYTES_MAX;
+use sakia_state::limits::GROUP_ID_BYTES_MAX;
 
 use crate::call::{Call, Close};
 

@@ -6,7 +6,7 @@ use sakia_protocol::messages::leave_group_request::MemberIdentity;
 use sakia_protocol::messages::leave_group_response::MemberResponse;
 use sakia_protocol::messages::*;
 use sakia_protocol::{Failure, ResponseError};
-use sakia_state::groups::GROUP_ID_BYTES_MAX;
+use sakia_state::limits::GROUP_ID_BYTES_MAX;
 
 use crate::apis::items::within_admin_limit;
 use crate::call::{Call, Close};

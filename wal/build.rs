@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let schemas = protox::compile(["bucket.proto", "peer.proto"], ["proto", "../state/proto"])?;
     prost_build::Config::new()
         .extern_path(".sakia.state", "::sakia_state::proto")
+        .btree_map(["."])
         .bytes([".sakia.wal"])
         .compile_fds(schemas)?;
     Ok(())

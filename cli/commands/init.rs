@@ -57,7 +57,7 @@ async fn effect_of(settings: &Settings) -> Result<String, BucketError> {
     if let Some(bucket) = Bucket::open(sakia_store::open(&settings.store, &settings.open_options()).await?).await? {
         let state = stored::replay(&Journal::new(Arc::new(bucket))).await?.state;
         if state.is_set_up() {
-            return Ok(match command_to_apply(&settings.cluster, state.cluster_overrides()) {
+            return Ok(match command_to_apply(&settings.cluster, &state) {
                 Some(command) => format!("the cluster keeps its own; to apply these, run: {command}"),
                 None => "the cluster has them".into(),
             });

@@ -8,7 +8,7 @@ use sakia_protocol::messages::MetadataRequest;
 use sakia_state::describe_factors;
 
 use super::arguments::key_and_value;
-use super::config::{Config, OneTopic, SET_ON_TOPIC};
+use super::config::{Config, OneTopic, SET_ON_CLUSTER, SET_ON_TOPIC};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
 use super::tally;
@@ -160,7 +160,7 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
     let settings = cluster.settings(Resource::Topic(name)).await?;
     let mut rows: Vec<_> = settings
         .iter()
-        .filter(|setting| all || setting.config_source == SET_ON_TOPIC)
+        .filter(|setting| all || [SET_ON_TOPIC, SET_ON_CLUSTER].contains(&setting.config_source))
         .map(|setting| [setting.name.to_string(), setting.value.as_deref().unwrap_or_default().to_owned()])
         .collect();
     rows.sort();

@@ -14,9 +14,10 @@ use sakia_wal::{Finding, Findings, Node};
 use tokio::time::sleep;
 
 use crate::output;
-use crate::settings::command_to_apply;
+use crate::settings::{command_to_apply, keeps_less};
 
 const NEW_FOR: Duration = Duration::from_secs(3600);
+const SETTINGS_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_SLOT: Slot = Slot(1);
 
 /// The line to print, if this process wrote the journal's first entry.
@@ -27,12 +28,24 @@ pub(super) fn line(node: &Node, store: &Location) -> Option<String> {
     })
 }
 
-pub(super) fn note_unapplied(node: &Node, wanted: &Overrides) {
-    if let Some(command) = command_to_apply(wanted, node.state().cluster_overrides()) {
+/// Any difference is logged. One by which the cluster deletes what these settings would keep is a finding too (R17).
+pub(super) async fn note_unapplied(node: Arc<Node>, wanted: Overrides) {
+    if let Some(command) = command_to_apply(&wanted, &node.state()) {
         tracing::warn!(
             "the cluster's settings differ from those given here, which count only when a cluster is founded; to apply \
              them, run: {command}"
         );
+    }
+    while !wanted.is_empty() {
+        match keeps_less(node.state().cluster_overrides(), &wanted) {
+            Some(name) => {
+                let evidence =
+                    format!("the cluster keeps less than this broker's {name}, which came after its founding");
+                node.findings().raise(Finding::SettingsUnapplied, evidence);
+            }
+            None => node.findings().clear(Finding::SettingsUnapplied),
+        }
+        sleep(SETTINGS_CHECK_INTERVAL).await;
     }
 }
 

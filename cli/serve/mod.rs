@@ -177,7 +177,7 @@ async fn start(
             "still joining; check that the store and the sequencer's peer address can be reached"
         );
     }
-    founding::note_unapplied(broker.node(), &settings.cluster);
+    broker.node().spawn_until_stopped(founding::note_unapplied(Arc::clone(broker.node()), settings.cluster.clone()));
     broker.node().spawn_until_stopped(founding::note_while_new(Arc::clone(broker.node())));
     let watching = lifecycle::watch(Arc::clone(broker.node()), settings.store.clone(), settings.open_options());
     broker.node().spawn_until_stopped(watching);

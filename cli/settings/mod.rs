@@ -27,7 +27,7 @@ use sakia_client::Address;
 use sakia_state::settings::Overrides;
 use sakia_store::{Location, OpenOptions};
 
-pub use self::cluster::command_to_apply;
+pub use self::cluster::{command_to_apply, keeps_less};
 pub use self::fleet::{FleetSettings, is_wildcard, read_zenoh_config};
 pub use self::listeners::{ListenerOptions, NamedListener};
 pub use self::security::SecuritySettings;

@@ -1,7 +1,8 @@
 use clap::{Args, Command, FromArgMatches};
 use sakia_state::settings::Overrides;
 
-use super::{Flags, Settings, command_to_apply, values};
+use super::cluster::differences;
+use super::{Flags, Settings, values};
 
 fn resolve(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u8]>) -> Result<Settings, String> {
     let saved = tempfile::NamedTempFile::new().unwrap();
@@ -104,8 +105,7 @@ fn a_difference_from_the_cluster_is_one_of_effect() {
         ("log.retention.hours=2", "log.retention.minutes=1", Some("log.retention.ms=7200000")),
         ("log.message.format.version=$(id)", "", Some("log.message.format.version='$(id)'")),
     ] {
-        let expected = expected.map(|words| format!("sakia cluster config set {words}"));
-        assert_eq!(command_to_apply(&pairs(wanted), &pairs(present)), expected);
+        assert_eq!(differences(&pairs(wanted), &pairs(present)).as_deref(), expected);
     }
 }
 

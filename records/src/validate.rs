@@ -17,6 +17,8 @@ const NOT_CONSECUTIVE: BatchError = BatchError::Invalid("its records' offsets ar
 
 /// Below this, reading a batch again is quicker than joining its checksum to another.
 const JOINED_BYTES_MIN: usize = 4 << 10;
+/// A repair may double a batch, and add this much.
+const GROWTH_BYTES: usize = 4 << 10;
 
 /// What the topic, the broker and the request's version allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -148,6 +150,10 @@ fn repair(header: &Header, batch: &[u8], rules: &Rules, mut refused: Refused) ->
     let rewritten = rewrite(header, &batch, rules.decompressed_bytes_max)?;
     let max_timestamp = check_body(header, &rewritten, rules)?;
     check_size(&rewritten, rules)?;
+    // Memory, room and quotas were charged for the bytes that were sent (R12).
+    if rewritten.len() > 2 * header.length + GROWTH_BYTES {
+        return Err(BatchError::Invalid("it is malformed, and would be more than twice as large if repaired").into());
+    }
     Ok((max_timestamp, rewritten))
 }
 

@@ -1,7 +1,7 @@
 //! What a cluster's state becomes in a copy of the cluster.
 
 use crate::format::{Format, Needs};
-use crate::proto::{DeleteTopic, ReaderRaised, each_record, fact};
+use crate::proto::{ClusterConfigured, DeleteTopic, ReaderRaised, each_record, fact};
 use crate::subject::{Apply, Restore};
 use crate::{ApplyError, Draft, Founding, State, Topic};
 
@@ -25,10 +25,16 @@ impl State {
         }
         // A salvage finds its topics and logs in segments, and may have no state to tell it their format.
         let topics_need = founding.topics.iter().flat_map(|topic| [topic.needs(), topic.values_need()]);
-        let needs = topics_need.chain(founding.logs.iter().map(Format::needs)).fold(Needs::FIRST, Needs::max);
+        let logs_need = founding.logs.iter().map(Format::needs);
+        let settings = founding.settings.filter(|settings| settings != copy.cluster_overrides());
+        let settings =
+            settings.map(|settings| ClusterConfigured { settings, ..ClusterConfigured::clone(&copy.settings.cluster) });
+        let settings_need = settings.clone().map(|settings| fact::Kind::ClusterConfigured(settings).needs());
+        let needs = topics_need.chain(logs_need).chain(settings_need).fold(Needs::FIRST, Needs::max);
         if needs.format > copy.format() {
             ReaderRaised { reader_version: needs.format }.apply(&mut copy)?;
         }
+        settings.into_iter().try_for_each(|settings| settings.restore(&mut copy))?;
         founding.topics.into_iter().try_for_each(|topic| topic.restore(&mut copy))?;
         founding.logs.into_iter().try_for_each(|log| log.restore(&mut copy))?;
         copy.new_grace().restore(&mut copy)?;

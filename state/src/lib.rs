@@ -69,7 +69,7 @@ pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering};
 pub use subject::{ApplyError, Founding};
 pub use topics::replication::describe_factors;
 pub use topics::{Topic, check_topic_name};
-pub use transactions::{Transaction, UNRECORDED_WAITS_MAX, Visibility};
+pub use transactions::{ANY_PRODUCER, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;
 

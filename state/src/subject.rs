@@ -3,6 +3,8 @@
 //! The lists in `proto/cluster.proto` are dispatched to these traits by generated code, so a fact or a record that
 //! lacks an answer does not compile. [`Decide`](crate::draft::Decide) is the same for commands.
 
+use std::collections::BTreeMap;
+
 use crate::format::Needs;
 use crate::proto::{AuditEvent, LogRecord, TopicRecord, record};
 use crate::{LeaderEpoch, Slot, State, TopicId};
@@ -71,6 +73,8 @@ pub struct Founding {
     pub now_ms: i64,
     /// No batch in the logs has a higher one.
     pub leader_epoch: LeaderEpoch,
+    /// The cluster's, if they are not to be the source's.
+    pub settings: Option<BTreeMap<String, String>>,
     pub topics: Vec<TopicRecord>,
     pub logs: Vec<LogRecord>,
 }

@@ -162,6 +162,14 @@ def test_a_targets_profile_assumes_its_role_at_its_own_endpoint(home, minio, moc
     assert target.keys() and not mock.requests
 
 
+def test_credentials_that_cannot_go_into_a_header_are_refused(home, minio):
+    store = Bucket.create(minio).url
+    keys = {"AWS_ENDPOINT_URL": f"http://{minio}", "AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"):
+        outcome = home.run("init", "--store", store, **(keys | {name: f"\u201c{ACCESS_KEY}\u201d"}))
+        assert (outcome.code, "typographic quote" in outcome.text) == (1, True), outcome.text
+
+
 def test_credentials_come_from_single_sign_on(home, minio, mock, temporary):
     session = "sso_start_url = https://portal.invalid/start\nsso_region = eu-west-1\n"
     profile = f"sso_session = work\nsso_account_id = 123456789012\nsso_role_name = logs\n{session}"

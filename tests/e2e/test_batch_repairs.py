@@ -1,6 +1,9 @@
 """Batches that are not well formed, and that Kafka takes: every reader then sees well-formed ones."""
 
+import os
+
 import pytest
+import zstandard
 from confluent_kafka import KafkaError
 
 from harness.archive import verify
@@ -94,3 +97,11 @@ def test_a_producer_may_not_claim_the_time_of_a_topic_that_sets_it(client):
     client.create_topic("stamped", settings={"message.timestamp.type": "LogAppendTime"})
     assert client.try_produce("stamped", FLAWED["log append time"]).error_code == Error.INVALID_TIMESTAMP
     assert client.produce("stamped", batch(Record(b"any time", timestamp=2**62))) == 0
+
+
+def test_a_repair_does_not_multiply_the_bytes_that_were_sent(client, topic):
+    value = (os.urandom(30_000) + bytes(2_150_000)) * 8
+    far_back = zstandard.ZstdCompressionParameters.from_level(3, window_log=23, enable_ldm=True)
+    for delta, error in [(0, Error.NONE), (1, Error.INVALID_RECORD)]:
+        body = zstandard.ZstdCompressor(compression_params=far_back).compress(encode_record(Record(value), delta))
+        assert client.try_produce(topic, batch(count=1, codec="zstd", body=body)).error_code == error

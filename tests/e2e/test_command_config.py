@@ -207,33 +207,43 @@ def test_a_security_setting_that_cannot_be_honoured_is_refused_by_name(run, brok
         assert said in run(f"bootstrap.servers={broker.address}\n{text}", code=1)
 
 
-@pytest.mark.parametrize("kind", ["PKCS12", pytest.param("JKS", marks=pytest.mark.full)])
-def test_a_key_store_is_refused_with_the_commands_that_convert_it(sakia, run, mutual, authority, need, kind):
-    def shell(command):
-        outcome = sakia.shell(command, {})
-        assert outcome.code == 0, outcome.text
+def shell(sakia, command):
+    outcome = sakia.shell(command, {})
+    assert outcome.code == 0, outcome.text
 
+
+@pytest.mark.parametrize(
+    ("command", "password"),
+    [
+        ("openssl pkcs12 -export -in {cert} -inkey {key} -out store", "ssl.keystore.password"),
+        ("cp {cert} store && openssl pkcs8 -topk8 -in {key} >> store", "ssl.key.password"),
+    ],
+)
+def test_a_key_with_a_password_is_read(sakia, run, mutual, authority, command, password):
     shown = authority.issue("/CN=root")
-    shell(f"openssl pkcs12 -export -in {shown.cert} -inkey {shown.key} -passout pass:{SECRET} -out 'my key'")
-    if kind == "JKS":
-        need("keytool")
-        store = f"-deststoretype JKS -storepass {SECRET} -noprompt"
-        shell(f"keytool -importkeystore -srckeystore 'my key' -srcstorepass {SECRET} -destkeystore jks {store}")
-        shell(f"mv jks 'my key' && keytool -importcert -file {authority.cert} -keystore trust {store}")
-    else:
-        shell(f"openssl pkcs12 -export -nokeys -in {authority.cert} -passout pass:{SECRET} -out trust")
+    shell(sakia, command.format(cert=shown.cert, key=shown.key) + f" -passout pass:{SECRET}")
     settings = {"bootstrap.servers": mutual.address, "security.protocol": "SSL"}
-    settings |= {"ssl.truststore.location": "trust", "ssl.truststore.password": SECRET}
-    settings |= {"ssl.keystore.location": "my key", "ssl.keystore.password": SECRET}
+    settings |= {"ssl.truststore.location": authority.cert, "ssl.keystore.location": "store"}
+    run(lines(settings | {password: SECRET}))
+    said = run(lines(settings | {password: SECRET + "x"}), code=1)
+    assert "ssl.keystore.location" in said and "password" in said
 
-    flags = []
-    for key in ("ssl.truststore.location", "ssl.keystore.location"):
-        said = run(lines(settings), "topic", "list", *flags, code=1)
-        assert key in said
-        advice, command = said.split("; add ")[1].split(" after running: ")
-        flags += advice.split()
-        # The tools would ask for these on a terminal.
-        command = command.replace("pkcs12 -in", f"pkcs12 -passin pass:{SECRET} -in")
-        command = command.replace("-importkeystore", f"-importkeystore -srcstorepass {SECRET} -storepass {SECRET}")
-        shell(command.replace("-list", f"-list -storepass {SECRET}"))
-    run(lines(settings), "topic", "list", *flags)
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["PKCS12", "JKS"])
+def test_keytools_stores_are_read(sakia, run, mutual, authority, need, kind):
+    need("keytool")
+    shown = authority.issue("/CN=root")
+    own = "other-secret" if kind == "JKS" else SECRET
+    store = f"-deststoretype {kind} -storepass {SECRET} -noprompt"
+    shell(sakia, f"openssl pkcs12 -export -in {shown.cert} -inkey {shown.key} -passout pass:{SECRET} -out made")
+    source = f"-srckeystore made -srcstorepass {SECRET} -srcalias 1"
+    shell(sakia, f"keytool -importkeystore {source} -destkeystore key -destkeypass {own} {store}")
+    shell(sakia, f"keytool -importcert -file {authority.cert} -keystore trust {store}")
+    settings = {"bootstrap.servers": mutual.address, "security.protocol": "SSL", "ssl.key.password": own}
+    settings |= {"ssl.truststore.location": "trust", "ssl.truststore.password": SECRET}
+    settings |= {"ssl.keystore.location": "key", "ssl.keystore.password": SECRET}
+    run(lines(settings))
+    for name in ["ssl.truststore.password", "ssl.keystore.password"] + ["ssl.key.password"] * (kind == "JKS"):
+        assert "password is wrong" in run(lines(settings | {name: "wrong"}), code=1)
+    assert "no private key" in run(lines(settings | {"ssl.keystore.location": "trust"}), code=1)

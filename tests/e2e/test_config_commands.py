@@ -69,6 +69,8 @@ def test_a_value_shows_where_it_comes_from(run, topic):
     run("cluster config set log.retention.hours=8760")
     assert shown(run("topic config show events --all --json"))["retention.ms"] == (str(365 * DAY_MS), "cluster")
     assert shown(run("cluster config show --all --json"))["socket.request.max.bytes"][1] == "broker"
+    assert all(str(365 * DAY_MS) in run(f"topic {verb} events").text for verb in ("describe", "config show"))
+    assert "does not exist" in run("topic config set absent retention.ms=1", code=1).stderr
     assert "sakia history" in run("cluster config set sakia.history.ms=1", code=1).stderr
 
 
@@ -98,6 +100,8 @@ def test_a_change_that_loses_records_says_how_many_and_asks_on_a_terminal(sakia,
         ("cluster config delete offsets.retention.minutes", "groups that are idle for 7d, in place of 14d"),
         ("topic config set first retention.ms=86400000", "older than 1d from topic first: up to 2 records"),
         ("topic config delete forever retention.ms", "older than 365d from topic forever: no records"),
+        ("topic config set table segment.ms=1000", "newest record from topic table, out of up to 3 records"),
+        ("cluster config set log.retention.hours=8000", "also those that you may not see"),
         ("topic config delete table cleanup.policy", "older than 1d from topic table: up to 2 records"),
     ]:
         outcome = on_a_terminal(sakia, [*command.split(), "--bootstrap", broker.address], b"n\n")

@@ -160,7 +160,7 @@ def test_a_value_past_a_limit_gets_its_error(client, topic):
     assert full == [Error.NONE] * 4 + [Error.POLICY_VIOLATION]
     assert [client.try_create_topic("n" * size).error_code for size in (249, 250)] == [0, Error.INVALID_TOPIC_EXCEPTION]
     assert [init("t" * size, 1000) for size in (1024, 1025)] == [Error.NONE, Error.INVALID_REQUEST]
-    assert [init("t", 900_000 + over) for over in (0, 1)] == [Error.NONE, Error.INVALID_TRANSACTION_TIMEOUT]
+    assert [init("t", 3_600_000 + over) for over in (0, 1)] == [Error.NONE, Error.INVALID_TRANSACTION_TIMEOUT]
     assert [commit(client, "g" * size, topic, 0) for size in (1024, 1025)] == [Error.NONE, 24]
     assert [commit_with("m" * size) for size in (4096, 4097)] == [[Error.NONE], [12]]
 
@@ -169,7 +169,7 @@ def test_a_value_past_a_limit_gets_its_error(client, topic):
 def test_settings_asked_for_many_times_over_are_cut_off_with_the_reason(broker, topic, connections):
     resource = struct.pack(">b", TOPIC) + string(topic) + struct.pack(">i", -1)
     (reply,) = ask_at_once(broker, repeated("DescribeConfigs", 1, 10_000, resource, after=b"\1"), connections)
-    described, refused = reply.count(b"\0\x0ecleanup.policy") // 2, reply.count(b"ask for the rest")
+    described, refused = reply.count(b"\0\x0ecleanup.policy"), reply.count(b"ask for the rest")
     assert described + refused == 10_000
     assert described > 3000 and len(reply) < 9 * MIB
 

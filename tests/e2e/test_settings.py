@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from test_fixtures import FIXTURES, unpack
 
 from harness.archive import restore, verify
 from harness.batches import Record, batch, now_ms
@@ -83,6 +84,30 @@ def test_month_old_records_stay_under_the_clusters_retention_also_in_a_copy(
     assert described(of_copy, TOPIC, "mirrored")["retention.ms"].config_source == ON_CLUSTER
     assert described(of_copy, GROUP, "g")["consumer.session.timeout.ms"].value == "50000"
     assert [each.settings("mirrored")["retention.ms"] for each in (of_copy, of_salvaged)] == [str(365 * DAY_MS)] * 2
+
+
+def test_a_salvage_keeps_the_settings_beyond_a_hole(sakia, new_broker, directory, connect, tmp_path):
+    broker = new_broker(directory, tier_interval="1h").start()
+    client = connect(broker)
+    client.create_topic("own", 1, {"retention.ms": str(DAY_MS)})
+    client.create_topic("lost")
+    hole = max(directory.keys("journal/"))
+    alter(client, BROKER, "", YEAR)
+    alter(client, TOPIC, "own", {"retention.ms": "-1"})
+    client.create_topic("mirrored")
+    broker.kill()
+    directory.delete(hole)
+    restore(sakia, directory, salvaged := Directory(tmp_path / "salvaged"), "--salvage")
+    client = connect(new_broker(salvaged).start())
+    assert [client.settings(topic)["retention.ms"] for topic in ("own", "mirrored")] == ["-1", str(365 * DAY_MS)]
+
+
+def test_at_format_1_a_setting_names_the_upgrade_and_a_deletion_does_nothing(new_broker, tmp_path, connect):
+    client = connect(new_broker(unpack(FIXTURES / "format-1/collected", tmp_path), **STILL).start())
+    for kind, name, settings in [(BROKER, "", YEAR), (GROUP, "g", {"consumer.session.timeout.ms": "50000"})]:
+        said = try_alter(client, kind, name, settings).error_message
+        assert "a setting of the cluster or of a group" in said and "sakia feature upgrade" in said
+        alter(client, kind, name, dict.fromkeys([*settings, "no.such.setting"]))
 
 
 def test_values_sources_and_synonyms_are_kafkas(client):

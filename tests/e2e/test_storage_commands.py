@@ -53,7 +53,7 @@ def test_inspect_shows_the_tiers_and_decodes_every_object_from_the_bucket_alone(
     assert (old["topic"], old["offsets"], old["wal_bytes"], old["remote_objects"]) == ("old", 3, 0, 1)
     for folder in summary["folders"]:
         assert folder["objects"] == len(stopped.keys(folder["folder"] + "/")) > 0
-    assert ["new", "1", "2", "1.9", "MiB", "2", "0", "B", "0"] in map(
+    assert ["new", "1", "1", "2", "1.9", "MiB", "2", "0", "B", "0"] in map(
         str.split, run(sakia, store, "inspect").text.splitlines()
     )
 

@@ -8,8 +8,10 @@ from contextlib import closing
 import kafka
 
 from harness.batches import batch
+from harness.client import produce_fields
 from harness.cluster import Cluster
 from harness.fleet import ask_until, at, findings
+from harness.logins import Session, secured
 from harness.proxy import Faults
 from harness.transactor import Transactor, read_committed, stable_offset
 from harness.wait import wait_for
@@ -50,6 +52,46 @@ def test_a_flush_that_outlasts_its_time_out_for_the_put_budget_commits(new_broke
     assert time.monotonic() - began > 5
     assert read_committed(client, "events") == values
     assert broker.metric(TIMEOUTS) == 0
+
+
+def test_a_write_that_waits_for_room_in_a_full_buffer_holds_the_time_out(new_broker, bucket, proxy, connect):
+    broker = new_broker(bucket.through(proxy.address), memory="64MiB").start()
+    client = connect(broker)
+    client.create_topic("events")
+    client.create_topic("bulk")
+    writer = Transactor(client, "writer", 2, timeout_ms=8000)
+    hogs = [connect(broker) for _ in range(4)]
+    requests = hogs[0].encode("Produce", 9, **produce_fields("bulk", batch(bytes(1_000_000)))) * 16
+    writer.write("events", b"first")
+    proxy.faults = Faults(held_put="/wal/")
+    with ThreadPoolExecutor() as pool:
+        for hog in hogs:
+            pool.submit(hog.socket.sendall, requests)
+        wait_for("an upload", lambda: proxy.count("held_put"))
+        time.sleep(1)
+        written = pool.submit(writer.try_produce, "events", bytes(10_000))
+        time.sleep(8 + REVIEWS_S)
+        proxy.heal()
+        assert written.result().error_code == Error.NONE
+    writer.commit()
+    assert read_committed(client, "events") == [b"first", bytes(10_000)]
+
+
+def test_a_write_that_waits_for_its_login_to_be_checked_holds_the_time_out(new_broker, bucket, proxy, cleanup):
+    broker = secured(new_broker(bucket.through(proxy.address))).start()
+    client = cleanup.enter_context(Session(broker.address)).login()
+    client.create_topic("events")
+    writer = Transactor(client, "writer", 2, timeout_ms=12_000)
+    writer.write("events", b"first")
+    proxy.faults = Faults(black_hole=True)
+    time.sleep(2)
+    client.send("Metadata", 12, topics=[])
+    time.sleep(12)
+    proxy.heal()
+    again = cleanup.enter_context(Session(broker.address)).login()
+    again.create_topic("written")
+    time.sleep(REVIEWS_S)
+    assert (described(again, "writer").transaction_state, broker.metric(TIMEOUTS)) == ("Ongoing", 0)
 
 
 def test_a_write_that_still_waits_at_another_broker_holds_the_time_out_also_across_a_takeover(

@@ -18,11 +18,12 @@ use rustls::pki_types::{
 use rustls::sign::{Signer, SigningKey, public_key_to_spki};
 use rustls::{Error, NamedGroup, PeerMisbehaved, SignatureAlgorithm, SignatureScheme};
 
+type Verify = fn(key: &[u8], digest: &[u8], signature: &[u8]) -> Result<(), p521::ecdsa::Error>;
+
 #[derive(Debug)]
 struct Curve {
     id: AlgorithmIdentifier,
-    /// Takes a public key, a digest and a signature.
-    verify: fn(&[u8], &[u8], &[u8]) -> Result<(), p521::ecdsa::Error>,
+    verify: Verify,
     load: fn(&[u8]) -> Option<EcdsaKey>,
 }
 

@@ -3,6 +3,7 @@
 //! | module | holds |
 //! |---|---|
 //! | `pem` | reading certificates and keys, and pairing them |
+//! | `stores` | Java's key stores |
 //! | `trust` | checking the other side's certificate |
 //! | `pinned` | what is checked of a certificate that is itself trusted |
 //! | `provider`, `curves` | ring's algorithms, and the ones that it lacks |
@@ -15,6 +16,7 @@ mod pem;
 mod pinned;
 mod provider;
 mod remedy;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -22,4 +24,5 @@ mod trust;
 pub use pem::{Pem, identity};
 pub use provider::provider;
 pub use remedy::remedy;
+pub use stores::StoreUse;
 pub use trust::{Trust, client_config, client_config_with, server_config};

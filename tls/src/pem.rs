@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
@@ -14,6 +16,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::provider::provider;
 use crate::remedy::{REISSUE, VERSION_1, is_version_1};
+use crate::stores::{self, Entry, StoreUse};
 
 const FILE_MEBIBYTES_MAX: usize = 4;
 
@@ -32,7 +35,39 @@ impl fmt::Display for Pem {
 
 impl Pem {
     pub fn read(setting: &str, path: &Path) -> anyhow::Result<Pem> {
-        let text = File::open(path).and_then(|file| sakia_text::read(file, FILE_MEBIBYTES_MAX)).map_err(|error| {
+        Pem::decode(setting, path, File::open(path))
+    }
+
+    /// As [`Pem::read`], for a file that may also be one of Java's stores.
+    pub fn read_store(setting: &str, path: &Path, password: Option<&str>, purpose: StoreUse) -> anyhow::Result<Pem> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take((FILE_MEBIBYTES_MAX as u64 + 1) << 20).read_to_end(&mut bytes));
+        if !stores::is_store(&bytes) {
+            return Pem::decode(setting, path, read.map(|_| &bytes[..]));
+        }
+        let origin = format!("{setting} ({})", path.display());
+        let Entry { chain, key } = stores::open(&bytes, password, purpose).with_context(|| origin.clone())?;
+        let blocks = chain.iter().map(|der| block("CERTIFICATE", der)).chain(key.map(|der| block("PRIVATE KEY", &der)));
+        Ok(Pem { origin, text: blocks.collect() })
+    }
+
+    /// With its key decrypted, if that is an `ENCRYPTED PRIVATE KEY`.
+    pub fn unlocked(&self, password: &str) -> anyhow::Result<Pem> {
+        let Some((_, rest)) = self.text.split_once("-----BEGIN ENCRYPTED PRIVATE KEY-----") else {
+            return Ok(self.clone());
+        };
+        let encoded = rest.split('-').next().unwrap_or_default().replace('\n', "");
+        let der = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+        let key =
+            EncryptedPrivateKeyInfoRef::try_from(&der[..]).and_then(|key| key.decrypt(password)).map_err(|_| {
+                anyhow!("the key in {self} has another password, or a cipher other than AES; see `openssl pkey`")
+            })?;
+        Ok(Pem { origin: self.origin.clone(), text: block("PRIVATE KEY", key.as_bytes()) })
+    }
+
+    fn decode(setting: &str, path: &Path, file: io::Result<impl Read>) -> anyhow::Result<Pem> {
+        let text = file.and_then(|file| sakia_text::read(file, FILE_MEBIBYTES_MAX)).map_err(|error| {
             let is_not_text = error.kind() == ErrorKind::InvalidData;
             let remedy = if is_not_text { ", or convert DER, PKCS#12 or a Java keystore to PEM" } else { "" };
             anyhow!("{setting}: cannot read {}: {error}{remedy}", path.display())
@@ -81,6 +116,10 @@ impl Pem {
             )
         })
     }
+}
+
+fn block(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 /// A certificate with its chain, and its key. One file may hold both.

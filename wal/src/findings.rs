@@ -34,6 +34,7 @@ findings! {
     ClockWrong: "clock-wrong",
     JournalTimeOff: "journal-time-off",
     ClusterNew: "cluster-new",
+    SettingsUnapplied: "settings-unapplied",
     CopyKept: "copy-kept",
     CopyExpiring: "copy-expiring",
     StoreCopied: "store-copied",

@@ -4,14 +4,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use sakia_state::proto::{StoreWait, StoreWaits};
-use sakia_state::{State, UNRECORDED_WAITS_MAX};
-use tokio::time::{Instant, sleep};
+use sakia_state::{ANY_PRODUCER, State, UNRECORDED_WAITS_MAX};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::clock::Clock;
 use crate::link::PeerLink;
@@ -20,6 +21,8 @@ use crate::replica::Replica;
 
 /// Beyond this many for one producer, the oldest two become one that is as long as both.
 const WAITS_MAX: usize = 2 * UNRECORDED_WAITS_MAX;
+/// A request whose producer is not known yet excuses every transaction, and so only once it has waited this long.
+const UNCOUNTED_WAIT: Duration = Duration::from_millis(100);
 const FORGET_INTERVAL: Duration = Duration::from_secs(1);
 /// A follower's idea of the cluster's time may trail, so it keeps its waits for this much longer.
 const FORGET_MARGIN: Duration = Duration::from_secs(1);
@@ -67,6 +70,16 @@ impl Waits {
         Waiting { waits: Arc::clone(self), producer_id }
     }
 
+    /// Awaits what a request needs before it can be read or admitted, and what only the store can bring about.
+    pub(crate) async fn of_anyone<T>(self: &Arc<Self>, needed: impl Future<Output = T>) -> T {
+        let mut needed = pin!(needed);
+        if let Ok(output) = timeout(UNCOUNTED_WAIT, &mut needed).await {
+            return output;
+        }
+        let _waiting = self.begin(ANY_PRODUCER);
+        needed.await
+    }
+
     /// This process's waits. Those that still last end now.
     pub(crate) fn list(&self) -> StoreWaits {
         let all = self.0.lock();
@@ -108,9 +121,11 @@ impl Waits {
             // Read under the lock, so that it holds the transaction that any past wait has opened.
             let state = replica.state();
             all.retain(|&producer_id, ProducerWaits { past, present }| {
-                let kept_for = state.open_transaction_of(producer_id).map(|open| {
-                    Duration::from_millis(now_ms.abs_diff(open.waits_unrecorded_since_ms())) + FORGET_MARGIN
-                });
+                let all = state.open_transactions().take_while(|_| producer_id == ANY_PRODUCER);
+                let concerned = all.chain(state.open_transaction_of(producer_id));
+                let since_ms = concerned.map(|open| open.waits_unrecorded_since_ms()).min();
+                let kept_for =
+                    since_ms.map(|since_ms| Duration::from_millis(now_ms.abs_diff(since_ms)) + FORGET_MARGIN);
                 past.retain(|wait| kept_for.is_some_and(|kept_for| wait.end.elapsed() < kept_for));
                 present.is_some() || !past.is_empty()
             });

@@ -22,7 +22,7 @@ pub(super) async fn describe_quorum(
     if let Err(Failure { code, message }) = call.authorize(Operation::Describe, Resource::Cluster) {
         return Ok(response.with_error_code(code).with_error_message(message));
     }
-    let state = call.services.node.state();
+    let state = call.services.node.barrier().await?;
     // Processes that share an address are one broker to clients.
     let brokers: BTreeMap<i32, &Membership> = state.members().map(|member| (member.node_id(), member)).collect();
     // As in Kafka, a request that names anything else as well is refused as a whole.

@@ -90,6 +90,10 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
                 });
                 let factor =
                     record.replication_factors.first().copied().unwrap_or(state.default_replication_factor()) as i16;
+                if topic.replication_factor > 0 && topic.replication_factor != factor {
+                    let remedy = "to keep those of new topics, run: sakia feature upgrade";
+                    tracing::warn!(topic = record.name, "format 1 does not keep a replication factor; {remedy}");
+                }
                 (result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default()).with_error_message(None))
                     .with_num_partitions(record.partitions)
                     .with_replication_factor(factor)

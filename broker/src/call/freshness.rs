@@ -56,7 +56,7 @@ impl Cluster for RecentState {
     async fn ensure_recent(&self) -> bool {
         let age = self.freshness.complete_at.lock().map_or(Duration::MAX, |at| at.elapsed());
         if age >= AGE_MAX {
-            return self.catch_up().await;
+            return self.node.waiting_for(self.catch_up()).await;
         }
         if age >= RENEW_AFTER && !self.freshness.renewing.swap(true, Ordering::SeqCst) {
             let this = self.clone();

@@ -120,7 +120,7 @@ impl<'a, S: AsyncRead + Unpin> Reader<'a, S> {
     }
 
     async fn read_after_login(&mut self) -> Result<Option<Frame>, Close> {
-        let Services { memory, config, .. } = &**self.services;
+        let Services { memory, config, node, .. } = &**self.services;
         if !self.wait_for_frame().await {
             return Ok(None);
         }
@@ -135,7 +135,7 @@ impl<'a, S: AsyncRead + Unpin> Reader<'a, S> {
             // Boxed, so that the many connections that are between frames do not carry room for it.
             loans.push(Box::pin(self.read_rest(&mut bytes, length)).await?);
         } else if api.is_some_and(|api| matches!(api.handler, Handler::Overlapping(_))) {
-            loans.push(memory.requests.borrow(length + REQUEST_OVERHEAD).await);
+            loans.push(node.waiting_for(memory.requests.borrow(length + REQUEST_OVERHEAD)).await);
         }
         self.ticket.confirm();
         loans.push(memory.borrow_for_decoding(api.map_or(0, |api| api.decoded_bytes(&bytes))).await?);
@@ -190,10 +190,11 @@ impl<'a, S: AsyncRead + Unpin> Reader<'a, S> {
     }
 
     async fn read_rest(&mut self, bytes: &mut Vec<u8>, length: usize) -> Result<Loan, Close> {
+        let node = &self.services.node;
         let requests = &self.services.memory.requests;
         let stall_timeout = self.services.config.limits.stall_timeout;
-        let _place = self.arrivals.enter(length, self.is_proven, stall_timeout).await?;
-        let loan = requests.borrow(length + REQUEST_OVERHEAD).await;
+        let _place = node.waiting_for(self.arrivals.enter(length, self.is_proven, stall_timeout)).await?;
+        let loan = node.waiting_for(requests.borrow(length + REQUEST_OVERHEAD)).await;
         bytes.reserve_exact(length - bytes.len());
         while bytes.len() < length {
             let goal = length.min(bytes.len() + SMALL_BYTES.max(length / PARTS));

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use sakia_auth::sasl::scram;
 use sakia_auth::{Auth, Listener};
 use sakia_state::proto::{SetHistory, SetUpCluster, UserChange, command, security_command};
+use sakia_state::settings::SETTINGS_FORMAT;
 use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, Node, NodeConfig, NodeError, PeerLink};
@@ -26,8 +27,6 @@ use crate::call::{Memory, Services};
 use crate::shedding::{has_peers, must_shed};
 
 const HISTORY_DEFAULT: Duration = Duration::from_secs(3600);
-/// The first bucket format in which a cluster has settings.
-const SETTINGS_FORMAT: u32 = 2;
 /// For this long a stopping broker answers "not the leader", which moves clients with no request left in doubt.
 const HAND_OVER: Duration = Duration::from_millis(400);
 /// Each step of stopping waits this long for a store that is away, so that all three fit Kubernetes' 30 seconds.

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use sakia_auth::Mechanism;
 use sakia_client::Address;
-use sakia_tls::Pem;
+use sakia_tls::{Pem, StoreUse};
 
+use super::jaas;
 use super::properties::{self, Property};
-use super::{jaas, stores};
 use crate::settings::values;
 
 const FILE_MEBIBYTES_MAX: usize = 4;
@@ -25,6 +25,7 @@ const JAAS: &str = "sasl.jaas.config";
 const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const LOGIN_HANDLER: &str = "sasl.login.callback.handler.class";
 const NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
+const KEY_PASSWORD: &str = "ssl.key.password";
 const VERIFICATION: &str = "enable.ssl.certificate.verification";
 
 /// Where each part of TLS may be. A key that ends in `.location` names a file, and the others hold PEM.
@@ -39,7 +40,7 @@ const TLS_KEYS: &[&str] = &[
     NAME_CHECK,
     "ssl.enabled.protocols",
     "ssl.protocol",
-    "ssl.key.password",
+    KEY_PASSWORD,
     "ssl.keystore.password",
     "ssl.keystore.type",
     "ssl.truststore.password",
@@ -160,7 +161,7 @@ impl ClientFile {
         for key in ["ssl.keystore.type", "ssl.truststore.type"] {
             let kind = self.get(key).map(str::to_ascii_uppercase);
             if !matches!(kind.as_deref(), None | Some("PEM" | "JKS" | "PKCS12")) {
-                return Err(self.refusal(key, "is not supported; give PEM"));
+                return Err(self.refusal(key, "is not supported; give PEM, JKS or PKCS12"));
             }
         }
         self.refuse_others("ssl.", |key| [AUTHORITIES, CERTIFICATE, KEY, TLS_KEYS].iter().any(|it| it.contains(&key)))
@@ -176,10 +177,15 @@ impl ClientFile {
         if (key, value) == ("ssl.ca.location", "probe") {
             return Ok(None);
         }
-        match stores::conversion(Path::new(value), keys == AUTHORITIES) {
-            Some(remedy) => Err(self.refusal(key, remedy)),
-            None => Pem::read(&self.origin(key), Path::new(value)).map(Some),
-        }
+        let (password, purpose) = match keys == AUTHORITIES {
+            true => ("ssl.truststore.password", StoreUse::Trust),
+            false => ("ssl.keystore.password", StoreUse::Identity { key_password: self.get(KEY_PASSWORD) }),
+        };
+        Pem::read_store(&self.origin(key), Path::new(value), self.get(password), purpose).map(Some)
+    }
+
+    pub(super) fn unlock(&self, key: &Pem) -> anyhow::Result<Pem> {
+        self.get(KEY_PASSWORD).map_or_else(|| Ok(key.clone()), |password| key.unlocked(password))
     }
 
     /// Whether a broker's certificate must name its host. Here an empty value is Java's way to say no.

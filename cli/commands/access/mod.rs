@@ -4,7 +4,6 @@
 mod file;
 mod jaas;
 mod properties;
-mod stores;
 #[cfg(test)]
 mod tests;
 
@@ -102,7 +101,7 @@ impl AccessFlags {
         let shown = match (cert, key) {
             (None, None) => None,
             (None, Some(key)) => bail!("{key} needs --client-cert"),
-            (Some(cert), key) => Some(identity(&cert, key.as_ref().unwrap_or(&cert))?),
+            (Some(cert), key) => Some(identity(&cert, &file.unlock(key.as_ref().unwrap_or(&cert))?)?),
         };
         client_config_with(&versions, trust, shown).map(Some)
     }

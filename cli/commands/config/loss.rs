@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use sakia_client::{Cluster, Error};
 use sakia_protocol::messages::MetadataRequest;
-use sakia_state::settings::{ClusterSettings, Overrides, TopicSettings};
+use sakia_state::settings::{ClusterSettings, DESTRUCTIVE, Overrides, TopicSettings};
 use sakia_wal::Host;
 
 use super::{Change, SET_ON_CLUSTER, SET_ON_TOPIC, Setting};
@@ -14,8 +14,6 @@ use crate::commands::consent::counted;
 use crate::commands::tally;
 use crate::host::ThisHost;
 
-/// The settings by which a topic loses records.
-const KEYS: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
 const TOPICS_PER_REQUEST: usize = 1000;
 const TOPICS_NAMED_MAX: usize = 5;
 
@@ -34,7 +32,10 @@ fn losses(before: TopicSettings, after: TopicSettings) -> impl Iterator<Item = L
     };
     let by_age = lowered(|it| it.retention_ms).map(Loss::OlderThanMs);
     let by_size = lowered(|it| it.retention_bytes).map(Loss::BeyondBytes);
-    [by_age, by_size, (after.compact && !before.compact).then_some(Loss::Compaction)].into_iter().flatten()
+    let spared =
+        |it: TopicSettings| [it.segment_ms, it.segment_bytes, it.min_compaction_lag_ms, it.max_compaction_lag_ms];
+    let spares_less = !before.compact || spared(after).iter().zip(spared(before)).any(|(new, old)| *new < old);
+    [by_age, by_size, (after.compact && spares_less).then_some(Loss::Compaction)].into_iter().flatten()
 }
 
 fn set_at(source: i8, settings: &[Setting]) -> Overrides {
@@ -79,13 +80,18 @@ pub(super) async fn of_cluster(
         names.sort();
         for names in names.chunks(TOPICS_PER_REQUEST) {
             // A topic whose settings are withheld counts as having none of its own.
-            for topic in cluster.topic_settings(names, &KEYS).await? {
+            for topic in cluster.topic_settings(names, &DESTRUCTIVE).await? {
                 let (old, new) = read(&set_at(SET_ON_TOPIC, &topic.configs));
                 losses(old, new).for_each(|loss| lost.entry(loss).or_default().push(topic.resource_name.to_string()));
             }
         }
     }
     let mut said = sentences(cluster, lost).await;
+    if losses(old_defaults, new_defaults).next().is_some() {
+        said.push(
+            "Every topic with no setting of its own keeps less from now on, also those that you may not see.".into(),
+        );
+    }
     let [old_ms, new_ms] = [&before, &after].map(|settings| ClusterSettings::read(settings).offsets_retention_ms);
     if new_ms < old_ms {
         let (old, new) = (duration(old_ms), duration(new_ms));
@@ -116,7 +122,9 @@ async fn sentences(cluster: &Cluster, lost: BTreeMap<Loss, Vec<String>>) -> Vec<
                 let size = ByteSize(bytes.unsigned_abs());
                 format!("This keeps only the newest {size} of each partition in {topics}, out of {records}.")
             }
-            Loss::Compaction => format!("This keeps only each key's newest record in {topics}, out of {records}."),
+            Loss::Compaction => {
+                format!("This lets compaction take all but each key's newest record from {topics}, out of {records}.")
+            }
         });
     }
     said

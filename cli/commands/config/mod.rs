@@ -17,7 +17,7 @@ use crate::output;
 
 // Kafka's numbers for where a value comes from.
 pub(super) const SET_ON_TOPIC: i8 = 1;
-const SET_ON_CLUSTER: i8 = 3;
+pub(super) const SET_ON_CLUSTER: i8 = 3;
 const SET_ON_GROUP: i8 = 8;
 const DEFAULT: i8 = 5;
 
@@ -157,6 +157,10 @@ enum Action<O: Owner> {
 
 impl<O: Owner> Config<O> {
     pub(super) async fn run(self, cluster: &mut Cluster) -> anyhow::Result<()> {
+        let (Action::Show { owner, .. } | Action::Set { owner, .. } | Action::Delete { owner, .. }) = &self.action;
+        if let Resource::Topic(name) = owner.resource() {
+            ensure!(cluster.find_topic(name).await?.is_some(), "topic {name:?} does not exist; see: sakia topic list");
+        }
         let (owner, changes, consent): (_, Vec<Change>, _) = match self.action {
             Action::Show { owner, all } => {
                 let settings = if all { every_setting(cluster, &owner).await } else { set_on(cluster, &owner).await }?;
@@ -211,9 +215,12 @@ async fn change<O: Owner>(
     Ok(cluster.change_settings(owner.resource(), changes, false).await?)
 }
 
+/// Those that were set on it or on the cluster.
 async fn set_on<O: Owner>(cluster: &mut Cluster, owner: &O) -> anyhow::Result<Vec<Setting>> {
     let mut settings = cluster.settings(owner.resource()).await?;
-    settings.retain(|setting| setting.config_source == O::SOURCE && !setting.name.starts_with(OWN_PREFIX));
+    settings.retain(|setting| {
+        [O::SOURCE, SET_ON_CLUSTER].contains(&setting.config_source) && !setting.name.starts_with(OWN_PREFIX)
+    });
     Ok(settings)
 }
 

@@ -38,6 +38,10 @@ const FAULTS: &[Fault] = &[
         id: "transactions-timing-out",
         remedy: "The broker's log names the transactional id. Raise that producer's transaction.timeout.ms.",
     },
+    Fault {
+        id: "settings-unapplied",
+        remedy: "Apply the setting with `sakia cluster config set`, or remove it from the broker's settings.",
+    },
 ];
 
 /// These are worth knowing, and fail nothing.

@@ -95,9 +95,7 @@ fn offset_commit_admission_never_lets_a_delayed_commit_undo_the_next_owners() {
 
 /// `offsets.retention.minutes` is a positive 32-bit number.
 fn any_retention_ms() -> i64 {
-    let above_a_minute_ms: i64 = any();
-    assume((above_a_minute_ms >= 0) & (above_a_minute_ms < 1 << 47));
-    60_000 + above_a_minute_ms
+    60_000 + (any::<i64>() & ((1 << 47) - 1))
 }
 
 fn skipped_for_ms(retention_ms: i64) -> i128 {

@@ -27,10 +27,22 @@ use crate::proto::{
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, Draft, State, TopicId};
 
+/// The first bucket format in which the cluster and groups have settings.
+pub const SETTINGS_FORMAT: u32 = 2;
+
 const GROUP_OVERHEAD_BYTES: usize = 1024;
 
 /// The settings of a topic by which records are deleted.
-const DESTRUCTIVE: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
+pub const DESTRUCTIVE: [&str; 8] = [
+    "cleanup.policy",
+    "delete.retention.ms",
+    "max.compaction.lag.ms",
+    "min.compaction.lag.ms",
+    "retention.bytes",
+    "retention.ms",
+    "segment.bytes",
+    "segment.ms",
+];
 
 static NONE: Overrides = Overrides::new();
 
@@ -91,7 +103,13 @@ pub(crate) fn differences(old: &Overrides, new: &Overrides) -> Details {
 impl ConfigureCluster {
     /// The cluster's settings afterwards.
     pub fn applied_to(&self, present: &Overrides) -> Result<Overrides, Refusal> {
-        let settings = Scope::Cluster.changed(present, &NONE, self.replace, &self.changes)?;
+        let mut settings = Scope::Cluster.changed(present, &NONE, self.replace, &self.changes)?;
+        // On Kafka these can only come from server.properties, so no tool that replaces all settings names them.
+        for Setting { name, .. } in CLUSTER_ONLY.iter().filter(|_| self.replace) {
+            if let Some(value) = present.get(*name) {
+                settings.entry((*name).into()).or_insert_with(|| value.clone());
+            }
+        }
         ClusterSettings::check(&settings)?;
         let is_named = |name: &str| self.changes.iter().any(|change| change.name == name);
         for setting in Scope::Topic.settings() {

@@ -90,8 +90,6 @@ fn topics_old_and_new_follow_the_clusters_defaults_unless_they_have_their_own() 
     assert_eq!(kept(&cluster), [None, Some(5), None]);
     cluster.alter_cluster(false, &[("log.retention.minutes", "")]).unwrap();
     assert_eq!(kept(&cluster)[0], Some(365 * DAY_MS));
-    let standalone = cluster.state.standalone_record(cluster.state.topic_named("old").unwrap());
-    assert_eq!(TopicSettings::read(&standalone.settings, &Default::default()), cluster.settings_of("old"));
 }
 
 #[test]
@@ -109,8 +107,11 @@ fn no_slip_shortens_the_clusters_retention() {
     }
     cluster.alter_cluster(false, &[("log.retention.hours", "1"), ("no.such.setting", "")]).unwrap();
     assert_eq!(cluster.facts, []);
-    cluster.alter_cluster(true, &[("log.retention.hours", "8760")]).unwrap();
-    assert_eq!(cluster.state.cluster_overrides().len(), 1);
+    cluster.alter_cluster(false, &[("delete.topic.enable", "false"), ("log.roll.ms", "9")]).unwrap();
+    assert_eq!(cluster.alter_cluster(true, &[("log.retention.hours", "8760")]), Err(Code::InvalidConfig));
+    cluster.alter_cluster(true, &[("log.retention.hours", "8760"), ("log.roll.hours", "1")]).unwrap();
+    let kept = ["delete.topic.enable", "log.retention.hours", "log.roll.hours"];
+    assert_eq!(cluster.state.cluster_overrides().keys().collect::<Vec<_>>(), kept);
 }
 
 #[test]

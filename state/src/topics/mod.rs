@@ -11,7 +11,7 @@ use crate::audit::{Details, change, details, step};
 use crate::format::Needs;
 use crate::limits::{Holder, Tally};
 use crate::proto::{Code, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, record};
-use crate::settings::{Origin, Overrides, Scope, TopicSettings, differences};
+use crate::settings::{Overrides, Scope, TopicSettings, differences};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, PartitionId, State, TopicId};
 
@@ -127,17 +127,6 @@ impl State {
 
     pub fn topic_with_uuid(&self, uuid: u128) -> Option<&Topic> {
         self.topic(*self.topics.by_uuid.get(&uuid)?)
-    }
-
-    /// The topic with the cluster's defaults as settings of its own, for a reader that has no journal.
-    pub fn standalone_record(&self, topic: &Topic) -> TopicRecord {
-        let inherited = Scope::Topic.settings().iter().filter_map(|setting| {
-            let (value, origin) = setting.value(&topic.overrides, self.cluster_overrides());
-            Some((setting.name.into(), value.filter(|_| origin == Origin::Cluster)?.into()))
-        });
-        let mut record = topic.record();
-        record.settings.extend(inherited);
-        record
     }
 
     pub fn partition_named(&self, topic: &str, index: i32) -> Option<PartitionId> {

@@ -16,7 +16,7 @@ use sakia_kernels::transaction::{
     TransactionBatch, TransactionBatchFacts, TransactionStatus, first_unstable_offset, transaction_batch_admission,
 };
 
-pub use self::timeouts::UNRECORDED_WAITS_MAX;
+pub use self::timeouts::{ANY_PRODUCER, UNRECORDED_WAITS_MAX};
 use crate::limits::{Caps, Holder, Tally, Usage};
 use crate::proto::{
     Aborted, Code, MarkerSource, ProducerIdentity, Sequence, TransactionBound, TransactionEnded, TransactionExtended,

@@ -12,6 +12,8 @@ use crate::draft::{Halt, TimedOut};
 use crate::format::Format;
 use crate::proto::{StoreWaits, TransactionExtended, Waited, fact};
 
+/// In place of a producer id: a broker has held up requests before it could know whose they are.
+pub const ANY_PRODUCER: i64 = -1;
 /// Allowed for the waits of a broker that could not be asked. It is time enough for one to be evicted, or to come back.
 const UNHEARD_WAIT_MS: i64 = 10_000;
 /// Waits are recorded once they add up to one part in so many of the time-out, so short ones cost no entry.
@@ -26,8 +28,9 @@ impl Transaction {
     }
 }
 
-/// The parts of `waits` after `since_ms` that no other covers. `waits` are in the order of their starts.
-fn without_overlaps(waits: &[Range<i64>], since_ms: i64) -> Vec<Range<i64>> {
+/// The parts of `waits` after `since_ms` that no other covers.
+fn without_overlaps(mut waits: Vec<Range<i64>>, since_ms: i64) -> Vec<Range<i64>> {
+    waits.sort_by_key(|wait| wait.start);
     let mut covered_ms = since_ms;
     let uncovered = |wait: &Range<i64>| {
         let part = wait.start.max(covered_ms)..wait.end;
@@ -58,8 +61,8 @@ impl Draft {
         for transaction in self.state.open_transactions() {
             let Transaction { status, started_ms, timeout_ms, .. } = *transaction;
             let producer_id = transaction.producer.producer_id;
-            let waits = by_producer.get(&producer_id).map_or(&[][..], Vec::as_slice);
-            let waits = without_overlaps(waits, transaction.waits_unrecorded_since_ms());
+            let waits = [producer_id, ANY_PRODUCER].into_iter().filter_map(|id| by_producer.get(&id));
+            let waits = without_overlaps(waits.flatten().cloned().collect(), transaction.waits_unrecorded_since_ms());
             let unrecorded_ms = waits.iter().map(|it| it.end.saturating_sub(it.start)).fold(0, i64::saturating_add);
             let waited_ms = unrecorded_ms.saturating_add(transaction.waited.unwrap_or_default().total_ms);
             let is_worth_recording =

@@ -195,7 +195,7 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
     for replacement in replacements {
         let partition = replacement.partition.into();
         let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { continue };
-        topics.entry(topic.id).or_insert_with(|| state.standalone_record(topic));
+        topics.entry(topic.id).or_insert_with(|| topic.record());
         sections.push(SectionBody {
             partition: replacement.partition,
             extent: replacement.output,
@@ -206,7 +206,8 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
         });
     }
     let topics = topics.into_values().collect();
-    SegmentBody { name: None, slot: state.slot().0, time_ms: state.time_ms(), topics, sections }
+    let cluster_settings = state.cluster_overrides().clone();
+    SegmentBody { name: None, slot: state.slot().0, time_ms: state.time_ms(), topics, sections, cluster_settings }
 }
 
 impl SectionWriter<'_, '_> {

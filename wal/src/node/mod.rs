@@ -334,6 +334,11 @@ impl Node {
         self.waits.begin(producer_id)
     }
 
+    /// As [`Node::begin_waiting`], while a request that may be any producer's waits for what it `needs`.
+    pub async fn waiting_for<T>(&self, needs: impl Future<Output = T>) -> T {
+        self.waits.of_anyone(needs).await
+    }
+
     /// Asks every member when transactions have waited for the store, for a review of their time-outs.
     pub async fn gather_waits(&self) -> StoreWaits {
         self.waits.gather(&self.state(), self.now().cluster_ms, self.nonce(), &*self.link).await

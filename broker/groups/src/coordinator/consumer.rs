@@ -21,7 +21,6 @@ const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 /// A static member leaves with this epoch when it means to come back, and has it until then.
 pub(super) const AWAY_EPOCH: i32 = -2;
-/// Kafka's `group.consumer.session.timeout.ms` and `group.consumer.heartbeat.interval.ms`.
 /// Each step of a rebalance waits for a heartbeat, so they come faster during one and for a while after it.
 const FAST_INTERVAL_MS: i32 = 250;
 const FAST_FOR: Duration = Duration::from_secs(10);

@@ -6,6 +6,9 @@
 use std::collections::BTreeSet;
 
 const REPEATS_MAX: u32 = 1000;
+/// Ignoring case takes time for each character of a class, and a class can hold a million.
+const WIDE_CLASSES_MAX: usize = 16;
+const NARROW_CHARACTERS_MAX: u32 = 256;
 const NO_CHARACTER: &str = r"[^\x00-\x{10ffff}]";
 const POSIX_CLASSES: [&str; 14] = [
     "alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph", "lower", "print", "punct", "space", "upper", "word",
@@ -21,6 +24,9 @@ pub(super) fn translate(pattern: &str, alphabet: &str) -> Parsed<String> {
     while !translator.rest.is_empty() {
         translator.piece()?;
     }
+    if translator.wide_classes > WIDE_CLASSES_MAX {
+        return Err("it ignores the case of more than 16 classes that reach beyond ASCII");
+    }
     if translator.enclosing.is_empty() { Ok(translator.out) } else { Err("a ( is not closed") }
 }
 
@@ -34,6 +40,8 @@ struct Translator<'a> {
     enclosing: Vec<Flags>,
     group_names: BTreeSet<&'a str>,
     follows_repeat: bool,
+    /// Those whose case is ignored.
+    wide_classes: usize,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -66,7 +74,7 @@ impl<'a> Translator<'a> {
             self.flags = self.enclosing.pop().ok_or("a ) closes nothing")?;
             self.out += ")";
         } else if self.eat(".") {
-            self.put_class(if self.flags.dot_matches_newline { r"\x00-\x{10ffff}" } else { r"^\n" });
+            self.out += &self.bracketed(if self.flags.dot_matches_newline { r"\x00-\x{10ffff}" } else { r"^\n" });
         } else if self.eat("[") {
             let class = self.class()?;
             self.put_class(&class);
@@ -165,8 +173,10 @@ impl<'a> Translator<'a> {
                 if !POSIX_CLASSES.contains(&name.strip_prefix('^').unwrap_or(name)) {
                     return Err("a class in [: :] has an unknown name");
                 }
+                self.count_class(name.starts_with('^'));
                 items += &format!("[:{name}:]");
             } else if let Some(class) = self.escaped_class()? {
+                self.count_class(class.starts_with("[^"));
                 items += &class;
             } else {
                 let first = self.character()?;
@@ -174,6 +184,7 @@ impl<'a> Translator<'a> {
                 if first > last {
                     return Err("a range of characters ends before it begins");
                 }
+                self.count_class(last - first > NARROW_CHARACTERS_MAX);
                 items += &range(first, last);
             }
         }
@@ -207,6 +218,7 @@ impl<'a> Translator<'a> {
             _ if name.len() <= 2 && name != "Yi" => format!(r"\p{{gc={name}}}"),
             _ => format!(r"\p{{sc={name}}}"),
         };
+        self.count_class(true);
         Ok(Some(format!("[{negation}{class}]")))
     }
 
@@ -236,10 +248,18 @@ impl<'a> Translator<'a> {
     }
 
     fn put_class(&mut self, inside: &str) {
+        self.put(&self.bracketed(inside));
+    }
+
+    fn bracketed(&self, inside: &str) -> String {
         match self.alphabet {
-            "" => self.put(&format!("[{inside}]")),
-            alphabet => self.put(&format!("[[{inside}]&&{alphabet}]")),
+            "" => format!("[{inside}]"),
+            alphabet => format!("[[{inside}]&&{alphabet}]"),
         }
+    }
+
+    fn count_class(&mut self, is_wide: bool) {
+        self.wide_classes += usize::from(is_wide && self.flags.ignores_case);
     }
 
     fn put(&mut self, atom: &str) {

@@ -142,3 +142,12 @@ fn a_wide_class_costs_little_in_a_pattern_of_topics() {
     assert!(Pattern::of_topics(r"\pL{249}").is_ok());
     assert!(Pattern::of_topics(&"a.*|".repeat(3000)).is_ok());
 }
+
+#[test]
+fn the_case_of_only_a_few_wide_classes_is_ignored() {
+    assert!(Pattern::of_topics(&format!("(?is){}", r".[^a]\W[a-z]".repeat(200))).is_ok());
+    for class in [r"[\x00-\x{10ffff}]", r"\p{Any}", r"[a\W]", "[a[:^digit:]]"] {
+        assert!(Pattern::of_topics(&class.repeat(17)).is_ok());
+        assert!(Pattern::of_topics(&format!("(?i){}", class.repeat(17))).is_err(), "{class}");
+    }
+}

@@ -9,8 +9,10 @@ use sakia_protocol::messages::{
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::State;
+use sakia_state::format::Needs;
 use sakia_state::proto::setting_change::Operation as Edit;
 use sakia_state::proto::{ConfigureCluster, ConfigureGroup, ConfigureTopic, SettingChange, command};
+use sakia_state::settings::SETTINGS_FORMAT;
 
 use super::super::items::{ADMIN_ITEMS_MAX, once, repeated};
 use super::super::{grace, history};
@@ -109,6 +111,17 @@ async fn alter(
                 BROKER_LOGGER => return loggers::alter(call, state, &name, &changes, validate_only),
                 other => return Err(without_settings(other)),
             };
+            if let command::Kind::ConfigureCluster(ConfigureCluster { changes, .. })
+            | command::Kind::ConfigureGroup(ConfigureGroup { changes, .. }) = &command
+                && state.format() < SETTINGS_FORMAT
+            {
+                // Nothing is set at this format, so there is nothing to delete.
+                if changes.iter().all(|change| change.operation() == Edit::Delete) {
+                    return Ok(());
+                }
+                let needs = Needs { format: SETTINGS_FORMAT, what: "a setting of the cluster or of a group" };
+                needs.check(state.format())?;
+            }
             call.execute_unless(validate_only, state, command).await.map(drop)
         };
         let failure = Failure::of(altered.await);

@@ -1,5 +1,7 @@
 //! Lets a producer go on after its first batch for a partition was refused for good, as aiokafka expects.
 
+use std::collections::BTreeSet;
+
 use sakia_protocol::{Failure, ResponseError};
 use sakia_records::Header;
 use sakia_state::limits::Holder;
@@ -38,7 +40,8 @@ pub(super) fn describe(
 
 /// Comes before the client hears of the refusals, since its next batch may go to any broker.
 pub(super) async fn record(call: &Call, state: &State, mut batches: Vec<BatchDescription>) -> Result<(), Failure> {
-    batches.retain(|batch| state.can_skip(batch));
+    let mut partitions = BTreeSet::new();
+    batches.retain(|batch| state.can_skip(batch) && partitions.insert((batch.topic, batch.partition)));
     if !batches.is_empty() {
         call.execute(command::Kind::SkipBatches(SkipBatches { batches })).await?;
     }

@@ -216,6 +216,7 @@ impl Plan {
             time_ms: self.state.time_ms(),
             now_ms: marker.began_ms,
             leader_epoch: self.state.leader_epoch(),
+            settings: None,
             topics: self.state.topics().map(Topic::record).collect(),
             logs: logs.collect(),
         };

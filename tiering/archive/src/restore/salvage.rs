@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::{LogRecord, TopicRecord};
+use sakia_state::settings::Overrides;
 use sakia_state::{Extent, Founding, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::Kind;
@@ -65,6 +66,10 @@ impl SalvagedLog {
 pub(super) struct Salvage {
     pub topics: BTreeMap<TopicId, TopicRecord>,
     pub logs: BTreeMap<PartitionId, SalvagedLog>,
+    /// The slot of the newest segment that describes each topic.
+    described_at: BTreeMap<TopicId, Slot>,
+    /// The cluster's newest settings beyond the state, and their slot.
+    settings: Option<(Slot, Overrides)>,
     /// The newest entry that anything was written from, and its time.
     last: (Slot, i64),
     pub notes: Vec<String>,
@@ -92,7 +97,13 @@ impl Salvage {
         bodies.sort_by_key(|body| std::cmp::Reverse((body.slot, body.name)));
         for body in bodies {
             self.last = self.last.max((Slot(body.slot), body.time_ms));
-            body.topics.into_iter().for_each(|topic| self.add_topic(topic));
+            if Slot(body.slot) > state.slot() {
+                self.settings.get_or_insert((Slot(body.slot), body.cluster_settings));
+            }
+            for topic in body.topics {
+                self.described_at.entry(TopicId(topic.id)).or_insert(Slot(body.slot));
+                self.add_topic(topic);
+            }
             for section in body.sections {
                 let partition = section.partition.into();
                 let extent = section.extent.and_then(|extent| Extent::try_from(extent).ok()).map(Arc::new);
@@ -131,6 +142,12 @@ impl Salvage {
     pub(super) fn add_stranded(&mut self, stranded: Stranded) {
         self.last = self.last.max(stranded.last);
         stranded.topics.into_iter().for_each(|topic| self.add_topic(topic));
+        self.settings = self.settings.take().max(stranded.cluster_settings);
+        for (id, (slot, settings)) in stranded.topic_settings {
+            if self.described_at.get(&id) < Some(&slot) {
+                self.topics.entry(id).and_modify(|topic| topic.settings = settings);
+            }
+        }
         for span in stranded.spans {
             self.logs.entry(span.partition).or_default().claim(span.offsets, Some(&span), Offset::MIN);
         }
@@ -195,6 +212,7 @@ impl Salvage {
             time_ms: self.last.1,
             now_ms,
             leader_epoch: spans.map(|(span, _)| span.extent.leader_epoch).max().unwrap_or_default(),
+            settings: self.settings.clone().map(|(_, settings)| settings),
             topics: self.topics.values().cloned().collect(),
             logs: self.logs.iter().map(log).collect(),
         }

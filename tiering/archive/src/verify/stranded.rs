@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sakia_state::proto::{TopicRecord, fact};
+use sakia_state::settings::Overrides;
 use sakia_state::{LeaderEpoch, Now, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
 use sakia_wal::journal::Entry;
 
@@ -15,6 +16,9 @@ pub(crate) struct Stranded {
     /// The object at which the chain broke.
     pub key: String,
     pub topics: Vec<TopicRecord>,
+    /// The newest settings of the cluster and of each topic, each with its entry's slot.
+    pub cluster_settings: Option<(Slot, Overrides)>,
+    pub topic_settings: BTreeMap<TopicId, (Slot, Overrides)>,
     pub spans: Vec<Span>,
     pub log_starts: BTreeMap<PartitionId, Offset>,
     pub last: (Slot, i64),
@@ -34,6 +38,10 @@ impl Stranded {
             // The leader epoch is the state's to know. No request is refused for it (R11).
             match fact {
                 fact::Kind::TopicCreated(topic) => self.topics.push(topic.clone()),
+                fact::Kind::ClusterConfigured(it) => self.cluster_settings = Some((slot, it.settings.clone())),
+                fact::Kind::TopicConfigured(it) => {
+                    self.topic_settings.insert(TopicId(it.topic), (slot, it.settings.clone()));
+                }
                 fact::Kind::Trimmed(trim) => _ = self.log_starts.insert(trim.partition.into(), Offset(trim.log_start)),
                 fact::Kind::Appended(appended) => {
                     let object = appended.upload.map_or(ObjectId::Entry(slot), ObjectId::Upload);

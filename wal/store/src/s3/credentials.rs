@@ -120,8 +120,10 @@ impl CachedCredentials {
 /// The signer panics on text that cannot go into a header, such as a line end left by an environment file.
 fn check_printable(credential: &AwsCredential) -> Result<(), StoreError> {
     let parts = [&credential.key_id, &credential.secret_key].into_iter().chain(&credential.token);
-    if parts.flat_map(|part| part.chars()).any(char::is_control) {
-        let message = "the AWS credentials contain a line end or another control character; remove it";
+    let in_headers = [&credential.key_id].into_iter().chain(&credential.token);
+    if parts.flat_map(|part| part.chars()).any(char::is_control) || in_headers.into_iter().any(|it| !it.is_ascii()) {
+        let message =
+            "the AWS credentials contain a line end, a typographic quote or an invisible character; remove it";
         return Err(StoreError::Refused(message.to_owned()));
     }
     Ok(())

@@ -215,15 +215,15 @@ def shell(sakia, command):
 @pytest.mark.parametrize(
     ("command", "password"),
     [
-        ("openssl pkcs12 -export -in {cert} -inkey {key} -out store", "ssl.keystore.password"),
-        ("cp {cert} store && openssl pkcs8 -topk8 -in {key} >> store", "ssl.key.password"),
+        ("openssl pkcs12 -export -in {cert} -inkey {key} -out own", "ssl.keystore.password"),
+        ("cp {cert} own && openssl pkcs8 -topk8 -in {key} >> own", "ssl.key.password"),
     ],
 )
 def test_a_key_with_a_password_is_read(sakia, run, mutual, authority, command, password):
     shown = authority.issue("/CN=root")
     shell(sakia, command.format(cert=shown.cert, key=shown.key) + f" -passout pass:{SECRET}")
     settings = {"bootstrap.servers": mutual.address, "security.protocol": "SSL"}
-    settings |= {"ssl.truststore.location": authority.cert, "ssl.keystore.location": "store"}
+    settings |= {"ssl.truststore.location": authority.cert, "ssl.keystore.location": "own"}
     run(lines(settings | {password: SECRET}))
     said = run(lines(settings | {password: SECRET + "x"}), code=1)
     assert "ssl.keystore.location" in said and "password" in said

@@ -12,7 +12,6 @@ from harness.proxy import Faults
 from harness.wait import DEADLINE_S, wait_for
 
 HOUR_MS = 3_600_000
-UNAPPLIED = 'sakia_finding{id="settings-unapplied"}'
 FILE = "log.retention.hours = 8760\n[cluster]\n'num.partitions' = 3\n"
 
 
@@ -76,10 +75,10 @@ def test_the_file_changes_no_existing_cluster_and_names_the_command_that_does(sa
 
     (command,) = re.findall(r"run: (sakia cluster config .*)", broker.stderr)
     assert command in init()
-    wait_for("the finding", lambda: broker.metric(UNAPPLIED) == 1)
+    wait_for("the finding", lambda: broker.metric("sakia_finding", id="settings-unapplied") == 1)
     applied = sakia.shell(command, {"SAKIA_BOOTSTRAP": broker.address})
     assert applied.code == 0, applied.text
-    wait_for("the finding to end", lambda: broker.metric(UNAPPLIED) == 0)
+    wait_for("the finding to end", lambda: broker.metric("sakia_finding", id="settings-unapplied") == 0)
     broker.crash_and_restart()
     assert inherited(broker, "after") == (3, 8760)
     assert "sakia cluster config" not in broker.stderr and "the cluster has them" in init()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_kernels::authz::{AdmissionFacts, AuthAdmission, LoginPhase, RequestKind, request_auth_admission};
-use sakia_protocol::{Failure, ResponseError, api_name};
+use sakia_protocol::{Failure, ResponseError};
 use sakia_state::security::USER_PREFIX;
 use tokio::time::{Instant, sleep};
 
@@ -119,13 +119,13 @@ impl Session {
         })
     }
 
-    /// Whether a request that has just been read whole may be served. `api_key` is for the reason alone.
-    pub async fn admit(&self, request: RequestKind, api_key: i16) -> Result<(), String> {
+    /// Whether a request that has just been read whole may be served.
+    pub async fn admit(&self, request: RequestKind) -> Result<(), String> {
         match self.admission(request) {
             AuthAdmission::Close if self.phase() == LoginPhase::LoggedIn => {
                 Err("the login has run out, and the client did not renew it".into())
             }
-            AuthAdmission::Close => Err(format!("a request of {} came where a SASL login was due", api_name(api_key))),
+            AuthAdmission::Close => Err("it came where a SASL login was due".into()),
             _ if request == RequestKind::Other => Ok(self.confirm_user().await?),
             _ => Ok(()),
         }

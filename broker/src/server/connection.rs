@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use sakia_auth::{Listener, Session};
 use sakia_kernels::authz::LoginPhase;
+use sakia_protocol::api_name;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::admission::Ticket;
 use super::arrivals::Arrivals;
-use super::frame::Reader;
+use super::frame::{Prefix, Reader};
 use super::request::{self, Begun};
 use super::send;
 use crate::call::{Call, Client, Close, FutureAnswer, Services};
@@ -37,6 +38,7 @@ pub(super) struct Connection {
 /// A response in the making. Its call holds the memory that was borrowed for it.
 struct Pending {
     call: Call,
+    prefix: Option<Prefix>,
     answer: FutureAnswer,
     /// Dropped when the response has been written.
     _written: Option<oneshot::Sender<()>>,
@@ -96,6 +98,14 @@ impl Connection {
     }
 }
 
+/// Says for which request a connection is closed.
+fn blame(request: Option<Prefix>, Close(reason): Close) -> Close {
+    match request {
+        Some(Prefix { key, version, .. }) => Close(format!("{} version {version}: {reason}", api_name(key))),
+        None => Close(reason),
+    }
+}
+
 async fn read_requests(
     mut reader: Reader<'_, impl AsyncRead + Unpin>,
     queue: mpsc::Sender<Pending>,
@@ -106,9 +116,12 @@ async fn read_requests(
         let Some(frame) = closing.run_until_cancelled(reader.read()).await.transpose()?.flatten() else {
             return Ok(Ending::Orderly);
         };
-        let Begun { call, answer, overlaps } = request::begin(&mut reader, frame).await?;
+        // A bare SASL message has no header, and its first bytes may be a secret's.
+        let prefix = (!reader.client.session.expects_bare_message()).then(|| Prefix::of(&frame.bytes));
+        let begun = request::begin(&mut reader, frame).await;
+        let Begun { call, answer, overlaps } = begun.map_err(|close| blame(prefix, close))?;
         let (written, turn) = oneshot::channel();
-        if queue.send(Pending { call, answer, _written: (!overlaps).then_some(written) }).await.is_err() {
+        if queue.send(Pending { call, prefix, answer, _written: (!overlaps).then_some(written) }).await.is_err() {
             return Ok(Ending::Orderly);
         }
         let given_up = async {
@@ -132,8 +145,8 @@ async fn read_requests(
 async fn write_responses(socket: impl AsyncWrite, mut pending: mpsc::Receiver<Pending>) -> Result<(), Close> {
     let mut socket = pin!(socket);
     let mut listening = true;
-    while let Some(Pending { call, answer, _written }) = pending.recv().await {
-        let response = answer.await?;
+    while let Some(Pending { call, prefix, answer, _written }) = pending.recv().await {
+        let response = answer.await.map_err(|close| blame(prefix, close))?;
         let is_answered = response.is_some();
         if let Some(response) = response.filter(|_| listening) {
             // If the client has gone, reading goes on to its end: a batch that was received whole still commits.

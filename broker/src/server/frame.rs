@@ -37,6 +37,7 @@ pub(super) struct Frame {
 }
 
 /// How every request begins.
+#[derive(Clone, Copy)]
 pub(super) struct Prefix {
     pub key: i16,
     pub version: i16,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sakia_kernels::authz::{LoginPhase, RequestKind};
+use sakia_protocol::guard;
 use sakia_protocol::messages::{ApiKey, RequestHeader};
 use sakia_protocol::protocol::Decodable;
-use sakia_protocol::{api_name, guard};
 use sakia_state::Traffic;
 use tokio::io::AsyncRead;
 use tokio::time::Instant;
@@ -33,11 +33,10 @@ pub(super) async fn begin(reader: &mut Reader<'_, impl AsyncRead + Unpin>, frame
         return in_turn(call.clone(), Box::pin(apis::answer_bare_message(call, bytes)));
     }
     let Some(api) = api.filter(|api| api.versions.contains(&call.version)) else {
-        let Prefix { key, version, .. } = Prefix::of(&bytes);
         let answer = api.and_then(|api| api.refuse_version(&call, &bytes));
         let answer = answer.unwrap_or_else(|| {
             let served = api.map(|it| format!("; versions {} to {} are", it.versions.start(), it.versions.end()));
-            Err(Close(format!("{} version {version} is not served{}", api_name(key), served.unwrap_or_default())))
+            Err(Close(format!("it is not served{}", served.unwrap_or_default())))
         });
         return in_turn(call, Box::pin(std::future::ready(answer)));
     };
@@ -74,7 +73,7 @@ async fn admit<S>(reader: &mut Reader<'_, S>, frame: Frame) -> Result<(Call, Opt
         Some(api) => api.access.login_step(),
         None => RequestKind::Other,
     };
-    session.admit(step, key).await.map_err(Close)?;
+    session.admit(step).await.map_err(Close)?;
     // As in Kafka, logging in is exempt from the quota on request time.
     let is_metered = matches!(step, RequestKind::ApiVersions | RequestKind::Other)
         && matches!(session.phase(), LoginPhase::NotNeeded | LoginPhase::LoggedIn)

@@ -22,6 +22,7 @@ from harness.stores import Directory
 from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
+REPLICA_NOT_AVAILABLE, LOG_DIR_NOT_FOUND = 9, 57
 RESERVED = [1_000_000_001, 1_000_000_002, 1_000_000_003]
 JOURNAL = [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]
 INVALID_REPLICA_ASSIGNMENT, ELECTION_NOT_NEEDED, NO_REASSIGNMENT_IN_PROGRESS = 39, 84, 85
@@ -72,6 +73,15 @@ def alter_partition_reassignments(client, version):
     assert factors(client, "t") == [version + 2]
 
 
+def alter_replica_log_dirs(client, version):
+    dirs = [{"path": path, "topics": [{"name": "t", "partitions": [0, 1]}]} for path in ("/bucket", "/data")]
+    results = client.call("AlterReplicaLogDirs", version, dirs=dirs).results
+    assert [codes(each.partitions) for each in results] == [
+        [Error.NONE, REPLICA_NOT_AVAILABLE],
+        [LOG_DIR_NOT_FOUND] * 2,
+    ]
+
+
 def list_partition_reassignments(client, version):
     assert codes(reassign(client, ("t", 0, [1, 2]))) == [Error.NONE]
     for topics in (None, [{"name": "t", "partition_indexes": [0]}]):
@@ -102,6 +112,7 @@ def describe_quorum(client, version):
 #: For test_versions.py.
 REPLICA_APIS = {
     "AlterPartitionReassignments": (0, 1, alter_partition_reassignments),
+    "AlterReplicaLogDirs": (1, 2, alter_replica_log_dirs),
     "DescribeQuorum": (0, 2, describe_quorum),
     "ElectLeaders": (0, 2, elect_leaders),
     "ListPartitionReassignments": (0, 0, list_partition_reassignments),

@@ -12,7 +12,8 @@ from harness.logins import Session, acl_filter, errors_in
 from harness.stores import Store
 from harness.transactor import read_committed, stable_offset
 
-_SET_ON_TOPIC = 1
+_GROUP = 32
+_SET_ON_TOPIC, _SET_ON_GROUP = 1, 8
 _MECHANISMS = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 
 
@@ -43,6 +44,14 @@ def served(broker: Broker) -> Any:
             "acls": _unordered(_ask(admin, "DescribeAcls", 3, **acl_filter()).resources),
             "quotas": _unordered(_ask(admin, "DescribeClientQuotas", 1, components=[]).entries),
         }
+        # Format 1 has none of these, and its fixtures cannot change.
+        if of_cluster := {name: value for name, value in history.items() if not name.startswith("sakia.")}:
+            contents["settings"] = of_cluster
+            contents["group_settings"] = {name: _own_settings(admin, _GROUP, name) for name in groups}
+            contents["replication_factors"] = {
+                name: [len(each.replica_nodes) for each in admin.describe(name).partitions]
+                for name in contents["topics"]
+            }
     for user in users:
         for credential in user.credential_infos:
             with Session(broker.address) as session:
@@ -61,11 +70,16 @@ def _settings(client: Client, kind: int, name: str) -> Any:
     return _ask(client, "DescribeConfigs", 4, resources=[resource]).results[0].configs
 
 
+def _own_settings(client: Client, kind: int, name: str) -> Any:
+    settings = _settings(client, kind, name)
+    return {each.name: each.value for each in settings if each.config_source in (_SET_ON_TOPIC, _SET_ON_GROUP)}
+
+
 def _topic(client: Client, name: str) -> Any:
-    topic, settings = client.describe(name), _settings(client, TOPIC, name)
+    topic = client.describe(name)
     return {
         "id": str(topic.topic_id),
-        "settings": {each.name: each.value for each in settings if each.config_source == _SET_ON_TOPIC},
+        "settings": _own_settings(client, TOPIC, name),
         "partitions": [_partition(client, name, index) for index in range(len(topic.partitions))],
     }
 

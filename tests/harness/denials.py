@@ -66,6 +66,9 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
         ),
         "CreatePartitions": needs(f"Alter Topic {T}", topics=[{"name": T, "count": 2, "assignments": None}]),
         "AlterPartitionReassignments": needs("Alter Cluster", topics=partition(replicas=[1, 2])),
+        "AlterReplicaLogDirs": needs(
+            "Alter Cluster", dirs=[{"path": "/bucket", "topics": [{"name": T, "partitions": [0]}]}]
+        ),
         "ListPartitionReassignments": needs("Describe Cluster", topics=None),
         "ElectLeaders": needs("Alter Cluster", topic_partitions=[{"topic": T, "partitions": [0]}]),
         "DescribeQuorum": needs(

@@ -1,15 +1,20 @@
-//! DescribeLogDirs: how many bytes of the bucket each partition holds, in the WAL and the remote tier together.
+//! The bucket as Kafka's one log directory, and how much of it each partition holds in the WAL and the remote tier.
 //!
 //! Tools ask every broker and add up the answers, so each reports only the partitions that are steered to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_auth::{Operation, Resource};
+use sakia_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
 use sakia_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use sakia_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
-use sakia_protocol::text;
+use sakia_protocol::messages::{
+    AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName,
+};
+use sakia_protocol::{ResponseError, text};
 use sakia_state::{Log, TopicId};
 
 use crate::call::{Call, Close};
@@ -51,6 +56,33 @@ pub(super) async fn describe_log_dirs(
     // The capacity keeps its default of -1, "unknown": a bucket has none.
     let result = DescribeLogDirsResult::default().with_log_dir(LOG_DIR.into()).with_topics(topics.collect());
     Ok(DescribeLogDirsResponse::default().with_results(vec![result]))
+}
+
+/// Nothing moves. The file with which a reassignment is rolled back names the directory, and so leads here.
+pub(super) async fn alter_log_dirs(
+    call: Call,
+    request: AlterReplicaLogDirsRequest,
+) -> Result<AlterReplicaLogDirsResponse, Close> {
+    let allowed = call.authorize(Operation::Alter, Resource::Cluster);
+    let state = call.services.node.barrier().await?;
+    let asked = request.dirs.iter().flat_map(|dir| dir.topics.iter().map(move |topic| (dir.path.as_str(), topic)));
+    let results = asked.map(|(path, topic)| {
+        let partitions = topic.partitions.iter().map(|&index| {
+            let code = match &allowed {
+                Err(denied) => denied.code,
+                Ok(()) if path != LOG_DIR => ResponseError::LogDirNotFound.code(),
+                Ok(()) if state.partition_named(&topic.name, index).is_none() => {
+                    ResponseError::ReplicaNotAvailable.code()
+                }
+                Ok(()) => 0,
+            };
+            AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(code)
+        });
+        AlterReplicaLogDirTopicResult::default()
+            .with_topic_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    Ok(AlterReplicaLogDirsResponse::default().with_results(results.collect()))
 }
 
 fn size(log: &Log) -> i64 {

@@ -63,6 +63,8 @@ pub(super) static APIS: &[Api] = &[
     api!(DescribeLogDirsRequest 1..=4, access: [Describe on Cluster],
         cost: (PLAIN, Foreseen(cost::log_dirs), Unmetered), InTurn: log_dirs::describe_log_dirs),
     // Replicas
+    api!(AlterReplicaLogDirsRequest 1..=2, access: [Alter on Cluster],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: log_dirs::alter_log_dirs),
     api!(AlterPartitionReassignmentsRequest 0..=1, access: [Alter on Cluster],
         cost: (PLAIN, Foreseen(cost::reassignments), Unmetered), InTurn: replicas::alter_reassignments),
     api!(ListPartitionReassignmentsRequest 0..=0, access: [Describe on Cluster],

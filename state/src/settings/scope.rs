@@ -6,6 +6,13 @@ use crate::format::Needs;
 use crate::proto::setting_change::Operation;
 use crate::proto::{Refusal, SettingChange};
 
+/// Kafka's settings that are flags here.
+const FLAGS: [(&str, &str); 3] = [
+    ("connections.max.idle.ms", "--idle-timeout"),
+    ("max.connections", "--max-connections"),
+    ("max.connections.per.ip", "--max-connections-per-address"),
+];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Cluster,
@@ -38,8 +45,12 @@ impl Scope {
                 Scope::Topic => ("topic", self.inheriting(name).map(|setting| setting.name)),
                 Scope::Group => ("group", self.inheriting(name).map(|setting| setting.name)),
             };
-            let hint = meant.map(|meant| format!("; for a {scope} it is called {meant}")).unwrap_or_default();
-            invalid(format!("unknown {scope} setting: {name:.100}{hint}"))
+            let hint = match (meant, FLAGS.iter().find(|(kafkas, _)| *kafkas == name)) {
+                (Some(meant), _) => format!("for a {scope} it is called {meant}"),
+                (None, Some((_, flag))) => format!("each broker has {flag} for it"),
+                (None, None) => format!("`sakia {scope} config show` lists them with --all"),
+            };
+            invalid(format!("unknown {scope} setting: {name:.100}; {hint}"))
         })
     }
 

@@ -24,17 +24,17 @@ macro_rules! throttled {
 throttled! {
     with_field:
     AddOffsetsToTxnResponse AddPartitionsToTxnResponse AlterClientQuotasResponse AlterConfigsResponse
-    AlterPartitionReassignmentsResponse AlterUserScramCredentialsResponse ApiVersionsResponse
-    ConsumerGroupDescribeResponse ConsumerGroupHeartbeatResponse CreateAclsResponse CreatePartitionsResponse
-    CreateTopicsResponse DeleteAclsResponse DeleteGroupsResponse DeleteRecordsResponse DeleteTopicsResponse
-    DescribeAclsResponse DescribeClientQuotasResponse DescribeClusterResponse DescribeConfigsResponse
-    DescribeGroupsResponse DescribeLogDirsResponse DescribeProducersResponse DescribeTopicPartitionsResponse
-    DescribeTransactionsResponse DescribeUserScramCredentialsResponse ElectLeadersResponse EndTxnResponse FetchResponse
-    FindCoordinatorResponse HeartbeatResponse IncrementalAlterConfigsResponse InitProducerIdResponse JoinGroupResponse
-    LeaveGroupResponse ListConfigResourcesResponse ListGroupsResponse ListOffsetsResponse
-    ListPartitionReassignmentsResponse ListTransactionsResponse MetadataResponse OffsetCommitResponse
-    OffsetDeleteResponse OffsetFetchResponse OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse
-    TxnOffsetCommitResponse UpdateFeaturesResponse;
+    AlterPartitionReassignmentsResponse AlterReplicaLogDirsResponse AlterUserScramCredentialsResponse
+    ApiVersionsResponse ConsumerGroupDescribeResponse ConsumerGroupHeartbeatResponse CreateAclsResponse
+    CreatePartitionsResponse CreateTopicsResponse DeleteAclsResponse DeleteGroupsResponse DeleteRecordsResponse
+    DeleteTopicsResponse DescribeAclsResponse DescribeClientQuotasResponse DescribeClusterResponse
+    DescribeConfigsResponse DescribeGroupsResponse DescribeLogDirsResponse DescribeProducersResponse
+    DescribeTopicPartitionsResponse DescribeTransactionsResponse DescribeUserScramCredentialsResponse
+    ElectLeadersResponse EndTxnResponse FetchResponse FindCoordinatorResponse HeartbeatResponse
+    IncrementalAlterConfigsResponse InitProducerIdResponse JoinGroupResponse LeaveGroupResponse
+    ListConfigResourcesResponse ListGroupsResponse ListOffsetsResponse ListPartitionReassignmentsResponse
+    ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
+    OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse;
     without:
     DescribeQuorumResponse SaslAuthenticateResponse SaslHandshakeResponse
 }

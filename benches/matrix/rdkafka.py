@@ -28,8 +28,9 @@ class Speed:
 @contextmanager
 def _producers(broker: Broker, topic: str, partitions: int, count: int, settings: dict[str, Any]) -> Iterator[Any]:
     """Connected producers of a new topic. At the end, every record must be acknowledged."""
+    batch_max = settings.get("message.max.bytes")
     with broker.connect() as client:
-        client.create_topic(topic, partitions)
+        client.create_topic(topic, partitions, {"max.message.bytes": str(batch_max)} if batch_max else None)
     errors: list[KafkaError] = []
     quiet = {
         "delivery.report.only.error": True,

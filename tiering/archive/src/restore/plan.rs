@@ -152,7 +152,7 @@ impl Plan {
                 None => "are lost".into(),
             };
             salvage.notes.push(format!(
-                "the journal breaks at {key}, so groups' offsets and settings, users, ACLs and quotas {kept}; later topics and records \
+                "the journal breaks at {key}, so group offsets and settings, users, ACLs and quotas {kept}; later topics and records \
                  that no segment or entry mentions are lost unlisted, and topics that were deleted lately may be back"
             ));
         }

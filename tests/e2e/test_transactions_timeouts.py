@@ -35,12 +35,15 @@ def described(client, name):
 
 
 def test_a_flush_that_outlasts_its_time_out_for_the_put_budget_commits(new_broker, bucket, connect):
-    """As in Kafka Streams on a backlog: a request holds one record, and few are in flight."""
-    broker = new_broker(bucket, put_budget=10).start()
+    """As in Kafka Streams on a backlog: a request holds one record, and few are in flight.
+
+    The client's own time does count, so the budget is low and the records are few.
+    """
+    broker = new_broker(bucket, put_budget=1).start()
     client = connect(broker)
     client.create_topic("events")
-    values = [(b"%d" % number).ljust(10_000) for number in range(400)]
-    window = {"batch_size": 16_384, "max_in_flight_requests_per_connection": 5}
+    values = [(b"%d" % number).ljust(10_000) for number in range(14)]
+    window = {"batch_size": 16_384, "max_in_flight_requests_per_connection": 1}
     transactions = {"transactional_id": "streams", "transaction_timeout_ms": 5000}
     with closing(kafka.KafkaProducer(bootstrap_servers=broker.address, **window, **transactions)) as producer:
         producer.init_transactions()

@@ -4,11 +4,12 @@ use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
 use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Resource};
 use sakia_protocol::ResponseError;
+use sakia_protocol::config_source::{SET_ON_CLUSTER, SET_ON_TOPIC};
 use sakia_protocol::messages::MetadataRequest;
 use sakia_state::describe_factors;
 
 use super::arguments::key_and_value;
-use super::config::{Config, OneTopic, SET_ON_CLUSTER, SET_ON_TOPIC};
+use super::config::{Config, OneTopic};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
 use super::tally;

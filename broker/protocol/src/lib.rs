@@ -4,9 +4,11 @@
 //! |---|---|
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
+//! | [`config_source`] | the numbers for where a setting comes from |
 //! | `failure` | an error code with its message |
 //! | `names` | what APIs and error codes are called |
 
+pub mod config_source;
 mod failure;
 pub mod guard;
 mod names;

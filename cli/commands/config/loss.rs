@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use sakia_client::{Cluster, Error};
+use sakia_protocol::config_source::{SET_ON_CLUSTER, SET_ON_TOPIC};
 use sakia_protocol::messages::MetadataRequest;
 use sakia_state::settings::{ClusterSettings, DESTRUCTIVE, Overrides, TopicSettings};
 use sakia_wal::Host;
 
-use super::{Change, SET_ON_CLUSTER, SET_ON_TOPIC, Setting};
+use super::{Change, Setting};
 use crate::commands::consent::counted;
 use crate::commands::tally;
 use crate::host::ThisHost;

@@ -7,6 +7,7 @@ use std::fmt::Debug;
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use sakia_client::{Cluster, Resource};
+use sakia_protocol::config_source::{DEFAULT, SET_ON_CLUSTER, SET_ON_GROUP, SET_ON_TOPIC};
 use sakia_protocol::messages::describe_configs_response::DescribeConfigsResourceResult as Setting;
 use sakia_state::settings::Scope;
 
@@ -14,12 +15,6 @@ use super::arguments::{group_name, key_and_value};
 use super::consent::Consent;
 use super::tree::{self, Node, fields};
 use crate::output;
-
-// Kafka's numbers for where a value comes from.
-pub(super) const SET_ON_TOPIC: i8 = 1;
-pub(super) const SET_ON_CLUSTER: i8 = 3;
-const SET_ON_GROUP: i8 = 8;
-const DEFAULT: i8 = 5;
 
 /// These settings of the cluster have commands of their own, which know what a change loses.
 const OWN_PREFIX: &str = "sakia.";

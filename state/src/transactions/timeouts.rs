@@ -54,7 +54,6 @@ impl Draft {
             let at = |ago_ms| gathered.until_ms.saturating_sub_unsigned(ago_ms).min(until_ms);
             by_producer.entry(wait.producer_id).or_default().push(at(wait.began_ago_ms)..at(wait.ended_ago_ms));
         }
-        by_producer.values_mut().for_each(|waits| waits.sort_by_key(|wait| wait.start));
 
         let mut late = BTreeMap::new();
         let mut extended = Vec::new();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sakia_auth::Operation;
+use sakia_protocol::config_source::{DEFAULT, SET_AT_START, SET_ON_CLUSTER, SET_ON_GROUP, SET_ON_LOGGER, SET_ON_TOPIC};
 use sakia_protocol::messages::DescribeConfigsRequest;
 use sakia_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use sakia_protocol::messages::describe_configs_response::{
@@ -19,14 +20,6 @@ use super::{
     BROKER, BROKER_LOGGER, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic, without_settings,
 };
 use crate::call::{Call, Close};
-
-// Kafka's numbers for where a value comes from.
-const SET_ON_TOPIC: i8 = 1;
-const SET_ON_CLUSTER: i8 = 3;
-const SET_AT_START: i8 = 4;
-const DEFAULT: i8 = 5;
-const SET_ON_LOGGER: i8 = 6;
-const SET_ON_GROUP: i8 = 8;
 
 pub(in super::super) async fn describe_configs(
     call: Call,

@@ -91,7 +91,7 @@ pub(super) async fn produce(
                 metrics::histogram!("sakia_ack_seconds").record(received.elapsed());
             }
         }
-        let recorded = skipped::record(&call, &call.services.node.state(), refused).await;
+        let recorded = skipped::record(&call, refused).await;
         // The client sends the batch again on a new connection, and so does not count on.
         recorded.map_err(|_| Close::because("a producer's first batch is refused, and that cannot be recorded"))?;
         if acks == 0 {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use sakia_protocol::{Failure, ResponseError};
 use sakia_records::Header;
+use sakia_state::PartitionId;
 use sakia_state::limits::Holder;
 use sakia_state::proto::{BatchDescription, Sequence, SkipBatches, command};
-use sakia_state::{PartitionId, State};
 
 use crate::call::Call;
 
@@ -39,7 +39,11 @@ pub(super) fn describe(
 }
 
 /// Comes before the client hears of the refusals, since its next batch may go to any broker.
-pub(super) async fn record(call: &Call, state: &State, mut batches: Vec<BatchDescription>) -> Result<(), Failure> {
+pub(super) async fn record(call: &Call, mut batches: Vec<BatchDescription>) -> Result<(), Failure> {
+    if batches.is_empty() {
+        return Ok(());
+    }
+    let state = call.services.node.state();
     let mut partitions = BTreeSet::new();
     batches.retain(|batch| state.can_skip(batch) && partitions.insert((batch.topic, batch.partition)));
     if !batches.is_empty() {

@@ -43,17 +43,22 @@ struct Ledger {
     settled: u64,
     /// What had settled before the measurement began, and so is part of it.
     settled_when_measured: u64,
+    /// The records among the bytes on their way. Tiering will copy them.
+    record_bytes: u64,
 }
 
 /// Bytes that are on their way to the store.
 pub struct Admission {
     ledger: Arc<Mutex<Ledger>>,
     bytes: u64,
+    record_bytes: u64,
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.ledger.lock().settled += self.bytes;
+        let mut ledger = self.ledger.lock();
+        ledger.settled += self.bytes;
+        ledger.record_bytes -= self.record_bytes;
     }
 }
 
@@ -68,7 +73,7 @@ impl Ledger {
 
     /// How many bytes of records fit, with their copies.
     fn for_records(&self, space: Space, untiered_bytes: u64) -> u64 {
-        let copies = untiered_bytes + (self.admitted - self.settled);
+        let copies = untiered_bytes + self.record_bytes;
         self.free(space).saturating_sub(headroom(space) + copies) / 2
     }
 }
@@ -81,21 +86,27 @@ impl Room {
     /// Lets a produce request's bytes in. The answer is to be held until they have committed.
     pub fn admit_records(&self, bytes: u64) -> Result<Admission, NoRoom> {
         let untiered_bytes = self.untiered_bytes();
-        self.admit(bytes, |ledger, space| ledger.for_records(space, untiered_bytes))
+        self.admit(bytes, bytes, |ledger, space| ledger.for_records(space, untiered_bytes))
     }
 
     /// Lets a segment in. The answer is to be held until it is stored.
     pub fn admit_segment(&self, bytes: u64) -> Result<Admission, NoRoom> {
-        self.admit(bytes, |ledger, space| ledger.free(space).saturating_sub(headroom(space) / 4))
+        self.admit(bytes, 0, |ledger, space| ledger.free(space).saturating_sub(headroom(space) / 4))
     }
 
-    fn admit(&self, bytes: u64, room: impl FnOnce(&Ledger, Space) -> u64) -> Result<Admission, NoRoom> {
+    fn admit(&self, bytes: u64, record_bytes: u64, room: impl Fn(&Ledger, Space) -> u64) -> Result<Admission, NoRoom> {
         let mut ledger = self.ledger.lock();
-        if ledger.measured.is_some_and(|space| bytes > room(&ledger, space)) {
+        if let Some(space) = ledger.measured.filter(|&space| bytes > room(&ledger, space)) {
+            // There may be room again by the next measurement, which would then report nothing.
+            let [free, total] = [ledger.free(space), space.total_bytes].map(|bytes| bytes / MIB);
+            drop(ledger);
+            let evidence = format!("the store's disk has {free} of {total} MiB free, and a write was refused for that");
+            self.bucket().findings().raise(Finding::StoreFull, evidence);
             return Err(NoRoom);
         }
         ledger.admitted += bytes;
-        Ok(Admission { ledger: Arc::clone(&self.ledger), bytes })
+        ledger.record_bytes += record_bytes;
+        Ok(Admission { ledger: Arc::clone(&self.ledger), bytes, record_bytes })
     }
 
     /// Whether producers are refused, or soon will be.

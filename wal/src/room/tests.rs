@@ -50,6 +50,10 @@ async fn set_free(disk: &Disk, room: &Room, mebibytes: u64) {
     assert!(room.measure().await);
 }
 
+fn is_reported(room: &Room) -> bool {
+    room.bucket().findings().standing().iter().any(|(it, _)| *it == Finding::StoreFull)
+}
+
 #[tokio::test]
 async fn a_filling_disk_is_reported_and_then_refuses_records_and_last_segments() {
     let disk = Arc::new(Disk::default());
@@ -59,8 +63,8 @@ async fn a_filling_disk_is_reported_and_then_refuses_records_and_last_segments()
         [(40, [false, true, true]), (20, [true, true, true]), (10, [true, false, true]), (3, [true, false, false])]
     {
         set_free(&disk, &room, free).await;
-        let is_reported = room.bucket().findings().standing().iter().any(|(it, _)| *it == Finding::StoreFull);
-        assert_eq!([is_reported, room.admit_records(MIB).is_ok(), room.admit_segment(MIB).is_ok()], expected, "{free}");
+        let seen = [is_reported(&room), room.admit_records(MIB).is_ok(), room.admit_segment(MIB).is_ok()];
+        assert_eq!(seen, expected, "{free}");
     }
     set_free(&disk, &room, 40).await;
     assert!(!room.is_short() && room.admit_records(MIB).is_ok());
@@ -80,6 +84,27 @@ async fn bytes_on_their_way_count_with_their_copies_until_a_measurement_includes
     assert!(room.admit_records(5 * MIB + 1).is_err());
     set_free(&disk, &room, 30).await;
     assert!(room.admit_records(10 * MIB).is_ok());
+}
+
+#[tokio::test]
+async fn a_refusal_between_two_measurements_is_reported() {
+    for admit in [Room::admit_records, Room::admit_segment] {
+        let disk = Arc::new(Disk::default());
+        let room = room_in(disk.clone());
+        set_free(&disk, &room, 40).await;
+        assert!(admit(&room, MIB).is_ok() && !is_reported(&room));
+        assert!(admit(&room, 40 * MIB).is_err() && is_reported(&room));
+    }
+}
+
+#[tokio::test]
+async fn a_segment_on_its_way_needs_no_room_for_a_copy() {
+    let disk = Arc::new(Disk::default());
+    let room = room_in(disk.clone());
+    set_free(&disk, &room, 30).await;
+    let _on_its_way = room.admit_segment(10 * MIB).unwrap();
+    assert!(room.admit_records(5 * MIB + 1).is_err());
+    assert!(room.admit_records(5 * MIB).is_ok());
 }
 
 #[test]

@@ -86,6 +86,18 @@ def test_a_store_that_cannot_be_read_is_neither_sound_nor_damaged(sakia, new_bro
     assert proxy.count("GET") > 0 == proxy.count("PUT") + proxy.count("POST")
 
 
+def test_a_command_rides_out_a_store_that_says_slow_down_to_its_first_reads(sakia, new_broker, bucket, proxy, tmp_path):
+    tiered_and_not(new_broker, bucket)
+    source = bucket.through(proxy.address)
+    for command in (["verify"], ["inspect"], ["restore", "--into", str(tmp_path / "copy")]):
+        refusals = [(503, "SlowDown")] * 5
+        proxy.faults = Faults(
+            rejected=lambda asked, left=refusals: left.pop() if left and "/cluster " in asked else None
+        )
+        outcome = sakia.run(*command, "--store", source.url, environment=source.environment)
+        assert (outcome.code, refusals) == (0, []), outcome.text
+
+
 def test_a_busy_cluster_that_collects_garbage_is_sound_under_the_least_policies(
     sakia, new_broker, new_workload, bucket, directory
 ):

@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use sakia_store::{Part, StoreError};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Bucket, READ_ATTEMPTS, timed_out};
+use super::{Bucket, timed_out};
 use crate::findings::Finding;
 
 /// A larger read may be slow because the link is full, and a second one would make that worse.
@@ -58,7 +58,7 @@ impl Bucket {
                 }
             };
             match timeout(self.request_timeout(bytes), attempt).await.map_err(|_| timed_out(key))? {
-                Err(StoreError::Transient(_)) if failures + 1 < READ_ATTEMPTS * self.retry_factor => failures += 1,
+                Err(StoreError::Transient(_)) if failures + 1 < self.read_attempts => failures += 1,
                 result => return result,
             }
             sleep(self.backoff(failures)).await;

@@ -13,7 +13,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Bucket {
     pub fn pages(&self, scope: Scope) -> Pages {
-        let limit = PAGE_TIMEOUT * self.retry_factor;
+        let limit = PAGE_TIMEOUT * self.timeout_factor;
         let too_slow = StoreError::Transient(format!("the store did not answer in time for {}", scope.prefix));
         let next = move |(mut pages, too_slow): (Pages, StoreError)| async move {
             let Ok(page) = timeout(limit, pages.try_next()).await else { return Err(too_slow) };

@@ -31,7 +31,11 @@ use sakia_store::{Backoff, Part, Store, StoreError};
 
 /// Most metadata fits in this many of an object's last bytes, and then takes one GET.
 const METADATA_GUESS_BYTES: u64 = 64 << 10;
-const READ_ATTEMPTS: u32 = 3;
+/// A command ends when a read fails, so it tries for about a second, and a long job for about six.
+const READ_ATTEMPTS: u32 = 8;
+const LONG_JOB_READ_ATTEMPTS: u32 = 12;
+/// A broker's clients and tasks try again by themselves, and need to hear of a failure soon.
+const BROKER_READ_ATTEMPTS: u32 = 3;
 const START_PUT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -72,8 +76,9 @@ pub struct Bucket {
     put_stats: Mutex<put::PutStats>,
     get_stats: Mutex<get::GetStats>,
     backoff: Backoff,
-    /// Multiplies time-outs and retries.
-    retry_factor: u32,
+    read_attempts: u32,
+    /// Multiplies the time-out of a listing's page, and its square that of other requests.
+    timeout_factor: u32,
     findings: Findings,
 }
 
@@ -107,14 +112,15 @@ impl Bucket {
             put_stats: Mutex::default(),
             get_stats: Mutex::default(),
             backoff: Backoff::default(),
-            retry_factor: 1,
+            read_attempts: READ_ATTEMPTS,
+            timeout_factor: 1,
             findings: Findings::default(),
         }
     }
 
     /// For a job on which no client waits, and whose many large requests may crowd a slow link.
     pub fn with_long_timeouts(self) -> Bucket {
-        Bucket { retry_factor: 4, ..self }
+        Bucket { read_attempts: LONG_JOB_READ_ATTEMPTS, timeout_factor: 4, ..self }
     }
 
     /// Gives this process pauses of its own between retries, so that it does not return to a store in step with others.
@@ -133,10 +139,10 @@ impl Bucket {
     }
 
     fn request_timeout(&self, bytes: u64) -> Duration {
-        Duration::from_secs(5 + (bytes >> 20).min(120)) * self.retry_factor.pow(2)
+        Duration::from_secs(5 + (bytes >> 20).min(120)) * self.timeout_factor.pow(2)
     }
 
-    /// Opens the cluster in a store, and founds one if the store has never held any.
+    /// Opens the cluster in a store for a broker, and founds one if the store has never held any.
     pub async fn open_or_create(store: Arc<dyn Store>, host: &Arc<dyn Host>) -> Result<Bucket, BucketError> {
         let unnamed = Bucket::of(Arc::clone(&store), 0).with_jitter(&**host);
         let opened = unnamed.retry_at_start(|| async {
@@ -156,7 +162,7 @@ impl Bucket {
                 || BucketError::damaged(keys::CLUSTER, "it is missing, though the store holds a journal or segments");
             Bucket::open(Arc::clone(&store)).await?.ok_or_else(missing)
         });
-        Ok(opened.await?.with_jitter(&**host))
+        Ok(Bucket { read_attempts: BROKER_READ_ATTEMPTS, ..opened.await? }.with_jitter(&**host))
     }
 
     pub fn cluster_id(&self) -> u128 {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::{Bucket, READ_ATTEMPTS, timed_out};
+use super::{Bucket, timed_out};
 use sakia_store::{Body, StoreError};
 
 /// Each part of a body is given the time of a GET of this size.
@@ -61,7 +61,7 @@ impl Reader<'_> {
         let mut attempt = 1;
         loop {
             match timeout(limit, self.attempt()).await.map_err(|_| timed_out(&self.key))? {
-                Err(StoreError::Transient(_)) if attempt < READ_ATTEMPTS * self.bucket.retry_factor => {
+                Err(StoreError::Transient(_)) if attempt < self.bucket.read_attempts => {
                     sleep(self.bucket.backoff(attempt)).await
                 }
                 result => return result,

@@ -3,14 +3,15 @@
 It copies the topic "input" to the same partitions of "output" in upper case, with the offsets of the group "copiers".
 """
 
+import os
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
-# librdkafka 2.16 can wait for ever on the connection to a group coordinator that has left the cluster.
 CALL_TIMEOUT_S = 10
 
 
@@ -30,6 +31,17 @@ class Worker:
         assert self._process.poll() is None, "a worker exited by itself"
         self._process.kill()
         self._process.wait()
+
+
+def _send_offsets(producer: Producer, consumer: Consumer) -> None:
+    """Starts the process anew if the call hangs, as librdkafka 2.16's can once the group's coordinator has left."""
+    watchdog = threading.Timer(2 * CALL_TIMEOUT_S, os.execv, (sys.executable, sys.orig_argv))
+    watchdog.start()
+    try:
+        offsets = consumer.position(consumer.assignment())
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), CALL_TIMEOUT_S)
+    finally:
+        watchdog.cancel()
 
 
 def _copy(bootstrap: str, name: str, group_protocol: str) -> None:
@@ -56,8 +68,7 @@ def _copy(bootstrap: str, name: str, group_protocol: str) -> None:
                 raise KafkaException(error)
             producer.begin_transaction()
             producer.produce("output", (message.value() or b"").upper(), partition=message.partition() or 0)
-            offsets = consumer.position(consumer.assignment())
-            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), CALL_TIMEOUT_S)
+            _send_offsets(producer, consumer)
             producer.commit_transaction(CALL_TIMEOUT_S)
 
 

@@ -67,8 +67,14 @@ def test_producers_cannot_fill_the_disk_and_go_on_once_room_is_made(sakia, disk,
     broker.crash_and_restart()
     client = connect(broker)
     # Bytes that are being written count twice, so a refusal may pass by itself. Only the disk says that it will last.
-    wait_for("the disk to be full", lambda: produce_until_refused(client) and disk.free_bytes() < 7 * MIB)
-    wait_for("the gauge to say so", lambda: broker.metric("sakia_store_room_bytes") < 2 * len(VALUE))
+    wait_for(
+        "the disk to be full",
+        lambda: (
+            produce_until_refused(client)
+            and disk.free_bytes() < 7 * MIB
+            and broker.metric("sakia_store_room_bytes") < len(batch(VALUE))
+        ),
+    )
     refusals = broker.metric("sakia_store_full_refusals_total")
     errors = []
     producer = confluent_producer(broker.address, {"enable.idempotence": True})

@@ -28,7 +28,8 @@ class Figure:
         return f"goal {'>=' if self.at_least else '<='} {self.goal:g}: {'MISSED' if self.is_missed else 'met'}"
 
     def __str__(self) -> str:
-        return f"  {self.name:66} {self.value:9.2f} {self.unit:10} {self.verdict}".rstrip()
+        decimals = 5 if 0 < self.value < 0.1 else 2
+        return f"  {self.name:66} {self.value:9.{decimals}f} {self.unit:10} {self.verdict}".rstrip()
 
 
 class Rig(ExitStack):

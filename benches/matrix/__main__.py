@@ -14,30 +14,51 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from benches.matrix import footprint, modelled, plot, sizing, throughput
+from benches.matrix import (
+    bill,
+    compaction,
+    footprint,
+    keeps_up,
+    modelled,
+    petabyte,
+    plot,
+    sizing,
+    throughput,
+    wide_read,
+)
 from benches.matrix.testbed import GIB, Context
 from benches.rig import Figure
 
 ROWS: dict[str, Callable[[Context], Iterator[Figure]]] = {
     "produce": throughput.produce,
     "sustained": throughput.sustained,
+    "keeps-up": keeps_up.keeps_up,
     "cold-read": throughput.cold_read,
+    "wide-read": wide_read.wide_read,
     "cpu": throughput.cpu,
     "ack": modelled.ack,
-    "cost": modelled.cost,
+    "cost": bill.cost,
+    "bill": bill.bill,
+    "bill-plot": bill.bill_plot,
+    "read-back": bill.read_back,
+    "stored": bill.stored,
+    "compaction": compaction.compaction,
     "librdkafka": modelled.many_partitions,
     "partitions": footprint.partitions,
+    "petabyte": petabyte.petabyte,
     "memory": footprint.memory,
     "sequencer": footprint.sequencer,
 }
+#: `stored` takes 20 minutes, so it runs only when it is named.
+DEFAULT_ROWS = [row for row in ROWS if row != "stored"]
 ROOT = Path(__file__).parents[2]
-DISK_BYTES = 10 * GIB
+DISK_BYTES = 20 * GIB
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="benches/capacity", description=__doc__)
     parser.add_argument("binary", type=Path, help="the sakia binary, with bench-tools beside it")
-    parser.add_argument("rows", nargs="*", metavar="row", help=f"{', '.join(ROWS)} (default: all)")
+    parser.add_argument("rows", nargs="*", metavar="row", help=f"{', '.join(ROWS)} (default: all but stored)")
     parser.add_argument("--scale", type=float, default=1, help="below 1, shrinks every load, to try the matrix out")
     parser.add_argument("--out", type=Path, help="for plots and figures.json (default: target/capacity)")
     options = parser.parse_intermixed_args()
@@ -50,7 +71,7 @@ def main() -> int:
     if not 0.001 <= options.scale <= 1:
         parser.error("--scale is from 0.001 to 1")
     if shutil.disk_usage(tempfile.gettempdir()).free < DISK_BYTES * options.scale:
-        parser.error(f"{tempfile.gettempdir()} needs 10 GiB free; name another directory in TMPDIR")
+        parser.error(f"{tempfile.gettempdir()} needs 20 GiB free; name another directory in TMPDIR")
     out = (options.out or ROOT / "target/capacity").resolve()
     out.mkdir(parents=True, exist_ok=True)
     # So that the servers are stopped and their data removed.
@@ -63,7 +84,7 @@ def main() -> int:
     context = Context(binary, out, options.scale)
     figures: dict[str, list[Figure]] = {}
     failed = []
-    for row in options.rows or ROWS:
+    for row in options.rows or DEFAULT_ROWS:
         print(f"\n{row}: {(ROWS[row].__doc__ or '').splitlines()[0]}", flush=True)
         start = time.monotonic()
         figures[row] = []

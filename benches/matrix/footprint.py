@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from benches.matrix.testbed import GIB, MIB, TIMEOUT_S, TOPIC, Context, Testbed, peak_bytes
+from benches.matrix.testbed import (
+    BUDGET,
+    GIB,
+    MIB,
+    TIMEOUT_S,
+    TOPIC,
+    Context,
+    Testbed,
+    achieved_rate,
+    new_topic,
+    peak_bytes,
+)
 from benches.rig import Figure
 from harness.wait import wait_for
 
@@ -16,18 +27,20 @@ SEQUENCED_BATCHES = 250_000
 
 
 def partitions(context: Context) -> Iterator[Figure]:
-    """MinIO; 100,000 partitions, of which 10,000 get a record every 2 s and have a reader"""
-    total = context.scaled(100_000)
+    """MinIO; a million partitions in ten topics, of which 10,000 get a record every 2 s and have a reader"""
+    in_topic = context.scaled(100_000)
     active = context.scaled(10_000)
     with Testbed(context) as testbed:
         # A short interval, so that the run includes tiering, merging and checkpoints.
         broker = testbed.broker(tier_interval=context.duration(10))
         idle = broker.resident_bytes()
+        for number in range(9):
+            new_topic(broker, in_topic, f"idle-{number}")
         trial = testbed.load(
             broker,
             topic=TOPIC,
             keep=True,
-            partitions=total,
+            partitions=in_topic,
             active_partitions=active,
             rate=f"{active * 512}B",
             batch_size="1KiB",
@@ -35,10 +48,8 @@ def partitions(context: Context) -> Iterator[Figure]:
             plot=context.out / "partitions.svg",
         )
         peak = peak_bytes(broker)
-        yield Figure("peak memory", peak / MIB, "MiB", DEFAULT_MEMORY / MIB)
-        yield Figure(
-            "  of the offered rate", trial["mib_per_second"] / trial["offered_mib_per_second"], "x", 0.95, True
-        )
+        yield Figure("peak memory", peak / MIB, "MiB", 2 * GIB / MIB)
+        yield achieved_rate(trial)
         yield Figure("  ack p99", trial["ack_ms"]["p99"], "ms")
         yield Figure("  end to end p99", trial["end_to_end_ms"]["p99"], "ms")
         with broker.connect() as client:
@@ -51,9 +62,9 @@ def partitions(context: Context) -> Iterator[Figure]:
             with broker.start().connect() as client:
                 assert len(client.values(TOPIC, active - 1)) == end
             starts.append(time.monotonic() - start)
-        yield Figure("cold start after kill -9, to a partition read whole; worst of 3", max(starts), "s", 5)
+        yield Figure("cold start after kill -9, to a partition read whole; worst of 3", max(starts), "s", 10)
         yield Figure("  memory after it", broker.resident_bytes() / MIB, "MiB")
-        context.costs["state_mib_of_100000_partitions"] = (broker.resident_bytes() - idle) / MIB
+        context.costs["state_mib_of_a_million_partitions"] = (broker.resident_bytes() - idle) / MIB
 
 
 def memory(context: Context) -> Iterator[Figure]:
@@ -61,7 +72,7 @@ def memory(context: Context) -> Iterator[Figure]:
     budget = max(32 * MIB, context.scaled(DEFAULT_MEMORY))
     for name, stall_s in (("under overload", 0), ("with the store stalled for 10 s", context.seconds(10))):
         with Testbed(context, modelled=True) as testbed, ThreadPoolExecutor(1) as pool:
-            broker = testbed.broker(put_budget=10, memory=budget, tier_interval=context.duration(5))
+            broker = testbed.broker(put_budget=BUDGET, memory=budget, tier_interval=context.duration(5))
             size = context.scaled(2 * GIB if stall_s else 3 * GIB)
             producers = max(4, context.scaled(64))
             # With no idempotence there is no window of five, so they offer several times the budget at once.

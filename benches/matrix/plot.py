@@ -1,5 +1,7 @@
-"""Every figure that has a goal, as a bar against that goal."""
+"""The plots: every figure against its goal, and the cost of requests against the rate."""
 
+import math
+from collections.abc import Callable
 from xml.sax.saxutils import escape
 
 from benches.rig import Figure
@@ -14,10 +16,25 @@ GOAL = 130
 GOALS_MAX = 2
 MET = "#0072b2"
 MISSED = "#d55e00"
+#: The colour and the dashes of each line, so that they differ in grey too.
+STROKES = [(MET, "none"), ("#009e73", "7 4"), (MISSED, "2 3")]
+CENTRED = 'text-anchor="middle"'
 
 
 def _text(x: float, y: float, content: str, style: str = "") -> str:
     return f'<text x="{x:g}" y="{y:g}" {style}>{escape(content)}</text>'
+
+
+def _svg(width: int, height: int, parts: list[str]) -> str:
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"',
+            '  font-family="sans-serif" font-size="12" fill="#222">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
 
 
 def targets(caption: str, rows: dict[str, list[Figure]]) -> str:
@@ -40,16 +57,51 @@ def targets(caption: str, rows: dict[str, list[Figure]]) -> str:
                 _text(LEFT + GOAL * GOALS_MAX + 8, y, f"{value} {figure.unit} ({goal}){', missed' * figure.is_missed}"),
             ]
             y += LINE
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y}" viewBox="0 0 {WIDTH} {y}"',
-            '  font-family="sans-serif" font-size="12" fill="#222">',
-            '<rect width="100%" height="100%" fill="white"/>',
-            _text(12, 20, f"{caption}."),
-            _text(12, 38, "The rows ack, cost, librdkafka and memory are on a model of S3."),
-            *parts,
-            _text(LEFT + GOAL, TOP - 12, "goal", 'text-anchor="middle"'),
-            f'<path d="M{LEFT + GOAL} {TOP - 6}V{y - 12}" stroke="#222" stroke-dasharray="4 3"/>',
-            "</svg>\n",
+    parts += [
+        _text(12, 20, f"{caption}."),
+        _text(12, 38, "The rows keeps-up, ack, cost, bill, librdkafka and memory are on a model of S3."),
+        _text(LEFT + GOAL, TOP - 12, "goal", CENTRED),
+        f'<path d="M{LEFT + GOAL} {TOP - 6}V{y - 12}" stroke="#222" stroke-dasharray="4 3"/>',
+    ]
+    return _svg(WIDTH, y, parts)
+
+
+def _log_axis(values: list[float], start: int, end: int) -> tuple[Callable[[float], float], list[float]]:
+    """Where a value lies between two pixels, and the ticks: 1, 2 and 5 times each power of ten, around the values."""
+    steps = [digit * 10.0**power for power in range(-9, 9) for digit in (1, 2, 5)]
+    low = max(step for step in steps if step <= min(values))
+    high = min(step for step in steps if step >= max(values) and step > low)
+    ticks = [step for step in steps if low <= step <= high]
+    return lambda value: round(start + (end - start) * math.log(value / low, high / low), 1), ticks
+
+
+def cost(caption: str, lines: dict[str, list[tuple[float, float]]]) -> str:
+    """Each line's points are a rate in MiB/s and its dollars a GiB."""
+    left, right, top, bottom = 84, 690, 60, 380
+    x_of, rates = _log_axis([rate for line in lines.values() for rate, _ in line], left, right)
+    y_of, prices = _log_axis([dollars for line in lines.values() for _, dollars in line], bottom, top)
+    parts = [
+        _text(12, 20, "The cost of store requests, by rate and brokers", 'font-weight="bold"'),
+        _text(12, 38, f"{caption}."),
+        _text((left + right) / 2, bottom + 40, "MiB/s produced to the whole cluster (log scale)", CENTRED),
+        _text(-(top + bottom) / 2, 22, "dollars for each GiB (log scale)", f'{CENTRED} transform="rotate(-90)"'),
+    ]
+    for rate in rates:
+        parts.append(f'<path d="M{x_of(rate)} {top}V{bottom}" stroke="#ddd"/>')
+        parts.append(_text(x_of(rate), bottom + 18, f"{rate:g}", CENTRED))
+    for dollars in prices:
+        parts.append(f'<path d="M{left} {y_of(dollars)}H{right}" stroke="#ddd"/>')
+        parts.append(_text(left - 8, y_of(dollars) + 4, f"{dollars:g}", 'text-anchor="end"'))
+    for index, (name, line) in enumerate(lines.items()):
+        colour, dashes = STROKES[index]
+        stroke = f'fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
+        points = [(x_of(rate), y_of(dollars)) for rate, dollars in line]
+        path = "L".join(f"{x} {y}" for x, y in points)
+        legend_y = top + 10 + index * LINE
+        parts += [
+            f'<path d="M{path}" {stroke}/>',
+            *(f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>' for x, y in points),
+            f'<path d="M{right + 20} {legend_y}h32" {stroke}/>',
+            _text(right + 60, legend_y + 4, name),
         ]
-    )
+    return _svg(WIDTH, bottom + 56, parts)

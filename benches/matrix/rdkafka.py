@@ -2,20 +2,19 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, Producer, TopicPartition
 
-from benches.matrix.testbed import GIB, MIB, TIMEOUT_S
+from benches.matrix.testbed import GIB, MIB, RECORD_BYTES, TIMEOUT_S, offsets_sum
 from harness.broker import Broker
 from harness.clients import confluent_consumer, confluent_producer
 
-SIZE = 1024
 #: More than fill a batch, so that none holds a value twice.
-VALUES = [random.Random(number).randbytes(SIZE) for number in range(1024)]
+VALUES = [random.Random(number).randbytes(RECORD_BYTES) for number in range(1024)]
 IDEMPOTENT: dict[str, Any] = {"enable.idempotence": True}
 
 
@@ -65,17 +64,13 @@ def _offer(producer: Producer, topic: str, partitions: int, sent: int, count: in
 
 
 def _require_stored(broker: Broker, topic: str, partitions: int, count: int) -> None:
-    asked = [{"name": topic, "partitions": [{"partition_index": each, "timestamp": -1} for each in range(partitions)]}]
-    with broker.connect() as client:
-        stored = sum(
-            each.offset for each in client.call("ListOffsets", 8, replica_id=-1, topics=asked).topics[0].partitions
-        )
+    stored = offsets_sum(broker, topic, partitions)
     assert stored == count, f"{count} records were acknowledged, and the topic holds {stored}"
 
 
 def fill(broker: Broker, topic: str, partitions: int, size: int) -> Speed:
     """Sixteen idempotent producers write `size` bytes, a full batch to each partition in turn."""
-    total = size // SIZE
+    total = size // RECORD_BYTES
     sent = 0
     with _producers(broker, topic, partitions, 16, {**IDEMPOTENT, "queue.buffering.max.messages": 16384}) as producers:
         start = time.perf_counter()
@@ -89,6 +84,19 @@ def fill(broker: Broker, topic: str, partitions: int, size: int) -> Speed:
     return speed
 
 
+def fill_keyed(broker: Broker, topic: str, records: Iterable[tuple[bytes, bytes]]) -> None:
+    """Writes these keys and values, in order, to the first partition of a topic that exists."""
+    producer = confluent_producer(broker.address, IDEMPOTENT)
+    count = 0
+    for count, (key, value) in enumerate(records, 1):
+        producer.produce(topic, value, key, 0)
+        # The producer's queue holds 100,000 records.
+        if count % 90_000 == 0:
+            _flush([producer])
+    _flush([producer])
+    _require_stored(broker, topic, 1, count)
+
+
 def saturate(
     broker: Broker, topic: str, partitions: int, seconds: float, size_max: int, settings: dict[str, Any]
 ) -> tuple[float, float]:
@@ -96,10 +104,10 @@ def saturate(
     with _producers(broker, topic, partitions, 1, settings) as (producer,):
         start = time.perf_counter()
         sent = 0
-        while time.perf_counter() < start + seconds and sent * SIZE < size_max:
-            sent = _offer(producer, topic, partitions, sent, min(1024, size_max // SIZE - sent + 1), 1)
+        while time.perf_counter() < start + seconds and sent * RECORD_BYTES < size_max:
+            sent = _offer(producer, topic, partitions, sent, min(1024, size_max // RECORD_BYTES - sent + 1), 1)
         _flush([producer])
-        rate = sent * SIZE / MIB / (time.perf_counter() - start)
+        rate = sent * RECORD_BYTES / MIB / (time.perf_counter() - start)
         connections = broker.metric("sakia_connections")
     _require_stored(broker, topic, partitions, sent + 1)
     return rate, connections
@@ -124,17 +132,17 @@ def ack_latencies_ms(broker: Broker, topic: str, zone: str, per_s: float, second
     return latencies
 
 
-def read(broker: Broker, topic: str, partitions: int, count: int) -> Speed:
+def read(broker: Broker, topic: str, partitions: int, count: int, settings: dict[str, Any] | None = None) -> Speed:
     """One consumer reads so many records from the start."""
     # With its default of a second's pause whenever its queue is full, the consumer would be the bottleneck.
-    with closing(confluent_consumer(broker.address, {"fetch.queue.backoff.ms": 10})) as consumer:
+    with closing(confluent_consumer(broker.address, {"fetch.queue.backoff.ms": 10, **(settings or {})})) as consumer:
         consumer.list_topics(topic, TIMEOUT_S)
         start = time.perf_counter()
         cpu = time.process_time()
         size = 0
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(partitions)])
-        while size < count * SIZE:
+        while size < count * RECORD_BYTES:
             assert time.perf_counter() < start + TIMEOUT_S, f"only {size} bytes came"
-            size += sum(map(len, consumer.consume(min(10_000, max(1, count - size // SIZE)), 0.1)))
-        assert size == count * SIZE
+            size += sum(map(len, consumer.consume(min(10_000, max(1, count - size // RECORD_BYTES)), 0.1)))
+        assert size == count * RECORD_BYTES
         return Speed(size / MIB / (time.perf_counter() - start), (time.process_time() - cpu) / (size / GIB))

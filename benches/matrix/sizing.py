@@ -15,6 +15,7 @@ def _sequencer_percent(batch: str) -> Callable[[Costs], float]:
 
 #: What each GiB a second takes.
 NEEDS: dict[str, Callable[[Costs], float]] = {
+    "brokers, at least, to tier it (S3 model)": lambda costs: 1024 / costs["tiered_mib_per_s_of_a_broker"],
     "busy cores to produce and tier, without TLS": lambda costs: costs["produce_and_tier_cpu_s_per_gib"],
     "busy cores for each reader at the tail": lambda costs: costs["tail_fetch_cpu_s_per_gib"],
     "busy cores for each reader of the remote tier": lambda costs: costs["cold_fetch_cpu_s_per_gib"],
@@ -38,6 +39,6 @@ def show(costs: Costs) -> None:
     for name, need in NEEDS.items():
         try:
             print(f"  {name:66}" + "".join(f"{need(costs) * rate:13,.1f}" for rate in GIB_PER_S))
-        except KeyError:
-            # Its row was not run.
+        except (KeyError, ZeroDivisionError):
+            # Its row was not run, or was too short to tier anything.
             continue

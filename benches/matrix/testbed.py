@@ -1,24 +1,31 @@
 """What a row of the matrix runs on."""
 
 import json
-import os
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benches.matrix import cores
 from benches.rig import Figure
 from harness.broker import Broker, Sakia, Setting
-from harness.stores import Bucket, Minio
+from harness.client import LATEST
+from harness.storage import LATEST_TIERED
+from harness.stores import Bucket, Directory, Minio, Store
+from harness.wait import wait_for
 
 MIB = 1 << 20
 GIB = 1 << 30
 TOPIC = "bench"
 TIMEOUT_S = 300
+RECORD_BYTES = 1024
+#: The default `--put-budget` on Amazon S3.
+BUDGET = 10
 
 
 @dataclass
@@ -39,6 +46,15 @@ class Context:
 
     def duration(self, full_s: float) -> str:
         return f"{self.seconds(full_s) * 1000:.0f}ms"
+
+    @property
+    def default_interval(self) -> Setting:
+        """Leaves `--tier-interval` at its default, except in a scaled run."""
+        return None if self.scale == 1 else self.duration(60)
+
+    def interval_after(self, load_s: float) -> Setting:
+        """A `--tier-interval` that first comes due after a load of this length, so it only shortens the last wait."""
+        return self.duration(load_s + 8)
 
     @property
     def tools(self) -> Path:
@@ -65,8 +81,7 @@ class Relay:
         return late / requests
 
     def cpu_s(self) -> float:
-        fields = Path(f"/proc/{self._process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cores.process_cpu_s(self._process.pid)
 
     @contextmanager
     def stalled(self) -> Iterator[None]:
@@ -82,19 +97,20 @@ class Relay:
 
 
 class Testbed(ExitStack):
-    """A MinIO of its own, since MinIO frees the disk only minutes after a delete. Leaving the block removes it all."""
+    """A store of its own, since MinIO frees the disk only minutes after a delete. Leaving the block removes it all."""
 
-    def __init__(self, context: Context, modelled: bool = False) -> None:
+    def __init__(self, context: Context, modelled: bool = False, on_directory: bool = False) -> None:
         super().__init__()
         with ExitStack() as stack:
-            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-capacity-")))
-            self.directory = directory
-            minio = stack.enter_context(closing(Minio("minio", directory)))
-            self._sakia = Sakia(context.binary, directory)
-            self.bucket = Bucket.create(minio.address)
-            if modelled:
-                self.model = stack.enter_context(closing(Relay(context, "s3-model", minio.address)))
-                self.bucket = self.bucket.through(self.model.address)
+            self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-capacity-")))
+            self._sakia = Sakia(context.binary, self.directory)
+            self.bucket: Store = Directory(self.directory / "store")
+            if not on_directory:
+                minio = stack.enter_context(closing(Minio("minio", self.directory)))
+                self.bucket = Bucket.create(minio.address)
+                if modelled:
+                    self.model = stack.enter_context(closing(Relay(context, "s3-model", minio.address)))
+                    self.bucket = self.bucket.through(self.model.address)
             self.enter_context(stack.pop_all())
 
     def broker(self, **settings: Setting) -> Broker:
@@ -107,6 +123,12 @@ class Testbed(ExitStack):
     def load(self, *brokers: Broker, **flags: Setting) -> Any:
         """The one trial of `sakia bench`."""
         return self._bench([], {**_address_flags(brokers), **flags})["trials"][0]
+
+    def steady(self, broker: Broker, rate: int, seconds: float, **flags: Setting) -> Any:
+        """Adds so many bytes a second to `TOPIC`, which must exist."""
+        schedule = {"rate": f"{rate}B", "warmup": "0s", "duration": f"{seconds * 1000:.0f}ms"}
+        flags = {"bootstrap": broker.address, "topic": TOPIC, "existing": True, "keep": True, **schedule, **flags}
+        return self._bench([], flags, seconds + TIMEOUT_S)["trials"][0]
 
     def fill(self, broker: Broker, size: int, **flags: Setting) -> Any:
         """Writes so many bytes to `TOPIC` as fast as they are taken, and reads none."""
@@ -122,16 +144,61 @@ class Testbed(ExitStack):
     def late_requests(self) -> Figure:
         return Figure("requests for which MinIO was slower than the model", self.model.late_fraction() * 100, "%")
 
-    def _bench(self, words: list[str], flags: dict[str, Setting]) -> Any:
+    def _bench(self, words: list[str], flags: dict[str, Setting], deadline_s: float = TIMEOUT_S) -> Any:
         for name, value in flags.items():
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        outcome = self._sakia.run("bench", *words, "--json", environment=self.bucket.environment, deadline_s=TIMEOUT_S)
+        outcome = self._sakia.run("bench", *words, "--json", environment=self.bucket.environment, deadline_s=deadline_s)
         assert outcome.code == 0, outcome.stderr
         return json.loads(outcome.stdout)
 
 
 def _address_flags(brokers: tuple[Broker, ...]) -> dict[str, Setting]:
     return {"bootstrap": brokers[0].address, "metrics": ",".join(broker.http_address for broker in brokers)}
+
+
+def new_topic(broker: Broker, partitions: int, name: str = TOPIC) -> None:
+    with broker.connect() as client:
+        client.create_topic(name, partitions)
+
+
+def offsets_sum(broker: Broker, topic: str, partitions: int, timestamp: int = LATEST) -> int:
+    asked = [{"partition_index": each, "timestamp": timestamp} for each in range(partitions)]
+    with broker.connect() as client:
+        response = client.call("ListOffsets", 9, replica_id=-1, topics=[{"name": topic, "partitions": asked}])
+    answers = response.topics[0].partitions
+    assert not any(each.error_code for each in answers), answers
+    return sum(each.offset for each in answers)
+
+
+def tiered_records(broker: Broker, partitions: int) -> int:
+    """The records of `TOPIC` that are in segments. Unlike the counter of segments' bytes, it leaves merges out."""
+    return offsets_sum(broker, TOPIC, partitions, LATEST_TIERED) + partitions
+
+
+def wait_tiered(partitions: int, *brokers: Broker, pause_s: float = 1) -> None:
+    """Waits until all of `TOPIC` is tiered. The counters go first, since each ListOffsets costs CPU and GETs."""
+    records = offsets_sum(brokers[0], TOPIC, partitions)
+    produced = sum(broker.metric("sakia_produced_bytes_total") for broker in brokers)
+
+    def is_tiered() -> bool:
+        time.sleep(pause_s)
+        written = sum(broker.metric("sakia_segment_bytes_written_total") for broker in brokers)
+        return written >= produced * 0.99 and tiered_records(brokers[0], partitions) == records
+
+    wait_for(f"{TOPIC} to be tiered", is_tiered, TIMEOUT_S)
+
+
+def restart_cold(broker: Broker) -> Broker:
+    """Starts the broker again with nothing in memory, and with no background job that would read the store."""
+    broker.stop()
+    broker.settings["tier_interval"] = "1h"
+    return broker.start()
+
+
+def achieved_rate(*trials: Any) -> Figure:
+    """A latency or a cost says nothing of a rate that was not reached."""
+    fraction = min(trial["mib_per_second"] / trial["offered_mib_per_second"] for trial in trials)
+    return Figure("  of the offered rate", fraction, "x", 0.95, at_least=True)
 
 
 def cpu_s(broker: Broker) -> float:

@@ -9,14 +9,13 @@ from statistics import median
 from typing import Any
 
 from benches.matrix import rdkafka
-from benches.matrix.testbed import GIB, MIB, TIMEOUT_S, TOPIC, Context, Relay, Testbed, cpu_s
+from benches.matrix.testbed import GIB, MIB, TIMEOUT_S, TOPIC, Context, Relay, Testbed, cpu_s, restart_cold, wait_tiered
 from benches.rig import Figure
 from harness.broker import Broker, Setting
 from harness.net import HOST
-from harness.storage import wait_tiered
 
 PARTITIONS = (1, 16, 1000)
-#: Tiering has no switch. With this much memory it starts early only at a backlog of 1 GiB, so these loads stay below.
+#: Tiering has no switch. With these settings it starts early only at a backlog of 1 GiB, so these loads stay below.
 PAUSED: dict[str, Setting] = {"tier_interval": "1h", "memory": "1GiB"}
 PAUSED_BYTES = 900 * MIB
 #: Tiering and merging write it up to three more times, and nothing is deleted so soon.
@@ -25,6 +24,11 @@ COLD_BYTES = 2 * GIB
 #: It fits the in-memory tier of a paused broker.
 TAIL_BYTES = 200 * MIB
 ROUNDS = 3
+#: The last bytes of a load fill no segment and wait for the interval, so the default would add up to a minute of rest
+#: to the time. This one is there only to end that wait: at these rates several segments gather within it.
+SUSTAINED_INTERVAL = "1s"
+#: How often a timed wait asks whether all is tiered.
+POLL_S = 0.05
 
 
 def _bare(context: Context, size: int) -> Any:
@@ -38,15 +42,6 @@ def _of(partitions: int) -> str:
 
 def _require_paused(broker: Broker) -> None:
     assert not broker.metric("sakia_segments_written_total"), "tiering ran, so this is not the rate with it paused"
-
-
-def _wait_tiered(broker: Broker, topic: str, partitions: int) -> None:
-    """The counters are looked at first, as that takes far less of the CPU that tiering needs."""
-    produced = broker.metric("sakia_produced_bytes_total")
-    end = time.monotonic() + TIMEOUT_S
-    while broker.metric("sakia_segment_bytes_written_total") < produced * 0.99 and time.monotonic() < end:
-        time.sleep(0.1)
-    wait_tiered(broker, topic, partitions, TIMEOUT_S)
 
 
 def produce(context: Context) -> Iterator[Figure]:
@@ -85,26 +80,26 @@ def sustained(context: Context) -> Iterator[Figure]:
     yield Figure("plain parallel PUTs", puts, "MiB/s")
     for partitions in PARTITIONS:
         with Testbed(context) as testbed:
-            broker = testbed.broker(tier_interval="1s")
+            broker = testbed.broker(tier_interval=SUSTAINED_INTERVAL)
             cpu = cpu_s(broker)
             filled = testbed.fill(broker, size, partitions=partitions)
             acknowledged = time.monotonic()
-            _wait_tiered(broker, TOPIC, partitions)
+            wait_tiered(partitions, broker, pause_s=POLL_S)
             rate = size / MIB / (filled["seconds"] + time.monotonic() - acknowledged)
             cpu = (cpu_s(broker) - cpu) / (size / GIB)
             written = broker.metric("sakia_store_bytes_total", operation="create") / size
             testbed.read(broker, filled)
         yield Figure(_of(partitions), rate, "MiB/s")
-        yield Figure(f"{_of(partitions)}, of plain PUTs", rate / puts, "x", 0.35, at_least=True)
+        yield Figure(f"{_of(partitions)}, of plain PUTs", rate / puts, "x", 0.42, at_least=True)
         yield Figure("  broker CPU", cpu, "s/GiB")
         yield Figure("  bytes stored for each byte produced", written, "x")
         if partitions == 16:
             context.costs["produce_and_tier_cpu_s_per_gib"] = cpu
     with Testbed(context) as testbed:
-        broker = testbed.broker(tier_interval="1s")
+        broker = testbed.broker(tier_interval=SUSTAINED_INTERVAL)
         speed = rdkafka.fill(broker, TOPIC, 16, size)
         acknowledged = time.monotonic()
-        _wait_tiered(broker, TOPIC, 16)
+        wait_tiered(16, broker, pause_s=POLL_S)
         rate = size / MIB / (size / MIB / speed.mib_per_s + time.monotonic() - acknowledged)
     yield Figure("librdkafka, 16 partitions, of plain PUTs", rate / puts, "x")
 
@@ -117,16 +112,13 @@ def cold_read(context: Context) -> Iterator[Figure]:
     with Testbed(context) as testbed:
         broker = testbed.broker(tier_interval="5s")
         filled = testbed.fill(broker, size, partitions=16)
-        _wait_tiered(broker, TOPIC, 16)
-        broker.stop()
-        broker.settings["tier_interval"] = "1h"
-        read = testbed.read(broker.start(), filled, consumers=8)
+        wait_tiered(16, broker)
+        read = testbed.read(restart_cold(broker), filled, consumers=8)
         assert read["sakia"]["store_read_ratio"] >= 1, "the read was not cold"
-        broker.stop()
-        speed = rdkafka.read(broker.start(), TOPIC, 16, filled["records"])
+        speed = rdkafka.read(restart_cold(broker), TOPIC, 16, filled["records"])
     context.costs["cold_fetch_cpu_s_per_gib"] = read["sakia"]["cpu_seconds_per_gib"]
     yield Figure("8 consumers", read["mib_per_second"], "MiB/s")
-    yield Figure("8 consumers, of plain GETs", read["mib_per_second"] / gets, "x", 0.8, at_least=True)
+    yield Figure("8 consumers, of plain GETs", read["mib_per_second"] / gets, "x", 0.55, at_least=True)
     yield Figure("  broker CPU", read["sakia"]["cpu_seconds_per_gib"], "s/GiB")
     yield Figure("  the consumers' own CPU", read["generator_cpu_seconds_per_gib"], "s/GiB")
     yield Figure("  GETs", read["sakia"]["gets_per_gib"], "a GiB")

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benches.matrix import rdkafka
-from benches.matrix.modelled import BUDGET, NODE_IDS
-from benches.matrix.testbed import MIB, TIMEOUT_S, Context, Testbed
+from benches.matrix.modelled import NODE_IDS
+from benches.matrix.testbed import BUDGET, MIB, RECORD_BYTES, TIMEOUT_S, Context, Testbed, new_topic, offsets_sum
 from benches.rig import Figure
 from harness.broker import Broker
 from harness.connect import Worker
@@ -35,29 +35,19 @@ def _name(partitions: int, settings: Mapping[str, object]) -> str:
     return f"{partitions} partition{'s' * (partitions > 1)}, {changed or 'defaults'}"
 
 
-def _new_topic(broker: Broker, name: str, partitions: int) -> None:
-    with broker.connect() as client:
-        client.create_topic(name, partitions)
-
-
-def _stored(broker: Broker, topic: str, partitions: int) -> int:
-    with broker.connect() as client:
-        return sum(client.offset(topic, partition=each) for each in range(partitions))
-
-
 def growth_mib_per_s(broker: Broker, topic: str, partitions: int, writer: Program) -> float:
     """How fast a topic of 1 KiB records grows, once `writer` has begun and warmed up."""
 
     def stored() -> int:
         writer.require_running()
-        return _stored(broker, topic, partitions)
+        return offsets_sum(broker, topic, partitions)
 
     wait_for(f"the first record of {topic}", stored, TIMEOUT_S)
     time.sleep(WARMUP_S)
     before = stored()
     start = time.perf_counter()
     time.sleep(MEASURED_S)
-    return (stored() - before) * rdkafka.SIZE / MIB / (time.perf_counter() - start)
+    return (stored() - before) * RECORD_BYTES / MIB / (time.perf_counter() - start)
 
 
 def java(context: Context) -> Iterator[Figure]:
@@ -65,7 +55,7 @@ def java(context: Context) -> Iterator[Figure]:
     for partitions, settings in [(1, {}), (1, JAVA_TUNED), (16, {}), (16, batching), (16, JAVA_TUNED)]:
         with Testbed(context, modelled=True) as testbed:
             broker = _broker(testbed)
-            _new_topic(broker, "java", partitions)
+            new_topic(broker, partitions, "java")
             pairs = [f"{name}={value}" for name, value in {"bootstrap.servers": broker.address, **settings}.items()]
             source = str(Path(__file__).parents[1] / "Flood.java")
             command = ["java", "-cp", java_client(), source, "java", str(partitions), "60", *pairs]
@@ -102,14 +92,14 @@ def connect(context: Context) -> Iterator[Figure]:
                 closing(Worker(testbed.directory / "worker", broker.address, worker_settings))
             )
             file = testbed.directory / "lines"
-            file.write_bytes((b"x" * (rdkafka.SIZE - 1) + b"\n") * (FILE_BYTES // rdkafka.SIZE))
+            file.write_bytes((b"x" * (RECORD_BYTES - 1) + b"\n") * (FILE_BYTES // RECORD_BYTES))
             worker.wait_ready()
             # The slow connector goes first, since it takes next to nothing from the other.
             for topic, settings in [("defaults", {}), ("tuned", tuned)]:
-                _new_topic(broker, topic, 1)
+                new_topic(broker, 1, topic)
                 worker.add_source(topic, file, {f"producer.override.{key}": it for key, it in settings.items()})
                 rate = growth_mib_per_s(broker, topic, 1, worker)
-                assert _stored(broker, topic, 1) < FILE_BYTES // rdkafka.SIZE, "the file was too short"
+                assert offsets_sum(broker, topic, 1) < FILE_BYTES // RECORD_BYTES, "the file was too short"
                 yield Figure(f"{name}, 1 partition, {topic}", rate, "MiB/s")
 
 

@@ -1,0 +1,94 @@
+"""The rows on what the store is asked for under a steady load: requests, bytes read back and bytes stored."""
+
+from collections.abc import Iterator
+
+from benches.matrix import plot
+from benches.matrix.testbed import BUDGET, MIB, Context, Testbed, achieved_rate
+from benches.matrix.traffic import Layout, Traffic, measure
+from benches.rig import Figure
+
+PARTITIONS = 256
+PLOTTED_MIB_PER_S = (1, 5, 25, 100)
+PLOTTED_S = 12
+
+
+def _requests(name: str, traffic: Traffic, gets_goal: float | None, dollars_goal: float | None) -> Iterator[Figure]:
+    yield Figure(f"{name}: requests", traffic.dollars_per_gib, "$/GiB", dollars_goal)
+    yield Figure(f"{name}: GETs", traffic.per_gib("gets"), "a GiB", gets_goal)
+    yield Figure("  PUTs and LISTs", traffic.per_gib("puts", "lists"), "a GiB")
+    yield achieved_rate(*traffic.trials)
+    yield Figure("  bytes served for each byte produced", traffic.per_byte("served"), "x")
+    for percentile in ("p50", "p99"):
+        yield Figure(f"  ack {percentile}", max(trial["ack_ms"][percentile] for trial in traffic.trials), "ms")
+
+
+def cost(context: Context) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; 100 MiB/s to 16 partitions with one reader, counted until the last byte is tiered"""
+    rate = context.scaled(100 * MIB)
+    with Testbed(context, modelled=True) as testbed:
+        traffic = measure(
+            testbed, Layout(1), context.default_interval, 16, rate, context.seconds(30), producers=16, batch_size="1MB"
+        )
+        yield from _requests("1 broker", traffic, None, 0.0012)
+        yield testbed.late_requests()
+    context.costs |= {
+        "puts_per_gib": traffic.per_gib("puts", "lists"),
+        "gets_per_gib": traffic.per_gib("gets"),
+        "request_dollars_per_gib": traffic.dollars_per_gib,
+        "cpu_s_per_gib_at_100_mib_per_s": traffic.per_gib("cpu_s"),
+    }
+
+
+def bill(context: Context) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; 25 MiB/s in all to 256 partitions, and in each zone a reader of every record"""
+    rate = context.scaled(25 * MIB)
+    for layout, gets_goal, dollars_goal in ((Layout(1), 1000, None), (Layout(3, zones=3), 4500, 0.009)):
+        with Testbed(context, modelled=True) as testbed:
+            traffic = measure(testbed, layout, context.default_interval, PARTITIONS, rate, context.seconds(40))
+            yield from _requests(str(layout), traffic, gets_goal, dollars_goal)
+            yield testbed.late_requests()
+
+
+def bill_plot(context: Context) -> Iterator[Figure]:
+    """S3 MODEL at budget 10; short runs of the load of `bill` at several rates, for cost.svg"""
+    interval = context.interval_after(PLOTTED_S)
+    lines: dict[str, list[tuple[float, float]]] = {}
+    for layout in (Layout(1), Layout(3), Layout(3, zones=3)):
+        for mebibytes in PLOTTED_MIB_PER_S:
+            rate = context.scaled(mebibytes * MIB)
+            with Testbed(context, modelled=True) as testbed:
+                traffic = measure(testbed, layout, interval, PARTITIONS, rate, context.seconds(PLOTTED_S))
+            # A point stands at the rate that was reached, which on a small machine may be less than was offered.
+            reached = sum(trial["mib_per_second"] for trial in traffic.trials)
+            lines.setdefault(str(layout), []).append((reached, traffic.dollars_per_gib))
+            yield Figure(f"{layout}, {reached:.3g} MiB/s", traffic.dollars_per_gib, "$/GiB")
+    caption = f"A model of S3 at its prices; --put-budget {BUDGET}, {PARTITIONS} partitions, a tail reader in each zone"
+    if context.scale < 1:
+        caption = f"SCALED, so these are not results. {caption}"
+    (context.out / "cost.svg").write_text(plot.cost(caption, lines))
+
+
+def read_back(context: Context) -> Iterator[Figure]:
+    """MinIO at budget 10; 100 MiB/s in all to 256 partitions with no reader: bytes read for each byte produced"""
+    mebibytes = 100
+    rate = context.scaled(mebibytes * MIB)
+    for layout in (Layout(1), *(Layout(brokers, zones) for zones in (1, 3) for brokers in (3, 6, 12))):
+        # Each broker gets at least twice the 128 MiB of tail that it keeps, so that its memory cannot hide the reads.
+        seconds = max(1024, 256 * layout.brokers) / mebibytes
+        with Testbed(context) as testbed:
+            interval = context.interval_after(seconds)
+            traffic = measure(testbed, layout, interval, PARTITIONS, rate, context.seconds(seconds), no_read=True)
+        yield Figure(str(layout), traffic.per_byte("read"), "x", 1.1)
+        yield Figure("  GETs", traffic.per_gib("gets"), "a GiB")
+        yield achieved_rate(*traffic.trials)
+
+
+def stored(context: Context) -> Iterator[Figure]:
+    """MinIO at budget 10; 4 MiB/s to 256 partitions for 20 minutes"""
+    with Testbed(context) as testbed:
+        seconds = context.seconds(20 * 60)
+        traffic = measure(testbed, Layout(1), context.default_interval, PARTITIONS, 4 * MIB, seconds, no_read=True)
+    yield Figure("bytes stored for each byte produced", traffic.per_byte("stored"), "x", 2.5)
+    yield Figure("  in segments, merges included", traffic.per_byte("segments"), "x")
+    yield Figure("  bytes read for each byte produced", traffic.per_byte("read"), "x")
+    yield achieved_rate(*traffic.trials)

@@ -36,7 +36,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     settings.check_for_serving()?;
     let log = logging::start(settings.log_format, settings.log_level)?;
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
-    let (metrics, totals) = http::record_metrics(&*host)?;
+    let (metrics, totals) = http::record_metrics(&*host, settings.store.is_amazon().await)?;
     let stop = host::stop_on_signal()?;
     crate::allocator::trim_above(settings.memory).context("cannot start threads")?;
 

@@ -35,7 +35,7 @@ pub use self::sources::Flags;
 use self::values::PutBudget;
 use crate::logging;
 
-const AMAZON_PUTS_PER_SECOND: Option<NonZeroU32> = NonZeroU32::new(10);
+const AMAZON_PUTS_PER_SECOND: Option<NonZeroU32> = NonZeroU32::new(sakia_fleet::cost::S3_PUT_BUDGET);
 const AMAZON_NODE_IDS: u32 = 32;
 
 #[derive(Debug, Clone, PartialEq, Args)]

@@ -12,6 +12,7 @@
 //! | [`tape`] | traffic as a file | record and replay |
 //! | [`export`] | a broker's side | keyed samples, alerts and events from its plain values |
 //! | [`names`] | what each document may show a stranger | totals, for a port that checks nobody |
+//! | [`cost`] | prices, and a model of the PUT budget | a bill, or an estimate of one on Amazon S3 |
 //! | `keys`, `registry` | the convention | how keys are spelled, and which exist |
 //!
 //! To place new code, ask: does it touch a session (`bus`), say what was heard (`model`), say whether that is
@@ -20,6 +21,7 @@
 #![allow(clippy::disallowed_methods, reason = "the bus runs on real time and threads, outside the simulation")]
 
 pub mod bus;
+pub mod cost;
 pub mod export;
 pub mod judge;
 mod keys;

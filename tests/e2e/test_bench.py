@@ -24,12 +24,15 @@ SIZED = "--rate max --warmup 0s --duration 1m --limit"
 PERCENTILES = {"samples": int, **dict.fromkeys(["p50", "p90", "p99", "p999", "max"], float)}
 FAULTS = ["lost", "duplicated", "reordered", "corrupt", "misplaced"]
 CHECK = {"passed": bool, "read": int, **dict.fromkeys(FAULTS, int)}
+BILL = dict.fromkeys(["request_dollars_per_gib", "request_dollars_per_month", "storage_dollars_per_month"], float)
 USAGE = {
     "brokers": int,
     **dict.fromkeys(["cpu_seconds_per_gib", "resident_mib", "resident_peak_mib"], float),
     **dict.fromkeys(["puts_per_gib", "gets_per_gib", "lists_per_gib", "deletes_per_gib"], float),
-    **dict.fromkeys(["tiered_ratio", "store_read_ratio", "request_dollars_per_gib"], float),
-    **dict.fromkeys(["request_dollars_per_month", "storage_dollars_per_month"], float),
+    **dict.fromkeys(["tiered_ratio", "store_read_ratio"], float),
+    **BILL,
+    "billed": bool,
+    "s3_estimate": {"put_budget": int, "puts_per_gib": float, "gets_per_gib": float, **BILL},
 }
 SETUP = {
     **dict.fromkeys(["partitions", "active_partitions", "record_bytes", "producers", "consumers"], int),
@@ -77,7 +80,7 @@ def test_a_fixed_rate_is_reported_in_full_and_leaves_nothing(bench, new_broker, 
     assert trial["records"] + trial["unsent_records"] == trial["ack_ms"]["samples"] == 200
     assert trial["check"] == passed(trial["records"]) and trial["end_to_end_ms"]["samples"] == trial["records"]
     usage = trial["sakia"]
-    assert usage["brokers"] == 2 and usage["puts_per_gib"] > 0 and usage["storage_dollars_per_month"] > 0
+    assert usage["brokers"] == 2 and usage["puts_per_gib"] > 0
     assert 10 < usage["resident_mib"] <= usage["resident_peak_mib"] * 1.1
     assert all(
         broker.metric("sakia_produced_bytes_total") and broker.metric("process_cpu_seconds_total") for broker in brokers
@@ -85,6 +88,31 @@ def test_a_fixed_rate_is_reported_in_full_and_leaves_nothing(bench, new_broker, 
     assert {"Throughput", "ack", "end to end", "99.9"} <= texts(tmp_path / "load.svg")
     with brokers[0].connect() as client:
         assert client.topics() == set()
+
+
+def test_a_store_with_no_bill_gets_an_estimate_unless_it_is_given_a_price(bench, new_broker, store, tmp_path):
+    broker = new_broker(store).start()
+    metrics = f"--metrics {broker.http_address}"
+    load = f"--rate 200KiB --duration 1s --warmup 0s {metrics}"
+    usage = bench(broker, f"{load} --json")["trials"][0]["sakia"]
+    estimate = usage["s3_estimate"]
+    assert not usage["billed"] and all(usage[part] == 0 < estimate[part] for part in BILL)
+    # Ten PUTs and ten GETs a second cost $142 a month.
+    assert estimate["put_budget"] == 10 and estimate["request_dollars_per_month"] < 143
+
+    written = bench(broker, f"{load} --topic kept --keep --plot load.svg")
+    read = bench(broker, f"read kept {metrics}")
+    for table in (written, read):
+        assert "none, as the store is not Amazon S3" in table and "S3 estimate a GiB" in table
+        assert "request cost" not in table and "bill a month" not in table
+    assert "S3 estimate a month" in written
+    assert any(text.startswith("No bill") and "S3 estimate" in text for text in texts(tmp_path / "load.svg"))
+
+    usage = bench(broker, f"{load} --get-price 0 --json")["trials"][0]["sakia"]
+    assert usage["billed"] and usage["s3_estimate"] is None and usage["storage_dollars_per_month"] > 0
+    assert usage["request_dollars_per_gib"] == pytest.approx((usage["puts_per_gib"] + usage["lists_per_gib"]) * 5e-6)
+    table = bench(broker, f"{load} --put-price 0.005")
+    assert "request cost" in table and "store bill a month" in table and "estimate" not in table
 
 
 def test_metrics_are_read_with_their_token_and_never_through_a_proxy(bench, new_broker, directory, cleanup):
@@ -148,7 +176,7 @@ def test_an_existing_topic_is_touched_only_when_told(bench, broker, client, topi
     assert "--existing" in bench(broker, f"{SIZED} 4KiB --topic {topic}", code=1)
     assert client.values(topic) == [b"precious"]
     table = bench(broker, f"{SIZED} 4KiB --topic {topic} --existing --metrics {broker.http_address}")
-    assert "passed: 4 records read" in table and "store bill a month" in table and "P99.9" in table
+    assert "passed: 4 records read" in table and "store requests a GiB" in table and "P99.9" in table
     assert client.values(topic)[0] == b"precious" and client.offset(topic) == 5
 
 

@@ -297,13 +297,18 @@ def test_the_page_shows_the_fleet_to_those_with_the_token(sakia, new_broker, buc
     def whole():
         client.append("orders", b"more")
         report = json.loads(fetch(broker, "/status.json", f"Bearer {TOKEN}")[1])
-        return report["groups"] and len(report["plot"]) > 1 and report["cost"]["requests_usd"] and report
+        estimate = report["cost"]["s3_estimate"]
+        return report["groups"] and len(report["plot"]) > 1 and estimate and estimate["requests_usd"] and report
 
     report = wait_for("a whole report", whole)
     assert report["groups"][0]["lag"] >= 1034
     assert report["inventory"]["wal_bytes"] > 123_400
+    assert [report["cost"][part] for part in ("billed", "requests_usd", "storage_usd")] == [False, 0, 0]
+    assert [each["store"]["usd_per_month"] for each in report["status"]["brokers"]] == [0, 0]
     dom = Dom(render(f"http://operator:{TOKEN}@{broker.http_address}/", tmp_path / "page.png"))
     assert {HOSTILE, "Zone <b>east", "Zone west", "orders", "settings-skew", other.address} <= set(dom.texts)
+    assert {"There is no bill, as the store is not Amazon S3.", "Estimate for S3"} <= set(dom.texts)
+    assert re.fullmatch(r"\$[\d,.]+", dom.texts[dom.texts.index("Total") + 1])
     tags = [tag for tag, _ in dom.tags]
     assert (tags.count("svg"), "img" in tags, "b" in tags) == (2, False, False)
     loaded = {attributes[name] for _, attributes in dom.tags for name in ("src", "href") if name in attributes}

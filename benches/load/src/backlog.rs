@@ -13,7 +13,7 @@ use crate::meter::Meter;
 use crate::payload;
 use crate::reader::{Reader, Received, Scope};
 use crate::tally::Check;
-use crate::usage::{Usage, cpu_per_gib};
+use crate::usage::{Usage, Work, cpu_per_gib};
 
 #[derive(Debug, Serialize)]
 pub struct BacklogReport {
@@ -54,6 +54,13 @@ pub async fn read_backlog(
         mib_per_second: bytes as f64 / MIB as f64 / seconds,
         generator_cpu_seconds_per_gib: cpu_per_gib(cpu_before, (environment.cpu_seconds)(), bytes),
         check: tally.judge(&BTreeMap::new(), false),
-        sakia: Usage::between(&pages_before, &meter.scrape_if_possible().await, bytes, seconds, &meter.prices),
+        sakia: Usage::between(
+            &pages_before,
+            &meter.scrape_if_possible().await,
+            Work::Reading,
+            bytes,
+            seconds,
+            &meter.billing,
+        ),
     })
 }

@@ -39,4 +39,4 @@ pub use self::search::Search;
 pub use self::store::{Folder, Phase, StoreLoad, StoreReport};
 pub use self::tally::Check;
 pub use self::trial::{Runner, Trial};
-pub use self::usage::{Prices, Usage};
+pub use self::usage::{Bill, Billing, S3Estimate, Usage};

@@ -9,7 +9,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 use sakia_client::Address;
 
-use crate::usage::{Pages, Prices};
+use crate::usage::{Billing, Pages};
 
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_BYTES_MAX: usize = 64 << 20;
@@ -18,7 +18,7 @@ pub struct Meter {
     addresses: BTreeSet<Address>,
     read_token: Box<dyn Fn() -> anyhow::Result<Option<String>> + Send + Sync>,
     client: Client,
-    pub(crate) prices: Prices,
+    pub(crate) billing: Billing,
 }
 
 impl Meter {
@@ -26,7 +26,7 @@ impl Meter {
     pub fn new(
         addresses: &[Address],
         read_token: impl Fn() -> anyhow::Result<Option<String>> + Send + Sync + 'static,
-        prices: Prices,
+        billing: Billing,
     ) -> anyhow::Result<Meter> {
         // This installs a crypto provider. reqwest panics without one, even for plain HTTP.
         sakia_tls::provider();
@@ -39,7 +39,7 @@ impl Meter {
             // A kept connection may be to a broker that has restarted since.
             .pool_max_idle_per_host(0)
             .build()?;
-        Ok(Meter { addresses: addresses.iter().cloned().collect(), read_token: Box::new(read_token), client, prices })
+        Ok(Meter { addresses: addresses.iter().cloned().collect(), read_token: Box::new(read_token), client, billing })
     }
 
     /// Fails unless every address answers as a Sakia broker.

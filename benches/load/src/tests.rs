@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use sakia_fleet::cost::Prices;
 use sakia_records::Codec;
 
 use crate::latency::Latencies;
@@ -11,7 +12,7 @@ use crate::schedule::Schedule;
 use crate::search::Search;
 use crate::tally::{Acknowledged, Check, Tally};
 use crate::trial::Trial;
-use crate::usage::{Pages, Prices, Usage};
+use crate::usage::{Bill, Billing, Pages, Usage, Work};
 
 const STREAM: Stream = Stream { partition: 3, trial: 7, producer: 1 };
 
@@ -130,12 +131,35 @@ fn the_bill_follows_from_the_rise_of_every_brokers_counters() {
     };
     let before = Pages(vec![page(10, 0, 1); 2]);
     let after = Pages(vec![page(210, 500, 2); 2]);
-    let prices =
-        Prices { per_1000_puts: 0.005, per_1000_gets: 0.0004, per_gib_month: 0.5, retention: Duration::from_secs(100) };
-    let usage = Usage::between(&before, &after, 2 << 30, 20.0, &prices).unwrap();
+    let prices = Some(Prices { per_gib_month: 0.5, ..Prices::S3 });
+    let billing = Billing { prices, retention: Duration::from_secs(100) };
+    let usage = Usage::between(&before, &after, Work::Writing, 2 << 30, 20.0, &billing).unwrap();
     assert_eq!((usage.puts_per_gib, usage.gets_per_gib, usage.cpu_seconds_per_gib), (200.0, 500.0, None));
-    assert!((usage.request_dollars_per_gib - 0.0012).abs() < 1e-12);
-    assert!((usage.request_dollars_per_month - 315.36).abs() < 1e-9);
-    assert!((usage.storage_dollars_per_month - 5.0).abs() < 1e-9);
-    assert!(Usage::between(&after, &before, 2 << 30, 20.0, &prices).is_none());
+    assert!((usage.bill.request_dollars_per_gib - 0.0012).abs() < 1e-12);
+    assert!((usage.bill.request_dollars_per_month - 315.36).abs() < 1e-9);
+    assert!((usage.bill.storage_dollars_per_month - 5.0).abs() < 1e-9);
+    assert!(Usage::between(&after, &before, Work::Writing, 2 << 30, 20.0, &billing).is_none());
+}
+
+#[test]
+fn a_store_with_no_bill_has_an_estimate_unless_it_is_given_prices() {
+    let usage = |gauge: &str, prices, work| {
+        let page = format!(
+            "{gauge}\nsakia_store_requests_total{{operation=\"create\"}} 5000\n\
+             sakia_store_requests_total{{operation=\"get\"}} 300\nsakia_produced_bytes_total 1073741824\n"
+        );
+        let billing = Billing { prices, retention: Duration::from_secs(100) };
+        Usage::between(&Pages(vec![String::new()]), &Pages(vec![page]), work, 1 << 30, 10.24, &billing).unwrap()
+    };
+    for (gauge, prices) in [("sakia_store_billed 1", None), ("", None), ("sakia_store_billed 0", Some(Prices::S3))] {
+        let usage = usage(gauge, prices, Work::Writing);
+        assert!(usage.billed && usage.s3_estimate.is_none());
+        assert!((usage.bill.request_dollars_per_gib - 0.02512).abs() < 1e-12);
+    }
+    let written = usage("sakia_store_billed 0", None, Work::Writing);
+    assert_eq!((written.billed, written.bill), (false, Bill::default()));
+    let estimate = written.s3_estimate.unwrap();
+    assert_eq!((estimate.puts_per_gib.round(), estimate.gets_per_gib.round()), (226.0, 102.0));
+    assert!((estimate.bill.request_dollars_per_gib - 0.00117).abs() < 1e-5);
+    assert_eq!(usage("sakia_store_billed 0", None, Work::Reading).s3_estimate.unwrap().gets_per_gib.round(), 300.0);
 }

@@ -17,7 +17,7 @@ use crate::payload;
 use crate::reader::{Offsets, Reader, Received, Scope};
 use crate::schedule::Schedule;
 use crate::tally::Check;
-use crate::usage::{Pages, Usage, cpu_per_gib};
+use crate::usage::{Pages, Usage, Work, cpu_per_gib};
 use crate::writer::{Writer, Written};
 
 /// The consumers that read the records back under [`ReadBack::Afterwards`].
@@ -135,7 +135,7 @@ impl Runner<'_> {
             queued_ms: written.queued.percentiles(),
             generator_cpu_seconds_per_gib: cpu_per_gib(before.cpu_seconds, after.cpu_seconds, bytes),
             check: (load.read_back != ReadBack::Never).then(|| received.tally.judge(&written.streams, may_repeat)),
-            sakia: Usage::between(&before.pages, &after.pages, bytes, seconds, &meter.prices),
+            sakia: Usage::between(&before.pages, &after.pages, Work::Writing, bytes, seconds, &meter.billing),
         })
     }
 

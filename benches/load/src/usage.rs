@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use bytesize::{GIB, MIB};
+use sakia_fleet::cost::{Prices, Requests, S3_PUT_BUDGET, SECONDS_PER_MONTH, Writes, estimate_on_s3};
 use serde::Serialize;
 
-const SECONDS_PER_MONTH: f64 = 730.0 * 3600.0;
-
-/// What the store charges, in dollars.
 #[derive(Debug, Clone, Copy)]
-pub struct Prices {
-    /// A LIST costs the same.
-    pub per_1000_puts: f64,
-    pub per_1000_gets: f64,
-    pub per_gib_month: f64,
+pub struct Billing {
+    /// What the user says that the store charges. Without it, only Amazon S3 has a bill.
+    pub prices: Option<Prices>,
     /// How long the bill assumes that records are kept.
     pub retention: Duration,
+}
+
+/// What the benchmark did with the bytes that it counts.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Work {
+    Writing,
+    Reading,
 }
 
 /// Sums over the brokers. "Per GiB" counts the bytes of values that were acknowledged or, with no writes, read.
@@ -33,9 +36,28 @@ pub struct Usage {
     /// Bytes tiered, and bytes read from the store, for each byte of values.
     pub tiered_ratio: f64,
     pub store_read_ratio: f64,
+    /// Whether the store is Amazon S3, or prices were given. If not, the bill is 0 and there is an estimate.
+    pub billed: bool,
+    #[serde(flatten)]
+    pub bill: Bill,
+    pub s3_estimate: Option<S3Estimate>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Bill {
     pub request_dollars_per_gib: f64,
     pub request_dollars_per_month: f64,
     pub storage_dollars_per_month: f64,
+}
+
+/// What the same load would cost on Amazon S3, with the PUT budget that is the default there.
+#[derive(Debug, Clone, Serialize)]
+pub struct S3Estimate {
+    pub put_budget: u32,
+    pub puts_per_gib: f64,
+    pub gets_per_gib: f64,
+    #[serde(flatten)]
+    pub bill: Bill,
 }
 
 /// Each broker's page at one moment, or none if one could not be read.
@@ -60,7 +82,14 @@ impl Pages {
 
 impl Usage {
     /// `None` if no broker was named, no byte moved, or a broker was away or restarted.
-    pub(crate) fn between(before: &Pages, after: &Pages, bytes: u64, seconds: f64, prices: &Prices) -> Option<Usage> {
+    pub(crate) fn between(
+        before: &Pages,
+        after: &Pages,
+        work: Work,
+        bytes: u64,
+        seconds: f64,
+        billing: &Billing,
+    ) -> Option<Usage> {
         if after.0.is_empty() || bytes == 0 || !before.start_times().eq(after.start_times()) {
             return None;
         }
@@ -73,9 +102,26 @@ impl Usage {
         let puts = requests("create")?;
         let gets = requests("get")?;
         let lists = requests("list")?;
-        let request_dollars_per_gib = ((puts + lists) * prices.per_1000_puts + gets * prices.per_1000_gets) / 1000.0;
-        let kept_gib = per_gib("sakia_produced_bytes_total", "")? / GIB as f64 * gibibytes / seconds
-            * prices.retention.as_secs_f64();
+        let gib_per_s = gibibytes / seconds;
+        let bytes_per_s = per_gib("sakia_produced_bytes_total", "")? * gib_per_s;
+        let bill = |requests: Requests, prices: Prices| Bill {
+            request_dollars_per_gib: prices.for_a_month_of(requests) / SECONDS_PER_MONTH / gib_per_s,
+            request_dollars_per_month: prices.for_a_month_of(requests),
+            storage_dollars_per_month: bytes_per_s / GIB as f64
+                * billing.retention.as_secs_f64()
+                * prices.per_gib_month,
+        };
+        let measured = Requests { puts_per_s: (puts + lists) * gib_per_s, gets_per_s: gets * gib_per_s };
+        let on_s3 = match work {
+            Work::Writing => {
+                estimate_on_s3(Writes { brokers: after.0.len(), bytes_per_s, puts_per_s: puts * gib_per_s })
+            }
+            // The PUT budget does not hold reads back.
+            Work::Reading => measured,
+        };
+        // An older release does not say, and its store is priced as S3.
+        let is_amazon = after.sum("sakia_store_billed", "") != Some(0.0);
+        let prices = billing.prices.or(is_amazon.then_some(Prices::S3));
         let cpu = per_gib("process_cpu_seconds_total", "")?;
         let mebibytes = |name| after.sum(name, "").map(|bytes| bytes / MIB as f64);
         Some(Usage {
@@ -89,9 +135,14 @@ impl Usage {
             deletes_per_gib: requests("delete")?,
             tiered_ratio: per_gib("sakia_segment_bytes_written_total", "")? / GIB as f64,
             store_read_ratio: per_gib("sakia_store_bytes_total", "operation=\"get\"")? / GIB as f64,
-            request_dollars_per_gib,
-            request_dollars_per_month: request_dollars_per_gib * gibibytes / seconds * SECONDS_PER_MONTH,
-            storage_dollars_per_month: kept_gib * prices.per_gib_month,
+            billed: prices.is_some(),
+            bill: bill(measured, prices.unwrap_or_default()),
+            s3_estimate: prices.is_none().then(|| S3Estimate {
+                put_budget: S3_PUT_BUDGET,
+                puts_per_gib: on_s3.puts_per_s / gib_per_s,
+                gets_per_gib: on_s3.gets_per_s / gib_per_s,
+                bill: bill(on_s3, Prices::S3),
+            }),
         })
     }
 }

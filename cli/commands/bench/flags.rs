@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{ArgAction, Args, value_parser};
 use sakia_client::{Address, Cluster, Error};
-use sakia_load::{Load, Meter, Prices, RECORD_BYTES_MAX, Rate, ReadBack, STAMP_BYTES, Shape};
+use sakia_fleet::cost::Prices;
+use sakia_load::{Billing, Load, Meter, RECORD_BYTES_MAX, Rate, ReadBack, STAMP_BYTES, Shape};
 use sakia_records::Codec;
 
 use crate::commands::arguments::{codec, key_and_value};
@@ -229,33 +230,33 @@ pub struct MeterFlags {
     #[arg(long, value_name = "FILE", env = "SAKIA_HTTP_TOKEN_FILE")]
     http_token_file: Option<PathBuf>,
 
-    /// Dollars for 1,000 PUT or LIST requests
-    #[arg(long, value_name = "DOLLARS", default_value = "0.005", value_parser = price)]
-    put_price: f64,
+    /// Dollars for 1,000 PUT or LIST requests [default: 0.005]
+    #[arg(long, value_name = "DOLLARS", value_parser = price)]
+    put_price: Option<f64>,
 
-    /// Dollars for 1,000 GET requests
-    #[arg(long, value_name = "DOLLARS", default_value = "0.0004", value_parser = price)]
-    get_price: f64,
+    /// Dollars for 1,000 GET requests [default: 0.0004]
+    #[arg(long, value_name = "DOLLARS", value_parser = price)]
+    get_price: Option<f64>,
 
-    /// Dollars for keeping a GiB for a month
-    #[arg(long, value_name = "DOLLARS", default_value = "0.023", value_parser = price)]
-    storage_price: f64,
+    /// Dollars for keeping a GiB for a month [default: 0.023]
+    #[arg(long, value_name = "DOLLARS", value_parser = price)]
+    storage_price: Option<f64>,
 
-    /// How long the bill assumes that records are kept
+    /// How long the bill or the estimate assumes that records are kept
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = values::duration)]
     billed_retention: Duration,
 }
 
 impl MeterFlags {
     pub fn meter(&self) -> anyhow::Result<Meter> {
-        let prices = Prices {
-            per_1000_puts: self.put_price,
-            per_1000_gets: self.get_price,
-            per_gib_month: self.storage_price,
-            retention: self.billed_retention,
-        };
+        let prices = self.put_price.or(self.get_price).or(self.storage_price).map(|_| Prices {
+            per_1000_puts: self.put_price.unwrap_or(Prices::S3.per_1000_puts),
+            per_1000_gets: self.get_price.unwrap_or(Prices::S3.per_1000_gets),
+            per_gib_month: self.storage_price.unwrap_or(Prices::S3.per_gib_month),
+        });
+        let billing = Billing { prices, retention: self.billed_retention };
         let file = self.http_token_file.clone();
-        Meter::new(&self.metrics, move || secret("--http-token-file", file.as_deref(), "SAKIA_HTTP_TOKEN"), prices)
+        Meter::new(&self.metrics, move || secret("--http-token-file", file.as_deref(), "SAKIA_HTTP_TOKEN"), billing)
     }
 }
 

@@ -29,6 +29,9 @@ use crate::{output, process};
     after_help = "It writes to a topic of its own with acks=all, reads every record back, and deletes the topic. The exit \
 status is 1 if what it read is not what it wrote, or if no rate holds the latency goal.
 
+A store that is not Amazon S3 has no bill unless you give one of the prices. In its place the report estimates what the \
+load would cost on S3.
+
 Examples:
   sakia bench --rate 50MiB --metrics 127.0.0.1:9090 --plot load.svg
   sakia bench --bootstrap kafka.example.com:9092 --latency-goal 500ms --producers 16

@@ -39,11 +39,12 @@ impl Series {
     }
 }
 
-pub fn draw(caption: &str, charts: &[Chart]) -> String {
+pub fn draw(caption: &str, charts: &[Chart], footnote: Option<&str>) -> String {
+    let height = HEIGHT + footnote.map_or(0.0, |_| 24.0);
     let width = WIDTH * charts.len().max(1) as f64;
     let mut svg = vec![
         format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}" viewBox="0 0 {width} {HEIGHT}""#
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}""#
         ),
         r##"  font-family="sans-serif" font-size="12" fill="#222">"##.to_owned(),
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
@@ -54,6 +55,7 @@ pub fn draw(caption: &str, charts: &[Chart]) -> String {
         chart.draw(&mut svg);
         svg.push("</g>".to_owned());
     }
+    svg.extend(footnote.map(|footnote| text((width / 2.0, HEIGHT + 12.0), "middle", footnote)));
     svg.join("\n") + "\n</svg>\n"
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use sakia_load::{Check, Percentiles, Search, Trial, Usage};
+use sakia_load::{Bill, Check, Percentiles, S3Estimate, Search, Trial, Usage};
 use serde::Serialize;
 
 use super::flags::LoadFlags;
@@ -13,6 +13,7 @@ use crate::output;
 
 /// Below this, a trial has not seen the requests and CPU that tiering costs.
 const TIERED_RATIO_MIN: f64 = 0.8;
+const NOT_AMAZON: &str = "the store is not Amazon S3";
 
 pub type Row = (&'static str, String);
 
@@ -111,7 +112,7 @@ impl Report {
     }
 
     fn plot(&self) -> String {
-        let Some(trial) = self.main_trial() else { return plot::draw(&self.setup.summary(), &[]) };
+        let Some(trial) = self.main_trial() else { return plot::draw(&self.setup.summary(), &[], None) };
         let curves = [("ack", &trial.ack_ms), ("end to end", &trial.end_to_end_ms)];
         let curve =
             |(name, latency): (_, &Option<Percentiles>)| Some(Series::line(name, latency.as_ref()?.curve.clone()));
@@ -123,7 +124,10 @@ impl Report {
             series: curves.into_iter().filter_map(curve).collect(),
         };
         let first = self.search.as_ref().map_or_else(|| timeline(trial), |search| self.search_chart(search));
-        plot::draw(&self.setup.summary(), &[first, latency])
+        let estimate = trial.sakia.as_ref().and_then(|usage| usage.s3_estimate.as_ref());
+        let footnote =
+            estimate.map(|it| format!("No bill, as {NOT_AMAZON}. S3 estimate a month: {}.", monthly(&it.bill)));
+        plot::draw(&self.setup.summary(), &[first, latency], footnote.as_deref())
     }
 
     fn search_chart(&self, search: &Search) -> Chart {
@@ -167,10 +171,10 @@ fn trial_rows(trial: &Trial, is_metered: bool) -> Vec<Row> {
     match &trial.sakia {
         Some(usage) => {
             rows.extend(usage_rows(usage));
-            let requests = usage.request_dollars_per_month;
-            let storage = usage.storage_dollars_per_month;
-            let bill = format!("${:.2}: ${requests:.2} for requests, ${storage:.2} for storage", requests + storage);
-            rows.push(("store bill a month", bill));
+            rows.push(match &usage.s3_estimate {
+                Some(estimate) => ("S3 estimate a month", monthly(&estimate.bill)),
+                None => ("store bill a month", monthly(&usage.bill)),
+            });
             let short =
                 if usage.tiered_ratio < TIERED_RATIO_MIN { "; a longer run counts all of its cost" } else { "" };
             rows.push(("tiering", format!("wrote {:.2} bytes for each byte produced{short}", usage.tiered_ratio)));
@@ -191,9 +195,28 @@ pub fn usage_rows(usage: &Usage) -> Vec<Row> {
         usage.cpu_seconds_per_gib.map(|cpu| ("broker CPU", format!("{} s/GiB", figure(cpu)))),
         memory.map(|(now, peak)| ("broker memory", format!("{now:.0} MiB, and at most {peak:.0} MiB since the start"))),
         Some(("store requests a GiB", format!("{puts} PUT, {gets} GET, {lists} LIST, {deletes} DELETE"))),
-        Some(("request cost", format!("${:.5}/GiB", usage.request_dollars_per_gib))),
     ];
-    rows.into_iter().flatten().collect()
+    let cost = match &usage.s3_estimate {
+        Some(estimate) => vec![
+            ("store bill", format!("none, as {NOT_AMAZON}; if it does charge, give --put-price and the other prices")),
+            ("S3 estimate a GiB", estimate_per_gib(estimate)),
+        ],
+        None => vec![("request cost", format!("${:.5}/GiB", usage.bill.request_dollars_per_gib))],
+    };
+    rows.into_iter().flatten().chain(cost).collect()
+}
+
+fn estimate_per_gib(S3Estimate { put_budget, puts_per_gib, gets_per_gib, bill }: &S3Estimate) -> String {
+    let dollars = bill.request_dollars_per_gib;
+    format!(
+        "${dollars:.5} for {puts_per_gib:.0} PUT and {gets_per_gib:.0} GET, with S3's default --put-budget of {put_budget}"
+    )
+}
+
+fn monthly(bill: &Bill) -> String {
+    let requests = bill.request_dollars_per_month;
+    let storage = bill.storage_dollars_per_month;
+    format!("${:.2}: ${requests:.2} for requests, ${storage:.2} for storage", requests + storage)
 }
 
 fn counts(Check { read, lost, duplicated, reordered, corrupt, misplaced, .. }: &Check) -> String {

@@ -4,15 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Limits, doctor};
+use crate::cost::{Prices, S3_PUT_BUDGET, Writes, estimate_on_s3};
 use crate::model::{Broker, Fleet, Model};
 use crate::names::WITHHELD;
-use crate::report::documents::{HISTORY_POINTS, Traffic};
-use crate::report::{BrokerStatus, Condition, Cost, Outcome, Overview, Point, Status};
+use crate::report::documents::{HISTORY_POINTS, Inventory, StoreUse, Traffic};
+use crate::report::{BrokerStatus, Condition, Cost, Outcome, Overview, Point, S3Estimate, Status};
 
 /// Wide enough to hold a sample of every broker, whatever their phases.
 const POINT_MS: i64 = 2000;
-/// Amazon S3 Standard's list price.
-const USD_PER_GIB_MONTH: f64 = 0.023;
 
 pub fn status(model: &Model) -> Status {
     let fleet = model.fleet();
@@ -53,8 +52,7 @@ pub fn overview(model: &Model, limits: &Limits) -> Overview {
     topics.sort_by_key(|topic| Reverse(topic.wal_bytes.saturating_add(topic.remote_bytes)));
     groups.sort_by_key(|group| Reverse(group.lag));
     let inventory = catalog.ok().map(|catalog| catalog.inventory.clone());
-    let requests = |fleet: &Fleet| fleet.brokers.iter().map(|broker| Some(broker.store?.usd_per_month)).sum();
-    let gibibytes = inventory.as_ref().map(|it| (it.wal_bytes as f64 + it.remote_bytes as f64) / f64::from(1 << 30));
+    let cost = fleet.as_ref().map(|fleet| cost(fleet, inventory.as_ref())).unwrap_or_default();
     Overview {
         status: status(model),
         doctor: doctor(model, limits),
@@ -64,12 +62,28 @@ pub fn overview(model: &Model, limits: &Limits) -> Overview {
         inventory,
         topics,
         groups,
-        cost: Cost {
-            requests_usd: fleet.as_ref().ok().and_then(requests),
-            storage_usd: gibibytes.map(|gibibytes| gibibytes * USD_PER_GIB_MONTH),
-        },
+        cost,
         events: fleet.iter().flat_map(|fleet| &fleet.events).copied().cloned().collect(),
     }
+}
+
+fn cost(fleet: &Fleet, inventory: Option<&Inventory>) -> Cost {
+    let total = |part: fn(&StoreUse) -> f64| fleet.brokers.iter().map(|it| it.store.map(part)).sum::<Option<f64>>();
+    let gibibytes = inventory.map(|it| (it.wal_bytes as f64 + it.remote_bytes as f64) / f64::from(1 << 30));
+    let storage_usd = gibibytes.map(|gibibytes| gibibytes * Prices::S3.per_gib_month);
+    let billed = fleet.brokers.iter().filter_map(|broker| broker.store?.billed).max();
+    let Some(is_billed) = billed else { return Cost::default() };
+    if is_billed {
+        return Cost { requests_usd: total(|store| store.usd_per_month), storage_usd, billed, s3_estimate: None };
+    }
+    // An older release does not say how many bytes it took.
+    let is_whole = fleet.brokers.iter().all(|broker| broker.store.is_some_and(|store| store.billed.is_some()));
+    let rates = total(|store| store.produced_bytes_per_s).zip(total(|store| store.puts_per_s)).filter(|_| is_whole);
+    let requests_usd = rates.map(|(bytes_per_s, puts_per_s)| {
+        Prices::S3.for_a_month_of(estimate_on_s3(Writes { brokers: fleet.brokers.len(), bytes_per_s, puts_per_s }))
+    });
+    let estimate = S3Estimate { put_budget: S3_PUT_BUDGET, requests_usd, storage_usd };
+    Cost { requests_usd: Some(0.0), storage_usd: Some(0.0), billed, s3_estimate: Some(estimate) }
 }
 
 fn plot(fleet: &Fleet) -> Vec<Point> {

@@ -218,8 +218,12 @@ documents! {
         pub gets_per_s: f64,
         pub lists_per_s: f64,
         pub deletes_per_s: f64,
-        /// At Amazon S3 Standard's list prices.
+        /// At Amazon S3 Standard's list prices, or 0 if the store is not billed.
         pub usd_per_month: f64,
+        /// Whether the store is Amazon S3. Null from an older release, which prices every store as that.
+        pub billed: Option<bool>,
+        #[serde(default)]
+        pub produced_bytes_per_s: f64,
     }
 
     /// The whole cluster, with the topics and groups that have no key of their own.

@@ -149,6 +149,18 @@ pub struct Point {
 pub struct Cost {
     pub requests_usd: Option<f64>,
     pub storage_usd: Option<f64>,
+    /// Whether the store is Amazon S3; null until a broker says. Any other store has no bill, so both parts are 0.
+    pub billed: Option<bool>,
+    /// Only for a store that has no bill.
+    pub s3_estimate: Option<S3Estimate>,
+}
+
+/// What the same load would cost on Amazon S3, in US dollars a month. A part is null unless all of it was observed.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct S3Estimate {
+    pub put_budget: u32,
+    pub requests_usd: Option<f64>,
+    pub storage_usd: Option<f64>,
 }
 
 /// What `record` wrote or `replay` sent.

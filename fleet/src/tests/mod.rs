@@ -1,5 +1,6 @@
 //! The model and the judges, on observations made by hand. `tests/e2e` has them on real brokers.
 
+mod cost;
 mod judging;
 mod keys;
 mod names;

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use sakia_fleet::cost::{Prices, Requests};
 use sakia_fleet::report::documents::{Latency, StoreHealth, StoreUse, Traffic};
 use tokio::time::Instant;
 
@@ -11,10 +12,6 @@ use super::totals::{Buckets, Reading, SECONDS_BUCKETS, Totals};
 /// In readings, which are a second apart.
 pub(super) const STORE_WINDOW: usize = 10;
 const COST_WINDOW: usize = 300;
-/// Amazon S3 Standard's list prices. Deletes are free.
-const USD_PER_PUT_OR_LIST: f64 = 0.005 / 1000.0;
-const USD_PER_GET: f64 = 0.0004 / 1000.0;
-const SECONDS_PER_MONTH: f64 = 730.0 * 3600.0;
 
 pub(super) struct Meters {
     totals: Totals,
@@ -99,12 +96,16 @@ impl Meters {
     pub fn store_use(&self) -> StoreUse {
         let rate = |operation: usize| self.rate(COST_WINDOW, |reading| reading.store_requests[operation]);
         let [puts, gets, lists, deletes] = std::array::from_fn(rate);
+        let billed = self.latest().is_store_billed;
+        let prices = if billed { Prices::S3 } else { Prices::default() };
         StoreUse {
             puts_per_s: rounded(puts),
             gets_per_s: rounded(gets),
             lists_per_s: rounded(lists),
             deletes_per_s: rounded(deletes),
-            usd_per_month: rounded(((puts + lists) * USD_PER_PUT_OR_LIST + gets * USD_PER_GET) * SECONDS_PER_MONTH),
+            usd_per_month: rounded(prices.for_a_month_of(Requests { puts_per_s: puts + lists, gets_per_s: gets })),
+            billed: Some(billed),
+            produced_bytes_per_s: self.rate(COST_WINDOW, |reading| reading.produced_bytes).round(),
         }
     }
 }
@@ -136,6 +137,19 @@ mod tests {
             after(&mut meters, || histogram!("sakia_ack_seconds").record_many(seconds, count)).await;
             let expected = expected.map(|(p50_ms, p99_ms)| Latency { count: count as u64, p50_ms, p99_ms });
             assert_eq!(meters.traffic(0).ack, expected);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_billed_store_has_a_bill() {
+        let mut meters = Meters::new(Totals::default());
+        for (billed, usd_per_month) in [(false, 0.0), (true, 131.4)] {
+            after(&mut meters, || {
+                gauge!("sakia_store_billed").set(u8::from(billed));
+                counter!("sakia_store_requests_total", "operation" => "create", "outcome" => "ok").increment(20);
+            })
+            .await;
+            assert_eq!((meters.store_use().billed, meters.store_use().usd_per_month), (Some(billed), usd_per_month));
         }
     }
 

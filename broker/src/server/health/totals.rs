@@ -21,6 +21,7 @@ pub struct Totals {
     requests: Arc<AtomicU64>,
     /// For each of [`STORE_OPERATIONS`].
     store: [Outcomes; 4],
+    store_billed: Arc<AtomicU64>,
     ack: Arc<Durations>,
     put: Arc<Durations>,
     get: Arc<Durations>,
@@ -46,6 +47,7 @@ pub(super) struct Reading {
     /// Creates, gets, lists and deletes.
     pub store_requests: [u64; 4],
     pub store_failures: u64,
+    pub is_store_billed: bool,
     pub ack: Buckets,
     pub put: Buckets,
     pub get: Buckets,
@@ -66,6 +68,7 @@ impl Totals {
             requests: count(&self.requests),
             store_requests: self.store.each_ref().map(|outcomes| count(&outcomes.failed) + count(&outcomes.other)),
             store_failures: self.store.iter().map(|outcomes| count(&outcomes.failed)).sum(),
+            is_store_billed: level(&self.store_billed) == 1,
             ack: buckets(&self.ack),
             put: buckets(&self.put),
             get: buckets(&self.get),
@@ -112,6 +115,7 @@ impl Recorder for Totals {
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
         Gauge::from_arc(Arc::clone(match key.name() {
+            "sakia_store_billed" => &self.store_billed,
             "sakia_connections" => &self.connections,
             "sakia_local_tier_bytes" => &self.local_tier_bytes,
             "sakia_disk_tier_bytes" => &self.disk_tier_bytes,

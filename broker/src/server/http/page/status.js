@@ -128,12 +128,21 @@ function tiers({ status, inventory }) {
   return table(["Tier", "#Bytes", ""], sizes.map(([name, size]) => [name, bytes(size), bar(size)]));
 }
 
-function cost({ requests_usd, storage_usd }) {
+function bill(title, { requests_usd, storage_usd }) {
   const total = requests_usd == null || storage_usd == null ? null : requests_usd + storage_usd;
   const rows = [["Requests", requests_usd], ["Storage", storage_usd], ["Total", total]];
+  return table([title, "#US dollars"], rows.map(([name, usd]) => [name, dollars(usd)]));
+}
+
+function cost(actual) {
+  if (actual.billed == null) return unobserved("no broker has reported its use of the store yet");
+  const estimate = actual.s3_estimate;
+  const basis = "Amazon S3 Standard's list prices, if the last five minutes went on for a month";
+  if (!estimate) return [bill("", actual), note(`At ${basis}.`)];
   return [
-    table(["", "#US dollars"], rows.map(([name, usd]) => [name, dollars(usd)])),
-    note("At Amazon S3 Standard's list prices, if the last five minutes went on for a month."),
+    note("There is no bill, as the store is not Amazon S3.", ""),
+    bill("Estimate for S3", estimate),
+    note(`The same writes with S3's default PUT budget of ${estimate.put_budget} a second, at ${basis}.`),
   ];
 }
 

@@ -59,9 +59,8 @@ def bill_plot(context: Context) -> Iterator[Figure]:
             with Testbed(context, modelled=True) as testbed:
                 traffic = measure(testbed, layout, interval, PARTITIONS, rate, context.seconds(PLOTTED_S))
             # A point stands at the rate that was reached, which on a small machine may be less than was offered.
-            reached = sum(trial["mib_per_second"] for trial in traffic.trials)
-            lines.setdefault(str(layout), []).append((reached, traffic.dollars_per_gib))
-            yield Figure(f"{layout}, {reached:.3g} MiB/s", traffic.dollars_per_gib, "$/GiB")
+            lines.setdefault(str(layout), []).append((traffic.mib_per_s, traffic.dollars_per_gib))
+            yield Figure(f"{layout}, {traffic.mib_per_s:.3g} MiB/s", traffic.dollars_per_gib, "$/GiB")
     caption = f"A model of S3 at its prices; --put-budget {BUDGET}, {PARTITIONS} partitions, a tail reader in each zone"
     if context.scale < 1:
         caption = f"SCALED, so these are not results. {caption}"
@@ -80,7 +79,8 @@ def read_back(context: Context) -> Iterator[Figure]:
             traffic = measure(testbed, layout, interval, PARTITIONS, rate, context.seconds(seconds), no_read=True)
         yield Figure(str(layout), traffic.per_byte("read"), "x", 1.1)
         yield Figure("  GETs", traffic.per_gib("gets"), "a GiB")
-        yield achieved_rate(*traffic.trials)
+        # The rate has no goal here, since a dozen brokers can fill a small machine's cores.
+        yield Figure("  acknowledged", traffic.mib_per_s, "MiB/s")
 
 
 def stored(context: Context) -> Iterator[Figure]:

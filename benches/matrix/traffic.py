@@ -68,6 +68,10 @@ class Traffic:
         return self.counts[count] / self.counts["produced"]
 
     @property
+    def mib_per_s(self) -> float:
+        return float(sum(trial["mib_per_second"] for trial in self.trials))
+
+    @property
     def dollars_per_gib(self) -> float:
         return self.per_gib("puts", "lists") * PUT_DOLLARS + self.per_gib("gets") * GET_DOLLARS
 

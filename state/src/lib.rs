@@ -65,7 +65,7 @@ pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
 pub use sakia_kernels::command::Turn;
 pub use settings::{TopicCodec, TopicSettings};
-pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering};
+pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering, mix};
 pub use subject::{ApplyError, Founding};
 pub use topics::replication::describe_factors;
 pub use topics::{Topic, check_topic_name};

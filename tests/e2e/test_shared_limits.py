@@ -61,13 +61,14 @@ def test_the_client_with_the_most_connections_leaves_room_for_others(sakia, new_
 def test_a_limit_on_the_state_is_a_finding_first_and_then_refuses_only_the_hog(sakia, new_broker, directory, connect):
     broker = new_broker(directory).start()
     hog = connect(broker, client_id="hog")
-    for name in ("north", "east", "south", "west"):
-        hog.create_topic(name, 100_000)
+    for number in range(12):
+        hog.create_topic(f"region-{number}", 100_000)
     ask_until(sakia, lambda report: "limit-near" in findings(report), "doctor", *at(broker))
-    assert broker.metric("sakia_limit_used", limit="partitions") == 400_000
-    assert "partitions: 400000 of 500000" in broker.stderr
+    assert broker.metric("sakia_limit_used", limit="partitions") == 1_200_000
+    assert "partitions: 1200000 of 1500000" in broker.stderr
 
-    hog.create_topic("centre", 100_000)
+    for name in ("east", "centre", "west"):
+        hog.create_topic(name, 100_000)
     assert hog.try_create_topic("more").error_code == Error.POLICY_VIOLATION
     assert connect(broker, client_id="billing").try_create_topic("more").error_code == Error.NONE
 

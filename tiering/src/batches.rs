@@ -11,7 +11,7 @@ use crate::segment::Batch;
 /// Makes a copy of an extent's batch what a consumer gets. In a section it is that already, and only a stamp of the
 /// append time needs more of it than the header.
 pub fn place(batch: &mut [u8], extent: &Extent, offsets: OffsetRange) {
-    if extent.section().is_none() {
+    if !extent.is_remote() {
         patch(batch, offsets.base.0, extent.leader_epoch.0);
     }
     if matches!(extent.source, Source::Wal(WalSource { append_time: true, .. })) {

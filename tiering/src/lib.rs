@@ -4,16 +4,16 @@
 //! |---|---|
 //! | `background` | starting the tasks below |
 //! | `compaction` | keeping each key's newest record |
-//! | `jobs` | what each broker does for the partitions that it looks after: tiering, merging, purging, retention |
+//! | `jobs` | what each broker does for the logs: tiering, merging, paging, purging, retention |
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | `census` | looking once for objects that the state refers to and the store lacks |
 //! | `search`, `trim`, `recheck` | finding a record by time; DeleteRecords; reading damaged objects again |
 //! | `read` | [`Tiers`]: from a log's extents to batches |
-//! | `remote`, `zone` | segments' indexes and read-ahead; fresh WAL objects from a neighbour |
+//! | `remote`, `pages`, `zone` | sections' indexes and read-ahead; extents in index objects; fresh WAL objects from a neighbour |
 //! | `load` | GETs, each shared by all the readers that wait for its bytes |
 //! | [`aborts`], [`batches`] | which batches are aborted; stored bytes as a consumer gets them |
 //! | [`segment`] | the remote tier's format, and its one writer |
-//! | `local` | the local tier, in memory and on disk |
+//! | `local`, `parsed` | the local tier, in memory and on disk; indexes and pages that have been read |
 //! | [`ranges`], `trouble` | ranges of an object's bytes; damage and unfinished collection, for the operator |
 //!
 //! The public modules and [`Kept`] are for `sakia-archive` and `sakia-lake`, which read the bucket with no broker.
@@ -27,6 +27,8 @@ mod gc;
 mod jobs;
 mod load;
 mod local;
+mod pages;
+mod parsed;
 pub mod ranges;
 mod read;
 mod recheck;

@@ -15,7 +15,7 @@ use sakia_wal::bucket::{Bucket, keys};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::local::{LocalTier, ReadKind};
-use crate::ranges::{Piece, plan_gets};
+use crate::ranges::{Gaps, Piece, plan_gets};
 use crate::trouble::{ReadError, Troubles};
 
 /// A small GET counts as this many bytes, which bounds their number too.
@@ -188,7 +188,8 @@ impl Getter {
             tokio::time::sleep(GATHER_DELAY).await;
         }
         let waiters = self.pool.queue.lock().gathering.remove(&self.object).unwrap_or_default();
-        let spans = plan_gets(waiters, self.pool.bytes_max / 4);
+        let gaps = if let ObjectId::Segment(_) = self.object { Gaps::Narrow } else { Gaps::Wide };
+        let spans = plan_gets(waiters, self.pool.bytes_max / 4, gaps);
         join_all(spans.into_iter().map(|(span, waiters)| self.get(span, waiters))).await;
     }
 

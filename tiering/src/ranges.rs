@@ -6,7 +6,16 @@ use bytes::Bytes;
 use sakia_kernels::storage::{ByteRange, diskless_span_extension};
 
 /// Reading this many unwanted bytes costs about as much as one more GET.
-pub(crate) const GAP_BYTES_MAX: u64 = 256 << 10;
+const WIDE_GAP_BYTES: u64 = 256 << 10;
+const NARROW_GAP_BYTES_MIN: u64 = 4 << 10;
+
+/// How many unwanted bytes a GET may read between two ranges.
+#[derive(Debug, Clone, Copy)]
+pub enum Gaps {
+    Wide,
+    /// An eighth of the range after the gap, for bytes that will be kept and so push others out of memory.
+    Narrow,
+}
 
 /// Unchecked bytes of an object, from `start` on.
 #[derive(Debug, Clone, Default)]
@@ -33,13 +42,17 @@ impl Piece {
 pub type Wanted<T> = Vec<(Range<u64>, T)>;
 
 /// Groups ranges of one object into as few GETs as skip little and stay within `bytes_max`.
-pub fn plan_gets<T>(mut wanted: Wanted<T>, bytes_max: u64) -> Vec<(Range<u64>, Wanted<T>)> {
+pub fn plan_gets<T>(mut wanted: Wanted<T>, bytes_max: u64, gaps: Gaps) -> Vec<(Range<u64>, Wanted<T>)> {
     let bytes = |range: &Range<u64>| ByteRange { start: range.start, end: range.end };
     wanted.sort_by_key(|(range, _)| range.start);
     let mut spans: Vec<(Range<u64>, Wanted<T>)> = Vec::new();
     for (range, waiter) in wanted {
+        let gap_bytes = match gaps {
+            Gaps::Wide => WIDE_GAP_BYTES,
+            Gaps::Narrow => (range.end.saturating_sub(range.start) / 8).clamp(NARROW_GAP_BYTES_MIN, WIDE_GAP_BYTES),
+        };
         if let Some((span, members)) = spans.last_mut()
-            && let Some(grown) = diskless_span_extension(bytes(span), bytes(&range), GAP_BYTES_MAX, bytes_max)
+            && let Some(grown) = diskless_span_extension(bytes(span), bytes(&range), gap_bytes, bytes_max)
         {
             span.end = grown.end;
             members.push((range, waiter));

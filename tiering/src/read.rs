@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use sakia_kernels::diskless::{BatchStep, BatchStepFacts, diskless_batch_step};
 use sakia_records::{CONTROL_BATCH_BYTES, HEADER_BYTES, Rope, verify_checksum};
 use sakia_state::proto::Aborted;
@@ -16,9 +16,10 @@ use crate::aborts::aborted_in;
 use crate::batches::{marker_batch, place, split_wal};
 use crate::load::Loader;
 use crate::local::LocalTier;
+use crate::pages::Pages;
 use crate::remote::{Batches, Remote};
 use crate::segment::Batch;
-use crate::trouble::{Collection, Damage, ReadError, Troubles};
+use crate::trouble::{Collection, Damage, ReadError, Troubles, within};
 use crate::zone::Zone;
 
 /// An object this young has tail readers for its other partitions too, so it is fetched whole.
@@ -45,21 +46,25 @@ pub struct Read {
     pub aborted: Vec<Aborted>,
 }
 
-/// The extents that a read needs, each with about how many bytes of it lie in `offsets`.
-fn extents_for(log: &Log, offsets: OffsetRange, enough: u64) -> impl Iterator<Item = (&Extent, u64)> {
-    let extents = log.extents_from(offsets.base).take_while(move |it| it.offsets.base.max(offsets.base) < offsets.end);
-    extents.take(EXTENTS_PER_READ_MAX).scan(0, move |total, extent| {
-        let length = extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |(_, length)| length);
+/// Of the extents from `offsets.base` on, those that a read needs, each with about how many bytes of it lie in `offsets`.
+fn needed<'log>(
+    extents: impl Iterator<Item = &'log Arc<Extent>>,
+    offsets: OffsetRange,
+    enough: u64,
+) -> impl Iterator<Item = (&'log Extent, u64)> {
+    let extents = extents.take_while(move |it| it.offsets.base.max(offsets.base) < offsets.end);
+    extents.take(EXTENTS_PER_READ_MAX).scan(0, move |total: &mut u64, extent| {
+        let length = extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |_| extent.stored_bytes());
         let wanted = extent.offsets.end - extent.offsets.base.max(offsets.base);
         let bytes = (u128::from(length) * wanted as u128).div_ceil((extent.offsets.end - extent.offsets.base) as u128);
-        let before = std::mem::replace(total, *total + bytes as u64);
+        let before = std::mem::replace(total, total.saturating_add(bytes as u64));
         (before < enough.max(1)).then_some((extent.as_ref(), bytes as u64))
     })
 }
 
 /// About how many bytes a log holds in `offsets`. Counting stops at `enough`.
 pub fn readable_bytes(log: &Log, offsets: OffsetRange, enough: u64) -> u64 {
-    extents_for(log, offsets, enough).map(|(_, bytes)| bytes).sum()
+    needed(log.extents_from(offsets.base), offsets, enough).map(|(_, bytes)| bytes).sum()
 }
 
 /// One broker's way to the records of every tier.
@@ -69,6 +74,7 @@ pub struct Tiers {
     pub(crate) troubles: Arc<Troubles>,
     pub(crate) loader: Arc<Loader>,
     pub(crate) remote: Remote,
+    pub(crate) pages: Pages,
     zone: Arc<Zone>,
 }
 
@@ -79,8 +85,9 @@ impl Tiers {
         let troubles = Arc::default();
         let loader = Arc::new(Loader::new(Arc::clone(&node), Arc::clone(&local), Arc::clone(&troubles), loading_bytes));
         let remote = Remote::new(Arc::clone(&loader), loading_bytes);
+        let pages = Pages::new(Arc::clone(&loader), loading_bytes / 8);
         let zone = Zone::new(Arc::clone(&node), Arc::clone(&local), Arc::clone(&loader));
-        Arc::new(Tiers { node, local, troubles, loader, remote, zone })
+        Arc::new(Tiers { node, local, troubles, loader, remote, pages, zone })
     }
 
     /// Extends the local tier to a directory, and reuses what an earlier process left there.
@@ -104,9 +111,15 @@ impl Tiers {
         request: ReadRequest,
         deadline: Instant,
     ) -> Result<Read, ReadError> {
-        let window = self.remote.begin_read(log, request.offsets.base);
+        let window = self.remote.begin_read(log, request.offsets.base, request.bytes_max);
         let read = self.read_within(state, log, request, window, deadline).await?;
-        self.remote.end_read(log, OffsetRange { base: request.offsets.base, end: read.end_offset }, window);
+        self.remote.end_read(log, OffsetRange { base: request.offsets.base, end: read.end_offset });
+        // A page that has to be fetched goes on its way, and is there for the next read.
+        match (window > 0).then(|| self.pages.sections_from(log, read.end_offset).now_or_never()).flatten() {
+            Some(Ok(Some(paged))) => self.remote.read_ahead(paged.iter(), read.end_offset, window),
+            Some(Ok(None)) => self.remote.read_ahead(log.extents_from(read.end_offset), read.end_offset, window),
+            Some(Err(_)) | None => {}
+        }
         Ok(read)
     }
 
@@ -119,13 +132,19 @@ impl Tiers {
         window: u64,
         deadline: Instant,
     ) -> Result<Read, ReadError> {
+        let OffsetRange { base, .. } = request.offsets;
+        let paged = within(deadline, self.pages.sections_from(log, base)).await?;
+        let in_state = log.extents_from(base).take_while(|extent| extent.page().is_none());
         let mut room = request.bytes_max;
-        let with_room = |(extent, bytes)| {
-            let left = room.saturating_sub(bytes);
-            (extent, std::mem::replace(&mut room, left))
-        };
-        let extents: Vec<(&Extent, u64)> =
-            extents_for(log, request.offsets, request.bytes_max).map(with_room).collect();
+        let mut extents: Vec<(&Extent, u64)> = Vec::new();
+        for (extent, bytes) in needed(paged.iter().flatten().chain(in_state), request.offsets, request.bytes_max) {
+            // A section that the next read can take whole is left to it, which saves a GET.
+            if window == 0 && extent.section().is_some() && (room + 1..=request.bytes_max).contains(&bytes) {
+                break;
+            }
+            extents.push((extent, room));
+            room = room.saturating_sub(bytes);
+        }
         let mut read = Read { end_offset: request.offsets.base, ..Read::default() };
         let mut loads = stream::iter(0..extents.len())
             .map(|at| self.batches_of(state, extents[at].0, request.offsets, extents[at].1, window))
@@ -148,7 +167,7 @@ impl Tiers {
         Ok(read)
     }
 
-    /// An extent's batches: all, or of a section enough to give `bytes` of `offsets`.
+    /// An extent's batches: all, or of a section the blocks of `offsets` that fit in `bytes`.
     async fn batches_of(
         &self,
         state: &State,
@@ -161,6 +180,7 @@ impl Tiers {
             Source::Section(section) => {
                 return self.remote.section_batches(extent, section, offsets, bytes, window).await;
             }
+            Source::Page(_) => return Err(ReadError::Unavailable),
             Source::Marker(marker) => vec![(extent.offsets, marker_batch(extent, marker))],
             Source::Wal(source) => self.split(extent, source, &self.load_wal(state, extent, source).await?)?,
         };
@@ -215,7 +235,7 @@ impl Tiers {
             }
             self.check(extent, bytes)?;
             let changed = match extent.source {
-                Source::Section(_) => 0,
+                Source::Section(_) | Source::Page(_) => 0,
                 Source::Wal(WalSource { append_time: false, .. }) => HEADER_BYTES,
                 Source::Wal(_) | Source::Marker(_) => bytes.len(),
             };
@@ -230,7 +250,7 @@ impl Tiers {
     pub(crate) fn check(&self, extent: &Extent, batch: &[u8]) -> Result<(), ReadError> {
         match &extent.source {
             Source::Wal(source) => verify_checksum(batch).map_err(|error| self.loader.damage(source.object, error)),
-            Source::Marker(_) | Source::Section(_) => Ok(()),
+            Source::Marker(_) | Source::Section(_) | Source::Page(_) => Ok(()),
         }
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sakia_state::{Log, OffsetRange, State};
+use sakia_state::{Extent, Log, OffsetRange, State};
+use sakia_wal::bucket::keys;
 use tokio::time::Instant;
 
 use crate::read::{ReadRequest, Tiers};
+use crate::trouble::{ReadError, within};
 
 const TOPICS_NAMED_MAX: usize = 16;
 const RECHECK_BYTES: u64 = 1 << 20;
@@ -22,10 +24,18 @@ impl Tiers {
             let mut topics = BTreeSet::new();
             let mut is_sound = true;
             for (seen, (partition, log)) in state.logs().enumerate() {
-                let held = log.extents().iter().filter(|extent| extent.stored().is_some_and(|it| it.0 == object));
-                for offsets in held.map(|extent| extent.offsets).collect::<Vec<_>>() {
+                let is_inside = |extent: &Extent| extent.stored().is_some_and(|it| it.0 == object);
+                let birth = object.name().map_or(0, |name| name.birth);
+                let may_be =
+                    |it: &Extent| is_inside(it) || it.page().is_some_and(|it| it.may_refer_to(&(birth..=birth)));
+                let mut walk = self.pages.walk(log.extents().iter().filter(|extent| may_be(extent)));
+                while let Some(found) = within(Instant::now() + RECHECK_TIMEOUT, walk.next(may_be)).await.transpose() {
+                    match found {
+                        Ok(extent) => is_sound = is_sound && self.reads_whole(&state, log, extent.offsets).await,
+                        Err(ReadError::Damaged { key, .. }) if key != keys::object(object) => continue,
+                        Err(_) => is_sound = false,
+                    }
                     topics.extend(state.topic_of(partition).map(|topic| topic.name.to_string()));
-                    is_sound = is_sound && self.reads_whole(&state, log, offsets).await;
                 }
                 if seen % LOGS_PER_YIELD == 0 {
                     tokio::task::yield_now().await;

@@ -1,25 +1,26 @@
 //! Reading sections: their indexes, their blocks, and reading ahead of a consumer that goes through a log in order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_state::proto::Section;
-use sakia_state::{Extent, Log, ObjectId, Offset, OffsetRange, PartitionId};
+use sakia_state::{Extent, Log, Offset, OffsetRange, PartitionId};
 use tokio::time::Instant;
 
 use crate::load::Loader;
-use crate::ranges::{GAP_BYTES_MAX, Piece};
+use crate::parsed::Parsed;
+use crate::ranges::Piece;
 use crate::segment::{Batch, Index, index_range, section_range};
 use crate::trouble::ReadError;
 
 const WINDOW_BYTES_MAX: u64 = 16 << 20;
 const READERS_MAX: usize = 4096;
 const READER_IDLE: Duration = Duration::from_secs(20);
-/// What an index costs in the cache beyond its rows.
-const INDEX_OVERHEAD: usize = 256;
-const EXTENTS_PREFETCHED_MAX: usize = 8;
+/// A section as small as a block always comes in one GET with its index.
+const WHOLE_BYTES_MIN: u64 = 32 << 10;
+const EXTENTS_PREFETCHED_MAX: usize = 32;
 
 /// Batches of one extent. Those of a section are checked; of the others, only the headers are.
 pub(crate) struct Batches {
@@ -30,16 +31,8 @@ pub(crate) struct Batches {
 pub(crate) struct Remote {
     loader: Arc<Loader>,
     cold_bytes: u64,
-    indexes: Mutex<Indexes>,
+    indexes: Parsed<Index>,
     readers: Mutex<Readers>,
-}
-
-/// Parsed indexes, by segment and position. The oldest goes first.
-#[derive(Default)]
-struct Indexes {
-    by_section: BTreeMap<(ObjectId, u64), Arc<Index>>,
-    order: VecDeque<(ObjectId, u64)>,
-    bytes: usize,
 }
 
 /// The last read of each consumer of the remote tier. A read that begins in one, or just after it, continues it.
@@ -59,11 +52,17 @@ impl Readers {
 
 impl Remote {
     pub(crate) fn new(loader: Arc<Loader>, cold_bytes: usize) -> Self {
-        Remote { loader, cold_bytes: cold_bytes as u64, indexes: Mutex::default(), readers: Mutex::default() }
+        Remote {
+            loader,
+            cold_bytes: cold_bytes as u64,
+            indexes: Parsed::new(cold_bytes / 8),
+            readers: Mutex::default(),
+        }
     }
 
-    /// How far a read from `offset` may read ahead: not at all unless it continues another.
-    pub(crate) fn begin_read(&self, log: &Log, offset: Offset) -> u64 {
+    /// How far a read from `offset` may read ahead: not at all unless it continues another, and its share of the
+    /// memory holds the `bytes` that it takes at once.
+    pub(crate) fn begin_read(&self, log: &Log, offset: Offset, bytes: u64) -> u64 {
         let Some(partition) = log.partition().filter(|_| offset < log.tiered_end()) else { return 0 };
         let mut readers = self.readers.lock();
         if readers.swept.is_none_or(|swept| swept.elapsed() >= READER_IDLE / 4) {
@@ -72,26 +71,12 @@ impl Remote {
         }
         // Each reader holds a window and part of the next. More than fits would be evicted before it is read.
         let per_reader = self.cold_bytes * 2 / (readers.last_reads.len() as u64 * 3 + 2);
-        readers.continued_by(partition, offset).map_or(0, |_| per_reader.min(WINDOW_BYTES_MAX))
-    }
-
-    fn remember(&self, key: (ObjectId, u64), index: &Arc<Index>) {
-        let mut indexes = self.indexes.lock();
-        if indexes.by_section.insert(key, Arc::clone(index)).is_none() {
-            indexes.order.push_back(key);
-            indexes.bytes += index.memory_bytes() + INDEX_OVERHEAD;
-        }
-        while indexes.bytes as u64 > self.cold_bytes / 16
-            && indexes.order.len() > 1
-            && let Some(oldest) = indexes.order.pop_front()
-            && let Some(index) = indexes.by_section.remove(&oldest)
-        {
-            indexes.bytes -= index.memory_bytes() + INDEX_OVERHEAD;
-        }
+        let continued = readers.continued_by(partition, offset).filter(|_| per_reader >= bytes);
+        continued.map_or(0, |_| per_reader.min(WINDOW_BYTES_MAX))
     }
 
     fn known_index(&self, section: &Section) -> Option<Arc<Index>> {
-        self.indexes.lock().by_section.get(&(section.object(), section.position)).cloned()
+        self.indexes.get((section.object(), section.position))
     }
 
     pub(crate) async fn index(&self, extent: &Extent, section: &Section) -> Result<Arc<Index>, ReadError> {
@@ -114,11 +99,14 @@ impl Remote {
         let piece = self.loader.load_cold(object, &wanted, wanted.end).await?;
         let index = Index::read(extent.offsets, section, &piece.slice(&range).unwrap_or_default());
         let index = Arc::new(index.map_err(|reason| self.loader.damage(object, reason))?);
-        self.remember((object, section.position), &index);
+        self.indexes.insert((object, section.position), &index, index.memory_bytes());
         Ok((index, piece))
     }
 
-    /// The batches of enough blocks to give `bytes` of `offsets`, or of those before one that cannot be read.
+    /// The batches of as many blocks of `offsets` as fit in `bytes`, or of those before one that cannot be read.
+    ///
+    /// A read ends where a block does, so that no block is fetched and checked for two reads. With no window, nothing
+    /// more is fetched, as it would not stay in memory until its reader is back.
     pub(crate) async fn section_batches(
         &self,
         extent: &Extent,
@@ -128,14 +116,13 @@ impl Remote {
         window: u64,
     ) -> Result<Batches, ReadError> {
         let to_its_end = if offsets.end >= extent.offsets.end { bytes } else { 0 };
-        let whole_bytes = (window + window / 8).max(to_its_end).max(GAP_BYTES_MAX);
+        let whole_bytes = (window + window / 8).max(to_its_end).max(WHOLE_BYTES_MIN);
         let (index, mut piece) = self.index_and_piece(extent, section, whole_bytes).await?;
         let mut batches = Vec::new();
         let Some(first) = index.block_at(offsets) else { return Ok(Batches { batches, index: None }) };
-        // Most of the first block may lie before the offsets, so it does not count.
-        let enough_at = index.block_range(first).end.saturating_add(bytes);
-        let is_last = |at: &usize| index.block_range(*at).end >= enough_at || index.block_end(*at) >= offsets.end;
-        let last = (first..index.blocks().len()).find(is_last).unwrap_or(index.blocks().len() - 1);
+        let limit = index.block_range(first).start.saturating_add(bytes);
+        let is_wanted = |at: &usize| index.block_range(*at).end <= limit && index.block_end(at - 1) < offsets.end;
+        let last = (first + 1..index.blocks().len()).take_while(is_wanted).last().unwrap_or(first);
         for block in first..=last {
             let object = section.object();
             let range = index.block_range(block);
@@ -156,8 +143,8 @@ impl Remote {
         Ok(Batches { batches, index: Some(index) })
     }
 
-    /// Notes a read of `offsets`, and if it continued another, begins the GET that the next few will need.
-    pub(crate) fn end_read(&self, log: &Log, offsets: OffsetRange, window: u64) {
+    /// Notes a read of `offsets`, so that the next can continue it.
+    pub(crate) fn end_read(&self, log: &Log, offsets: OffsetRange) {
         let Some(partition) = log.partition().filter(|_| offsets.base < log.tiered_end()) else { return };
         let mut readers = self.readers.lock();
         if let Some(earlier) = readers.continued_by(partition, offsets.base) {
@@ -166,11 +153,19 @@ impl Remote {
         if offsets.end < log.tiered_end() && readers.last_reads.len() < READERS_MAX {
             readers.last_reads.insert((partition, offsets.end), (offsets.base, Instant::now()));
         }
-        drop(readers);
+    }
+
+    /// Begins the GETs that the next few reads from `offset` on will need.
+    pub(crate) fn read_ahead<'log>(
+        &self,
+        extents: impl Iterator<Item = &'log Arc<Extent>>,
+        offset: Offset,
+        window: u64,
+    ) {
         let mut horizon = window / 2;
-        for extent in log.extents_from(offsets.end).take(EXTENTS_PREFETCHED_MAX) {
+        for extent in extents.filter(|extent| extent.offsets.end > offset).take(EXTENTS_PREFETCHED_MAX) {
             match extent.section().filter(|_| horizon > 0) {
-                Some(section) => horizon = self.prefetch_section(section, offsets.end, horizon, window),
+                Some(section) => horizon = self.prefetch_section(section, offset, horizon, window),
                 None => break,
             }
         }

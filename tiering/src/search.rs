@@ -5,11 +5,11 @@ use std::sync::Arc;
 use sakia_kernels::lookup::first_timestamp_index;
 use sakia_records::{Header, Rules, batches, timestamps};
 use sakia_state::{Extent, LeaderEpoch, Log, Offset, OffsetRange, State};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::read::{ReadRequest, Tiers};
 use crate::segment::Index;
-use crate::trouble::ReadError;
+use crate::trouble::{ReadError, within};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
@@ -29,17 +29,21 @@ impl Tiers {
     ) -> Result<Option<Found>, ReadError> {
         let extents = log.extents();
         let mut from = 0;
+        let is_wanted = |extent: &Extent| extent.max_timestamp >= target && extent.offsets.end > log.start();
         while let Some(index) = first_timestamp_index(from, extents.len(), |at| extents[at].max_timestamp, target) {
-            let found = self.first_in(state, log, &extents[index], target, deadline).await?;
-            if found.is_some() {
-                return Ok(found);
+            let mut walk = self.pages.walk([&extents[index]].into_iter());
+            while let Some(extent) = within(deadline, walk.next(is_wanted)).await? {
+                let found = self.first_in(state, log, &extent, target, deadline).await?;
+                if found.is_some() {
+                    return Ok(found);
+                }
             }
             from = index + 1;
         }
         Ok(None)
     }
 
-    /// As [`Tiers::first_at`], within one extent.
+    /// As [`Tiers::first_at`], within one extent that is no page.
     pub(crate) async fn first_in(
         &self,
         state: &State,
@@ -63,10 +67,19 @@ impl Tiers {
 
     /// The first of the records that have the highest timestamp.
     pub async fn newest(&self, state: &State, log: &Log, deadline: Instant) -> Result<Option<Found>, ReadError> {
-        let mut newest = -1;
-        for extent in log.extents().iter() {
-            if extent.offsets.base >= log.start() {
-                newest = extent.max_timestamp.max(newest);
+        let whole = log.extents().iter().filter(|extent| extent.offsets.base >= log.start());
+        let mut newest = whole.map(|extent| extent.max_timestamp).fold(-1, i64::max);
+        let mut first = log.extents().get(0).filter(|extent| extent.offsets.base < log.start()).cloned();
+        while let Some(extent) = first.take() {
+            let extent = &*extent;
+            if extent.page().is_some() {
+                for inner in within(deadline, self.pages.contents(extent)).await?.iter() {
+                    if inner.offsets.base >= log.start() {
+                        newest = newest.max(inner.max_timestamp);
+                    } else if inner.offsets.end > log.start() {
+                        first = Some(Arc::clone(inner));
+                    }
+                }
                 continue;
             }
             let mut cut = OffsetRange { base: log.start(), end: extent.offsets.end };
@@ -83,7 +96,7 @@ impl Tiers {
 
     async fn index_if_tiered(&self, extent: &Extent, deadline: Instant) -> Result<Option<Arc<Index>>, ReadError> {
         let Some(section) = extent.section() else { return Ok(None) };
-        timeout_at(deadline, self.remote.index(extent, section)).await.unwrap_or(Err(ReadError::Unavailable)).map(Some)
+        within(deadline, self.remote.index(extent, section)).await.map(Some)
     }
 
     /// The first record of `offsets` at or after `target`.

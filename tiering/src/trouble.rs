@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use sakia_state::ObjectId;
 use sakia_wal::bucket::keys;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 /// Damage beyond this is logged, and is listed when a read meets it again after there is room.
 pub(crate) const DAMAGED_MAX: usize = 16;
@@ -17,6 +17,14 @@ pub enum ReadError {
     Unavailable,
     #[error("object {key} is damaged: {reason}")]
     Damaged { key: String, reason: String },
+}
+
+/// A read that is not done by the deadline finds the store slow.
+pub(crate) async fn within<T>(
+    deadline: Instant,
+    read: impl Future<Output = Result<T, ReadError>>,
+) -> Result<T, ReadError> {
+    timeout_at(deadline, read).await.unwrap_or(Err(ReadError::Unavailable))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

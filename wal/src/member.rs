@@ -1,10 +1,12 @@
 //! This process as a member: who it is, whether it wants to join, and keeping its key and its peer address.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use sakia_state::State;
 use sakia_state::proto::{Member, ObjectName, Process};
 use tokio::time::{sleep, timeout};
@@ -17,6 +19,7 @@ use crate::replica::Replica;
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(3);
 /// By then a dead process that had this one's peer address has been evicted.
 const ADDRESS_CONFLICT_TIMEOUT: Duration = Duration::from_secs(15);
+const SEGMENTS_PER_SERIES: u64 = 1_000_000_000_000;
 
 pub(crate) struct LocalMember {
     replica: Arc<Replica>,
@@ -25,12 +28,22 @@ pub(crate) struct LocalMember {
     public_key: Bytes,
     leaving: AtomicBool,
     objects_named: AtomicU64,
+    /// Each series' last counter.
+    segments_named: Mutex<BTreeMap<u16, u64>>,
 }
 
 impl LocalMember {
     pub(crate) fn new(replica: Arc<Replica>, member: Member, public_key: Bytes) -> Self {
         let process = member.process.clone().unwrap_or_default();
-        LocalMember { replica, member, process, public_key, leaving: false.into(), objects_named: 0.into() }
+        LocalMember {
+            replica,
+            member,
+            process,
+            public_key,
+            leaving: false.into(),
+            objects_named: 0.into(),
+            segments_named: Mutex::default(),
+        }
     }
 
     pub(crate) fn member(&self) -> &Member {
@@ -57,6 +70,13 @@ impl LocalMember {
     /// A name that no object has had, born at this process's position in the journal (R9).
     pub(crate) fn new_object_name(&self) -> ObjectName {
         let counter = self.objects_named.fetch_add(1, Ordering::Relaxed);
+        ObjectName { birth: self.replica.state().slot().next().0, nonce: self.nonce(), counter }
+    }
+
+    /// Each series has counters of its own, with no gaps.
+    pub(crate) fn new_segment_name(&self, series: u16) -> ObjectName {
+        let first = u64::from(series) * SEGMENTS_PER_SERIES;
+        let counter = *self.segments_named.lock().entry(series).and_modify(|last| *last += 1).or_insert(first);
         ObjectName { birth: self.replica.state().slot().next().0, nonce: self.nonce(), counter }
     }
 

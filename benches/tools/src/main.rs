@@ -2,7 +2,9 @@
 
 #![allow(clippy::disallowed_methods, reason = "these tools measure real time")]
 
+mod alone;
 mod model;
+mod retained;
 mod sequencer;
 mod state;
 
@@ -32,6 +34,8 @@ enum Tool {
     Sequencer(sequencer::Load),
     /// Fill the state with producers, and print what they cost
     State(state::Fill),
+    /// Found a cluster that seems to retain so many bytes, and print its extents and the bytes of its checkpoint
+    Retained(retained::Retained),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -52,6 +56,7 @@ async fn main() -> anyhow::Result<()> {
         }
         Tool::Sequencer(load) => load.run().await,
         Tool::State(fill) => fill.run(),
+        Tool::Retained(retained) => retained.run().await,
     }
 }
 

@@ -3,22 +3,16 @@
 //! It decides, applies, encodes and hashes as in a cluster. Nothing is tiered, so the state grows throughout.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{bail, ensure};
-use async_trait::async_trait;
-use bytes::Bytes;
 use clap::{Args, value_parser};
-use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use sakia_state::proto::{
-    Append, BatchDescription, CreateTopic, Endpoint, Member, Process, RegisterProducer, Sequence, command, outcome,
-};
-use sakia_state::{FORMAT_VERSION, ObjectId, PartitionId};
+use sakia_state::PartitionId;
+use sakia_state::proto::{Append, BatchDescription, RegisterProducer, Sequence, command, outcome};
 use sakia_store::MemoryStore;
-use sakia_wal::bucket::Bucket;
-use sakia_wal::proto::{PeerReply, PeerRequest};
-use sakia_wal::{Host, LinkError, Node, NodeConfig, PeerLink, Tail};
+
+use crate::alone::{create_topic, decide, start};
 
 const RECORDS_PER_BATCH: i32 = 16;
 const BATCH_BYTES: u32 = 16 << 10;
@@ -37,46 +31,12 @@ pub struct Load {
     batches: u32,
 }
 
-/// A process with no peers and no readers.
-struct Alone;
-
-impl Host for Alone {
-    fn now_ms(&self) -> i64 {
-        1
-    }
-
-    fn random(&self) -> u64 {
-        rand::random()
-    }
-
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
-        tokio::spawn(task);
-    }
-}
-
-impl Tail for Alone {
-    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
-}
-
-#[async_trait]
-impl PeerLink for Alone {
-    async fn call(&self, _: &Process, _: PeerRequest) -> Result<PeerReply, LinkError> {
-        Err(LinkError("there are no peers".to_owned()))
-    }
-}
-
 impl Load {
     pub async fn run(self) -> anyhow::Result<()> {
-        let node = start().await?;
+        let node = start(Arc::new(MemoryStore::default())).await?;
         let partitions = self.partitions as usize;
         let batches = self.batches as usize;
-        let uuid = vec![7; 16];
-        let create = CreateTopic { name: "t".into(), uuid, partitions: partitions as i32, ..CreateTopic::default() };
-        let outcome::Kind::Topic(topic) =
-            decide(&node, command::Kind::CreateTopic(create).by(Default::default())).await?
-        else {
-            bail!("no topic was created")
-        };
+        let topic = create_topic(&node, self.partitions).await?;
         let mut producers = Vec::new();
         for _ in 0..PRODUCERS {
             match decide(&node, command::Kind::RegisterProducer(RegisterProducer::default())).await? {
@@ -93,7 +53,7 @@ impl Load {
             let producer_id = producer.producer_id;
             let epoch = producer.epoch;
             BatchDescription {
-                topic: topic.id,
+                topic,
                 partition,
                 position: index as u64 * u64::from(BATCH_BYTES),
                 length: BATCH_BYTES,
@@ -118,31 +78,10 @@ impl Load {
         let seconds = began.elapsed().as_secs_f64();
 
         let state = node.state();
-        let logs = (0..partitions as i32).filter_map(|index| state.log(PartitionId::new(topic.id, index)));
+        let logs = (0..partitions as i32).filter_map(|index| state.log(PartitionId::new(topic, index)));
         let records: i64 = logs.map(|log| log.end().0).sum();
         ensure!(records == batches as i64 * i64::from(RECORDS_PER_BATCH), "only {records} records were committed");
         println!("{}", batches as f64 / seconds);
         Ok(())
     }
-}
-
-async fn start() -> anyhow::Result<Arc<Node>> {
-    let host: Arc<dyn Host> = Arc::new(Alone);
-    let bucket = Arc::new(Bucket::open_or_create(Arc::new(MemoryStore::default()), &host).await?);
-    let member = Member {
-        process: Some(Process { nonce: 1, peer_address: "alone:1".into(), host: "alone".into() }),
-        endpoints: vec![Endpoint { host: "alone".into(), ..Endpoint::default() }],
-        reader_version: FORMAT_VERSION,
-        ..Member::default()
-    };
-    let public_key = Bytes::from_static(b"unused");
-    let checkpoint_interval = Duration::from_secs(60);
-    let config = NodeConfig { member, public_key, put_budget: None, buffer_bytes: 128 << 20, checkpoint_interval };
-    let node = Node::start(config, host, bucket, Arc::new(Alone), Arc::new(Alone)).await?;
-    node.joined().await?;
-    Ok(node)
-}
-
-async fn decide(node: &Node, command: command::Kind) -> anyhow::Result<outcome::Kind> {
-    node.submit(command).await?.into_result().map_err(|refusal| anyhow::anyhow!("refused: {refusal:?}"))
 }

@@ -122,6 +122,10 @@ pub struct Caps {
     pub group_setting_bytes: Cap,
     /// See [`Caps::untiered_extents_max`].
     pub untiered_extents_per_broker: u64,
+    /// How many extents a page lists.
+    pub page_extents: usize,
+    /// In a log that may have pages, only smaller sections are merged.
+    pub small_section_bytes: u64,
     /// Nothing is evicted for so long after its last write. It is well past clients' default delivery time-outs.
     pub protected_ms: i64,
 }
@@ -133,12 +137,14 @@ impl Caps {
         transactional_ids: Cap::new("transactional-ids", 1_000_000),
         open_partitions: Cap::new("transaction-partitions", 1_000_000),
         topics: Cap::new("topics", 100_000),
-        partitions: Cap::new("partitions", 500_000),
+        partitions: Cap::new("partitions", 1_500_000),
         groups: Cap::new("groups", 100_000),
         member_bytes: Cap::new("group-member-bytes", 128 << 20),
         offset_bytes: Cap::new("group-offset-bytes", 256 << 20),
         group_setting_bytes: Cap::new("group-setting-bytes", 128 << 20),
         untiered_extents_per_broker: 65_536,
+        page_extents: 32,
+        small_section_bytes: 128 << 10,
         protected_ms: 15 * 60 * 1000,
     };
 

@@ -1,8 +1,12 @@
 //! Each partition's log as a run of extents, and how extents come and go.
 
 mod append;
+mod changes;
+mod extent;
 mod extents;
 mod objects;
+mod paged;
+mod pages;
 mod room;
 mod skipped;
 mod snapshot;
@@ -15,89 +19,16 @@ use sakia_kernels::diskless::diskless_logical_range;
 use sakia_kernels::offset_allocator::wal_reservation_frontier;
 use sakia_kernels::retention::diskless_retention_prefix;
 
+pub use self::extent::{Extent, Source, WalSource};
 pub use self::extents::Extents;
 pub use self::objects::Objects;
+pub use self::paged::PAGED_IN_NAMED_MS;
 use crate::audit::{change, details, step};
 use crate::draft::{Decide, Decision};
-use crate::proto::{Aborted, Code, MarkerSource, PartitionName, Refusal, Section, Trim, fact, outcome, record};
+use crate::proto::{Aborted, Code, PartitionName, Refusal, Section, Trim, fact, outcome, record};
 use crate::subject::{Apply, Describe, Subject};
 use crate::topics::unknown_topic;
-use crate::{ApplyError, Draft, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, State, TopicId};
-
-/// A range of offsets, and where its batches are.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Extent {
-    pub offsets: OffsetRange,
-    pub leader_epoch: LeaderEpoch,
-    pub max_timestamp: i64,
-    /// The time of the entry that committed its newest record.
-    pub committed_ms: i64,
-    pub source: Source,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
-    Wal(WalSource),
-    /// No object holds it yet.
-    Marker(MarkerSource),
-    Section(Box<Section>),
-}
-
-impl Section {
-    pub fn object(&self) -> ObjectId {
-        ObjectId::Segment(self.segment.unwrap_or_default())
-    }
-
-    /// The bytes of its batches and its index.
-    pub fn length(&self) -> u64 {
-        self.batches_length.saturating_add(self.index_length.into())
-    }
-}
-
-/// Batches as their producers sent them, without offsets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct WalSource {
-    pub object: ObjectId,
-    pub position: u64,
-    pub length: u64,
-    /// The batches' header checksums, joined in order by [`WalSource::fold_checksum`].
-    pub checksum: u32,
-    /// Readers stamp the batches with the extent's `max_timestamp`.
-    pub append_time: bool,
-}
-
-impl WalSource {
-    /// One-to-one in each argument, so a change to any one batch changes the result. It starts from 0.
-    pub fn fold_checksum(before: u32, header_checksum: u32) -> u32 {
-        before.rotate_left(5).wrapping_mul(0x9e37_79b1) ^ header_checksum
-    }
-}
-
-impl Extent {
-    /// The object that holds the extent, and how many of its bytes.
-    pub fn stored(&self) -> Option<(ObjectId, u64)> {
-        match &self.source {
-            Source::Wal(wal) => Some((wal.object, wal.length)),
-            Source::Marker(_) => None,
-            Source::Section(section) => Some((section.object(), section.length())),
-        }
-    }
-
-    /// How many bytes of the bucket it takes; none for a marker.
-    pub fn stored_bytes(&self) -> u64 {
-        self.stored().map_or(0, |(_, length)| length)
-    }
-
-    /// The time of the entry that committed its oldest record.
-    pub fn first_committed_ms(&self) -> i64 {
-        self.section().map_or(self.committed_ms, |section| section.first_committed_ms)
-    }
-
-    /// Where it lies in the remote tier, once it does.
-    pub fn section(&self) -> Option<&Section> {
-        if let Source::Section(section) = &self.source { Some(section) } else { None }
-    }
-}
+use crate::{ApplyError, Draft, ObjectId, Offset, OffsetRange, PartitionId, State, TopicId};
 
 /// The records of one partition. Its first extent may begin below `start`, and compaction leaves holes.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -106,7 +37,7 @@ pub struct Log {
     pub(crate) start: Offset,
     pub(crate) end: Offset,
     pub(crate) extents: Extents,
-    /// How many of the first extents are sections.
+    /// How many of the first extents are in the remote tier.
     tiered: usize,
     /// The first offset of each open transaction that has written here.
     pub(crate) unstable: Vec<Offset>,
@@ -155,9 +86,26 @@ impl Log {
     }
 
     fn count_tiered(&mut self) {
-        while self.extents.get(self.tiered).is_some_and(|extent| extent.section().is_some()) {
+        while self.extents.get(self.tiered).is_some_and(|extent| extent.is_remote()) {
             self.tiered += 1;
         }
+    }
+
+    /// Puts `output` in the place of the extents in `offsets`, and gives those.
+    fn splice(&mut self, offsets: OffsetRange, output: Vec<Arc<Extent>>) -> Result<Vec<Arc<Extent>>, ApplyError> {
+        let first = self.extent_index(offsets.base).unwrap_or(self.extents.len());
+        let count = self.extents_in(offsets).count();
+        let extents = self.extents.edit();
+        let mut later: Vec<_> = (first..extents.len()).filter_map(|_| extents.pop_back()).collect();
+        let replaced = later.split_off(later.len() - count);
+        let inside = |extent: &Arc<Extent>| offsets.base <= extent.offsets.base && extent.offsets.end <= offsets.end;
+        if replaced.is_empty() || !replaced.iter().chain(&output).all(inside) {
+            return Err(ApplyError(format!("{offsets:?} is not a run of extents of {:?}", self.partition)));
+        }
+        extents.extend(output.into_iter().chain(later.into_iter().rev()));
+        self.tiered = self.tiered.min(first);
+        self.count_tiered();
+        Ok(replaced)
     }
 }
 
@@ -174,6 +122,9 @@ pub(crate) struct Logs {
     pub(crate) written: OrdMap<PartitionId, Arc<Log>>,
     pub(crate) objects: Objects,
     untiered: Untiered,
+    remote_extents: u64,
+    /// Pages that no log has any more, by their places.
+    dropped: OrdMap<(ObjectId, u64), Arc<Extent>>,
 }
 
 impl Logs {
@@ -195,16 +146,14 @@ impl Logs {
 
     /// Adds a log's next extent from a checkpoint.
     pub(crate) fn restore(&mut self, partition: PartitionId, extent: Extent) {
-        if let Some((object, length)) = extent.stored() {
-            self.objects.hold(object, length);
-        }
-        self.count(&extent, u64::saturating_add);
+        self.recount(&extent);
         let log = self.log_mut(partition);
         log.extents.edit().push_back(Arc::new(extent));
         log.count_tiered();
     }
 
-    /// Puts `output` in the place of the extents in `offsets`, none of which may reach beyond them.
+    /// Puts `output` in the place of the extents in `offsets`, none of which may reach beyond them. If it is a page,
+    /// they live on in it.
     pub(crate) fn replace(
         &mut self,
         partition: PartitionId,
@@ -212,21 +161,26 @@ impl Logs {
         output: Option<Extent>,
     ) -> Result<(), ApplyError> {
         output.iter().try_for_each(|output| self.commit(output))?;
-        let log = self.log_mut(partition);
-        let first = log.extent_index(offsets.base).unwrap_or(log.extents.len());
-        let count = log.extents_in(offsets).count();
-        let extents = log.extents.edit();
-        let mut later: Vec<_> = (first..extents.len()).filter_map(|_| extents.pop_back()).collect();
-        let replaced = later.split_off(later.len() - count);
-        let inside = |extent: &Extent| offsets.base <= extent.offsets.base && extent.offsets.end <= offsets.end;
-        if replaced.is_empty() || !replaced.iter().map(Arc::as_ref).chain(&output).all(inside) {
-            return Err(ApplyError(format!("{offsets:?} is not a run of extents of {partition:?}")));
+        let is_page = output.as_ref().is_some_and(|output| output.page().is_some());
+        for extent in self.log_mut(partition).splice(offsets, output.map(Arc::new).into_iter().collect())? {
+            if is_page {
+                self.objects.page_out(&extent)?;
+                self.count(&extent, u64::saturating_sub);
+            } else {
+                self.release(&extent);
+            }
         }
-        extents.extend(output.map(Arc::new).into_iter().chain(later.into_iter().rev()));
-        log.tiered = log.tiered.min(first);
-        log.count_tiered();
-        replaced.iter().for_each(|extent| self.release(extent));
         Ok(())
+    }
+
+    /// Lets go of the extents that lie wholly below the log's start.
+    fn trim(&mut self, partition: PartitionId) {
+        let log = self.log_mut(partition);
+        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end.0, log.start.0);
+        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
+        log.tiered = log.tiered.saturating_sub(trimmed.len());
+        log.count_tiered();
+        trimmed.iter().for_each(|extent| self.release(extent));
     }
 
     fn commit(&mut self, extent: &Extent) -> Result<(), ApplyError> {
@@ -239,15 +193,34 @@ impl Logs {
         Ok(())
     }
 
-    fn release(&mut self, extent: &Extent) {
-        if let Some((object, length)) = extent.stored() {
-            self.objects.release(object, length);
+    fn release(&mut self, extent: &Arc<Extent>) {
+        match extent.page() {
+            Some(page) => _ = self.dropped.insert((page.object(), page.position), Arc::clone(extent)),
+            None => self.objects.release(extent),
         }
         self.count(extent, u64::saturating_sub);
     }
 
+    pub(crate) fn restore_dropped(&mut self, page: Extent) {
+        self.recount(&page);
+        self.release(&Arc::new(page));
+    }
+
+    /// Counts an extent that a checkpoint brings. Its object's life is in other records.
+    fn recount(&mut self, extent: &Extent) {
+        extent.stored().into_iter().for_each(|(object, length)| self.objects.hold(object, length));
+        self.count(extent, u64::saturating_add);
+    }
+
+    fn uncount(&mut self, extent: &Extent) {
+        extent.stored().into_iter().for_each(|(object, length)| self.objects.unhold(object, length));
+        self.count(extent, u64::saturating_sub);
+    }
+
     fn count(&mut self, extent: &Extent, change: fn(u64, u64) -> u64) {
-        if extent.section().is_none() {
+        if extent.is_remote() {
+            self.remote_extents = change(self.remote_extents, 1);
+        } else {
             let bytes = extent.stored_bytes();
             self.untiered =
                 Untiered { extents: change(self.untiered.extents, 1), bytes: change(self.untiered.bytes, bytes) };
@@ -272,6 +245,11 @@ impl State {
 
     pub fn untiered(&self) -> Untiered {
         self.logs.untiered
+    }
+
+    /// How many sections and pages the state itself holds.
+    pub fn remote_extents(&self) -> u64 {
+        self.logs.remote_extents
     }
 }
 
@@ -326,11 +304,7 @@ impl Apply for Trim {
         for _ in 0..log.aborts_before(log.start) {
             log.aborts.pop_front();
         }
-        let trimmed = diskless_retention_prefix(log.extents.len(), |at| log.extents[at].offsets.end.0, log.start.0);
-        let trimmed: Vec<_> = (0..trimmed).filter_map(|_| log.extents.edit().pop_front()).collect();
-        log.tiered = log.tiered.saturating_sub(trimmed.len());
-        log.count_tiered();
-        trimmed.iter().for_each(|extent| state.logs.release(extent));
+        state.logs.trim(partition);
         Ok(())
     }
 }

@@ -6,15 +6,18 @@
 use imbl::{OrdMap, OrdSet};
 use sakia_kernels::storage::{LifeEvent, ObjectLife, remote_segment_transition};
 
-use crate::proto::ReleasedRecord;
-use crate::{ApplyError, ObjectId, State};
+use super::paged::Paged;
+use crate::proto::{PagedRecord, PagedSegment, ReleasedRecord};
+use crate::{ApplyError, Extent, ObjectId, State};
 
 const NAMES_PER_RECORD: usize = 1024;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Objects {
-    /// How many bytes of each object some extent holds.
-    live_bytes: OrdMap<ObjectId, u64>,
+    /// How many bytes of each object the extents in the state hold.
+    held: OrdMap<ObjectId, u64>,
+    /// And those inside pages.
+    paged: Paged,
     fence: u64,
     /// Uploads and segments that have ended. They are forgotten when the fence passes them, so this stays short.
     released: OrdSet<ObjectId>,
@@ -26,13 +29,33 @@ impl Objects {
         self.fence
     }
 
+    /// `u64::MAX` for a segment that lies wholly in pages, as the state does not know its length.
     pub fn live_bytes(&self, object: ObjectId) -> u64 {
-        self.live_bytes.get(&object).copied().unwrap_or(0)
+        self.held_bytes(object).saturating_add(self.paged_bytes(object))
     }
 
-    /// The objects that the logs refer to, each with how many of its bytes.
+    /// How many of those bytes are referred to from inside pages.
+    pub fn paged_bytes(&self, object: ObjectId) -> u64 {
+        if let ObjectId::Segment(name) = object { self.paged.bytes(name) } else { 0 }
+    }
+
+    fn held_bytes(&self, object: ObjectId) -> u64 {
+        self.held.get(&object).copied().unwrap_or(0)
+    }
+
+    /// The objects that the extents in the state refer to, each with how many of its bytes. Pages refer to more.
     pub fn live(&self) -> impl Iterator<Item = (ObjectId, u64)> {
-        self.live_bytes.iter().map(|(object, bytes)| (*object, *bytes))
+        self.held.iter().map(|(object, bytes)| (*object, *bytes))
+    }
+
+    /// The segments of which some bytes lie in pages, but not all.
+    pub fn partly_paged(&self) -> impl Iterator<Item = &PagedSegment> {
+        self.paged.parts()
+    }
+
+    /// The segments that pages have ceased to refer to since then, for at most [`PAGED_IN_NAMED_MS`](super::PAGED_IN_NAMED_MS).
+    pub fn paged_in_since(&self, time_ms: i64) -> impl Iterator<Item = ObjectId> {
+        self.paged.paged_in_since(time_ms).map(ObjectId::Segment)
     }
 
     pub fn released(&self) -> impl ExactSizeIterator<Item = ObjectId> {
@@ -53,20 +76,46 @@ impl Objects {
     /// Records that a fact points to `bytes` of an upload or a segment, or with 0 that it has been seen and not used.
     pub(crate) fn commit(&mut self, object: ObjectId, bytes: u64) -> Result<(), ApplyError> {
         let after = remote_segment_transition(self.life(object), LifeEvent::Commit { bytes });
-        self.set(object, after.ok_or_else(|| ApplyError(format!("{object:?} is fenced or has been let go")))?);
+        let after = after.ok_or_else(|| ApplyError(format!("{object:?} is fenced or has been let go")))?;
+        self.hold(object, bytes);
+        self.released.extend(after.released.then_some(object));
         Ok(())
     }
 
     /// As [`Objects::commit`], for the entry being applied or an extent of a checkpoint.
     pub(crate) fn hold(&mut self, object: ObjectId, bytes: u64) {
-        let live = self.live_bytes.entry(object).or_default();
-        *live = live.saturating_add(bytes);
+        self.set(object, self.held_bytes(object).saturating_add(bytes));
     }
 
-    pub(crate) fn release(&mut self, object: ObjectId, bytes: u64) {
-        if let Some(after) = remote_segment_transition(self.life(object), LifeEvent::Release { bytes }) {
-            self.set(object, after);
+    pub(super) fn unhold(&mut self, object: ObjectId, bytes: u64) {
+        self.set(object, self.held_bytes(object).saturating_sub(bytes));
+    }
+
+    pub(super) fn release(&mut self, extent: &Extent) {
+        if let Some((object, bytes)) = extent.stored()
+            && let Some(after) = remote_segment_transition(self.life(object), LifeEvent::Release { bytes })
+        {
+            self.unhold(object, bytes);
+            self.released.extend(after.released.then_some(object));
         }
+    }
+
+    /// The extent is now inside a page. Its object is as alive as it was.
+    pub(super) fn page_out(&mut self, extent: &Extent) -> Result<(), ApplyError> {
+        let ((object, bytes), (name, length)) = extent
+            .stored()
+            .zip(extent.segment())
+            .ok_or_else(|| ApplyError(format!("{extent:?} cannot be paged out")))?;
+        self.unhold(object, bytes);
+        self.paged.add(name, length, bytes);
+        Ok(())
+    }
+
+    pub(super) fn page_in(&mut self, extent: &Extent, now_ms: i64) -> Result<(), ApplyError> {
+        let moved = extent.stored().zip(extent.segment()).and_then(|((object, bytes), (name, length))| {
+            self.paged.take(name, length, bytes, now_ms).map(|()| self.hold(object, bytes))
+        });
+        moved.ok_or_else(|| ApplyError(format!("{extent:?} was never paged out")))
     }
 
     pub(crate) fn raise_fence(&mut self, born_before: u64) {
@@ -75,14 +124,19 @@ impl Objects {
         self.fence = self.fence.max(born_before);
     }
 
-    fn set(&mut self, object: ObjectId, life: ObjectLife) {
-        match life.live_bytes {
-            0 => self.live_bytes.remove(&object),
-            bytes => self.live_bytes.insert(object, bytes),
+    fn set(&mut self, object: ObjectId, held_bytes: u64) {
+        match held_bytes {
+            0 => self.held.remove(&object),
+            bytes => self.held.insert(object, bytes),
         };
-        if life.released {
-            self.released.insert(object);
-        }
+    }
+
+    pub(crate) fn paged_records(&self) -> impl Iterator<Item = PagedRecord> + Send {
+        self.paged.records()
+    }
+
+    pub(crate) fn restore_paged(&mut self, record: PagedRecord) {
+        self.paged.restore(record);
     }
 
     pub(crate) fn released_records(&self) -> Vec<ReleasedRecord> {
@@ -106,7 +160,7 @@ impl State {
         &self.logs.objects
     }
 
-    /// How many bytes of an object the logs still refer to.
+    /// How many bytes of an object the logs still refer to; see [`Objects::live_bytes`].
     pub fn live_bytes(&self, object: ObjectId) -> u64 {
         self.objects().live_bytes(object)
     }

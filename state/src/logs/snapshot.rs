@@ -31,6 +31,7 @@ impl From<&Extent> for ExtentRecord {
         let source = match extent.source {
             Source::Marker(marker) => extent_record::Source::Marker(marker),
             Source::Section(ref section) => extent_record::Source::Section(**section),
+            Source::Page(ref page) => extent_record::Source::Page(**page),
             Source::Wal(WalSource { object, position, length, checksum, append_time }) => {
                 let object = Some(match object {
                     ObjectId::Entry(slot) => wal_source_record::Object::Entry(slot.0),
@@ -57,6 +58,7 @@ impl TryFrom<ExtentRecord> for Extent {
         let source = match record.source.ok_or_else(ApplyError::unknown_kind)? {
             extent_record::Source::Marker(marker) => Source::Marker(marker),
             extent_record::Source::Section(section) => Source::Section(Box::new(section)),
+            extent_record::Source::Page(page) => Source::Page(Box::new(page)),
             extent_record::Source::Wal(WalSourceRecord { object, position, length, checksum, append_time }) => {
                 let object = match object.ok_or_else(ApplyError::unknown_kind)? {
                     wal_source_record::Object::Entry(slot) => ObjectId::Entry(Slot(slot)),

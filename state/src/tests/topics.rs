@@ -75,7 +75,7 @@ fn partition_counts_only_grow() {
 fn partitions_are_limited_and_deleting_a_topic_makes_room() {
     let mut cluster = Cluster::default();
     assert_eq!(cluster.create("large", 100_001, &[]), Err(Code::PolicyViolation));
-    let topics = ["t1", "t2", "t3", "t4", "t5"].map(|name| cluster.create(name, 99_999, &[]).unwrap());
+    let topics: Vec<_> = (10..25).map(|number| cluster.create(&format!("t{number}"), 99_999, &[]).unwrap()).collect();
     topics.iter().for_each(|&topic| cluster.grow(topic, 100_000).unwrap());
     assert_eq!(cluster.create("t6", 1, &[]), Err(Code::PolicyViolation));
     cluster.run(Kind::DeleteTopic(DeleteTopic { topic: topics[0] })).unwrap();

@@ -6,7 +6,7 @@ use sakia_kernels::checkpoint::{HistoryHold, history_window_start};
 
 use crate::audit::{Details, change, details};
 use crate::draft::{DONE, Decide, Decision, Halt};
-pub use crate::logs::{Objects, Untiered};
+pub use crate::logs::{Objects, PAGED_IN_NAMED_MS, Untiered};
 use crate::proto::{
     Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, record,
     tiering_command, tiering_fact, tiering_record,
@@ -102,7 +102,7 @@ impl Decide for TieringCommand {
         use tiering_command::Kind;
         match command.kind {
             Some(Kind::Hold(_)) => true,
-            Some(Kind::Replace(_) | Kind::Expire(_) | Kind::Fence(_)) | None => false,
+            Some(Kind::Replace(_) | Kind::Expire(_) | Kind::Fence(_) | Kind::PageIn(_)) | None => false,
         }
     };
 
@@ -113,6 +113,7 @@ impl Decide for TieringCommand {
             Kind::Expire(expire) => draft.expire(expire),
             Kind::Fence(fence) => draft.fence(fence),
             Kind::Hold(hold) => draft.hold_history(hold),
+            Kind::PageIn(page_in) => draft.page_in(page_in),
         }
     }
 }
@@ -125,9 +126,10 @@ impl Apply for TieringFact {
             Some(Kind::Held(Hold { until_ms, .. })) => {
                 change("history.hold", "cluster", details([("until_ms", &before.moment(until_ms).wall_ms)]))
             }
-            Some(Kind::Replaced(_) | Kind::AbortsWritten(_) | Kind::Abandoned(_) | Kind::Fenced(_)) | None => {
-                Vec::new()
-            }
+            Some(
+                Kind::Replaced(_) | Kind::AbortsWritten(_) | Kind::Abandoned(_) | Kind::Fenced(_) | Kind::PagedIn(_),
+            )
+            | None => Vec::new(),
         }
     });
 
@@ -136,6 +138,7 @@ impl Apply for TieringFact {
         match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
             Kind::Replaced(replaced) => state.apply_replaced(replaced)?,
             Kind::AbortsWritten(written) => state.apply_aborts_written(written)?,
+            Kind::PagedIn(contents) => state.apply_paged_in(contents)?,
             Kind::Abandoned(name) => state.logs.objects.commit(ObjectId::Segment(*name), 0)?,
             Kind::Fenced(fence) => state.logs.objects.raise_fence(fence.born_before),
             Kind::Held(hold) => state.tiering.hold = Some(*hold).filter(|hold| hold.until_ms != 0),
@@ -151,6 +154,8 @@ impl Subject for Tiering {
         (fence.map(Kind::Fence).into_iter())
             .chain(state.tiering.hold.map(Kind::Hold))
             .chain(state.objects().released_records().into_iter().map(Kind::Released))
+            .chain(state.objects().paged_records().map(Kind::Paged))
+            .chain(state.dropped_pages().map(|page| Kind::DroppedPage(page.as_ref().into())))
             .map(|kind| record::Kind::Tiering(TieringRecord { kind: Some(kind) }))
     }
 
@@ -166,6 +171,8 @@ impl Restore for TieringRecord {
             Kind::Fence(fence) => state.logs.objects.raise_fence(fence.born_before),
             Kind::Hold(hold) => state.tiering.hold = Some(hold),
             Kind::Released(released) => state.logs.objects.restore_released(released),
+            Kind::Paged(paged) => state.logs.objects.restore_paged(paged),
+            Kind::DroppedPage(page) => state.logs.restore_dropped(page.try_into()?),
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A section of a segment takes the place of a run of extents, if they are still the ones that its job read (R8).
+//! A section or a page takes the place of a run of extents, if they are still the ones that its job read (R8).
 
 use std::sync::Arc;
 
@@ -16,12 +16,13 @@ use crate::{ApplyError, Draft, Extent, Log, ObjectId, Offset, OffsetRange, Parti
 
 impl Extent {
     pub fn name(&self) -> ExtentName {
-        ExtentName { end_offset: self.offsets.end.0, segment: self.section().and_then(|section| section.segment) }
+        ExtentName { end_offset: self.offsets.end.0, segment: self.segment().map(|(name, _)| name) }
     }
 
     /// Its offsets, and how much of the log its writer knew.
     pub fn knowledge(&self) -> ExtentKnowledge {
-        ExtentKnowledge { offsets: self.offsets.into(), known_end: self.section().map(|section| section.known_end) }
+        let known_end = self.section().map(|section| section.known_end).or(self.page().map(|page| page.known_end));
+        ExtentKnowledge { offsets: self.offsets.into(), known_end }
     }
 }
 
@@ -103,7 +104,12 @@ impl State {
             return None;
         }
         let output = replacement.output.map(Extent::try_from).transpose().ok()?;
-        if output.as_ref().is_some_and(|output| output.section().is_none_or(|it| Some(it.object()) != segment)) {
+        let lies_in_segment =
+            |output: &Extent| output.segment().is_some_and(|it| Some(ObjectId::Segment(it.0)) == segment);
+        let lists_them = |page: &Extent| {
+            self.may_page_out(partition) && page.is_page_of(&log.extents_in(replaced).cloned().collect::<Vec<_>>())
+        };
+        if output.as_ref().is_some_and(|it| !lies_in_segment(it) || (it.page().is_some() && !lists_them(it))) {
             return None;
         }
         let output = match diskless_trim_decision(ReplaceFacts {

@@ -82,6 +82,9 @@ pub struct Plan {
     pub(crate) memory_factors: &'static [usize],
     /// With few, tiering starts early and producers wait for it.
     untiered_extents_per_broker: u64,
+    /// With few, and with sections that need no merge, even a short run has pages of pages.
+    page_extents: usize,
+    small_section_bytes: u64,
     pub(crate) tier_interval: Duration,
     pub(crate) history: Duration,
     pub(crate) store_latency_ms: u64,
@@ -174,6 +177,8 @@ impl Plan {
             has_quotas: dice.percent(30),
             segment_ms: dice.percent(50).then(|| dice.within(1..6000)),
             compression: dice.pick(&["producer", "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+            page_extents: dice.pick(&[2, 2, 3, Caps::FULL.page_extents]),
+            small_section_bytes: dice.pick(&[0, 0, 500, Caps::FULL.small_section_bytes]),
         }
     }
 
@@ -221,7 +226,8 @@ impl Plan {
     /// When they are small, the other clients together need less than half of each, so only the hog is refused.
     pub(crate) fn caps(&self) -> Caps {
         let small = |cap, limit| Cap { limit, reserve: 400, ..cap };
-        let full = Caps { untiered_extents_per_broker: self.untiered_extents_per_broker, ..Caps::FULL };
+        let Plan { untiered_extents_per_broker, page_extents, small_section_bytes, .. } = *self;
+        let full = Caps { untiered_extents_per_broker, page_extents, small_section_bytes, ..Caps::FULL };
         match self.sabotage {
             Some(Sabotage::EvictFresh) => Caps { producers: small(full.producers, 2), protected_ms: 0, ..full },
             _ if self.crowded => Caps {

@@ -54,6 +54,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "requests throttled",
         "rests",
         "segments",
+        "pages of pages read",
         "settings changed",
         "stops at a changed store",
         "tails left alone",

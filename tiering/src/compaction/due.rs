@@ -18,10 +18,6 @@ pub(super) struct Due {
     pub dirty_bytes: u64,
 }
 
-pub(super) fn length(extent: &Extent) -> u64 {
-    extent.stored().map_or(0, |(_, length)| length)
-}
-
 /// A pass neither changes the records from `tail_base` on, nor learns their keys.
 pub(super) fn due(
     state: &State,
@@ -33,7 +29,8 @@ pub(super) fn due(
     limits: &JobLimits,
 ) -> Option<Due> {
     let settings = state.topic_of(partition).map(|topic| topic.settings).filter(|settings| settings.compact)?;
-    if state.is_in_grace(partition.topic, now.cluster_ms) {
+    // Its pages are from before it was compacted, and are being paged in.
+    if state.is_in_grace(partition.topic, now.cluster_ms) || log.has_pages() {
         return None;
     }
     // A pass would give tombstones a horizon by a time that may be wrong.
@@ -62,7 +59,7 @@ pub(super) fn due(
         let offsets = OffsetRange { base, end: dirty.end };
         let bytes_of = |extent: &Extent| {
             let wanted = extent.offsets.end.min(dirty.end) - extent.offsets.base.max(base);
-            (length(extent) as f64 * wanted as f64 / (extent.offsets.end - extent.offsets.base) as f64) as u64
+            (extent.stored_bytes() as f64 * wanted as f64 / (extent.offsets.end - extent.offsets.base) as f64) as u64
         };
         log.extents_in(offsets).map(|extent| bytes_of(extent)).sum::<u64>()
     };

@@ -13,13 +13,13 @@ use std::time::Duration;
 use futures::future::join_all;
 use sakia_state::proto::{Compacted, command};
 use sakia_state::{Log, Now, Offset, PartitionId, State};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::due::{Due, due};
 use self::pass::{Pass, PassError};
 use crate::jobs::{Jobs, Tail};
 use crate::segment::SegmentWriter;
-use crate::trouble::ReadError;
+use crate::trouble::within;
 
 const SECTIONS_PER_SEGMENT_MAX: usize = 1024;
 /// The longer a segment is in the making, the likelier it is that a merge has replaced what it read.
@@ -41,17 +41,21 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
         }
         drop(state);
         queue.sort_by_key(|due| due.dirty_bytes);
-        let mut queue = VecDeque::from(queue);
-        if queue.is_empty() {
-            continue;
-        }
-        // A quarter is for a pass's keys, which outlast a segment, and the rest for the segment and what is read for it.
-        let _memory = jobs.borrow(jobs.limits.memory_bytes).await;
-        let mut unfinished = None;
-        while !queue.is_empty() || unfinished.is_some() {
-            unfinished = jobs.compact_one_segment(unfinished, &mut queue).await;
+        let mut key_bytes = jobs.limits.memory_bytes / 4;
+        while !queue.is_empty() {
+            queue = jobs.compact(queue.into(), key_bytes).await;
+            // Every further pass goes through the log again, so keys that did not fit get all the memory there is.
+            key_bytes = jobs.memory.lasting_bytes_max();
         }
     }
+}
+
+/// The passes that share one loan of memory for their keys.
+struct Passes {
+    key_bytes: u64,
+    waiting: VecDeque<Due>,
+    /// What is left of those whose keys did not all fit.
+    continued: Vec<Due>,
 }
 
 impl Jobs {
@@ -71,21 +75,29 @@ impl Jobs {
         };
         // The tail begins inside a section, whose index is read only if a pass may be due.
         due_before(tail.first.offsets.end)?;
-        let index = timeout_at(deadline, self.tiers.remote.index(tail.first, section)).await;
-        let index = report(index.unwrap_or(Err(ReadError::Unavailable)));
+        let index = report(within(deadline, self.tiers.remote.index(tail.first, section)).await);
         due_before(index.map_or(tail.first.offsets.base, |index| tail.base_by(&index)))
     }
 
-    /// Takes one step of as many passes as fit a segment. Gives back the last of them if it has further to go.
-    async fn compact_one_segment(
-        &self,
-        mut resumed: Option<(Due, Pass)>,
-        queue: &mut VecDeque<Due>,
-    ) -> Option<(Due, Pass)> {
-        let node = &self.tiers.node;
-        if resumed.is_none() {
-            resumed = self.begin_pass(queue.pop_front()?).await;
+    /// Gives what is still dirty because its keys did not fit.
+    async fn compact(&self, waiting: VecDeque<Due>, key_bytes: u64) -> Vec<Due> {
+        let _memory = self.memory.borrow(key_bytes).await;
+        let mut passes = Passes { key_bytes, waiting, continued: Vec::new() };
+        let mut unfinished = None;
+        while !passes.waiting.is_empty() || unfinished.is_some() {
+            unfinished = self.compact_one_segment(unfinished, &mut passes).await;
         }
+        passes.continued
+    }
+
+    /// Takes one step of as many passes as fit a segment. Gives back the last of them if it has further to go.
+    async fn compact_one_segment(&self, mut resumed: Option<(Due, Pass)>, passes: &mut Passes) -> Option<(Due, Pass)> {
+        let node = &self.tiers.node;
+        let Passes { key_bytes, waiting, continued } = passes;
+        if resumed.is_none() {
+            resumed = self.begin_pass(waiting.pop_front()?, *key_bytes).await;
+        }
+        let memory = self.memory.borrow(self.limits.slice_bytes).await;
         let state = node.state();
         let began = Instant::now();
         let mut segment = SegmentWriter::new(&state, 0, 0).kept_in(&self.tiers.local);
@@ -105,27 +117,28 @@ impl Jobs {
             }
             let room =
                 unfinished.is_none() && finished.len() < SECTIONS_PER_SEGMENT_MAX && began.elapsed() < SEGMENT_TIME_MAX;
-            if let Some(next) = queue.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
+            if let Some(next) =
+                waiting.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
             {
-                resumed = self.begin_pass(next).await;
+                resumed = self.begin_pass(next, *key_bytes).await;
             }
         }
-        let accepted = report(segment.commit(node, ()).await).unwrap_or_default();
+        let accepted = report(segment.commit(node).await).unwrap_or_default();
+        drop(memory);
         let was_accepted = |section: Option<usize>| section.is_none_or(|index| accepted.get(index) == Some(&true));
         finished.retain(|(.., section)| was_accepted(*section));
         metrics::counter!("sakia_compaction_passes_total").increment(finished.len() as u64);
         let recorded = finished.iter().map(|(_, result, _)| node.execute(command::Kind::Compacted(*result)));
         let _ = timeout(COMMIT_TIMEOUT, join_all(recorded)).await;
-        // A pass whose keys did not all fit is followed by another at once.
         for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end.0) {
             due.dirty.base = Offset(result.clean_end);
-            queue.push_back(due);
+            continued.push(due);
         }
         unfinished.filter(|(.., section)| was_accepted(*section)).map(|(due, pass, _)| (due, pass))
     }
 
-    async fn begin_pass(&self, due: Due) -> Option<(Due, Pass)> {
-        match Pass::begin(self, &self.tiers.node.state(), due).await {
+    async fn begin_pass(&self, due: Due, key_bytes: u64) -> Option<(Due, Pass)> {
+        match Pass::begin(self, &self.tiers.node.state(), due, key_bytes).await {
             Err(PassError::Gone) => None,
             begun => report(begun).map(|pass| (due, pass)),
         }

@@ -15,7 +15,7 @@ use sakia_state::proto::{Aborted, Compacted};
 use sakia_state::{Extent, Log, Offset, OffsetRange, PartitionId, State};
 use tokio::time::Instant;
 
-use super::due::{Due, length};
+use super::due::Due;
 use super::keys::{Digest, Keys, outlines};
 use crate::aborts::Aborts;
 use crate::jobs::Jobs;
@@ -76,10 +76,10 @@ fn decompressed_bytes_max() -> usize {
 }
 
 impl Pass {
-    /// Reads the dirty records until their keys fill the memory.
-    pub(super) async fn begin(jobs: &Jobs, state: &State, due: Due) -> Result<Pass, PassError> {
+    /// Reads the dirty records until their keys fill `key_bytes`.
+    pub(super) async fn begin(jobs: &Jobs, state: &State, due: Due, key_bytes: u64) -> Result<Pass, PassError> {
         let log = state.log(due.partition).ok_or(PassError::Gone)?;
-        let mut keys = Keys::new(jobs.limits.memory_bytes / 4);
+        let mut keys = Keys::new(due.dirty.end.abs_diff(due.dirty.base), key_bytes, jobs.tiers.node.host().random());
         let mut end = due.dirty.end;
         walk(jobs, state, log, due.dirty, |seen| {
             if !seen.header.is_control() && seen.abort.is_none() {
@@ -95,7 +95,6 @@ impl Pass {
             Ok(ControlFlow::Continue(()))
         })
         .await?;
-        keys.sort();
         Ok(Pass {
             partition: due.partition,
             keys,
@@ -126,10 +125,10 @@ impl Pass {
         for extent in log.extents_in(OffsetRange { base: self.cursor, end: self.end }) {
             // A section that reaches into the tail is joined to no older one, whose age would take it out.
             let stands_alone = extent.offsets.end > self.end;
-            if !extents.is_empty() && (stands_alone || bytes_read + length(extent) > jobs.limits.large_bytes()) {
+            if !extents.is_empty() && (stands_alone || bytes_read + extent.stored_bytes() > jobs.limits.large_bytes()) {
                 break;
             }
-            bytes_read += length(extent);
+            bytes_read += extent.stored_bytes();
             extents.push(Arc::clone(extent));
         }
         let (Some(first), Some(last), Some(mut section)) =

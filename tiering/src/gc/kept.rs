@@ -79,7 +79,8 @@ impl Kept {
             .objects
             .released()
             .filter(|object| before.objects.accepts(*object) && before.objects.live_bytes(*object) == 0);
-        (entries.chain(was_live).chain(short_lived).map(Key::Object))
+        let was_paged = self.objects.paged_in_since(before.time_ms).filter(|it| before.objects.paged_bytes(*it) > 0);
+        (entries.chain(was_live).chain(short_lived).chain(was_paged).map(Key::Object))
             .chain(before.parts.iter().copied().map(Key::CheckpointPart))
             .chain([Key::Checkpoint(before.floor)])
     }

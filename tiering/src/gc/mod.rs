@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use sakia_kernels::checkpoint::{FloorFacts, checkpoint_floor_admission};
 use sakia_state::Slot;
+use sakia_state::tiering::PAGED_IN_NAMED_MS;
 use sakia_store::StoreError;
 use sakia_wal::Node;
 use sakia_wal::bucket::BucketError;
@@ -124,6 +125,9 @@ impl Collector {
                 self.sweeper.sweep_soon();
                 return Ok(());
             };
+            if next.time_ms.saturating_sub(before.time_ms) > PAGED_IN_NAMED_MS {
+                self.sweeper.sweep_soon();
+            }
             let passed = next.passed_since(&before).chain(slots.into_iter().map(Key::Checkpoint));
             return delete(&node, passed.filter(|key| next.lets_go(*key)))
                 .await

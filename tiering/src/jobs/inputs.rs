@@ -11,7 +11,7 @@ use sakia_state::{Extent, ObjectId, Source};
 use sakia_store::Part;
 use sakia_wal::bucket::keys;
 
-use crate::ranges::{Piece, Wanted, plan_gets};
+use crate::ranges::{Gaps, Piece, Wanted, plan_gets};
 use crate::read::Tiers;
 use crate::segment::section_range;
 use crate::trouble::ReadError;
@@ -34,7 +34,7 @@ pub(super) fn location(extent: &Extent) -> Option<(ObjectId, Range<u64>)> {
     match &extent.source {
         Source::Wal(wal) => Some((wal.object, wal.position..wal.position + wal.length)),
         Source::Section(section) => Some((section.object(), section_range(section))),
-        Source::Marker(_) => None,
+        Source::Marker(_) | Source::Page(_) => None,
     }
 }
 
@@ -49,6 +49,11 @@ impl<'tiers> Inputs<'tiers> {
             self.load_window().await;
         }
         self.loaded.pop_front().unwrap_or(Err(ReadError::Unavailable))
+    }
+
+    /// Undoes [`Inputs::next`].
+    pub(super) fn put_back(&mut self, bytes: Bytes) {
+        self.loaded.push_front(Ok(bytes));
     }
 
     async fn load_window(&mut self) {
@@ -68,7 +73,7 @@ impl<'tiers> Inputs<'tiers> {
         let mut gets = Vec::new();
         let mut gappy_bytes = 1;
         for (object, wanted) in missing {
-            for (span, wanted) in plan_gets(wanted, span_bytes) {
+            for (span, wanted) in plan_gets(wanted, span_bytes, Gaps::Wide) {
                 if !is_gapless(&span, &wanted) {
                     gappy_bytes = gappy_bytes.max(span.end - span.start);
                 }

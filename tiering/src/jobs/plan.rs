@@ -1,12 +1,12 @@
 //! Which extents become one section, and which sections one segment. No I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sakia_records::CONTROL_BATCH_BYTES;
-use sakia_state::{Extent, Log, Offset, PartitionId, State, TopicSettings};
+use sakia_records::{CONTROL_BATCH_BYTES, crc32c};
+use sakia_state::{Extent, Log, PartitionId, State, Topic, TopicSettings};
 
-use super::{ExtentKey, JobLimits, Tail};
+use super::{ExtentKey, JobLimits, Jobs, Tail};
 
 /// This many sections of one level are merged into one of the next.
 const MERGED_AT_ONCE: usize = 8;
@@ -16,6 +16,8 @@ const PARTS_OF_RETENTION: i64 = 8;
 /// These keep a job's command, and the entry that commits it, small.
 const SECTIONS_PER_JOB_MAX: usize = 2048;
 const EXTENTS_PER_JOB_MAX: usize = 32_768;
+/// For sections that have nothing in common, or will soon be merged.
+const MIXED_SERIES: u16 = 0;
 
 /// Adjacent extents that are to become one section.
 #[derive(Debug, Clone)]
@@ -31,11 +33,13 @@ pub(super) struct PlannedSection {
 pub(super) struct Job {
     pub sections: Vec<PlannedSection>,
     pub bytes: u64,
+    /// See [`SegmentWriter::in_series`](crate::segment::SegmentWriter::in_series).
+    pub series: u16,
     extents: usize,
 }
 
 pub(super) fn bytes_of(extent: &Extent) -> u64 {
-    extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |(_, length)| length)
+    extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |_| extent.stored_bytes())
 }
 
 fn level_of(extent: &Extent) -> u32 {
@@ -63,35 +67,112 @@ impl PlannedSection {
     }
 }
 
-/// The WAL's extents below `end`. Those that could not be read get sections of their own, and so hold up no others.
+/// A slice's extents as sections. Those that could not be read get sections of their own, and so hold up no others.
 pub(super) fn tiering(
-    partition: PartitionId,
-    log: &Log,
-    end: Offset,
+    state: &State,
+    mut extents: Vec<(PartitionId, Arc<Extent>)>,
     suspects: &BTreeSet<ExtentKey>,
     limits: &JobLimits,
 ) -> Vec<PlannedSection> {
+    extents.sort_by_key(|(partition, extent)| (*partition, extent.offsets.base));
+    let is_suspect =
+        |(partition, extent): &(PartitionId, Arc<Extent>)| suspects.contains(&(*partition, extent.offsets.end));
     let mut sections: Vec<PlannedSection> = Vec::new();
-    let mut before = None;
-    for extent in log.extents_from(log.tiered_end()).take_while(|extent| extent.offsets.end <= end) {
-        let suspect = extent.section().is_none().then(|| suspects.contains(&(partition, extent.offsets.end)));
-        let alike = std::mem::replace(&mut before, suspect) == suspect;
-        if suspect.is_some()
-            && !(alike && sections.last_mut().is_some_and(|planned| planned.grow(extent, limits.segment_bytes)))
-        {
-            sections.push(PlannedSection::of(partition, extent));
+    for run in extents.chunk_by(|one, next| {
+        (one.0, one.1.offsets.end, is_suspect(one)) == (next.0, next.1.offsets.base, is_suspect(next))
+    }) {
+        for (at, (partition, extent)) in run.iter().enumerate() {
+            if at == 0 || !sections.last_mut().is_some_and(|planned| planned.grow(extent, limits.slice_bytes)) {
+                sections.push(PlannedSection::of(*partition, extent));
+            }
         }
     }
+    // Each broker's partitions lie together, so that it can merge or serve them with one GET.
+    let steering = state.steering(None);
+    sections.sort_by_cached_key(|planned| steering.leader(planned.partition).map(|leader| leader.node_id()));
     sections
 }
 
+impl Jobs {
+    /// Smaller sections are merged. A merge writes every byte again, so where pages keep the state small it is only for
+    /// sections that are too small to be worth a GET.
+    pub(super) fn small_bytes(&self, state: &State, partition: PartitionId) -> u64 {
+        let bytes = if state.may_page_out(partition) { self.caps.small_section_bytes } else { u64::MAX };
+        bytes.min(self.limits.large_bytes())
+    }
+
+    pub(super) fn merges(
+        &self,
+        state: &State,
+        partition: PartitionId,
+        log: &Log,
+        suspects: &BTreeSet<ExtentKey>,
+    ) -> Vec<PlannedSection> {
+        let Some(topic) = state.topic_of(partition) else { return Vec::new() };
+        let small_bytes = self.small_bytes(state, partition);
+        let is_small = |extent: &Extent| {
+            extent.section().is_some_and(|section| section.length() < small_bytes)
+                && !suspects.contains(&(partition, extent.offsets.end))
+        };
+        merges(partition, log, &topic.settings, self.tiers.node.now().cluster_ms, is_small, &self.limits)
+    }
+
+    /// Divides sections among segments: small ones packed up to `pack_bytes`, then large ones alone, each partition's
+    /// first before any's second.
+    ///
+    /// When some of a segment's records are deleted, the others must be copied out. So sections that will last about
+    /// equally long are packed together, unless they are too few to be worth a PUT.
+    pub(super) fn pack(&self, state: &State, sections: Vec<PlannedSection>, pack_bytes: u64) -> Vec<Job> {
+        let mut classes = BTreeMap::<u16, Vec<PlannedSection>>::new();
+        for planned in sections {
+            let is_final = planned.bytes >= self.small_bytes(state, planned.partition);
+            let topic = state.topic_of(planned.partition).filter(|_| is_final);
+            classes.entry(topic.map_or(MIXED_SERIES, series_of)).or_default().push(planned);
+        }
+        let is_few = |sections: &[PlannedSection]| sections.iter().map(|it| it.bytes).sum::<u64>() < pack_bytes / 16;
+        let few: Vec<_> = classes.extract_if(.., |_, sections| is_few(sections)).flat_map(|(_, it)| it).collect();
+        classes.entry(MIXED_SERIES).or_default().extend(few);
+
+        let mut jobs = Vec::<Job>::new();
+        let mut singles = Vec::<(usize, Job)>::new();
+        for (series, planned) in
+            classes.into_iter().flat_map(|(series, all)| all.into_iter().map(move |it| (series, it)))
+        {
+            let empty = Job { series, ..Job::default() };
+            if planned.bytes >= self.limits.large_bytes() {
+                let earlier = singles.last().filter(|(_, last)| last.sections[0].partition == planned.partition);
+                singles.push((earlier.map_or(0, |(rank, _)| rank + 1), empty.with(planned)));
+                continue;
+            }
+            let fits = |job: &mut Job| {
+                job.series == series
+                    && job.bytes + planned.bytes <= pack_bytes
+                    && job.sections.len() < SECTIONS_PER_JOB_MAX
+                    && job.extents + planned.extents.len() <= EXTENTS_PER_JOB_MAX
+            };
+            let job = jobs.pop_if(fits).unwrap_or(empty);
+            jobs.push(job.with(planned));
+        }
+        singles.sort_by_key(|(rank, _)| *rank);
+        jobs.extend(singles.into_iter().map(|(_, job)| job));
+        jobs
+    }
+}
+
+/// The same for topics whose records last equally long.
+fn series_of(topic: &Topic) -> u16 {
+    let TopicSettings { delete, compact, retention_ms, retention_bytes, .. } = topic.settings;
+    let limits = (compact, delete.then_some((retention_ms, retention_bytes.map(|_| topic.id))));
+    crc32c(format!("{limits:?}").as_bytes()) as u16 | 1 << 15
+}
+
 /// The merges of small sections that are due. A byte is rewritten once for each level, and levels grow eightfold.
-pub(super) fn merges(
+fn merges(
     partition: PartitionId,
     log: &Log,
     settings: &TopicSettings,
     cluster_ms: i64,
-    suspects: &BTreeSet<ExtentKey>,
+    is_small: impl Fn(&Extent) -> bool + Copy,
     limits: &JobLimits,
 ) -> Vec<PlannedSection> {
     let part =
@@ -99,10 +180,6 @@ pub(super) fn merges(
     let bounds = Bounds {
         bytes: limits.segment_bytes.min(part(settings.retention_bytes).cast_unsigned()),
         span_ms: part(settings.retention_ms),
-    };
-    let is_small = |extent: &Extent| {
-        extent.section().is_some_and(|section| section.length() < limits.large_bytes())
-            && !suspects.contains(&(partition, extent.offsets.end))
     };
     // A section leaves the tail whole. Joined to new records, old ones would wait anew, or new ones leave early.
     let tail = settings.compact.then(|| Tail::of(log, settings, cluster_ms)).flatten();
@@ -165,31 +242,6 @@ fn merge_from(partition: PartitionId, small: &[&Arc<Extent>], bounds: Bounds) ->
         .then(|| PlannedSection { level: planned.level.saturating_add(1), ..planned })
 }
 
-/// Divides sections among segments: small ones packed in the order of their partitions, then large ones alone, each
-/// partition's first before any's second. Also says how many of the jobs are packs.
-pub(super) fn pack(sections: Vec<PlannedSection>, limits: &JobLimits) -> (Vec<Job>, usize) {
-    let mut jobs = Vec::<Job>::new();
-    let mut singles = Vec::<(usize, PlannedSection)>::new();
-    for planned in sections {
-        if planned.bytes >= limits.large_bytes() {
-            let earlier = singles.last().filter(|(_, last)| last.partition == planned.partition);
-            singles.push((earlier.map_or(0, |(rank, _)| rank + 1), planned));
-            continue;
-        }
-        let fits = |job: &mut Job| {
-            job.bytes + planned.bytes <= limits.pack_bytes()
-                && job.sections.len() < SECTIONS_PER_JOB_MAX
-                && job.extents + planned.extents.len() <= EXTENTS_PER_JOB_MAX
-        };
-        let job = jobs.pop_if(fits).unwrap_or_default();
-        jobs.push(job.with(planned));
-    }
-    singles.sort_by_key(|(rank, planned)| (*rank, planned.extents.first().map(|extent| extent.committed_ms)));
-    let packs = jobs.len();
-    jobs.extend(singles.into_iter().map(|(_, planned)| Job::default().with(planned)));
-    (jobs, packs)
-}
-
 impl Job {
     /// The job without the sections that `state` no longer has as they were planned.
     pub(super) fn still_in(self, state: &State) -> Job {
@@ -198,7 +250,7 @@ impl Job {
             (planned.extents.iter())
                 .all(|extent| log.is_some_and(|log| log.extents_from(extent.offsets.base).next() == Some(extent)))
         };
-        self.sections.into_iter().filter(is_unchanged).fold(Job::default(), Job::with)
+        self.sections.into_iter().filter(is_unchanged).fold(Job { series: self.series, ..Job::default() }, Job::with)
     }
 
     /// What is left of the job from one extent of one section on.
@@ -207,7 +259,7 @@ impl Job {
         if let Some(first) = rest.first_mut() {
             first.bytes -= first.extents.drain(..extent).map(|done| bytes_of(&done)).sum::<u64>();
         }
-        rest.into_iter().fold(Job::default(), Job::with)
+        rest.into_iter().fold(Job { series: self.series, ..Job::default() }, Job::with)
     }
 
     fn with(mut self, planned: PlannedSection) -> Job {

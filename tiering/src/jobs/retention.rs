@@ -18,7 +18,7 @@ const EXPIRIES_PER_COMMAND: usize = 4096;
 const EXPIRY_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn batch_bytes(extent: &Extent) -> u64 {
-    extent.section().map_or(bytes_of(extent), |section| section.batches_length)
+    if extent.is_remote() { extent.batch_bytes() } else { bytes_of(extent) }
 }
 
 fn cutoff_ms(settings: &TopicSettings, now: Now) -> i64 {
@@ -27,14 +27,15 @@ fn cutoff_ms(settings: &TopicSettings, now: Now) -> i64 {
 
 fn aged(extent: &Extent, settings: &TopicSettings, now: Now) -> Aged {
     let newest_ms = now.dated_ms(extent.max_timestamp, extent.committed_ms, settings.retention_ms.unwrap_or(0));
-    Aged { newest_ms, bytes: batch_bytes(extent) }
+    // Some records of a page may go by their commit, so only its own extents can tell whether it has expired.
+    Aged { newest_ms: if extent.page().is_some() { i64::MAX } else { newest_ms }, bytes: batch_bytes(extent) }
 }
 
 /// How many of the log's first extents have expired whole, and how far it is above its size limit without them.
 fn expired_extents(log: &Log, settings: &TopicSettings, now: Now) -> (usize, u64) {
     let extents = log.extents();
     // The WAL's batches may yet shrink to a tenth, and must not push out records for which there will be room.
-    let counted = extents.iter().filter(|extent| settings.compression.is_none() || extent.section().is_some());
+    let counted = extents.iter().filter(|extent| settings.compression.is_none() || extent.is_remote());
     let excess = settings.retention_bytes.map_or(0, |limit| {
         counted.map(|extent| batch_bytes(extent)).sum::<u64>().saturating_sub(limit.cast_unsigned())
     });

@@ -1,8 +1,11 @@
-//! One job: its extents, checked, become the sections of one segment. Tiering, merging and purging are all this.
+//! A job's extents, checked, become the sections of one segment. Tiering, merging and purging are all this.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures::future::join_all;
 use sakia_records::{Recompression, batches};
+use sakia_state::proto::Replace;
 use sakia_state::{Extent, Log, OffsetRange, Source, State};
 use tokio::time::Instant;
 
@@ -12,7 +15,7 @@ use super::recompress::{self, Allowance, Tally};
 use super::{Jobs, Progress};
 use crate::batches::{marker_batch, place};
 use crate::read::ReadRequest;
-use crate::segment::{Index, Misplaced, SectionWriter, SegmentWriter};
+use crate::segment::{Index, Misplaced, SectionWriter, SegmentWriter, offer};
 use crate::trouble::ReadError;
 
 /// A job gives its thread to others whenever it has copied this much.
@@ -29,20 +32,13 @@ enum CopyError {
     Misplaced(#[from] Misplaced),
 }
 
-/// The memory that a segment may fill, if its batches can grow.
-#[derive(Debug, Clone, Copy)]
-struct Room {
-    bytes: u64,
-    /// No segment would get more.
-    is_most: bool,
-}
-
 /// What the extents of one segment share.
 struct Copying<'job> {
     state: &'job State,
     inputs: Inputs<'job>,
-    room: Option<Room>,
-    round_began: Instant,
+    /// The memory that the segment may fill, if its batches can grow.
+    room: Option<u64>,
+    began: Instant,
     tally: Tally,
 }
 
@@ -53,67 +49,95 @@ enum Copied {
     NoRoom,
 }
 
+/// Segments that are in the bucket, and that the logs have not been offered yet.
+#[derive(Default)]
+pub(super) struct Stored {
+    offers: Vec<Replace>,
+    progress: Progress,
+}
+
 impl Jobs {
+    /// Stores the jobs' segments one after another. They share their inputs, of which `window_bytes` are read at once.
+    ///
     /// A job is planned as one segment. If its batches outgrow that in their topic's codec, it writes as many as it takes.
-    pub(super) async fn rewrite(&self, state: &State, mut job: Job, round_began: Instant) -> Progress {
-        let mut progress = Progress::default();
-        let mut growth_bytes = self.limits.large_bytes();
-        loop {
+    pub(super) async fn store(&self, state: &State, jobs: Vec<Job>, window_bytes: u64, began: Instant) -> Stored {
+        let room_of = |job: &Job| {
             let may_grow = job.sections.iter().any(|planned| {
                 recompress::wanted(state, planned.partition).is_some()
-                    && planned.extents.iter().any(|extent| extent.section().is_none())
+                    && planned.extents.iter().any(|extent| !extent.is_remote())
             });
-            let most = self.limits.grown_bytes(job.bytes);
-            let bytes = most.min(job.bytes.saturating_add(growth_bytes));
-            let room = may_grow.then_some(Room { bytes, is_most: bytes == most });
-            let (written, rest) = self.write_segment(state, &job, room, round_began).await;
-            progress.moved |= written.moved;
-            progress.failed |= written.failed;
-            let Some(rest) = rest else { return progress };
-            job = rest;
-            growth_bytes = u64::MAX;
+            may_grow.then_some(job.bytes.max(self.limits.segment_bytes))
+        };
+        let output_bytes = jobs.iter().map(|job| room_of(job).unwrap_or(job.bytes)).max().unwrap_or(0);
+        let window_bytes = window_bytes.min(jobs.iter().map(|job| job.bytes).sum());
+        let mut memory = self.memory.borrow(output_bytes + window_bytes).await;
+        let extents = jobs.iter().flat_map(|job| &job.sections).flat_map(|planned| &planned.extents);
+        let locations = extents.filter(|extent| !self.is_read_in_parts(extent)).filter_map(|extent| location(extent));
+        let inputs = Inputs::new(&self.tiers, locations.collect(), window_bytes);
+        let mut copying = Copying { state, inputs, room: None, began, tally: Tally::default() };
+        let mut stored = Stored::default();
+        let mut jobs = VecDeque::from(jobs);
+        while let Some(job) = jobs.pop_front() {
+            copying.room = room_of(&job);
+            let (segment, rest) = self.fill(&job, &mut copying, &mut stored.progress).await;
+            rest.into_iter().for_each(|rest| jobs.push_front(rest));
+            if jobs.is_empty() {
+                memory.shrink_to(output_bytes);
+            }
+            match segment.store(&self.tiers.node).await {
+                Ok(offer) => stored.offers.push(offer),
+                Err(error) => {
+                    tracing::warn!(%error, "a tiering job failed, and will be repeated");
+                    stored.progress.failed = true;
+                    break;
+                }
+            }
         }
+        stored
+    }
+
+    pub(super) async fn commit(&self, Stored { offers, mut progress }: Stored) -> Progress {
+        for accepted in join_all(offers.into_iter().map(|replace| offer(&self.tiers.node, replace))).await {
+            let accepted =
+                accepted.inspect_err(|error| tracing::warn!(%error, "a tiering job failed, and will be repeated"));
+            progress.moved |= accepted.as_ref().is_ok_and(|accepted| accepted.contains(&true));
+            progress.failed |= !accepted.is_ok_and(|accepted| !accepted.contains(&false));
+        }
+        metrics::counter!("sakia_tiering_failures_total").increment(progress.failed.into());
+        progress
     }
 
     /// Also gives the rest of the job, if there was no room for all of it.
-    async fn write_segment(
-        &self,
-        state: &State,
+    async fn fill<'job>(
+        &'job self,
         job: &Job,
-        room: Option<Room>,
-        round_began: Instant,
-    ) -> (Progress, Option<Job>) {
-        let window_bytes = self.limits.input_bytes(job.bytes);
-        let segment_bytes = room.map_or(job.bytes, |room| room.bytes);
-        let memory = self.borrow(segment_bytes + window_bytes).await;
-        let extents = job.sections.iter().flat_map(|planned| &planned.extents);
-        let locations = extents.filter(|extent| !self.is_read_in_parts(extent)).filter_map(|extent| location(extent));
-        let inputs = Inputs::new(&self.tiers, locations.collect(), window_bytes);
-        let mut copying = Copying { state, inputs, room, round_began, tally: Tally::default() };
-        let mut segment =
-            SegmentWriter::new(state, segment_bytes as usize, job.sections.len()).kept_in(&self.tiers.local);
+        copying: &mut Copying<'job>,
+        progress: &mut Progress,
+    ) -> (SegmentWriter<'job>, Option<Job>) {
+        let Copying { state, room, .. } = *copying;
+        let segment = SegmentWriter::new(state, room.unwrap_or(job.bytes) as usize, job.sections.len());
+        let mut segment = segment.in_series(job.series).kept_in(&self.tiers.local);
         let mut copied = 0;
-        let mut sections = 0;
         let mut unread = None;
         let mut rest = None;
         for (section_at, planned) in job.sections.iter().enumerate() {
             let (Some(log), Some(mut section)) =
                 (state.log(planned.partition), segment.section(planned.partition, &planned.extents))
             else {
-                return (Progress::default(), None);
+                break;
             };
             let wanted = recompress::wanted(state, planned.partition);
             let mut whole = true;
             let mut taken = 0;
             for extent in &planned.extents {
-                match self.copy(&mut section, log, extent, wanted, &mut copying).await {
+                match self.copy(&mut section, log, extent, wanted, copying).await {
                     Ok(Copied::Whole) => {}
                     Ok(Copied::NoRoom) => {
                         rest = Some(job.rest(section_at, taken));
                         break;
                     }
                     Err(error) => {
-                        self.unreadable.lock().insert((planned.partition, extent.offsets.end));
+                        progress.unreadable.insert((planned.partition, extent.offsets.end));
                         whole = false;
                         unread = Some(error);
                     }
@@ -125,7 +149,6 @@ impl Jobs {
                     tokio::task::yield_now().await;
                 }
             }
-            sections += usize::from(taken > 0);
             if whole && taken > 0 {
                 section.shorten(&planned.extents[..taken]);
                 section.finish(planned.level, false);
@@ -135,19 +158,13 @@ impl Jobs {
             }
         }
         if room.is_some() {
-            copying.tally.report();
+            std::mem::take(&mut copying.tally).report();
         }
-        drop(copying);
         if let Some(error) = &unread {
             tracing::warn!(%error, "some records could not be read, and stay where they are");
+            progress.failed = true;
         }
-        let committed = segment.commit(&self.tiers.node, memory).await;
-        if let Err(error) = &committed {
-            tracing::warn!(%error, "a tiering job failed, and will be repeated");
-        }
-        let accepted = committed.unwrap_or_default().into_iter().filter(|accepted| *accepted).count();
-        metrics::counter!("sakia_tiering_failures_total").increment((accepted < sections).into());
-        (Progress { moved: accepted > 0, failed: accepted < sections, left_some: false }, rest)
+        (segment, rest)
     }
 
     async fn copy(
@@ -158,26 +175,31 @@ impl Jobs {
         wanted: Option<Recompression>,
         copying: &mut Copying<'_>,
     ) -> Result<Copied, CopyError> {
-        let Copying { state, room, round_began, .. } = *copying;
+        let Copying { state, room, began, .. } = *copying;
         let used = section.segment_bytes();
-        let spare = room.and_then(|room| room.bytes.checked_sub(used + bytes_of(extent)));
-        let may_move_on = room.is_some_and(|room| used > 0 || !room.is_most);
+        let spare = room.and_then(|room| room.checked_sub(used + bytes_of(extent)));
+        let may_move_on = room.is_some() && used > 0;
         if spare.is_none() && may_move_on {
             return Ok(Copied::NoRoom);
         }
         let batches = match &extent.source {
             Source::Marker(marker) => vec![(extent.offsets, marker_batch(extent, marker))],
             Source::Wal(source) => {
-                let mut batches = self.tiers.split(extent, source, &copying.inputs.next().await?)?;
+                let bytes = copying.inputs.next().await?;
+                let mut batches = self.tiers.split(extent, source, &bytes)?;
                 batches.iter().try_for_each(|(_, batch)| self.tiers.check(extent, batch))?;
                 if let Some(wanted) = wanted {
-                    let allowance = Allowance { growth_bytes: spare.unwrap_or(0), may_move_on, round_began };
+                    let allowance = Allowance { growth_bytes: spare.unwrap_or(0), may_move_on, round_began: began };
                     let changed = self.recompress(batches, wanted, allowance, &mut copying.tally).await;
-                    let Some(changed) = changed else { return Ok(Copied::NoRoom) };
+                    let Some(changed) = changed else {
+                        copying.inputs.put_back(bytes);
+                        return Ok(Copied::NoRoom);
+                    };
                     batches = changed;
                 }
                 batches
             }
+            Source::Page(_) => return Err(Misplaced.into()),
             Source::Section(_) if self.is_read_in_parts(extent) => {
                 return self.copy_in_parts(section, state, log, extent).await.map(|()| Copied::Whole);
             }

@@ -23,20 +23,37 @@ type Key = (ObjectId, u64);
 pub(super) struct Pieces {
     by_key: BTreeMap<Key, (Bytes, ReadKind, u64)>,
     queues: [Queue; 2],
+    bytes_max: usize,
     clock: u64,
 }
 
 /// The pieces of one [`ReadKind`], oldest first.
+#[derive(Default)]
 struct Queue {
     by_age: BTreeMap<u64, Key>,
     bytes: usize,
-    bytes_max: usize,
 }
 
 impl Pieces {
     pub(super) fn new(bytes_max: usize) -> Self {
-        let queue = |bytes_max| Queue { by_age: BTreeMap::new(), bytes: 0, bytes_max };
-        Pieces { by_key: BTreeMap::new(), queues: [queue(bytes_max / 3 * 2), queue(bytes_max / 3)], clock: 0 }
+        Pieces { by_key: BTreeMap::new(), queues: Default::default(), bytes_max, clock: 0 }
+    }
+
+    pub(super) fn resize(&mut self, bytes_max: usize) {
+        self.bytes_max = bytes_max;
+        self.evict();
+    }
+
+    fn evict(&mut self) {
+        for (kind, thirds) in [(ReadKind::Tail, 2), (ReadKind::Cold, 1)] {
+            while let queue = &self.queues[kind as usize]
+                && queue.bytes > self.bytes_max / 3 * thirds
+                && let Some(&oldest) = queue.by_age.values().next()
+            {
+                self.remove(oldest);
+            }
+        }
+        self.report();
     }
 
     pub(super) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
@@ -58,13 +75,7 @@ impl Pieces {
         self.queues[kind as usize].bytes += bytes.len() + PIECE_OVERHEAD;
         self.queues[kind as usize].by_age.insert(age, key);
         self.by_key.insert(key, (bytes, kind, age));
-        while let queue = &self.queues[kind as usize]
-            && queue.bytes > queue.bytes_max
-            && let Some(&oldest) = queue.by_age.values().next()
-        {
-            self.remove(oldest);
-        }
-        self.report();
+        self.evict();
         true
     }
 

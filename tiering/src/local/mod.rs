@@ -32,6 +32,15 @@ impl LocalTier {
         LocalTier { memory: Mutex::new(Pieces::new(memory_bytes)), memory_bytes, disk: OnceLock::new() }
     }
 
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    /// From now on it does with so many bytes less, which jobs are using.
+    pub(crate) fn lend(&self, bytes: usize) {
+        self.memory.lock().resize(self.memory_bytes.saturating_sub(bytes));
+    }
+
     pub(crate) fn open_disk(&self, directory: &Path, bytes_max: u64, cluster_id: u128) -> std::io::Result<()> {
         // What waits to be written is mostly in the memory tier too, and shares its bytes.
         let disk = DiskTier::open(directory, bytes_max, cluster_id, self.memory_bytes / 4)?;

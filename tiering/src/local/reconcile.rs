@@ -8,7 +8,7 @@ use sakia_kernels::local::local_retention_prefix;
 use sakia_kernels::retention::Aged;
 use sakia_state::{ObjectId, State};
 use sakia_wal::Node;
-use sakia_wal::bucket::keys;
+use sakia_wal::bucket::keys::Key;
 use tokio::time::sleep;
 
 use super::LocalTier;
@@ -24,12 +24,17 @@ pub(crate) async fn run(node: Arc<Node>, local: Arc<LocalTier>, interval: Durati
         if held.is_empty() {
             continue;
         }
-        let verdicts = verdicts(&node.state(), node.now().cluster_ms).await;
-        let verdicts: BTreeMap<_, _> =
-            verdicts.into_iter().map(|(object, kept)| (keys::object(object), kept)).collect();
+        let state = node.state();
+        let (verdicts, paged_from) = verdicts(&state, node.now().cluster_ms).await;
+        let verdict = |key: &str| {
+            let Some(Key::Object(object)) = Key::parse(key) else { return None };
+            let is_paged = state.objects().paged_bytes(object) > 0;
+            let in_pages = object.name().filter(|_| is_paged).map(|name| name.birth >= paged_from);
+            verdicts.get(&object).copied().max(in_pages)
+        };
         let unknown_before = std::mem::take(&mut unknown);
         for (key, object) in held {
-            match (verdicts.get(&key), object) {
+            match (verdict(&key), object) {
                 (Some(true), _) => {}
                 (None, _) if !unknown_before.contains(&key) => drop(unknown.insert(key)),
                 (_, Some(object)) => local.forget(object),
@@ -39,8 +44,10 @@ pub(crate) async fn run(node: Arc<Node>, local: Arc<LocalTier>, interval: Durati
     }
 }
 
-/// Every object that the state refers to, and whether some log wants it kept locally.
-async fn verdicts(state: &State, now_ms: i64) -> BTreeMap<ObjectId, bool> {
+/// Every object that the state refers to, and whether some log wants it kept locally. Of the objects that pages refer
+/// to, it gives the earliest birth that some log may want.
+async fn verdicts(state: &State, now_ms: i64) -> (BTreeMap<ObjectId, bool>, u64) {
+    let mut paged_from = u64::MAX;
     let mut verdicts = BTreeMap::new();
     for (seen, (partition, log)) in state.logs().enumerate() {
         let Some(settings) = state.topic_of(partition).map(|topic| topic.settings) else { continue };
@@ -52,12 +59,13 @@ async fn verdicts(state: &State, now_ms: i64) -> BTreeMap<ObjectId, bool> {
         for (at, extent) in extents.iter().enumerate() {
             if let Some((object, _)) = extent.stored() {
                 // As in Kafka, nothing leaves for its age or size before the remote tier has it.
-                *verdicts.entry(object).or_default() |= at >= expired || extent.section().is_none();
+                *verdicts.entry(object).or_default() |= at >= expired || !extent.is_remote();
             }
+            paged_from = paged_from.min(extent.page().filter(|_| at >= expired).map_or(u64::MAX, |it| it.first_birth));
         }
         if seen % LOGS_PER_YIELD == 0 {
             tokio::task::yield_now().await;
         }
     }
-    verdicts
+    (verdicts, paged_from)
 }

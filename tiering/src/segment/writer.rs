@@ -10,7 +10,8 @@ use sakia_kernels::aborts::{BatchOrigin, abort_covers_batch};
 use sakia_records::{Header, crc32c, crc32c_continued, crc32c_joined};
 use sakia_state::format::{Format, Needs};
 use sakia_state::proto::{
-    Aborted, ExtentName, ObjectName, Refusal, Replace, Replacement, Section, extent_record, outcome, tiering_command,
+    Aborted, ExtentName, ObjectName, Page, PageBody, Refusal, Replace, Replacement, Section, extent_record, outcome,
+    tiering_command,
 };
 use sakia_state::{Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Source, State};
 use sakia_wal::bucket::frame::{self, Kind, Payload};
@@ -22,7 +23,8 @@ use tokio::time::timeout;
 use super::offsets_of;
 use crate::local::LocalTier;
 
-const BLOCK_BYTES: usize = 64 << 10;
+/// Half of a small fetch, so that one can be served in whole blocks.
+const BLOCK_BYTES_MAX: usize = 32 << 10;
 /// From a segment's naming to its commit. The fence trails by more.
 pub(crate) const PUT_TIMEOUT: Duration = Duration::from_secs(60);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -55,6 +57,7 @@ pub struct SegmentWriter<'state> {
     indexes_need: Needs,
     replacements: Vec<Replacement>,
     local: Option<&'state LocalTier>,
+    series: u16,
 }
 
 /// One section. Dropped before [`SectionWriter::finish`], it leaves nothing in the segment.
@@ -90,7 +93,21 @@ impl<'state> SegmentWriter<'state> {
     pub fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         payload.clear();
         payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
-        SegmentWriter { state, payload, checksum: 0, indexes_need: Needs::FIRST, replacements: Vec::new(), local: None }
+        SegmentWriter {
+            state,
+            payload,
+            checksum: 0,
+            indexes_need: Needs::FIRST,
+            replacements: Vec::new(),
+            local: None,
+            series: 0,
+        }
+    }
+
+    /// Segments that will die in the order of their writing are numbered in one series, so that the state can name many
+    /// of them as a run.
+    pub(crate) fn in_series(self, series: u16) -> Self {
+        SegmentWriter { series, ..self }
     }
 
     /// The segment will also be put in the local tier.
@@ -127,20 +144,26 @@ impl<'state> SegmentWriter<'state> {
         })
     }
 
-    /// Stores the segment, releases the `memory` that was borrowed for it, and says for each finished section whether
-    /// its log took it.
-    pub(crate) async fn commit(self, node: &Node, memory: impl Send) -> Result<Vec<bool>, WriteError> {
-        let replace = self.store(node).await?;
-        drop(memory);
-        if replace.replacements.is_empty() {
-            return Ok(Vec::new());
-        }
-        let command = tiering_command::Kind::Replace(replace).into();
-        let outcome = timeout(COMMIT_TIMEOUT, node.submit_unhurried(command)).await;
-        match outcome.ok().and_then(Result::ok).and_then(|outcome| outcome.kind) {
-            Some(outcome::Kind::Tiering(outcome)) => Ok(outcome.accepted),
-            _ => Err(WriteError::NotCommitted),
-        }
+    /// Adds a page that lists adjacent remote extents. A segment has either pages or sections.
+    pub(crate) fn page(&mut self, partition: PartitionId, extents: &[Arc<Extent>]) {
+        let bytes = PageBody { extents: extents.iter().map(|extent| extent.as_ref().into()).collect() }.encode_to_vec();
+        let (position, length) = (self.bytes(), bytes.len() as u32);
+        let place = Page { position, length, checksum: crc32c(&bytes), ..Page::default() };
+        let Some(page) = Extent::page_of(extents, &place) else { return };
+        self.payload.extend_from_slice(&bytes);
+        self.checksum = crc32c_continued(self.checksum, &bytes);
+        self.replacements.push(Replacement {
+            partition: Some(partition.into()),
+            base_offset: page.offsets.base.0,
+            read: extents.iter().map(|extent| extent.name()).collect(),
+            output: Some((&page).into()),
+            compacted: false,
+        });
+    }
+
+    /// Stores the segment, and says for each finished section or page whether its log took it.
+    pub(crate) async fn commit(self, node: &Node) -> Result<Vec<bool>, WriteError> {
+        offer(node, self.store(node).await?).await
     }
 
     /// Stores the segment, unless no section has a batch, and gives the command that commits it.
@@ -148,7 +171,7 @@ impl<'state> SegmentWriter<'state> {
         if self.payload.is_empty() {
             return Ok(Replace { segment: None, replacements: self.replacements });
         }
-        let name = node.new_object_name();
+        let name = node.new_segment_name(self.series);
         let local = self.local;
         let key = keys::object(ObjectId::Segment(name));
         let (object, replacements) =
@@ -171,9 +194,13 @@ impl<'state> SegmentWriter<'state> {
     pub fn seal(self, bucket: &Bucket, name: ObjectName) -> Result<(Bytes, Vec<Replacement>), Refusal> {
         let SegmentWriter { state, payload, checksum, indexes_need, mut replacements, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
-            if let Some(extent_record::Source::Section(section)) = &mut output.source {
-                section.segment = Some(name);
-                section.segment_length = payload.len() as u64;
+            if let Some(
+                extent_record::Source::Section(Section { segment, segment_length, .. })
+                | extent_record::Source::Page(Page { segment, segment_length, .. }),
+            ) = &mut output.source
+            {
+                *segment = Some(name);
+                *segment_length = payload.len() as u64;
             }
         }
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
@@ -188,10 +215,23 @@ impl<'state> SegmentWriter<'state> {
     }
 }
 
+/// Offers a stored segment to the logs, and says for each replacement whether its log took it.
+pub(crate) async fn offer(node: &Node, replace: Replace) -> Result<Vec<bool>, WriteError> {
+    if replace.replacements.is_empty() {
+        return Ok(Vec::new());
+    }
+    let command = tiering_command::Kind::Replace(replace).into();
+    let outcome = timeout(COMMIT_TIMEOUT, node.submit_unhurried(command)).await;
+    match outcome.ok().and_then(Result::ok).and_then(|outcome| outcome.kind) {
+        Some(outcome::Kind::Tiering(outcome)) => Ok(outcome.accepted),
+        _ => Err(WriteError::NotCommitted),
+    }
+}
+
 /// What a segment says of itself, so that it can be read with no journal.
 fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
     let mut topics = BTreeMap::new();
-    let mut sections = Vec::new();
+    let mut sections: Vec<SectionBody> = Vec::new();
     for replacement in replacements {
         let partition = replacement.partition.into();
         let Some((topic, log)) = state.topic_of(partition).zip(state.log(partition)) else { continue };
@@ -207,7 +247,17 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
     }
     let topics = topics.into_values().collect();
     let cluster_settings = state.cluster_overrides().clone();
-    SegmentBody { name: None, slot: state.slot().0, time_ms: state.time_ms(), topics, sections, cluster_settings }
+    let is_page = |it: &SectionBody| matches!(it.extent.and_then(|it| it.source), Some(extent_record::Source::Page(_)));
+    let (pages, sections) = sections.into_iter().partition(is_page);
+    SegmentBody {
+        name: None,
+        slot: state.slot().0,
+        time_ms: state.time_ms(),
+        topics,
+        sections,
+        cluster_settings,
+        pages,
+    }
 }
 
 impl SectionWriter<'_, '_> {
@@ -233,7 +283,7 @@ impl SectionWriter<'_, '_> {
             return header.map(drop).ok_or(Misplaced);
         };
         let end_position = (payload.len() - self.position) as u64;
-        if self.blocks.is_empty() || start - self.block_position >= BLOCK_BYTES {
+        if self.blocks.is_empty() || payload.len() - self.block_position > BLOCK_BYTES_MAX {
             self.close_block(start);
             self.blocks.push(Block { max_timestamp: i64::MIN, ..Block::default() });
         }

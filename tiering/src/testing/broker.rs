@@ -61,6 +61,16 @@ impl World {
         broker
     }
 
+    /// It merges nothing, and puts three extents in a page.
+    pub async fn paging_broker(self: &Arc<Self>) -> Broker {
+        let mut broker = self.idle_broker(SECOND, 4 << 20).await;
+        let caps = &mut Arc::get_mut(&mut broker.jobs).unwrap().caps;
+        caps.page_extents = 3;
+        caps.small_section_bytes = 0;
+        broker.jobs.start();
+        broker
+    }
+
     pub async fn broker(self: &Arc<Self>) -> Broker {
         self.broker_with(SECOND, 4 << 20).await
     }
@@ -121,6 +131,14 @@ impl Broker {
             values.map(move |(_, value)| batch_from(None, partition, &[(now_ms, &padded(value, bytes))]))
         });
         self.append(batches.collect()).await;
+    }
+
+    /// So many more sections for each partition, each of one record.
+    pub async fn fill_sections(&self, partitions: &[PartitionId], count: usize) {
+        for _ in 0..count {
+            self.fill(partitions, 1, 100).await;
+            soon(self.node.when(|state| (state.untiered().extents == 0).then_some(()))).await;
+        }
     }
 
     pub async fn fetch(&self, partition: PartitionId, offset: i64, bytes_max: u64) -> Result<Read, ReadError> {

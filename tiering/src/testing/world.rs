@@ -1,6 +1,7 @@
 //! The surroundings of a cluster: a clock, a peer link, and a store that checks every delete.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
@@ -17,12 +18,14 @@ use sakia_store::{Created, Listed, MemoryStore, Pages, Part, Scope, Space, Store
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
+use sakia_wal::proto::CheckpointBody;
 use sakia_wal::proto::{PeerReply, PeerRequest};
 use sakia_wal::{Host, LinkError, Node, PeerLink};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::wait::{SECOND, soon, until};
+use crate::segment::{page_range, read_page};
 
 const LATENCY: Duration = Duration::from_millis(2);
 
@@ -156,6 +159,18 @@ impl World {
         assert_eq!(*self.deleted_too_soon.lock(), Vec::<String>::new());
         let state = self.state();
         let mut needed: BTreeSet<String> = state.objects().live().map(|(object, _)| keys::object(object)).collect();
+        let mut extents: Vec<_> = state.logs().flat_map(|(_, log)| log.extents().iter().cloned()).collect();
+        while let Some(extent) = extents.pop() {
+            needed.extend(extent.stored().map(|(object, _)| keys::object(object)));
+            if let Some(page) = extent.page() {
+                let Range { start, end } = page_range(page);
+                let index = self.object(&keys::object(page.object()));
+                extents.extend(read_page(&extent, &index[start as usize..end as usize]).unwrap());
+            }
+        }
+        let checkpoint = frame::open(&self.object(&keys::checkpoint(state.slot())), Kind::Checkpoint).unwrap();
+        let parts = checkpoint.body::<CheckpointBody>().unwrap().parts;
+        needed.extend(parts.iter().filter_map(|part| part.name).map(keys::checkpoint_part));
         needed.extend(state.takeovers().chain([state.slot()]).map(keys::entry));
         needed.extend(state.members().map(|member| keys::member(member.member.nonce())));
         needed.extend([keys::CLUSTER.into(), keys::checkpoint(state.slot())]);

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Bucket, timed_out};
+use super::{Bucket, keys, timed_out};
 use sakia_store::{Created, Part, StoreError};
 
 /// Hedges are earned, one for this many PUTs, so a store that is slow for everyone does not get twice the load.
@@ -100,7 +100,8 @@ impl Bucket {
         let hedge_at = Instant::now() + self.put_latency().mul_f64(2.0 * scale).max(HEDGE_DELAY_MIN);
         let mut attempts = FuturesUnordered::new();
         attempts.push(self.attempt(key, object, scale));
-        let mut may_hedge = true;
+        // No client waits for a segment.
+        let mut may_hedge = !key.starts_with(keys::SEGMENTS);
         loop {
             tokio::select! {
                 biased;

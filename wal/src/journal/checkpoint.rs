@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use sakia_records::crc32c;
 use sakia_state::format::Format;
-use sakia_state::proto::{ObjectName, Record};
+use sakia_state::proto::{ObjectName, Record, Refusal};
 use sakia_state::{Slot, State};
 
 use super::{Journal, View};
@@ -21,15 +21,106 @@ use crate::proto::{CheckpointBody, PartBody};
 /// Parts end where their content says, so a change in one record leaves the other parts as they were.
 const PART_BYTES_MIN: usize = 1 << 20;
 const PART_BYTES_SPREAD: usize = 2 << 20;
-const PARTS_READ_AT_ONCE: usize = 4;
+const PARTS_READ_AT_ONCE: usize = 8;
+/// Fewer extents take about one part, and are not worth parts of their own.
+const EXTENTS_APART_MIN: u64 = 16_384;
+/// After so many checkpoints of changes, the logs are written whole again.
+const CHANGES_MAX: usize = 64;
+const CHANGES_FORMAT: u32 = 2;
 const PUT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The parts of the checkpoint written last, by digest.
+/// The parts of the checkpoint written last.
 ///
 /// Garbage collection keeps an old part only if the floor's checkpoint lists it, so a part may be handed only to the
 /// very next checkpoint: within one epoch, and not past an attempt that failed and may have been stored all the same.
 #[derive(Debug, Default)]
-pub struct Parts(Mutex<BTreeMap<Bytes, ObjectName>>);
+pub struct Parts(Mutex<Written>);
+
+#[derive(Debug, Default)]
+struct Written {
+    by_digest: BTreeMap<Bytes, ObjectName>,
+    logs: Option<LogParts>,
+}
+
+/// The parts that hold the logs of a large state and nothing else: all of them, and then each checkpoint's changes.
+#[derive(Debug, Default)]
+struct LogParts {
+    state: Arc<State>,
+    parts: Vec<PartBody>,
+    whole_bytes: usize,
+    changed_bytes: usize,
+    changes: usize,
+}
+
+/// Cuts records into parts, and stores those that the last checkpoint did not have.
+struct PartWriter<'job, F> {
+    journal: &'job Journal,
+    state: &'job State,
+    previous: BTreeMap<Bytes, ObjectName>,
+    new_name: F,
+    parts: Vec<PartBody>,
+    payload: Vec<u8>,
+}
+
+impl<F: FnMut() -> ObjectName> PartWriter<'_, F> {
+    /// Gives how many bytes they took.
+    async fn write(
+        &mut self,
+        records: impl Iterator<Item = Record>,
+        is_wanted: impl Fn(&Record) -> bool,
+    ) -> Result<usize, BucketError> {
+        let mut bytes = 0;
+        for record in records {
+            tokio::task::consume_budget().await;
+            if !is_wanted(&record) {
+                continue;
+            }
+            let too_new =
+                |refusal: Refusal| BucketError::damaged(&keys::checkpoint(self.state.slot()), refusal.message);
+            record.needs().check(self.state.format()).map_err(too_new)?;
+            let record = record.encode_length_delimited_to_vec();
+            bytes += record.len();
+            self.payload.extend_from_slice(&record);
+            if self.payload.len() >= PART_BYTES_MIN && crc32c(&record) as usize % PART_BYTES_SPREAD < record.len() {
+                self.end_part().await?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    async fn end_part(&mut self) -> Result<(), BucketError> {
+        let payload = std::mem::take(&mut self.payload);
+        let digest = Bytes::copy_from_slice(&sha256(&payload));
+        let reused = self.previous.get(&digest).copied();
+        let name = reused.unwrap_or_else(&mut self.new_name);
+        let part = PartBody { name: Some(name), digest };
+        if reused.is_none() {
+            let object = self.journal.bucket.seal(payload, Kind::CheckpointPart, &part);
+            self.journal.put_new(&keys::checkpoint_part(name), object).await?;
+        }
+        self.parts.push(part);
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    /// Writes only what has changed since `earlier`, for as long as a start is not much slower for it.
+    async fn write_logs(&mut self, state: &Arc<State>, earlier: Option<LogParts>) -> Result<LogParts, BucketError> {
+        let mut logs = LogParts::default();
+        match earlier.filter(|it| it.changes < CHANGES_MAX && it.changed_bytes < it.whole_bytes) {
+            Some(earlier) => {
+                logs = earlier;
+                self.parts.append(&mut logs.parts);
+                logs.changed_bytes += self.write(state.log_changes(&logs.state), |_| true).await?;
+                logs.changes += 1;
+            }
+            None => logs.whole_bytes = self.write(state.records(), Record::is_log).await?,
+        }
+        if !self.payload.is_empty() {
+            self.end_part().await?;
+        }
+        Ok(LogParts { state: Arc::clone(state), parts: self.parts.clone(), ..logs })
+    }
+}
 
 impl Journal {
     /// Stores a checkpoint of `view`, reusing those of `previous` parts that have not changed. It empties `previous`.
@@ -37,38 +128,25 @@ impl Journal {
         &self,
         view: &View,
         previous: &Parts,
-        mut new_name: impl FnMut() -> ObjectName,
+        new_name: impl FnMut() -> ObjectName,
     ) -> Result<Parts, BucketError> {
-        let previous = std::mem::take(&mut *previous.0.lock());
-        let mut parts = Vec::new();
-        let mut payload = Vec::new();
-        let key = keys::checkpoint(view.state.slot());
-        for record in view.state.records() {
-            record.needs().check(view.state.format()).map_err(|refusal| BucketError::damaged(&key, refusal.message))?;
-            let record = record.encode_length_delimited_to_vec();
-            payload.extend_from_slice(&record);
-            if payload.len() >= PART_BYTES_MIN && crc32c(&record) as usize % PART_BYTES_SPREAD < record.len() {
-                let payload = std::mem::take(&mut payload);
-                let digest = Bytes::copy_from_slice(&sha256(&payload));
-                let reused = previous.get(&digest).copied();
-                let name = reused.unwrap_or_else(&mut new_name);
-                let part = PartBody { name: Some(name), digest };
-                if reused.is_none() {
-                    let object = self.bucket.seal(payload, Kind::CheckpointPart, &part);
-                    self.put_new(&keys::checkpoint_part(name), object).await?;
-                }
-                parts.push(part);
-                tokio::task::yield_now().await;
-            }
+        let Written { by_digest: previous, logs: earlier } = std::mem::take(&mut *previous.0.lock());
+        let state = &view.state;
+        let mut writer =
+            PartWriter { journal: self, state, previous, new_name, parts: Vec::new(), payload: Vec::new() };
+        let mut logs = None;
+        if state.remote_extents() >= EXTENTS_APART_MIN && state.format() >= CHANGES_FORMAT {
+            logs = Some(writer.write_logs(state, earlier).await?);
         }
-        let slot = view.state.slot();
+        writer.write(state.records(), |record| logs.is_none() || !record.is_log()).await?;
+        let PartWriter { parts, payload, .. } = writer;
+        let key = keys::checkpoint(state.slot());
         let hash = Bytes::copy_from_slice(&view.hash);
-        let time_ms = view.state.time_ms();
-        let body = CheckpointBody { slot: slot.0, writer: view.writer, hash, parts, time_ms };
-        let object =
-            self.bucket.seal_state(&view.state, payload, Kind::Checkpoint, &body).map_err(|flaw| flaw.at(&key))?;
+        let body = CheckpointBody { slot: state.slot().0, writer: view.writer, hash, parts, time_ms: state.time_ms() };
+        let object = self.bucket.seal_state(state, payload, Kind::Checkpoint, &body).map_err(|flaw| flaw.at(&key))?;
         self.put_new(&key, object).await?;
-        Ok(Parts(Mutex::new(body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect())))
+        let by_digest = body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect();
+        Ok(Parts(Mutex::new(Written { by_digest, logs })))
     }
 
     pub(super) async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
@@ -102,6 +180,7 @@ impl Journal {
         let mut payloads = stream::iter(body.parts).map(|part| self.read_part(part)).buffered(PARTS_READ_AT_ONCE);
         while let Some(payload) = payloads.try_next().await? {
             restore(&mut state, payload, &key)?;
+            tokio::task::yield_now().await;
         }
         restore(&mut state, last_payload, &key)?;
         match body.hash.as_ref().try_into() {

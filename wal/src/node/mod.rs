@@ -312,6 +312,10 @@ impl Node {
         self.member.new_object_name()
     }
 
+    pub fn new_segment_name(&self, series: u16) -> ObjectName {
+        self.member.new_segment_name(series)
+    }
+
     /// Stores a checkpoint of the present state, and gives its slot. Only the sequencer does, so others get `None`.
     pub async fn checkpoint(&self) -> Result<Option<Slot>, BucketError> {
         self.checkpointer.checkpoint().await

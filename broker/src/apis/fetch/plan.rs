@@ -96,7 +96,7 @@ pub(super) fn bytes_max(call: &Call, request: &FetchRequest) -> u64 {
 fn whole_extent_bytes(log: &Log, offsets: OffsetRange, limit: u64) -> u64 {
     let mut total = 0;
     for extent in log.extents_from(offsets.base).take_while(|extent| extent.offsets.base < offsets.end) {
-        total += extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |(_, length)| length);
+        total += extent.stored().map_or(CONTROL_BATCH_BYTES as u64, |_| extent.stored_bytes());
         if total >= limit {
             break;
         }

@@ -86,7 +86,7 @@ impl Surveyor {
             topic.written_ago_ms = topic.written_ago_ms.into_iter().chain(written).min();
             for extent in log.extents().iter() {
                 let bytes = extent.stored_bytes();
-                if extent.section().is_some() {
+                if extent.is_remote() {
                     topic.remote_bytes += bytes;
                 } else {
                     topic.wal_bytes += bytes;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_state::format::Format;
-use sakia_state::proto::{Waited, fact};
+use sakia_state::proto::{Record, Waited, fact};
 use sakia_state::{ObjectId, PartitionId, Slot, State};
 use sakia_store::{Created, Listed};
+use sakia_tiering::segment::{page_range, read_page};
 use sakia_wal::bucket::frame::{self, Kind};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
@@ -32,11 +33,26 @@ pub(crate) fn entry_in(object: &Bytes) -> Option<Entry> {
     Entry::read(&frame::open(object, Kind::Entry).ok()?).ok()
 }
 
-fn referents(state: &State) -> impl Iterator<Item = ObjectId> {
-    state.logs().flat_map(|(_, log)| log.extents().iter()).filter_map(|extent| Some(extent.stored()?.0))
-}
-
 impl Witness {
+    /// The objects that a state refers to, directly or through pages, as the store's own bytes tell.
+    fn referents(&self, state: &State) -> BTreeSet<ObjectId> {
+        let mut extents: Vec<_> = state.logs().flat_map(|(_, log)| log.extents().iter()).cloned().collect();
+        let mut objects = BTreeSet::new();
+        while let Some(extent) = extents.pop() {
+            objects.extend(extent.stored().map(|(object, _)| object));
+            if let Some(page) = extent.page()
+                && let Some(index) = self.objects.get(&keys::object(page.object()))
+            {
+                let range = page_range(page);
+                let listed = read_page(&extent, &index[range.start as usize..range.end as usize]);
+                self.run.count(if page.depth > 1 { "pages of pages read" } else { "pages read" });
+                self.run.demand(listed.is_ok(), Check::Dangling, format_args!("{page:?} cannot be read"));
+                extents.extend(listed.unwrap_or_default());
+            }
+        }
+        objects
+    }
+
     pub fn new(run: &Arc<Run>) -> Self {
         Witness {
             run: Arc::clone(run),
@@ -193,6 +209,18 @@ impl Witness {
             && self.objects.contains_key(&keys::checkpoint(floor));
         self.run.demand(is_sound, Check::Dangling, format_args!("a floor at {floor} follows one at {}", self.floor));
         self.run.count("floors");
+        if let Some((earlier, later)) = self.history.get(self.floor.0 as usize).zip(self.history.get(floor.0 as usize))
+        {
+            let logs = earlier.state.records().filter(Record::is_log).chain(later.state.log_changes(&earlier.state));
+            let mut restored = State::default();
+            let mut records = logs.chain(later.state.records().filter(|record| !record.is_log()));
+            let is_same = records.all(|record| restored.restore(record).is_ok()) && restored == *later.state;
+            self.run.demand(
+                is_same,
+                Check::Diverged,
+                format_args!("a checkpoint of the changes up to {floor} differs"),
+            );
+        }
         self.floor = floor;
     }
 
@@ -257,9 +285,10 @@ impl Witness {
     /// The keys that a cluster at rest has no reason to hold. By then the floor is at the end and the WAL is empty.
     pub fn leftovers(&self) -> Vec<&str> {
         let state = self.state();
+        let referents = self.referents(&state);
         let is_wanted = |key| match key {
             Key::Object(ObjectId::Entry(slot)) => slot == state.slot() || state.takeovers().any(|it| it == slot),
-            Key::Object(segment @ ObjectId::Segment(_)) => referents(&state).any(|object| object == segment),
+            Key::Object(segment @ ObjectId::Segment(_)) => referents.contains(&segment),
             Key::Checkpoint(slot) => slot == state.slot(),
             Key::Member(nonce) => state.member(nonce).is_some(),
             Key::Cluster | Key::Floor(_) | Key::Audit(_) => true,
@@ -271,10 +300,10 @@ impl Witness {
     /// Every object that the newest state refers to exists.
     fn check_references(&self) {
         let state = self.state();
-        for object in referents(&state) {
+        for object in self.referents(&state) {
             let key = keys::object(object);
             let detail = format_args!("state {} refers to {key}", state.slot());
-            self.run.demand(self.objects.contains_key(&key), Check::Dangling, detail);
+            self.run.demand(self.objects.contains_key(&key) && state.live_bytes(object) > 0, Check::Dangling, detail);
         }
     }
 

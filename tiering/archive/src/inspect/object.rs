@@ -9,13 +9,14 @@ use bytes::Bytes;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage};
 use sakia_records::{Header, Marker, Outcome, batches, crc32c, verify_checksum};
-use sakia_state::ObjectId;
 use sakia_state::proto::{self, extent_record};
+use sakia_state::{Extent, ObjectId};
 use sakia_store::{Part, Store};
+use sakia_tiering::segment::{page_range, read_page};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::bucket::frame::{self, Flaw, Kind, Opened};
 use sakia_wal::bucket::keys::Key;
-use sakia_wal::proto::{Envelope, SectionIndex, SegmentBody};
+use sakia_wal::proto::{Envelope, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
 use crate::error::ArchiveError;
@@ -136,7 +137,7 @@ impl Reader {
         let body = self.message(body_name, &opened.envelope.body);
         let bytes = &object[..object.len() - opened.metadata.len()];
         let payload = match key {
-            Key::Object(ObjectId::Segment(_)) => Payload::Sections(self.sections(&opened, bytes)),
+            Key::Object(ObjectId::Segment(_)) => self.segment(&opened.body().unwrap_or_default(), bytes),
             Key::Object(_) => Payload::Batches(self.batches(bytes, 0)),
             Key::Checkpoint(_) | Key::CheckpointPart(_) => Payload::Records(self.records(bytes)),
             _ => Payload::Other,
@@ -160,8 +161,20 @@ impl Reader {
         records
     }
 
-    fn sections(&mut self, opened: &Opened, payload: &[u8]) -> Vec<Section> {
-        let segment: SegmentBody = opened.body().unwrap_or_default();
+    fn segment(&mut self, segment: &SegmentBody, payload: &[u8]) -> Payload {
+        let page = |listed: &SectionBody| {
+            let extent = Extent::try_from(listed.extent?).ok()?;
+            let bytes = slice(payload, page_range(extent.page()?)).unwrap_or_default();
+            self.damage.extend(read_page(&extent, bytes).err().map(str::to_owned));
+            self.message("sakia.state.PageBody", bytes)
+        };
+        match &segment.pages[..] {
+            [] => Payload::Sections(self.sections(segment, payload)),
+            pages => Payload::Records(pages.iter().map(page).collect()),
+        }
+    }
+
+    fn sections(&mut self, segment: &SegmentBody, payload: &[u8]) -> Vec<Section> {
         let topics: BTreeMap<_, _> = segment.topics.iter().map(|it| (it.id, it.name.as_str())).collect();
         let sections = segment.sections.iter().map(|listed| {
             let contents = match listed.extent.and_then(|extent| extent.source) {

@@ -44,6 +44,7 @@ pub async fn read(journal: &Journal) -> Result<Summary, BucketError> {
 #[derive(Default)]
 pub struct Tier {
     pub bytes: u64,
+    /// An index object counts in the place of the segments that it lists.
     pub objects: BTreeSet<ObjectId>,
 }
 
@@ -62,7 +63,7 @@ fn holdings(state: &State) -> Vec<Holding> {
     for (partition, log) in state.logs() {
         let Some(holding) = holdings.get_mut(&partition.topic) else { continue };
         holding.offsets += log.end() - log.start();
-        for (object, bytes) in log.extents().iter().filter_map(|extent| extent.stored()) {
+        for (object, bytes) in log.extents().iter().filter_map(|it| Some((it.stored()?.0, it.stored_bytes()))) {
             let tier = if let ObjectId::Segment(_) = object { &mut holding.remote } else { &mut holding.wal };
             tier.bytes += bytes;
             tier.objects.insert(object);
@@ -100,7 +101,7 @@ async fn list(
         folder.objects += 1;
         folder.bytes += listed.size;
         if let Key::Object(object) = key {
-            folder.live_bytes += state.live_bytes(object);
+            folder.live_bytes += state.live_bytes(object).min(listed.size);
             unseen.remove(&object);
         }
     }

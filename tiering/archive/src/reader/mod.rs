@@ -6,9 +6,11 @@
 //! | `history` | the state at the journal's end, or at an earlier moment |
 //! | `wall_time` | which time of the cluster a wall time is |
 //! | `piece` | an extent cut into ranges of bytes, each of which can be tested alone |
+//! | `pages` | the extents that lie in index objects |
 //! | `scan` | reading many extents in order, in bounded memory |
 
 mod history;
+mod pages;
 mod piece;
 mod scan;
 mod wall_time;
@@ -27,6 +29,7 @@ use sakia_wal::journal::Journal;
 use tokio::sync::Mutex;
 
 pub use self::history::Moment;
+pub(crate) use self::pages::{ANY_BIRTH, Unpaged};
 pub(crate) use self::piece::{CUT_SHORT, PIECE_BYTES, Piece};
 pub use self::piece::{Part, Span};
 use crate::error::{ArchiveError, MISSING};

@@ -10,7 +10,7 @@ use sakia_state::{Extent, Log, ObjectId, OffsetRange, PartitionId, Source};
 use sakia_tiering::aborts::aborted_in;
 use sakia_tiering::batches::{marker_batch, place, split_wal};
 use sakia_tiering::ranges;
-use sakia_tiering::segment::{Batch, Index, section_range};
+use sakia_tiering::segment::{Batch, Index, page_range, read_page, section_range};
 use sakia_wal::bucket::{BucketError, keys};
 
 /// A longer section is read a few blocks at a time.
@@ -74,8 +74,7 @@ impl Span {
     /// About how many stored bytes it has.
     pub fn bytes(&self) -> u64 {
         let count = |offsets: OffsetRange| u128::from(offsets.end.abs_diff(offsets.base));
-        let length = self.extent.stored().map_or(0, |(_, length)| length);
-        (u128::from(length) * count(self.offsets) / count(self.extent.offsets).max(1)) as u64
+        (u128::from(self.extent.stored_bytes()) * count(self.offsets) / count(self.extent.offsets).max(1)) as u64
     }
 
     /// Its section, if that is too long to be one piece.
@@ -114,6 +113,7 @@ impl Piece {
             (Some((index, blocks)), _) => index.block_range(blocks.start).start..index.block_range(blocks.end - 1).end,
             (None, Source::Wal(wal)) => wal.position..wal.position.saturating_add(wal.length),
             (None, Source::Section(section)) => section_range(section),
+            (None, Source::Page(page)) => page_range(page),
             (None, Source::Marker(_)) => return None,
         };
         Some((self.span.object()?, range))
@@ -131,6 +131,9 @@ impl Piece {
                 None if (bytes.len() as u64) < source.length => part.lose(extent.offsets, CUT_SHORT),
                 None => part.lose(extent.offsets, "its batch headers are not those in the journal"),
             },
+            (Source::Page(_), _) => {
+                read_page(&extent, bytes).err().into_iter().for_each(|it| part.lose(extent.offsets, it))
+            }
             (Source::Section(_), Some((index, blocks))) => part.take_blocks(index, blocks, start, bytes),
             (Source::Section(section), None) => {
                 match Index::read(extent.offsets, section, bytes.get(section.batches_length as usize..).unwrap_or(&[]))

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use sakia_state::ObjectId;
-use sakia_tiering::ranges::{self, Wanted, plan_gets};
+use sakia_tiering::ranges::{self, Gaps, Wanted, plan_gets};
 use sakia_tiering::segment::{Index, index_range};
 use sakia_wal::bucket::keys::Key;
 
-use super::{Archive, PIECE_BYTES, Part, Piece, Span};
+use super::{ANY_BIRTH, Archive, PIECE_BYTES, Part, Piece, Span, Unpaged};
 use crate::error::{ArchiveError, MISSING};
 
 /// A window ends with the piece that fills it, so these bound the memory of a scan at about 40 MiB, or 100 with the
@@ -40,7 +40,8 @@ impl Archive {
     pub fn scan(self: &Arc<Self>, spans: Vec<Span>) -> BoxStream<'static, Read> {
         let planner = Arc::clone(self);
         let loader = Arc::clone(self);
-        let steps = stream::iter(spans).map(move |span| Arc::clone(&planner).plan(span)).buffered(INDEXES_AHEAD);
+        let steps =
+            self.unpage(spans, ANY_BIRTH).map(move |span| Arc::clone(&planner).plan(span)).buffered(INDEXES_AHEAD);
         let windows = stream::unfold(steps.flat_map(stream::iter).boxed().fuse(), |mut steps| async {
             let mut window = Vec::new();
             let mut bytes = 0;
@@ -57,7 +58,12 @@ impl Archive {
         loads.buffered(WINDOWS_AT_ONCE).flat_map(stream::iter).boxed()
     }
 
-    async fn plan(self: Arc<Self>, span: Span) -> Vec<Step> {
+    async fn plan(self: Arc<Self>, span: Unpaged) -> Vec<Step> {
+        let span = match span {
+            Unpaged::Span(span) if span.extent.page().is_some() => return Vec::new(),
+            Unpaged::Span(span) => span,
+            Unpaged::Unread(read) => return vec![Step::Done(read)],
+        };
         let Some(section) = span.long_section() else { return vec![Step::Fetch(Piece { span, blocks: None })] };
         let index = match self.fetch(section.object(), index_range(section)).await {
             Ok(bytes) => bytes.ok_or(MISSING).and_then(|bytes| Index::read(span.extent.offsets, section, &bytes)),
@@ -80,7 +86,7 @@ impl Archive {
         }
         let mut gets = Vec::new();
         for (object, wanted) in wanted {
-            for (range, wanted) in plan_gets(wanted, SHARED_GET_BYTES_MAX) {
+            for (range, wanted) in plan_gets(wanted, SHARED_GET_BYTES_MAX, Gaps::Wide) {
                 gets.push(self.fetch_shared(object, range, wanted));
             }
         }

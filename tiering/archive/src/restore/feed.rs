@@ -31,12 +31,22 @@ pub(super) struct Feed<'job> {
     spans: Vec<Span>,
     parts: BoxStream<'static, Result<Part, ArchiveError>>,
     cursor: Option<Cursor>,
+    /// The last object that was found collected, and how far the feed had come.
+    overtaken_at: Option<(String, Option<Cursor>)>,
 }
 
 impl<'job> Feed<'job> {
     /// `state` has the spans' topics, and `view` is where they were taken from.
     pub(super) fn new(archive: &'job Arc<Archive>, state: &'job State, view: View, spans: Vec<Span>) -> Self {
-        Feed { archive, state, newest: view, parts: archive.scan(spans.clone()), spans, cursor: None }
+        Feed {
+            archive,
+            state,
+            newest: view,
+            parts: archive.scan(spans.clone()),
+            spans,
+            cursor: None,
+            overtaken_at: None,
+        }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Part>, ArchiveError> {
@@ -55,6 +65,10 @@ impl<'job> Feed<'job> {
 
     async fn move_on(&mut self, key: String) -> Result<(), ArchiveError> {
         self.newest = self.archive.head_after(self.newest.clone()).await?;
+        // A page does not show which objects it refers to, so only a second attempt tells that nothing has moved.
+        if self.overtaken_at.replace((key.clone(), self.cursor)) == Some((key.clone(), self.cursor)) {
+            return Err(ArchiveError::Overtaken { key });
+        }
         let mut spans: Vec<Span> = Vec::new();
         for span in after(&self.spans, self.cursor) {
             for moved in self.moved(&span).unwrap_or_else(|| vec![span]) {
@@ -78,7 +92,7 @@ impl<'job> Feed<'job> {
         let newest = &self.newest.state;
         let partition = span.partition;
         let is_compacted = |state: &State| state.topic_of(partition).is_none_or(|topic| topic.settings.compact);
-        if span.object().is_none_or(|object| newest.live_bytes(object) > 0)
+        if (span.extent.page().is_none() && span.object().is_none_or(|object| newest.live_bytes(object) > 0))
             || is_compacted(self.state)
             || is_compacted(newest)
             || newest.compacted(partition) != self.state.compacted(partition)

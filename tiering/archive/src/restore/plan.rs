@@ -156,7 +156,7 @@ impl Plan {
                  that no segment or entry mentions are lost unlisted, and topics that were deleted lately may be back"
             ));
         }
-        salvage.add_state(&state);
+        salvage.add_state(&source, &state).await?;
         stranded.into_iter().for_each(|stranded| salvage.add_stranded(stranded));
         salvage.assign_topics(|name| self.request.has_topic(name), || host.random_u128());
         if salvage.topics.is_empty() && state.slot().0 == 0 {

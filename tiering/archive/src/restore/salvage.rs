@@ -13,7 +13,8 @@ use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::proto::SegmentBody;
 
-use crate::reader::{Archive, Span};
+use crate::error::ArchiveError;
+use crate::reader::{ANY_BIRTH, Archive, Span, Unpaged};
 use crate::verify::{Stranded, unnamed};
 
 const SEGMENTS_READ_AT_ONCE: usize = 32;
@@ -78,9 +79,20 @@ pub(super) struct Salvage {
 impl Salvage {
     /// Takes in the segments written after `state`, the truest first.
     pub(super) async fn add_segments(&mut self, archive: &Archive, state: &State) -> Result<(), BucketError> {
-        let is_newer = |key: &String| matches!(Key::parse(key), Some(Key::Object(ObjectId::Segment(name))) if name.birth > state.slot().0);
+        self.add_bodies(archive, |birth| birth > state.slot().0).await?;
+        self.settings.take_if(|(slot, _)| *slot <= state.slot());
+        // The state knows which of its own topics have been deleted.
+        let (last_id, _) = state.topic_list_version();
+        self.logs.retain(|partition, _| partition.topic.0 > last_id || state.topic(partition.topic).is_some());
+        self.topics.retain(|id, _| id.0 > last_id || state.topic(*id).is_some());
+        Ok(())
+    }
+
+    async fn add_bodies(&mut self, archive: &Archive, is_wanted: impl Fn(u64) -> bool) -> Result<(), BucketError> {
         let mut keys: Vec<String> = archive.bucket().walk(keys::SEGMENTS).map_ok(|it| it.key).try_collect().await?;
-        keys.retain(is_newer);
+        keys.retain(
+            |key| matches!(Key::parse(key), Some(Key::Object(ObjectId::Segment(name))) if is_wanted(name.birth)),
+        );
         let read = async |key: String| archive.bucket().read_body::<SegmentBody>(&key, Kind::Segment).await;
         let mut reads = stream::iter(keys).map(read).buffered(SEGMENTS_READ_AT_ONCE);
         let mut bodies = Vec::new();
@@ -97,9 +109,7 @@ impl Salvage {
         bodies.sort_by_key(|body| std::cmp::Reverse((body.slot, body.name)));
         for body in bodies {
             self.last = self.last.max((Slot(body.slot), body.time_ms));
-            if Slot(body.slot) > state.slot() {
-                self.settings.get_or_insert((Slot(body.slot), body.cluster_settings));
-            }
+            self.settings.get_or_insert((Slot(body.slot), body.cluster_settings));
             for topic in body.topics {
                 self.described_at.entry(TopicId(topic.id)).or_insert(Slot(body.slot));
                 self.add_topic(topic);
@@ -119,24 +129,52 @@ impl Salvage {
                 );
             }
         }
-        // The state knows which of its own topics have been deleted.
-        let (last_id, _) = state.topic_list_version();
-        self.logs.retain(|partition, _| partition.topic.0 > last_id || state.topic(partition.topic).is_some());
-        self.topics.retain(|id, _| id.0 > last_id || state.topic(*id).is_some());
         Ok(())
     }
 
-    pub(super) fn add_state(&mut self, state: &State) {
+    /// Where a page is damaged, the segments that it may have listed speak for themselves.
+    pub(super) async fn add_state(&mut self, archive: &Arc<Archive>, state: &State) -> Result<(), ArchiveError> {
         self.last = self.last.max((state.slot(), state.time_ms()));
         state.topics().for_each(|topic| self.add_topic(topic.record()));
+        let mut damaged = Vec::new();
         for (partition, log) in state.logs() {
             let salvaged = self.logs.entry(partition).or_default();
-            let all = OffsetRange { base: log.start(), end: log.end() };
+            let mut rest = OffsetRange { base: log.start(), end: log.end() };
             let stable = log.last_stable_offset();
-            Span::of(partition, log, all).for_each(|span| salvaged.claim(span.offsets, Some(&span), stable));
-            salvaged.claim(all, None, stable);
+            let mut spans = archive.unpage(Span::of(partition, log, rest).collect(), ANY_BIRTH);
+            while let Some(unpaged) = spans.next().await {
+                match unpaged {
+                    Unpaged::Span(span) if span.extent.page().is_some() => {}
+                    Unpaged::Span(span) => salvaged.claim(span.offsets, Some(&span), stable),
+                    Unpaged::Unread(part) => {
+                        let page = part?.span;
+                        salvaged.claim(OffsetRange { end: page.offsets.base, ..rest }, None, stable);
+                        rest.base = page.offsets.end;
+                        damaged.push(page);
+                    }
+                }
+            }
+            salvaged.claim(rest, None, stable);
             salvaged.start = salvaged.start.max(log.start());
         }
+        if damaged.is_empty() {
+            return Ok(());
+        }
+        let mut described = Salvage::default();
+        let may_list =
+            |birth| damaged.iter().filter_map(|it| it.extent.page()).any(|it| it.may_refer_to(&(birth..=birth)));
+        described.add_bodies(archive, may_list).await?;
+        self.notes.extend(described.notes);
+        for page in damaged {
+            let salvaged = self.logs.entry(page.partition).or_default();
+            let stable = state.log(page.partition).map_or(Offset::MIN, |log| log.last_stable_offset());
+            let spans = described.logs.get(&page.partition).into_iter().flat_map(|log| log.spans.values());
+            spans
+                .filter_map(|(span, _)| span.within(page.offsets))
+                .for_each(|it| salvaged.claim(it.offsets, Some(&it), stable));
+            salvaged.end = salvaged.end.max(page.offsets.end);
+        }
+        Ok(())
     }
 
     pub(super) fn add_stranded(&mut self, stranded: Stranded) {

@@ -3,6 +3,7 @@
 mod damage;
 mod markers;
 mod overtaken;
+mod pages;
 mod restoring;
 mod streaming;
 

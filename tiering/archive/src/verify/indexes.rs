@@ -86,7 +86,7 @@ pub(super) fn first_discontinuity(log: &Log) -> Option<Offset> {
             return end.or(Some(base));
         }
         end = Some(extent.offsets.end);
-        is_tiered = extent.section().is_some();
+        is_tiered = extent.is_remote();
     }
     Some(end.unwrap_or(log.start())).filter(|end| *end != log.end())
 }

@@ -10,6 +10,7 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 
 use super::object::Subject;
+use super::paged::Paged;
 use super::walk::{MISSING_NAMED_MAX, Walk};
 use super::{Report, Request};
 use crate::error::MISSING;
@@ -29,13 +30,15 @@ pub(super) async fn take(
     state: &State,
     tested: &BTreeSet<ObjectId>,
     report: &mut Report,
-) -> Result<Vec<Subject>, BucketError> {
+) -> Result<(Vec<Subject>, Paged), BucketError> {
+    let mut paged = Paged { pages: Vec::new(), sizes: BTreeMap::new() };
     let mut wanted: BTreeMap<ObjectId, Subject> = BTreeMap::new();
     let subject = |object| Subject { key: Key::Object(object), size: None, spans: Vec::new() };
     for (partition, log) in state.logs().filter(|(partition, _)| walk.is_chosen(partition.topic)) {
         for span in log.extents().iter().map(|extent| Span::whole(partition, extent)) {
             if let Some(object) = span.object() {
-                wanted.entry(object).or_insert_with(|| subject(object)).spans.push(span);
+                let spans = &mut wanted.entry(object).or_insert_with(|| subject(object)).spans;
+                if span.extent.page().is_some() { &mut paged.pages } else { spans }.push(span);
             }
         }
     }
@@ -60,7 +63,11 @@ pub(super) async fn take(
             Some(Key::Object(object)) => {
                 last_birth = last_birth.max(object.name().map_or(0, |name| name.birth));
                 wanted.entry(object).and_modify(|subject| subject.size = Some(listed.size));
-                walk.referenced.contains_key(&object) || was_walked(&object) || takeovers.contains(&object)
+                paged.sizes.extend((state.objects().paged_bytes(object) > 0).then_some((object, listed.size)));
+                state.live_bytes(object) > 0
+                    || walk.referenced.contains_key(&object)
+                    || was_walked(&object)
+                    || takeovers.contains(&object)
             }
             Some(Key::Checkpoint(slot)) => slot >= walk.first,
             Some(key @ Key::Floor(number)) => {
@@ -96,7 +103,7 @@ pub(super) async fn take(
         subjects.extend(others);
         subjects.extend(unlisted_floors(&floors, report));
     }
-    Ok(subjects)
+    Ok((subjects, paged))
 }
 
 /// Every object, unless the bucket is so full of delete markers that listing past them could outlast the history.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `walk`, `stranded` | the journal and its checkpoints, and what lies beyond a break in it |
 //! | `inventory` | the state against a listing of the bucket |
+//! | `paged` | what the state refers to through pages |
 //! | `object`, `indexes` | every byte of one object |
 //! | `chunk`, `skim` | the same for a large object, as its bytes arrive |
 //! | `signed` | the bucket against its signed manifest |
@@ -14,6 +15,7 @@ pub(crate) mod indexes;
 mod inventory;
 mod object;
 mod outcome;
+mod paged;
 mod report;
 mod signed;
 pub(crate) mod skim;
@@ -29,6 +31,7 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 
 use self::object::{Subject, Tester};
+use self::paged::{Paged, birth_of};
 use self::report::shortened;
 pub use self::report::{Damage, Lost, Report, Tip, Verdict};
 pub(crate) use self::stranded::{Stranded, unnamed};
@@ -88,10 +91,10 @@ impl Verification<'_> {
             self.walk.advance(report).await?;
             let state = self.walk.view.as_ref().map(|view| Arc::clone(&view.state)).unwrap_or_default();
             self.check_topics(report);
-            let subjects =
+            let (subjects, paged) =
                 inventory::take(self.archive, self.request, &self.walk, &state, &self.tested, report).await?;
             rounds += 1;
-            match self.test(subjects, &state, report).await {
+            match self.test_by_window(subjects, &paged, &state, report).await {
                 Some(overtaken) if rounds == ROUNDS_MAX => return Err(overtaken),
                 Some(_) if !report.should_give_up() => {}
                 _ => break state,
@@ -137,9 +140,34 @@ impl Verification<'_> {
     }
 
     /// Gives an error if an object with records of `state` was collected meanwhile, so that they now lie elsewhere.
-    async fn test(&mut self, subjects: Vec<Subject>, state: &State, report: &mut Report) -> Option<ArchiveError> {
-        let bytes = subjects.iter().filter_map(|subject| subject.size).sum();
+    async fn test_by_window(
+        &mut self,
+        mut subjects: Vec<Subject>,
+        paged: &Paged,
+        state: &State,
+        report: &mut Report,
+    ) -> Option<ArchiveError> {
+        let is_paged = |subject: &&Subject| matches!(subject.key, Key::Object(it) if paged.sizes.contains_key(&it));
+        let sizes = subjects.iter().filter(|it| !is_paged(it)).filter_map(|subject| subject.size);
+        let bytes = sizes.chain(paged.sizes.values().copied()).sum();
         self.progress.begin("reading objects", if self.request.quick { 0 } else { bytes });
+        let mut overtaken = None;
+        for births in paged.windows() {
+            let mut some = subjects.extract_if(.., |subject| births.contains(&birth_of(subject.key))).collect();
+            match paged.add_to(&mut some, births, self.archive, state, &self.tested, report).await {
+                Err(error @ ArchiveError::Overtaken { .. }) => return Some(error),
+                Err(error) => report.failed(error),
+                Ok(()) => {}
+            }
+            overtaken = self.test(some, state, report).await.or(overtaken);
+            if report.should_give_up() {
+                break;
+            }
+        }
+        overtaken
+    }
+
+    async fn test(&mut self, subjects: Vec<Subject>, state: &State, report: &mut Report) -> Option<ArchiveError> {
         let tester = Tester::new(self.archive, self.request.quick, self.progress);
         let start = |subject: Subject| {
             let key = subject.key;

@@ -183,10 +183,9 @@ fn check_metadata(key: Key, opened: &Opened, size: Option<u64>, spans: &[Span]) 
         return Err("its size is not that with which it was written");
     }
     if let Key::Object(ObjectId::Segment(_)) = key {
-        let sections = opened.body::<SegmentBody>().map_err(|_| "its body does not parse")?.sections;
+        let body = opened.body::<SegmentBody>().map_err(|_| "its body does not parse")?;
         let place = |partition: PartitionId, extent: &ExtentRecord| (partition, extent.base_offset);
-        let described: BTreeMap<_, _> = sections
-            .iter()
+        let described: BTreeMap<_, _> = (body.sections.iter().chain(&body.pages))
             .filter_map(|it| Some((place(it.partition.into(), it.extent.as_ref()?), it.extent?)))
             .collect();
         let is_described = |span: &Span| {

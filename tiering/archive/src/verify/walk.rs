@@ -260,10 +260,15 @@ impl<'job> Walk<'job> {
                     }
                 }
                 fact::Kind::Tiering(tiering) => {
-                    if let Some(tiering_fact::Kind::Replaced(replaced)) = &tiering.kind
-                        && let Some((object, _)) = replaced.output.and_then(|it| Extent::try_from(it).ok()?.stored())
-                    {
-                        self.note_object(object, TopicId(replaced.partition.unwrap_or_default().topic));
+                    let (partition, extents) = match &tiering.kind {
+                        Some(tiering_fact::Kind::Replaced(replaced)) => {
+                            (replaced.partition, replaced.output.as_slice())
+                        }
+                        Some(tiering_fact::Kind::PagedIn(contents)) => (contents.partition, &contents.extents[..]),
+                        _ => continue,
+                    };
+                    for (object, _) in extents.iter().filter_map(|it| Extent::try_from(*it).ok()?.stored()) {
+                        self.note_object(object, TopicId(partition.unwrap_or_default().topic));
                     }
                 }
                 _ => {}

@@ -30,7 +30,7 @@ impl PeerLink for Alone {
 }
 
 impl Tail for Alone {
-    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
+    fn written(&self, _: ObjectId, _: u64, _: Vec<Bytes>) {}
 }
 
 /// Returns the command's outcome, and the state that includes it. A refusal is an error.

@@ -27,7 +27,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread
 
 /// Any bytes as a message's encoding.
 fn seal(kind: Kind, body: &[u8], payload: &[u8]) -> Bytes {
-    frame::seal_encoded(payload.to_vec().into(), kind, CLUSTER_ID, 1, body.to_vec())
+    frame::seal_encoded(payload.to_vec().into(), kind, CLUSTER_ID, 1, body.to_vec()).concat().into()
 }
 
 async fn journal_of(objects: impl IntoIterator<Item = (String, Bytes)>) -> Option<Journal> {

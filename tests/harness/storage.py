@@ -43,6 +43,11 @@ def wait_tiered(broker: Broker, topic: str, partitions: int = 1, deadline_s: flo
         wait_for(f"{topic} to be tiered", lambda: offsets(LATEST_TIERED) == last, deadline_s)
 
 
+def wait_paged(broker: Broker, sections: int) -> None:
+    """Waits until the state holds fewer extents than the cluster has sections."""
+    wait_for("a page", lambda: 0 < broker.metric("sakia_remote_extents") < sections)
+
+
 def anywhere(store: Store, content: bytes) -> bool:
     """Whether any object contains `content`, in a store whose objects are being rewritten and deleted."""
     while True:

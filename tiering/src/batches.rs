@@ -35,11 +35,11 @@ pub fn marker_batch(extent: &Extent, marker: &MarkerSource) -> Bytes {
 }
 
 /// Splits a WAL extent's bytes into batches, which must use up its offsets exactly and match its checksum.
-pub fn split_wal(extent: &Extent, source: &WalSource, bytes: &Bytes) -> Option<Vec<Batch>> {
+pub fn split_wal(extent: &Extent, source: &WalSource, pieces: &[Bytes]) -> Option<Vec<Batch>> {
     let mut rest = ExtentRest { offsets: extent.offsets.into(), bytes: source.length };
     let mut split = Vec::new();
     let mut checksum = 0;
-    for batch in batches(bytes) {
+    for (bytes, batch) in pieces.iter().flat_map(|bytes| batches(bytes).map(move |batch| (bytes, batch))) {
         let (header, batch) = batch.ok()?;
         let offsets;
         (offsets, rest) = exact_wal_batch_range(rest, header.record_count, batch.len() as u64)?;

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::{Shared, join_all};
 use parking_lot::Mutex;
 use sakia_state::{ObjectId, State};
-use sakia_store::Part;
+use sakia_store::{Part, joined};
 use sakia_wal::Node;
 use sakia_wal::bucket::{Bucket, keys};
 use tokio::sync::{Semaphore, oneshot};
@@ -87,8 +87,8 @@ impl Loader {
         range: &Range<u64>,
         ahead_to: u64,
     ) -> Result<Piece, ReadError> {
-        if let Some(bytes) = self.local.read(object, range).await {
-            return Ok(Piece { start: range.start, bytes });
+        if let Some(pieces) = self.local.read(object, range).await {
+            return Ok(Piece { start: range.start, bytes: joined(&pieces) });
         }
         let load = self.join_or_begin(object, range, range.start..ahead_to.max(range.end), 0, ReadKind::Cold)?;
         self.wait_for(object, range, load).await
@@ -200,7 +200,7 @@ impl Getter {
         let _room = self.pool.bytes.acquire_many(size.max(LOAD_BYTES_MIN).min(self.pool.bytes_max) as u32).await;
         let result = self.bucket.get(&keys::object(self.object), part).await;
         if let Ok(Some(bytes)) = &result {
-            self.local.insert(self.object, start, bytes.clone(), self.kind);
+            self.local.insert(self.object, start, std::slice::from_ref(bytes), self.kind);
         }
         let loaded = result.map(|found| found.map(|bytes| Piece { start, bytes })).map_err(|_| ReadError::Unavailable);
         for (range, reply) in waiters {

@@ -188,7 +188,7 @@ impl Tiers {
     }
 
     /// The unchecked bytes of a WAL extent, from the first place that has them.
-    async fn load_wal(&self, state: &State, extent: &Extent, source: &WalSource) -> Result<Bytes, ReadError> {
+    async fn load_wal(&self, state: &State, extent: &Extent, source: &WalSource) -> Result<Vec<Bytes>, ReadError> {
         let object = source.object;
         let range = source.position..source.position + source.length;
         let piece = match self.local.read(object, &range).await {
@@ -201,11 +201,11 @@ impl Tiers {
             }
             None => self.loader.load_cold(object, &range, range.end).await?,
         };
-        piece.slice(&range).ok_or(ReadError::Unavailable)
+        piece.slice(&range).map(|bytes| vec![bytes]).ok_or(ReadError::Unavailable)
     }
 
     /// A WAL extent's batches with their offsets. Their headers are checked, and their CRCs not yet.
-    pub(crate) fn split(&self, extent: &Extent, source: &WalSource, bytes: &Bytes) -> Result<Vec<Batch>, ReadError> {
+    pub(crate) fn split(&self, extent: &Extent, source: &WalSource, bytes: &[Bytes]) -> Result<Vec<Batch>, ReadError> {
         split_wal(extent, source, bytes)
             .ok_or_else(|| self.loader.damage(source.object, "its batch headers are not those in the journal"))
     }

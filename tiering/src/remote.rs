@@ -69,8 +69,8 @@ impl Remote {
             readers.last_reads.retain(|_, (_, time)| time.elapsed() < READER_IDLE);
             readers.swept = Some(Instant::now());
         }
-        // Each reader holds a window and part of the next. More than fits would be evicted before it is read.
-        let per_reader = self.cold_bytes * 2 / (readers.last_reads.len() as u64 * 3 + 2);
+        // Each reader holds a window and the next. More than fits would be evicted before it is read.
+        let per_reader = self.cold_bytes * 4 / (readers.last_reads.len() as u64 * 9).max(1);
         let continued = readers.continued_by(partition, offset).filter(|_| per_reader >= bytes);
         continued.map_or(0, |_| per_reader.min(WINDOW_BYTES_MAX))
     }

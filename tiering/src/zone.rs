@@ -47,7 +47,7 @@ impl Zone {
     }
 
     /// Unchecked bytes from the broker of this zone that has the object, or is to fetch it, unless that is this one.
-    pub(crate) async fn load(&self, state: &State, object: ObjectId, range: &Range<u64>) -> Option<Bytes> {
+    pub(crate) async fn load(&self, state: &State, object: ObjectId, range: &Range<u64>) -> Option<Vec<Bytes>> {
         let neighbour = self.neighbour(state, object)?;
         let request = self.request_for(object);
         let mut asked = request.lock().await;
@@ -60,7 +60,7 @@ impl Zone {
             let wanted = CacheRead { entry, upload, start: range.start, end: range.end };
             let cached = self.node.read_peer_cache(neighbour, wanted, NEIGHBOUR_TIMEOUT).await?;
             metrics::counter!("sakia_zone_shared_bytes_total").increment(cached.bytes.len() as u64);
-            self.local.insert(object, cached.position, cached.bytes, ReadKind::Tail);
+            self.local.insert(object, cached.position, &[cached.bytes], ReadKind::Tail);
         }
         self.local.get(object, range)
     }

@@ -5,5 +5,6 @@ use sakia_state::ObjectId;
 
 /// Is told of record bytes that this process wrote, before their offsets can be seen.
 pub trait Tail: Send + Sync + 'static {
-    fn written(&self, object: ObjectId, position: u64, bytes: Bytes);
+    /// No batch lies in two pieces.
+    fn written(&self, object: ObjectId, position: u64, pieces: Vec<Bytes>);
 }

@@ -32,7 +32,7 @@ impl Host for Alone {
 }
 
 impl Tail for Alone {
-    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
+    fn written(&self, _: ObjectId, _: u64, _: Vec<Bytes>) {}
 }
 
 #[async_trait]

@@ -10,6 +10,9 @@ pub(super) type Digest = [u64; 2];
 /// A digest, and one more than its offset. A free one is all zeros, so a table costs only the memory that keys touch.
 type Cell = [u64; 3];
 
+/// With no hashing between them, the processor waits for the cells of several keys at once.
+const DIGESTS_AT_ONCE: usize = 64;
+
 /// A hash table of a fixed size, since one that doubles would need three times the memory while it does.
 pub(super) struct Keys {
     cells: Vec<Cell>,
@@ -27,9 +30,12 @@ pub(super) fn outlines(
         let hash = key.finish();
         std::array::from_fn(|at| u64::from_le_bytes(hash.as_ref().as_chunks().0[at]))
     };
-    sakia_records::outlines(batch, decompressed_bytes_max, || Context::new(&SHA256), Context::update).map(move |read| {
+    let read = sakia_records::outlines(batch, decompressed_bytes_max, || Context::new(&SHA256), Context::update);
+    let mut digested = read.map(move |read| {
         read.map(|Outline { offset, key, has_value }| Outline { offset, key: key.map(digest), has_value })
-    })
+    });
+    let some = move || Some(digested.by_ref().take(DIGESTS_AT_ONCE).collect()).filter(|some: &Vec<_>| !some.is_empty());
+    std::iter::from_fn(some).flatten()
 }
 
 impl Keys {

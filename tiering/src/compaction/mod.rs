@@ -93,9 +93,8 @@ impl Jobs {
     /// Takes one step of as many passes as fit a segment. Gives back the last of them if it has further to go.
     async fn compact_one_segment(&self, mut resumed: Option<(Due, Pass)>, passes: &mut Passes) -> Option<(Due, Pass)> {
         let node = &self.tiers.node;
-        let Passes { key_bytes, waiting, continued } = passes;
         if resumed.is_none() {
-            resumed = self.begin_pass(waiting.pop_front()?, *key_bytes).await;
+            resumed = self.begin_pass(passes.waiting.pop_front()?, passes).await;
         }
         let memory = self.memory.borrow(self.limits.slice_bytes).await;
         let state = node.state();
@@ -118,9 +117,9 @@ impl Jobs {
             let room =
                 unfinished.is_none() && finished.len() < SECTIONS_PER_SEGMENT_MAX && began.elapsed() < SEGMENT_TIME_MAX;
             if let Some(next) =
-                waiting.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
+                passes.waiting.pop_front_if(|next| room && bytes + next.dirty_bytes < self.limits.large_bytes())
             {
-                resumed = self.begin_pass(next, *key_bytes).await;
+                resumed = self.begin_pass(next, passes).await;
             }
         }
         let accepted = report(segment.commit(node).await).unwrap_or_default();
@@ -132,13 +131,17 @@ impl Jobs {
         let _ = timeout(COMMIT_TIMEOUT, join_all(recorded)).await;
         for (mut due, result, _) in finished.into_iter().filter(|(due, result, _)| result.clean_end < due.dirty.end.0) {
             due.dirty.base = Offset(result.clean_end);
-            continued.push(due);
+            passes.continued.push(due);
         }
         unfinished.filter(|(.., section)| was_accepted(*section)).map(|(due, pass, _)| (due, pass))
     }
 
-    async fn begin_pass(&self, due: Due, key_bytes: u64) -> Option<(Due, Pass)> {
-        match Pass::begin(self, &self.tiers.node.state(), due, key_bytes).await {
+    async fn begin_pass(&self, due: Due, passes: &mut Passes) -> Option<(Due, Pass)> {
+        match Pass::begin(self, &self.tiers.node.state(), due, passes.key_bytes).await {
+            Ok(pass) if pass.end < due.dirty.end && passes.key_bytes < self.memory.lasting_bytes_max() => {
+                passes.continued.push(due);
+                None
+            }
             Err(PassError::Gone) => None,
             begun => report(begun).map(|pass| (due, pass)),
         }

@@ -42,7 +42,7 @@ pub(super) struct Pass {
     pub partition: PartitionId,
     keys: Keys,
     /// The keys are those of all dirty records below this offset.
-    end: Offset,
+    pub end: Offset,
     /// All below it has been gone through.
     cursor: Offset,
     /// Producers with a record that was kept since their last marker.

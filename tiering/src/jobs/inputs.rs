@@ -20,7 +20,7 @@ const GETS_AT_ONCE: u64 = 16;
 /// A GET is billed alike at any size, but a window that came in one would arrive slowly.
 const GETS_PER_WINDOW_MIN: u64 = 4;
 
-type Input = Result<Bytes, ReadError>;
+type Input = Result<Vec<Bytes>, ReadError>;
 
 pub(super) struct Inputs<'tiers> {
     tiers: &'tiers Tiers,
@@ -52,7 +52,7 @@ impl<'tiers> Inputs<'tiers> {
     }
 
     /// Undoes [`Inputs::next`].
-    pub(super) fn put_back(&mut self, bytes: Bytes) {
+    pub(super) fn put_back(&mut self, bytes: Vec<Bytes>) {
         self.loaded.push_front(Ok(bytes));
     }
 
@@ -105,7 +105,7 @@ async fn get(tiers: &Tiers, object: ObjectId, span: Range<u64>, wanted: Wanted<u
     let cut = |range: &Range<u64>| {
         let bytes = piece.as_ref().map_err(Clone::clone)?.slice(range);
         let bytes = bytes.ok_or_else(|| tiers.loader.damage(object, "it is cut short"))?;
-        Ok(if gapless { bytes } else { Bytes::copy_from_slice(&bytes) })
+        Ok(vec![if gapless { bytes } else { Bytes::copy_from_slice(&bytes) }])
     };
     wanted.iter().map(|(range, at)| (*at, cut(range))).collect()
 }

@@ -129,6 +129,7 @@ impl Jobs {
             suspects = merged.unreadable;
             behind |= merged.moved && left_some;
             behind |= self.page_out(&suspects).await;
+            metrics::gauge!("sakia_remote_extents").set(node.state().remote_extents() as f64);
         }
     }
 

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::future::join_all;
-use sakia_records::{Recompression, batches};
+use sakia_records::{HEADER_BYTES, Recompression, batches};
 use sakia_state::proto::Replace;
-use sakia_state::{Extent, Log, OffsetRange, Source, State};
+use sakia_state::{Extent, Log, OffsetRange, Source, State, WalSource};
+use sakia_store::joined;
+use sakia_wal::bucket::SHARED_BYTES_MIN;
 use tokio::time::Instant;
 
 use super::inputs::{Inputs, location};
@@ -82,7 +84,7 @@ impl Jobs {
             let (segment, rest) = self.fill(&job, &mut copying, &mut stored.progress).await;
             rest.into_iter().for_each(|rest| jobs.push_front(rest));
             if jobs.is_empty() {
-                memory.shrink_to(output_bytes);
+                memory.shrink_to(segment.memory_bytes(window_bytes));
             }
             match segment.store(&self.tiers.node).await {
                 Ok(offer) => stored.offers.push(offer),
@@ -204,14 +206,18 @@ impl Jobs {
                 return self.copy_in_parts(section, state, log, extent).await.map(|()| Copied::Whole);
             }
             Source::Section(stored) => {
-                let read = Index::read_whole(extent.offsets, stored, &copying.inputs.next().await?);
+                let read = Index::read_whole(extent.offsets, stored, &joined(&copying.inputs.next().await?));
                 let (index, batches) = read.map_err(|reason| self.tiers.loader.damage(stored.object(), reason))?;
                 section.keep_aborts(index.aborts());
                 batches
             }
         };
-        for (offsets, batch) in batches {
-            section.push_patched(&batch, |copy| place(copy, extent, offsets))?;
+        for (offsets, mut batch) in batches {
+            // A slice's inputs are all in memory anyway, and unless it is stamped only a batch's header changes.
+            let may_share =
+                room.is_none() && matches!(extent.source, Source::Wal(WalSource { append_time: false, .. }));
+            let rest = (may_share && batch.len() >= SHARED_BYTES_MIN).then(|| batch.split_off(HEADER_BYTES));
+            section.push_patched(&batch, rest, |copy| place(copy, extent, offsets))?;
         }
         Ok(Copied::Whole)
     }

@@ -43,22 +43,28 @@ impl Untiered<'_> {
     }
 }
 
-/// The slices of these logs, oldest first. None reaches across a multiple of `period_ms`.
+/// The slices of these logs, oldest first. They end at the multiples of `period_ms`, but the small ones of periods
+/// that were over at `ended_ms` are joined, as there are many such after a pause.
 pub(super) fn slices<'state>(
     state: &State,
     logs: impl Iterator<Item = (PartitionId, &'state Log)>,
     period_ms: i64,
+    ended_ms: i64,
     bytes_max: u64,
 ) -> Vec<Slice> {
     let mut slices = Vec::new();
     for mut stream in streams(state, logs) {
         let writers: BTreeSet<u64> = stream.iter().map(|it| it.writer(state)).collect();
-        stream.sort_by_key(|it| (it.extent.committed_ms, it.object()));
+        stream.sort_by_cached_key(|it| (it.extent.committed_ms, it.object()));
         let mut open: Option<Slice> = None;
         for unit in units(&stream, bytes_max) {
             let committed_ms = unit[0].extent.committed_ms;
             let bytes = size(unit);
+            let period_end_ms = (committed_ms.div_euclid(period_ms) + 1).saturating_mul(period_ms);
             if let Some(slice) = &mut open {
+                if slice.bytes < bytes_max / 4 && period_end_ms <= ended_ms {
+                    slice.period_end_ms = period_end_ms;
+                }
                 // A later slice that was committed sooner has left the gap.
                 let follows_gap = unit.iter().any(|it| it.gap_since_ms >= Some(slice.first_ms));
                 slice.is_full = slice.bytes + bytes > bytes_max || follows_gap;
@@ -71,7 +77,7 @@ pub(super) fn slices<'state>(
                     .max_by_key(|nonce| mix(mix(*nonce) ^ committed_ms.cast_unsigned()))
                     .unwrap_or(0),
                 first_ms: committed_ms,
-                period_end_ms: (committed_ms.div_euclid(period_ms) + 1).saturating_mul(period_ms),
+                period_end_ms,
                 ..Slice::default()
             });
             slice.extents.extend(unit.iter().map(|it| (it.partition, Arc::clone(it.extent))));

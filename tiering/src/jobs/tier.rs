@@ -80,7 +80,7 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
         };
         let retry_pause = if is_urgent { URGENT_PAUSE.min(jobs.interval) } else { jobs.interval / 2 };
         attempts.forget_tiered(&state);
-        for mut slice in jobs.own_slices(&state).into_iter().filter(is_due) {
+        for mut slice in jobs.own_slices(&state, ended_ms).into_iter().filter(is_due) {
             let is_free = |failed_at: &Option<Instant>| failed_at.is_some_and(|at| began >= at + retry_pause);
             slice
                 .extents
@@ -95,16 +95,16 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
         }
         drop(state);
 
-        let mut pause_end = Instant::now() + began.elapsed() * PAUSE_FACTOR;
         let mut deadline = began + if is_urgent { retry_pause } else { jobs.until_next_period() };
         if began < first_period_end {
             deadline = deadline.min(first_period_end);
         }
         let has_changed = |state: &State| {
-            let has_grown = state.untiered().bytes.abs_diff(untiered.bytes) >= jobs.limits.slice_bytes / 16;
+            let has_grown = state.untiered().bytes.abs_diff(untiered.bytes) >= jobs.limits.slice_bytes / 4;
             (has_grown || jobs.is_urgent(state) != is_urgent).then_some(())
         };
-        pause_end = pause_end.min(deadline);
+        let pause_end = deadline.min(Instant::now() + began.elapsed() * PAUSE_FACTOR);
+        let was_full = running.len() == SLICES_AT_ONCE;
         loop {
             let next_plan = async {
                 sleep_until(pause_end).await;
@@ -114,7 +114,9 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
                 biased;
                 Some((extents, progress)) = running.next() => {
                     attempts.end(extents, progress);
-                    deadline = pause_end;
+                    if was_full {
+                        deadline = pause_end;
+                    }
                 }
                 () = next_plan => break,
             }
@@ -142,7 +144,7 @@ impl Jobs {
         self.has_many_extents(state) || state.untiered().bytes >= URGENT_BYTES * state.members().count().max(1) as u64
     }
 
-    fn own_slices(&self, state: &State) -> Vec<Slice> {
+    fn own_slices(&self, state: &State, ended_ms: i64) -> Vec<Slice> {
         let node = &self.tiers.node;
         if state.untiered().extents == 0 {
             return Vec::new();
@@ -160,7 +162,7 @@ impl Jobs {
                 || log.extents_from(log.tiered_end()).next().is_some_and(|it| it.committed_ms <= neglected_ms)
         };
         let period_ms = self.interval.as_millis() as i64;
-        let mut all = slices(state, state.logs().filter(is_own_log), period_ms, self.limits.slice_bytes);
+        let mut all = slices(state, state.logs().filter(is_own_log), period_ms, ended_ms, self.limits.slice_bytes);
         all.retain(|slice| {
             let writer = state.member(slice.writer).filter(|writer| !writer.draining);
             let owner = writer.or_else(|| steering.owner(slice.first_ms.cast_unsigned()));

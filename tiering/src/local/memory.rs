@@ -6,10 +6,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use sakia_state::ObjectId;
 
-use crate::ranges::Piece;
-
-/// What a piece costs beyond its bytes: its keys, and the metadata that shares its allocation.
-const PIECE_OVERHEAD: usize = 512;
+/// What a run of bytes costs beyond them: its keys, and the metadata that shares its allocation.
+const RUN_OVERHEAD: usize = 512;
 
 /// Who bytes were read for. Each kind has its own part of the memory, so cold readers cannot evict the tail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,8 +18,39 @@ pub(crate) enum ReadKind {
 
 type Key = (ObjectId, u64);
 
+/// A run of an object's bytes in pieces, each with its end in the run.
+pub(super) struct Held(Vec<(u64, Bytes)>);
+
+impl Held {
+    pub(super) fn of(pieces: &[Bytes]) -> Held {
+        let ended = |end: &mut u64, piece: &Bytes| {
+            *end += piece.len() as u64;
+            Some((*end, piece.clone()))
+        };
+        Held(pieces.iter().scan(0, ended).collect())
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        self.0.last().map_or(0, |(end, _)| *end)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.length() as usize + size_of_val(&self.0[..]) + RUN_OVERHEAD
+    }
+
+    pub(super) fn slice(&self, range: Range<u64>) -> Vec<Bytes> {
+        let from = self.0[self.0.partition_point(|(end, _)| *end <= range.start)..].iter();
+        let started =
+            from.map(|(end, piece)| (end - piece.len() as u64, piece)).take_while(|(start, _)| *start < range.end);
+        let cut = |(start, piece): (u64, &Bytes)| {
+            piece.slice(range.start.saturating_sub(start) as usize..piece.len().min((range.end - start) as usize))
+        };
+        started.map(cut).collect()
+    }
+}
+
 pub(super) struct Pieces {
-    by_key: BTreeMap<Key, (Bytes, ReadKind, u64)>,
+    by_key: BTreeMap<Key, (Held, ReadKind, u64)>,
     queues: [Queue; 2],
     bytes_max: usize,
     clock: u64,
@@ -56,15 +85,16 @@ impl Pieces {
         self.report();
     }
 
-    pub(super) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
-        let (&(_, start), (bytes, ..)) = self.by_key.range((object, 0)..=(object, range.start)).next_back()?;
-        (range.end <= start.saturating_add(bytes.len() as u64)).then(|| Piece { start, bytes: bytes.clone() })
+    /// Where all that is held around `range` starts, and its pieces.
+    pub(super) fn around(&self, object: ObjectId, range: &Range<u64>) -> Option<(u64, &Held)> {
+        let (&(_, start), (held, ..)) = self.by_key.range((object, 0)..=(object, range.start)).next_back()?;
+        (range.end <= start.saturating_add(held.length())).then_some((start, held))
     }
 
     /// Says whether the bytes are new here.
-    pub(super) fn insert(&mut self, object: ObjectId, position: u64, bytes: Bytes, kind: ReadKind) -> bool {
-        let range = position..position.saturating_add(bytes.len() as u64);
-        if self.piece(object, &range).is_some() {
+    pub(super) fn insert(&mut self, object: ObjectId, position: u64, held: Held, kind: ReadKind) -> bool {
+        let range = position..position.saturating_add(held.length());
+        if self.around(object, &range).is_some() {
             return false;
         }
         self.remove_within(object, range);
@@ -72,9 +102,9 @@ impl Pieces {
         self.clock += 1;
         let key = (object, position);
         let age = self.clock;
-        self.queues[kind as usize].bytes += bytes.len() + PIECE_OVERHEAD;
+        self.queues[kind as usize].bytes += held.memory_bytes();
         self.queues[kind as usize].by_age.insert(age, key);
-        self.by_key.insert(key, (bytes, kind, age));
+        self.by_key.insert(key, (held, kind, age));
         self.evict();
         true
     }
@@ -104,8 +134,8 @@ impl Pieces {
     }
 
     fn remove(&mut self, key: Key) {
-        if let Some((bytes, kind, age)) = self.by_key.remove(&key) {
-            self.queues[kind as usize].bytes -= bytes.len() + PIECE_OVERHEAD;
+        if let Some((held, kind, age)) = self.by_key.remove(&key) {
+            self.queues[kind as usize].bytes -= held.memory_bytes();
             self.queues[kind as usize].by_age.remove(&age);
         }
     }

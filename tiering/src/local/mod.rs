@@ -13,12 +13,13 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sakia_state::ObjectId;
+use sakia_store::joined;
 use sakia_wal::Tail;
 use sakia_wal::bucket::keys;
 
 use self::disk::DiskTier;
-use self::memory::Pieces;
 pub(crate) use self::memory::ReadKind;
+use self::memory::{Held, Pieces};
 use crate::ranges::Piece;
 
 pub struct LocalTier {
@@ -48,26 +49,29 @@ impl LocalTier {
         Ok(())
     }
 
-    /// From memory alone.
-    pub(crate) fn get(&self, object: ObjectId, range: &Range<u64>) -> Option<Bytes> {
-        self.piece(object, range)?.slice(range)
+    /// From memory alone. No batch lies in two pieces.
+    pub(crate) fn get(&self, object: ObjectId, range: &Range<u64>) -> Option<Vec<Bytes>> {
+        let memory = self.memory.lock();
+        memory.around(object, range).map(|(start, held)| held.slice(range.start - start..range.end - start))
     }
 
-    /// All of the piece in memory that holds `range`.
+    /// All that memory has around `range`.
     pub(crate) fn piece(&self, object: ObjectId, range: &Range<u64>) -> Option<Piece> {
-        self.memory.lock().piece(object, range)
+        let around =
+            self.memory.lock().around(object, range).map(|(start, held)| (start, held.slice(0..held.length())));
+        around.map(|(start, pieces)| Piece { start, bytes: joined(&pieces) })
     }
 
     /// From memory, or else from the disk.
-    pub(crate) async fn read(&self, object: ObjectId, range: &Range<u64>) -> Option<Bytes> {
+    pub(crate) async fn read(&self, object: ObjectId, range: &Range<u64>) -> Option<Vec<Bytes>> {
         match self.get(object, range) {
-            None => self.disk.get()?.get(&keys::object(object), range).await,
+            None => Some(vec![self.disk.get()?.get(&keys::object(object), range).await?]),
             held => held,
         }
     }
 
     pub(crate) fn holds(&self, object: ObjectId, range: &Range<u64>) -> bool {
-        self.get(object, range).is_some()
+        self.memory.lock().around(object, range).is_some()
             || self.disk.get().is_some_and(|disk| disk.holds(&keys::object(object), range))
     }
 
@@ -77,18 +81,18 @@ impl LocalTier {
             || self.disk.get().is_some_and(|disk| disk.holds_any(&keys::object(object)))
     }
 
-    pub(crate) fn insert(&self, object: ObjectId, position: u64, bytes: Bytes, kind: ReadKind) {
-        if self.memory.lock().insert(object, position, bytes.clone(), kind)
+    pub(crate) fn insert(&self, object: ObjectId, position: u64, pieces: &[Bytes], kind: ReadKind) {
+        if self.memory.lock().insert(object, position, Held::of(pieces), kind)
             && let Some(disk) = self.disk.get()
         {
-            disk.insert(keys::object(object), position, bytes);
+            disk.insert(keys::object(object), position, pieces.to_vec());
         }
     }
 
     /// Puts a segment that was just written on the disk, since the WAL's copies of its records are about to go.
-    pub(crate) async fn keep_segment(&self, object: ObjectId, bytes: Bytes) {
+    pub(crate) async fn keep_segment(&self, object: ObjectId, pieces: Vec<Bytes>) {
         if let Some(disk) = self.disk.get() {
-            disk.insert_waiting(keys::object(object), bytes).await;
+            disk.insert_waiting(keys::object(object), pieces).await;
         }
     }
 
@@ -109,7 +113,7 @@ impl LocalTier {
 }
 
 impl Tail for LocalTier {
-    fn written(&self, object: ObjectId, position: u64, bytes: Bytes) {
-        self.insert(object, position, bytes, ReadKind::Tail);
+    fn written(&self, object: ObjectId, position: u64, pieces: Vec<Bytes>) {
+        self.insert(object, position, &pieces, ReadKind::Tail);
     }
 }

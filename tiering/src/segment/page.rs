@@ -1,4 +1,4 @@
-//! Reading a page. The fuzz targets compile this file by itself, so it uses nothing of this crate.
+//! Reading a page.
 
 use std::ops::Range;
 use std::sync::Arc;

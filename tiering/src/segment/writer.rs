@@ -15,7 +15,7 @@ use sakia_state::proto::{
 };
 use sakia_state::{Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Source, State};
 use sakia_wal::bucket::frame::{self, Kind, Payload};
-use sakia_wal::bucket::{Bucket, PutOutcome, keys};
+use sakia_wal::bucket::{Bucket, PutOutcome, Scattered, keys};
 use sakia_wal::proto::{Block, SectionBody, SectionIndex, SegmentBody};
 use sakia_wal::{NoRoom, Node};
 use tokio::time::timeout;
@@ -50,7 +50,8 @@ pub(crate) enum WriteError {
 /// One segment, made from the extents of one state.
 pub struct SegmentWriter<'state> {
     state: &'state State,
-    payload: Vec<u8>,
+    payload: Scattered,
+    planned_bytes: usize,
     /// Of the sections that are finished.
     checksum: u32,
     /// The format that the sections' indexes need.
@@ -84,24 +85,33 @@ pub struct SectionWriter<'writer, 'state> {
 }
 
 impl<'state> SegmentWriter<'state> {
-    /// Room for `batch_bytes` and their metadata is taken at once, so the payload is never moved.
+    /// For about `batch_bytes`. Room is taken for all that is left of them once more than headers must be copied, so the
+    /// copies are not moved again.
     pub(crate) fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         Self::in_buffer(Vec::new(), state, batch_bytes, sections)
     }
 
     /// As `new`, in the memory of an earlier segment.
-    pub fn in_buffer(mut payload: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
-        payload.clear();
-        payload.reserve_exact(batch_bytes + batch_bytes / 512 + sections * 512 + 4096);
+    pub fn in_buffer(mut buffer: Vec<u8>, state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+        let metadata_bytes = batch_bytes / 256 + sections * 512 + 4096;
+        buffer.clear();
+        buffer.reserve_exact(batch_bytes / 64 + metadata_bytes);
         SegmentWriter {
             state,
-            payload,
+            payload: buffer.into(),
+            planned_bytes: batch_bytes + metadata_bytes,
             checksum: 0,
             indexes_need: Needs::FIRST,
             replacements: Vec::new(),
             local: None,
             series: 0,
         }
+    }
+
+    /// What it keeps in memory, if any batch that it shares keeps `input_bytes` there.
+    pub(crate) fn memory_bytes(&self, input_bytes: u64) -> u64 {
+        let copied = self.payload.copied.len();
+        copied as u64 + if self.bytes() > copied as u64 { input_bytes } else { 0 }
     }
 
     /// Segments that will die in the order of their writing are numbered in one series, so that the state can name many
@@ -125,7 +135,7 @@ impl<'state> SegmentWriter<'state> {
         let first = replaced.first()?;
         let last = replaced.last()?;
 
-        let position = self.payload.len();
+        let position = self.payload.length();
         Some(SectionWriter {
             segment: self,
             partition,
@@ -150,7 +160,7 @@ impl<'state> SegmentWriter<'state> {
         let (position, length) = (self.bytes(), bytes.len() as u32);
         let place = Page { position, length, checksum: crc32c(&bytes), ..Page::default() };
         let Some(page) = Extent::page_of(extents, &place) else { return };
-        self.payload.extend_from_slice(&bytes);
+        self.payload.copied.extend_from_slice(&bytes);
         self.checksum = crc32c_continued(self.checksum, &bytes);
         self.replacements.push(Replacement {
             partition: Some(partition.into()),
@@ -168,7 +178,7 @@ impl<'state> SegmentWriter<'state> {
 
     /// Stores the segment, unless no section has a batch, and gives the command that commits it.
     pub(crate) async fn store(self, node: &Node) -> Result<Replace, WriteError> {
-        if self.payload.is_empty() {
+        if self.bytes() == 0 {
             return Ok(Replace { segment: None, replacements: self.replacements });
         }
         let name = node.new_segment_name(self.series);
@@ -176,9 +186,9 @@ impl<'state> SegmentWriter<'state> {
         let key = keys::object(ObjectId::Segment(name));
         let (object, replacements) =
             self.seal(node.bucket(), name).map_err(|refusal| WriteError::TooNew(refusal.message))?;
-        let length = object.len() as u64;
+        let length = sakia_store::length(&object);
         let room = node.room().admit_segment(length)?;
-        if node.bucket().put_within(&key, object.clone(), PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
+        if node.bucket().put_within(&key, &object, PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
             return Err(WriteError::NotStored(key));
         }
         drop(room);
@@ -190,8 +200,8 @@ impl<'state> SegmentWriter<'state> {
         Ok(Replace { segment: Some(name), replacements })
     }
 
-    /// The object, and its sections. It is refused if it holds something newer than the cluster's format (R2).
-    pub fn seal(self, bucket: &Bucket, name: ObjectName) -> Result<(Bytes, Vec<Replacement>), Refusal> {
+    /// The object in pieces, and its sections. It is refused if it holds something newer than the cluster's format (R2).
+    pub fn seal(self, bucket: &Bucket, name: ObjectName) -> Result<(Vec<Bytes>, Vec<Replacement>), Refusal> {
         let SegmentWriter { state, payload, checksum, indexes_need, mut replacements, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
             if let Some(
@@ -200,18 +210,21 @@ impl<'state> SegmentWriter<'state> {
             ) = &mut output.source
             {
                 *segment = Some(name);
-                *segment_length = payload.len() as u64;
+                *segment_length = payload.length() as u64;
             }
         }
         let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
         let needs = body.needs().max(indexes_need);
         needs.check(state.format())?;
         let payload = Payload { bytes: payload, checksum };
-        Ok((frame::seal(payload, Kind::Segment, bucket.cluster_id(), needs.format, &body), replacements))
+        Ok((
+            frame::seal_encoded(payload, Kind::Segment, bucket.cluster_id(), needs.format, body.encode_to_vec()),
+            replacements,
+        ))
     }
 
     pub fn bytes(&self) -> u64 {
-        self.payload.len() as u64
+        self.payload.length() as u64
     }
 }
 
@@ -263,35 +276,48 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
 impl SectionWriter<'_, '_> {
     /// Adds a batch that has its offsets and whose checksum the caller has tested. One that is deleted is left out.
     pub fn push(&mut self, batch: &[u8]) -> Result<(), Misplaced> {
-        self.push_patched(batch, |_| ())
+        self.push_patched(batch, None, |_| ())
     }
 
-    /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once it has been copied.
-    pub(crate) fn push_patched(&mut self, batch: &[u8], patch: impl FnOnce(&mut [u8])) -> Result<(), Misplaced> {
+    /// As [`SectionWriter::push`], for a batch that `patch` gives its offsets once its `start` has been copied. The `rest`
+    /// of it is shared.
+    pub(crate) fn push_patched(
+        &mut self,
+        start: &[u8],
+        rest: Option<Bytes>,
+        patch: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Misplaced> {
         let replaced = self.offsets;
         let from = self.end_offset().unwrap_or(replaced.base);
-        let payload = &mut self.segment.payload;
-        let start = payload.len();
-        payload.extend_from_slice(batch);
-        patch(&mut payload[start..]);
-        let header = Header::parse(&payload[start..]).ok().filter(|header| {
+        let SegmentWriter { payload, planned_bytes, .. } = &mut *self.segment;
+        let position = payload.length();
+        let length = start.len() + rest.as_ref().map_or(0, Bytes::len);
+        let copied = &mut payload.copied;
+        let at = copied.len();
+        if copied.capacity() - at < start.len() {
+            copied.reserve(planned_bytes.saturating_sub(position));
+        }
+        copied.extend_from_slice(start);
+        patch(&mut copied[at..]);
+        let header = Header::parse(&copied[at..]).ok().filter(|header| {
             let OffsetRange { base, end } = offsets_of(header);
-            header.length == batch.len() && from <= base && base < end && end <= replaced.end
+            header.length == length && from <= base && base < end && end <= replaced.end
         });
         let Some(header) = header.filter(|header| offsets_of(header).end > self.log.start()) else {
-            payload.truncate(start);
+            copied.truncate(at);
             return header.map(drop).ok_or(Misplaced);
         };
-        let end_position = (payload.len() - self.position) as u64;
-        if self.blocks.is_empty() || payload.len() - self.block_position > BLOCK_BYTES_MAX {
-            self.close_block(start);
+        if self.blocks.is_empty() || position + length - self.block_position > BLOCK_BYTES_MAX {
+            self.block_position = position;
             self.blocks.push(Block { max_timestamp: i64::MIN, ..Block::default() });
         }
         if let Some(block) = self.blocks.last_mut() {
             block.end_offset = header.end_offset();
-            block.end_position = end_position;
+            block.end_position = (position + length - self.position) as u64;
             block.max_timestamp = block.max_timestamp.max(header.max_timestamp);
+            block.checksum = [&copied[at..]].into_iter().chain(rest.as_deref()).fold(block.checksum, crc32c_continued);
         }
+        rest.into_iter().for_each(|rest| payload.share(rest));
         self.first.get_or_insert(header);
         self.leader_epoch = LeaderEpoch(header.leader_epoch);
         self.lacks_a_timestamp |= header.max_timestamp < 0 && header.record_count > 0;
@@ -317,7 +343,7 @@ impl SectionWriter<'_, '_> {
             output,
             compacted,
         });
-        self.position = self.segment.payload.len();
+        self.position = self.segment.payload.length();
     }
 
     /// It takes the place of only these extents, which are the first of those that it was begun for.
@@ -346,17 +372,9 @@ impl SectionWriter<'_, '_> {
         self.segment.bytes()
     }
 
-    fn close_block(&mut self, end: usize) {
-        if let Some(block) = self.blocks.last_mut() {
-            block.checksum = crc32c(&self.segment.payload[self.block_position..end]);
-        }
-        self.block_position = end;
-    }
-
     fn write_index(&mut self, level: u32) -> Option<Extent> {
         let first = self.first?;
-        let batches_end = self.segment.payload.len();
-        self.close_block(batches_end);
+        let batches_end = self.segment.payload.length();
         let base = Offset(first.base_offset).min(self.offsets.base.max(self.log.start()));
         let offsets = OffsetRange { base, end: self.end_offset()? };
         let max_timestamp = self.blocks.iter().map(|block| block.max_timestamp).max()?;
@@ -377,7 +395,7 @@ impl SectionWriter<'_, '_> {
         let index = SectionIndex { partition: Some(self.partition.into()), blocks, aborts };
         self.segment.indexes_need = self.segment.indexes_need.max(index.needs());
         let index = index.encode_to_vec();
-        self.segment.payload.extend_from_slice(&index);
+        self.segment.payload.copied.extend_from_slice(&index);
         self.segment.checksum = crc32c_continued(self.segment.checksum, &index);
         let section = Section {
             segment: None,

@@ -13,16 +13,16 @@ async fn a_full_slice_is_stored_from_memory_at_once_and_committed_when_tail_read
     let world = World::new();
     let broker = world.broker_with(MINUTE, 8 << 20).await;
     let partitions = broker.topic("t", 4, &[]).await;
-    for _ in 0..7 {
+    for _ in 0..8 {
         broker.fill(&partitions, 1, UPLOAD_BYTES / 4).await;
     }
     sleep(2 * SECOND).await;
-    assert_eq!((world.keys(keys::SEGMENTS).len(), world.state().untiered().extents), (1, 28));
+    assert_eq!((world.keys(keys::SEGMENTS).len(), world.state().untiered().extents), (1, 32));
     sleep(4 * SECOND).await;
-    assert_eq!(world.state().untiered().extents, 4);
+    assert_eq!(world.state().untiered().extents, 8);
     sleep(MINUTE).await;
     assert_eq!((world.state().untiered().extents, world.count("get", keys::WAL)), (0, 0));
-    broker.assert_holds(&partitions, 0..7).await;
+    broker.assert_holds(&partitions, 0..8).await;
 }
 
 #[tokio::test(start_paused = true)]

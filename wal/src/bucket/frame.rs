@@ -4,7 +4,9 @@ use bytes::{BufMut, Bytes};
 use prost::Message;
 use sakia_records::crc32c;
 use sakia_state::FORMAT_VERSION;
+use sakia_store::joined;
 
+use super::Scattered;
 use crate::proto::Envelope;
 
 const MAGIC: [u8; 4] = *b"SAKI";
@@ -49,14 +51,15 @@ pub struct Opened {
 }
 
 /// An object's payload, and its CRC-32C. A writer that has the checksums of the parts need not read them again.
+#[derive(Default)]
 pub struct Payload {
-    pub bytes: Vec<u8>,
+    pub bytes: Scattered,
     pub checksum: u32,
 }
 
 impl From<Vec<u8>> for Payload {
     fn from(bytes: Vec<u8>) -> Self {
-        Payload { checksum: crc32c(&bytes), bytes }
+        Payload { checksum: crc32c(&bytes), bytes: bytes.into() }
     }
 }
 
@@ -68,21 +71,22 @@ pub fn seal(
     reader_version: u32,
     body: &impl Message,
 ) -> Bytes {
-    seal_encoded(payload.into(), kind, cluster_id, reader_version, body.encode_to_vec())
+    joined(&seal_encoded(payload.into(), kind, cluster_id, reader_version, body.encode_to_vec()))
 }
 
-/// As [`seal`], for a body that is bytes already.
-pub fn seal_encoded(payload: Payload, kind: Kind, cluster_id: u128, reader_version: u32, body: Vec<u8>) -> Bytes {
-    let Payload { bytes: mut payload, checksum } = payload;
-    debug_assert_eq!(checksum, crc32c(&payload), "the checksum that was joined from the payload's parts");
+/// As [`seal`], for a body that is bytes already. The object is given in the pieces that it lies in.
+pub fn seal_encoded(payload: Payload, kind: Kind, cluster_id: u128, reader_version: u32, body: Vec<u8>) -> Vec<Bytes> {
+    let Payload { bytes: mut object, checksum } = payload;
+    let length = object.length();
     let envelope = Envelope {
         cluster_id: Bytes::copy_from_slice(&cluster_id.to_be_bytes()),
         reader_version,
-        payload_length: payload.len() as u64,
+        payload_length: length as u64,
         payload_checksum: checksum,
         body: body.into(),
     };
     let envelope = envelope.encode_to_vec();
+    let payload = &mut object.copied;
     let start = payload.len();
     payload.reserve_exact(envelope.len() + TRAILER_BYTES);
     payload.put_slice(&envelope);
@@ -92,7 +96,13 @@ pub fn seal_encoded(payload: Payload, kind: Kind, cluster_id: u128, reader_versi
     payload.put_u16(reader_version as u16);
     payload.put_u32(crc32c(&payload[start..]));
     payload.put_slice(&MAGIC);
-    payload.into()
+    let pieces = object.into_pieces();
+    debug_assert_eq!(
+        checksum,
+        crc32c(&joined(&pieces)[..length]),
+        "the checksum that was joined from the payload's parts"
+    );
+    pieces
 }
 
 /// How many bytes the envelope and trailer take, from an object's last bytes.

@@ -11,7 +11,7 @@ impl Bucket {
     pub async fn publish_member(&self, process: &Process, public_key: &Bytes) -> Result<(), BucketError> {
         let key = keys::member(process.nonce);
         let body = MemberBody { process: Some(process.clone()), public_key: public_key.clone() };
-        match self.put_within(&key, self.seal(Vec::new(), Kind::Member, &body), super::START_PUT_TIMEOUT).await? {
+        match self.put_within(&key, &[self.seal(Vec::new(), Kind::Member, &body)], super::START_PUT_TIMEOUT).await? {
             PutOutcome::Ours => Ok(()),
             PutOutcome::Foreign => Err(BucketError::damaged(&key, "it holds another process's key")),
         }

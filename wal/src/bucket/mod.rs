@@ -8,6 +8,7 @@ mod listing;
 mod members;
 mod put;
 mod reader;
+mod scattered;
 mod secret;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use tokio::time::sleep;
 use self::frame::{Flaw, Kind, Opened, Payload};
 pub use self::put::PutOutcome;
 pub use self::reader::Reader;
+pub use self::scattered::{SHARED_BYTES_MIN, Scattered};
 use crate::Host;
 use crate::findings::Findings;
 use crate::proto::ClusterBody;
@@ -156,7 +158,7 @@ impl Bucket {
             // A new id on top of old records would hide their loss.
             if !new.has_any(keys::JOURNAL).await? && !new.has_any(keys::SEGMENTS).await? {
                 let object = new.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: host.now_ms() });
-                new.put_within(keys::CLUSTER, object, START_PUT_TIMEOUT).await?;
+                new.put_within(keys::CLUSTER, &[object], START_PUT_TIMEOUT).await?;
             }
             let missing =
                 || BucketError::damaged(keys::CLUSTER, "it is missing, though the store holds a journal or segments");

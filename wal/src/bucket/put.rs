@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Bucket, keys, timed_out};
-use sakia_store::{Created, Part, StoreError};
+use sakia_store::{Created, Part, StoreError, length};
 
 /// Hedges are earned, one for this many PUTs, so a store that is slow for everyone does not get twice the load.
 const PUTS_PER_HEDGE: u32 = 10;
@@ -75,9 +75,13 @@ impl Bucket {
 
     /// Creates an object, and goes on until it is known whose bytes the key holds.
     pub async fn put(&self, key: &str, object: Bytes) -> PutOutcome {
+        self.put_pieces(key, &[object]).await
+    }
+
+    async fn put_pieces(&self, key: &str, object: &[Bytes]) -> PutOutcome {
         let mut failures = 0_u32;
         loop {
-            match self.hedged(key, &object).await {
+            match self.hedged(key, object).await {
                 Ok(outcome) => return outcome,
                 Err(error) if failures.is_power_of_two() => {
                     tracing::warn!(key, %error, "a PUT has no known outcome yet; repeating it")
@@ -90,13 +94,13 @@ impl Bucket {
     }
 
     /// As [`Bucket::put`], for an object that nothing points to yet: after an error it may still appear, as an orphan.
-    pub async fn put_within(&self, key: &str, object: Bytes, limit: Duration) -> Result<PutOutcome, StoreError> {
-        timeout(limit, self.put(key, object)).await.map_err(|_| timed_out(key))
+    pub async fn put_within(&self, key: &str, object: &[Bytes], limit: Duration) -> Result<PutOutcome, StoreError> {
+        timeout(limit, self.put_pieces(key, object)).await.map_err(|_| timed_out(key))
     }
 
     /// One attempt, and a second with the same bytes if the first is slow.
-    async fn hedged(&self, key: &str, object: &Bytes) -> Result<PutOutcome, StoreError> {
-        let scale = 1.0 + object.len() as f64 / BYTES_PER_ROUND_TRIP;
+    async fn hedged(&self, key: &str, object: &[Bytes]) -> Result<PutOutcome, StoreError> {
+        let scale = 1.0 + length(object) as f64 / BYTES_PER_ROUND_TRIP;
         let hedge_at = Instant::now() + self.put_latency().mul_f64(2.0 * scale).max(HEDGE_DELAY_MIN);
         let mut attempts = FuturesUnordered::new();
         attempts.push(self.attempt(key, object, scale));
@@ -121,9 +125,9 @@ impl Bucket {
         }
     }
 
-    async fn attempt(&self, key: &str, object: &Bytes, scale: f64) -> Result<PutOutcome, StoreError> {
+    async fn attempt(&self, key: &str, object: &[Bytes], scale: f64) -> Result<PutOutcome, StoreError> {
         let started = Instant::now();
-        let created = timeout(self.request_timeout(object.len() as u64), self.store.create(key, object.clone())).await;
+        let created = timeout(self.request_timeout(length(object)), self.store.create_from(key, object)).await;
         if created.is_err() && !self.has_stored_within(started.elapsed()) {
             self.put_stats.lock().hung_at = Some(Instant::now());
         }
@@ -139,8 +143,8 @@ impl Bucket {
             Err(error) => error,
         };
         // One byte more than ours tells a longer object from an equal one.
-        match self.get(key, Part::Suffix(object.len() as u64 + 1)).await {
-            Ok(Some(found)) if found == object => {
+        match self.get(key, Part::Suffix(length(object) + 1)).await {
+            Ok(Some(found)) if found.iter().eq(object.iter().flatten()) => {
                 self.put_stats.lock().failing = None;
                 Ok(PutOutcome::Ours)
             }

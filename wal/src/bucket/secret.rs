@@ -23,7 +23,7 @@ impl Bucket {
                 return Ok(secret);
             }
             let random = [host.random_u128(), host.random_u128()].map(u128::to_be_bytes);
-            self.put_within(keys::SECRET, self.seal_secret(random.as_flattened()), super::START_PUT_TIMEOUT).await?;
+            self.put_within(keys::SECRET, &[self.seal_secret(random.as_flattened())], super::START_PUT_TIMEOUT).await?;
             self.secret()
                 .await?
                 .ok_or_else(|| BucketError::damaged(keys::SECRET, "it is missing, though it was stored"))

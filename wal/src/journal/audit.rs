@@ -60,7 +60,7 @@ impl Journal {
         let events = audit.waiting().take_while(fits).cloned().collect();
         let body = AuditBody { number, previous_hash: audit.tip().hash.clone().into(), events };
         let key = keys::audit(number);
-        self.bucket.put_within(&key, self.bucket.seal(Vec::new(), Kind::Audit, &body), PUT_TIMEOUT).await?;
+        self.bucket.put_within(&key, &[self.bucket.seal(Vec::new(), Kind::Audit, &body)], PUT_TIMEOUT).await?;
         match self.read_link(number).await? {
             Some(link) if link.continues(audit) => Ok(link.tip),
             Some(_) => Err(BucketError::damaged(&key, NOT_THE_NEXT)),

@@ -22,8 +22,8 @@ use crate::proto::{CheckpointBody, PartBody};
 const PART_BYTES_MIN: usize = 1 << 20;
 const PART_BYTES_SPREAD: usize = 2 << 20;
 const PARTS_READ_AT_ONCE: usize = 8;
-/// Fewer extents take about one part, and are not worth parts of their own.
-const EXTENTS_APART_MIN: u64 = 16_384;
+/// Fewer extents are not worth parts of their own.
+const EXTENTS_APART_MIN: u64 = 2048;
 /// After so many checkpoints of changes, the logs are written whole again.
 const CHANGES_MAX: usize = 64;
 const CHANGES_FORMAT: u32 = 2;
@@ -150,7 +150,7 @@ impl Journal {
     }
 
     pub(super) async fn put_new(&self, key: &str, object: Bytes) -> Result<(), BucketError> {
-        match self.bucket.put_within(key, object, PUT_TIMEOUT).await? {
+        match self.bucket.put_within(key, &[object], PUT_TIMEOUT).await? {
             PutOutcome::Ours => Ok(()),
             PutOutcome::Foreign => Err(BucketError::damaged(key, "it exists already, with other bytes")),
         }

@@ -24,7 +24,7 @@ impl Journal {
     pub async fn publish_floor(&self, floor: Floor) -> Result<bool, BucketError> {
         let body = FloorBody { number: floor.number, checkpoint: floor.checkpoint.0 };
         let object = self.bucket.seal(Vec::new(), Kind::Floor, &body);
-        Ok(self.bucket.put_within(&keys::floor(floor.number), object, PUT_TIMEOUT).await? == PutOutcome::Ours)
+        Ok(self.bucket.put_within(&keys::floor(floor.number), &[object], PUT_TIMEOUT).await? == PutOutcome::Ours)
     }
 
     /// The newest floor that this process has read. It may trail, so it is only for reports.

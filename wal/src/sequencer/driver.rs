@@ -186,7 +186,7 @@ impl SequencerDriver {
             return Ok(());
         }
         if !proposal.payload.is_empty() {
-            self.tail.written(ObjectId::Entry(slot), 0, proposal.payload);
+            self.tail.written(ObjectId::Entry(slot), 0, vec![proposal.payload]);
         }
         self.replica.advance(&proposal.view);
         self.replica.pass_barriers(ticket);

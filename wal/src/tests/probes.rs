@@ -18,7 +18,7 @@ async fn a_write_probe_that_lands_after_its_delete_has_a_key_that_garbage_collec
     let node = world.start(config(1)).await;
     world.store.inject(Verb::Put, keys::PROBES, 1, Fault::LandLate(10 * SECOND));
     world.store.inject(Verb::Put, keys::WAL, usize::MAX, Fault::Fail);
-    assert!(node.bucket().put_within("wal/key", "bytes".into(), SECOND / 2).await.is_err());
+    assert!(node.bucket().put_within("wal/key", &["bytes".into()], SECOND / 2).await.is_err());
 
     sleep(5 * SECOND).await;
     assert_eq!(node.readiness(), Ok(()), "the probe has shown that PUTs work again");

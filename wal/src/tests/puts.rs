@@ -57,7 +57,7 @@ async fn an_empty_slot_proves_nothing_and_whoever_lands_first_has_it() {
 async fn a_put_that_times_out_has_no_outcome() {
     let world = World::new().await;
     world.store.inject(Verb::Put, KEY, usize::MAX, Fault::Fail);
-    assert!(world.bucket.put_within(KEY, OURS, 10 * SECOND).await.is_err());
+    assert!(world.bucket.put_within(KEY, &[OURS], 10 * SECOND).await.is_err());
     assert!(world.store.count(Verb::Put, KEY) < 40, "it backs off");
 }
 
@@ -75,7 +75,7 @@ async fn warm() -> World {
 async fn a_slow_put_is_overtaken_by_a_hedge_with_the_same_bytes() {
     let world = warm().await;
     world.store.inject(Verb::Put, KEY, 1, Fault::Hang);
-    assert_eq!(world.bucket.put_within(KEY, OURS, 10 * LATENCY).await, Ok(PutOutcome::Ours));
+    assert_eq!(world.bucket.put_within(KEY, &[OURS], 10 * LATENCY).await, Ok(PutOutcome::Ours));
     assert_eq!(world.store.requests(Verb::Put, KEY), [OURS, OURS]);
 }
 

@@ -136,8 +136,8 @@ impl Host for Machine {
 }
 
 impl Tail for Machine {
-    fn written(&self, object: ObjectId, position: u64, bytes: Bytes) {
-        self.written.lock().push((object, position, bytes));
+    fn written(&self, object: ObjectId, position: u64, pieces: Vec<Bytes>) {
+        self.written.lock().push((object, position, sakia_store::joined(&pieces)));
         self.on_written.get().inspect(|run| run());
     }
 }

@@ -1,4 +1,4 @@
-//! One flush: the batches of many requests laid out in one buffer, and the way back from its outcome to each request.
+//! One flush: the batches of many requests laid out as one object, and the way back from its outcome to each request.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +13,7 @@ use sakia_state::proto::{AppendOutcome, BatchDescription, BatchOutcome, Code, Se
 use sakia_state::{PartitionId, Slot, State};
 use tokio::sync::oneshot;
 
+use crate::bucket::SHARED_BYTES_MIN;
 use crate::bucket::frame::Payload;
 
 /// Room for the envelope and trailer, so that sealing an upload does not move its payload.
@@ -94,7 +95,8 @@ pub(super) struct Flush {
 impl Flush {
     /// Lays the batches out by partition, each partition's in their order of arrival, so that they share extents.
     pub(super) fn seal(requests: Vec<Request>) -> (Flush, Payload) {
-        let room = requests.iter().map(Request::bytes).sum::<usize>() + METADATA_ROOM;
+        let lengths = requests.iter().flat_map(|request| &request.batches).map(|new| new.batch.bytes.len());
+        let room = lengths.filter(|length| *length < SHARED_BYTES_MIN).sum::<usize>() + METADATA_ROOM;
         let mut payload = Payload::from(Vec::with_capacity(room));
         let mut arrived = Vec::new();
         let mut waiters = Vec::with_capacity(requests.len());
@@ -107,9 +109,12 @@ impl Flush {
         arrived.sort_by_key(|(new, ..)| new.partition);
         let mut batches = Vec::with_capacity(arrived.len());
         for (new, request, index) in arrived {
-            if let Some(description) = describe(&new, payload.bytes.len()) {
-                payload.bytes.extend_from_slice(&new.batch.bytes);
+            if let Some(description) = describe(&new, payload.bytes.length()) {
                 payload.checksum = new.batch.checksum_after(payload.checksum);
+                match new.batch.bytes.len() {
+                    ..SHARED_BYTES_MIN => payload.bytes.copied.extend_from_slice(&new.batch.bytes),
+                    _ => payload.bytes.share(new.batch.bytes),
+                }
                 batches.push((description, request, index));
             }
         }

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use sakia_state::proto::{Append, ObjectName, Outcome, command, outcome};
 use sakia_state::{ObjectId, Slot, State};
+use sakia_store::joined;
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, InFlight};
@@ -32,7 +33,8 @@ pub(crate) struct Flusher {
 /// A flush whose bytes are stored, or will be with its entry.
 struct Ready {
     flush: Flush,
-    payload: Bytes,
+    /// One piece, if it rides in an entry.
+    payload: Vec<Bytes>,
     upload: Option<ObjectName>,
     tail: Arc<dyn Tail>,
     _in_flight: InFlight,
@@ -86,7 +88,7 @@ impl Flusher {
         let inline = in_flight.inline_bytes > 0;
         metrics::counter!("sakia_flushes_total", "kind" => if inline { "inline" } else { "upload" }).increment(1);
         let (upload, payload) = if inline {
-            (None, payload.bytes.into())
+            (None, vec![joined(&payload.bytes.into_pieces())])
         } else {
             match self.uploader.upload(payload).await {
                 Some((name, payload)) => (Some(name), payload),
@@ -99,7 +101,7 @@ impl Flusher {
     fn submit(&self, mut ready: Box<Ready>) {
         self.outbox.push(|| {
             let append = Append { upload: ready.upload, batches: ready.flush.descriptions() };
-            let inline = if ready.upload.is_some() { Bytes::new() } else { ready.payload.clone() };
+            let inline = if ready.upload.is_some() { Bytes::new() } else { joined(&ready.payload) };
             (command::Kind::Append(append), inline, ready)
         });
         self.outbox.wake_sender();

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use prost::Message;
 use sakia_state::ObjectId;
+use sakia_state::format::Format;
 use sakia_state::proto::ObjectName;
 
-use crate::bucket::frame::{Kind, Payload};
+use crate::bucket::frame::{Kind, Payload, seal_encoded};
 use crate::bucket::{PutOutcome, keys};
 use crate::member::LocalMember;
 use crate::proto::UploadBody;
@@ -31,15 +33,16 @@ impl Uploader {
             || sequencer.is_some_and(|sequencer| sequencer.member.zone == self.member.member().zone)
     }
 
-    /// Gives the object's name and the payload's bytes, or `None` if the upload was given up.
-    pub(super) async fn upload(&self, payload: Payload) -> Option<(ObjectName, Bytes)> {
+    /// Gives the object's name and its bytes, or `None` if the upload was given up.
+    pub(super) async fn upload(&self, payload: Payload) -> Option<(ObjectName, Vec<Bytes>)> {
         let bucket = self.replica.bucket();
-        let length = payload.bytes.len();
         let name = self.member.new_object_name();
         let key = keys::object(ObjectId::Upload(name));
-        let object = bucket.seal(payload, Kind::Upload, &UploadBody { name: Some(name) });
-        match bucket.put_within(&key, object.clone(), UPLOAD_TIMEOUT).await {
-            Ok(PutOutcome::Ours) => Some((name, object.slice(..length))),
+        let body = UploadBody { name: Some(name) };
+        let object =
+            seal_encoded(payload, Kind::Upload, bucket.cluster_id(), body.needs().format, body.encode_to_vec());
+        match bucket.put_within(&key, &object, UPLOAD_TIMEOUT).await {
+            Ok(PutOutcome::Ours) => Some((name, object)),
             other => {
                 tracing::warn!(key, result = ?other, "gave up an upload; its connections will be closed");
                 None

@@ -61,6 +61,11 @@ pub trait Store: Send + Sync + 'static {
     /// Stores `bytes` unless the key is taken. After an error the object may or may not exist, now or later.
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError>;
 
+    /// As [`Store::create`], for bytes that lie in pieces.
+    async fn create_from(&self, key: &str, pieces: &[Bytes]) -> Result<Created, StoreError> {
+        self.create(key, joined(pieces)).await
+    }
+
     /// Reads part of an object; `None` means that the store said the key is absent.
     ///
     /// A range is cut to the object's end, so a truncated object gives fewer bytes, possibly none.
@@ -100,6 +105,16 @@ pub trait Store: Send + Sync + 'static {
     async fn space(&self) -> Result<Option<Space>, StoreError> {
         Ok(None)
     }
+}
+
+/// Of all the pieces.
+pub fn length(pieces: &[Bytes]) -> u64 {
+    pieces.iter().map(|piece| piece.len() as u64).sum()
+}
+
+/// The pieces as one, which takes a copy only if they are several.
+pub fn joined(pieces: &[Bytes]) -> Bytes {
+    if let [whole] = pieces { whole.clone() } else { pieces.concat().into() }
 }
 
 /// The disk that a store is on, which it may share with other programs.

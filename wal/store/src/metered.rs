@@ -75,9 +75,13 @@ impl Drop for Request {
 #[async_trait]
 impl<S: Store> Store for Metered<S> {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        self.create_from(key, &[bytes]).await
+    }
+
+    async fn create_from(&self, key: &str, pieces: &[Bytes]) -> Result<Created, StoreError> {
         let request = Request::start("create");
-        let size = bytes.len();
-        let result = self.0.create(key, bytes).await;
+        let size = crate::length(pieces) as usize;
+        let result = self.0.create_from(key, pieces).await;
         match &result {
             Ok(Created::Stored) => request.moved(size),
             Ok(Created::AlreadyExists) => request.end("exists"),

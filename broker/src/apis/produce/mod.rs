@@ -6,6 +6,7 @@ mod skipped;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use sakia_auth::{Operation, Resource};
 use sakia_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse, TopicProduceResponse};
 use sakia_protocol::messages::{ProduceRequest, ProduceResponse};
@@ -14,6 +15,7 @@ use sakia_protocol::{Failure, ResponseError, error_name, text};
 use sakia_records::{Codec, NAMED_RECORDS_MAX};
 use sakia_state::proto::{BatchDescription, BatchOutcome};
 use sakia_state::{PartitionId, State};
+use sakia_wal::bucket::SHARED_BYTES_MIN;
 use sakia_wal::{NewBatch, NoRoom, OutcomeUnknown};
 use tokio::time::{Instant, timeout_at};
 
@@ -27,6 +29,16 @@ const TIMEOUT_MAX: Duration = Duration::from_secs(120);
 /// Older clients would not know to try again.
 const STORAGE_ERROR_VERSION: i16 = 4;
 const LEADER_HINT_VERSION: i16 = 10;
+
+/// A large batch stays in its frame for as long as the local tier holds it, and only its own bytes are counted there.
+/// So it gets a copy if much of the frame is something else.
+fn detach(batches: &mut [NewBatch], frame_bytes: usize) {
+    let large = batches.iter_mut().map(|new| &mut new.batch.bytes).filter(|bytes| bytes.len() >= SHARED_BYTES_MIN);
+    let large: Vec<&mut Bytes> = large.collect();
+    if large.iter().map(|bytes| bytes.len()).sum::<usize>() < frame_bytes - frame_bytes / 8 {
+        large.into_iter().for_each(|bytes| *bytes = Bytes::copy_from_slice(bytes));
+    }
+}
 
 /// Validates and buffers a request's batches, and returns the rest of the work.
 pub(super) async fn produce(
@@ -66,7 +78,8 @@ pub(super) async fn produce(
             }
         }
     }
-    let Admitted { batches, places, mut responses, refused, .. } = admitted;
+    let Admitted { mut batches, places, mut responses, refused, .. } = admitted;
+    detach(&mut batches, memory.iter().flatten().map(|loan| loan.num_permits()).sum());
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
     let appended = (!batches.is_empty())

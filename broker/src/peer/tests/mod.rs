@@ -43,7 +43,7 @@ impl Host for Surroundings {
 }
 
 impl Tail for Surroundings {
-    fn written(&self, _: ObjectId, _: u64, _: Bytes) {}
+    fn written(&self, _: ObjectId, _: u64, _: Vec<Bytes>) {}
 }
 
 /// Counts the requests that peer keys cost.

@@ -126,7 +126,7 @@ impl Piece {
         let mut part = Part { span: self.span, index: None, lost: Vec::new(), stored: Vec::new() };
         match (&extent.source, self.blocks) {
             (Source::Marker(marker), _) => part.take((extent.offsets, marker_batch(&extent, marker))),
-            (Source::Wal(source), _) => match split_wal(&extent, source, bytes) {
+            (Source::Wal(source), _) => match split_wal(&extent, source, std::slice::from_ref(bytes)) {
                 Some(batches) => batches.into_iter().for_each(|batch| part.take(batch)),
                 None if (bytes.len() as u64) < source.length => part.lose(extent.offsets, CUT_SHORT),
                 None => part.lose(extent.offsets, "its batch headers are not those in the journal"),

@@ -182,6 +182,7 @@ impl Copier<'_> {
         self.name.counter += 1;
         let (object, replacements) =
             segment.seal(self.target.bucket(), self.name).map_err(|refusal| ArchiveError::Refused(refusal.message))?;
+        let object = sakia_store::joined(&object);
         self.sections.extend(replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))));
         let target = Arc::clone(self.target);
         let key = keys::object(ObjectId::Segment(self.name));

@@ -244,7 +244,7 @@ fn unsound(cause: impl std::fmt::Display) -> ArchiveError {
 
 async fn put(bucket: &Bucket, key: &str, object: Bytes) -> Result<(), ArchiveError> {
     let time_limit = PUT_TIMEOUT + Duration::from_secs(object.len() as u64 >> 16);
-    match bucket.put_within(key, object, time_limit).await? {
+    match bucket.put_within(key, &[object], time_limit).await? {
         PutOutcome::Ours => Ok(()),
         PutOutcome::Foreign => {
             Err(ArchiveError::Refused(format!("something else is writing to the target: it stored {key}")))

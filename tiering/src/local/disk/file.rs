@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 
+use bytes::Bytes;
 use sakia_records::crc32c;
+use sakia_store::length;
 
 const BLOCK_BYTES: usize = 64 << 10;
 const CHECKSUM_BYTES: usize = 4;
@@ -34,14 +36,25 @@ pub(super) fn make_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Nothing is synced: a file that a crash leaves torn fails its checksums.
-pub(super) fn write(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+pub(super) fn write(folder: &Path, name: &str, content: &[Bytes]) -> io::Result<()> {
     make_folder(folder)?;
     let unfinished = folder.join(UNFINISHED);
     let written = File::create(&unfinished).and_then(|file| {
         let mut file = BufWriter::with_capacity(4 * STORED_BLOCK_BYTES as usize, file);
-        for (index, block) in (0..).zip(content.chunks(BLOCK_BYTES)) {
-            file.write_all(block)?;
-            file.write_all(&checksum(name, index, block))?;
+        let mut pieces = content.iter();
+        let mut piece: &[u8] = &[];
+        let mut block = Vec::with_capacity(BLOCK_BYTES);
+        for index in 0..length(content).div_ceil(BLOCK_BYTES as u64) {
+            block.clear();
+            while block.len() < BLOCK_BYTES
+                && let Some(rest) = if piece.is_empty() { pieces.next().map(|it| &it[..]) } else { Some(piece) }
+            {
+                let taken;
+                (taken, piece) = rest.split_at(rest.len().min(BLOCK_BYTES - block.len()));
+                block.extend_from_slice(taken);
+            }
+            file.write_all(&block)?;
+            file.write_all(&checksum(name, index, &block))?;
         }
         file.flush()?;
         fs::rename(&unfinished, folder.join(name))

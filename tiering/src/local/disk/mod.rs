@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use sakia_store::length;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Only files in this folder of the cache directory are ever touched.
@@ -33,7 +34,7 @@ pub(crate) struct DiskTier {
 }
 
 enum Job {
-    Write(Key, Bytes, OwnedSemaphorePermit),
+    Write(Key, Vec<Bytes>, OwnedSemaphorePermit),
     Remove(Key),
 }
 
@@ -111,16 +112,16 @@ impl DiskTier {
         }
     }
 
-    pub(crate) fn insert(&self, object: String, position: u64, bytes: Bytes) {
-        let room = Arc::clone(&self.queue_room).try_acquire_many_owned(bytes.len().try_into().unwrap_or(u32::MAX));
+    pub(crate) fn insert(&self, object: String, position: u64, bytes: Vec<Bytes>) {
+        let room = Arc::clone(&self.queue_room).try_acquire_many_owned(length(&bytes).try_into().unwrap_or(u32::MAX));
         if let Ok(room) = room {
             let _ = self.jobs.send(Job::Write((object, position), bytes, room));
         }
     }
 
     /// As [`DiskTier::insert`], for a whole object that may be larger than the queue.
-    pub(crate) async fn insert_waiting(&self, object: String, bytes: Bytes) {
-        let room = Arc::clone(&self.queue_room).acquire_many_owned(bytes.len().min(self.queue_bytes) as u32);
+    pub(crate) async fn insert_waiting(&self, object: String, bytes: Vec<Bytes>) {
+        let room = Arc::clone(&self.queue_room).acquire_many_owned(length(&bytes).min(self.queue_bytes as u64) as u32);
         if let Ok(Ok(room)) = tokio::time::timeout(QUEUE_TIMEOUT, room).await {
             let _ = self.jobs.send(Job::Write((object, 0), bytes, room));
         }
@@ -208,8 +209,8 @@ impl Directory {
         }
     }
 
-    fn write(&self, key: Key, bytes: &[u8]) -> std::io::Result<()> {
-        let length = bytes.len() as u64;
+    fn write(&self, key: Key, bytes: &[Bytes]) -> std::io::Result<()> {
+        let length = length(bytes);
         if file::disk_bytes(length) > self.bytes_max
             || self.index.lock().find(&key.0, &(key.1..key.1 + length)).is_some()
         {

@@ -13,7 +13,7 @@ fn open(directory: &Path, bytes_max: u64) -> DiskTier {
 
 /// Inserts a piece, and waits until the writing thread has done all that was queued.
 async fn put(disk: &DiskTier, object: &str, position: u64, bytes: Bytes) {
-    disk.insert(object.into(), position, bytes);
+    disk.insert(object.into(), position, [bytes.slice(..bytes.len() / 3), bytes.slice(bytes.len() / 3..)].into());
     drop(
         tokio::time::timeout(Duration::from_secs(60), disk.queue_room.acquire_many(QUEUE_BYTES as u32)).await.unwrap(),
     );
@@ -43,7 +43,7 @@ async fn a_flipped_cut_renamed_or_deleted_file_is_a_miss_and_can_be_filled_again
         |path| fs::write(path, fs::read(path).unwrap().iter().map(|byte| byte ^ 1).collect::<Vec<_>>()).unwrap(),
         |path| fs::write(path, &fs::read(path).unwrap()[..65_540]).unwrap(),
         |path| {
-            file::write(path.parent().unwrap(), "other", &content(100_000)).unwrap();
+            file::write(path.parent().unwrap(), "other", &[content(100_000)]).unwrap();
             fs::rename(path.with_file_name("other"), path).unwrap();
         },
         |path| fs::remove_dir_all(path.parent().unwrap()).unwrap(),

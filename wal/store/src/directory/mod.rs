@@ -43,9 +43,14 @@ impl DirectoryStore {
 #[async_trait]
 impl Store for DirectoryStore {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        self.create_from(key, &[bytes]).await
+    }
+
+    async fn create_from(&self, key: &str, pieces: &[Bytes]) -> Result<Created, StoreError> {
         let root = self.root.clone();
         let key = key.to_owned();
-        blocking(move || root.create(&key, &bytes)).await
+        let pieces = pieces.to_vec();
+        blocking(move || root.create(&key, &pieces)).await
     }
 
     async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {

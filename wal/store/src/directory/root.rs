@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -60,15 +60,15 @@ impl Root {
         Ok(Root { path, handle, read_only: true, anchored: Mutex::default() })
     }
 
-    pub(super) fn create(&self, key: &str, bytes: &[u8]) -> Result<Created, StoreError> {
+    pub(super) fn create(&self, key: &str, pieces: &[Bytes]) -> Result<Created, StoreError> {
         let path = self.path_of(key)?;
         self.check_present()?;
         let name: [u8; 16] = ring::rand::generate(&SystemRandom::new())
             .map_err(|_| StoreError::Transient("the system gave no random bytes for a file name".to_owned()))?
             .expose();
         let staged = self.path.join(STAGING).join(format!("{:032x}", u128::from_le_bytes(name)));
-        let result = space::with_reserve(&self.path, key, bytes.len() as u64, || {
-            let linked = self.stage(&staged, bytes).and_then(|_locked| self.link(&staged, &path));
+        let result = space::with_reserve(&self.path, key, crate::length(pieces), || {
+            let linked = self.stage(&staged, pieces).and_then(|_locked| self.link(&staged, &path));
             // If this fails, the file is unlocked by now and `clear_staging` takes it.
             let _ = fs::remove_file(&staged);
             linked
@@ -79,7 +79,7 @@ impl Root {
         result.map_err(|error| explain("create", &path, &error))
     }
 
-    fn stage(&self, staged: &Path, bytes: &[u8]) -> io::Result<File> {
+    fn stage(&self, staged: &Path, pieces: &[Bytes]) -> io::Result<File> {
         let mode = self.file_mode()?;
         let create = || File::options().write(true).create_new(true).mode(mode).open(staged);
         let mut file = match create() {
@@ -88,7 +88,12 @@ impl Root {
         };
         // The lock tells `clear_staging` that the writer lives. Where there are no locks, it clears nothing.
         let _ = file.try_lock();
-        file.write_all(bytes)?;
+        let mut slices: Vec<IoSlice<'_>> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let mut left = &mut slices[..];
+        while !left.is_empty() {
+            let written = file.write_vectored(left)?;
+            IoSlice::advance_slices(&mut left, written);
+        }
         file.sync_all()?;
         Ok(file)
     }

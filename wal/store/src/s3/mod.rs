@@ -24,7 +24,7 @@ use futures::stream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
+use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutPayload, PutResult, RetryConfig};
 
 use self::causes::find_cause;
 use self::credentials::CachedCredentials;
@@ -122,8 +122,8 @@ impl S3Store {
             .map_err(|error| StoreError::Refused(format!("{key:?} is not a key: {error}")))
     }
 
-    async fn put(&self, path: &Path, bytes: Bytes) -> object_store::Result<PutResult> {
-        let put = async |client: &AmazonS3| client.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await;
+    async fn put(&self, path: &Path, bytes: PutPayload) -> object_store::Result<PutResult> {
+        let put = async |client: &AmazonS3| client.put_opts(path, bytes.clone(), PutMode::Create.into()).await;
         if let Some(&checks_crc) = self.checks_crc.get() {
             return put(if checks_crc { &self.checksummed } else { &self.signed }).await;
         }
@@ -176,8 +176,12 @@ fn is_missing_key(error: &object_store::Error) -> bool {
 #[async_trait]
 impl Store for S3Store {
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        self.create_from(key, &[bytes]).await
+    }
+
+    async fn create_from(&self, key: &str, pieces: &[Bytes]) -> Result<Created, StoreError> {
         let path = self.path_of(key)?;
-        match self.put(&path, bytes).await {
+        match self.put(&path, pieces.iter().cloned().collect()).await {
             Ok(_) => Ok(Created::Stored),
             // A 409 stays an error: it does not show that the condition was tested, and the probe must know that.
             Err(error) if matches!(status(&error), Some(304 | 412)) => Ok(Created::AlreadyExists),

@@ -156,8 +156,8 @@ def test_a_value_past_a_limit_gets_its_error(client, topic):
         return error_codes(client.call("OffsetCommit", 8, group_id="g", topics=topics))
 
     assert client.try_create_topic("wide", 100_001).error_code == Error.POLICY_VIOLATION
-    full = [client.try_create_topic(f"wide-{number}", 100_000).error_code for number in range(5)]
-    assert full == [Error.NONE] * 4 + [Error.POLICY_VIOLATION]
+    full = [client.try_create_topic(f"wide-{number}", 100_000).error_code for number in range(15)]
+    assert full == [Error.NONE] * 14 + [Error.POLICY_VIOLATION]
     assert [client.try_create_topic("n" * size).error_code for size in (249, 250)] == [0, Error.INVALID_TOPIC_EXCEPTION]
     assert [init("t" * size, 1000) for size in (1024, 1025)] == [Error.NONE, Error.INVALID_REQUEST]
     assert [init("t", 3_600_000 + over) for over in (0, 1)] == [Error.NONE, Error.INVALID_TRANSACTION_TIMEOUT]

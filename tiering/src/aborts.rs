@@ -14,9 +14,11 @@ use crate::segment::Index;
 pub struct Aborts(Vec<Aborted>);
 
 impl Aborts {
+    /// A salvage may list a transaction twice, once with only a part of its offsets. That one is left out.
     pub fn new(aborts: &[Aborted]) -> Aborts {
         let mut sorted = aborts.to_vec();
-        sorted.sort_by_key(|aborted| (aborted.producer_id, aborted.marker_offset));
+        sorted.sort_by_key(|it| (it.producer_id, it.first_offset, std::cmp::Reverse(it.marker_offset)));
+        sorted.dedup_by(|next, kept| next.producer_id == kept.producer_id && next.marker_offset <= kept.marker_offset);
         Aborts(sorted)
     }
 

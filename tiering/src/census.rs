@@ -31,20 +31,35 @@ impl Tiers {
     /// `None` if the store failed.
     async fn take_census(&self) -> Option<()> {
         let bucket = self.node.bucket();
-        let mut lacking: BTreeMap<ObjectId, u64> = self.node.state().objects().live().collect();
+        let state = self.node.state();
+        let partly_paged =
+            state.objects().partly_paged().filter_map(|it| Some((ObjectId::Segment(it.segment?), it.bytes)));
+        let mut lacking: BTreeMap<ObjectId, u64> = partly_paged.chain(state.objects().live()).collect();
+        // The state cannot name these, so they are counted.
+        let mut unlisted = state.objects().wholly_paged();
         for folder in [keys::JOURNAL, keys::WAL, keys::SEGMENTS] {
             let inside = lacking.keys().map(|object| keys::object(*object)).filter(|key| key.starts_with(folder));
             let Some(mut after) = inside.min() else { continue };
             after.pop();
+            if folder == keys::SEGMENTS && unlisted > 0 {
+                after.clear();
+            }
             let mut listing = bucket.walk_in(Scope::folder(folder).after(after));
             while let Some(listed) = listing.try_next().await.ok()? {
-                if let Some(Key::Object(object)) = Key::parse(&listed.key)
-                    && lacking.get(&object).is_some_and(|live_bytes| listed.size > *live_bytes)
-                {
-                    lacking.remove(&object);
+                if let Some(Key::Object(object)) = Key::parse(&listed.key) {
+                    unlisted = unlisted.saturating_sub((state.objects().paged_bytes(object) == u64::MAX).into());
+                    if lacking.get(&object).is_some_and(|live_bytes| listed.size > *live_bytes) {
+                        lacking.remove(&object);
+                    }
                 }
                 tokio::task::consume_budget().await;
             }
+        }
+        // Until the floor has passed a state, nothing that it refers to is collected.
+        if unlisted > 0 && self.node.journal().read_floor().await.ok()?.checkpoint <= state.slot() {
+            let evidence =
+                format!("{unlisted} of the segments that pages refer to are missing; sakia verify names them");
+            self.node.findings().raise(Finding::StoreTorn, evidence);
         }
         if lacking.is_empty() {
             return Some(());

@@ -41,6 +41,10 @@ impl Tiers {
                     tokio::task::yield_now().await;
                 }
             }
+            for page in state.dropped_pages().filter(|page| page.stored().is_some_and(|it| it.0 == object)) {
+                is_sound =
+                    is_sound && within(Instant::now() + RECHECK_TIMEOUT, self.pages.contents(page)).await.is_ok();
+            }
             let mut damaged = self.troubles.damaged.lock();
             if is_sound {
                 damaged.remove(&object);

@@ -54,7 +54,7 @@ pub(super) const STORE_SLOW: Fault = Fault {
 };
 pub(super) const DAMAGED: Fault = Fault {
     id: "object-damaged",
-    remedy: "Put the object back from a backup or an older version of it, or delete the records that it holds.",
+    remedy: "Put the object back from a backup or an older version of it, or delete the records that it holds. A lost index object needs a salvage.",
 };
 pub(super) const THROTTLED: Fault = Fault {
     id: "writes-throttled",

@@ -48,6 +48,11 @@ impl Objects {
         self.held.iter().map(|(object, bytes)| (*object, *bytes))
     }
 
+    /// How many segments lie wholly in pages.
+    pub fn wholly_paged(&self) -> u64 {
+        self.paged.whole_count()
+    }
+
     /// The segments of which some bytes lie in pages, but not all.
     pub fn partly_paged(&self) -> impl Iterator<Item = &PagedSegment> {
         self.paged.parts()

@@ -29,6 +29,13 @@ impl Paged {
         self.parts.get(&name).map(|part| part.bytes).or_else(|| self.run_of(name).map(|_| u64::MAX)).unwrap_or(0)
     }
 
+    pub(super) fn whole_count(&self) -> u64 {
+        self.runs
+            .iter()
+            .map(|((_, first), last)| last.saturating_sub(*first).saturating_add(1))
+            .fold(0, u64::saturating_add)
+    }
+
     pub(super) fn parts(&self) -> impl Iterator<Item = &PagedSegment> {
         self.parts.values()
     }

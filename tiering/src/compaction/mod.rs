@@ -96,7 +96,7 @@ impl Jobs {
         if resumed.is_none() {
             resumed = self.begin_pass(passes.waiting.pop_front()?, passes).await;
         }
-        let memory = self.memory.borrow(self.limits.slice_bytes).await;
+        let memory = self.memory.borrow(self.limits.segment_bytes / 2).await;
         let state = node.state();
         let began = Instant::now();
         let mut segment = SegmentWriter::new(&state, 0, 0).kept_in(&self.tiers.local);

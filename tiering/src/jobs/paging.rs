@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use sakia_state::proto::{PageContents, PageIn, tiering_command};
-use sakia_state::{Extent, Log, ObjectId, Offset, PartitionId, State};
+use sakia_state::{Extent, Log, ObjectId, Offset, OffsetRange, PartitionId, State};
 use tokio::time::timeout;
 
 use super::plan::PlannedSection;
@@ -57,14 +57,17 @@ impl Jobs {
         moved
     }
 
-    /// Below this offset no section is waiting to be merged.
+    /// Below this offset no section is waiting to be merged, or to learn how a transaction ends.
     fn settled_end(&self, state: &State, partition: PartitionId, log: &Log, suspects: &BTreeSet<ExtentKey>) -> Offset {
         let small_bytes = self.small_bytes(state, partition);
-        let remote = log.extents().iter().take_while(|extent| extent.is_remote());
+        let remote = log.extents().iter().filter(|extent| extent.is_remote());
         let last_large = remote.filter(|extent| extent.page().is_some() || extent.stored_bytes() >= small_bytes).last();
         let merges = self.merges(state, partition, log, suspects);
-        let first_merged = merges.first().and_then(|merge| merge.extents.first());
-        last_large.map_or(log.start(), |it| it.offsets.end).min(first_merged.map_or(Offset::MAX, |it| it.offsets.base))
+        let first_merged = merges.iter().filter_map(|merge| merge.extents.first()).map(|it| it.offsets.base).min();
+        // An abort is forgotten when its marker is tiered, by what each section knows. A page knows only what all do.
+        let unwritten = log.aborted_in(OffsetRange { base: log.tiered_end(), end: log.end() });
+        let waiting = unwritten.iter().map(|aborted| Offset(aborted.first_offset)).chain(first_merged);
+        waiting.fold(last_large.map_or(log.start(), |it| it.offsets.end).min(log.last_stable_offset()), Offset::min)
     }
 
     /// Pages in what retention has reached, what compaction needs, and on the sequencer what no log has any more. Says
@@ -73,12 +76,13 @@ impl Jobs {
         let node = &self.tiers.node;
         let state = node.state();
         let plan = |partition, log: &Log| {
+            let (at, page) = log.extents().iter().enumerate().find(|(_, extent)| extent.page().is_some())?;
             // A compacted log's pages come one by one, each once the sections of the last have been merged.
-            let wants_all = !state.may_page_out(partition)
-                && log.has_pages()
-                && self.merges(&state, partition, log, &BTreeSet::new()).is_empty();
-            let mut wanted = log.extents().iter().take(if wants_all { usize::MAX } else { 1 });
-            wanted.find(|it| it.page().is_some()).map(|page| (Some(partition), Arc::clone(page)))
+            let is_next = || {
+                let merges = self.merges(&state, partition, log, &BTreeSet::new());
+                merges.iter().flat_map(|merge| &merge.extents).all(|extent| extent.offsets.base > page.offsets.base)
+            };
+            (at == 0 || (!state.may_page_out(partition) && is_next())).then(|| (Some(partition), Arc::clone(page)))
         };
         let mut wanted = self.plan(&state, plan).await;
         if state.is_sequencer(node.nonce()) {
@@ -124,7 +128,9 @@ fn pages(
     let mut rest = &settled[..];
     while let Some(depth) = rest.first().filter(|_| rest.len() >= count).map(|first| first.depth()) {
         let may_join = |extent: &Extent| {
-            extent.depth() <= depth && extent.section().is_none_or(|it| !purging.contains(&it.object()))
+            extent.is_remote()
+                && extent.depth() <= depth
+                && extent.section().is_none_or(|it| !purging.contains(&it.object()))
         };
         let joining = rest.iter().take(PAGE_GROWTH_MAX * count).take_while(|extent| may_join(extent)).enumerate();
         let last = joining.filter(|(_, extent)| extent.depth() == depth).nth(count - 1).map(|(at, _)| at);

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use sakia_kernels::aborts::extent_needs_abort;
 use sakia_records::{CONTROL_BATCH_BYTES, crc32c};
-use sakia_state::{Extent, Log, PartitionId, State, Topic, TopicSettings};
+use sakia_state::{Extent, Log, Offset, OffsetRange, PartitionId, State, Topic, TopicSettings};
 
 use super::{ExtentKey, JobLimits, Jobs, Tail};
 
@@ -114,7 +115,22 @@ impl Jobs {
             extent.section().is_some_and(|section| section.length() < small_bytes)
                 && !suspects.contains(&(partition, extent.offsets.end))
         };
-        merges(partition, log, &topic.settings, self.tiers.node.now().cluster_ms, is_small, &self.limits)
+        let mut merges =
+            merges(partition, log, &topic.settings, self.tiers.node.now().cluster_ms, is_small, &self.limits);
+        // The state keeps an aborted transaction until each section that it reaches into has been written again.
+        let aborts = log.aborted_in(OffsetRange { base: log.start(), end: log.tiered_end() });
+        let mut taken: BTreeSet<Offset> = merges.iter().flat_map(|it| &it.extents).map(|it| it.offsets.end).collect();
+        for aborted in aborts {
+            let reached = log.extents_in(OffsetRange::new(aborted.first_offset, aborted.marker_offset));
+            let unaware = reached.filter(|extent| {
+                extent.section().is_some_and(|it| (small_bytes..self.limits.large_bytes()).contains(&it.length()))
+                    && extent_needs_abort(extent.knowledge(), aborted.into())
+                    && !suspects.contains(&(partition, extent.offsets.end))
+                    && taken.insert(extent.offsets.end)
+            });
+            merges.extend(unaware.map(|extent| PlannedSection::of(partition, extent)));
+        }
+        merges
     }
 
     /// Divides sections among segments: small ones packed up to `pack_bytes`, then large ones alone, each partition's

@@ -97,14 +97,15 @@ impl Jobs {
         let Suspect { segment, length, is_cut } = suspect;
         // Moving a cut section out leaves its records behind, so its neighbours move with it.
         let is_certain = is_cut || state.live_bytes(segment) <= length / 2;
-        if is_certain && state.objects().paged_bytes(segment) == 0 {
-            return Some((segment, Some(Vec::new())));
+        // The state has a row for a segment that lies in pages only in part, and must not grow with the data.
+        let is_paged = state.objects().paged_bytes(segment) > 0;
+        if is_certain && !is_paged {
+            return Some((segment, None));
         }
         let body = self.tiers.node.bucket().read_body::<SegmentBody>(&keys::object(segment), Kind::Segment).await;
         // Moving the sections is always safe, so it is also the answer to a doubt.
         let Ok(Some(SegmentBody { sections, .. })) = body else { return Some((segment, None)) };
-        let must_go =
-            (is_certain && !sections.is_empty()) || sections.iter().any(|it| holds_deleted(state, segment, it));
+        let must_go = (is_paged && !sections.is_empty()) || sections.iter().any(|it| holds_deleted(state, segment, it));
         let place = |it: &SectionBody| Some((it.partition.into(), Offset(it.extent?.base_offset)));
         must_go.then(|| (segment, Some(sections.iter().filter_map(place).collect())))
     }

@@ -26,7 +26,7 @@ const URGENT_PAUSE: Duration = Duration::from_millis(500);
 /// For each broker. No broker's memory holds so much, so there is nothing left to wait for.
 const URGENT_BYTES: u64 = 1 << 30;
 /// The pause after planning is this many times as long as that took.
-const PAUSE_FACTOR: u32 = 20;
+const PAUSE_FACTOR: u32 = 10;
 
 /// The extents that this broker has begun on, and that are still in the WAL.
 #[derive(Default)]
@@ -103,7 +103,8 @@ pub(crate) async fn run(jobs: Arc<Jobs>) {
             let has_grown = state.untiered().bytes.abs_diff(untiered.bytes) >= jobs.limits.slice_bytes / 4;
             (has_grown || jobs.is_urgent(state) != is_urgent).then_some(())
         };
-        let pause_end = deadline.min(Instant::now() + began.elapsed() * PAUSE_FACTOR);
+        // The slices run on this task too, so however large the backlog, planning must leave them most of it.
+        let pause_end = Instant::now() + began.elapsed() * PAUSE_FACTOR;
         let was_full = running.len() == SLICES_AT_ONCE;
         loop {
             let next_plan = async {

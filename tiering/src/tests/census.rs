@@ -23,7 +23,7 @@ async fn started_after(tear: impl Fn(&World, &str)) -> (Vec<String>, Broker) {
     (live, broker)
 }
 
-fn is_flagged(broker: &Broker) -> bool {
+pub(super) fn is_flagged(broker: &Broker) -> bool {
     broker.node.findings().standing().iter().any(|(finding, _)| *finding == Finding::StoreTorn)
 }
 

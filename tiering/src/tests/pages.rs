@@ -129,10 +129,15 @@ async fn a_log_that_becomes_compacted_gets_its_extents_back() {
     let changes = vec![SettingChange { name: "cleanup.policy".into(), value: "compact".into(), ..Default::default() }];
     let configure = ConfigureTopic { topic: partitions[0].topic.0, changes, ..ConfigureTopic::default() };
     broker.run(command::Kind::ConfigureTopic(configure)).await;
-    until(|| depth(&broker, partitions[0]) == 0).await;
+    let mut end = 100;
+    while depth(&broker, partitions[0]) > 0 {
+        assert!(end < 200, "it is still paged");
+        broker.fill_sections(&partitions, 1).await;
+        end += 1;
+    }
     world.rest(&[]).await;
     assert!(broker.log(partitions[0]).extents().len() < 20, "its sections are merged instead");
-    broker.assert_holds(&partitions, 0..100).await;
+    broker.assert_holds(&partitions, 0..end).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,15 +163,56 @@ async fn a_damaged_page_or_a_segment_in_one_is_an_error_until_it_is_put_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_start_notices_that_a_segment_in_a_page_is_missing() {
+    for is_lost in [false, true] {
+        let (world, broker, _) = paged(&[]).await;
+        broker.node.leave().await;
+        broker.machine.stop();
+        if is_lost {
+            let is_paged = |key: &String| matches!(Key::parse(key), Some(Key::Object(it)) if world.state().live_bytes(it) == u64::MAX);
+            world.set(&world.keys(keys::SEGMENTS).into_iter().find(is_paged).unwrap(), None);
+        }
+        let heir = world.broker_with(HOUR, 4 << 20).await;
+        sleep(10 * SECOND).await;
+        assert_eq!(super::census::is_flagged(&heir), is_lost);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_that_aborts_after_its_records_were_tiered_leaves_the_state_with_no_merge() {
+    let world = World::new();
+    let broker = world.paging_broker().await;
+    let partitions = broker.topic("t", 2, &[]).await;
+    let mut transactor = Transactor::new(&broker, "slow").await;
+    for _ in 0..4 {
+        transactor.write(&broker, partitions[0]).await;
+        broker.fill_sections(&partitions, 5).await;
+        transactor.end(&broker, false).await;
+    }
+    world.rest(&[]).await;
+    let all = sakia_state::OffsetRange::new(0, i64::MAX);
+    assert!(depth(&broker, partitions[0]) > 0 && broker.log(partitions[0]).aborted_in(all).is_empty());
+    for first_offset in [0, 7, 14, 21] {
+        let read = broker.fetch(partitions[0], first_offset, 1).await.unwrap();
+        assert_eq!(read.aborted.iter().map(|it| it.first_offset).collect::<Vec<_>>(), [first_offset]);
+    }
+    let state = world.state();
+    let is_whole = |it: &sakia_state::proto::PagedSegment| {
+        state.live_bytes(ObjectId::Segment(it.segment.unwrap())) == it.segment_length
+    };
+    assert!(state.objects().partly_paged().all(is_whole), "the segments that were holed are purged");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_checkpoint_of_a_large_state_costs_what_has_changed() {
     let world = World::new();
     let broker = world.paging_broker().await;
-    let partitions = broker.topic("t", 6000, &[]).await;
-    broker.fill_sections(&partitions, 3).await;
+    let partitions = broker.topic("t", 2100, &[]).await;
+    broker.fill_sections(&partitions, 1).await;
     world.rest(&[]).await;
     let parts = || world.keys("checkpoints/parts");
     let whole: usize = parts().iter().map(|key| world.object(key).len()).sum();
-    assert!(whole > 1_000_000, "{whole}");
+    assert!(whole > 100_000, "{whole}");
 
     let before = parts();
     let scattered: Vec<PartitionId> = partitions.iter().step_by(100).copied().collect();

@@ -47,7 +47,8 @@ async fn harm_to_any_segment_or_index_object_is_named_and_a_salvage_does_without
             objects.extend(harmed.map(|bytes| (key.clone(), bytes.into())));
             let report = verified(&world, store_of(&objects), &verify::Request { quick, ..Default::default() }).await;
             assert_eq!(report.damage.keys().collect::<Vec<_>>(), [&key]);
-            assert_eq!(report.damage[&key].lost[0].offsets, first.offsets, "{key}");
+            let lost = report.damage[&key].lost.iter().filter(|it| it.partition == 0).map(|it| it.offsets);
+            assert_eq!(lost.collect::<Vec<_>>(), [first.offsets], "{key}");
 
             let target = store_of(&Objects::new());
             assert!(restored(&world, store_of(&objects), &target, Default::default()).await.is_err());

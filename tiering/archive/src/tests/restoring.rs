@@ -121,3 +121,23 @@ async fn a_salvage_gets_past_a_damaged_floor_and_says_where_a_young_segment_s_re
     let again = restored(&world, store_of(&objects), &store_of(&Objects::new()), salvage()).await.unwrap().dropped;
     assert_eq!(again[0].range, dropped[0].range);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_salvage_leaves_out_all_of_an_aborted_transaction_that_began_before_an_open_one() {
+    let world = World::new();
+    let broker = world.broker().await;
+    let partition = broker.topic("t", 1, &[]).await[0];
+    broker.fill(&[partition], 1, 10).await;
+    let mut transactors = [Transactor::new(&broker, "aborted").await, Transactor::new(&broker, "open").await];
+    for writer in [0, 1, 0] {
+        transactors[writer].write(&broker, partition).await;
+        tiered(&world).await;
+    }
+    transactors[0].end(&broker, false).await;
+    tiered(&world).await;
+    world.stop_all();
+    let target = store_of(&Objects::new());
+    let request = restore::Request { salvage: true, ..Default::default() };
+    restored(&world, store_of(&objects_of(&world.store)), &target, request).await.unwrap();
+    assert_eq!(contents(&world, target).await[&partition], numbered(partition, 0..1));
+}

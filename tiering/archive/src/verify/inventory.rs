@@ -45,7 +45,8 @@ pub(super) async fn take(
     let takeovers: BTreeSet<ObjectId> = state.takeovers().map(ObjectId::Entry).collect();
     let was_walked = |object: &ObjectId| matches!(object, ObjectId::Entry(slot) if *slot >= walk.first);
     let of_history = walk.referenced.iter().filter(|(_, is_chosen)| **is_chosen).map(|(object, _)| object);
-    for &object in of_history.chain(&takeovers).filter(|object| !was_walked(object)) {
+    let dropped: Vec<ObjectId> = state.dropped_pages().filter_map(|page| Some(page.stored()?.0)).collect();
+    for &object in of_history.chain(&takeovers).chain(&dropped).filter(|object| !was_walked(object)) {
         wanted.entry(object).or_insert_with(|| subject(object));
     }
     wanted.retain(|object, _| !tested.contains(object));

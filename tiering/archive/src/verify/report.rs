@@ -57,10 +57,11 @@ pub struct Lost {
 }
 
 impl Lost {
-    /// Takes in `next` if that begins where this ends.
+    /// Takes in `next` if that begins within this, or where this ends.
     pub(crate) fn absorb(&mut self, next: &Lost) -> bool {
-        let abuts = (&self.topic, self.partition, self.offsets.end) == (&next.topic, next.partition, next.offsets.base);
-        self.offsets.end = if abuts { next.offsets.end } else { self.offsets.end };
+        let abuts = (&self.topic, self.partition) == (&next.topic, next.partition)
+            && (self.offsets.base..=self.offsets.end).contains(&next.offsets.base);
+        self.offsets.end = if abuts { next.offsets.end.max(self.offsets.end) } else { self.offsets.end };
         abuts
     }
 }

@@ -27,7 +27,7 @@ def cost(context: Context) -> Iterator[Figure]:
     rate = context.scaled(100 * MIB)
     with Testbed(context, modelled=True) as testbed:
         traffic = measure(
-            testbed, Layout(1), context.default_interval, 16, rate, context.seconds(30), producers=16, batch_size="1MB"
+            testbed, Layout(1), context.default_interval, 16, rate, context.seconds(60), producers=16, batch_size="1MB"
         )
         yield from _requests("1 broker", traffic, None, 0.0012)
         yield testbed.late_requests()

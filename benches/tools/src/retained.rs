@@ -47,6 +47,7 @@ impl Retained {
         // Garbage collection then soon has a checkpoint to read back.
         let history = SetHistory { window_ms: 10_000, may_shorten: true };
         alone::decide(&node, command::Kind::SetHistory(history).by(Default::default())).await?;
+        node.leave().await;
         let view = node.journal().catch_up_cold(View::default()).await?;
         let mut state = State::clone(&view.state);
         for index in 0..self.partitions {

@@ -1,5 +1,7 @@
 use sakia_state::proto::{ConfigureTopic, SettingChange, record, tiering_record};
 use sakia_state::{Extent, Offset};
+use sakia_wal::bucket::frame::Kind;
+use sakia_wal::proto::SegmentBody;
 
 use super::*;
 
@@ -197,10 +199,12 @@ async fn a_transaction_that_aborts_after_its_records_were_tiered_leaves_the_stat
         assert_eq!(read.aborted.iter().map(|it| it.first_offset).collect::<Vec<_>>(), [first_offset]);
     }
     let state = world.state();
-    let is_whole = |it: &sakia_state::proto::PagedSegment| {
-        state.live_bytes(ObjectId::Segment(it.segment.unwrap())) == it.segment_length
-    };
-    assert!(state.objects().partly_paged().all(is_whole), "the segments that were holed are purged");
+    for part in state.objects().partly_paged() {
+        let segment = ObjectId::Segment(part.segment.unwrap());
+        let body = broker.node.bucket().read_body::<SegmentBody>(&keys::object(segment), Kind::Segment).await;
+        let is_index = body.unwrap().unwrap().sections.is_empty();
+        assert!(is_index || state.live_bytes(segment) == part.segment_length, "a holed segment is purged");
+    }
 }
 
 #[tokio::test(start_paused = true)]

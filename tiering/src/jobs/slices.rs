@@ -28,6 +28,8 @@ pub(super) struct Slice {
 struct Untiered<'log> {
     partition: PartitionId,
     extent: &'log Arc<Extent>,
+    /// The process that was sent its records.
+    writer: u64,
     /// If a section lies between it and its log's last extent in the WAL, when that one was committed.
     gap_since_ms: Option<i64>,
 }
@@ -35,11 +37,6 @@ struct Untiered<'log> {
 impl Untiered<'_> {
     fn object(&self) -> Option<ObjectId> {
         self.extent.stored().map(|(object, _)| object)
-    }
-
-    fn writer(&self, state: &State) -> u64 {
-        let sequencer = || state.sequencer().map_or(0, |sequencer| sequencer.nonce);
-        self.object().and_then(ObjectId::name).map_or_else(sequencer, |name| name.nonce)
     }
 }
 
@@ -54,7 +51,7 @@ pub(super) fn slices<'state>(
 ) -> Vec<Slice> {
     let mut slices = Vec::new();
     for mut stream in streams(state, logs) {
-        let writers: BTreeSet<u64> = stream.iter().map(|it| it.writer(state)).collect();
+        let writers: BTreeSet<u64> = stream.iter().map(|it| it.writer).collect();
         stream.sort_by_cached_key(|it| (it.extent.committed_ms, it.object()));
         let mut open: Option<Slice> = None;
         for unit in units(&stream, bytes_max) {
@@ -65,8 +62,10 @@ pub(super) fn slices<'state>(
                 if slice.bytes < bytes_max / 4 && period_end_ms <= ended_ms {
                     slice.period_end_ms = period_end_ms;
                 }
-                // A later slice that was committed sooner has left the gap.
-                let follows_gap = unit.iter().any(|it| it.gap_since_ms >= Some(slice.first_ms));
+                // A later slice that was committed sooner has left the gap. One inside an entry is no sign of that, since
+                // the objects of an entry that two slices share need not be in the order of the logs.
+                let is_inside = |since_ms: i64| slice.first_ms < since_ms && since_ms < committed_ms;
+                let follows_gap = unit.iter().any(|it| it.gap_since_ms.is_some_and(is_inside));
                 slice.is_full = slice.bytes + bytes > bytes_max || follows_gap;
             }
             slices.extend(open.take_if(|slice| slice.is_full || committed_ms >= slice.period_end_ms));
@@ -97,16 +96,24 @@ fn streams<'state>(
     state: &State,
     logs: impl Iterator<Item = (PartitionId, &'state Log)>,
 ) -> impl Iterator<Item = Vec<Untiered<'state>>> {
+    let sequencer = state.sequencer().and_then(|sequencer| state.member(sequencer.nonce));
+    // Only brokers in the sequencer's zone put records in entries, so an entry's were sent to the leader there.
+    let beside_sequencer = state.steering(sequencer.map(|it| it.member.zone.as_str()).filter(|zone| !zone.is_empty()));
     // From each writer to the one that stands for its set.
     let mut heads: BTreeMap<u64, u64> = BTreeMap::new();
     let mut streams: BTreeMap<u64, Vec<Untiered<'state>>> = BTreeMap::new();
     for (partition, log) in logs.filter(|(_, log)| log.tiered_end() < log.end()) {
+        let in_entries = beside_sequencer.leader(partition).map_or(0, |leader| leader.member.nonce());
+        let writer_of = |extent: &Extent| Some(extent.stored()?.0.name().map_or(in_entries, |name| name.nonce));
+        let in_wal = || log.extents_from(log.tiered_end()).filter(|extent| !extent.is_remote());
+        // A marker has no writer of its own.
+        let first_writer = in_wal().find_map(|extent| writer_of(extent)).unwrap_or(in_entries);
         let mut head = None;
         let mut last: Option<&Extent> = None;
-        for extent in log.extents_from(log.tiered_end()).filter(|extent| !extent.is_remote()) {
+        for extent in in_wal() {
             let before_gap = last.replace(extent).filter(|last| last.offsets.end < extent.offsets.base);
-            let untiered = Untiered { partition, extent, gap_since_ms: before_gap.map(|it| it.committed_ms) };
-            let writer = untiered.writer(state);
+            let writer = writer_of(extent).unwrap_or(first_writer);
+            let untiered = Untiered { partition, extent, writer, gap_since_ms: before_gap.map(|it| it.committed_ms) };
             let other = *heads.entry(writer).or_insert(writer);
             let head = *head.get_or_insert(other);
             if other != head {

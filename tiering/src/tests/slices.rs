@@ -42,6 +42,25 @@ async fn brokers_that_write_different_partitions_each_tier_their_own_objects() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn leaders_whose_flushes_sometimes_ride_in_entries_still_tier_only_their_own() {
+    let world = World::new();
+    let brokers = [world.broker_with(MINUTE, 8 << 20).await, world.broker_with(MINUTE, 8 << 20).await];
+    let partitions = brokers[0].topic("t", 16, &[]).await;
+    let state = world.state();
+    for round in 0..24 {
+        for broker in &brokers {
+            let leads =
+                |it: &PartitionId| state.steering(None).leader(*it).unwrap().member.nonce() == broker.node.nonce();
+            let own: Vec<PartitionId> = partitions.iter().copied().filter(leads).collect();
+            broker.fill(&own, 1, if round % 5 == 0 { 100 } else { UPLOAD_BYTES / own.len() }).await;
+        }
+    }
+    sleep(2 * MINUTE).await;
+    assert_eq!((world.state().untiered().extents, world.count("get", keys::WAL), writers(&world).len()), (0, 0, 2));
+    brokers[1].assert_holds(&partitions, 0..24).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn where_brokers_write_the_same_partitions_each_object_is_read_by_one_of_them_once() {
     for count in [2, 3, 6] {
         let world = World::new();

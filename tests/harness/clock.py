@@ -4,6 +4,7 @@ import subprocess
 from functools import cache
 
 from harness.broker import Broker
+from harness.wait import wait_for
 
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
@@ -12,7 +13,11 @@ YEAR_S = 365 * DAY_S
 
 @cache
 def library() -> str:
-    return subprocess.check_output(["faketime", "-m", "now", "printenv", "LD_PRELOAD"], text=True).strip()
+    """A killed process leaves a semaphore named after its id, and `faketime` fails if it gets that id again."""
+    command = ["faketime", "-m", "now", "printenv", "LD_PRELOAD"]
+    return wait_for(
+        "faketime", lambda: subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
+    ).strip()
 
 
 class Clock:

@@ -9,11 +9,12 @@ import pytest
 
 from harness import kinds
 from harness.archive import verify
-from harness.batches import now_ms
+from harness.batches import batch, now_ms
 from harness.contents import audit_trail, served
-from harness.logins import Session, secured
+from harness.logins import ADMIN, ADMIN_PASSWORD, Session, secured
 from harness.storage import STILL, inspect
 from harness.stores import Directory
+from harness.wire import Error
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORES = [f"{path.parent.name}/{path.stem}" for path in sorted(FIXTURES.glob("*/*.json"))]
@@ -68,6 +69,24 @@ def test_its_facts_alone_give_the_same(sakia, new_broker, tmp_path, name):
     for key in store.keys("checkpoints/"):
         store.delete(key)
     assert_serves(secured(new_broker(store, **STILL)).start(), FIXTURES / name)
+
+
+@pytest.mark.parametrize("name", ["format-2/whole", "format-2/collected"])
+def test_its_imports_stand_as_they_stood_on_a_broker_that_has_no_source(sakia, new_broker, name):
+    broker = secured(new_broker(unpack(FIXTURES / name, sakia.directory), **STILL)).start()
+    flags = ("--json", "--bootstrap", broker.address, "--username", ADMIN)
+    status = json.loads(sakia.run("import", "status", *flags, environment={"SAKIA_PASSWORD": ADMIN_PASSWORD}).stdout)
+    assert (status["patterns"], status["rate_bytes"]) == (["import-.*"], 10 << 20)
+    with Session(broker.address).login() as admin:
+        found = {
+            each["name"]: (each["state"], each["promoted_at"], admin.try_produce(each["name"], batch(b"")).error_code)
+            for each in status["topics"]
+        }
+    assert found == {
+        "import-following": ("following", [], Error.POLICY_VIOLATION),
+        "import-promoted": ("promoted", [5], Error.NONE),
+        "import-stopped": ("stopped", [], Error.POLICY_VIOLATION),
+    }
 
 
 def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(sakia, tmp_path):

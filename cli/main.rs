@@ -75,6 +75,7 @@ enum Command {
     Acl(acl::Acl),
     Quota(commands::quota::Quota),
     Feature(commands::feature::Feature),
+    Import(commands::import::Import),
     Produce(produce::Produce),
     Consume(consume::Consume),
     #[command(mut_args(inspect::hide_unused))]
@@ -123,6 +124,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Acl(acl) => acl.run().await,
             Command::Quota(quota) => quota.run().await,
             Command::Feature(feature) => feature.run().await,
+            Command::Import(import) => import.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,

@@ -12,6 +12,7 @@ ORDER = [
     "sakia-fuzz",
     "sakia-load",
     "sakia-broker",
+    "sakia-import",
     "sakia-client",
     "sakia-groups",
     "sakia-auth",

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sakia_auth::SecurityConfig;
+use sakia_import::SourceConfig;
 use sakia_state::proto::Member;
 use sakia_state::settings::Overrides;
 
@@ -29,6 +30,8 @@ pub struct BrokerConfig {
     pub auto_create_topics: bool,
     pub security: SecurityConfig,
     pub limits: ConnectionLimits,
+    /// The cluster that imports read.
+    pub import: Option<SourceConfig>,
     pub loggers: Option<Arc<dyn Loggers>>,
 }
 

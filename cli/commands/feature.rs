@@ -82,6 +82,11 @@ impl Feature {
     }
 }
 
+/// Whether the broker is Sakia, of a release that has more than format 1.
+pub(super) async fn has_format_feature(cluster: &mut Cluster) -> anyhow::Result<bool> {
+    Ok(levels(cluster).await?.iter().any(|level| level.name == FORMAT_FEATURE))
+}
+
 async fn levels(cluster: &mut Cluster) -> anyhow::Result<Vec<Level>> {
     let request = ApiVersionsRequest::default()
         .with_client_software_name("sakia".into())

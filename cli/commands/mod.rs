@@ -16,6 +16,7 @@ pub mod fleet;
 pub mod grace;
 pub mod group;
 pub mod history;
+pub mod import;
 pub mod init;
 pub mod inspect;
 pub mod install;
@@ -33,4 +34,5 @@ mod tree;
 pub mod user;
 pub mod wal;
 
+pub use self::access::source_access;
 pub use self::suggestion::suggestion;

@@ -20,6 +20,7 @@ use sakia_broker::peer::{GrpcLink, PeerKey};
 use sakia_broker::server::health::{self, HealthConfig};
 use sakia_broker::server::http::{self, HttpConfig, Token};
 use sakia_broker::{Broker, BrokerConfig};
+use sakia_import::SourceConfig;
 use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Member, Process};
 use sakia_store::Location;
@@ -42,6 +43,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let stop = host::stop_on_signal()?;
     crate::allocator::trim_above(settings.memory).context("cannot start threads")?;
 
+    let access = commands::source_access(settings.import_config.as_deref())?;
+    let import = settings.import_from.clone().map(|bootstrap| SourceConfig { bootstrap: bootstrap.0, access });
     let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
@@ -72,7 +75,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     });
 
     let starting = async {
-        let (broker, wal_store) = start(host, &settings, &kafka, peers, key, &bus.advertised, log).await?;
+        let (broker, wal_store) = start(host, &settings, &kafka, peers, key, &bus.advertised, log, import).await?;
         withheld::report(broker.node(), http_withholds_names, bus.listener.withholds_names());
         let config = HealthConfig {
             bus: bus.listener.clone(),
@@ -134,6 +137,7 @@ async fn start(
     key: PeerKey,
     zenoh: &str,
     log: logging::Log,
+    import: Option<SourceConfig>,
 ) -> anyhow::Result<(Arc<Broker>, Option<Location>)> {
     let nonce = key.nonce;
     // A slip in these must not leave a cluster behind that was founded without them.
@@ -168,6 +172,7 @@ async fn start(
         default_partitions: settings.default_partitions.try_into()?,
         auto_create_topics: settings.auto_create_topics,
         limits: settings.limits.claim(),
+        import,
         loggers: Some(Arc::new(log)),
         security: kafka.security(&bucket).await?,
     };

@@ -135,6 +135,14 @@ pub struct Settings {
     #[arg(long, value_name = "KEY", value_parser = values::word)]
     pub sse_kms_key: Option<String>,
 
+    /// Brokers of the cluster that `sakia import` copies from, with commas between them
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses)]
+    pub import_from: Option<values::List<Address>>,
+
+    /// A client.properties with the login and TLS for --import-from
+    #[arg(long, value_name = "FILE")]
+    pub import_config: Option<PathBuf>,
+
     /// The form of the log on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub log_format: logging::Format,
@@ -165,6 +173,7 @@ impl Settings {
             self.cache_dir.is_some() == self.cache_size.is_some(),
             "--cache-dir and --cache-size go together; give both or neither"
         );
+        ensure!(self.import_from.is_some() || self.import_config.is_none(), "--import-config needs --import-from");
         Ok(())
     }
 

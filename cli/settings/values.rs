@@ -43,6 +43,10 @@ pub fn advertised(text: &str) -> Result<Address, String> {
     Ok(address)
 }
 
+pub fn addresses(text: &str) -> Result<List<Address>, String> {
+    text.split(',').map(str::parse).collect::<Result<_, _>>().map(List)
+}
+
 pub fn word(text: &str) -> Result<String, &'static str> {
     let fits = (1..=2048).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic());
     fits.then(|| text.to_owned()).ok_or("write ASCII letters, digits and punctuation, with no spaces")

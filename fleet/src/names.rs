@@ -61,8 +61,8 @@ fn health(health: &mut Health) {
     for cause in health.store.trouble.iter_mut().chain(&mut health.gc.error) {
         *cause = CAUSE.into();
     }
-    if let Some(evidence) = health.findings.get_mut("producer-held-back") {
-        *evidence = without_cause(evidence).into();
+    for id in ["producer-held-back", "import-failing", "import-stopped"] {
+        health.findings.get_mut(id).into_iter().for_each(|evidence| *evidence = without_cause(evidence).into());
     }
     for damage in &mut health.damaged {
         damage.reason = CAUSE.into();
@@ -76,5 +76,9 @@ fn inventory(inventory: &mut Inventory) {
     let groups = inventory.lag_max_group.iter_mut().chain(&mut inventory.lag_possible_max_group);
     for name in groups.chain(inventory.transactions.iter_mut().map(|transaction| &mut transaction.id)) {
         *name = NAME.into();
+    }
+    for import in &mut inventory.imports {
+        import.topic = NAME.into();
+        import.reason.iter_mut().for_each(|reason| *reason = CAUSE.into());
     }
 }

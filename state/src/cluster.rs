@@ -19,7 +19,7 @@ const PRODUCER_IDS_PER_MS: i64 = 1 << 20;
 pub(crate) struct Cluster {
     pub(crate) sequencer: Option<Process>,
     takeovers: Vector<Slot>,
-    leader_epoch: LeaderEpoch,
+    pub(crate) leader_epoch: LeaderEpoch,
     history_ms: i64,
     wal_moved_at: Slot,
 }

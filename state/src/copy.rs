@@ -10,6 +10,7 @@ impl State {
     pub fn without_open_work(&self, keep: impl Fn(&Topic) -> bool) -> Result<State, ApplyError> {
         let mut draft = Draft::new(self, self.time_ms);
         draft.abort_open(|_| true)?;
+        self.imports().try_for_each(|(topic, _)| draft.abort_imported(topic.id))?;
         for topic in self.topics().filter(|topic| !keep(topic)) {
             draft.record(fact::Kind::TopicDeleted(DeleteTopic { topic: topic.id.0 }))?;
         }

@@ -25,6 +25,7 @@ pub mod format;
 mod grace;
 pub mod groups;
 mod ids;
+mod imports;
 pub mod limits;
 mod logs;
 mod members;
@@ -57,6 +58,7 @@ pub use features::{FORMAT_FEATURE, Feature};
 pub use format::FORMAT_VERSION;
 pub use grace::GRACE_MS;
 pub use ids::{Epoch, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Slot, TopicId};
+pub use imports::{IMPORTED_EPOCH_MAX, ImportedTail};
 pub use limits::REPLICATION_FACTOR_MAX;
 pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
@@ -68,7 +70,7 @@ pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering, mix};
 pub use subject::{ApplyError, Founding};
 pub use topics::replication::describe_factors;
-pub use topics::{Topic, check_topic_name};
+pub use topics::{Topic, check_topic_name, is_internal_topic};
 pub use transactions::{ANY_PRODUCER, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;
@@ -114,4 +116,5 @@ subjects! {
     tiering: tiering::Tiering,
     compaction: compaction::Compaction,
     security: security::Security,
+    imports: imports::Imports,
 }

@@ -68,6 +68,9 @@ pub struct Allowance<'client> {
 }
 
 impl QuotaEntity {
+    /// Kafka's names for the parts: the user, the client id and the address.
+    pub const KINDS: [&str; 3] = ["user", "client-id", "ip"];
+
     /// The one spelling of an IP address, which is also how a broker names its clients' hosts.
     pub fn canonical_address(text: &str) -> Option<String> {
         let address = match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
@@ -98,6 +101,19 @@ impl Quota {
     /// The rates that are set.
     pub fn rates(&self) -> impl Iterator<Item = (Traffic, f64)> {
         Traffic::ALL.into_iter().filter_map(|traffic| Some((traffic, self.rate(traffic)?)))
+    }
+}
+
+impl AlterQuota {
+    /// 0 removes the rate.
+    pub fn set(&mut self, traffic: Traffic, rate: f64) {
+        match traffic {
+            Traffic::Produce => self.produce_rate = Some(rate as u64),
+            Traffic::Fetch => self.fetch_rate = Some(rate as u64),
+            Traffic::Request => self.request_percentage = Some(rate),
+            Traffic::Mutation => self.controller_mutation_rate = Some(rate),
+            Traffic::Connection => self.connection_creation_rate = Some(rate as u32),
+        }
     }
 }
 
@@ -238,7 +254,7 @@ fn describe(quota: &Quota, before: &State) -> Vec<AuditEvent> {
     let part = |(kind, part): (&str, &Part)| {
         Some(part.as_ref()?.as_ref().map_or_else(|| format!("default {kind}"), |name| format!("{kind} {name:?}")))
     };
-    let parts: Vec<_> = ["user", "client-id", "ip"].into_iter().zip(key).filter_map(part).collect();
+    let parts: Vec<_> = QuotaEntity::KINDS.into_iter().zip(key).filter_map(part).collect();
     let told = Traffic::ALL.into_iter().filter(|&traffic| match traffic {
         Traffic::Produce | Traffic::Fetch => address.is_none(),
         _ => quota.rate(traffic).or(before.quotas.rate(traffic, key)).is_some(),

@@ -44,7 +44,7 @@ mod trouble;
 mod zone;
 
 pub use gc::Kept;
-pub use jobs::{JobLimits, Jobs};
+pub use jobs::{JobLimits, Jobs, Loan, overdue_bytes};
 pub use local::LocalTier;
 pub use read::{Read, ReadRequest, Tiers, readable_bytes};
 pub use search::Found;

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use sakia_protocol::import::ImportRequest;
 use sakia_protocol::messages;
 use sakia_protocol::protocol::Request;
 
@@ -9,6 +10,28 @@ use sakia_protocol::protocol::Request;
 pub trait Api: Request {
     /// The versions in which the fields that the client sets mean what it expects.
     const SUPPORTED: RangeInclusive<i16>;
+    /// Otherwise ApiVersions does not list it, and the caller must know that the broker serves it.
+    const IS_ADVERTISED: bool = true;
+
+    /// What to send instead, if the request has a field that this version lacks and can do without.
+    fn lowered_to(&self, _version: i16) -> Option<Self> {
+        None
+    }
+}
+
+impl Api for messages::FetchRequest {
+    const SUPPORTED: RangeInclusive<i16> = 4..=12;
+
+    fn lowered_to(&self, version: i16) -> Option<Self> {
+        let mut request = (version < 12).then(|| self.clone())?;
+        request.topics.iter_mut().flat_map(|topic| &mut topic.partitions).for_each(|it| it.last_fetched_epoch = -1);
+        Some(request)
+    }
+}
+
+impl Api for ImportRequest {
+    const SUPPORTED: RangeInclusive<i16> = 0..=0;
+    const IS_ADVERTISED: bool = false;
 }
 
 macro_rules! supported {
@@ -33,7 +56,6 @@ supported! {
     DescribeConfigsRequest 1..=4,
     DescribeGroupsRequest 0..=5,
     DescribeUserScramCredentialsRequest 0..=0,
-    FetchRequest 4..=12,
     FindCoordinatorRequest 1..=3,
     HeartbeatRequest 0..=4,
     IncrementalAlterConfigsRequest 0..=1,

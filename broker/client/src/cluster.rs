@@ -12,9 +12,10 @@ use sakia_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, Met
 use sakia_protocol::protocol::StrBytes;
 use sakia_wal::Host;
 
+use crate::access::Access;
 use crate::address::Address;
 use crate::apis::Api;
-use crate::connection::{Access, Connection};
+use crate::connection::Connection;
 use crate::error::{Error, check};
 use crate::login::check_needs_no_login;
 use crate::retry::Retry;
@@ -144,7 +145,7 @@ impl Cluster {
     }
 
     async fn open(&self, address: &Address) -> Result<Connection, Error> {
-        Connection::open(address, self.request_timeout(), Arc::clone(&self.access), Arc::clone(&self.host)).await
+        Connection::open(address, self.request_timeout(), None, Arc::clone(&self.access), Arc::clone(&self.host)).await
     }
 
     /// Takes the connection to a broker, or opens one. Unless it fails, give it back with [`Cluster::keep_connection`].
@@ -364,11 +365,11 @@ impl Cluster {
 }
 
 /// A broker's address as a reply gives it.
-pub(crate) fn address(host: &str, port: i32) -> Result<Address, Error> {
+pub fn address(host: &str, port: i32) -> Result<Address, Error> {
     let port = port.try_into().map_err(|_| Error::Unavailable(format!("a broker is said to have port {port}")))?;
     Ok(Address { host: host.to_owned(), port })
 }
 
-pub(crate) fn topic_name(name: &str) -> TopicName {
+pub fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }

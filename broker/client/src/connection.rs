@@ -5,26 +5,17 @@ use std::time::Duration;
 
 use sakia_wal::Host;
 use tokio::time::Instant;
-use tokio_rustls::TlsConnector;
 
+use crate::access::Access;
 use crate::address::Address;
 use crate::apis::Api;
 use crate::error::Error;
-use crate::login::Login;
-use crate::transport::{Pending, Transport};
+use crate::transport::{Pending, Transport, connect};
 
 const DEFAULT_CLIENT_ID: &str = "sakia";
 
-/// How the client presents itself to brokers. The default is plain TCP and no login.
-#[derive(Default)]
-pub struct Access {
-    pub tls: Option<TlsConnector>,
-    pub login: Option<Login>,
-    pub client_id: Option<String>,
-}
-
-/// After any error it must be dropped, like its [`Transport`].
-pub(crate) struct Connection {
+/// After any error it must be dropped, since its replies no longer match its requests.
+pub struct Connection {
     pub(crate) transport: Transport,
     access: Arc<Access>,
     host: Arc<dyn Host>,
@@ -32,15 +23,21 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Connects and logs in. `timeout` limits each write and read.
-    pub(crate) async fn open(
+    /// Connects and logs in. `timeout` limits each write and read. With `reply_bytes_max`, the broker is not trusted, and
+    /// its replies must pass the guard.
+    pub async fn open(
         address: &Address,
         timeout: Duration,
+        reply_bytes_max: Option<usize>,
         access: Arc<Access>,
         host: Arc<dyn Host>,
     ) -> Result<Connection, Error> {
         let client_id = access.client_id.as_deref().unwrap_or(DEFAULT_CLIENT_ID);
-        let transport = Transport::open(address, timeout, access.tls.as_ref(), client_id).await?;
+        let socket = match &access.dial {
+            Some(dial) => dial(address).ok_or_else(|| Error::Unavailable(format!("cannot connect to {address}")))?,
+            None => connect(address, timeout, access.tls.as_ref()).await?,
+        };
+        let transport = Transport::open(socket, address, timeout, reply_bytes_max, client_id).await?;
         let mut connection = Connection { transport, access, host, renew_login_at: None };
         connection.log_in().await?;
         Ok(connection)
@@ -55,7 +52,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(crate) async fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+    pub async fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
         let pending = self.send(request).await?;
         self.transport.receive(pending).await
     }

@@ -26,7 +26,7 @@ impl Error {
         Error::Answered(code, text)
     }
 
-    pub(crate) fn is_retriable(&self) -> bool {
+    pub fn is_retriable(&self) -> bool {
         match self {
             Error::Unavailable(_) => true,
             Error::Answered(code, _) => code.is_retriable(),

@@ -12,11 +12,13 @@
 //! | `retry`, `frame`, `tls` | the pauses between attempts, a message's bytes, and encryption |
 //! | `transport` | requests and replies on one socket |
 //! | `login` | SASL over a transport |
+//! | `access` | how the client reaches brokers, and who it says that it is |
 //! | `connection` | a transport that stays logged in |
 //! | `cluster` | the brokers, the leaders of partitions, and a connection to each |
 //! | `admin`, `groups`, `producer`, `consumer` | topics and settings; groups from outside; writing; reading |
 //! | `pipeline`, `member` | writing with many requests in flight; reading as a member of a group |
 
+mod access;
 mod address;
 mod admin;
 mod apis;
@@ -39,12 +41,13 @@ mod tests;
 mod tls;
 mod transport;
 
+pub use self::access::{Access, Dial};
 pub use self::address::Address;
 pub use self::admin::Resource;
 pub use self::apis::Api;
 pub use self::assignment::Partition;
-pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic};
-pub use self::connection::Access;
+pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, address, topic_name};
+pub use self::connection::Connection;
 pub use self::consumer::{Consumer, ConsumerOptions, DeletedUnread, Start};
 pub use self::error::{Error, check, only};
 pub use self::groups::{Group, GroupDescription, GroupListing, MemberDescription, Offsets};
@@ -53,3 +56,4 @@ pub use self::member::Member;
 pub use self::pipeline::Pipeline;
 pub use self::producer::{IDEMPOTENT_BATCHES_MAX, Producer, ProducerOptions};
 pub use self::task::spawn;
+pub use self::tls::Socket;

@@ -14,7 +14,7 @@ use crate::error::Error;
 const OTHER_CERTIFICATE: &str = "it may want another --client-cert and --client-key";
 
 /// A TCP connection, with or without TLS.
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for S {}
 

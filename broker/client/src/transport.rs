@@ -1,15 +1,16 @@
 //! Requests and replies on one socket to one broker: version negotiation, correlation ids and pipelining.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use sakia_protocol::ResponseError;
 use sakia_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use sakia_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
+use sakia_protocol::{ResponseError, guard};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -26,11 +27,15 @@ const FIRST_FRAME_BYTES_MAX: usize = 64 << 10;
 /// A broker cannot tell a client why it closes a connection unread.
 const TURNED_AWAY: &str = "(if this address is over a quota or limit on connections, try again or from another)";
 
+pub type Dial = Box<dyn Fn(&Address) -> Option<Box<dyn Socket>> + Send + Sync>;
+
 /// After any error its replies no longer match its requests, so it must be dropped.
 pub(crate) struct Transport {
     socket: Box<dyn Socket>,
     address: Address,
     timeout: Duration,
+    /// Present if the broker is not trusted.
+    reply_bytes_max: Option<usize>,
     versions: BTreeMap<i16, RangeInclusive<i16>>,
     correlation_id: i32,
     /// The correlation id of the last reply that was read.
@@ -45,28 +50,36 @@ pub(crate) struct Pending<R> {
     request: PhantomData<fn() -> R>,
 }
 
+pub(crate) async fn connect(
+    address: &Address,
+    timeout: Duration,
+    tls: Option<&TlsConnector>,
+) -> Result<Box<dyn Socket>, Error> {
+    let connect = TcpStream::connect((address.host.as_str(), address.port));
+    let socket = within(timeout.min(CONNECT_TIMEOUT), connect)
+        .await
+        .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+        .map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))?;
+    within(timeout.min(CONNECT_TIMEOUT), tls::secure(tls, socket, address)).await.map_err(|error| {
+        let unanswered = || Error::Unavailable(format!("{address} may not speak TLS: {error} {TURNED_AWAY}"));
+        tls::refusal(address, &error).unwrap_or_else(unanswered)
+    })
+}
+
 impl Transport {
-    /// Connects and learns the broker's versions. `timeout` limits each later write and read.
+    /// Learns the broker's versions. `timeout` limits each write and read.
     pub(crate) async fn open(
+        socket: Box<dyn Socket>,
         address: &Address,
         timeout: Duration,
-        tls: Option<&TlsConnector>,
+        reply_bytes_max: Option<usize>,
         client_id: &str,
     ) -> Result<Transport, Error> {
-        let connect = TcpStream::connect((address.host.as_str(), address.port));
-        let socket = within(timeout.min(CONNECT_TIMEOUT), connect)
-            .await
-            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
-            .map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))?;
-        let socket =
-            within(timeout.min(CONNECT_TIMEOUT), tls::secure(tls, socket, address)).await.map_err(|error| {
-                let unanswered = || Error::Unavailable(format!("{address} may not speak TLS: {error} {TURNED_AWAY}"));
-                tls::refusal(address, &error).unwrap_or_else(unanswered)
-            })?;
         let mut transport = Transport {
             socket,
             address: address.clone(),
             timeout,
+            reply_bytes_max,
             versions: BTreeMap::new(),
             correlation_id: 0,
             answered_id: 0,
@@ -76,7 +89,8 @@ impl Transport {
         // Every broker answers version 0. It is read by hand, since the peer may not be a broker at all.
         let greeted = async {
             let pending = transport.send_as(&ApiVersionsRequest::default(), 0).await?;
-            transport.read_body(&pending, FIRST_FRAME_BYTES_MAX).await
+            let frame = transport.read_reply(FIRST_FRAME_BYTES_MAX).await?;
+            transport.body_of(&pending, frame.ok_or_else(|| transport.not_kafka())?)
         };
         let mut reply = greeted.await.map_err(|error| match error {
             Error::Unavailable(error) => Error::Unavailable(format!("{error} {TURNED_AWAY}")),
@@ -107,12 +121,15 @@ impl Transport {
     }
 
     pub(crate) async fn send<R: Api>(&mut self, request: &R) -> Result<Pending<R>, Error> {
-        self.send_as(request, self.version_of::<R>()?).await
+        let version = self.version_of::<R>()?;
+        self.send_as(request.lowered_to(version).as_ref().unwrap_or(request), version).await
     }
 
     fn version_of<R: Api>(&self) -> Result<i16, Error> {
         let shared = |served: &RangeInclusive<i16>| R::SUPPORTED.rev().find(|version| served.contains(version));
-        let Some(version) = self.versions.get(&R::KEY).and_then(shared) else {
+        let Some(version) =
+            (if R::IS_ADVERTISED { self.versions.get(&R::KEY) } else { Some(&R::SUPPORTED) }).and_then(shared)
+        else {
             let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
             let message = format!("{} does not serve {api} in versions {:?}", self.address, R::SUPPORTED);
             return Err(Error::Answered(ResponseError::UnsupportedVersion, message));
@@ -143,15 +160,24 @@ impl Transport {
     }
 
     pub(crate) async fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, Error> {
-        let mut body = self.read_body(&pending, FRAME_BYTES_MAX).await?;
-        R::Response::decode(&mut body, pending.version)
-            .map_err(|error| Error::Fatal(format!("{} sent a malformed reply: {error}", self.address)))
+        let bytes_max = self.reply_bytes_max.unwrap_or(FRAME_BYTES_MAX);
+        let frame = self.read_reply(bytes_max).await?;
+        let frame = frame.ok_or_else(|| self.malformed(format_args!("it has more than {bytes_max} bytes")))?;
+        if self.reply_bytes_max.is_some() {
+            guard::check_reply(R::KEY, pending.version, &frame).map_err(|error| self.malformed(error))?;
+        }
+        R::Response::decode(&mut self.body_of(&pending, frame)?, pending.version).map_err(|error| self.malformed(error))
     }
 
-    async fn read_body<R: Request>(&mut self, pending: &Pending<R>, bytes_max: usize) -> Result<Bytes, Error> {
-        let read = read_frame(&mut self.socket, bytes_max);
-        let frame = within(self.timeout, read).await.map_err(|error| self.lost(&error))?;
-        let mut frame = frame.ok_or_else(|| self.not_kafka())?;
+    async fn read_reply(&mut self, bytes_max: usize) -> Result<Option<Bytes>, Error> {
+        within(self.timeout, read_frame(&mut self.socket, bytes_max)).await.map_err(|error| self.lost(&error))
+    }
+
+    fn malformed(&self, reason: impl Display) -> Error {
+        Error::Fatal(format!("{} sent a malformed reply: {reason}", self.address))
+    }
+
+    fn body_of<R: Request>(&mut self, pending: &Pending<R>, mut frame: Bytes) -> Result<Bytes, Error> {
         self.answered_id = pending.correlation_id;
         match ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version)) {
             Ok(header) if header.correlation_id == pending.correlation_id => Ok(frame),

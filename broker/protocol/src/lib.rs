@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
+//! | [`import`] | Sakia's own API, for `sakia import` |
 //! | [`config_source`] | the numbers for where a setting comes from |
 //! | `failure` | an error code with its message |
 //! | `names` | what APIs and error codes are called |
@@ -11,6 +12,7 @@
 pub mod config_source;
 mod failure;
 pub mod guard;
+pub mod import;
 mod names;
 pub mod reply;
 

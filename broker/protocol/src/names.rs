@@ -15,6 +15,7 @@ pub fn api_name(key: i16) -> String {
         89 => "StreamsGroupDescribe",
         93 => "StreamsGroupTopologyDescriptionUpdate",
         94 => "UnregisterController",
+        crate::import::KEY => "Import",
         _ => {
             return ApiKey::try_from(key)
                 .map_or_else(|_| format!("an unknown API (key {key})"), |it| format!("{it:?}"));

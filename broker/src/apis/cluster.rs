@@ -13,10 +13,9 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{ResponseError, text};
-use sakia_state::{Membership, PartitionId, Placement, State, Topic, check_topic_name};
+use sakia_state::{Membership, PartitionId, Placement, State, Topic, check_topic_name, is_internal_topic};
 use uuid::Uuid;
 
-use super::topics::is_internal_topic;
 use crate::call::{Call, Close};
 
 /// Kafka's `max.request.partition.size.limit`.

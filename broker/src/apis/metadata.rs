@@ -11,13 +11,13 @@ use sakia_protocol::messages::metadata_response::{
 };
 use sakia_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use sakia_protocol::{Failure, ResponseError, text};
-use sakia_state::{State, Topic, check_topic_name};
+use sakia_state::{State, Topic, check_topic_name, is_internal_topic};
 use sakia_wal::OutcomeUnknown;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::cluster::{Layout, cluster_id, rack_of};
-use super::topics::{METADATA_TOPIC, creation, is_internal_topic};
+use super::topics::{METADATA_TOPIC, creation};
 use crate::call::{Call, Close, find_topic};
 
 /// Known topics are worth describing even from a state that may trail, so they do not wait long for a slow store.

@@ -19,6 +19,7 @@ mod fetch;
 mod grace;
 mod groups;
 mod history;
+mod import;
 mod items;
 mod log_dirs;
 mod metadata;

@@ -17,9 +17,9 @@ use sakia_state::{FORMAT_VERSION, State, Traffic};
 use super::items::{once, repeated, within_admin_limit};
 use crate::call::{Call, Close};
 
-const USER: &str = "user";
-const CLIENT_ID: &str = "client-id";
-const ADDRESS: &str = "ip";
+const USER: &str = QuotaEntity::KINDS[0];
+const CLIENT_ID: &str = QuotaEntity::KINDS[1];
+const ADDRESS: &str = QuotaEntity::KINDS[2];
 /// Kafka takes a rate for a whole number if it is no further above one.
 const FRACTION_MAX: f64 = 1e-6;
 const MATCH_EXACT: i8 = 0;
@@ -146,8 +146,8 @@ fn alteration(entry: &asked::EntryData, state: &State) -> Result<AlterQuota, Fai
     for op in &entry.ops {
         let key = op.key.as_str();
         match (Traffic::ALL.into_iter().find(|traffic| traffic.key() == key), op.remove) {
-            (Some(traffic), false) => set(&mut alter, traffic, checked_rate(traffic, op.value)?),
-            (Some(traffic), true) if can_hold(state, traffic) => set(&mut alter, traffic, 0.0),
+            (Some(traffic), false) => alter.set(traffic, checked_rate(traffic, op.value)?),
+            (Some(traffic), true) if can_hold(state, traffic) => alter.set(traffic, 0.0),
             // As on Kafka, to remove what cannot be set does nothing.
             (_, true) => {}
             (None, false) => {
@@ -159,20 +159,10 @@ fn alteration(entry: &asked::EntryData, state: &State) -> Result<AlterQuota, Fai
     Ok(alter)
 }
 
-fn set(alter: &mut AlterQuota, traffic: Traffic, rate: f64) {
-    match traffic {
-        Traffic::Produce => alter.produce_rate = Some(rate as u64),
-        Traffic::Fetch => alter.fetch_rate = Some(rate as u64),
-        Traffic::Request => alter.request_percentage = Some(rate),
-        Traffic::Mutation => alter.controller_mutation_rate = Some(rate),
-        Traffic::Connection => alter.connection_creation_rate = Some(rate as u32),
-    }
-}
-
 /// Whether the cluster's format has this kind of quota.
 fn can_hold(state: &State, traffic: Traffic) -> bool {
     let mut alter = AlterQuota::default();
-    set(&mut alter, traffic, 1.0);
+    alter.set(traffic, 1.0);
     alter.needs().format <= state.format()
 }
 

@@ -8,6 +8,7 @@
 //! | `cost` | the memory for each element of the request, how the reply's is counted, and which quota is charged |
 //! | `InTurn`, `Overlapping` or `Merged` | the handler, and its order among the requests of a connection |
 
+use sakia_protocol::import::ImportRequest;
 use sakia_protocol::messages::*;
 use sakia_state::Traffic;
 
@@ -16,8 +17,8 @@ use super::cost::{self, COMMAND, COMMAND_PART, PLAIN, SECURITY_ENTRY};
 use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
-    acls, cluster, configs, features, fetch, groups, log_dirs, metadata, offsets, produce, producers, quorum, quotas,
-    replicas, sasl, topics, transactions, users, versions,
+    acls, cluster, configs, features, fetch, groups, import, log_dirs, metadata, offsets, produce, producers, quorum,
+    quotas, replicas, sasl, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -150,4 +151,7 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, Foreseen(cost::all_quotas), Unmetered), InTurn: quotas::describe),
     api!(AlterClientQuotasRequest 0..=1, access: [AlterConfigs on Cluster],
         cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: quotas::alter),
+    // Our own
+    api!(ImportRequest 0..=0, access: [Describe on Cluster, Alter on Cluster],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: import::import),
 ];

@@ -30,11 +30,6 @@ const DEFAULT: i32 = -1;
 const DELETION_DISABLED_VERSION: i16 = 3;
 const SETTINGS_VERSION: i16 = 5;
 
-/// Kafka keeps its coordinators' state in these. Sakia keeps that in the journal, and has no use for them.
-pub(super) fn is_internal_topic(name: &str) -> bool {
-    ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&name)
-}
-
 /// With no `factor`, the topic gets the cluster's default.
 pub(super) fn creation(
     call: &Call,

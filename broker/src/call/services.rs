@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sakia_auth::{Authenticator, Authorizer};
+use sakia_import::Importer;
 use sakia_state::State;
-use sakia_tiering::Tiers;
+use sakia_tiering::{Jobs, Tiers};
 use sakia_wal::Node;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,7 @@ pub(crate) struct Services {
     pub node: Arc<Node>,
     pub tiers: Arc<Tiers>,
     pub groups: Arc<Groups>,
+    pub importer: Arc<Importer>,
     pub memory: Memory,
     pub polls: Polls,
     pub held_producers: HeldProducers,
@@ -38,10 +40,17 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    pub(crate) fn new(config: BrokerConfig, node: Arc<Node>, tiers: Arc<Tiers>, memory: Memory) -> Self {
+    pub(crate) fn new(
+        config: BrokerConfig,
+        node: Arc<Node>,
+        tiers: Arc<Tiers>,
+        jobs: Arc<Jobs>,
+        memory: Memory,
+    ) -> Self {
         let recent = Arc::new(RecentState::new(&node));
         Services {
             groups: Groups::new(&node),
+            importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), config.security.authorizes)),
             authenticator: Arc::new(Authenticator::new(&config.security, Arc::clone(&recent) as _)),
             authorizer: Authorizer::new(&config.security, recent),
             buckets: Buckets::new("metered-clients"),

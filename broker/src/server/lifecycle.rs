@@ -71,11 +71,12 @@ impl Broker {
         };
         let node = Node::start(node_config, host, bucket, link, Arc::clone(&local) as _).await?;
         let tiers = Tiers::new(Arc::clone(&node), local, memory.loading_bytes());
-        Jobs::new(&tiers, config.tier_interval, JobLimits::new(memory.job_bytes())).start();
+        let jobs = Jobs::new(&tiers, config.tier_interval, JobLimits::new(memory.job_bytes()));
+        jobs.start();
         let broker = Arc::new(Broker {
             admission: Admission::new(config.limits),
             arrivals: Arc::new(Arrivals::new(memory.request_bytes() / 4)),
-            services: Arc::new(Services::new(config, node, tiers, memory)),
+            services: Arc::new(Services::new(config, node, tiers, jobs, memory)),
             connections: TaskTracker::new(),
             held_connections: Arc::new(Semaphore::new(HELD_CONNECTIONS_MAX)),
             shedding: Mutex::default(),
@@ -221,6 +222,7 @@ impl Broker {
     /// Sets the gauges that are labelled by names. Call it for each scrape, with a recorder of its own.
     pub fn record_named_metrics(&self) {
         self.services.held_producers.record();
+        self.services.importer.record_named_metrics();
         let series = self.services.groups.lags.lock().clone();
         series.record();
     }

@@ -69,9 +69,9 @@ pub(super) enum Layer {
 }
 
 impl ClientFile {
-    pub(super) fn read(path: &Path) -> anyhow::Result<ClientFile> {
+    pub(super) fn read(flag: &str, path: &Path) -> anyhow::Result<ClientFile> {
         let text = File::open(path).and_then(|file| sakia_text::read(file, FILE_MEBIBYTES_MAX));
-        let text = text.with_context(|| format!("--command-config: cannot read {}", path.display()))?;
+        let text = text.with_context(|| format!("{flag}: cannot read {}", path.display()))?;
         let mut file = ClientFile { path: path.to_owned(), properties: BTreeMap::new() };
         for property in properties::parse(&text).with_context(|| path.display().to_string())? {
             // Kafka would ignore `SECURITY_PROTOCOL`, and connect in the clear.

@@ -7,7 +7,7 @@ mod properties;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -24,7 +24,7 @@ use crate::settings::values;
 
 const TOKEN_VARIABLE: &str = "SAKIA_OAUTH_TOKEN";
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(super) struct AccessFlags {
     /// A client.properties as Kafka's tools take it, for the brokers, the login and TLS; flags override it
     #[arg(long, global = true, value_name = "FILE", env = "SAKIA_COMMAND_CONFIG")]
@@ -71,11 +71,16 @@ pub(super) struct AccessFlags {
 impl AccessFlags {
     /// Gives the brokers too: `bootstrap`, or else those of the file, if it has any.
     pub(super) fn load(&self, bootstrap: &[Address]) -> anyhow::Result<(Vec<Address>, Arc<Access>)> {
-        let file = self.command_config.as_deref().map(ClientFile::read).transpose()?.unwrap_or_default();
+        let file = self
+            .command_config
+            .as_deref()
+            .map(|path| ClientFile::read("--command-config", path))
+            .transpose()?
+            .unwrap_or_default();
         let bootstrap = if bootstrap.is_empty() { file.bootstrap()? } else { bootstrap.to_vec() };
         let tls = self.tls(&file)?.map(|config| Arc::new(config).into());
         let client_id = self.client_id.clone().or(file.client_id());
-        Ok((bootstrap, Arc::new(Access { tls, login: self.login(&file)?, client_id })))
+        Ok((bootstrap, Arc::new(Access { tls, login: self.login(&file)?, client_id, dial: None })))
     }
 
     fn tls(&self, file: &ClientFile) -> anyhow::Result<Option<ClientConfig>> {
@@ -122,7 +127,8 @@ impl AccessFlags {
             }
         };
         if mechanism == Mechanism::OauthBearer {
-            return self.token_login(file).map(Some);
+            let is_given = token(self.oauth_token_file.as_ref())?.is_some();
+            return token_login(if is_given { self.oauth_token_file.clone() } else { file.token_file()? }).map(Some);
         }
         let password = secret("--password-file", self.password_file.as_deref(), "SAKIA_PASSWORD")?;
         let (file_user, file_password) =
@@ -132,19 +138,44 @@ impl AccessFlags {
         })?;
         let password = password.or(file_password.filter(|_| file_user.is_none_or(|name| name == user)));
         let password = password.context("the user needs a password, in SAKIA_PASSWORD or --password-file")?;
-        Ok(Some(match mechanism {
-            Mechanism::Scram(mechanism) => Login::Scram { mechanism, user, password },
-            _ => Login::Plain { user, password },
-        }))
+        Ok(Some(password_login(mechanism, user, password)))
     }
+}
 
-    fn token_login(&self, file: &ClientFile) -> anyhow::Result<Login> {
-        let is_given = token(self.oauth_token_file.as_ref())?.is_some();
-        let path = if is_given { self.oauth_token_file.clone() } else { file.token_file()? };
-        ensure!(token(path.as_ref())?.is_some(), "OAUTHBEARER needs --oauth-token-file or {TOKEN_VARIABLE}");
-        let read = move || token(path.as_ref()).map(Option::unwrap_or_default).map_err(|error| format!("{error:#}"));
-        Ok(Login::Token(Box::new(read)))
+/// For `--import-config`. Only the file counts, since the variables hold what commands use for this cluster.
+pub fn source_access(path: Option<&Path>) -> anyhow::Result<Arc<Access>> {
+    let file = path.map(|path| ClientFile::read("--import-config", path)).transpose()?.unwrap_or_default();
+    let tls = AccessFlags::default().tls(&file)?.map(|config| Arc::new(config).into());
+    let login = file.uses(Layer::Sasl)?.then(|| login_of(&file)).transpose()?;
+    let client_id = file.client_id().or(Some("sakia-import".into()));
+    Ok(Arc::new(Access { tls, login, client_id, dial: None }))
+}
+
+fn login_of(file: &ClientFile) -> anyhow::Result<Login> {
+    let mechanism = file.mechanism()?;
+    if mechanism == Mechanism::OauthBearer {
+        return token_login(Some(
+            file.token_file()?
+                .context("--import-config: OAUTHBEARER needs a file: URL in sasl.oauthbearer.token.endpoint.url")?,
+        ));
     }
+    let (user, password) = file.credentials()?;
+    let (user, password) =
+        user.zip(password).context("--import-config: give a user and a password in sasl.jaas.config")?;
+    Ok(password_login(mechanism, user, password))
+}
+
+fn password_login(mechanism: Mechanism, user: String, password: String) -> Login {
+    match mechanism {
+        Mechanism::Scram(mechanism) => Login::Scram { mechanism, user, password },
+        _ => Login::Plain { user, password },
+    }
+}
+
+fn token_login(path: Option<PathBuf>) -> anyhow::Result<Login> {
+    ensure!(token(path.as_ref())?.is_some(), "OAUTHBEARER needs --oauth-token-file or {TOKEN_VARIABLE}");
+    let read = move || token(path.as_ref()).map(Option::unwrap_or_default).map_err(|error| format!("{error:#}"));
+    Ok(Login::Token(Box::new(read)))
 }
 
 fn token(file: Option<&PathBuf>) -> anyhow::Result<Option<String>> {

@@ -23,8 +23,8 @@ use crate::logging;
 use crate::settings::Flags;
 use crate::wal::Access;
 
-const DAMAGE: u8 = 1;
-const COULD_NOT_TELL: u8 = 2;
+pub(super) const DAMAGE: u8 = 1;
+pub(super) const COULD_NOT_TELL: u8 = 2;
 
 /// The store to read.
 #[derive(Debug, Args)]

@@ -29,6 +29,11 @@ const FAULTS: &[Fault] = &[
         id: "store-full",
         remedy: "Make room on the disk, or delete a topic and run sakia history set 1s. See docs/directory.md.",
     },
+    Fault {
+        id: "import-stopped",
+        remedy: "See sakia import status. Mend the cause and run sakia import start, or give up with sakia import stop.",
+    },
+    Fault { id: "import-failing", remedy: "Check the source, and each broker's --import-from and --import-config." },
     Fault { id: "limit-near", remedy: "The broker's log says who holds the most. See the limits in docs/security.md." },
     Fault {
         id: "limit-reached",
@@ -45,7 +50,8 @@ const FAULTS: &[Fault] = &[
 ];
 
 /// These are worth knowing, and fail nothing.
-const NOTES: &[&str] = &["cluster-new", "copy-kept", "store-straggling", "names-withheld", "producer-held-back"];
+const NOTES: &[&str] =
+    &["cluster-new", "copy-kept", "importing", "store-straggling", "names-withheld", "producer-held-back"];
 
 /// The id of every finding that a broker may report.
 pub fn finding_ids() -> impl Iterator<Item = &'static str> {

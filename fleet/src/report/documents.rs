@@ -256,6 +256,21 @@ documents! {
         pub transactions_open: u64,
         /// The oldest of them.
         pub transactions: Vec<Transaction>,
+        /// Imported topics that have not been promoted.
+        #[serde(default)]
+        pub topics_importing: u64,
+        /// Those of them that have stopped, and then those that are furthest behind.
+        #[serde(default)]
+        pub imports: Vec<Import>,
+    }
+
+    pub struct Import {
+        pub topic: String,
+        /// `following`, `stopped` or `abandoned`.
+        pub state: String,
+        /// In offsets. Absent while the source does not answer.
+        pub lag: Option<u64>,
+        pub reason: Option<String>,
     }
 
     pub struct Transaction {

@@ -14,8 +14,8 @@ pub(super) fn describe(fact: &GroupFact, before: &State, routine: bool) -> Vec<A
             ("offsets.delete", deleted.partitions.iter().map(|&partition| (partition, None)).collect())
         }
         Some(group_fact::Kind::OffsetsCommitted(committed)) => {
-            let offsets = committed.offsets.iter().map(|it| (it.partition.unwrap_or_default(), Some(it.offset)));
-            ("offsets.set", offsets.collect())
+            let own = committed.offsets.iter().filter(|it| !it.imported);
+            ("offsets.set", own.map(|it| (it.partition.unwrap_or_default(), Some(it.offset))).collect())
         }
         Some(group_fact::Kind::RosterChanged(_)) | None => return Vec::new(),
     };

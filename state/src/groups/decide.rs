@@ -10,10 +10,11 @@ use crate::draft::{DONE, Decide, Decision, Halt};
 use crate::limits::GROUP_ID_BYTES_MAX;
 use crate::limits::{Caps, Growth, Holder};
 use crate::proto::{
-    AddToTransaction, Code, CommitOffsets, DeleteGroup, DeleteOffsets, GroupCommand, GroupFact, GroupOffset,
-    GroupOutcome, OffsetsCommitted, OffsetsTransaction, Refusal, SaveRoster, fact, group_command, group_fact, outcome,
+    AddToTransaction, CarryOffsets, Code, CommitOffsets, DeleteGroup, DeleteOffsets, GroupCommand, GroupFact,
+    GroupOffset, GroupOutcome, OffsetsCommitted, OffsetsTransaction, Refusal, SaveRoster, fact, group_command,
+    group_fact, outcome,
 };
-use crate::{Draft, PartitionId, State};
+use crate::{Draft, PartitionId, State, Topic};
 
 fn not_found() -> Refusal {
     Refusal::new(Code::GroupIdNotFound, "the group does not exist")
@@ -86,6 +87,13 @@ impl State {
 }
 
 impl Group {
+    /// Whether the group is at work on an imported partition here, so that its offset no longer follows the source's.
+    pub fn has_taken_over(&self, topic: &Topic, partition: PartitionId) -> bool {
+        self.offsets.get(partition).is_some_and(|offset| !offset.imported)
+            || self.offsets.is_pending(partition)
+            || self.roster.may_read(&topic.name)
+    }
+
     /// Committing this would change nothing but its time, and that by little.
     fn repeats(&self, offset: &GroupOffset, now_ms: i64, retention_ms: i64) -> bool {
         let partition = offset.partition.into();
@@ -156,6 +164,34 @@ impl Draft {
         }
         if !committed.offsets.is_empty() {
             self.record_or_create_group(id, asker, group_fact::Kind::OffsetsCommitted(committed))?;
+        }
+        DONE
+    }
+
+    /// Takes the offsets that the group has at the source of an import, where it has not taken over here.
+    pub(crate) fn carry_offsets(&mut self, CarryOffsets { group_id: id, offsets }: &CarryOffsets) -> Decision {
+        let state = &self.state;
+        let group = state.group(id);
+        let carried = |offset: &GroupOffset| {
+            let partition = offset.partition.into();
+            let (topic, log) = state.topic_of(partition).zip(state.log(partition))?;
+            let offset = GroupOffset {
+                // A consumer whose offset lies beyond the end would be reset, and one with a newer epoch would wait.
+                offset: offset.offset.min(log.end().0),
+                leader_epoch: offset.leader_epoch.min(state.leader_epoch().0),
+                imported: true,
+                ..offset.clone()
+            };
+            let stays = |group: &Group| {
+                group.has_taken_over(topic, partition)
+                    || group.repeats(&offset, state.time_ms, state.settings().offsets_retention_ms)
+            };
+            (state.is_following(topic.id) && !group.is_some_and(stays)).then_some(offset)
+        };
+        let committed = OffsetsCommitted { offsets: offsets.iter().filter_map(carried).collect(), producer_id: None };
+        if !committed.offsets.is_empty() {
+            state.admit_offsets(id, Holder::default(), &committed, &self.caps())?;
+            self.record_group(id, group_fact::Kind::OffsetsCommitted(committed))?;
         }
         DONE
     }

@@ -27,7 +27,8 @@ impl State {
             let retention_ms = stored.value.as_ref().and_then(|value| value.retention_ms);
             offset_expired(facts, OffsetAge { committed_ms: stored.committed_ms, retention_ms }, || OffsetUse {
                 pending: offsets.is_pending(partition),
-                subscribed: self.topic(partition.topic).is_some_and(|topic| roster.may_read(&topic.name)),
+                subscribed: self.is_imported(partition.topic)
+                    || self.topic(partition.topic).is_some_and(|topic| roster.may_read(&topic.name)),
             })
         };
         // Under a longer retention, repeated commits were skipped for longer than a short one allows for.

@@ -35,6 +35,7 @@ impl Appending<'_> {
     fn batch(&mut self, batch: &BatchDescription) -> Result<BatchOutcome, Code> {
         let partition = PartitionId::new(batch.topic, batch.partition);
         let topic = self.state.topic_of(partition).ok_or(Code::UnknownTopicOrPartition)?;
+        self.state.check_writable(topic.id).map_err(|refusal| refusal.code())?;
         let append_time = topic.settings.log_append_time;
         let end = self.ends.get(&partition).copied().or_else(|| self.state.log(partition).map(|log| log.end));
         let count = i64::from(batch.record_count);

@@ -140,6 +140,7 @@ impl Logs {
         log.end = wal_reservation_frontier(log.end.0, extent.offsets.into()).map(Offset).ok_or_else(|| {
             ApplyError(format!("{:?} does not continue {partition:?} at {}", extent.offsets, log.end))
         })?;
+        log.tiered += usize::from(extent.is_remote() && log.tiered == log.extents.len());
         log.extents.push(Arc::new(extent));
         Ok(())
     }
@@ -259,6 +260,7 @@ impl Decide for Trim {
     fn decide(&self, draft: &mut Draft) -> Decision {
         let partition = self.partition.into();
         let (topic, log) = draft.state.topic_of(partition).zip(draft.state.log(partition)).ok_or_else(unknown_topic)?;
+        draft.state.check_writable(topic.id)?;
         let facts = TrimFacts {
             requested: self.log_start,
             log_start: log.start.0,

@@ -154,7 +154,7 @@ fn address(host: &str) -> Option<IpAddr> {
 }
 
 impl Draft {
-    pub(super) fn create_acls(&mut self, list: &AclList) -> Decision {
+    pub(crate) fn create_acls(&mut self, list: &AclList) -> Decision {
         list.acls.iter().try_for_each(Acl::check)?;
         let acls = self.among(list, false);
         if self.state.acls().0.len() + acls.len() > ACLS_MAX {
@@ -166,7 +166,7 @@ impl Draft {
         DONE
     }
 
-    pub(super) fn delete_acls(&mut self, list: &AclList) -> Decision {
+    pub(crate) fn delete_acls(&mut self, list: &AclList) -> Decision {
         let acls = self.among(list, true);
         if !acls.is_empty() {
             self.record_security(security_fact::Kind::AclsDeleted(AclList { acls }))?;

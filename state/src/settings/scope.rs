@@ -60,7 +60,7 @@ impl Scope {
     }
 
     /// Refuses unknown names and invalid values.
-    pub(crate) fn check(self, settings: &Overrides) -> Result<(), Refusal> {
+    pub fn check(self, settings: &Overrides) -> Result<(), Refusal> {
         settings.iter().try_for_each(|(name, value)| self.require(name)?.check(value))
     }
 

@@ -7,6 +7,7 @@ mod extents;
 mod features;
 mod grace;
 mod groups;
+mod imports;
 mod limits;
 mod members;
 mod producers;

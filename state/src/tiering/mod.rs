@@ -57,7 +57,7 @@ impl Draft {
             let unchanged = settings.is_some_and(|now| {
                 now.delete && (now.retention_ms, now.retention_bytes) == (expiry.retention_ms, expiry.retention_bytes)
             });
-            let is_kept = self.state.is_in_grace(PartitionId::from(trim.partition).topic, self.state.time_ms);
+            let is_kept = self.state.keeps_all(PartitionId::from(trim.partition).topic, self.state.time_ms);
             if unchanged
                 && !is_kept
                 && let Err(Halt::Broken(error)) = trim.decide(self)

@@ -99,7 +99,7 @@ impl State {
         let partition = replacement.partition.into();
         let (topic, log) = self.topic_of(partition).zip(self.log(partition))?;
         let replaced = OffsetRange::new(replacement.base_offset, replacement.read.last()?.end_offset);
-        let is_kept = replacement.compacted && self.is_in_grace(topic.id, self.time_ms);
+        let is_kept = replacement.compacted && self.keeps_all(topic.id, self.time_ms);
         if is_kept || !log.is_as_read(replaced, &replacement.read) {
             return None;
         }

@@ -86,14 +86,21 @@ impl Decide for GrowTopic {
     const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
 
     fn decide(&self, draft: &mut Draft) -> Decision {
-        let topic = draft.state.topic(TopicId(self.topic)).ok_or_else(unknown_topic)?;
-        draft.state.topics.check_partitions(
+        draft.state.check_writable(TopicId(self.topic))?;
+        draft.grow_topic(*self)
+    }
+}
+
+impl Draft {
+    pub(crate) fn grow_topic(&mut self, grow: GrowTopic) -> Decision {
+        let topic = self.state.topic(TopicId(grow.topic)).ok_or_else(unknown_topic)?;
+        self.state.topics.check_partitions(
             topic.holder(),
             topic.partitions,
-            self.partitions,
-            draft.caps().partitions,
+            grow.partitions,
+            self.caps().partitions,
         )?;
-        draft.record(fact::Kind::TopicGrown(*self))?;
+        self.record(fact::Kind::TopicGrown(grow))?;
         DONE
     }
 }
@@ -106,6 +113,7 @@ impl Decide for ConfigureTopic {
         let cluster = draft.state.cluster_overrides();
         let settings = Scope::Topic.changed(&topic.overrides, cluster, self.replace, &self.changes)?;
         if settings != topic.overrides {
+            draft.state.check_writable(topic.id)?;
             TopicSettings::check(&settings, cluster)?;
             let before = topic.settings;
             draft.record(fact::Kind::TopicConfigured(TopicConfigured { topic: self.topic, settings }))?;

@@ -79,6 +79,11 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Kafka keeps its coordinators' state in these. Sakia keeps that in the journal, and has no use for them.
+pub fn is_internal_topic(name: &str) -> bool {
+    ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&name)
+}
+
 impl Topics {
     fn insert(&mut self, record: &TopicRecord, cluster: &Overrides) -> Result<(), ApplyError> {
         let uuid = record.uuid.as_slice().try_into().map_err(|_| ApplyError("a topic id is not 16 bytes".into()))?;

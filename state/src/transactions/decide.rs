@@ -14,7 +14,7 @@ use crate::proto::{
     Refusal, StoreWaits, TransactionBound, TransactionEnded, TransactionExtended, TransactionsExpired, fact, outcome,
 };
 use crate::topics::unknown_topic;
-use crate::{Draft, PartitionId, State};
+use crate::{Draft, PartitionId, State, TopicId};
 
 const ID_BYTES_MAX: usize = 1024;
 /// No producer is given the last epoch, which is kept for the markers that fence the one before it.
@@ -203,6 +203,7 @@ impl Decide for AddToTransaction {
         if self.partitions.iter().any(|&partition| draft.state.topic_of(partition.into()).is_none()) {
             return Err(unknown_topic().into());
         }
+        self.partitions.iter().try_for_each(|partition| draft.state.check_writable(TopicId(partition.topic)))?;
         let new = self
             .partitions
             .iter()

@@ -9,6 +9,7 @@
 //! | `faults`, `conditions` | what is done to them, and which faults are in force |
 //! | `moves` | an operator who moves the WAL from store to store |
 //! | `copy` | brokers on a copy of the live store: a restored one, or one that is then emptied, cut short or overwritten |
+//! | `import` | a second cluster, which imports the first |
 //! | `clients` | the load, over the Kafka protocol |
 //! | `judge` | what was promised and what was stored, and the checks on both |
 //! | `story` | one run from start to end |
@@ -17,6 +18,7 @@ mod clients;
 mod conditions;
 mod copy;
 mod faults;
+mod import;
 mod judge;
 mod logs;
 mod moves;

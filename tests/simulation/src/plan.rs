@@ -129,6 +129,9 @@ pub struct Plan {
     pub(crate) segment_ms: Option<u64>,
     /// Every topic's `compression.type`.
     pub(crate) compression: &'static str,
+    /// A second cluster imports this one.
+    pub(crate) is_imported: bool,
+    pub(crate) forces_promotion: bool,
 }
 
 impl Plan {
@@ -186,7 +189,14 @@ impl Plan {
             cross_zone_bytes: dice.pick(&[0, 300, 128 << 10]),
             wal_store: dice.percent(35).then_some(1),
             moves_wal: dice.percent(30),
+            is_imported: dice.percent(20),
+            forces_promotion: dice.percent(50),
         }
+    }
+
+    /// Of the cluster that imports this one. Only its brokers, its store and its faults count.
+    pub(crate) fn of_importer(&self) -> Plan {
+        Plan { held_percent: 0, memory_bytes: 64 << 20, ..Plan::new(!self.seed) }
     }
 
     /// A plan whose faults lead to where a rule matters. The rule is still kept.
@@ -228,6 +238,7 @@ impl Plan {
             has_quotas: false,
             wal_store: None,
             moves_wal: false,
+            is_imported: false,
             ..Plan::new(seed)
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{OptionFuture, join, join_all};
+use futures::future::{OptionFuture, join, join_all, join3};
 use sakia_broker::Broker;
 use sakia_state::FORMAT_VERSION;
 use sakia_wal::bucket::{Bucket, BucketError};
@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
 use crate::surroundings::FaultyStore;
 use crate::world::World;
-use crate::{copy, faults, moves};
+use crate::{copy, faults, import, moves};
 
 /// How long each step may take once nothing is wrong any more.
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -31,21 +31,23 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// Runs a plan on this thread. With `prints_trace`, every event goes to standard output.
 pub fn simulate(plan: Plan, prints_trace: bool) -> std::io::Result<Report> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-    let (world, report) = runtime.block_on(async {
+    let (worlds, report) = runtime.block_on(async {
         let run = Arc::new(Run::new(plan.seed, prints_trace).within(plan.caps()));
         let _logs = tracing::subscriber::set_default(Logs(Arc::clone(&run)));
         run.trace("plan", format_args!("{plan:?}"));
-        let world = World::new(&run, plan);
+        let world = World::new(&run, plan, None);
+        let target =
+            world.plan.is_imported.then(|| World::new(&run, world.plan.of_importer(), Some(Arc::clone(&world))));
         let copy = OptionFuture::from(world.plan.copies_store.then(|| copy::take_and_serve(&world)));
         tokio::select! {
             biased;
-            _ = join(tell(&world), copy) => {}
+            _ = join(tell(&world, target.as_ref()), copy) => {}
             () = found_sought(&world), if !world.plan.sought.is_empty() => {}
         }
-        (world, run.report())
+        ([Some(world), target], run.report())
     });
     drop(runtime);
-    world.dissolve();
+    worlds.iter().flatten().for_each(|world| world.dissolve());
     Ok(report)
 }
 
@@ -55,11 +57,12 @@ async fn found_sought(world: &World) {
     }
 }
 
-async fn tell(world: &Arc<World>) -> Option<()> {
+/// `target` is the cluster that imports this one.
+async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     for position in 0..world.plan.brokers {
         world.outside.start(Arc::clone(world).supervise(position));
     }
-    world.outside.start(watch_replicas(Arc::clone(world)));
+    target.into_iter().chain([world]).for_each(|world| world.outside.start(watch_replicas(Arc::clone(world))));
     // Some clusters are founded under faults.
     if world.run.dice.percent(80) || world.plan.crowded {
         in_time(world, "the first start", all_ready(world)).await?;
@@ -68,14 +71,16 @@ async fn tell(world: &Arc<World>) -> Option<()> {
     let hog = world.plan.crowded.then(|| hog::keep_littering(Arc::clone(world), littered.clone()));
     world.outside.start(faults::torment(Arc::clone(world)));
     let moving = world.plan.moves_wal.then(|| moves::keep_moving(Arc::clone(world)));
-    let mut load =
-        Box::pin(async { tokio::join!(biased; load(world), OptionFuture::from(hog), OptionFuture::from(moving)).0 });
+    let importing = OptionFuture::from(target.map(|target| import::follow(world, target)));
+    let beside = join3(OptionFuture::from(hog), OptionFuture::from(moving), importing);
+    let mut load = Box::pin(async { join(load(world), beside).await.0 });
     let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();
     let Topics { mut places, mut counted, pipeline } = match early {
         Ok(topics) => topics,
         Err(_) => in_time(world, "the clients' last requests", load).await?,
     };
+    let imported = places.clone();
     places.extend(littered);
 
     if world.run.dice.percent(70) {
@@ -100,6 +105,16 @@ async fn tell(world: &Arc<World>) -> Option<()> {
         in_time(world, "the end of the store's bad day", bystander::sit_out(world, weather, places[0])).await?;
     }
     read_everywhere(world, &places, &counted).await?;
+    if let Some(target) = target {
+        let cut_over = in_time(world, "the cutover", import::cut_over(world, target, &imported)).await?;
+        world.run.demand(cut_over.is_some(), Check::Lost, format_args!("a partition was not imported"));
+        if target.plan.rests {
+            come_to_rest(target).await;
+        }
+        if let Err(error) = replay(target).await {
+            world.run.fail(Check::Broke, format_args!("a cold replay of an import failed: {error}"));
+        }
+    }
     in_time(world, "reaching one state", agree(world)).await?;
     if world.plan.brokers > 1 || world.clocks.lock().store_tells_time {
         in_time(world, "learning the time", know_the_time(world)).await?;

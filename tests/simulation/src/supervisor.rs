@@ -13,6 +13,7 @@ use sakia_wal::{Host, NodeError};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::import::source_config;
 use crate::moves::move_wal;
 use crate::process::Process;
 use crate::run::Check;
@@ -25,6 +26,7 @@ const FOUNDING_SETTING: &str = "log.preallocate";
 impl World {
     pub async fn supervise(self: Arc<Self>, position: usize) {
         let run = &self.run;
+        let role = if self.source.is_some() { "target" } else { "broker" };
         let mut machine = 0;
         for life in 0.. {
             machine += u32::from(run.dice.percent(30));
@@ -33,7 +35,7 @@ impl World {
                 nonce: run.dice.roll(),
                 host: format!("10.0.{position}.{machine}"),
                 format_max: self.next_format_max(),
-                process: Process::new(run, &format!("broker{position}.{life}")),
+                process: Process::new(run, &format!("{role}{position}.{life}")),
                 broker: Mutex::default(),
                 serves_clients: CancellationToken::new(),
             });
@@ -78,6 +80,7 @@ impl World {
             ..Member::default()
         };
         BrokerConfig {
+            import: self.source.as_ref().map(source_config),
             member,
             public_key: Bytes::copy_from_slice(&nonce.to_be_bytes()),
             put_budget: self.plan.put_budget,

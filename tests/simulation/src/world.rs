@@ -33,6 +33,8 @@ pub(crate) struct World {
     pub clocks: Mutex<Clocks>,
     /// Cancelled when all faults are to end.
     pub healed: CancellationToken,
+    /// The cluster that this one imports.
+    pub source: Option<Arc<World>>,
     pub positions: Mutex<Vec<Option<Arc<Instance>>>>,
 }
 
@@ -61,7 +63,7 @@ impl Instance {
 }
 
 impl World {
-    pub fn new(run: &Arc<Run>, plan: Plan) -> Arc<World> {
+    pub fn new(run: &Arc<Run>, plan: Plan, source: Option<Arc<World>>) -> Arc<World> {
         let store_tells_time = run.dice.percent(50);
         Arc::new(World {
             run: Arc::clone(run),
@@ -81,6 +83,7 @@ impl World {
             healed: CancellationToken::new(),
             positions: Mutex::new(vec![None; plan.brokers]),
             plan,
+            source,
         })
     }
 

@@ -43,6 +43,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "grace periods ended",
         "graceful stops",
         "idempotent retries",
+        "imports promoted",
         "inline flushes sent across zones",
         "inline flushes sent to a peer",
         "inputs processed",

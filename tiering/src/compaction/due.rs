@@ -30,7 +30,7 @@ pub(super) fn due(
 ) -> Option<Due> {
     let settings = state.topic_of(partition).map(|topic| topic.settings).filter(|settings| settings.compact)?;
     // Its pages are from before it was compacted, and are being paged in.
-    if state.is_in_grace(partition.topic, now.cluster_ms) || log.has_pages() {
+    if state.keeps_all(partition.topic, now.cluster_ms) || log.has_pages() {
         return None;
     }
     // A pass would give tombstones a horizon by a time that may be wrong.

@@ -15,7 +15,8 @@ pub(crate) struct JobMemory {
     local: Arc<LocalTier>,
 }
 
-pub(crate) struct Loan<'memory> {
+/// Memory that counts against the jobs until it is dropped.
+pub struct Loan<'memory> {
     memory: &'memory JobMemory,
     kibibytes: u32,
 }
@@ -48,7 +49,7 @@ impl JobMemory {
 
 impl Loan<'_> {
     /// Gives back all but `bytes`.
-    pub(crate) fn shrink_to(&mut self, bytes: u64) {
+    pub fn shrink_to(&mut self, bytes: u64) {
         let returned = self.kibibytes.saturating_sub(kibibytes(bytes));
         self.kibibytes -= returned;
         self.memory.count(returned, u64::saturating_sub);

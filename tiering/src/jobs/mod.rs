@@ -30,7 +30,9 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::limits::JobLimits;
 use self::memory::JobMemory;
+pub use self::memory::Loan;
 use self::plan::Job;
+pub use self::retention::overdue_bytes;
 pub(crate) use self::tail::Tail;
 use crate::read::Tiers;
 
@@ -91,6 +93,16 @@ impl Jobs {
             rewriting: tokio::sync::Mutex::default(),
             purging: Mutex::default(),
         })
+    }
+
+    /// The most that one job takes.
+    pub fn job_bytes(&self) -> u64 {
+        self.limits.memory_bytes
+    }
+
+    /// Waits for memory, for other work that writes segments.
+    pub async fn borrow(&self, bytes: u64) -> Loan<'_> {
+        self.memory.borrow(bytes).await
     }
 
     /// The logs that are this broker's to look after: those that clients with no zone are steered to it for.

@@ -43,7 +43,7 @@ fn expired_extents(log: &Log, settings: &TopicSettings, now: Now) -> (usize, u64
 }
 
 /// About how much retention would take from the log now. A section that it would cut counts whole.
-pub(super) fn overdue_bytes(log: &Log, settings: &TopicSettings, now: Now) -> u64 {
+pub fn overdue_bytes(log: &Log, settings: &TopicSettings, now: Now) -> u64 {
     let (count, excess) = expired_extents(log, settings, now);
     let whole: u64 = log.extents().iter().take(count).map(|extent| batch_bytes(extent)).sum();
     let begins_too_long_ago = |extent: &&Arc<Extent>| {
@@ -68,7 +68,7 @@ impl Jobs {
         let mut expiries = Vec::new();
         for (seen, (partition, log)) in self.owned(&state).enumerate() {
             if let Some(topic) = state.topic_of(partition).filter(|topic| topic.settings.delete)
-                && !state.is_in_grace(topic.id, now.cluster_ms)
+                && !state.keeps_all(topic.id, now.cluster_ms)
                 && let Some(Offset(log_start)) = self.new_start(&state, log, &topic.settings, now, deadline).await
             {
                 let TopicSettings { retention_ms, retention_bytes, .. } = topic.settings;

@@ -36,7 +36,7 @@ pub struct Misplaced;
 
 /// Nothing is lost either way: the extents stay until a fact replaces them, and an unused segment is collected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum WriteError {
+pub enum WriteError {
     #[error("could not store {0}")]
     NotStored(String),
     #[error("the cluster did not take the segment, or did not answer")]
@@ -59,6 +59,8 @@ pub struct SegmentWriter<'state> {
     replacements: Vec<Replacement>,
     local: Option<&'state LocalTier>,
     series: u16,
+    /// The partitions whose sections come from another cluster, each with its log's start there.
+    imported: BTreeMap<PartitionId, Offset>,
 }
 
 /// One section. Dropped before [`SectionWriter::finish`], it leaves nothing in the segment.
@@ -87,7 +89,7 @@ pub struct SectionWriter<'writer, 'state> {
 impl<'state> SegmentWriter<'state> {
     /// For about `batch_bytes`. Room is taken for all that is left of them once more than headers must be copied, so the
     /// copies are not moved again.
-    pub(crate) fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
+    pub fn new(state: &'state State, batch_bytes: usize, sections: usize) -> Self {
         Self::in_buffer(Vec::new(), state, batch_bytes, sections)
     }
 
@@ -105,6 +107,7 @@ impl<'state> SegmentWriter<'state> {
             replacements: Vec::new(),
             local: None,
             series: 0,
+            imported: BTreeMap::new(),
         }
     }
 
@@ -131,18 +134,40 @@ impl<'state> SegmentWriter<'state> {
         partition: PartitionId,
         replaced: &[Arc<Extent>],
     ) -> Option<SectionWriter<'writer, 'state>> {
-        let log = self.state.log(partition)?;
-        let first = replaced.first()?;
-        let last = replaced.last()?;
+        let (first, last) = replaced.first().zip(replaced.last())?;
+        let offsets = OffsetRange { base: first.offsets.base, end: last.offsets.end };
+        let names = replaced.iter().map(|extent| extent.name()).collect();
+        self.begin(partition, names, offsets, (first.first_committed_ms(), last.committed_ms))
+    }
 
+    /// Begins a section that continues a log with another cluster's batches. That cluster's log starts at `log_start`.
+    pub fn imported_section<'writer>(
+        &'writer mut self,
+        partition: PartitionId,
+        offsets: OffsetRange,
+        log_start: Offset,
+        now_ms: i64,
+    ) -> Option<SectionWriter<'writer, 'state>> {
+        self.imported.insert(partition, log_start);
+        self.begin(partition, vec![ExtentName { end_offset: offsets.end.0, segment: None }], offsets, (now_ms, now_ms))
+    }
+
+    fn begin<'writer>(
+        &'writer mut self,
+        partition: PartitionId,
+        replaced: Vec<ExtentName>,
+        offsets: OffsetRange,
+        committed_ms: (i64, i64),
+    ) -> Option<SectionWriter<'writer, 'state>> {
+        let log = self.state.log(partition)?;
         let position = self.payload.length();
         Some(SectionWriter {
             segment: self,
             partition,
             log,
-            replaced: replaced.iter().map(|extent| extent.name()).collect(),
-            offsets: OffsetRange { base: first.offsets.base, end: last.offsets.end },
-            committed_ms: (first.first_committed_ms(), last.committed_ms),
+            replaced,
+            offsets,
+            committed_ms,
             position,
             first: None,
             leader_epoch: LeaderEpoch(-1),
@@ -183,26 +208,20 @@ impl<'state> SegmentWriter<'state> {
         }
         let name = node.new_segment_name(self.series);
         let local = self.local;
-        let key = keys::object(ObjectId::Segment(name));
         let (object, replacements) =
             self.seal(node.bucket(), name).map_err(|refusal| WriteError::TooNew(refusal.message))?;
-        let length = sakia_store::length(&object);
-        let room = node.room().admit_segment(length)?;
-        if node.bucket().put_within(&key, &object, PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
-            return Err(WriteError::NotStored(key));
-        }
+        let room = node.room().admit_segment(sakia_store::length(&object))?;
+        put(node, name, &object).await?;
         drop(room);
         if let Some(local) = local {
             local.keep_segment(ObjectId::Segment(name), object).await;
         }
-        metrics::counter!("sakia_segments_written_total").increment(1);
-        metrics::counter!("sakia_segment_bytes_written_total").increment(length);
         Ok(Replace { segment: Some(name), replacements })
     }
 
     /// The object in pieces, and its sections. It is refused if it holds something newer than the cluster's format (R2).
     pub fn seal(self, bucket: &Bucket, name: ObjectName) -> Result<(Vec<Bytes>, Vec<Replacement>), Refusal> {
-        let SegmentWriter { state, payload, checksum, indexes_need, mut replacements, .. } = self;
+        let SegmentWriter { state, payload, checksum, indexes_need, mut replacements, imported, .. } = self;
         for output in replacements.iter_mut().filter_map(|replacement| replacement.output.as_mut()) {
             if let Some(
                 extent_record::Source::Section(Section { segment, segment_length, .. })
@@ -213,7 +232,7 @@ impl<'state> SegmentWriter<'state> {
                 *segment_length = payload.length() as u64;
             }
         }
-        let body = SegmentBody { name: Some(name), ..describe(state, &replacements) };
+        let body = SegmentBody { name: Some(name), ..describe(state, &replacements, &imported) };
         let needs = body.needs().max(indexes_need);
         needs.check(state.format())?;
         let payload = Payload { bytes: payload, checksum };
@@ -226,6 +245,17 @@ impl<'state> SegmentWriter<'state> {
     pub fn bytes(&self) -> u64 {
         self.payload.length() as u64
     }
+}
+
+/// Stores a sealed segment.
+pub async fn put(node: &Node, name: ObjectName, object: &[Bytes]) -> Result<(), WriteError> {
+    let key = keys::object(ObjectId::Segment(name));
+    if node.bucket().put_within(&key, object, PUT_TIMEOUT).await != Ok(PutOutcome::Ours) {
+        return Err(WriteError::NotStored(key));
+    }
+    metrics::counter!("sakia_segments_written_total").increment(1);
+    metrics::counter!("sakia_segment_bytes_written_total").increment(sakia_store::length(object));
+    Ok(())
 }
 
 /// Offers a stored segment to the logs, and says for each replacement whether its log took it.
@@ -242,7 +272,7 @@ pub(crate) async fn offer(node: &Node, replace: Replace) -> Result<Vec<bool>, Wr
 }
 
 /// What a segment says of itself, so that it can be read with no journal.
-fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
+fn describe(state: &State, replacements: &[Replacement], imported: &BTreeMap<PartitionId, Offset>) -> SegmentBody {
     let mut topics = BTreeMap::new();
     let mut sections: Vec<SectionBody> = Vec::new();
     for replacement in replacements {
@@ -252,7 +282,8 @@ fn describe(state: &State, replacements: &[Replacement]) -> SegmentBody {
         sections.push(SectionBody {
             partition: replacement.partition,
             extent: replacement.output,
-            log_start: log.start().0,
+            log_start: imported.get(&partition).map_or(log.start(), |start| *start).0,
+            imported: imported.contains_key(&partition),
             stable_offset: log.last_stable_offset().0,
             replaces_base: replacement.base_offset,
             replaces_end: replacement.read.last().map_or(replacement.base_offset, |last| last.end_offset),
@@ -405,7 +436,7 @@ impl SectionWriter<'_, '_> {
             index_checksum: crc32c(&index),
             segment_length: 0,
             level,
-            known_end: self.log.end().0,
+            known_end: self.log.end().max(offsets.end).0,
             first_batch_end: first.end_offset(),
             first_timestamp: if self.lacks_a_timestamp { -1 } else { first.max_timestamp },
             first_committed_ms: self.committed_ms.0,

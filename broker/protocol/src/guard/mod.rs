@@ -45,6 +45,11 @@ pub fn check(frame: &[u8]) -> Result<(), Malformed> {
     walk_request(frame).map(drop)
 }
 
+/// Checks the header and body of a reply from a broker that is not trusted.
+pub fn check_reply(api_key: i16, version: i16, frame: &[u8]) -> Result<(), Malformed> {
+    walk_reply(api_key, version, frame).map(drop)
+}
+
 /// Whether the guard knows the shape of a request at these versions. It can be asked at compile time.
 pub const fn has_shape(api_key: i16, versions: &RangeInclusive<i16>) -> bool {
     let mut subjects = shapes::BY_SUBJECT;
@@ -91,6 +96,17 @@ fn walk_request(frame: &[u8]) -> Result<Walker<'_>, Malformed> {
         walker.fields(&[])?;
     }
     walker.fields(api.fields)?;
+    Ok(walker)
+}
+
+fn walk_reply(api_key: i16, version: i16, frame: &[u8]) -> Result<Walker<'_>, Malformed> {
+    let api = shapes::REPLIES.iter().find(|api| api.key == api_key && api.versions.contains(&version));
+    let mut walker = Walker::of_reply(frame, version);
+    if is_flexible(api_key, version) {
+        walker.become_flexible();
+    }
+    walker.fields(&shapes::HEADER[..1])?;
+    walker.fields(api.ok_or(Malformed::Unsupported { api_key, version })?.fields)?;
     Ok(walker)
 }
 

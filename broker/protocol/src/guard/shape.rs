@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::protocol::Request;
 
-/// A request's shape at every version that the protocol crate has.
+/// A request's shape at every version that the protocol crate has, or a reply's at some.
 pub(super) struct Api {
     pub(super) key: i16,
     pub(super) versions: RangeInclusive<i16>,
@@ -20,6 +20,16 @@ pub(super) const fn api<R: Request>(fields: &'static [Field]) -> Api {
         fields,
         #[cfg(test)]
         recode: super::tests::recode::<R>,
+    }
+}
+
+pub(super) const fn reply<R: Request>(versions: RangeInclusive<i16>, fields: &'static [Field]) -> Api {
+    Api {
+        key: R::KEY,
+        versions,
+        fields,
+        #[cfg(test)]
+        recode: super::tests::recode::<R::Response>,
     }
 }
 

@@ -13,11 +13,18 @@ pub(super) struct Walker<'a> {
     version: i16,
     flexible: bool,
     elements_left: usize,
+    /// Whether the elements of an array of numbers count. They take no more memory than on the wire.
+    counts_numbers: bool,
 }
 
 impl<'a> Walker<'a> {
     pub(super) fn new(bytes: &'a [u8], version: i16) -> Self {
-        Walker { rest: bytes, version, flexible: false, elements_left: ELEMENTS_MAX }
+        Walker { rest: bytes, version, flexible: false, elements_left: ELEMENTS_MAX, counts_numbers: true }
+    }
+
+    /// Metadata lists several numbers for each partition, and nothing is made of each.
+    pub(super) fn of_reply(bytes: &'a [u8], version: i16) -> Self {
+        Walker { counts_numbers: false, ..Walker::new(bytes, version) }
     }
 
     pub(super) fn version(&self) -> i16 {
@@ -68,7 +75,7 @@ impl<'a> Walker<'a> {
             return self.value(field);
         }
         let count = self.length(field.name, i32::from_be_bytes)?;
-        self.admit(count, 1, field.name)?;
+        self.admit(count, (self.counts_numbers || !matches!(field.kind, Kind::Fixed { .. })).into(), field.name)?;
         (0..count).try_for_each(|_| self.value(field))
     }
 

@@ -2,6 +2,8 @@
 
 use kafka_protocol::messages::*;
 
+use crate::import::ImportResponse;
+
 /// A response cannot be sent without it, so none leaves its client to guess why the connection is not read.
 pub trait Throttled {
     /// Raises `throttle_time_ms` to this, in the versions that have the field.
@@ -36,5 +38,5 @@ throttled! {
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
     OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse;
     without:
-    DescribeQuorumResponse SaslAuthenticateResponse SaslHandshakeResponse
+    DescribeQuorumResponse ImportResponse SaslAuthenticateResponse SaslHandshakeResponse
 }

@@ -49,7 +49,14 @@ impl Offered<'_> {
         let Offered { offset, leader_epoch, retention_ms, .. } = *self;
         match self.metadata.unwrap_or_default() {
             metadata if metadata.len() > METADATA_BYTES_MAX => Err(ResponseError::OffsetMetadataTooLarge),
-            metadata => Ok(GroupOffset { partition, offset, leader_epoch, metadata: metadata.into(), retention_ms }),
+            metadata => Ok(GroupOffset {
+                imported: false,
+                partition,
+                offset,
+                leader_epoch,
+                metadata: metadata.into(),
+                retention_ms,
+            }),
         }
     }
 }

@@ -5,10 +5,9 @@ use sakia_auth::{Operation, Resource};
 use sakia_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_records::{BatchError, Header, Refused, Rules, validate};
-use sakia_state::{State, Topic};
+use sakia_state::{State, Topic, is_internal_topic};
 use sakia_wal::NewBatch;
 
-use crate::apis::topics::is_internal_topic;
 use crate::call::Call;
 
 const ZSTD_VERSION: i16 = 7;
@@ -67,6 +66,7 @@ pub(super) fn admit(
         let reason = format_args!("{} is an internal topic of Kafka's, to which no client may write", topic.name);
         return Err(Failure::new(ResponseError::InvalidTopicException, reason).into());
     }
+    state.check_writable(topic.id).map_err(Failure::from)?;
     let says_transactional = Header::parse(&records).is_ok_and(|sent| sent.is_transactional());
     let batch = validate(records, &rules(call, topic))?;
     if says_transactional {

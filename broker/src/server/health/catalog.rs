@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_fleet::clip;
-use sakia_fleet::report::documents::{Group, Inventory, LISTED_MAX, Topic, TopicLag, Transaction};
+use sakia_fleet::report::documents::{Group, Import, Inventory, LISTED_MAX, Topic, TopicLag, Transaction};
+use sakia_protocol::import::TopicStatus;
 use sakia_state::proto::group_header::Phase;
 use sakia_state::{State, TopicId};
 use tokio::time::Instant;
@@ -13,6 +14,7 @@ use super::document::millis;
 use crate::coordination::{Progress, progress_by_topic};
 
 const TRANSACTIONS_LISTED_MAX: usize = 16;
+const IMPORTS_LISTED_MAX: usize = 16;
 const TOPICS_PER_GROUP_MAX: usize = 16;
 /// So many partitions are all but certain to be steered to every broker that leads any.
 const PARTITIONS_STEERED_MAX: i32 = 1024;
@@ -23,6 +25,19 @@ pub(super) struct Catalog {
     pub topics: Vec<Topic>,
     /// Those that have been falling behind for longest, then those with most lag.
     pub groups: Vec<Group>,
+}
+
+impl Catalog {
+    pub fn list_imports(&mut self, statuses: &[TopicStatus]) {
+        let import = |it: &TopicStatus| Import {
+            topic: it.name.clone(),
+            state: it.state.clone(),
+            lag: it.lag,
+            reason: it.reason.as_deref().map(clip),
+        };
+        self.inventory.topics_importing = statuses.len() as u64;
+        self.inventory.imports = statuses.iter().take(IMPORTS_LISTED_MAX).map(import).collect();
+    }
 }
 
 #[derive(Default)]

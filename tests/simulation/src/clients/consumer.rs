@@ -8,6 +8,7 @@ use sakia_protocol::messages::fetch_response::PartitionData;
 use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use sakia_protocol::messages::{FetchRequest, ListOffsetsRequest, TopicName};
 use sakia_records::{BatchError, Codec, Marker, Outcome, Record, batches, records, verify_checksum};
+use uuid::Uuid;
 
 use super::{Client, admin};
 use crate::judge::{Cell, Place, Policy, Value, Verdict};
@@ -19,6 +20,8 @@ const EARLIEST: i64 = -2;
 /// A position in one partition.
 pub(crate) struct Reader {
     pub place: Place,
+    /// The place's own, or that of an import of it.
+    pub topic_id: Uuid,
     pub position: i64,
     pub read_committed: bool,
     pub bytes_max: i32,
@@ -28,7 +31,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(place: Place, position: i64, read_committed: bool) -> Self {
-        Reader { place, position, read_committed, bytes_max: 1 << 20, delivered: Vec::new() }
+        Reader { place, topic_id: place.topic.id, position, read_committed, bytes_max: 1 << 20, delivered: Vec::new() }
     }
 
     /// Fetches once. `None` is a failure that may pass.
@@ -38,7 +41,7 @@ impl Reader {
             .with_partition_max_bytes(self.bytes_max);
         let request = (FetchRequest::default().with_max_wait_ms(wait_ms).with_min_bytes(1).with_session_epoch(-1))
             .with_isolation_level(self.read_committed.into())
-            .with_topics(vec![FetchTopic::default().with_topic_id(place.topic.id).with_partitions(vec![part])]);
+            .with_topics(vec![FetchTopic::default().with_topic_id(self.topic_id).with_partitions(vec![part])]);
         let response = client.call(16, &request).await?;
         let data = response.responses.first().and_then(|topic| topic.partitions.first());
         client.demand(data.is_some(), Check::Protocol, format_args!("a fetch reply is empty"));

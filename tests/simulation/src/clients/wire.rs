@@ -18,6 +18,8 @@ const SOCKET_BYTES: usize = 8 << 20;
 
 pub(crate) struct Client {
     pub world: Arc<World>,
+    /// The cluster that it connects to, which is `world` unless it reads an import of that.
+    reached: Arc<World>,
     pub name: String,
     /// The only position that this client talks to, if it has one.
     pub pinned: Option<usize>,
@@ -36,7 +38,14 @@ struct Connection {
 impl Client {
     pub fn new(world: &Arc<World>, name: impl ToString) -> Self {
         let request_timeout = Duration::from_millis(world.run.dice.pick(&[1500, 3000, 7000, 30_000]));
-        Client { world: Arc::clone(world), name: name.to_string(), pinned: None, request_timeout, connection: None }
+        Client {
+            world: Arc::clone(world),
+            reached: Arc::clone(world),
+            name: name.to_string(),
+            pinned: None,
+            request_timeout,
+            connection: None,
+        }
     }
 
     pub fn pinned_to(self, position: usize) -> Self {
@@ -46,6 +55,15 @@ impl Client {
     /// It waits long enough for a rebalance.
     pub fn with_long_timeout(self) -> Self {
         Client { request_timeout: self.request_timeout.max(Duration::from_secs(10)), ..self }
+    }
+
+    /// It waits for as long as a broker may take.
+    pub fn with_longest_timeout(self) -> Self {
+        Client { request_timeout: Duration::from_secs(30), ..self }
+    }
+
+    pub fn reaching(self, cluster: &Arc<World>) -> Self {
+        Client { reached: Arc::clone(cluster), ..self }
     }
 
     pub fn dice(&self) -> &Dice {
@@ -93,8 +111,8 @@ impl Client {
     }
 
     fn connect(&self) -> Option<Connection> {
-        let position = self.pinned.unwrap_or_else(|| self.dice().within(0..self.world.plan.brokers as u64) as usize);
-        let instance = self.world.instance(position)?;
+        let position = self.pinned.unwrap_or_else(|| self.dice().within(0..self.reached.plan.brokers as u64) as usize);
+        let instance = self.reached.instance(position)?;
         let broker = instance.serving()?;
         let name = self.name.clone();
         let (stream, served) = duplex(SOCKET_BYTES);

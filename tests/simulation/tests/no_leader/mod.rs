@@ -51,6 +51,7 @@ async fn start() -> Arc<Broker> {
         ..Member::default()
     };
     let config = BrokerConfig {
+        import: None,
         member,
         public_key: Bytes::from_static(b"key"),
         put_budget: None,

@@ -90,7 +90,7 @@ impl<'job> WithoutWal<'job> {
         self.tiered.clear();
         for body in &self.bodies {
             self.names.extend(body.topics.iter().map(|topic| (TopicId(topic.id), topic.name.clone())));
-            for section in &body.sections {
+            for section in body.sections.iter().filter(|section| !section.imported) {
                 // It lacks what had been deleted by the time that it was written.
                 let replaces_base = section.replaces_base.max(section.log_start).min(section.replaces_end);
                 self.tiered

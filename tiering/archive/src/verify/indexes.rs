@@ -55,7 +55,7 @@ pub(super) fn check_batches(
         while let Some((header, marker)) = batches.next_if(|(header, _)| header.end_offset() <= block.end_offset) {
             in_batches = in_batches.max(header.max_timestamp);
             let Some(marker) = marker.map_err(|_| "a marker does not parse")? else {
-                writing.extend(header.is_transactional().then_some(header.producer_id));
+                writing.extend((header.is_transactional() && header.record_count > 0).then_some(header.producer_id));
                 continue;
             };
             let is_abort = marker.outcome == Outcome::Abort;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sakia_state::proto::{TopicRecord, fact};
+use sakia_state::proto::{ImportFact, TopicRecord, fact, import_fact};
 use sakia_state::settings::Overrides;
-use sakia_state::{LeaderEpoch, Now, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
+use sakia_state::{Extent, LeaderEpoch, Now, ObjectId, Offset, OffsetRange, PartitionId, Slot, State, TopicId};
 use sakia_wal::journal::Entry;
 
 use super::Lost;
@@ -56,6 +56,10 @@ impl Stranded {
                             ended.extent(Offset(marker.offset()), LeaderEpoch(0), Now::at(time_ms)),
                         );
                     }
+                }
+                fact::Kind::Imported(ImportFact { kind: Some(import_fact::Kind::Part(part)) }) => {
+                    self.log_starts.insert(part.partition.into(), Offset(part.log_start));
+                    part.extent.into_iter().flat_map(Extent::try_from).for_each(|it| place(part.partition.into(), it));
                 }
                 _ => {}
             }

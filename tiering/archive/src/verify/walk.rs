@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_kernels::journal::{ReplayStep, SlotContent, replay_cursor_decision};
-use sakia_state::proto::{fact, tiering_fact};
+use sakia_state::proto::{ExtentRecord, ImportFact, PartitionName, fact, import_fact, tiering_fact};
 use sakia_state::{Extent, ObjectId, Slot, State, TopicId};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::Kind;
@@ -267,12 +267,19 @@ impl<'job> Walk<'job> {
                         Some(tiering_fact::Kind::PagedIn(contents)) => (contents.partition, &contents.extents[..]),
                         _ => continue,
                     };
-                    for (object, _) in extents.iter().filter_map(|it| Extent::try_from(*it).ok()?.stored()) {
-                        self.note_object(object, TopicId(partition.unwrap_or_default().topic));
-                    }
+                    self.note_extents(partition, extents);
+                }
+                fact::Kind::Imported(ImportFact { kind: Some(import_fact::Kind::Part(part)) }) => {
+                    self.note_extents(part.partition, part.extent.as_slice());
                 }
                 _ => {}
             }
+        }
+    }
+
+    fn note_extents(&mut self, partition: Option<PartitionName>, extents: &[ExtentRecord]) {
+        for (object, _) in extents.iter().filter_map(|it| Extent::try_from(*it).ok()?.stored()) {
+            self.note_object(object, TopicId(partition.unwrap_or_default().topic));
         }
     }
 

@@ -3,12 +3,15 @@
 mod admin;
 mod data;
 mod groups;
+mod replies;
 mod security;
 mod transactions;
 
-use super::shape::{Api, Field, int32, string, structs};
+use super::shape::{Api, Field, api, bytes, int32, string, structs};
+use crate::import::ImportRequest;
 
 pub(super) use groups::{ASSIGNMENT, SUBSCRIPTION};
+pub(super) use replies::REPLIES;
 
 /// The request header after its API key and version.
 pub(super) const HEADER: &[Field] = &[int32("correlation_id"), string("client_id")];
@@ -17,7 +20,10 @@ pub(super) const HEADER: &[Field] = &[int32("correlation_id"), string("client_id
 const TOPIC_PARTITIONS: Field = structs("topics", &[string("name"), int32("partitions").array()]);
 
 /// Every API with a shape, the busiest first.
-pub(super) const BY_SUBJECT: &[&[Api]] = &[data::APIS, groups::APIS, transactions::APIS, admin::APIS, security::APIS];
+pub(super) const BY_SUBJECT: &[&[Api]] =
+    &[data::APIS, groups::APIS, transactions::APIS, admin::APIS, security::APIS, OWN];
+
+const OWN: &[Api] = &[api::<ImportRequest>(&[bytes("body")])];
 
 pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
     BY_SUBJECT.iter().copied().flatten()

@@ -33,7 +33,7 @@ struct Subject {
 
 fn subjects() -> Vec<Subject> {
     let mut subjects = Vec::new();
-    for api in shapes::apis() {
+    for api in shapes::apis().filter(|api| api.key != crate::import::KEY) {
         let api_key = Some(api.key);
         let fields = api.fields;
         let recode = api.recode;
@@ -126,6 +126,28 @@ fn what_a_shape_describes_passes_and_the_crate_writes_it_back_unchanged() {
             let message = subject.write(Manner::Canonical, &mut rng);
             assert_eq!((subject.walk)(&message).map(|walker| walker.rest.len()), Ok(0), "{}", subject.name());
             assert_eq!(subject.through_the_crate(&message), Ok((message, 0)), "{}", subject.name());
+        }
+    }
+}
+
+#[test]
+fn a_reply_that_its_shape_describes_passes_and_the_crate_writes_it_back_unchanged() {
+    let rng = &mut seeded();
+    for (api, version) in shapes::REPLIES.iter().flat_map(|api| api.versions.clone().map(move |it| (api, it))) {
+        for _ in 0..40 {
+            let flexible = is_flexible(api.key, version);
+            let mut writer = Writer { out: Vec::new(), version, flexible, manner: Manner::Canonical, rng };
+            writer.fields(&shapes::HEADER[..1]);
+            let header_bytes = writer.out.len();
+            writer.fields(api.fields);
+            let (frame, name) = (Bytes::from(writer.out), (api.key, version));
+            assert_eq!(walk_reply(api.key, version, &frame).map(|walker| walker.rest.len()), Ok(0), "{name:?}");
+            assert_eq!(
+                (api.recode)(&mut frame.slice(header_bytes..), version).unwrap(),
+                frame[header_bytes..],
+                "{name:?}"
+            );
+            assert!(check_reply(api.key, version, &frame[..frame.len() - 1]).is_err(), "{name:?}");
         }
     }
 }

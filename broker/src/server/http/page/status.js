@@ -153,6 +153,14 @@ function listing(report, kind, titles, row) {
   return [table(titles, listed.map(row)), listed.length < total && note(`Showing ${listed.length} of ${count(total)}.`)];
 }
 
+function imports({ imports: listed = [], topics_importing: total }) {
+  document.getElementById("imports").parentElement.hidden = listed.length === 0;
+  if (listed.length === 0) return [];
+  const row = ({ topic, state, lag, reason }) => [topic, toned(state === "stopped" ? "bad" : "", state), count(lag), reason ?? ""];
+  const more = listed.length < total && note(`Showing ${listed.length} of ${count(total)}.`);
+  return [table(["Topic", "State", "#Lag", "Reason"], listed.map(row)), more];
+}
+
 function setVerdict(tone, text) {
   document.getElementById("verdict").className = tone;
   show("verdict", text);
@@ -190,6 +198,7 @@ function draw(report) {
     count(group.uncommitted),
     group.growing_for_ms == null ? "" : span(group.growing_for_ms),
   ]));
+  show("imports", imports(report.inventory ?? {}));
   const event = ({ time_ms, kind, node_id, slot }) => [clock(time_ms), kind, String(node_id), count(slot)];
   const events = table(["Time", "Event", "Broker", "#Slot"], report.events.map(event));
   show("events", report.events.length > 0 ? events : note("None since this page began to listen."));

@@ -1,0 +1,95 @@
+//! Reading the offsets that the source's groups have in the imported topics.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+use sakia_client::{Address, Error, check};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::list_groups_response::ListedGroup;
+use sakia_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
+use sakia_state::State;
+use sakia_state::proto::{CarryOffsets, GroupOffset};
+
+use crate::source::Source;
+use crate::survey::Survey;
+
+const GROUPS_AT_ONCE: usize = 8;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct SourceGroup {
+    /// By partition.
+    pub offsets: CarryOffsets,
+    pub has_members: bool,
+}
+
+impl Source {
+    /// The groups that could be read, by name, and why one could not. With `stable`, one in a transaction cannot.
+    pub(crate) async fn groups(
+        &self,
+        state: &State,
+        survey: &Survey,
+        stable: bool,
+    ) -> (Vec<SourceGroup>, Option<Error>) {
+        let mut groups = BTreeMap::new();
+        let mut failure = None;
+        for broker in survey.brokers.iter().filter(|_| !survey.topics.is_empty()) {
+            // Each broker lists the groups that it coordinates.
+            let listed = self.call(broker, &ListGroupsRequest::default()).await.and_then(|reply| {
+                check(reply.error_code, Some("the source does not list its groups")).map(|()| reply.groups)
+            });
+            let listed = listed.map_err(|error| failure = Some(error)).unwrap_or_default();
+            let read = stream::iter(listed).map(|group| self.group(state, survey, broker, group, stable));
+            for group in read.buffered(GROUPS_AT_ONCE).collect::<Vec<_>>().await {
+                match group {
+                    Ok(group) if group.offsets.offsets.is_empty() => {}
+                    Ok(group) => drop(groups.insert(group.offsets.group_id.clone(), group)),
+                    Err(error) => failure = Some(error),
+                }
+            }
+        }
+        (groups.into_values().collect(), failure)
+    }
+
+    async fn group(
+        &self,
+        state: &State,
+        survey: &Survey,
+        broker: &Address,
+        group: ListedGroup,
+        stable: bool,
+    ) -> Result<SourceGroup, Error> {
+        let group_id = group.group_id.to_string();
+        let request = OffsetFetchRequest::default().with_group_id(group.group_id).with_topics(None);
+        let reply = self.call(broker, &request.with_require_stable(stable)).await?;
+        let refusal = format!("the source does not give the offsets of group {group_id:?}");
+        // A share group is listed, and has no such offsets.
+        if reply.error_code != ResponseError::GroupIdNotFound.code() {
+            check(reply.error_code, Some(&refusal))?;
+        }
+        let mut offsets = BTreeMap::new();
+        for listed in &reply.topics {
+            let Some(topic) = state.topic_named(&listed.name).filter(|it| survey.topics.contains_key(&it.id)) else {
+                continue;
+            };
+            for answer in &listed.partitions {
+                check(answer.error_code, Some(&refusal))?;
+                let Some(partition) = topic.partition(answer.partition_index).filter(|_| answer.committed_offset >= 0)
+                else {
+                    continue;
+                };
+                let offset = GroupOffset {
+                    partition: Some(partition.into()),
+                    offset: answer.committed_offset,
+                    leader_epoch: answer.committed_leader_epoch,
+                    metadata: answer.metadata.as_deref().unwrap_or_default().into(),
+                    ..GroupOffset::default()
+                };
+                offsets.insert(partition, offset);
+            }
+        }
+        Ok(SourceGroup {
+            offsets: CarryOffsets { group_id, offsets: offsets.into_values().collect() },
+            has_members: !matches!(group.group_state.as_str(), "Empty" | "Dead" | ""),
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Carrying ACLs and quotas over, and naming the users, who cannot be.
+
+use std::collections::BTreeSet;
+
+use sakia_client::{Error, check};
+use sakia_protocol::ResponseError;
+use sakia_protocol::messages::describe_client_quotas_response::EntryData;
+use sakia_protocol::messages::{DescribeAclsRequest, DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest};
+use sakia_state::proto::carried_rule::Kind;
+use sakia_state::proto::{
+    Acl, AclOperation, AlterQuota, CarriedRule, CarriedRules, PatternType, Permission, QuotaEntity, QuotaName,
+    ResourceType, command, import_command,
+};
+use sakia_state::{State, Traffic};
+
+use crate::importer::Importer;
+use crate::survey::check_cluster;
+
+/// The pattern that `--all` stands for.
+pub(crate) const ALL: &str = ".*";
+const NAMED_MAX: usize = 20;
+
+/// The first few, and how many more there are.
+pub(crate) fn listed(names: impl IntoIterator<Item = String>) -> Option<String> {
+    let names: Vec<String> = names.into_iter().collect();
+    let more = names.len().checked_sub(NAMED_MAX).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let first: Vec<_> = names.iter().take(NAMED_MAX).map(|name| format!("{name:.300}")).collect();
+    (!names.is_empty()).then(|| first.join(", ") + &more.unwrap_or_default())
+}
+
+/// An answer that will not change by waiting becomes a note.
+fn unless_withheld<T>(answer: Result<T, Error>, what: &str, notes: &mut Vec<String>) -> Result<Option<T>, Error> {
+    let reason = match answer {
+        Err(Error::Answered(ResponseError::SecurityDisabled, _)) => "the source has no authorizer",
+        Err(Error::Answered(ResponseError::UnsupportedVersion, _)) => "the source does not serve them",
+        Err(Error::Answered(ResponseError::ClusterAuthorizationFailed, _)) => {
+            "the user of --import-config lacks Describe or DescribeConfigs on the cluster, and so may not see all groups either"
+        }
+        answer => return answer.map(Some),
+    };
+    notes.push(format!("the source's {what} cannot be read: {reason}"));
+    Ok(None)
+}
+
+/// One rule for each rate, or `None` if Sakia has no such quota.
+fn quota_rules(entry: &EntryData) -> Option<Vec<AlterQuota>> {
+    let mut parts = [None, None, None];
+    for part in &entry.entity {
+        let index = QuotaEntity::KINDS.iter().position(|kind| *kind == part.entity_type.as_str())?;
+        parts[index] = Some(QuotaName { name: part.entity_name.as_deref().map(Into::into) });
+    }
+    let [user, client_id, address] = parts;
+    let none = AlterQuota { entity: Some(QuotaEntity { user, client_id, address }), ..AlterQuota::default() };
+    let rules = entry.values.iter().map(|value| {
+        let traffic = Traffic::ALL.into_iter().find(|traffic| traffic.key() == value.key.as_str())?;
+        let mut rule = none.clone();
+        rule.set(traffic, value.value);
+        (value.value.is_finite() && value.value > 0.0).then_some(rule)
+    });
+    rules.collect()
+}
+
+impl Importer {
+    /// Brings over what has changed at the source, and gives notes. `coming` names topics that are about to be imported,
+    /// whose denials must be here before their records are.
+    pub(crate) async fn carry_rules(&self, coming: &[&str]) -> Result<Vec<String>, Error> {
+        let state = self.node.state();
+        let plan = state.import_plan();
+        check_cluster(&self.source.metadata(Some(Vec::new())).await?, &plan.source)?;
+        let mut notes = Vec::new();
+        let acls = if plan.without_acls() { None } else { self.acls(&mut notes).await? };
+        let quotas = if plan.without_quotas() { None } else { self.quotas(&state, &mut notes).await? };
+        let was_read = |rule: &CarriedRule| {
+            if matches!(rule.kind, Some(Kind::Acl(_))) { acls.is_some() } else { quotas.is_some() }
+        };
+        let all =
+            acls.iter().flatten().cloned().map(Kind::Acl).chain(quotas.iter().flatten().cloned().map(Kind::Quota));
+
+        let state = self.node.state();
+        let names: BTreeSet<&str> =
+            state.imports().map(|(topic, _)| &*topic.name).chain(coming.iter().copied()).collect();
+        let is_wanted = |rule: &CarriedRule| match &rule.kind {
+            Some(Kind::Acl(acl))
+                if acl.resource_type() == ResourceType::Topic && !plan.patterns.iter().any(|it| it == ALL) =>
+            {
+                // If it covers any name, it covers the first that is not below its own, or else it is the wildcard.
+                names.range(acl.resource_name.as_str()..).take(1).chain(names.first()).any(|name| acl.covers(name))
+            }
+            _ => true,
+        };
+        let mut rules = state.rules_changed(all.map(|kind| CarriedRule { kind: Some(kind) }));
+        rules.added.retain(is_wanted);
+        rules.removed.retain(was_read);
+        if rules != CarriedRules::default() {
+            self.execute(import_command::Kind::CarryRules(rules), &self.actor()).await?;
+        }
+        Ok(notes)
+    }
+
+    async fn acls(&self, notes: &mut Vec<String>) -> Result<Option<Vec<Acl>>, Error> {
+        let request = DescribeAclsRequest::default()
+            .with_resource_type_filter(ResourceType::Any as i8)
+            .with_resource_name_filter(None)
+            .with_pattern_type_filter(PatternType::Any as i8)
+            .with_principal_filter(None)
+            .with_host_filter(None)
+            .with_operation(AclOperation::Any as i8)
+            .with_permission_type(Permission::Any as i8);
+        let reply = self.source.call_any(&request).await;
+        let reply = reply.and_then(|it| check(it.error_code, Some("the source does not list its ACLs")).map(|()| it));
+        let Some(reply) = unless_withheld(reply, "ACLs", notes)? else { return Ok(None) };
+        let acls = reply.resources.iter().flat_map(|resource| {
+            resource.acls.iter().map(|acl| Acl {
+                principal: acl.principal.to_string(),
+                resource_type: resource.resource_type.into(),
+                resource_name: resource.resource_name.to_string(),
+                pattern_type: resource.pattern_type.into(),
+                host: acl.host.to_string(),
+                operation: acl.operation.into(),
+                permission: acl.permission_type.into(),
+            })
+        });
+        let (acls, unfit): (Vec<Acl>, Vec<Acl>) = acls.partition(|acl| acl.check().is_ok());
+        let unfit = unfit
+            .iter()
+            .map(|it| format!("{:?} {:?} from {:?} on {:?}", it.permission(), it.principal, it.host, it.resource_name));
+        notes
+            .extend(listed(unfit).map(|unfit| format!("these ACLs could never match here, and are left out: {unfit}")));
+        if !acls.is_empty() && !self.has_logins {
+            notes.push("this broker has no --auth, so the source's ACLs keep nobody from reading the copy".into());
+        }
+        Ok(Some(acls))
+    }
+
+    async fn quotas(&self, state: &State, notes: &mut Vec<String>) -> Result<Option<Vec<AlterQuota>>, Error> {
+        let reply = self.source.call_any(&DescribeClientQuotasRequest::default()).await;
+        let reply = reply.and_then(|it| check(it.error_code, Some("the source does not list its quotas")).map(|()| it));
+        let Some(reply) = unless_withheld(reply, "quotas", notes)? else { return Ok(None) };
+        let is_taken = |rule: &AlterQuota| {
+            let rehearsed = self.node.rehearse(state, &command::Kind::AlterQuota(rule.clone()).by(self.actor()));
+            rehearsed.is_ok_and(|(outcome, _)| outcome.into_result().is_ok())
+        };
+        let (mut quotas, mut unfit) = (Vec::new(), Vec::new());
+        for entry in reply.entries.iter().flatten() {
+            match quota_rules(entry).filter(|rules| rules.iter().all(is_taken)) {
+                Some(rules) => quotas.extend(rules),
+                None => unfit.extend(
+                    entry
+                        .entity
+                        .iter()
+                        .map(|it| format!("{} {:?}", it.entity_type, it.entity_name.as_deref().unwrap_or("<default>"))),
+                ),
+            }
+        }
+        notes.extend(listed(unfit).map(|unfit| format!("the quotas of these cannot be set here: {unfit}")));
+        Ok(Some(quotas))
+    }
+
+    /// Notes on the source's users who have no password here.
+    pub(crate) async fn missing_users(&self) -> Result<Vec<String>, Error> {
+        let mut notes = Vec::new();
+        let reply = self.source.call_any(&DescribeUserScramCredentialsRequest::default().with_users(None)).await;
+        let reply = reply.and_then(|it| check(it.error_code, Some("the source does not list its users")).map(|()| it));
+        let users = unless_withheld(reply, "users", &mut notes)?.map(|reply| reply.results).unwrap_or_default();
+        let state = self.node.state();
+        let missing = users.iter().filter(|it| state.verifiers(&it.user).is_empty()).map(|it| it.user.to_string());
+        let missing: BTreeSet<String> = missing.collect();
+        notes.extend(
+            missing.into_iter().map(|user| format!("the user {user:?} needs a password here; run: sakia user set")),
+        );
+        Ok(notes)
+    }
+}

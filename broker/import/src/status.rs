@@ -1,0 +1,89 @@
+//! How far each import is behind.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sakia_client::Error;
+use sakia_protocol::import::TopicStatus;
+use sakia_state::proto::TopicImport;
+use sakia_state::proto::topic_import::Phase;
+use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
+use sakia_tiering::overdue_bytes;
+use tokio::time::timeout;
+
+use crate::importer::Importer;
+use crate::survey::{Bounds, Survey};
+
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The end of what a log has from the source.
+pub(crate) fn copied_end(state: &State, partition: PartitionId) -> Offset {
+    let promoted_at = state.import(partition.topic).and_then(|it| it.promoted_at.get(partition.index as usize));
+    promoted_at.map(|end| Offset(*end)).or(state.log(partition).map(Log::end)).unwrap_or_default()
+}
+
+/// Fails if the source takes too long for one step of a request.
+pub(crate) async fn in_time<T>(step: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(SOURCE_TIMEOUT, step).await.unwrap_or_else(|_| Err(Error::Unavailable("the source does not answer".into())))
+}
+
+impl Importer {
+    /// Also gives why a lag is unknown.
+    pub(crate) async fn status(&self, topics: &[TopicId]) -> (Vec<TopicStatus>, Option<Error>) {
+        let asked = in_time(async {
+            let survey = self.source.survey(&self.node.state(), topics).await?;
+            let (bounds, failure) = self.source.known_bounds(&survey.places).await;
+            Ok((survey, bounds, failure))
+        });
+        let (survey, bounds, failure) =
+            asked.await.unwrap_or_else(|error| (Survey::default(), BTreeMap::new(), Some(error)));
+        let state = self.node.state();
+        let topics = topics.iter().filter_map(|id| state.topic(*id).zip(state.import(*id)));
+        let mut statuses: Vec<_> =
+            topics.map(|(topic, it)| self.status_of(&state, topic, it, &survey, &bounds)).collect();
+        statuses.sort_by(|one, other| one.name.cmp(&other.name));
+        (statuses, failure)
+    }
+
+    fn status_of(
+        &self,
+        state: &State,
+        topic: &Topic,
+        import: &TopicImport,
+        survey: &Survey,
+        bounds: &BTreeMap<PartitionId, Bounds>,
+    ) -> TopicStatus {
+        let now = self.node.now();
+        let is_promoted = import.phase() == Phase::Promoted;
+        let unfit = survey.unfit.get(&topic.id).filter(|_| !is_promoted).map(ToString::to_string);
+        let mut status = TopicStatus {
+            name: topic.name.to_string(),
+            state: import.phase().name().into(),
+            partitions: topic.partitions,
+            lag: Some(0),
+            reason: Some(import.reason.clone()).filter(|reason| !reason.is_empty()).or(unfit),
+            promoted_at: import.promoted_at.clone(),
+            ..TopicStatus::default()
+        };
+        for partition in (0..topic.partitions).filter_map(|index| topic.partition(index)) {
+            let Some(log) = state.log(partition) else { continue };
+            let end = copied_end(state, partition);
+            let beyond = |later: Offset, earlier: Offset| later.max(earlier).abs_diff(earlier);
+            let source = bounds.get(&partition);
+            status.copied = status.copied.saturating_add(beyond(end, log.start()));
+            status.lag = status.lag.zip(source).map(|(lag, it)| lag.saturating_add(beyond(it.end, end.max(it.start))));
+            status.source_ends = status.source_ends.saturating_add(source.map_or(0, |it| it.end.0.unsigned_abs()));
+            if topic.settings.delete && !is_promoted {
+                status.overdue_bytes += overdue_bytes(log, &topic.settings, now);
+            }
+            if source.is_some_and(|it| it.stable < it.end && it.stable <= end)
+                && state.is_following(topic.id)
+                && !import.draining
+            {
+                let held = format!("a transaction that is open at the source holds partition {} back", partition.index);
+                status.reason.get_or_insert(held);
+            }
+        }
+        status
+    }
+}

@@ -12,8 +12,10 @@ pytest.register_assert_rewrite("harness")
 
 from harness.broker import Broker, Sakia  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.imports import KAFKA, Importer, Source  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.stores import Bucket, Directory, Minio  # noqa: E402
+from harness.tap import Tap  # noqa: E402
 from harness.workload import Workload  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
@@ -175,3 +177,43 @@ def new_workload(cleanup):
         return workload
 
     return make
+
+
+@pytest.fixture
+def source(request):
+    """What is imported from: `broker`, and in a test that is marked `every_source` a real Kafka too."""
+    is_kafka = getattr(request, "param", None) == "kafka"
+    with closing(Source(KAFKA if is_kafka else request.getfixturevalue("broker").address)) as source:
+        yield source
+
+
+@pytest.fixture
+def tapped(new_broker, directory, connect, cleanup):
+    """A tap that a running broker advertises, and a raw connection that goes past it."""
+    broker = new_broker(directory)
+    tap = cleanup.enter_context(closing(Tap(broker.address, transaction_version=2)))
+    broker.settings["advertise"] = tap.address
+    return tap, connect(broker.start())
+
+
+@pytest.fixture
+def new_importer(sakia, new_broker, tmp_path):
+    """Makes the running brokers of a second cluster, which can import from `address`."""
+
+    def make(address, store=None, brokers=1, **settings):
+        store = store or Directory(tmp_path / "imported")
+        cluster = Cluster([new_broker(store, import_from=address, **settings) for _ in range(brokers)])
+        return Importer(sakia, store, cluster.start())
+
+    return make
+
+
+@pytest.fixture
+def importer(new_importer, source):
+    return new_importer(source.address)
+
+
+@pytest.fixture
+def here(importer, connect):
+    """A raw connection to the broker that imports."""
+    return connect(importer.broker)

@@ -15,6 +15,7 @@
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |
 | `logins`   | logins, users and ACLs; with `denials` and `certificates`            |
 | `fleet`    | `sakia fleet`, Zenoh's Python client and Chromium                    |
+| `imports`  | `sakia import`, and its source: a second Sakia or a real Kafka       |
 | `contents` | all that a cluster serves, as plain values                           |
 | `kinds`    | the kinds of object and fact that the format has, and that stores do |
 

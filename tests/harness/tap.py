@@ -21,6 +21,8 @@ class Tap(socketserver.ThreadingTCPServer):
         self.seen: set[tuple[int, int]] = set()
         #: Turns the requests of each new connection into those that the broker gets.
         self.rewrite: Callable[[Iterator[bytes]], Iterator[bytes]] = iter
+        #: Turns each reply into the bytes that the client gets, its length included.
+        self.answer: Callable[[bytes], bytes] = frame
         self._port = Port()
         self.address = str(self._port)
         super().__init__((HOST, self._port.number), _Relay)
@@ -58,5 +60,5 @@ class _Relay(socketserver.StreamRequestHandler):
                 if self.server.transaction_version < 2:
                     # A name of the same length leaves ApiVersions well formed.
                     reply = reply.replace(b"transaction.version", b"something.unheardof")
-                self.connection.sendall(frame(reply))
+                self.connection.sendall(self.server.answer(reply))
             self.connection.shutdown(socket.SHUT_RDWR)

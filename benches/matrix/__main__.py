@@ -18,6 +18,7 @@ from benches.matrix import (
     bill,
     compaction,
     footprint,
+    imports,
     keeps_up,
     long_polls,
     modelled,
@@ -53,6 +54,7 @@ ROWS: dict[str, Callable[[Context], Iterator[Figure]]] = {
     "read-back": bill.read_back,
     "stored": bill.stored,
     "compaction": compaction.compaction,
+    "import": imports.imports,
     "librdkafka": modelled.many_partitions,
     "partitions": footprint.partitions,
     "petabyte": petabyte.petabyte,
@@ -71,6 +73,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", metavar="row", help=f"{', '.join(ROWS)} (default: all but stored)")
     parser.add_argument("--scale", type=float, default=1, help="below 1, shrinks every load, to try the matrix out")
     parser.add_argument("--out", type=Path, help="for plots and figures.json (default: target/capacity)")
+    parser.add_argument("--import-from", metavar="HOST:PORT", help="a Kafka with no login, as the source of `import`")
     options = parser.parse_intermixed_args()
     binary = options.binary.resolve()
     for program in (binary, binary.with_name("bench-tools")):
@@ -91,7 +94,7 @@ def main() -> int:
     if options.scale < 1:
         machine = f"SCALED to {options.scale:g}, so these are not results; {machine}"
     print(f"{options.binary} on {machine}; load {os.getloadavg()[0]:.1f}")
-    context = Context(binary, out, options.scale)
+    context = Context(binary, out, options.scale, options.import_from)
     figures: dict[str, list[Figure]] = {}
     failed = []
     for row in options.rows or DEFAULT_ROWS:

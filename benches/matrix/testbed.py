@@ -46,6 +46,8 @@ class Context:
     binary: Path
     out: Path
     scale: float
+    #: The cluster that the row `import` copies from, in place of a Sakia of its own.
+    import_from: str | None = None
     #: What the rows have measured for the sizing guide.
     costs: dict[str, float] = field(default_factory=dict)
 
@@ -175,7 +177,7 @@ class Testbed(ExitStack):
         """The report of `sakia bench store`."""
         return self._bench(["store"], {"store": self.bucket.url, **flags})
 
-    def load(self, *brokers: Broker, **flags: Setting) -> Any:
+    def load(self, *brokers: Broker | str, **flags: Setting) -> Any:
         """The one trial of `sakia bench`."""
         return self._bench([], {**_address_flags(brokers), **flags})["trials"][0]
 
@@ -185,10 +187,10 @@ class Testbed(ExitStack):
         flags = {"bootstrap": broker.address, "topic": TOPIC, "existing": True, "keep": True, **schedule, **flags}
         return self._bench([], flags, seconds + TIMEOUT_S)["trials"][0]
 
-    def fill(self, broker: Broker, size: int, **flags: Setting) -> Any:
-        """Writes so many bytes to `TOPIC` as fast as they are taken, and reads none."""
+    def fill(self, broker: Broker | str, size: int, topic: str = TOPIC, **flags: Setting) -> Any:
+        """Writes so many bytes to a new topic as fast as they are taken, and reads none."""
         usual: dict[str, Setting] = {"rate": "max", "producers": 32, "warmup": "0s", "duration": "2m"}
-        return self.load(broker, topic=TOPIC, keep=True, no_read=True, limit=size, **{**usual, **flags})
+        return self.load(broker, topic=topic, keep=True, no_read=True, limit=size, **{**usual, **flags})
 
     def read(self, broker: Broker, filled: Any, **flags: Setting) -> Any:
         """The report of `sakia bench read`, which must find exactly what `fill` wrote."""
@@ -212,8 +214,12 @@ class Testbed(ExitStack):
         return json.loads(outcome.stdout)
 
 
-def _address_flags(brokers: tuple[Broker, ...]) -> dict[str, Setting]:
-    return {"bootstrap": brokers[0].address, "metrics": ",".join(broker.http_address for broker in brokers)}
+def _address_flags(brokers: tuple[Broker | str, ...]) -> dict[str, Setting]:
+    """A bare address is that of some other cluster, whose metrics cannot be read."""
+    if isinstance(brokers[0], str):
+        return {"bootstrap": brokers[0]}
+    metrics = ",".join(broker.http_address for broker in brokers if isinstance(broker, Broker))
+    return {"bootstrap": brokers[0].address, "metrics": metrics}
 
 
 def new_topic(broker: Broker, partitions: int, name: str = TOPIC) -> None:

@@ -71,7 +71,7 @@ impl Importer {
         let mut gone = self.source.survey(&before, topics).await?.unfit;
         gone.retain(|_, error| matches!(error, Error::Fatal(_)));
         let topics = &topics.iter().copied().filter(|id| !gone.contains_key(id)).collect::<Vec<_>>();
-        let source = self.sight(topics, false).await?;
+        let source = self.sight(topics, false).await?.whole()?;
         let settings = self.settings(&source.survey.topics.values().collect::<Vec<_>>()).await?;
         let settings: Vec<_> = settings.into_iter().map(|it| it.map(|it| it.overrides)).collect::<Result<_, _>>()?;
         // On a large source the sequencer's rounds are further apart than a request may wait. What fails here differs.

@@ -46,12 +46,13 @@ impl Importer {
     pub(crate) async fn compare(&self, topic: TopicId, from: Position) -> Result<ImportResponse, Error> {
         let began = Instant::now();
         let state = self.node.state();
-        let survey = self.source.survey(&state, &[topic]).await?;
+        let mut survey = self.source.survey(&state, &[topic]).await?;
         // The check of the rest reports a topic that is gone.
-        let survey =
-            if matches!(survey.unfit.get(&topic), Some(Error::Fatal(_))) { survey } else { survey.whole(&state)? };
+        survey.unfit.retain(|_, error| !matches!(error, Error::Fatal(_)));
+        let unfit = survey.take_failure(&state);
         let places = survey.places.get(from.partition as usize..).unwrap_or_default();
-        let bounds = self.source.bounds(places).await?;
+        let (bounds, unbounded) = self.source.bounds(places).await;
+        unfit.or(unbounded).map_or(Ok(()), Err)?;
         let mut response = ImportResponse::default();
         for (place, bounds) in places.iter().filter_map(|place| Some((place, bounds.get(&place.partition)?))) {
             let Some(log) = state.log(place.partition) else { continue };

@@ -129,7 +129,9 @@ impl Importer {
             let room = self.node.room().admit_records(bytes).map_err(failed)?;
             let (object, sections) = segment.seal(self.node.bucket(), name).map_err(|it| failed(it.message))?;
             let with_section = parts.iter_mut().filter(|(_, has_section)| *has_section);
-            with_section.zip(sections).for_each(|((part, _), section)| part.extent = section.output);
+            for ((part, _), section) in with_section.zip(sections) {
+                part.extent = section.output;
+            }
             let node = Arc::clone(&self.node);
             stored =
                 Some(spawn(&**self.node.host(), async move { put(&node, name, &object).await.map(|()| drop(room)) }));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_protocol::messages::fetch_response::PartitionData;
-use sakia_records::{BatchError, HEADER_BYTES, Header, Marker, Outcome, verify_checksum};
+use sakia_records::{BatchError, HEADER_BYTES, Header, Marker, Outcome, empty_batch, verify_checksum};
 use sakia_state::proto::{Aborted, ImportedPart, OpenImported, ProducerIdentity};
 use sakia_state::{IMPORTED_EPOCH_MAX, ImportedTail, Log, Offset, OffsetRange, PartitionId};
 
@@ -12,7 +12,10 @@ use crate::survey::OFFSET_MAX;
 
 /// In one partition (R12).
 const OPEN_TRANSACTIONS_MAX: usize = 10_000;
-const CONTRADICTION: &str = "its transaction disagrees with the source's list of aborted ones";
+/// Only a source that gives nothing for so long is believed to have nothing.
+const LAST_HOLE_MS: i64 = 10_000;
+const CONTRADICTION: &str = "its transaction disagrees with the source's list of aborted ones; if compaction has taken a \
+    marker before it was copied, import the topic anew";
 const TOMBSTONES: &str = "the copy has been behind for longer than delete.retention.ms, so compaction may have taken a \
     tombstone for a key that it has; import the topic anew, or accept that with --skip-expired";
 
@@ -34,6 +37,8 @@ pub(crate) struct Cursor {
     committing: BTreeSet<i64>,
     /// As in [`ImportedPart`].
     caught_up_ms: i64,
+    /// Since when the source has given nothing, although its log goes on.
+    empty_since_ms: Option<i64>,
 }
 
 /// How an answer is to be read.
@@ -42,8 +47,15 @@ pub(crate) struct Terms {
     pub is_draining: bool,
     /// No answer before it in the reply has records, so its first batch must be whole.
     pub is_first: bool,
-    /// In a compacted topic: the time, and for how long the source keeps a tombstone.
-    pub tombstones: Option<(i64, i64)>,
+    pub now_ms: i64,
+    /// In a compacted topic, for how long the copy may be behind before it could miss a tombstone.
+    pub tombstones_ms: Option<i64>,
+}
+
+impl Terms {
+    fn limit(self, answer: &PartitionData) -> Offset {
+        Offset(if self.is_draining { answer.high_watermark } else { answer.last_stable_offset })
+    }
 }
 
 /// The sound batches at the front of an answer.
@@ -80,18 +92,32 @@ impl Cursor {
         *self = Cursor { next: start, leader_epoch: -1, log: (start, self.log.1), ..Cursor::default() };
     }
 
+    /// Before Kafka 4, compaction can take a log's last batches whole. Then an empty one must bring the copy to the end.
+    pub(crate) fn fill_last_hole(&mut self, answer: &PartitionData, terms: Terms) -> Option<PartitionData> {
+        let is_empty = answer.records.as_ref().is_none_or(|records| records.is_empty());
+        let limit = terms.limit(answer);
+        if !is_empty || limit <= self.next || terms.tombstones_ms.is_none() {
+            self.empty_since_ms = None;
+        } else if terms.is_first && terms.now_ms - *self.empty_since_ms.get_or_insert(terms.now_ms) >= LAST_HOLE_MS {
+            self.empty_since_ms = None;
+            return Some(answer.clone().with_records(Some(empty_batch(limit.0 - 1, 0, -1).into())));
+        }
+        None
+    }
+
     pub(crate) fn take<'reply>(
         &mut self,
         partition: PartitionId,
         answer: &'reply PartitionData,
-        Terms { is_draining, is_first, tombstones }: Terms,
+        terms: Terms,
     ) -> Taken<'reply> {
-        let limit = Offset(if is_draining { answer.high_watermark } else { answer.last_stable_offset });
+        let Terms { is_draining, is_first, now_ms, tombstones_ms } = terms;
+        let limit = terms.limit(answer);
         let mut listed: Vec<_> = answer.aborted_transactions.iter().flatten().collect();
         listed.sort_by_key(|it| Reverse(it.first_offset));
         let mut aborting = BTreeSet::new();
         let may_lack_tombstones =
-            tombstones.is_some_and(|(now_ms, kept_ms)| self.caught_up_ms > 0 && now_ms - self.caught_up_ms > kept_ms);
+            tombstones_ms.is_some_and(|kept_ms| self.caught_up_ms > 0 && now_ms - self.caught_up_ms > kept_ms);
         let base = self.next;
         let mut taken = Taken::default();
         let mut rest = answer.records.as_deref().unwrap_or_default();
@@ -133,7 +159,7 @@ impl Cursor {
         }
         taken.has_caught_up = self.next >= limit && taken.flaw.is_none();
         if taken.has_caught_up || (self.caught_up_ms == 0 && taken.offsets.is_some()) {
-            self.caught_up_ms = tombstones.map_or(0, |(now_ms, _)| now_ms);
+            self.caught_up_ms = tombstones_ms.map_or(0, |_| now_ms);
         }
         let start = Offset(answer.log_start_offset).clamp(self.log.0, self.next);
         // A skip waits for its first batch, since the source may delete more before that comes.
@@ -198,7 +224,7 @@ impl Cursor {
             return Err(CONTRADICTION.into());
         }
         if marker.is_none() {
-            if aborts || is_draining {
+            if aborts || (is_draining && !self.committing.contains(&producer_id)) {
                 let open =
                     self.open.entry(producer_id).or_insert(OpenImported { producer: None, first_offset: base_offset });
                 open.producer = Some(ProducerIdentity { producer_id, epoch: header.producer_epoch.into() });

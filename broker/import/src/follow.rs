@@ -35,7 +35,10 @@ impl Importer {
         let mut failing = Failing::default();
         let mut unfit_rounds = BTreeMap::new();
         loop {
-            self.until_needed().await;
+            // The last import that is deleted must still leave the reports.
+            if self.statuses().is_empty() {
+                self.until_needed().await;
+            }
             let began = Instant::now();
             let is_due = self.node.is_sequencer() && self.node.state().is_importing();
             let followed = if is_due { self.follow(&mut unfit_rounds).await } else { Ok(()) };
@@ -50,12 +53,12 @@ impl Importer {
         let actor = self.actor();
         let begun = self.begin_matching(&actor).await;
         let state = self.node.state();
-        let survey = self.source.survey(&state, &following(&state)).await?;
+        let mut survey = self.source.survey(&state, &following(&state)).await?;
         let followed = self.follow_topics(&survey).await;
         let (groups, unread) = self.source.groups(&state, &survey, false).await;
         let carried = groups.into_iter().map(|group| import_command::Kind::CarryOffsets(group.offsets));
         let carried = self.execute_all(carried.chain(stops(&survey, unfit_rounds)).collect(), &actor).await;
-        survey.whole(&state).and(begun).and(followed).and(carried).and(unread.map_or(Ok(()), Err))
+        survey.take_failure(&state).or(unread).map_or(Ok(()), Err).and(begun).and(followed).and(carried)
     }
 
     /// Carries the ACLs and quotas over, and then begins the topics that the patterns select. Gives notes.

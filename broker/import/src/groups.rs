@@ -10,10 +10,11 @@ use sakia_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
 use sakia_state::State;
 use sakia_state::proto::{CarryOffsets, GroupOffset};
 
-use crate::source::Source;
+use crate::source::{CALLS_AT_ONCE, Source};
 use crate::survey::Survey;
 
-const GROUPS_AT_ONCE: usize = 8;
+/// About what an offset takes in memory, without its metadata.
+const OFFSET_BYTES: usize = 96;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SourceGroup {
@@ -32,6 +33,7 @@ impl Source {
     ) -> (Vec<SourceGroup>, Option<Error>) {
         let mut groups = BTreeMap::new();
         let mut failure = None;
+        let mut bytes = 0;
         for broker in survey.brokers.iter().filter(|_| !survey.topics.is_empty()) {
             // Each broker lists the groups that it coordinates.
             let listed = self.call(broker, &ListGroupsRequest::default()).await.and_then(|reply| {
@@ -39,10 +41,20 @@ impl Source {
             });
             let listed = listed.map_err(|error| failure = Some(error)).unwrap_or_default();
             let read = stream::iter(listed).map(|group| self.group(state, survey, broker, group, stable));
-            for group in read.buffered(GROUPS_AT_ONCE).collect::<Vec<_>>().await {
+            let mut read = read.buffered(CALLS_AT_ONCE);
+            while let Some(group) = read.next().await {
                 match group {
                     Ok(group) if group.offsets.offsets.is_empty() => {}
-                    Ok(group) => drop(groups.insert(group.offsets.group_id.clone(), group)),
+                    Ok(group) => {
+                        let CarryOffsets { group_id, offsets } = &group.offsets;
+                        bytes +=
+                            group_id.len() + offsets.iter().map(|it| OFFSET_BYTES + it.metadata.len()).sum::<usize>();
+                        if bytes > 2 * self.reply_bytes_max {
+                            let reason = "the source's group offsets take more than an eighth of --memory";
+                            return (groups.into_values().collect(), Some(Error::Fatal(reason.into())));
+                        }
+                        groups.insert(group_id.clone(), group);
+                    }
                     Err(error) => failure = Some(error),
                 }
             }

@@ -17,7 +17,7 @@ pub struct Importer {
     pub(crate) node: Arc<Node>,
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) jobs: Arc<Jobs>,
-    pub(crate) source: Source,
+    pub(crate) source: Arc<Source>,
     /// Whether ACLs have any effect here.
     pub(crate) has_logins: bool,
     pub(crate) statuses: Mutex<Arc<[TopicStatus]>>,
@@ -36,7 +36,7 @@ impl Importer {
         has_logins: bool,
     ) -> Self {
         Importer {
-            source: Source::new(source, Arc::clone(node.host()), jobs.job_bytes() as usize / 2),
+            source: Source::new(source, Arc::clone(node.host()), jobs.job_bytes() as usize / 2).into(),
             node: Arc::clone(node),
             tiers: Arc::clone(tiers),
             jobs,

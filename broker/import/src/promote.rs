@@ -26,23 +26,23 @@ pub(crate) struct Sight {
     pub survey: Survey,
     pub bounds: BTreeMap<PartitionId, Bounds>,
     pub groups: Vec<SourceGroup>,
+    /// Why some of that is missing.
+    failure: Option<Error>,
 }
 
 impl Sight {
+    pub(crate) fn whole(mut self) -> Result<Sight, Error> {
+        self.failure.take().map_or(Ok(self), Err)
+    }
+
     pub(crate) fn places(&self) -> impl Iterator<Item = (&Place, Bounds)> {
         self.survey.places.iter().filter_map(|place| Some((place, *self.bounds.get(&place.partition)?)))
     }
 
-    /// The first partition of which the copy lacks something, and how many offsets all of them lack.
-    fn behind(&self, state: &State) -> Option<(&Place, Bounds, u64)> {
-        let lag =
-            |place: &Place, bounds: Bounds| bounds.end.0.saturating_sub(copied_end(state, place.partition).0).max(0);
-        let (place, bounds) = self.places().find(|(place, bounds)| lag(place, *bounds) > 0)?;
-        Some((
-            place,
-            bounds,
-            self.places().fold(0, |sum, (place, it)| sum.saturating_add(lag(place, it).unsigned_abs())),
-        ))
+    /// How many offsets the copy lacks, if any.
+    fn behind(&self, state: &State) -> Option<u64> {
+        let lags = self.places().map(|(place, bounds)| (bounds.end - copied_end(state, place.partition)).max(0));
+        Some(lags.fold(0, i64::saturating_add).unsigned_abs()).filter(|lag| *lag > 0)
     }
 
     /// What has moved at the source since `earlier`, or is about to.
@@ -52,6 +52,9 @@ impl Sight {
         };
         if let Some((place, _)) = self.places().find(has_grown) {
             return Some(format!("the source is still being written, in {place}; stop its producers"));
+        }
+        if let Some((place, _)) = self.places().find(|(_, bounds)| bounds.stable < bounds.end) {
+            return Some(format!("a transaction is open at the source, in {place}"));
         }
         let is_unread = |it: &GroupOffset| {
             self.bounds.get(&it.partition.into()).is_some_and(|bounds| Offset(it.offset) < bounds.end)
@@ -80,13 +83,13 @@ impl Sight {
 }
 
 impl Importer {
-    /// With `stable`, it fails while a transaction is committing a group's offsets.
+    /// With `stable`, a group is missing while a transaction is committing its offsets.
     pub(crate) async fn sight(&self, topics: &[TopicId], stable: bool) -> Result<Sight, Error> {
         let state = self.node.state();
-        let survey = self.source.survey(&state, topics).await?.whole(&state)?;
+        let mut survey = self.source.survey(&state, topics).await?;
         let (groups, unread) = self.source.groups(&state, &survey, stable).await;
-        let bounds = self.source.bounds(&survey.places).await?;
-        unread.map_or(Ok(Sight { survey, bounds, groups }), Err)
+        let (bounds, unbounded) = self.source.bounds(&survey.places).await;
+        Ok(Sight { failure: survey.take_failure(&state).or(unbounded).or(unread), survey, bounds, groups })
     }
 
     /// One attempt. Unless the response says what it waits for, the topics are promoted.
@@ -120,13 +123,11 @@ impl Importer {
         };
         let last = match last {
             Ok(last) => last,
-            Err(error) if request.force && request.at_once => {
-                response.notes.push(format!("the groups keep the offsets that were last carried over, since {error}"));
-                Sight::default()
-            }
+            Err(error) if request.force && request.at_once => Sight { failure: Some(error), ..Sight::default() },
             Err(error) => return Ok(ImportResponse { waiting_for: Some(error.to_string()), ..response }),
         };
-        response.notes.extend(last.taken_over(&self.node.state()));
+        let unread = last.failure.iter().map(|error| format!("groups may keep earlier offsets, since {error}"));
+        response.notes.extend(unread.chain(last.taken_over(&self.node.state())));
         let promote = PromoteTopics {
             topics: topics.iter().map(|id| id.0).collect(),
             leader_epoch: last.survey.topics.values().map(leader_epoch).fold(0, i32::max),
@@ -144,13 +145,13 @@ impl Importer {
         if !force {
             followed?;
         }
-        let first = self.sight(topics, !force).await?;
-        let lag = first.behind(&self.node.state()).map_or(0, |(.., lag)| lag);
+        let first = self.sight(topics, !force).await?.whole()?;
+        let lag = first.behind(&self.node.state()).unwrap_or(0);
         match force {
             true => drop(timeout(QUIET, self.node.when(|state| first.behind(state).is_none().then_some(()))).await),
             false => sleep(QUIET).await,
         }
-        let last = self.sight(topics, !force).await?;
+        let last = self.sight(topics, !force).await?.whole()?;
         let state = self.node.state();
         let is_wider = |id: &TopicId| {
             state
@@ -167,12 +168,9 @@ impl Importer {
         }
         match first.behind(&state) {
             None => Ok(last),
-            Some((place, bounds, left)) => {
-                response.is_catching_up = left < lag;
-                Err(Error::Unavailable(match !force && bounds.stable <= copied_end(&state, place.partition) {
-                    true => format!("a transaction is open at the source, in {place}"),
-                    false => format!("the copy is {left} offsets behind"),
-                }))
+            Some(left) => {
+                response.is_catching_up = left < lag && !force;
+                Err(Error::Unavailable(format!("the copy is {left} offsets behind")))
             }
         }
     }

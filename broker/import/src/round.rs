@@ -1,11 +1,12 @@
 //! One round of fetches, whose batches go into one segment.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use sakia_client::{Error, Isolation, check, topic_name};
+use sakia_client::{Error, Isolation, check, spawn, topic_name};
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use sakia_protocol::messages::fetch_response::PartitionData;
@@ -18,10 +19,12 @@ use tokio::time::Instant;
 
 use crate::cursor::{Cursor, Taken, Terms};
 use crate::source::Source;
-use crate::survey::{Place, check_topic};
+use crate::survey::{DENIED, Place};
 
 /// A round asks for no more after this long, and one that has caught up is followed by the next after as long.
 pub(crate) const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// No bytes are waited for, but Kafka before 3.8 gives a read of its tiered storage only this long.
+const REMOTE_READ_MS: i32 = 10_000;
 const FETCHES_AT_ONCE: usize = 4;
 /// A flaw may be the network's, or a batch may be newer than the end that came with it. Neither lasts.
 const FLAWS_MAX: u32 = 3;
@@ -65,6 +68,7 @@ pub(crate) fn fetch_request(wanted: &[(&Place, Offset, i32)], bytes_max: u64, is
             .with_partitions(some.iter().map(partition).collect())
     });
     FetchRequest::default()
+        .with_max_wait_ms(REMOTE_READ_MS)
         .with_max_bytes(bytes_max)
         .with_isolation_level(isolation as i8)
         .with_topics(topics.collect())
@@ -88,7 +92,7 @@ impl<'round> Round<'round> {
         }
     }
 
-    pub(crate) async fn fetch(&mut self, source: &Source, places: &[&Place]) {
+    pub(crate) async fn fetch(&mut self, source: &Arc<Source>, places: &[&Place]) {
         let began = Instant::now();
         let fetch_bytes = self.bytes_max.div_ceil(FETCHES_AT_ONCE as u64);
         let mut waiting = self.plan(places);
@@ -101,10 +105,10 @@ impl<'round> Round<'round> {
                 && let Some(mut places) = waiting.pop_front()
             {
                 let request = self.request(&mut places, fetch_bytes);
-                asked.push(async move {
-                    let reply = async { source.call(places[0].leader()?, &request).await }.await;
-                    (places, reply)
-                });
+                let (own, first) = (Arc::clone(source), places[0].clone());
+                // As a task, so that one reply is read while another's batches are tested and copied.
+                let reply = spawn(&*source.host, async move { own.call(first.leader()?, &request).await });
+                asked.push(async move { (places, reply.await) });
             }
             let Some((places, reply)) = asked.next().await else { break };
             let behind = self.take_reply(places, reply);
@@ -134,7 +138,9 @@ impl<'round> Round<'round> {
             let suspect = self.reading.suspects.get(&partition.topic).copied();
             fetches.entry((leader, self.is_draining(place), suspect)).or_default().push(place);
         }
-        let mut fetches: Vec<_> = fetches.into_values().collect();
+        let parts = (FETCHES_AT_ONCE / fetches.len().max(1)).max(1);
+        let split = fetches.values().flat_map(|places| places.chunks(places.len().div_ceil(parts)));
+        let mut fetches: Vec<_> = split.map(<[_]>::to_vec).collect();
         fetches.sort_by_cached_key(|places| places.iter().map(|place| self.cursor(place).turn).min());
         fetches.into()
     }
@@ -169,6 +175,7 @@ impl<'round> Round<'round> {
                 return Vec::new();
             }
         };
+        places.iter().for_each(|place| _ = self.reading.suspects.remove(&place.partition.topic));
         let mut unanswered: BTreeMap<_, _> = places.iter().map(|&it| ((&*it.name, it.partition.index), it)).collect();
         let parts_before = self.parts.len();
         let mut behind = Vec::new();
@@ -193,12 +200,7 @@ impl<'round> Round<'round> {
             }
             None => return self.take_batches(place, answer, is_first),
             Some(ResponseError::OffsetOutOfRange) => self.out_of_range.push(place.clone()),
-            Some(ResponseError::TopicAuthorizationFailed) => {
-                check_topic(answer.error_code)
-                    .err()
-                    .into_iter()
-                    .for_each(|denial| self.flawed(place, denial.to_string()));
-            }
+            Some(ResponseError::TopicAuthorizationFailed) => self.flawed(place, DENIED.into()),
             Some(other) => self.failure = Some(Error::Unavailable(format!("the source answers {other} for {place}"))),
         }
         false
@@ -206,12 +208,15 @@ impl<'round> Round<'round> {
 
     fn take_batches(&mut self, place: &Place, answer: &PartitionData, is_first: bool) -> bool {
         let settings = self.state.topic_of(place.partition).map(|topic| topic.settings);
-        let compacted = settings.filter(|it| it.compact && !self.state.import_plan().skip_expired());
-        let tombstones = compacted.map(|it| (self.now_ms, it.delete_retention_ms.max(TOMBSTONE_MS_MIN)));
-        let terms = Terms { is_draining: self.is_draining(place), is_first, tombstones };
+        let compacted = settings.filter(|settings| settings.compact);
+        let tombstones_ms = compacted.map(|it| it.delete_retention_ms.max(TOMBSTONE_MS_MIN));
+        let tombstones_ms = tombstones_ms.map(|ms| if self.state.import_plan().skip_expired() { i64::MAX } else { ms });
+        let terms = Terms { is_draining: self.is_draining(place), is_first, now_ms: self.now_ms, tombstones_ms };
         self.reading.turns += 1;
         let turn = self.reading.turns;
         let cursor = self.cursor(place);
+        let filled = cursor.fill_last_hole(answer, terms);
+        let answer = filled.as_ref().unwrap_or(answer);
         let Taken { batches, offsets, aborts, part, flaw, has_caught_up } = cursor.take(place.partition, answer, terms);
         if offsets.is_some() || has_caught_up {
             cursor.turn = turn;
@@ -236,7 +241,7 @@ impl<'round> Round<'round> {
     async fn explain_ranges(&mut self, source: &Source) {
         let mut places = std::mem::take(&mut self.out_of_range);
         places.sort_by_key(|place| place.partition);
-        let (bounds, failure) = source.known_bounds(&places).await;
+        let (bounds, failure) = source.bounds(&places).await;
         self.failure = self.failure.take().or(failure);
         let skips_expired = self.state.import_plan().skip_expired();
         for (place, bounds) in places.iter().filter_map(|place| Some((place, bounds.get(&place.partition)?))) {

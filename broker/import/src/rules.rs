@@ -77,8 +77,19 @@ impl Importer {
             acls.iter().flatten().cloned().map(Kind::Acl).chain(quotas.iter().flatten().cloned().map(Kind::Quota));
 
         let state = self.node.state();
-        let names: BTreeSet<&str> =
-            state.imports().map(|(topic, _)| &*topic.name).chain(coming.iter().copied()).collect();
+        let imported = state.imports().filter(|(topic, _)| state.is_imported(topic.id));
+        let names: BTreeSet<&str> = imported.map(|(topic, _)| &*topic.name).chain(coming.iter().copied()).collect();
+        // Whoever closes a topic at the source after it has moved does not mean to close it here.
+        let has_moved = |rule: &CarriedRule| match &rule.kind {
+            Some(Kind::Acl(acl))
+                if (acl.resource_type(), acl.pattern_type()) == (ResourceType::Topic, PatternType::Literal) =>
+            {
+                state
+                    .topic_named(&acl.resource_name)
+                    .is_some_and(|it| state.import(it.id).is_some() && !state.is_imported(it.id))
+            }
+            _ => false,
+        };
         let is_wanted = |rule: &CarriedRule| match &rule.kind {
             Some(Kind::Acl(acl))
                 if acl.resource_type() == ResourceType::Topic && !plan.patterns.iter().any(|it| it == ALL) =>
@@ -89,8 +100,8 @@ impl Importer {
             _ => true,
         };
         let mut rules = state.rules_changed(all.map(|kind| CarriedRule { kind: Some(kind) }));
-        rules.added.retain(is_wanted);
-        rules.removed.retain(was_read);
+        rules.added.retain(|rule| is_wanted(rule) && !has_moved(rule));
+        rules.removed.retain(|rule| was_read(rule) && !has_moved(rule));
         if rules != CarriedRules::default() {
             self.execute(import_command::Kind::CarryRules(rules), &self.actor()).await?;
         }

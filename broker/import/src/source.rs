@@ -11,7 +11,8 @@ use sakia_protocol::messages::{MetadataRequest, MetadataResponse};
 use sakia_wal::Host;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const IDLE_CONNECTIONS_MAX: usize = 8;
+/// To one broker. As many connections to it are kept.
+pub(crate) const CALLS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct SourceConfig {
@@ -21,8 +22,8 @@ pub struct SourceConfig {
 
 pub(crate) struct Source {
     config: Option<SourceConfig>,
-    host: Arc<dyn Host>,
-    reply_bytes_max: usize,
+    pub host: Arc<dyn Host>,
+    pub reply_bytes_max: usize,
     idle: Mutex<BTreeMap<Address, Vec<Connection>>>,
     /// Those of the last Metadata reply, the one that answered last in front.
     brokers: Mutex<Vec<Address>>,
@@ -54,7 +55,7 @@ impl Source {
                 Ok(reply) => {
                     let mut idle = self.idle.lock();
                     let kept = idle.entry(broker.clone()).or_default();
-                    kept.extend((kept.len() < IDLE_CONNECTIONS_MAX).then_some(connection));
+                    kept.extend((kept.len() < CALLS_AT_ONCE).then_some(connection));
                     return Ok(reply);
                 }
             }

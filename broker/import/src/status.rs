@@ -32,7 +32,7 @@ impl Importer {
     pub(crate) async fn status(&self, topics: &[TopicId]) -> (Vec<TopicStatus>, Option<Error>) {
         let asked = in_time(async {
             let survey = self.source.survey(&self.node.state(), topics).await?;
-            let (bounds, failure) = self.source.known_bounds(&survey.places).await;
+            let (bounds, failure) = self.source.bounds(&survey.places).await;
             Ok((survey, bounds, failure))
         });
         let (survey, bounds, failure) =

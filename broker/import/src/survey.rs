@@ -15,6 +15,10 @@ use sakia_state::{Offset, PartitionId, State, Topic, TopicId};
 
 use crate::source::Source;
 
+/// A log must have room to go on after its promotion.
+pub(crate) const OFFSET_MAX: Offset = Offset(1 << 62);
+pub(crate) const DENIED: &str = "the source denies it; the user of --import-config needs Read and DescribeConfigs";
+
 /// One partition of an imported topic.
 #[derive(Debug, Clone)]
 pub(crate) struct Place {
@@ -71,10 +75,7 @@ pub(crate) fn name(topic: &MetadataResponseTopic) -> &str {
 pub(crate) fn check_topic(code: i16) -> Result<(), Error> {
     match ResponseError::try_from_code(code) {
         Some(ResponseError::UnknownTopicOrPartition) => Err(Error::Fatal("the source has no such topic".into())),
-        Some(denial @ ResponseError::TopicAuthorizationFailed) => Err(Error::Answered(
-            denial,
-            "the user of --import-config needs Read and DescribeConfigs at the source".into(),
-        )),
+        Some(denial @ ResponseError::TopicAuthorizationFailed) => Err(Error::Answered(denial, DENIED.into())),
         Some(other) => Err(Error::Unavailable(format!("the source answers {other}"))),
         None => Ok(()),
     }
@@ -106,12 +107,10 @@ fn check_same(
 }
 
 impl Survey {
-    /// Fails unless every topic that was asked for can be read.
-    pub(crate) fn whole(mut self, state: &State) -> Result<Survey, Error> {
-        match self.unfit.pop_first().and_then(|(id, error)| Some((state.topic(id)?, error))) {
-            Some((topic, error)) => Err(about(&topic.name, error)),
-            None => Ok(self),
-        }
+    /// Why one of the topics that were asked for cannot be read.
+    pub(crate) fn take_failure(&mut self, state: &State) -> Option<Error> {
+        let (id, error) = self.unfit.pop_first()?;
+        Some(about(&state.topic(id)?.name, error))
     }
 }
 
@@ -149,14 +148,8 @@ impl Source {
         Ok(Survey { brokers: brokers.into_values().collect(), ..survey })
     }
 
-    /// Of every place, or an error.
-    pub(crate) async fn bounds(&self, places: &[Place]) -> Result<BTreeMap<PartitionId, Bounds>, Error> {
-        let (bounds, failure) = self.known_bounds(places).await;
-        failure.map_or(Ok(bounds), Err)
-    }
-
     /// Of the places whose leaders answer, and why one did not.
-    pub(crate) async fn known_bounds(&self, places: &[Place]) -> (BTreeMap<PartitionId, Bounds>, Option<Error>) {
+    pub(crate) async fn bounds(&self, places: &[Place]) -> (BTreeMap<PartitionId, Bounds>, Option<Error>) {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         places.iter().for_each(|place| by_leader.entry(&place.leader).or_default().push(place));
         let (mut bounds, mut failure) = (BTreeMap::new(), None);
@@ -201,6 +194,3 @@ impl Source {
         places.iter().map(offset).collect()
     }
 }
-
-/// A log must have room to go on after its promotion.
-pub(crate) const OFFSET_MAX: Offset = Offset(1 << 62);

@@ -8,7 +8,7 @@ use sakia_state::{Log, Offset, OffsetRange, PartitionId};
 use crate::cursor::{Cursor, Terms};
 use crate::topics::Settings;
 
-const WHOLE: Terms = Terms { is_draining: false, is_first: true, tombstones: None };
+const WHOLE: Terms = Terms { is_draining: false, is_first: true, now_ms: 0, tombstones_ms: None };
 
 fn placed(mut batch: Vec<u8>, offset: i64) -> Vec<u8> {
     patch(&mut batch, offset, 0);
@@ -22,7 +22,7 @@ fn data(offset: i64, count: usize, producer: Option<i64>) -> Vec<u8> {
         builder = builder.with_producer(Producer { id, epoch: 0, base_sequence: 0, transactional: true });
     }
     (0..count).for_each(|_| builder.push(NewRecord { timestamp: 1, key: None, value: Some(b"v"), headers: &[] }));
-    placed(builder.finish().unwrap(), offset)
+    placed(builder.finish().unwrap().into(), offset)
 }
 
 fn marker(offset: i64, producer_id: i64, outcome: Outcome) -> Vec<u8> {
@@ -136,7 +136,7 @@ fn a_hole_is_refused_once_the_copy_has_been_behind_for_longer_than_tombstones_ar
     let mut cursor = cursor();
     let mut flaw_at = |now_ms, batch, end| {
         let answer = answer(&[batch], &[]).with_last_stable_offset(end);
-        cursor.take(PartitionId::new(1, 0), &answer, Terms { tombstones: Some((now_ms, 100)), ..WHOLE }).flaw
+        cursor.take(PartitionId::new(1, 0), &answer, Terms { now_ms, tombstones_ms: Some(100), ..WHOLE }).flaw
     };
     assert_eq!(flaw_at(1000, data(5, 1, None), 100), None);
     assert_eq!(flaw_at(1100, data(10, 1, None), 100), None);
@@ -144,6 +144,25 @@ fn a_hole_is_refused_once_the_copy_has_been_behind_for_longer_than_tombstones_ar
     assert!(flaw_at(1101, data(13, 1, None), 100).unwrap().contains("tombstone"));
     assert_eq!(flaw_at(2000, data(12, 1, None), 13), None);
     assert_eq!(flaw_at(2100, data(20, 1, None), 100), None);
+}
+
+#[test]
+fn only_a_compacted_log_that_gives_nothing_for_ten_seconds_ends_in_a_hole() {
+    let mut cursor = cursor();
+    let compacted = Terms { tombstones_ms: Some(i64::MAX), ..WHOLE };
+    let (nothing, something) = (answer(&[], &[]), answer(&[data(0, 1, None)], &[]));
+    for (now_ms, answer, terms) in [
+        (0, &nothing, WHOLE),
+        (20_000, &nothing, WHOLE),
+        (20_000, &nothing, compacted),
+        (29_000, &something, compacted),
+        (30_000, &nothing, compacted),
+        (40_000, &nothing, Terms { is_first: false, ..compacted }),
+    ] {
+        assert_eq!(cursor.fill_last_hole(answer, Terms { now_ms, ..terms }), None, "{now_ms}");
+    }
+    let filled = cursor.fill_last_hole(&nothing, Terms { now_ms: 40_000, ..compacted }).unwrap();
+    assert_eq!((take(&mut cursor, &filled).2, cursor.next, cursor.leader_epoch), (None, Offset(100), -1));
 }
 
 #[test]

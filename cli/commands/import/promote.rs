@@ -93,7 +93,8 @@ impl Promote {
             let lag =
                 lag(topics()).map_or("an unknown number of offsets".into(), |lag| counted(lag as usize, "offset"));
             format!(
-                "The copy lacks {lag}. What it cannot fetch in time never arrives, and open transactions are aborted."
+                "The copy lacks {lag}. What it cannot fetch in time never arrives, even if it is the rest of a \
+                 transaction, and open transactions are aborted."
             )
         });
         [forced, expired].into_iter().flatten().reduce(|one, other| format!("{one} {other}"))

@@ -66,7 +66,9 @@ impl Draft {
             }
             // Or they would count as removed at the source, which is now another.
             let CarriedRules { removed, .. } = self.state.rules_changed([]);
-            self.record_import(Kind::Rules(CarriedRules { removed, added: Vec::new() }))?;
+            if !removed.is_empty() {
+                self.record_import(Kind::Rules(CarriedRules { removed, added: Vec::new() }))?;
+            }
         }
         let mut patterns = [present.patterns, more.patterns.clone()].concat();
         patterns.sort();
@@ -192,7 +194,11 @@ impl Draft {
                 _ => import.set_phase(Phase::Promoted),
             }
             let logs = (0..topic.partitions).filter_map(|index| self.state.log(topic.partition(index)?));
-            import.promoted_at = logs.map(|log| log.end().0).collect();
+            let logs: Vec<_> = logs.collect();
+            if !promote.force && logs.iter().any(|log| log.last_stable_offset() < log.end()) {
+                return Err(refused(format!("a transaction is open in {}, which only --force aborts", topic.name)));
+            }
+            import.promoted_at = logs.iter().map(|log| log.end().0).collect();
             self.abort_imported(TopicId(id))?;
             self.record_import(Kind::Topic(import))?;
         }

@@ -1,4 +1,4 @@
-//! Imports: which topics copy another cluster's, and what has been carried over. Secrets and addresses are not here.
+//! Imports: which topics copy another cluster's, and what has been carried over. Secrets are not here.
 //!
 //! The source's producer ids stay in its batches and out of the producer table. So its transactions are followed here,
 //! for each partition by itself.
@@ -142,7 +142,13 @@ impl Apply for ImportFact {
         let imports = &mut state.imports;
         match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
             Kind::Plan(plan) => imports.plan = Arc::new(plan.clone()),
-            Kind::Topic(import) => drop(imports.topics.insert(TopicId(import.topic), Arc::new(import.clone()))),
+            Kind::Topic(import) => {
+                // From now on the log's open transactions are this cluster's, which a tail must not replace.
+                if import.phase() == Phase::Promoted {
+                    imports.forget_topic(TopicId(import.topic));
+                }
+                imports.topics.insert(TopicId(import.topic), Arc::new(import.clone()));
+            }
             Kind::Part(part) => part.apply(state)?,
             Kind::Rules(CarriedRules { added, removed }) => {
                 removed.iter().for_each(|rule| drop(imports.rules.remove(&rule.encode_to_vec())));

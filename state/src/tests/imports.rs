@@ -122,6 +122,7 @@ fn open_transactions_hold_readers_back_until_a_promotion_or_a_restore_aborts_the
     ];
     let restored = cluster.state.without_open_work(|_| true).unwrap();
     let mut deleted = cluster.clone();
+    assert_eq!(cluster.promote(false, vec![]), Err(Code::PolicyViolation));
     cluster.promote(true, vec![]).unwrap();
     for log in [cluster.log(at), restored.log(at).unwrap()] {
         assert_eq!((log.last_stable_offset(), log.aborted_in(OffsetRange::new(0, 10))), (Offset(12), aborted.into()));
@@ -131,6 +132,17 @@ fn open_transactions_hold_readers_back_until_a_promotion_or_a_restore_aborts_the
     assert!(!restored.refounded(Founding { topics, ..Founding::default() }).unwrap().is_imported(at.topic));
     deleted.run(Kind::DeleteTopic(DeleteTopic { topic: 1 })).unwrap();
     assert!(deleted.state.imported_tail(at).open.is_empty() && !deleted.state.is_importing());
+}
+
+#[test]
+fn a_checkpoint_keeps_a_transaction_that_is_open_in_a_promoted_topic() {
+    let (mut cluster, at) = importing();
+    cluster.import(ImportedPart { caught_up_ms: 5, ..part(at, 0, 0..10, 0) }).unwrap();
+    cluster.promote(false, vec![]).unwrap();
+    let init = InitTransactions { transactional_id: "x".into(), timeout_ms: 1000, ..Default::default() };
+    let producer = cluster.identity(Kind::InitTransactions(init)).unwrap();
+    assert_eq!(cluster.append_one(transactional(sequenced(at, producer, 0, 1), true)), Ok(10));
+    assert_eq!(cluster.log(at).last_stable_offset(), Offset(10));
 }
 
 #[test]

@@ -183,6 +183,7 @@ impl Plan {
         }
         salvage.add_state(&source, &state).await?;
         stranded.into_iter().for_each(|stranded| salvage.add_stranded(stranded));
+        salvage.add_imported();
         salvage.assign_topics(|name| self.request.has_topic(name), || host.random_u128());
         if salvage.topics.is_empty() && state.slot().0 == 0 {
             return Err(BucketError::damaged(keys::SEGMENTS, "there is nothing to salvage").into());

@@ -112,6 +112,8 @@ pub(super) struct Salvage {
     settings: Option<(Slot, Overrides)>,
     /// The newest entry that anything was written from, and its time.
     last: (Slot, i64),
+    /// Sections that an import wrote. Their logs may have refused them, so they count last.
+    imported: Vec<SectionBody>,
     pub notes: Vec<String>,
 }
 
@@ -137,7 +139,9 @@ impl Salvage {
                 self.described_at.entry(TopicId(topic.id)).or_insert(Slot(body.slot));
                 self.add_topic(topic);
             }
-            body.sections.into_iter().for_each(|it| self.logs.entry(it.partition.into()).or_default().add_section(it));
+            let (imported, own): (Vec<_>, Vec<_>) = body.sections.into_iter().partition(|section| section.imported);
+            own.into_iter().for_each(|it| self.logs.entry(it.partition.into()).or_default().add_section(it));
+            self.imported.extend(imported);
         }
         Ok(())
     }
@@ -174,6 +178,7 @@ impl Salvage {
         let may_list =
             |birth| damaged.iter().filter_map(|it| it.extent.page()).any(|it| it.may_refer_to(&(birth..=birth)));
         described.add_bodies(archive, may_list).await?;
+        described.add_imported();
         self.notes.extend(described.notes);
         for page in damaged {
             let salvaged = self.logs.entry(page.partition).or_default();
@@ -201,6 +206,15 @@ impl Salvage {
         }
         for (partition, start) in stranded.log_starts {
             self.logs.entry(partition).and_modify(|log| log.start = log.start.max(start));
+        }
+    }
+
+    pub(super) fn add_imported(&mut self) {
+        for section in std::mem::take(&mut self.imported) {
+            let partition = PartitionId::from(section.partition);
+            if self.topics.contains_key(&partition.topic) {
+                self.logs.entry(partition).or_default().add_section(section);
+            }
         }
     }
 

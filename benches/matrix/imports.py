@@ -33,8 +33,8 @@ from harness.wait import wait_for
 SOURCE_BYTES = 3 * GIB
 PARTITIONS = 16
 ROUNDS = 3
-#: librdkafka pauses for a second whenever its queue is full, so this one never is.
-CONSUMER = {"queued.min.messages": 10_000_000, "queued.max.messages.kbytes": 2_097_151, "fetch.wait.max.ms": 10}
+#: By default librdkafka pauses for a second whenever its queue is full. The tuned consumer's never is.
+TUNED = {"queued.min.messages": 10_000_000, "queued.max.messages.kbytes": 2_097_151, "fetch.wait.max.ms": 10}
 #: What a fetch asks of one partition. Which is faster depends on the source, so each round takes the better.
 FETCH_BYTES = (MIB // 4, MIB)
 
@@ -73,24 +73,28 @@ def imports(context: Context) -> Iterator[Figure]:
     assert shutil.which("kcat"), "this row needs kcat on PATH"
     size = context.scaled(SOURCE_BYTES)
     reads = []
+    plain_reads = []
     copies: dict[Target, list[Copy]] = {target: [] for target in TARGETS}
     with _filled(context, size) as source:
         # This warms the source's caches, so that every timed pass follows another whole one.
-        _consume_s(source, MIB)
+        _consume_s(source, TUNED)
         # Taking turns lets a change in the machine's load touch all alike.
         for _ in range(context.scaled(ROUNDS)):
-            reads.append(min(_consume_s(source, fetch_bytes) for fetch_bytes in FETCH_BYTES))
+            plain_reads.append(_consume_s(source, {}))
+            reads.append(min(_consume_s(source, {**TUNED, "max.partition.fetch.bytes": it}) for it in FETCH_BYTES))
             for target, each in copies.items():
                 each.append(_copy(context, source, target, check=not each))
     origin = "the cluster of --import-from" if context.import_from else "a Sakia on a directory"
-    yield Figure(f"kcat, from {origin}", size / MIB / median(reads), "MiB/s")
+    yield Figure(f"kcat on its defaults, from {origin}", size / MIB / median(plain_reads), "MiB/s")
+    yield Figure("kcat, tuned", size / MIB / median(reads), "MiB/s")
     yield Figure("its slowest round over its fastest", max(reads) / min(reads), "x")
     for target, each in copies.items():
         seconds = median(copy.seconds for copy in each)
         peak = max(copy.peak_bytes for copy in each)
         rate_goal, memory_goal = (None, None) if target.memory else (0.5, 1)
         yield Figure(target.name, size / MIB / seconds, "MiB/s")
-        yield Figure(f"{target.name}, of kcat", median(reads) / seconds, "x", rate_goal, at_least=True)
+        for consumer, passes in (("kcat on its defaults", plain_reads), ("tuned kcat", reads)):
+            yield Figure(f"{target.name}, of {consumer}", median(passes) / seconds, "x", rate_goal, at_least=True)
         yield Figure(f"{target.name}, peak over --memory", peak / (target.memory or DEFAULT_MEMORY), "x", memory_goal)
         yield Figure("  plain parallel PUTs to that store", _plain_puts(context, target, size), "MiB/s")
         yield Figure("  peak memory", peak / MIB, "MiB")
@@ -118,9 +122,8 @@ def _delete(address: str, topic: str) -> None:
         client.delete_topic(topic)
 
 
-def _consume_s(source: Source, fetch_bytes: int) -> float:
+def _consume_s(source: Source, settings: dict[str, int]) -> float:
     """One consumer reads every record, and prints nothing."""
-    settings = {**CONSUMER, "max.partition.fetch.bytes": fetch_bytes}
     command = ["kcat", "-C", "-q", "-b", source.address, "-t", source.topic, "-o", "beginning", "-f", ""]
     command += ["-c", str(source.records), *(f"-X{name}={value}" for name, value in settings.items())]
     os.sync()

@@ -43,8 +43,6 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let stop = host::stop_on_signal()?;
     crate::allocator::trim_above(settings.memory).context("cannot start threads")?;
 
-    let access = commands::source_access(settings.import_config.as_deref())?;
-    let import = settings.import_from.clone().map(|bootstrap| SourceConfig { bootstrap: bootstrap.0, access });
     let kafka = Ports::open(&settings).await?;
     let peers = bind("--peer-listen", &settings.peer_listen, settings.peer_advertise.as_ref()).await?;
     let web = bind("--http-listen", &settings.http_listen, None).await?;
@@ -75,7 +73,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     });
 
     let starting = async {
-        let (broker, wal_store) = start(host, &settings, &kafka, peers, key, &bus.advertised, log, import).await?;
+        let (broker, wal_store) = start(host, &settings, &kafka, peers, key, &bus.advertised, log).await?;
         withheld::report(broker.node(), http_withholds_names, bus.listener.withholds_names());
         let config = HealthConfig {
             bus: bus.listener.clone(),
@@ -137,9 +135,10 @@ async fn start(
     key: PeerKey,
     zenoh: &str,
     log: logging::Log,
-    import: Option<SourceConfig>,
 ) -> anyhow::Result<(Arc<Broker>, Option<Location>)> {
     let nonce = key.nonce;
+    let access = commands::source_access(settings.import_config.as_deref())?;
+    let import = settings.import_from.clone().map(|bootstrap| SourceConfig { bootstrap: bootstrap.0, access });
     // A slip in these must not leave a cluster behind that was founded without them.
     if let Some(given) = &settings.wal_store {
         crate::wal::destination(&settings.store, Some(given), settings.wal_profile.as_deref())?;

@@ -9,9 +9,10 @@ use std::time::Duration;
 use futures::future::{RemoteHandle, join};
 use sakia_client::{Error, spawn};
 use sakia_state::proto::{ImportSections, TopicImport, import_command, outcome};
-use sakia_state::{PartitionId, State, TopicId};
+use sakia_state::{ObjectId, PartitionId, State, TopicId};
 use sakia_tiering::Loan;
 use sakia_tiering::segment::{WriteError, put};
+use sakia_wal::bucket::keys;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -121,7 +122,7 @@ impl Importer {
     }
 
     fn store<'jobs>(&self, round: Round<'_>, memory: Loan<'jobs>) -> Result<Storing<'jobs>, Error> {
-        let Round { segment, mut parts, stops, failure, .. } = round;
+        let Round { segment, mut parts, stops, failure, has_more, .. } = round;
         let bytes = segment.bytes();
         let name = (bytes > 0).then(|| self.node.new_segment_name(0));
         let mut stored = None;
@@ -133,8 +134,15 @@ impl Importer {
                 part.extent = section.output;
             }
             let node = Arc::clone(&self.node);
-            stored =
-                Some(spawn(&**self.node.host(), async move { put(&node, name, &object).await.map(|()| drop(room)) }));
+            stored = Some(spawn(&**self.node.host(), async move {
+                put(&node, name, &object).await?;
+                drop(room);
+                // A backlog must not push what clients are reading out of a directory's page cache.
+                if has_more {
+                    node.bucket().store().uncache(&keys::object(ObjectId::Segment(name))).await;
+                }
+                Ok(())
+            }));
         }
         let sections = ImportSections { segment: name, parts: parts.into_iter().map(|(part, _)| part).collect() };
         Ok(Storing { sections, stored, bytes, stops: stops.into_values().collect(), failure, _memory: memory })

@@ -59,7 +59,7 @@ async fn ask(operator: &mut Client, request: &ImportRequest) -> ImportResponse {
     }
 }
 
-fn log_of<'state>(state: &'state State, place: Place) -> Option<&'state Log> {
+fn log_of(state: &State, place: Place) -> Option<&Log> {
     state.log(state.partition_named(place.topic.name, place.index)?)
 }
 

@@ -114,6 +114,9 @@ pub trait Store: Send + Sync + 'static {
     async fn space(&self) -> Result<Option<Space>, StoreError> {
         Ok(None)
     }
+
+    /// Advises that an object will not be read soon, so that a directory need not keep it in the page cache.
+    async fn uncache(&self, _key: &str) {}
 }
 
 /// Of all the pieces.

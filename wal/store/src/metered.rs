@@ -197,4 +197,8 @@ impl<S: Store> Store for Metered<S> {
     async fn space(&self) -> Result<Option<Space>, StoreError> {
         self.store.space().await
     }
+
+    async fn uncache(&self, key: &str) {
+        self.store.uncache(key).await;
+    }
 }

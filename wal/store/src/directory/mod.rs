@@ -87,6 +87,13 @@ impl Store for DirectoryStore {
         let root = self.root.clone();
         blocking(move || root.space()).await
     }
+
+    #[cfg(target_os = "linux")]
+    async fn uncache(&self, key: &str) {
+        let Ok(path) = self.root.path_of(key) else { return };
+        let advise = |file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+        let _ = blocking(move || Ok(std::fs::File::open(path).map(advise))).await;
+    }
 }
 
 async fn blocking<T: Send + 'static>(

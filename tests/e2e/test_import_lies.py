@@ -61,3 +61,23 @@ def test_the_topic_stops_with_a_reason_and_resumes_once_the_source_is_honest(sak
     tap.answer = frame
     importer.copy(topic)
     wait_copied(here, source, topic)
+
+
+def test_a_truncated_source_is_never_resumed_and_a_forced_promotion_says_so(tapped, new_importer):
+    tap, source = tapped
+    topic = TOPIC.decode()
+    source.create_topic(topic)
+    source.append(topic, b"a", b"b")
+    importer = new_importer(tap.address)
+    importer.copy(topic)
+
+    # The tagged field `diverging_epoch` takes the place of none, after the records.
+    diverging = b"\x01\x00\x0d" + struct.pack(">iq", 0, 1) + b"\x00"
+    tap.answer = lambda reply: frame(reply[:-3] + diverging + reply[-2:] if VALUE in reply else reply)
+    source.produce(topic, FALSE)
+    assert "truncated to offset 1" in importer.wait_topic(topic, state="stopped")["reason"]
+    tap.answer = frame
+    importer.run("stop", "--topic", topic)
+    assert "truncated" in importer.run("start", "--topic", topic, code=1).stderr
+    importer.run("start", "--all")
+    assert "truncated" in importer.run("promote", "--topic", topic, "--force").stderr

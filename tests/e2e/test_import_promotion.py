@@ -1,5 +1,6 @@
 """An imported topic can only be read, until it is promoted."""
 
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -129,3 +130,21 @@ def test_force_opens_what_there_is_when_the_source_is_gone(broker, source, impor
     importer.run("promote", "--topic", topic, "--wait", "1s", code=1)
     importer.run("promote", "--topic", topic, "--wait", "1s", "--force")
     assert here.append(topic, b"c") == 2
+
+
+def test_a_promotion_that_is_interrupted_while_it_waits_does_not_happen_later(sakia, source, new_importer, connect):
+    topic, group = source.new_topic(), source.name("billing")
+    source.append(topic, b"a", b"b")
+    importer = new_importer(source.address)
+    here = connect(importer.broker)
+    importer.copy(topic)
+
+    command = ("import", "promote", "--topic", topic, "--bootstrap", importer.broker.address)
+    with sakia.spawn(*command, environment={}, stderr=subprocess.PIPE) as promoting:
+        assert b"stand still" in promoting.stderr.readline()
+        promoting.kill()
+    # The offsets of a promoted topic would not follow, and two rounds of them outlast the wait.
+    for offset in (1, 2):
+        source.commit(group, topic, offset)
+        wait_for("the group's offset", lambda wanted=offset: committed(here, group) == {(topic, 0): wanted})
+    assert importer.topics()[topic]["state"] == "following"

@@ -10,7 +10,7 @@ from harness.cluster import Cluster
 from harness.contents import audit_trail
 from harness.groups import commit, committed
 from harness.imports import Importer, wait_copied, wait_equal
-from harness.logins import ADMIN, Session, acl_filter, password_of, secured
+from harness.logins import ADMIN, DENY, Session, acl_filter, password_of, secured
 from harness.storage import anywhere
 from harness.stores import Directory
 from harness.wait import wait_for
@@ -154,3 +154,25 @@ def test_the_commands_are_audited_under_who_ran_them_and_what_follows_under_the_
     events = {(principal, action) for _, principal, _, _, action, _, _ in audit_trail(sakia, importer.store)}
     assert {(f"User:{ADMIN}", f"import.{action}") for action in ("plan", "start", "stop", "promote")} <= events
     assert {("Process:import", "acl.create"), ("Process:import", "quota.set")} <= events
+
+
+def test_nothing_passes_or_is_promoted_while_groups_may_be_hidden(source, importer):
+    source.revoke("mover", "Describe Cluster")
+    assert "Describe" in importer.run("start", "--topic", "orders").stderr
+    importer.catch_up("orders")
+    for command, code in [("check", 2), ("promote", 1)]:
+        assert "groups may be hidden" in importer.run(command, "--topic", "orders", code=code).stderr
+    assert importer.topics()["orders"]["state"] == "following"
+
+
+def test_every_denial_comes_and_a_promoted_topic_keeps_its_acls(source, importer, here):
+    source.create_topic("payments")
+    source.grant("alice", "Read Topic orders")
+    source.grant("alice", "Read Topic secrets", permission_type=DENY)
+    importer.copy("orders", "payments")
+    assert granted(here, "alice") == {"orders", "secrets"}
+
+    importer.run("promote", "--topic", "orders")
+    source.revoke("alice", "Read Topic orders")
+    source.grant("alice", "Read Topic payments")
+    wait_equal(lambda: granted(here, "alice"), lambda: {"orders", "secrets", "payments"})

@@ -11,10 +11,11 @@ use sakia_state::{Log, Offset, PartitionId, State, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::importer::Importer;
-use crate::promote::Sight;
-use crate::status::copied_end;
+use crate::sight::Sight;
+use crate::survey::copied_end;
 
 const FOLLOW_WAIT: Duration = Duration::from_secs(10);
+const ELECTION_WAIT: Duration = Duration::from_secs(5);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) const DIFFERENCES_MAX: usize = 1000;
 
@@ -71,7 +72,13 @@ impl Importer {
         let mut gone = self.source.survey(&before, topics).await?.unfit;
         gone.retain(|_, error| matches!(error, Error::Fatal(_)));
         let topics = &topics.iter().copied().filter(|id| !gone.contains_key(id)).collect::<Vec<_>>();
-        let source = self.sight(topics, false).await?.whole()?;
+        let began = Instant::now();
+        let source = loop {
+            match self.source.sight(&before, topics, false).await?.whole() {
+                Err(error) if error.is_retriable() && began.elapsed() < ELECTION_WAIT => sleep(LOOK_INTERVAL).await,
+                sight => break sight?,
+            }
+        };
         let settings = self.settings(&source.survey.topics.values().collect::<Vec<_>>()).await?;
         let settings: Vec<_> = settings.into_iter().map(|it| it.map(|it| it.overrides)).collect::<Result<_, _>>()?;
         // On a large source the sequencer's rounds are further apart than a request may wait. What fails here differs.

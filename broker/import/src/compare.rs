@@ -13,8 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::check::DIFFERENCES_MAX;
 use crate::importer::Importer;
 use crate::round::fetch_request;
-use crate::status::copied_end;
-use crate::survey::Place;
+use crate::survey::{Place, copied_end};
 
 const STEP: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);

@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::failing::Failing;
 use crate::importer::Importer;
-use crate::rules::listed;
-use crate::survey::{Survey, check_cluster, name};
+use crate::survey::{Survey, check_cluster, listed, name};
 use crate::topics::{compile, matching};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(5);

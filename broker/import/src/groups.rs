@@ -32,7 +32,7 @@ impl Source {
         stable: bool,
     ) -> (Vec<SourceGroup>, Option<Error>) {
         let mut groups = BTreeMap::new();
-        let mut failure = None;
+        let mut failure = self.check_describes_cluster().await.err();
         let mut bytes = 0;
         for broker in survey.brokers.iter().filter(|_| !survey.topics.is_empty()) {
             // Each broker lists the groups that it coordinates.
@@ -73,7 +73,7 @@ impl Source {
         let group_id = group.group_id.to_string();
         let request = OffsetFetchRequest::default().with_group_id(group.group_id).with_topics(None);
         let reply = self.call(broker, &request.with_require_stable(stable)).await?;
-        let refusal = format!("the source does not give the offsets of group {group_id:?}");
+        let refusal = format!("the source does not give the offsets of group {group_id:?}, which takes Describe on it");
         // A share group is listed, and has no such offsets.
         if reply.error_code != ResponseError::GroupIdNotFound.code() {
             check(reply.error_code, Some(&refusal))?;

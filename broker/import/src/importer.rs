@@ -1,17 +1,28 @@
 //! One broker's part in the imports.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use sakia_client::Error;
 use sakia_protocol::import::TopicStatus;
-use sakia_state::State;
 use sakia_state::proto::{Actor, command, import_command};
+use sakia_state::{State, TopicId};
 use sakia_tiering::{Jobs, Tiers};
 use sakia_wal::{Node, OutcomeUnknown};
+use tokio::time::Instant;
 
+use crate::sight::Sight;
 use crate::source::{Source, SourceConfig};
+
+/// What an attempt at a promotion saw.
+pub(crate) struct Look {
+    pub sight: Sight,
+    pub lag: Option<u64>,
+    pub at: Instant,
+    pub still_since: Instant,
+}
 
 pub struct Importer {
     pub(crate) node: Arc<Node>,
@@ -21,6 +32,8 @@ pub struct Importer {
     /// Whether ACLs have any effect here.
     pub(crate) has_logins: bool,
     pub(crate) statuses: Mutex<Arc<[TopicStatus]>>,
+    /// By the topics that are to be promoted.
+    pub(crate) looks: Mutex<BTreeMap<Vec<TopicId>, Look>>,
 }
 
 pub(crate) fn unsettled(unknown: OutcomeUnknown) -> Error {
@@ -42,6 +55,7 @@ impl Importer {
             jobs,
             has_logins,
             statuses: Mutex::default(),
+            looks: Mutex::default(),
         }
     }
 

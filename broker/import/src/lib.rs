@@ -8,9 +8,10 @@
 //! | `requests` | the answers to `sakia import` |
 //! | `promote`, `check`, `compare` | the cutover; comparing all but the batches; comparing those |
 //! | `follow`, `copy` | the sequencer's loop for all but the records; each broker's for those |
-//! | `status`, `topics`, `groups`, `rules` | the lag; partitions and settings; groups' offsets; ACLs and quotas |
+//! | `status`, `topics`, `rules` | the lag; partitions and settings; ACLs and quotas |
 //! | `round`, `cursor` | fetching into one segment; what may be taken of a reply |
 //! | `importer`, `failing` | what they all use; the finding for a failure that lasts |
+//! | `sight`, `groups` | the source at one moment; its groups' offsets |
 //! | `survey`, `source` | where the source's partitions are, and their bounds; the connections to it |
 
 mod check;
@@ -25,6 +26,7 @@ mod promote;
 mod requests;
 mod round;
 mod rules;
+mod sight;
 mod source;
 mod status;
 mod survey;

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::importer::{Importer, unsettled};
 use crate::rules::ALL;
-use crate::status::in_time;
+use crate::source::in_time;
 use crate::survey::{about, check_topic, cluster_id, name};
 use crate::topics::{compile, is_internal};
 
@@ -83,7 +83,7 @@ impl Importer {
                     return Ok(response);
                 }
                 self.drop_patterns(request, actor).await?;
-                response.notes.extend(notes.into_iter().chain(in_time(self.missing_users()).await.unwrap_or_default()));
+                response.notes.extend(notes.into_iter().chain(self.missing_users().await));
                 self.described(request, response).await
             }
             Action::Check => self.described(request, self.check(&selected(&state, request)?).await?).await,
@@ -172,8 +172,12 @@ impl Importer {
         self.execute(import_command::Kind::ExtendPlan(plan), actor).await?;
         self.carry_rules(&new.iter().map(|topic| name(topic)).collect::<Vec<_>>()).await?;
         let mut notes = self.begin(source, &new, actor).await?;
-        notes.extend(self.begin_matching(actor).await?.into_iter().chain(self.missing_users().await?));
-        let resumes = self.unpromoted(request)?.into_iter().map(|id| change_phase(id, Phase::Following, ""));
+        notes.extend(self.begin_matching(actor).await?.into_iter().chain(self.missing_users().await));
+        // One that can never be resumed is refused only if it is named.
+        let is_named = |id| state.topic(id).is_some_and(|topic| request.topics.iter().any(|it| **it == *topic.name));
+        let may_resume = |id: &TopicId| is_named(*id) || state.import(*id).is_some_and(|import| !import.diverged);
+        let resumes =
+            self.unpromoted(request)?.into_iter().filter(may_resume).map(|id| change_phase(id, Phase::Following, ""));
         self.execute_all(resumes.collect(), actor).await?;
         Ok(ImportResponse { notes, ..ImportResponse::default() })
     }

@@ -28,8 +28,8 @@ const REMOTE_READ_MS: i32 = 10_000;
 const FETCHES_AT_ONCE: usize = 4;
 /// A flaw may be the network's, or a batch may be newer than the end that came with it. Neither lasts.
 const FLAWS_MAX: u32 = 3;
-/// A topic that keeps tombstones for less expects no reader to see them all, and could never be imported.
-const TOMBSTONE_MS_MIN: i64 = 3_600_000;
+/// Even a copy that keeps up is some seconds behind at times.
+const TOMBSTONE_MS_MIN: i64 = 15_000;
 
 /// What a broker remembers from one round to the next.
 #[derive(Default)]

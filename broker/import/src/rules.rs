@@ -5,28 +5,20 @@ use std::collections::BTreeSet;
 use sakia_client::{Error, check};
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::describe_client_quotas_response::EntryData;
-use sakia_protocol::messages::{DescribeAclsRequest, DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest};
+use sakia_protocol::messages::{DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest};
 use sakia_state::proto::carried_rule::Kind;
 use sakia_state::proto::{
-    Acl, AclOperation, AlterQuota, CarriedRule, CarriedRules, PatternType, Permission, QuotaEntity, QuotaName,
-    ResourceType, command, import_command,
+    Acl, AlterQuota, CarriedRule, CarriedRules, PatternType, Permission, QuotaEntity, QuotaName, ResourceType, command,
+    import_command,
 };
 use sakia_state::{State, Traffic};
 
 use crate::importer::Importer;
-use crate::survey::check_cluster;
+use crate::source::in_time;
+use crate::survey::{check_cluster, listed};
 
 /// The pattern that `--all` stands for.
 pub(crate) const ALL: &str = ".*";
-const NAMED_MAX: usize = 20;
-
-/// The first few, and how many more there are.
-pub(crate) fn listed(names: impl IntoIterator<Item = String>) -> Option<String> {
-    let names: Vec<String> = names.into_iter().collect();
-    let more = names.len().checked_sub(NAMED_MAX).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    let first: Vec<_> = names.iter().take(NAMED_MAX).map(|name| format!("{name:.300}")).collect();
-    (!names.is_empty()).then(|| first.join(", ") + &more.unwrap_or_default())
-}
 
 /// An answer that will not change by waiting becomes a note.
 fn unless_withheld<T>(answer: Result<T, Error>, what: &str, notes: &mut Vec<String>) -> Result<Option<T>, Error> {
@@ -34,7 +26,7 @@ fn unless_withheld<T>(answer: Result<T, Error>, what: &str, notes: &mut Vec<Stri
         Err(Error::Answered(ResponseError::SecurityDisabled, _)) => "the source has no authorizer",
         Err(Error::Answered(ResponseError::UnsupportedVersion, _)) => "the source does not serve them",
         Err(Error::Answered(ResponseError::ClusterAuthorizationFailed, _)) => {
-            "the user of --import-config lacks Describe or DescribeConfigs on the cluster, and so may not see all groups either"
+            "the user of --import-config lacks Describe or DescribeConfigs on the cluster"
         }
         answer => return answer.map(Some),
     };
@@ -61,8 +53,7 @@ fn quota_rules(entry: &EntryData) -> Option<Vec<AlterQuota>> {
 }
 
 impl Importer {
-    /// Brings over what has changed at the source, and gives notes. `coming` names topics that are about to be imported,
-    /// whose denials must be here before their records are.
+    /// Brings over what has changed at the source, and gives notes. `coming` names topics that are about to be imported.
     pub(crate) async fn carry_rules(&self, coming: &[&str]) -> Result<Vec<String>, Error> {
         let state = self.node.state();
         let plan = state.import_plan();
@@ -92,7 +83,8 @@ impl Importer {
         };
         let is_wanted = |rule: &CarriedRule| match &rule.kind {
             Some(Kind::Acl(acl))
-                if acl.resource_type() == ResourceType::Topic && !plan.patterns.iter().any(|it| it == ALL) =>
+                if (acl.resource_type(), acl.permission()) == (ResourceType::Topic, Permission::Allow)
+                    && !plan.patterns.iter().any(|it| it == ALL) =>
             {
                 // If it covers any name, it covers the first that is not below its own, or else it is the wildcard.
                 names.range(acl.resource_name.as_str()..).take(1).chain(names.first()).any(|name| acl.covers(name))
@@ -109,16 +101,7 @@ impl Importer {
     }
 
     async fn acls(&self, notes: &mut Vec<String>) -> Result<Option<Vec<Acl>>, Error> {
-        let request = DescribeAclsRequest::default()
-            .with_resource_type_filter(ResourceType::Any as i8)
-            .with_resource_name_filter(None)
-            .with_pattern_type_filter(PatternType::Any as i8)
-            .with_principal_filter(None)
-            .with_host_filter(None)
-            .with_operation(AclOperation::Any as i8)
-            .with_permission_type(Permission::Any as i8);
-        let reply = self.source.call_any(&request).await;
-        let reply = reply.and_then(|it| check(it.error_code, Some("the source does not list its ACLs")).map(|()| it));
+        let reply = self.source.acls(ResourceType::Any).await;
         let Some(reply) = unless_withheld(reply, "ACLs", notes)? else { return Ok(None) };
         let acls = reply.resources.iter().flat_map(|resource| {
             resource.acls.iter().map(|acl| Acl {
@@ -167,18 +150,22 @@ impl Importer {
         Ok(Some(quotas))
     }
 
-    /// Notes on the source's users who have no password here.
-    pub(crate) async fn missing_users(&self) -> Result<Vec<String>, Error> {
-        let mut notes = Vec::new();
-        let reply = self.source.call_any(&DescribeUserScramCredentialsRequest::default().with_users(None)).await;
-        let reply = reply.and_then(|it| check(it.error_code, Some("the source does not list its users")).map(|()| it));
-        let users = unless_withheld(reply, "users", &mut notes)?.map(|reply| reply.results).unwrap_or_default();
+    /// A note on the source's users who have no password here.
+    pub(crate) async fn missing_users(&self) -> Option<String> {
+        let users = async {
+            // Kafka never answers a user who may not ask.
+            self.source.check_describes_cluster().await?;
+            let reply = self.source.call_any(&DescribeUserScramCredentialsRequest::default().with_users(None)).await?;
+            check(reply.error_code, None).map(|()| reply.results)
+        };
+        let users = match in_time(users).await {
+            Ok(users) => users,
+            Err(error) => return Some(format!("the source's users cannot be read: {error}")),
+        };
         let state = self.node.state();
-        let missing = users.iter().filter(|it| state.verifiers(&it.user).is_empty()).map(|it| it.user.to_string());
-        let missing: BTreeSet<String> = missing.collect();
-        notes.extend(
-            missing.into_iter().map(|user| format!("the user {user:?} needs a password here; run: sakia user set")),
-        );
-        Ok(notes)
+        let missing = users.iter().filter(|it| state.verifiers(&it.user).is_empty());
+        let missing: Vec<_> = missing.map(|it| format!("{:?}", it.user.as_str())).collect();
+        (!missing.is_empty())
+            .then(|| format!("these users need a password here, by `sakia user set NAME`: {}", missing.join(", ")))
     }
 }

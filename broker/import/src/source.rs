@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sakia_client::{Access, Address, Api, Connection, Error, address, topic_name};
+use sakia_client::{Access, Address, Api, Connection, Error, address, check, topic_name};
+use sakia_protocol::ResponseError;
 use sakia_protocol::messages::metadata_request::MetadataRequestTopic;
-use sakia_protocol::messages::{MetadataRequest, MetadataResponse};
+use sakia_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse, MetadataRequest, MetadataResponse};
+use sakia_state::proto::{AclOperation, PatternType, Permission, ResourceType};
 use sakia_wal::Host;
+use tokio::time::timeout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// To one broker. As many connections to it are kept.
 pub(crate) const CALLS_AT_ONCE: usize = 16;
 
@@ -27,6 +31,11 @@ pub(crate) struct Source {
     idle: Mutex<BTreeMap<Address, Vec<Connection>>>,
     /// Those of the last Metadata reply, the one that answered last in front.
     brokers: Mutex<Vec<Address>>,
+}
+
+/// Fails if the source takes too long for one step of a request.
+pub(crate) async fn in_time<T>(step: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(SOURCE_TIMEOUT, step).await.unwrap_or_else(|_| Err(Error::Unavailable("the source does not answer".into())))
 }
 
 impl Source {
@@ -90,7 +99,35 @@ impl Source {
                 Err(error) => failure = error.to_string(),
             }
         }
-        Err(Error::Unavailable(format!("{failure}; check the source, --import-from and --import-config")))
+        Err(Error::Unavailable(format!(
+            "{failure}; check --import-from, and whether the source wants a login or TLS in --import-config"
+        )))
+    }
+
+    /// Those on one type of resource.
+    pub(crate) async fn acls(&self, resource_type: ResourceType) -> Result<DescribeAclsResponse, Error> {
+        let request = DescribeAclsRequest::default()
+            .with_resource_type_filter(resource_type as i8)
+            .with_resource_name_filter(None)
+            .with_pattern_type_filter(PatternType::Any as i8)
+            .with_principal_filter(None)
+            .with_host_filter(None)
+            .with_operation(AclOperation::Any as i8)
+            .with_permission_type(Permission::Any as i8);
+        let reply = self.call_any(&request).await?;
+        check(reply.error_code, Some("the source does not list its ACLs")).map(|()| reply)
+    }
+
+    /// Without Describe on the cluster, Kafka leaves groups out of its list and does not say so. Listing ACLs takes the same.
+    pub(crate) async fn check_describes_cluster(&self) -> Result<(), Error> {
+        match self.acls(ResourceType::Cluster).await {
+            Err(Error::Answered(ResponseError::ClusterAuthorizationFailed, _)) => Err(Error::Fatal(
+                "the user of --import-config needs Describe on the source's cluster, or groups may be hidden from it"
+                    .into(),
+            )),
+            Err(error) if error.is_retriable() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Of these topics, or of all. It creates none.

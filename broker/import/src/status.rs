@@ -1,31 +1,17 @@
 //! How far each import is behind.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use sakia_client::Error;
 use sakia_protocol::import::TopicStatus;
 use sakia_state::proto::TopicImport;
 use sakia_state::proto::topic_import::Phase;
-use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
+use sakia_state::{Offset, PartitionId, State, Topic, TopicId};
 use sakia_tiering::overdue_bytes;
-use tokio::time::timeout;
 
 use crate::importer::Importer;
-use crate::survey::{Bounds, Survey};
-
-const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The end of what a log has from the source.
-pub(crate) fn copied_end(state: &State, partition: PartitionId) -> Offset {
-    let promoted_at = state.import(partition.topic).and_then(|it| it.promoted_at.get(partition.index as usize));
-    promoted_at.map(|end| Offset(*end)).or(state.log(partition).map(Log::end)).unwrap_or_default()
-}
-
-/// Fails if the source takes too long for one step of a request.
-pub(crate) async fn in_time<T>(step: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    timeout(SOURCE_TIMEOUT, step).await.unwrap_or_else(|_| Err(Error::Unavailable("the source does not answer".into())))
-}
+use crate::source::in_time;
+use crate::survey::{Bounds, Survey, copied_end};
 
 impl Importer {
     /// Also gives why a lag is unknown.

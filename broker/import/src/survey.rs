@@ -11,13 +11,15 @@ use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use sakia_protocol::messages::metadata_response::MetadataResponseTopic;
 use sakia_protocol::messages::{ListOffsetsRequest, MetadataResponse};
 use sakia_state::proto::TopicImport;
-use sakia_state::{Offset, PartitionId, State, Topic, TopicId};
+use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
 
 use crate::source::Source;
 
 /// A log must have room to go on after its promotion.
 pub(crate) const OFFSET_MAX: Offset = Offset(1 << 62);
-pub(crate) const DENIED: &str = "the source denies it; the user of --import-config needs Read and DescribeConfigs";
+const NAMED_MAX: usize = 20;
+pub(crate) const DENIED: &str =
+    "the source denies it, or has no such topic; the user of --import-config needs Read and DescribeConfigs";
 
 /// One partition of an imported topic.
 #[derive(Debug, Clone)]
@@ -56,6 +58,20 @@ pub(crate) struct Bounds {
     /// Where its oldest open transaction begins, or else its end.
     pub stable: Offset,
     pub end: Offset,
+}
+
+/// The end of what a log has from the source.
+pub(crate) fn copied_end(state: &State, partition: PartitionId) -> Offset {
+    let promoted_at = state.import(partition.topic).and_then(|it| it.promoted_at.get(partition.index as usize));
+    promoted_at.map(|end| Offset(*end)).or(state.log(partition).map(Log::end)).unwrap_or_default()
+}
+
+/// The first few, and how many more there are.
+pub(crate) fn listed(names: impl IntoIterator<Item = String>) -> Option<String> {
+    let names: Vec<String> = names.into_iter().collect();
+    let more = names.len().checked_sub(NAMED_MAX).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let first: Vec<_> = names.iter().take(NAMED_MAX).map(|name| format!("{name:.300}")).collect();
+    (!names.is_empty()).then(|| first.join(", ") + &more.unwrap_or_default())
 }
 
 pub(crate) fn cluster_id(metadata: &MetadataResponse) -> &str {

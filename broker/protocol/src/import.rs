@@ -24,6 +24,15 @@ pub enum Action {
     CheckBatches = 5,
 }
 
+/// How a promotion that waits is getting on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub enum Prospect {
+    Blocked = 0,
+    CatchingUp = 1,
+    /// Nothing is in its way, if the source stays as it is for a moment longer.
+    Settling = 2,
+}
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct ImportRequest {
     #[prost(enumeration = "Action", tag = "1")]
@@ -80,9 +89,8 @@ pub struct ImportResponse {
     /// Why nothing was promoted.
     #[prost(string, optional, tag = "9")]
     pub waiting_for: Option<String>,
-    /// It waits only for a copy that is coming nearer.
-    #[prost(bool, tag = "10")]
-    pub is_catching_up: bool,
+    #[prost(enumeration = "Prospect", tag = "10")]
+    pub prospect: i32,
     #[prost(string, repeated, tag = "11")]
     pub differences: Vec<String>,
     /// Where the check of batches goes on.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use sakia_protocol::import::{Action, ImportRequest, ImportResponse, TopicStatus};
+use sakia_protocol::import::{Action, ImportRequest, ImportResponse, Prospect, TopicStatus};
 use sakia_state::proto::topic_import::Phase;
 use tokio::time::{Instant, sleep};
 
@@ -15,7 +15,8 @@ use crate::commands::consent::{Consent, counted};
 use crate::output;
 use crate::settings::values;
 
-const ATTEMPT_PAUSE: Duration = Duration::from_millis(200);
+const NOTE_PAUSE: Duration = Duration::from_secs(2);
+const ATTEMPT_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Args)]
 pub(super) struct Promote {
@@ -58,23 +59,20 @@ impl Promote {
                 attempt => attempt?,
             };
             let Some(reason) = &attempt.waiting_for else { break attempt };
-            if attempt.is_catching_up {
+            if attempt.prospect() == Prospect::CatchingUp {
                 deadline = Instant::now() + self.wait;
-            } else if !self.force && Instant::now() >= deadline {
+            } else if attempt.prospect() == Prospect::Blocked && !self.force && Instant::now() >= deadline {
                 bail!("nothing was promoted, since {reason}; try again with a longer --wait, or give --force");
             }
-            if said.as_ref() != Some(reason) {
+            if said.as_ref().is_none_or(|(said, at): &(String, Instant)| said != reason && at.elapsed() >= NOTE_PAUSE) {
                 output::note(&format!("waiting, since {reason}"));
+                said = Some((reason.clone(), Instant::now()));
             }
-            said = attempt.waiting_for;
             sleep(ATTEMPT_PAUSE).await;
         };
         status::print(&promoted)?;
         if let Some(left @ 1..) = lag(promoted.topics.iter()) {
-            output::note(&format!(
-                "warning: the source has {} that were left behind",
-                counted(left as usize, "offset")
-            ));
+            output::note(&format!("warning: {} of the source did not arrive", counted(left as usize, "offset")));
         }
         Ok(())
     }
@@ -97,6 +95,9 @@ impl Promote {
                  transaction, and open transactions are aborted."
             )
         });
-        [forced, expired].into_iter().flatten().reduce(|one, other| format!("{one} {other}"))
+        let halted = topics().filter(|topic| self.force && topic.state != Phase::Following.name());
+        let halted =
+            halted.map(|it| format!("{} is {}: {}.", it.name, it.state, it.reason.as_deref().unwrap_or_default()));
+        halted.chain(forced).chain(expired).reduce(|one, other| format!("{one} {other}"))
     }
 }

@@ -17,7 +17,7 @@ use crate::output;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A topic that is being written always lags a little. It has caught up if it has what the source had so many looks ago.
 const LOOKS_BEHIND_MAX: usize = 3;
-const BAR: &str = "{wide_bar} {human_pos}/{human_len} offsets, {eta} left {msg}";
+const BAR: &str = "{wide_bar} {human_pos}/{human_len} offsets {msg}";
 
 #[derive(Debug, Args)]
 pub(super) struct Status {
@@ -45,7 +45,8 @@ impl Status {
             broker.ask(&self.selection.request(Action::Status)).await?
         };
         if self.json { tree::print(json(&status), true) } else { print(&status) }?;
-        let stopped = status.topics.iter().find(|topic| self.watch && is_in(topic, Phase::Stopped));
+        let is_given_up = status.topics.iter().all(|topic| is_in(topic, Phase::Abandoned));
+        let stopped = status.topics.iter().find(|topic| self.watch && (is_given_up || is_in(topic, Phase::Stopped)));
         ensure!(stopped.is_none(), "the import of {} has stopped", stopped.map_or("", |topic| &topic.name));
         Ok(())
     }
@@ -72,10 +73,6 @@ impl Status {
             }
             let copied = following().fold(0, |sum: u64, topic| sum.saturating_add(topic.copied));
             bar.set_length(following().fold(copied, |sum, topic| sum.saturating_add(topic.lag.unwrap_or(0))));
-            if bar.position() == 0 {
-                bar.set_position(copied);
-                bar.reset_eta();
-            }
             bar.set_position(copied);
             bar.set_message(format!("({} behind)", crate::commands::consent::counted(behind.len(), "topic")));
             let reason = behind.iter().find_map(|it| Some(format!("{}: {}", it.name, it.reason.as_ref()?)));
@@ -96,7 +93,7 @@ pub(super) fn print(status: &ImportResponse) -> anyhow::Result<()> {
         [it.name.clone(), it.state.clone(), it.partitions.to_string(), it.copied.to_string(), lag, reason]
     });
     match status.topics.is_empty() {
-        true => output::line("no such topic is imported")?,
+        true => output::line("there are no imports to show")?,
         false => output::table(["TOPIC", "STATE", "PARTITIONS", "COPIED", "LAG", "REASON"], rows)?,
     }
     status.patterns.iter().try_for_each(|it| output::line(&format!("later topics follow if they match: {it}")))?;

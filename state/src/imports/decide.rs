@@ -128,9 +128,10 @@ impl Draft {
             (Phase::Stopped | Phase::Abandoned, Phase::Stopped) if !wanted.diverged => return DONE,
             _ => {}
         }
+        let reason = if present.diverged { &present.reason } else { &wanted.reason };
         let import = TopicImport {
             phase: wanted.phase,
-            reason: wanted.reason[..wanted.reason.floor_char_boundary(REASON_BYTES_MAX)].into(),
+            reason: reason[..reason.floor_char_boundary(REASON_BYTES_MAX)].into(),
             diverged: present.diverged || wanted.diverged,
             draining: present.draining || wanted.draining,
             ..present.clone()
@@ -199,6 +200,9 @@ impl Draft {
                 return Err(refused(format!("a transaction is open in {}, which only --force aborts", topic.name)));
             }
             import.promoted_at = logs.iter().map(|log| log.end().0).collect();
+            if !import.diverged {
+                import.reason.clear();
+            }
             self.abort_imported(TopicId(id))?;
             self.record_import(Kind::Topic(import))?;
         }

@@ -21,7 +21,8 @@ const SOCKET_BYTES: usize = 8 << 20;
 /// The one topic that every run has.
 const KEPT: &str = "kept";
 /// A source that expires, compacts and deletes topics may give these reasons to stop, and no other.
-const EXCUSES: [&str; 4] = ["before they were copied", "no such topic", "created it again", "list of aborted ones"];
+const EXCUSES: [&str; 5] =
+    ["tombstone", "before they were copied", "no such topic", "created it again", "list of aborted ones"];
 
 pub(crate) fn source_config(source: &Arc<World>) -> SourceConfig {
     let bootstrap = (0..source.plan.brokers).map(|position| Address { host: format!("10.0.{position}.0"), port: 9092 });

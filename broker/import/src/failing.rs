@@ -19,7 +19,7 @@ impl Failing {
             Some(error) if self.0.get_or_insert_with(Instant::now).elapsed() >= TOLERATED => {
                 findings.raise(
                     Finding::ImportFailing,
-                    format!("an import keeps failing: {:.500}", error.to_string().escape_debug().to_string()),
+                    format!("an import keeps failing: {:.500}", error.to_string().replace(char::is_control, " ")),
                 );
             }
             Some(error) => tracing::debug!(error = ?error.to_string(), "an import will try again"),

@@ -94,7 +94,7 @@ impl Importer {
         metrics::gauge!("sakia_import_stopped").set(stopped as f64);
         match statuses.first() {
             Some(first) if stopped > 0 => {
-                let reason = first.reason.as_deref().unwrap_or_default().escape_debug();
+                let reason = first.reason.as_deref().unwrap_or_default().replace(char::is_control, " ");
                 findings.raise(
                     Finding::ImportStopped,
                     format!("{stopped} of the imports have stopped: {}: {reason}", first.name),

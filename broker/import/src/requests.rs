@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sakia_client::Error;
 use sakia_protocol::import::{Action, ImportRequest, ImportResponse};
-use sakia_state::format::Format;
+use sakia_state::format::{Format, Needs};
 use sakia_state::proto::topic_import::Phase;
 use sakia_state::proto::{Actor, ImportPlan, TopicImport, command, import_command};
 use sakia_state::{State, TopicId, check_topic_name};
@@ -129,9 +129,7 @@ impl Importer {
         actor: &Actor,
     ) -> Result<ImportResponse, Error> {
         let needs = command::Kind::from(import_command::Kind::ExtendPlan(ImportPlan::default())).needs();
-        sakia_state::format::Needs { what: "an import", ..needs }
-            .check(state.format())
-            .map_err(|it| Error::Fatal(it.message))?;
+        Needs { what: "an import", ..needs }.check(state.format()).map_err(|it| Error::Fatal(it.message))?;
         compile(&request.patterns)?;
         for name in &request.topics {
             check_topic_name(name).map_err(|refusal| Error::Fatal(format!("{name:?}: {}", refusal.message)))?;

@@ -55,7 +55,7 @@ pub(crate) struct Round<'round> {
     out_of_range: Vec<Place>,
 }
 
-/// A fetch that is answered at once. The places' order is kept.
+/// A fetch that waits for no new records. The places' order is kept.
 pub(crate) fn fetch_request(wanted: &[(&Place, Offset, i32)], bytes_max: u64, isolation: Isolation) -> FetchRequest {
     let bytes_max = bytes_max.clamp(1, i32::MAX as u64) as i32;
     let partition = |&(place, offset, leader_epoch): &(&Place, Offset, i32)| {

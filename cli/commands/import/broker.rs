@@ -3,6 +3,7 @@
 use anyhow::{anyhow, ensure};
 use clap::Args;
 use sakia_client::{Cluster, Error, check};
+use sakia_protocol::ResponseError;
 use sakia_protocol::import::{Action, ImportRequest, ImportResponse};
 
 use crate::commands::connect::Connect;
@@ -47,9 +48,7 @@ impl Broker {
             Err(Error::Answered(code, text)) if code.is_retriable() && request.action() == Action::CheckBatches => {
                 Err(Error::Unavailable(text))
             }
-            Err(Error::Answered(code, text))
-                if code.is_retriable() || code == sakia_protocol::ResponseError::InvalidRequest =>
-            {
+            Err(Error::Answered(code, text)) if code.is_retriable() || code == ResponseError::InvalidRequest => {
                 Err(Error::Fatal(text))
             }
             checked => checked.map(|()| reply),

@@ -89,7 +89,7 @@ impl Check {
         } else {
             counted(differences.len(), "difference")
         };
-        let compared = format!("{}, {batches} batches, {}", counted(topics.len(), "topic"), ByteSize(*compared_bytes));
+        let compared = format!("{}, {}, batches: {batches}", counted(topics.len(), "topic"), ByteSize(*compared_bytes));
         let rewritten = (*rewritten_batches > 0)
             .then(|| format!("; {rewritten_batches} have been compacted or recompressed since"));
         output::line(&format!("{verdict}: {compared}{}", rewritten.unwrap_or_default()))

@@ -11,6 +11,7 @@ use sakia_protocol::import::{Action, ImportResponse, TopicStatus};
 use sakia_state::proto::topic_import::Phase;
 
 use super::broker::{Broker, Selection};
+use crate::commands::consent::counted;
 use crate::commands::tree::{self, Fields, Node, fields};
 use crate::output;
 
@@ -74,7 +75,7 @@ impl Status {
             let copied = following().fold(0, |sum: u64, topic| sum.saturating_add(topic.copied));
             bar.set_length(following().fold(copied, |sum, topic| sum.saturating_add(topic.lag.unwrap_or(0))));
             bar.set_position(copied);
-            bar.set_message(format!("({} behind)", crate::commands::consent::counted(behind.len(), "topic")));
+            bar.set_message(format!("({} behind)", counted(behind.len(), "topic")));
             let reason = behind.iter().find_map(|it| Some(format!("{}: {}", it.name, it.reason.as_ref()?)));
             let reason = status.source_error.clone().or(reason);
             if reason.is_some() && reason != said {

@@ -86,11 +86,15 @@ def test_the_cache_directory_is_reused_and_may_be_corrupted_or_deleted(new_reade
 
 
 def test_the_cache_directory_keeps_to_its_size(new_reader, cache):
-    broker = new_reader(cache_size="6MiB")
+    # A piece that is larger than the directory is not kept, so either topic fits whole, and the two do not.
+    broker = new_reader(cache_size="12MiB")
+    with broker.connect() as client:
+        client.create_topic("more")
+    fill(broker.address, "more", 1, range(COUNT), SIZE)
     cost_of_reading(broker)
     wait_for("the cache directory to be used", lambda: bytes_in(cache) > MIB)
     broker.stop()
-    assert bytes_in(cache) <= 6 * MIB
+    assert bytes_in(cache) <= 12 * MIB
 
 
 @pytest.mark.parametrize("setting", ["local.retention.ms", "local.retention.bytes"])

@@ -162,9 +162,11 @@ impl Cursor {
             self.caught_up_ms = tombstones_ms.map_or(0, |_| now_ms);
         }
         let start = Offset(answer.log_start_offset).clamp(self.log.0, self.next);
-        // A skip waits for its first batch, since the source may delete more before that comes.
+        // A skip waits for its first batch, which may begin before the start, unless the source's log is empty.
         let is_skipping = self.log.1 < self.next;
-        if taken.offsets.is_some() || if is_skipping { taken.has_caught_up } else { start > self.log.0 } {
+        if taken.offsets.is_some()
+            || if is_skipping { self.next.0 >= answer.high_watermark } else { start > self.log.0 }
+        {
             self.log = (start, self.next);
             taken.part = Some(ImportedPart {
                 partition: Some(partition.into()),

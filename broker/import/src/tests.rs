@@ -119,6 +119,8 @@ fn a_skip_is_recorded_with_its_first_batch_or_once_the_source_has_nothing_more()
     let mut skipping = cursor();
     skipping.skip_to(Offset(40));
     assert_eq!(take(&mut skipping, &answer(&[], &[]).with_log_start_offset(40)).0, None);
+    let held_back = answer(&[], &[]).with_log_start_offset(40).with_last_stable_offset(40);
+    assert_eq!(take(&mut skipping, &held_back).0, None);
     let answer = answer(&[data(38, 4, None)], &[]).with_log_start_offset(40);
     let taken = skipping.take(PartitionId::new(1, 0), &answer, WHOLE);
     let part = taken.part.unwrap();

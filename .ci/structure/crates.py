@@ -13,12 +13,14 @@ ORDER = [
     "sakia-load",
     "sakia-broker",
     "sakia-import",
+    "sakia-registry",
     "sakia-client",
     "sakia-groups",
     "sakia-auth",
     "sakia-protocol",
     "sakia-lake",
     "sakia-archive",
+    "sakia-schema",
     "sakia-tiering",
     "sakia-wal",
     "sakia-store",
@@ -37,6 +39,7 @@ ONLY_IMPORTER = {"sakia-lake": "sakia", "parquet": "sakia-lake", "kafka-protocol
 NEVER_LINKS = {
     "sakia-broker": ["parquet", "aws-*"],
     "sakia-state": ["tokio*", "futures*", "async-*", "smol"],
+    "sakia-schema": ["tokio*", "reqwest"],
     "sakia-kernels": ["*"],
 }
 

@@ -1,0 +1,55 @@
+//! What each of the three formats does, and the limits that they share (R12).
+
+/// Of a schema's text, together with that of all that it refers to.
+pub const SCHEMA_BYTES_MAX: usize = 1 << 20;
+/// How deep a schema's text may nest.
+pub const SCHEMA_DEPTH_MAX: usize = 100;
+/// Of the schemas that one refers to, directly or not.
+pub const REFERENCES_MAX: usize = 100;
+/// A larger key or value is not decoded.
+pub const BODY_BYTES_MAX: usize = 8 << 20;
+/// How deep a record may nest.
+pub const BODY_DEPTH_MAX: usize = 100;
+/// So many reasons are given for an incompatibility.
+pub(crate) const BREAKS_MAX: usize = 10;
+
+/// A schema that another refers to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Referenced {
+    /// As the referring schema calls it: a type's full name, an import's path, or the URL of a `$ref`.
+    pub name: String,
+    pub text: String,
+}
+
+/// Every error is a sentence for the user. A payload is what follows the id in a key or a value.
+pub(crate) trait Format: Sized + Send + Sync {
+    /// Each of `references` comes after those that it refers to. Nothing else is read, from anywhere.
+    fn parse(text: &str, references: &[Referenced]) -> Result<Self, String>;
+
+    /// What the registry stores and serves.
+    fn text(&self) -> &str;
+
+    /// Equal for texts that a registry takes for the same schema without being asked to normalise.
+    fn canonical(&self) -> String;
+
+    /// A text of the same schema, with everything whose order and spelling mean nothing in one order and spelling.
+    fn normalized(&self) -> String;
+
+    /// About how many bytes of memory this holds.
+    fn weight(&self) -> usize;
+
+    /// Why a reader with this schema cannot read all that was written with `writer`. Each reason names its field.
+    fn breaks(&self, writer: &Self) -> Vec<String>;
+
+    /// What the strategies by record name call the record's type. Only Protobuf needs the payload to tell.
+    fn record_name(&self, payload: &[u8]) -> Result<String, String>;
+
+    /// Whether the payload is one whole record. The reason names the field, and never quotes the record's data.
+    fn validate(&self, payload: &[u8]) -> Result<(), String>;
+
+    /// The record as one line of JSON.
+    fn decode(&self, payload: &[u8]) -> Result<String, String>;
+
+    /// The payload for a record in JSON. `message` chooses among a Protobuf file's messages; the default is the first.
+    fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, String>;
+}

@@ -14,6 +14,7 @@ from harness.broker import Broker, Sakia  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.imports import KAFKA, Importer, Source  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
+from harness.registry import WITH_REGISTRY, Registry  # noqa: E402
 from harness.stores import Bucket, Directory, Minio  # noqa: E402
 from harness.tap import Tap  # noqa: E402
 from harness.workload import Workload  # noqa: E402
@@ -136,9 +137,14 @@ def new_broker(sakia, cleanup, request):
 
 
 @pytest.fixture
-def broker(new_broker, directory):
-    """A running broker with the default settings, on `directory`."""
-    return new_broker(directory).start()
+def broker(new_broker, directory, request):
+    """A running broker with the default settings, on `directory`. It has a registry in a test that uses `registry`."""
+    return new_broker(directory, **(WITH_REGISTRY if "registry" in request.fixturenames else {})).start()
+
+
+@pytest.fixture
+def registry(broker):
+    return Registry.of(broker)
 
 
 @pytest.fixture

@@ -1,15 +1,77 @@
+//! Avro, with the rules of its Java library, which Confluent's registry uses.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `name`, `types` | a parsed schema |
+//! | `parse` | from a text to its types and its canonical form |
+//! | `resolve` | whether one schema reads what another wrote |
+//! | `read`, `write` | from a payload to JSON, and back |
+//! | `fault` | an error, and the field that it is in |
+
+mod fault;
+mod name;
+mod parse;
+mod read;
+mod resolve;
+#[cfg(test)]
+mod tests;
+mod types;
+mod write;
+
+use self::types::Types;
 use crate::format::{Format, Referenced};
-pub(crate) struct Avro(String);
-impl Avro { pub(crate) fn serialized(&self) -> String { todo!() } }
+use crate::text::{compact, parse_json};
+
+pub(crate) struct Avro {
+    text: String,
+    canonical: String,
+    types: Types,
+}
+
 impl Format for Avro {
-    fn parse(_: &str, _: &[Referenced]) -> Result<Self, String> { todo!() }
-    fn text(&self) -> &str { todo!() }
-    fn canonical(&self) -> String { todo!() }
-    fn normalized(&self) -> String { todo!() }
-    fn weight(&self) -> usize { todo!() }
-    fn breaks(&self, _: &Self) -> Vec<String> { todo!() }
-    fn record_name(&self, _: &[u8]) -> Result<String, String> { todo!() }
-    fn validate(&self, _: &[u8]) -> Result<(), String> { todo!() }
-    fn decode(&self, _: &[u8]) -> Result<String, String> { todo!() }
-    fn encode(&self, _: &str, _: Option<&str>) -> Result<Vec<u8>, String> { todo!() }
+    fn parse(text: &str, references: &[Referenced]) -> Result<Self, String> {
+        let (types, canonical) = parse::parse(text, references)?;
+        Ok(Avro { text: compact(text), canonical, types })
+    }
+
+    fn text(&self) -> &str {
+        &self.text
+    }
+
+    fn canonical(&self) -> String {
+        self.canonical.clone()
+    }
+
+    fn normalized(&self) -> String {
+        self.canonical()
+    }
+
+    fn weight(&self) -> usize {
+        self.text.len() + self.canonical.len() + self.types.weight()
+    }
+
+    fn breaks(&self, writer: &Self) -> Vec<String> {
+        resolve::breaks(&self.types, &writer.types)
+    }
+
+    fn record_name(&self, _: &[u8]) -> Result<String, String> {
+        let root = &self.types[self.types.root];
+        let name = root.name().ok_or_else(|| format!("the schema's type is {}, which has no name", root.label()))?;
+        Ok(name.full().into())
+    }
+
+    fn validate(&self, payload: &[u8]) -> Result<(), String> {
+        read::validate(&self.types, payload)
+    }
+
+    fn decode(&self, payload: &[u8]) -> Result<String, String> {
+        read::decode(&self.types, payload)
+    }
+
+    fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {
+        let payload = write::encode(&self.types, &parse_json(json)?)?;
+        // A payload that is past the limits for reading would be refused by a topic that validates.
+        self.validate(&payload)?;
+        Ok(payload)
+    }
 }

@@ -1,0 +1,260 @@
+//! From a schema's text to its types. The JSON is rewritten into its canonical form as it is read.
+//!
+//! A logical type is an attribute like any other, since it changes neither the encoding nor what is compatible.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Map, Value};
+
+use super::fault::{Outcome, fault};
+use super::name::{Name, check_length, check_simple};
+use super::types::{Field, Id, Members, Named, PRIMITIVES, Type, Types};
+use crate::format::Referenced;
+use crate::text::parse_json;
+
+type Object = Map<String, Value>;
+
+#[derive(Default)]
+struct Parser {
+    table: Vec<Type>,
+    named: HashMap<Name, Id>,
+    /// Equal arrays, maps and unions share an id, so two definitions of a name can be compared without following ids.
+    unnamed: HashMap<Type, Id>,
+    /// The names that the current text defines.
+    defined: HashSet<Id>,
+}
+
+/// The types and the canonical text.
+pub(super) fn parse(text: &str, references: &[Referenced]) -> Result<(Types, String), String> {
+    let mut parser = Parser { table: PRIMITIVES.into(), ..Parser::default() };
+    for reference in references {
+        parser.text(&reference.text).map_err(|error| format!("in the reference {:?}: {error}", reference.name))?;
+    }
+    let (root, mut json) = parser.text(text)?;
+    check_finite(&parser.table)?;
+    json.sort_all_objects();
+    Ok((Types { table: parser.table, root }, json.to_string()))
+}
+
+impl Parser {
+    fn text(&mut self, text: &str) -> Result<(Id, Value), String> {
+        self.defined.clear();
+        let mut json = parse_json(text)?;
+        Ok((self.schema(&mut json, "")?, json))
+    }
+
+    fn schema(&mut self, json: &mut Value, space: &str) -> Outcome<Id> {
+        match json {
+            Value::String(spelled) => self.look_up(spelled, space),
+            Value::Array(branches) => self.union(branches, space),
+            Value::Object(object) => {
+                if let Some(id) = self.object(object, space)? {
+                    return Ok(id);
+                }
+                *json = json["type"].take();
+                self.schema(json, space)
+            }
+            _ => Err(fault(format!("{json} is not a type: write a name, an object, or an array for a union"))),
+        }
+    }
+
+    /// `None` if the object says no more than its `type`. Java ignores attributes beside the name of a defined type.
+    fn object(&mut self, object: &mut Object, space: &str) -> Outcome<Option<Id>> {
+        let has_attributes = object.len() > 1;
+        let unnamed = match string(required(object, "type")?, "the \"type\" of a schema")? {
+            "array" => Type::Array(self.schema(required(object, "items")?, space)?),
+            "map" => Type::Map(self.schema(required(object, "values")?, space)?),
+            "record" | "error" => return self.define(object, space, Self::record).map(Some),
+            "enum" => return self.define(object, space, |_, object, named| enumeration(object, named)).map(Some),
+            "fixed" => return self.define(object, space, |_, object, named| fixed(object, named)).map(Some),
+            other => return Ok(primitive(other).filter(|_| has_attributes)),
+        };
+        Ok(Some(self.intern(unnamed)))
+    }
+
+    fn look_up(&self, spelled: &mut String, space: &str) -> Outcome<Id> {
+        let id = self.find(spelled, space).ok_or_else(|| {
+            fault(format!("the type {spelled:?} is unknown: define it before its first use, or add a reference to it"))
+        })?;
+        if let Some(name) = self.table[id].name() {
+            let is_plain = self.find(name.simple(), space) == Some(id);
+            *spelled = if is_plain { name.simple().into() } else { [name.space(), name.simple()].join(".") };
+        }
+        Ok(id)
+    }
+
+    /// Like Java, this falls back on a type that has no namespace.
+    fn find(&self, spelled: &str, space: &str) -> Option<Id> {
+        let inside = |space| self.named.get(&Name::new(spelled, space).ok()?).copied();
+        primitive(spelled).or_else(|| inside(space)).or_else(|| inside(""))
+    }
+
+    fn union(&mut self, branches: &mut [Value], space: &str) -> Outcome<Id> {
+        let ids = branches.iter_mut().map(|branch| self.schema(branch, space)).collect::<Outcome<Vec<Id>>>()?;
+        let mut labels = HashSet::new();
+        for branch in ids.iter().map(|&id| &self.table[id]) {
+            if matches!(branch, Type::Union(_)) {
+                return Err(fault("a union cannot be a branch of a union"));
+            }
+            if !labels.insert(branch.label()) {
+                return Err(fault(format!("a union has {} twice", branch.describe())));
+            }
+        }
+        Ok(self.intern(Type::Union(ids)))
+    }
+
+    fn intern(&mut self, unnamed: Type) -> Id {
+        *self.unnamed.entry(unnamed).or_insert_with_key(|unnamed| {
+            self.table.push(unnamed.clone());
+            self.table.len() - 1
+        })
+    }
+
+    /// A text may define again what a reference defines, as generated code does, if the two agree.
+    fn define(
+        &mut self,
+        object: &mut Object,
+        space: &str,
+        body: fn(&mut Self, &mut Object, Box<Named>) -> Outcome<Type>,
+    ) -> Outcome<Id> {
+        let named = Box::new(named(object, space)?);
+        let name = named.name.clone();
+        let id = *self.named.entry(name.clone()).or_insert(self.table.len());
+        if !self.defined.insert(id) {
+            return Err(fault(format!("{} is defined twice: write only its name the second time", name.full())));
+        }
+        let is_new = id == self.table.len();
+        if is_new {
+            // A record's fields may name the record, and need only its name until it is complete.
+            self.table.push(Type::Fixed(named.clone(), 0));
+        }
+        let definition = body(self, object, named)?;
+        if !is_new && self.table[id] != definition {
+            return Err(fault(format!("{} differs from its definition in a reference", name.full())));
+        }
+        self.table[id] = definition;
+        Ok(id)
+    }
+
+    fn record(&mut self, object: &mut Object, named: Box<Named>) -> Outcome<Type> {
+        let mut fields = Vec::new();
+        for field in list(object, "fields")? {
+            let field = field.as_object_mut().ok_or_else(|| fault("each of \"fields\" must be an object"))?;
+            let name = string(required(field, "name")?, "a field's name")?.to_owned();
+            check_simple(&name)?;
+            let field = self.field(field, named.name.space()).map_err(|fault| fault.within(&name))?;
+            fields.push((name, field));
+        }
+        let twice = |name| fault(format!("{} has the field {name:?} twice", named.name.full()));
+        let fields = Members::new(fields).map_err(twice)?;
+        Ok(Type::Record(named, fields))
+    }
+
+    fn field(&mut self, field: &mut Object, space: &str) -> Outcome<Field> {
+        if let Some(order) = field.get("order") {
+            let order = string(order, "\"order\"")?;
+            if !["ascending", "descending", "ignore"].iter().any(|it| it.eq_ignore_ascii_case(order)) {
+                return Err(fault("\"order\" must be ascending, descending or ignore"));
+            }
+        }
+        Ok(Field {
+            id: self.schema(required(field, "type")?, space)?,
+            aliases: aliases(field, |alias| check_length(alias).map(|()| alias.into()))?,
+            default: field.get("default").cloned(),
+        })
+    }
+}
+
+fn primitive(name: &str) -> Option<Id> {
+    PRIMITIVES.iter().position(|it| it.kind() == name)
+}
+
+/// The canonical form has a simple name, and a namespace only where it differs from the enclosing one. Full names
+/// everywhere could make it many times as long as the text.
+fn named(object: &mut Object, enclosing: &str) -> Outcome<Named> {
+    let space = object.remove("namespace");
+    let space = space.as_ref().and_then(Value::as_str).unwrap_or(enclosing);
+    let name = Name::new(string(required(object, "name")?, "a type's name")?, space)?;
+    check_simple(name.simple())?;
+    if primitive(name.full()).is_some() {
+        return Err(fault(format!("{} is a primitive type, and cannot be defined", name.full())));
+    }
+    object.insert("name".into(), name.simple().into());
+    if name.space() != enclosing {
+        object.insert("namespace".into(), name.space().into());
+    }
+    let aliases = aliases(object, |alias| Ok(Name::new(alias, name.space())?.spelled_in(name.space())))?;
+    Ok(Named { name, aliases })
+}
+
+fn aliases(object: &mut Object, spell: impl Fn(&str) -> Outcome<String>) -> Outcome<Vec<String>> {
+    if !object.contains_key("aliases") {
+        return Ok(Vec::new());
+    }
+    let json = list(object, "aliases")?;
+    let mut aliases = json.iter().map(|it| spell(string(it, "an alias")?)).collect::<Outcome<Vec<String>>>()?;
+    aliases.sort_unstable();
+    aliases.dedup();
+    *json = aliases.iter().cloned().map(Value::String).collect();
+    Ok(aliases)
+}
+
+fn enumeration(object: &mut Object, named: Box<Named>) -> Outcome<Type> {
+    let mut symbols = Vec::new();
+    for symbol in list(object, "symbols")? {
+        let symbol = string(symbol, "a symbol")?;
+        check_simple(symbol)?;
+        symbols.push((symbol.to_owned(), ()));
+    }
+    let name = named.name.full();
+    let symbols = Members::new(symbols).map_err(|symbol| fault(format!("{name} has the symbol {symbol} twice")))?;
+    let default = object.get("default").and_then(Value::as_str);
+    if default.is_some_and(|it| symbols.position(it).is_none()) {
+        return Err(fault(format!("the default of {name} is not one of its symbols")));
+    }
+    Ok(Type::Enum(named, symbols, default.map(String::from)))
+}
+
+fn fixed(object: &mut Object, named: Box<Named>) -> Outcome<Type> {
+    match required(object, "size")?.as_u64().filter(|&size| i32::try_from(size).is_ok()) {
+        Some(size) => Ok(Type::Fixed(named, size as usize)),
+        None => Err(fault(format!("the size of {} must be a whole number from 0 to {}", named.name.full(), i32::MAX))),
+    }
+}
+
+fn required<'a>(object: &'a mut Object, key: &str) -> Outcome<&'a mut Value> {
+    object.get_mut(key).ok_or_else(|| fault(format!("{key:?} is missing")))
+}
+
+fn list<'a>(object: &'a mut Object, key: &str) -> Outcome<&'a mut Vec<Value>> {
+    required(object, key)?.as_array_mut().ok_or_else(|| fault(format!("{key:?} must be an array")))
+}
+
+fn string<'a>(json: &'a Value, what: &str) -> Outcome<&'a str> {
+    json.as_str().ok_or_else(|| fault(format!("{what} must be a string")))
+}
+
+/// Refuses a record that contains itself with no union, array or map between, since none of its values ends.
+fn check_finite(table: &[Type]) -> Outcome {
+    let mut is_seen = vec![false; table.len()];
+    let mut is_open = vec![false; table.len()];
+    for start in 0..table.len() {
+        // Each record on the path, and its next field. A chain of records can be too long for recursion.
+        let mut path = vec![(start, 0)];
+        while let Some((id, next)) = path.pop() {
+            let Type::Record(_, fields) = &table[id] else { continue };
+            is_seen[id] = true;
+            is_open[id] = next < fields.list.len();
+            let Some((name, field)) = fields.list.get(next) else { continue };
+            if is_open[field.id] {
+                let record = table[field.id].describe();
+                return Err(fault(format!("{record} contains itself with no union, array or map between")).within(name));
+            }
+            path.push((id, next + 1));
+            if !is_seen[field.id] {
+                path.push((field.id, 0));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! One walk over a payload, which checks it and can print it as JSON. Checking allocates nothing.
+
+use serde::Serialize;
+
+use super::fault::{Outcome, deeper, fault};
+use super::types::{Field, Id, Members, Type, Types};
+
+/// Nulls and records take no bytes, so a payload's length alone does not bound the work.
+const VALUES_BASE: usize = 1000;
+const VALUES_PER_BYTE: usize = 10;
+/// The names of fields and symbols make the JSON much longer than the payload.
+const JSON_BYTES_MAX: usize = 64 << 20;
+
+struct Reader<'a, const PRINTS: bool> {
+    types: &'a Types,
+    rest: &'a [u8],
+    values_left: usize,
+    json: Vec<u8>,
+}
+
+pub(super) fn validate(types: &Types, payload: &[u8]) -> Result<(), String> {
+    walk::<false>(types, payload)?;
+    Ok(())
+}
+
+pub(super) fn decode(types: &Types, payload: &[u8]) -> Result<String, String> {
+    String::from_utf8(walk::<true>(types, payload)?).map_err(|error| error.to_string())
+}
+
+fn walk<const PRINTS: bool>(types: &Types, payload: &[u8]) -> Outcome<Vec<u8>> {
+    let values_left = VALUES_BASE + VALUES_PER_BYTE * payload.len();
+    let mut reader = Reader::<PRINTS> { types, rest: payload, values_left, json: Vec::new() };
+    if types.is_raw() {
+        reader.bytes(payload.len())?;
+    } else {
+        reader.value(types.root, 0)?;
+    }
+    match reader.rest.len() {
+        0 => Ok(reader.json),
+        left => {
+            Err(fault(format!("the record ends before its payload does, with {left} of {} bytes left", payload.len())))
+        }
+    }
+}
+
+impl<'a, const PRINTS: bool> Reader<'a, PRINTS> {
+    fn value(&mut self, id: Id, depth: usize) -> Outcome {
+        self.values_left = self.values_left.checked_sub(1).ok_or_else(|| {
+            fault(format!("it has more values than the limit of {VALUES_BASE} and {VALUES_PER_BYTE} for each byte"))
+        })?;
+        match &self.types[id] {
+            Type::Null => self.print(&()),
+            Type::Boolean => match self.array()? {
+                [byte @ (0 | 1)] => self.print(&(byte == 1)),
+                _ => Err(fault("a boolean is neither 0 nor 1")),
+            },
+            Type::Int => self.varint(32).and_then(|it| self.print(&it)),
+            Type::Long => self.varint(64).and_then(|it| self.print(&it)),
+            Type::Float => self.array().and_then(|it| self.float(f32::from_le_bytes(it))),
+            Type::Double => self.array().and_then(|it| self.float(f64::from_le_bytes(it))),
+            Type::Bytes => self.length().and_then(|length| self.bytes(length)),
+            Type::Fixed(_, size) => self.bytes(*size),
+            Type::String => self.string(),
+            Type::Enum(_, symbols, _) => {
+                let (symbol, ()) = self.choose(&symbols.list, "the enum has no symbol with this index")?;
+                self.print(symbol)
+            }
+            Type::Union(branches) => {
+                let branch = self.choose(branches, "the union has no branch with this index")?;
+                self.value(*branch, depth)
+            }
+            Type::Record(_, fields) => self.record(fields, deeper(depth)?),
+            Type::Array(items) => {
+                let depth = deeper(depth)?;
+                self.blocks(*b"[]", |reader| reader.value(*items, depth))
+            }
+            Type::Map(values) => {
+                let depth = deeper(depth)?;
+                self.blocks(*b"{}", |reader| {
+                    reader.string()?;
+                    reader.mark(b':');
+                    reader.value(*values, depth)
+                })
+            }
+        }
+    }
+
+    fn record(&mut self, fields: &Members<Field>, depth: usize) -> Outcome {
+        self.mark(b'{');
+        for (name, field) in &fields.list {
+            self.print(name)?;
+            self.mark(b':');
+            self.value(field.id, depth).map_err(|fault| fault.within(name))?;
+            self.mark(b',');
+        }
+        self.close(b'}');
+        Ok(())
+    }
+
+    fn blocks(&mut self, [open, close]: [u8; 2], item: impl Fn(&mut Self) -> Outcome) -> Outcome {
+        self.mark(open);
+        loop {
+            let count = self.varint(64)?;
+            if count == 0 {
+                self.close(close);
+                return Ok(());
+            }
+            // After a negative count comes the block's size, which a reader that skips the block relies on.
+            let size = if count < 0 { Some(self.length()?) } else { None };
+            let before = self.rest.len();
+            for _ in 0..count.unsigned_abs() {
+                item(self)?;
+                self.mark(b',');
+            }
+            if size.is_some_and(|size| size != before - self.rest.len()) {
+                return Err(fault("a block's size is not that of its items"));
+            }
+        }
+    }
+
+    fn choose<T>(&mut self, among: &'a [T], missing: &'static str) -> Outcome<&'a T> {
+        usize::try_from(self.varint(32)?).ok().and_then(|index| among.get(index)).ok_or_else(|| fault(missing))
+    }
+
+    fn string(&mut self) -> Outcome {
+        let length = self.length()?;
+        let bytes = self.take(length)?;
+        if !PRINTS && bytes.is_ascii() {
+            return Ok(());
+        }
+        self.print(str::from_utf8(bytes).map_err(|_| fault("a string is not UTF-8"))?)
+    }
+
+    fn bytes(&mut self, length: usize) -> Outcome {
+        let bytes = self.take(length)?;
+        if PRINTS { self.print(&bytes.iter().copied().map(char::from).collect::<String>()) } else { Ok(()) }
+    }
+
+    fn float(&mut self, number: impl Serialize + Into<f64> + Copy) -> Outcome {
+        match number.into() {
+            f64::INFINITY => self.print("Infinity"),
+            f64::NEG_INFINITY => self.print("-Infinity"),
+            wide if wide.is_nan() => self.print("NaN"),
+            _ => self.print(&number),
+        }
+    }
+
+    fn length(&mut self) -> Outcome<usize> {
+        usize::try_from(self.varint(64)?).map_err(|_| fault("a length is negative"))
+    }
+
+    /// A zigzag number of at most `bits` bits.
+    #[inline]
+    fn varint(&mut self, bits: u32) -> Outcome<i64> {
+        let mut zigzag = 0;
+        let mut shift = 0;
+        loop {
+            let [byte] = self.array()?;
+            if bits - shift < 7 && byte >> (bits - shift) != 0 {
+                return Err(fault(format!("a number has more than {bits} bits")));
+            }
+            zigzag |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
+            }
+            shift += 7;
+        }
+    }
+
+    fn array<const N: usize>(&mut self) -> Outcome<[u8; N]> {
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or_else(|| fault("the payload ends too soon"))?;
+        self.rest = rest;
+        Ok(*bytes)
+    }
+
+    fn take(&mut self, length: usize) -> Outcome<&'a [u8]> {
+        self.rest.split_off(..length).ok_or_else(|| fault("the payload ends too soon"))
+    }
+
+    fn print(&mut self, value: &(impl Serialize + ?Sized)) -> Outcome {
+        if PRINTS {
+            serde_json::to_writer(&mut self.json, value).map_err(|error| fault(error.to_string()))?;
+            if self.json.len() > JSON_BYTES_MAX {
+                return Err(fault(format!("its JSON is longer than the limit of {JSON_BYTES_MAX} bytes")));
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, punctuation: u8) {
+        if PRINTS {
+            self.json.push(punctuation);
+        }
+    }
+
+    fn close(&mut self, bracket: u8) {
+        if PRINTS {
+            self.json.pop_if(|last| *last == b',');
+            self.json.push(bracket);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+mod compatibility;
+mod helpers;
+mod limits;
+mod records;
+mod schemas;

@@ -1,0 +1,5 @@
+mod compatibility;
+mod hostile;
+mod records;
+mod support;
+mod text;

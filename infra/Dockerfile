@@ -17,8 +17,8 @@ COPY LICENSE /usr/share/doc/sakia/LICENSE
 COPY --from=build --chown=65532:65532 /empty /var/cache/sakia
 # A number, since Kubernetes cannot tell from a name that it is not root.
 USER 65532:65532
-# Kafka, the peer link, HTTP and Zenoh.
-EXPOSE 9092 9093 9090 7447
+# Kafka, the peer link, HTTP, Zenoh and the schema registry.
+EXPOSE 9092 9093 9090 7447 8081
 ENTRYPOINT ["/usr/local/bin/sakia"]
 # Not `serve`: with no --store it would keep its data in the container.
 CMD ["--help"]

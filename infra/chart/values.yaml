@@ -101,6 +101,14 @@ external:
   # Allows this listener with auth.mode none, or with passwords and no TLS.
   insecure: false
 
+registry:
+  # Serves the schema registry on port 8081, wherever Kafka is served, and with its TLS and logins.
+  enabled: false
+  # In place of that: another registry, against which brokers validate records.
+  url: ""
+  # A Secret whose `registry.properties` has the login and TLS for `url`. Its files are in /etc/sakia/registry.
+  configSecret: ""
+
 serviceAccount:
   # For workload identity, such as eks.amazonaws.com/role-arn.
   annotations: {}

@@ -4,7 +4,7 @@
 #   docker compose --file infra/compose/compose.yaml up --detach
 #
 # Clients on the host use 127.0.0.1:19092, and those in this network broker-a:9092.
-# With `--profile monitoring` there are Prometheus and Grafana too.
+# With `--profile monitoring` there are Prometheus and Grafana too. registry.yaml adds the schema registry.
 name: sakia
 
 x-sakia: &sakia

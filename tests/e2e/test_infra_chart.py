@@ -24,6 +24,7 @@ EVERYTHING = SECURED | {
     "http": {"tokenSecret": "http"},
     "external": {"type": "loadBalancer", "domain": "example.com", "sourceRanges": ["192.0.2.0/24"]},
     "autoscaling": {"enabled": True, "maxReplicas": 5},
+    "registry": {"enabled": True},
     "cache": {"storageClass": "fast"},
     "serviceAccount": {"annotations": {ROLE: "writer"}},
     "verify": {"serviceAccount": {"annotations": {ROLE: "reader"}}},
@@ -92,7 +93,13 @@ def test_only_brokers_reach_the_peer_and_zenoh_ports(release):
     ports = {port["containerPort"]: port["name"] for port in release.broker_pod["spec"]["containers"][0]["ports"]}
     rules = release.one("NetworkPolicy")["spec"]["ingress"]
     allowed = {"from" in rule: {ports[each["port"]] for each in rule["ports"]} for rule in rules}
-    assert allowed == {True: {"peers", "zenoh"}, False: {"kafka", "http", "external"}}
+    assert allowed == {True: {"peers", "zenoh"}, False: {"kafka", "http", "external", "registry"}}
+
+
+@pytest.mark.parametrize("values", [{}, {"registry": {"url": "https://registry.example.com"}}])
+def test_nothing_names_the_registrys_port_unless_it_is_enabled(tmp_path, values):
+    outside = {"external": {"type": "loadBalancer", "domain": "example.com", "insecure": True}}
+    assert "8081" not in json.dumps(Release(tmp_path, values | outside).manifests)
 
 
 def test_with_tls_the_monitor_has_the_brokers_token_and_given_secrets_replace_those_that_the_chart_makes(tmp_path):
@@ -134,7 +141,8 @@ def test_autoscaling_owns_the_count_and_each_broker_that_it_may_add_has_a_load_b
     secrets = {"tls": {}, "admin": {}, "http": {}}
     for ordinal in range(5):
         outside = {address for address in release.broker(ordinal, secrets).published if "example.com" in address}
-        assert outside == {"logs-sakia.example.com:9094", f"logs-sakia-{ordinal}.example.com:9094"}
+        shared = {"logs-sakia.example.com:9094", "logs-sakia.example.com:8081"}
+        assert outside == {*shared, f"logs-sakia-{ordinal}.example.com:9094"}
 
 
 def test_the_rules_and_the_dashboard_arrive_unchanged(release):
@@ -214,6 +222,10 @@ def test_values_reach_the_broker_as_they_were_written(tmp_path):
         ({"external": {"type": "hostPort"}}, "needs auth.mode and tls.secret"),
         (SECURED | {"external": {"type": "loadBalancer"}}, "external.domain"),
         ({"external": {"sourceRanges": ["192.0.2.0/24"]}}, "no effect without external.type"),
+        ({"registry": {"url": "registry.example.com:8081"}}, "/registry/url"),
+        ({"registry": {"url": "https://user:secret@registry.example.com"}}, "move it to registry.configSecret"),
+        ({"registry": {"enabled": True, "url": "https://registry.example.com"}}, "validate against one registry"),
+        ({"registry": {"enabled": True, "configSecret": "login"}}, "no effect without registry.url"),
         ({"autoscaling": {"enabled": True, "minReplicas": 10}}, "minReplicas is above"),
         ({"autoscaling": {"enabled": True}, "resources": {"requests": None}}, "needs resources.requests.cpu"),
     ],

@@ -95,6 +95,15 @@
 {{- if and $v.external.sourceRanges (ne $v.external.type "loadBalancer") }}
 {{- fail "external.sourceRanges has no effect without external.type=loadBalancer" }}
 {{- end }}
+{{- if and $v.registry.enabled $v.registry.url }}
+{{- fail "brokers validate against one registry: set registry.enabled for their own, or registry.url for another" }}
+{{- end }}
+{{- if and $v.registry.configSecret (not $v.registry.url) }}
+{{- fail "registry.configSecret has no effect without registry.url" }}
+{{- end }}
+{{- if regexMatch "://[^/]*@" $v.registry.url }}
+{{- fail "whoever may list pods could read the login in registry.url: move it to registry.configSecret" }}
+{{- end }}
 {{- if $v.verify.enabled }}
 {{- $identity := or $v.store.credentialsSecret (hasKey $v.serviceAccount.annotations "eks.amazonaws.com/role-arn") }}
 {{- if and $identity (not $v.verify.credentialsSecret) (not $v.verify.serviceAccount.annotations) }}

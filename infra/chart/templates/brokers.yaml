@@ -6,7 +6,7 @@
 {{- $pod := include "sakia.host" (list . "POD_IP") }}
 {{- $host := printf "$(POD_NAME).%s-brokers.%s.svc.%s" $name .Release.Namespace $v.clusterDomain }}
 {{- $token := include "sakia.tokenSecret" . }}
-{{- $secrets := list . (dict "tls" $v.tls.secret "client-ca" $v.tls.clientCaSecret "superuser" $v.auth.passwordSecret "http" $token "store-ca" $v.store.caSecret "wal" $v.wal.profileSecret) }}
+{{- $secrets := list . (dict "tls" $v.tls.secret "client-ca" $v.tls.clientCaSecret "superuser" $v.auth.passwordSecret "http" $token "store-ca" $v.store.caSecret "wal" $v.wal.profileSecret "registry" $v.registry.configSecret) }}
 {{- if $v.tls.secret }}
 {{- $_ := merge (last $secrets) (dict "zenoh" (printf "%s-zenoh" $name) "zenoh-tls" (include "sakia.zenohTlsSecret" .)) }}
 {{- end }}
@@ -90,6 +90,15 @@ spec:
             {{- else if eq $v.external.type "hostPort" }}
             - "--listeners=external://{{ $any }}:9094?advertise={{ include "sakia.host" (list . "HOST_IP") }}:9094"
             {{- end }}
+            {{- if $v.registry.enabled }}
+            - "--registry-listen={{ $any }}:8081"
+            {{- end }}
+            {{- with $v.registry.url }}
+            - {{ include "sakia.literal" . | printf "--registry-url=%s" | quote }}
+            {{- end }}
+            {{- if $v.registry.configSecret }}
+            - --registry-config=/etc/sakia/registry/registry.properties
+            {{- end }}
             {{- if $v.cache.enabled }}
             - --cache-dir=/var/cache/sakia
             - --cache-size={{ int $v.cache.sizeGiB }}GiB
@@ -147,6 +156,9 @@ spec:
             - {name: external, containerPort: 9094}
             {{- else if eq $v.external.type "hostPort" }}
             - {name: external, containerPort: 9094, hostPort: 9094}
+            {{- end }}
+            {{- if $v.registry.enabled }}
+            - {name: registry, containerPort: 8081{{ eq $v.external.type "hostPort" | ternary ", hostPort: 8081" "" }}}
             {{- end }}
           # /healthz answers while the journal is replayed and while the store is away, which no restart would mend.
           startupProbe:

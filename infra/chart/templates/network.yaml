@@ -1,7 +1,7 @@
 {{- $v := .Values }}
 {{- $name := include "sakia.name" . }}
 {{- $selector := include "sakia.selector" (list . "broker") }}
-# To bootstrap from, and for the status page.
+# To bootstrap from, and for the status page and the schema registry.
 apiVersion: v1
 kind: Service
 metadata:
@@ -12,6 +12,9 @@ spec:
   ports:
     - {name: kafka, port: 9092, targetPort: kafka, appProtocol: tcp}
     - {name: http, port: 9090, targetPort: http}
+    {{- if $v.registry.enabled }}
+    - {name: registry, port: 8081, targetPort: registry}
+    {{- end }}
 ---
 # Gives each broker its name.
 apiVersion: v1
@@ -55,6 +58,9 @@ spec:
     {{- end }}
   ports:
     - {name: external, port: 9094, targetPort: external}
+    {{- if and $v.registry.enabled (not $suffix) }}
+    - {name: registry, port: 8081, targetPort: registry}
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- if $v.networkPolicy.enabled }}
@@ -69,7 +75,7 @@ spec:
       {{- $selector | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9092}, {port: 9090}, {port: 9094}]
+    - ports: [{port: 9092}, {port: 9090}, {port: 9094}{{ if $v.registry.enabled }}, {port: 8081}{{ end }}]
     # Of any release, since there may be one for each zone.
     - from:
         - podSelector:

@@ -1,15 +1,101 @@
+//! JSON Schema, drafts 4 to 2020-12.
+//!
+//! A schema and its references are read into one graph, which means the same whatever draft it came from. Comparisons
+//! work on that graph. boon validates against a rewriting of it, so the work that is counted on the graph beforehand is
+//! the work that boon does.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `graph`, `value`, `pattern` | subschemas, JSON values, and regular expressions |
+//! | `scope`, `read`, `expansion` | from text to the graph: references, keywords, and the limits on its shape |
+//! | `record`, `work`, `rewrite`, `validator` | validation: the record's limits, counting the work, and boon |
+//! | `needs`, `rules`, `objects`, `compare` | compatibility: of one subschema's keywords, and of whole graphs |
+
+mod compare;
+mod expansion;
+mod graph;
+mod needs;
+mod objects;
+mod pattern;
+mod read;
+mod record;
+mod rewrite;
+mod rules;
+mod scope;
+#[cfg(test)]
+mod tests;
+mod validator;
+mod value;
+mod work;
+
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use self::graph::Graph;
+use self::validator::Validator;
 use crate::format::{Format, Referenced};
-pub(crate) struct Json(String);
-impl Json { pub(crate) fn serialized(&self) -> String { todo!() } }
+use crate::text::{compact, parse_json};
+
+pub(crate) struct Json {
+    text: String,
+    title: Option<String>,
+    graph: Graph,
+    /// Compiled for the first record, since most schemas are only ever served and compared.
+    validator: OnceLock<Result<Validator, String>>,
+}
+
 impl Format for Json {
-    fn parse(_: &str, _: &[Referenced]) -> Result<Self, String> { todo!() }
-    fn text(&self) -> &str { todo!() }
-    fn canonical(&self) -> String { todo!() }
-    fn normalized(&self) -> String { todo!() }
-    fn weight(&self) -> usize { todo!() }
-    fn breaks(&self, _: &Self) -> Vec<String> { todo!() }
-    fn record_name(&self, _: &[u8]) -> Result<String, String> { todo!() }
-    fn validate(&self, _: &[u8]) -> Result<(), String> { todo!() }
-    fn decode(&self, _: &[u8]) -> Result<String, String> { todo!() }
-    fn encode(&self, _: &str, _: Option<&str>) -> Result<Vec<u8>, String> { todo!() }
+    fn parse(text: &str, references: &[Referenced]) -> Result<Self, String> {
+        let root = parse_json(text)?;
+        let mut documents = Vec::new();
+        for Referenced { name, text } in references {
+            documents.push((name.as_str(), parse_json(text).map_err(|why| format!("the reference {name}: {why}"))?));
+        }
+        let mut graph = read::graph(&root, &documents)?;
+        expansion::check(&mut graph)?;
+        let title = root.get("title").and_then(Value::as_str).map(String::from);
+        Ok(Json { text: compact(text), title, graph, validator: OnceLock::new() })
+    }
+
+    fn text(&self) -> &str {
+        &self.text
+    }
+
+    fn canonical(&self) -> String {
+        self.text.clone()
+    }
+
+    fn normalized(&self) -> String {
+        value::with_sorted_keys(&self.text)
+    }
+
+    fn weight(&self) -> usize {
+        self.text.len() + self.graph.weight()
+    }
+
+    fn breaks(&self, writer: &Self) -> Vec<String> {
+        compare::breaks(&self.graph, &writer.graph)
+    }
+
+    fn record_name(&self, _: &[u8]) -> Result<String, String> {
+        self.title.clone().ok_or_else(|| "the schema has no \"title\", which is what names its records".into())
+    }
+
+    fn validate(&self, payload: &[u8]) -> Result<(), String> {
+        let record = record::parse(payload)?;
+        let work = work::count(&self.graph, &record, payload.len())?;
+        let validator = self.validator.get_or_init(|| Validator::compile(&self.graph));
+        validator.as_ref().map_err(String::clone)?.validate(&self.graph, &record, work)
+    }
+
+    fn decode(&self, payload: &[u8]) -> Result<String, String> {
+        record::text(payload).map(compact)
+    }
+
+    fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {
+        let payload = self.decode(json.as_bytes())?.into_bytes();
+        self.validate(&payload)?;
+        Ok(payload)
+    }
 }

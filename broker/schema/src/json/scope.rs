@@ -101,7 +101,7 @@ impl<'a> Scopes<'a> {
             _ if !is_dynamic || anchors.len() == 1 => Ok(first),
             Some(value) => Ok(Place { value, resource: 0 }),
             None => Err(format!(
-                "the dynamic reference {} has several possible targets; give the outermost schema the anchor, or use $ref",
+                "the dynamic reference {} has several possible targets; put the anchor in the root, or use $ref",
                 brief(reference)
             )),
         }

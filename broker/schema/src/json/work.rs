@@ -14,7 +14,7 @@ const STEPS_FOR_A_BYTE: usize = 512;
 const STEPS_FOR_A_SUBSCHEMA: usize = 64;
 const STEPS_MIN: usize = 16_384;
 const STEPS_MAX: usize = 100_000_000;
-/// Each check can leave an error in memory.
+/// Each check can leave an error in memory, and one more for each of its rules. All of them count.
 const CHECKS_MAX: usize = 1_000_000;
 /// Of boon's recursion. The walk recurses as deep, in far smaller frames.
 pub(super) const STACK_MAX: usize = 600;
@@ -79,23 +79,23 @@ impl Walk<'_> {
     }
 
     fn enter(&mut self, node: &Node, value: &Value, depth: Depth) -> Result<(), String> {
-        self.checks += 1;
+        let errors = 1 + node.rules.len() + usize::from(node.pattern.is_some());
+        self.checks += errors;
         if self.checks > CHECKS_MAX {
             return Err(format!("validating it takes more than the limit of {CHECKS_MAX} checks of a value"));
         }
         if depth.stack > STACK_MAX {
             return Err(format!("validating it nests subschemas deeper than the limit of {STACK_MAX}"));
         }
-        // boon may put all keys or indexes in a set before it looks at the type. An error can list the keys too, and the
-        // names that are required.
+        // boon may put all keys or indexes in a set before it looks at the type. An error can list the keys too, and
+        // the names that are required.
         let (steps, listed) = match value {
-            Value::Object(members) => (members.keys().map(|it| 2 * text_size(it)).sum(), members.len() + node.steps),
-            Value::Array(items) => (2 * items.len(), 0),
+            Value::Object(members) => (members.keys().map(|it| 8 * text_size(it)).sum(), members.len() + node.steps),
+            Value::Array(items) => (STEPS_FOR_A_CHECK * items.len(), 0),
             _ => (0, 0),
         };
-        let errors = 1 + usize::from(node.is_apart) + node.rules.len();
         self.work.stack = self.work.stack.max(depth.stack);
-        self.work.error_bytes += errors * (150 + 24 * depth.record) + 24 * listed;
+        self.work.error_bytes += (errors + usize::from(node.is_apart)) * (150 + 24 * depth.record) + 24 * listed;
         self.spend(STEPS_FOR_A_CHECK + steps)
     }
 

@@ -101,6 +101,8 @@ fn a_big_enum_or_a_wide_pattern_is_refused_only_for_much_data() {
 fn a_record_that_would_take_too_much_memory_is_refused() {
     let objects = format!("[{}0]", r#"{"":0},"#.repeat(100_000));
     assert_refused(schema(&json!({})).validate(objects.as_bytes()), "limit of 1000000 values");
+    let strict = schema(&json!({"items": {"minimum": 5, "maximum": 1, "multipleOf": 2}}));
+    assert_refused(validate(&strict, &json!(vec![3; 300_000])), "limit of 1000000 checks");
     let deep = nested(90, json!(vec![0; 100_000]), |it| json!([it]));
     let arrays = schema(&json!({"type": "array", "items": {"$ref": "#"}}));
     assert_refused(validate(&arrays, &deep), "limit on size for saying where");

@@ -28,6 +28,7 @@ pub mod quota;
 pub mod restore;
 pub mod restore_sidecar;
 pub mod retention;
+pub mod schema;
 pub mod storage;
 pub mod throttle;
 pub mod transaction;

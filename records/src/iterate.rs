@@ -39,7 +39,7 @@ impl Record<'_> {
         let bytes = &self.bytes[self.layout.headers_start..];
         let mut source = Plain::new(bytes);
         // They have been parsed once already, so the only error left is their end.
-        std::iter::from_fn(move || layout::header(&mut source).ok())
+        std::iter::from_fn(move || layout::header(&mut source, &mut ()).ok())
             .map(|(key, value)| RecordHeader { key: &bytes[key], value: value.map(|range| &bytes[range]) })
     }
 }
@@ -52,7 +52,7 @@ pub fn records(batch: &[u8], decompressed_bytes_max: usize) -> impl Iterator<Ite
             Body::Plain(source) => Cow::Borrowed(layout::length(source).and_then(|count| source.take(count))?),
             Body::Stream(source) => Cow::Owned(layout::length(source).and_then(|count| source.take(count))?),
         };
-        let layout = Layout::read_fields(&mut Plain::new(&bytes), bytes.len())?;
+        let layout = Layout::read_fields(&mut Plain::new(&bytes), bytes.len(), &mut ())?;
         let (offset, timestamp) = place(header, layout.timestamp_delta, layout.offset_delta);
         Ok(Record { offset, timestamp, bytes, layout })
     })

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::BatchError;
+use crate::heads::{Notes, Part};
 use crate::source::Source;
 
 pub(crate) const BAD_VARINT: BatchError = BatchError::Invalid("a record holds a number that is too long");
@@ -24,21 +25,30 @@ impl Layout {
     /// Reads a record and the length before it.
     #[inline(always)]
     pub(crate) fn read(source: &mut impl Source) -> Result<Layout, BatchError> {
+        Layout::read_noting(source, &mut ())
+    }
+
+    #[inline(always)]
+    pub(crate) fn read_noting(source: &mut impl Source, notes: &mut impl Notes) -> Result<Layout, BatchError> {
         let record_bytes = length(source)?;
-        Layout::read_fields(source, record_bytes)
+        Layout::read_fields(source, record_bytes, notes)
     }
 
     /// Reads a record that claims to have `record_bytes` after its length.
     #[inline(always)]
-    pub(crate) fn read_fields(source: &mut impl Source, record_bytes: usize) -> Result<Layout, BatchError> {
+    pub(crate) fn read_fields(
+        source: &mut impl Source,
+        record_bytes: usize,
+        notes: &mut impl Notes,
+    ) -> Result<Layout, BatchError> {
         let start = source.position();
         let (timestamp_delta, offset_delta) = deltas(source)?;
-        let key = field(source)?;
-        let value = field(source)?;
+        let key = field(source, Part::Key, notes)?;
+        let value = field(source, Part::Value, notes)?;
         let header_count = length(source)?;
         let headers_start = source.position();
         for _ in 0..header_count {
-            header(source)?;
+            header(source, notes)?;
         }
         if source.position() - start != record_bytes {
             return Err(WRONG_LENGTH);
@@ -66,17 +76,20 @@ pub(crate) fn end(source: &mut impl Source) -> Result<usize, BatchError> {
 
 /// Passes one of a record's headers, and returns where its key and value lie.
 #[inline(always)]
-pub(crate) fn header(source: &mut impl Source) -> Result<(Range<usize>, Option<Range<usize>>), BatchError> {
-    let Some(key) = field(source)? else { return Err(NULL_HEADER_KEY) };
-    Ok((key, field(source)?))
+pub(crate) fn header(
+    source: &mut impl Source,
+    notes: &mut impl Notes,
+) -> Result<(Range<usize>, Option<Range<usize>>), BatchError> {
+    let Some(key) = field(source, Part::HeaderKey, notes)? else { return Err(NULL_HEADER_KEY) };
+    Ok((key, field(source, Part::Value, &mut ())?))
 }
 
 /// Passes a length and that many bytes.
 #[inline(always)]
-fn field(source: &mut impl Source) -> Result<Option<Range<usize>>, BatchError> {
+fn field(source: &mut impl Source, part: Part, notes: &mut impl Notes) -> Result<Option<Range<usize>>, BatchError> {
     let Some(count) = length_or_null(source)? else { return Ok(None) };
     let start = source.position();
-    source.skip(count)?;
+    notes.pass(part, source, count)?;
     Ok(Some(start..source.position()))
 }
 

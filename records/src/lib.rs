@@ -3,6 +3,7 @@
 //! | to | use |
 //! |---|---|
 //! | accept, repair or refuse a producer's batch | [`validate`] |
+//! | learn on the way how its keys and values begin | [`validate_noting`], [`Heads`] |
 //! | give it its place in a log | [`patch`], [`stamp_log_append_time`] |
 //! | walk stored batches | [`batches`], [`Header`], [`verify_checksum`] |
 //! | test them as they stream past | [`Skimmer`] |
@@ -21,6 +22,7 @@ mod control;
 mod error;
 mod filter;
 mod header;
+mod heads;
 mod iterate;
 mod layout;
 mod recompress;
@@ -40,8 +42,9 @@ pub use control::{CONTROL_BATCH_BYTES, Marker, Outcome, control_batch};
 pub use error::{BatchError, NAMED_RECORDS_MAX, Refused};
 pub use filter::{emptied, empty_batch, filter, retain};
 pub use header::{HEADER_BYTES, Header, batches, header_checksum, patch, stamp_log_append_time, verify_checksum};
+pub use heads::{Head, Heads, Part};
 pub use iterate::{Outline, Record, RecordHeader, outlines, records, timestamps};
 pub use recompress::Recompression;
 pub use rope::Rope;
 pub use skim::{Skimmed, Skimmer};
-pub use validate::{Rules, ValidBatch, validate};
+pub use validate::{Rules, ValidBatch, validate, validate_noting};

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::error::UNDECODABLE;
 use crate::header::{ATTRIBUTES_AT, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, TRANSACTIONAL, only_batch};
+use crate::heads::{Heads, Notes};
 use crate::iterate::MORE_THAN_COUNTED;
 use crate::layout::{BAD_LENGTH, BAD_VARINT, Layout};
 use crate::repair::{reframe, rewrite};
@@ -70,13 +71,18 @@ impl ValidBatch {
 /// Checks the records of one partition in a Produce request of version 3 or later.
 ///
 /// A well-formed batch is returned as it came. One with a flaw that Kafka passes over is copied and made well formed.
-pub fn validate(mut bytes: Bytes, rules: &Rules) -> Result<ValidBatch, Refused> {
+pub fn validate(bytes: Bytes, rules: &Rules) -> Result<ValidBatch, Refused> {
+    validate_noting(bytes, rules, &mut Heads::default())
+}
+
+/// As [`validate`]. If the batch is valid, `heads` has those of all its records, and after a repair perhaps more.
+pub fn validate_noting(mut bytes: Bytes, rules: &Rules, heads: &mut Heads) -> Result<ValidBatch, Refused> {
     let sent = only_batch(&bytes)?;
     bytes.truncate(sent.length);
     check_header(&sent, &bytes, rules)?;
-    let (max_timestamp, repaired) = match check_body(&sent, &bytes, rules) {
+    let (max_timestamp, repaired) = match check_body(&sent, &bytes, rules, heads) {
         Ok(max_timestamp) => (max_timestamp, None),
-        Err(refused) => repair(&sent, &bytes, rules, refused).map(|(newest, batch)| (newest, Some(batch)))?,
+        Err(refused) => repair(&sent, &bytes, rules, refused, heads).map(|(newest, batch)| (newest, Some(batch)))?,
     };
     let mut header = Header { max_timestamp, ..sent };
     // Only a broker may set these.
@@ -131,14 +137,20 @@ fn check_size(batch: &[u8], rules: &Rules) -> Result<(), BatchError> {
 
 /// Mends what `check_body` has `refused`, if Kafka would take it. Returns the newest timestamp and the new batch.
 #[cold]
-fn repair(header: &Header, batch: &[u8], rules: &Rules, mut refused: Refused) -> Result<(i64, Vec<u8>), Refused> {
+fn repair(
+    header: &Header,
+    batch: &[u8],
+    rules: &Rules,
+    mut refused: Refused,
+    heads: &mut Heads,
+) -> Result<(i64, Vec<u8>), Refused> {
     let is_in_records = |refused: &Refused| matches!(refused.error, NOT_CONSECUTIVE | BAD_VARINT | BAD_LENGTH);
     let mut batch = Cow::Borrowed(batch);
     // A flaw in the records may hide one in the framing, which comes to light only at the end.
     if (is_in_records(&refused) || refused.error == UNDECODABLE)
         && let Some(reframed) = reframe(header, &batch, rules.decompressed_bytes_max)
     {
-        match check_body(header, &reframed, rules) {
+        match check_body(header, &reframed, rules, heads) {
             Ok(max_timestamp) => return Ok((max_timestamp, reframed)),
             Err(still) => refused = still,
         }
@@ -148,7 +160,7 @@ fn repair(header: &Header, batch: &[u8], rules: &Rules, mut refused: Refused) ->
         return Err(refused);
     }
     let rewritten = rewrite(header, &batch, rules.decompressed_bytes_max)?;
-    let max_timestamp = check_body(header, &rewritten, rules)?;
+    let max_timestamp = check_body(header, &rewritten, rules, heads)?;
     check_size(&rewritten, rules)?;
     // Memory, room and quotas were charged for the bytes that were sent (R12).
     if rewritten.len() > 2 * header.length + GROWTH_BYTES {
@@ -158,18 +170,25 @@ fn repair(header: &Header, batch: &[u8], rules: &Rules, mut refused: Refused) ->
 }
 
 /// Parses every record, and returns the newest timestamp.
-fn check_body(header: &Header, batch: &[u8], rules: &Rules) -> Result<i64, Refused> {
+fn check_body(header: &Header, batch: &[u8], rules: &Rules, heads: &mut Heads) -> Result<i64, Refused> {
     let body = &batch[HEADER_BYTES..];
     if header.codec().ends_early_in_java(body) {
         return Err(UNDECODABLE.into());
     }
     match header.codec().open(body, rules.decompressed_bytes_max)? {
-        Body::Plain(source) => check_records(source, header, rules),
-        Body::Stream(source) => check_records(source, header, rules),
+        Body::Plain(source) if heads.are_wanted() => check_records(source, header, rules, heads),
+        Body::Stream(source) if heads.are_wanted() => check_records(source, header, rules, heads),
+        Body::Plain(source) => check_records(source, header, rules, &mut ()),
+        Body::Stream(source) => check_records(source, header, rules, &mut ()),
     }
 }
 
-fn check_records(mut source: impl Source, header: &Header, rules: &Rules) -> Result<i64, Refused> {
+fn check_records(
+    mut source: impl Source,
+    header: &Header,
+    rules: &Rules,
+    notes: &mut impl Notes,
+) -> Result<i64, Refused> {
     let (earliest, latest) = rules.timestamps.clone().unwrap_or(i64::MIN..=i64::MAX).into_inner();
     let out_of_range = |timestamp| {
         let is_allowed = (earliest <= timestamp && timestamp <= latest) || timestamp == NO_TIMESTAMP;
@@ -184,7 +203,7 @@ fn check_records(mut source: impl Source, header: &Header, rules: &Rules) -> Res
     let mut max_timestamp = NO_TIMESTAMP;
     let mut refused = None;
     for index in 0..header.record_count {
-        let record = Layout::read(&mut source).map_err(|error| Refused::unreadable(index, error))?;
+        let record = Layout::read_noting(&mut source, notes).map_err(|error| Refused::unreadable(index, error))?;
         if record.offset_delta != index {
             return Err(NOT_CONSECUTIVE.into());
         }

@@ -46,6 +46,7 @@ impl State {
         founding.topics.into_iter().try_for_each(|topic| topic.restore(&mut copy))?;
         founding.logs.into_iter().try_for_each(|log| log.restore(&mut copy))?;
         copy.new_grace().restore(&mut copy)?;
+        copy.skip_schema_ids();
         Ok(copy)
     }
 }

@@ -33,6 +33,7 @@ mod now;
 mod producers;
 mod quotas;
 mod replay;
+pub mod schemas;
 pub mod security;
 mod sessions;
 pub mod settings;
@@ -117,4 +118,5 @@ subjects! {
     compaction: compaction::Compaction,
     security: security::Security,
     imports: imports::Imports,
+    schemas: schemas::Schemas,
 }

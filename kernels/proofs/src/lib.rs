@@ -29,6 +29,7 @@ mod quota;
 mod restore;
 mod restore_sidecar;
 mod retention;
+mod schema;
 mod storage;
 mod throttle;
 mod transaction;

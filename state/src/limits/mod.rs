@@ -120,6 +120,9 @@ pub struct Caps {
     pub member_bytes: Cap,
     pub offset_bytes: Cap,
     pub group_setting_bytes: Cap,
+    /// Subjects with a config or a mode count too.
+    pub schema_versions: Cap,
+    pub schema_bytes: Cap,
     /// See [`Caps::untiered_extents_max`].
     pub untiered_extents_per_broker: u64,
     /// How many extents a page lists.
@@ -142,6 +145,8 @@ impl Caps {
         member_bytes: Cap::new("group-member-bytes", 128 << 20),
         offset_bytes: Cap::new("group-offset-bytes", 256 << 20),
         group_setting_bytes: Cap::new("group-setting-bytes", 128 << 20),
+        schema_versions: Cap::new("schema-versions", 100_000),
+        schema_bytes: Cap::new("schema-bytes", 128 << 20),
         untiered_extents_per_broker: 65_536,
         page_extents: 32,
         small_section_bytes: 128 << 10,
@@ -195,6 +200,7 @@ impl State {
         all.extend(self.transactions.usage(&caps, now_ms));
         all.extend(self.groups.usage(&caps));
         all.push(self.settings.usage(&caps));
+        all.extend([caps.schema_versions.usage(&self.schemas.entries), caps.schema_bytes.usage(&self.schemas.bytes)]);
         all
     }
 }

@@ -7,6 +7,15 @@ use super::setting::{Setting, unit_ms};
 
 const NEVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
+const STRATEGIES: &[&str] = &[
+    "TopicNameStrategy",
+    "RecordNameStrategy",
+    "TopicRecordNameStrategy",
+    TOPIC_NAME_STRATEGY,
+    "io.confluent.kafka.serializers.subject.RecordNameStrategy",
+    "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy",
+];
+const TOPIC_NAME_STRATEGY: &str = "io.confluent.kafka.serializers.subject.TopicNameStrategy";
 
 const REPLICATED: &str = "No effect: the store does the replicating";
 const DURABLE: &str = "No effect: every write is durable before it is acknowledged";
@@ -49,6 +58,14 @@ pub const TOPIC: &[Setting] = &[
         "The codec that batches get when they are tiered; `producer` keeps theirs"),
     setting(1, "compression.zstd.level", Int(-131_072, 22), "3", &["compression.zstd.level"],
         "The level for `compression.type=zstd`"),
+    unlisted(setting(2, "confluent.key.schema.validation", Boolean, "false", &[],
+        "Whether keys must have a registered schema")),
+    unlisted(setting(2, "confluent.key.subject.name.strategy", Word(STRATEGIES), TOPIC_NAME_STRATEGY, &[],
+        "Under which subject a key's schema must be")),
+    unlisted(setting(2, "confluent.value.schema.validation", Boolean, "false", &[],
+        "Whether values must have a registered schema")),
+    unlisted(setting(2, "confluent.value.subject.name.strategy", Word(STRATEGIES), TOPIC_NAME_STRATEGY, &[],
+        "Under which subject a value's schema must be")),
     setting(1, "delete.retention.ms", Long(0), "86400000", &["log.cleaner.delete.retention.ms"],
         "How long compaction keeps a tombstone"),
     unlisted(setting(2, "errors.deadletterqueue.group.enable", Boolean, "false", &[], NO_SHARE)),
@@ -92,6 +109,8 @@ pub const TOPIC: &[Setting] = &[
     setting(1, "retention.ms", Long(-1), "604800000",
         &["log.retention.ms", "log.retention.minutes", "log.retention.hours"],
         "How long records are kept; -1 is for ever"),
+    unlisted(setting(2, "schema.validation.mode", Word(&["id", "full", "warn"]), "id", &[],
+        "Where one of the `confluent.` validations is on: `id` checks the frame, `full` the body too, and `warn` only reports")),
     setting(1, "segment.bytes", int(14), "1073741824", &["log.segment.bytes"],
         "How much of a partition's newest records compaction leaves alone"),
     setting(1, "segment.index.bytes", int(4), "10485760", &["log.index.size.max.bytes"], NO_FILES),

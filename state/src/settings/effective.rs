@@ -43,6 +43,14 @@ impl<'a> Reader<'a> {
         Some(self.long(name)).filter(|limit| *limit >= 0)
     }
 
+    fn strategy(self, switch: &str, name: &str) -> Option<SubjectStrategy> {
+        self.is_on(switch).then(|| match self.text(name).rsplit('.').next() {
+            Some("RecordNameStrategy") => SubjectStrategy::Record,
+            Some("TopicRecordNameStrategy") => SubjectStrategy::TopicRecord,
+            _ => SubjectStrategy::Topic,
+        })
+    }
+
     fn check_order(self, lower: &str, upper: &str) -> Result<(), Refusal> {
         match (self.long(lower), self.long(upper)) {
             (low, high) if low > high => Err(invalid(format!("{lower} ({low}) is above {upper} ({high})"))),
@@ -72,6 +80,24 @@ pub struct TopicSettings {
     pub segment_ms: i64,
     /// `None` keeps the producer's.
     pub compression: Option<TopicCodec>,
+    /// Under which subject the schemas of keys must be; `None` if keys are not checked.
+    pub key_subject: Option<SubjectStrategy>,
+    pub value_subject: Option<SubjectStrategy>,
+    pub validation_mode: ValidationMode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SubjectStrategy {
+    Topic,
+    Record,
+    TopicRecord,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ValidationMode {
+    Id,
+    Full,
+    Warn,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -111,6 +137,13 @@ impl TopicSettings {
                 "lz4" => Some(TopicCodec::Lz4 { level: read.int("compression.lz4.level") }),
                 "zstd" => Some(TopicCodec::Zstd { level: read.int("compression.zstd.level") }),
                 _ => None,
+            },
+            key_subject: read.strategy("confluent.key.schema.validation", "confluent.key.subject.name.strategy"),
+            value_subject: read.strategy("confluent.value.schema.validation", "confluent.value.subject.name.strategy"),
+            validation_mode: match &*read.text("schema.validation.mode") {
+                "full" => ValidationMode::Full,
+                "warn" => ValidationMode::Warn,
+                _ => ValidationMode::Id,
             },
         }
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 pub use self::catalog::CLUSTER_ONLY;
-pub use self::effective::{ClusterSettings, GroupSettings, TopicCodec, TopicSettings};
+pub use self::effective::{ClusterSettings, GroupSettings, SubjectStrategy, TopicCodec, TopicSettings, ValidationMode};
 pub use self::scope::Scope;
 use self::setting::invalid;
 pub use self::setting::{Origin, Overrides, Setting, SettingKind};

@@ -76,6 +76,7 @@ enum Command {
     Quota(commands::quota::Quota),
     Feature(commands::feature::Feature),
     Import(commands::import::Import),
+    Schema(commands::schema::Schema),
     Produce(produce::Produce),
     Consume(consume::Consume),
     #[command(mut_args(inspect::hide_unused))]
@@ -125,6 +126,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Quota(quota) => quota.run().await,
             Command::Feature(feature) => feature.run().await,
             Command::Import(import) => import.run().await,
+            Command::Schema(schema) => schema.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run().await,

@@ -32,6 +32,8 @@ pub struct BrokerConfig {
     pub limits: ConnectionLimits,
     /// The cluster that imports read.
     pub import: Option<SourceConfig>,
+    /// The registry against which topics validate, if it is not the cluster's own.
+    pub outside_registry: Option<Arc<sakia_registry::Client>>,
     pub loggers: Option<Arc<dyn Loggers>>,
 }
 

@@ -23,4 +23,4 @@ mod shedding;
 pub use config::{BrokerConfig, ConnectionLimits};
 pub use coordination::{Progress, progress_by_topic};
 pub use loggers::{LogLevel, Loggers, ROOT_LOGGER};
-pub use server::{Broker, Vitals};
+pub use server::{Broker, Protocol, Vitals};

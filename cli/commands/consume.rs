@@ -7,10 +7,14 @@ use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use sakia_client::{Consumer, ConsumerOptions, Isolation, Member, Start};
 use sakia_records::Record;
+use sakia_schema::Side;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::arguments::{group_name, isolation, separator, start};
 use super::connect::Connect;
+use super::schema::coding::Decoder;
+use super::schema::registry::RegistryFlags;
 use crate::host::interruption;
 use crate::output::{escape, note, unless_closed};
 
@@ -21,6 +25,7 @@ use crate::output::{escape, note, unless_closed};
 Examples:
   sakia consume greetings
   sakia consume orders --from 10m --follow --format json
+  sakia consume orders --decode
   sakia consume orders --partition 2 --from 1500 --max 10
   sakia consume orders --group billing --follow")]
 pub struct Consume {
@@ -59,8 +64,15 @@ pub struct Consume {
     #[arg(long, default_value = "committed", ignore_case = true, value_parser = isolation())]
     isolation: Isolation,
 
+    /// Print keys and values that have a registered schema as JSON
+    #[arg(long)]
+    decode: bool,
+
     #[command(flatten)]
     connect: Connect,
+
+    #[command(flatten)]
+    registry: RegistryFlags,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -76,8 +88,9 @@ impl Consume {
             ConsumerOptions { partition: self.partition, start: self.from, follow, isolation: self.isolation };
         let Some(group) = &self.group else {
             let mut consumer = Consumer::start(self.connect.cluster().await?, &self.topic, options).await?;
-            let mut printer = Printer::new(&self);
+            let mut printer = Printer::new(&self).await?;
             while printer.print_next(&mut consumer).await?.is_continue() {}
+            printer.decoded?;
             return unless_closed(printer.written);
         };
         if matches!(self.from, Start::Offset(_)) {
@@ -92,7 +105,7 @@ impl Consume {
 
     /// A record is committed only after it has been written, so a failure may repeat records and never skips one.
     async fn print_as_member(&self, member: &mut Member, consumer: &mut Consumer) -> anyhow::Result<()> {
-        let mut printer = Printer::new(self);
+        let mut printer = Printer::new(self).await?;
         let printing = async {
             loop {
                 for deleted in member.commit_and_join(consumer).await? {
@@ -104,6 +117,7 @@ impl Consume {
             }
         };
         interruption(1)?.run_until_cancelled(printing).await.transpose()?;
+        printer.decoded?;
         match printer.written.and_then(|()| printer.out.flush()) {
             Ok(()) => {
                 member.commit(consumer).await.context("the last records are not committed, and will be read again")
@@ -119,17 +133,48 @@ struct Printer<'a> {
     is_terminal: bool,
     left: u64,
     written: io::Result<()>,
+    decoder: Option<Decoder>,
+    /// An error if a record's schema could not be fetched, so that it was not printed.
+    decoded: anyhow::Result<()>,
+}
+
+/// The JSON of a record's key and value, for each that has a schema.
+#[derive(Default)]
+pub(super) struct Decoded {
+    key: Option<String>,
+    value: Option<String>,
 }
 
 impl<'a> Printer<'a> {
-    fn new(flags: &'a Consume) -> Self {
+    async fn new(flags: &'a Consume) -> anyhow::Result<Self> {
+        let decoder =
+            if flags.decode { Some(Decoder::new(flags.registry.client(&flags.connect).await?)) } else { None };
         let out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
         let is_terminal = io::stdout().is_terminal();
-        Printer { flags, out, is_terminal, left: flags.max.unwrap_or(u64::MAX), written: Ok(()) }
+        Ok(Printer {
+            flags,
+            out,
+            is_terminal,
+            left: flags.max.unwrap_or(u64::MAX),
+            written: Ok(()),
+            decoder,
+            decoded: Ok(()),
+        })
+    }
+
+    fn decode(&mut self, record: &Record<'_>) -> anyhow::Result<Decoded> {
+        let Some(decoder) = &mut self.decoder else { return Ok(Decoded::default()) };
+        let shows_key = matches!(self.flags.format, Format::Json) || self.flags.key_separator.is_some();
+        let key = if shows_key { decoder.decode(record, Side::Key)? } else { None };
+        Ok(Decoded { key, value: decoder.decode(record, Side::Value)? })
     }
 
     fn flow(&self) -> ControlFlow<()> {
-        if self.left > 0 && self.written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if self.left > 0 && self.written.is_ok() && self.decoded.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     }
 
     /// Prints the records of one reply, and breaks when there are to be no more.
@@ -140,10 +185,16 @@ impl<'a> Printer<'a> {
         let Consume { topic, format, key_separator, .. } = self.flags;
         let polled = consumer
             .poll(|partition, record| {
-                self.written = match format {
-                    Format::Plain => write_plain(&mut self.out, record, key_separator.as_deref(), self.is_terminal),
-                    Format::Json => write_json(&mut self.out, topic, partition, record),
-                };
+                match (self.decode(record), format) {
+                    (Err(error), _) => self.decoded = Err(error),
+                    (Ok(decoded), Format::Json) => {
+                        self.written = write_json(&mut self.out, topic, partition, record, &decoded)
+                    }
+                    (Ok(decoded), Format::Plain) => {
+                        self.written =
+                            write_plain(&mut self.out, record, &decoded, key_separator.as_deref(), self.is_terminal)
+                    }
+                }
                 self.left -= 1;
                 self.flow()
             })
@@ -159,6 +210,7 @@ impl<'a> Printer<'a> {
 pub(super) fn write_plain(
     out: &mut impl Write,
     record: &Record<'_>,
+    decoded: &Decoded,
     key_separator: Option<&str>,
     is_terminal: bool,
 ) -> io::Result<()> {
@@ -167,10 +219,10 @@ pub(super) fn write_plain(
         bytes => out.write_all(bytes),
     };
     if let Some(separator) = key_separator {
-        write(out, record.key())?;
+        write(out, decoded.key.as_deref().map(str::as_bytes).or(record.key()))?;
         out.write_all(separator.as_bytes())?;
     }
-    write(out, record.value())?;
+    write(out, decoded.value.as_deref().map(str::as_bytes).or(record.value()))?;
     out.write_all(b"\n")
 }
 
@@ -196,22 +248,33 @@ struct JsonHeader<'a> {
 enum JsonBytes<'a> {
     Text(&'a str),
     Binary { hex: String },
+    Decoded(&'a RawValue),
 }
 
 impl<'a> JsonBytes<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| JsonBytes::Binary { hex: hex::encode(bytes) }, JsonBytes::Text)
     }
+
+    fn of(bytes: Option<&'a [u8]>, decoded: Option<&'a str>) -> serde_json::Result<Option<Self>> {
+        Ok(decoded.map(serde_json::from_str).transpose()?.map(JsonBytes::Decoded).or_else(|| bytes.map(JsonBytes::new)))
+    }
 }
 
-pub(super) fn write_json(out: &mut impl Write, topic: &str, partition: i32, record: &Record<'_>) -> io::Result<()> {
+pub(super) fn write_json(
+    out: &mut impl Write,
+    topic: &str,
+    partition: i32,
+    record: &Record<'_>,
+    decoded: &Decoded,
+) -> io::Result<()> {
     let json = serde_json::to_string(&JsonRecord {
         topic,
         partition,
         offset: record.offset,
         timestamp: record.timestamp,
-        key: record.key().map(JsonBytes::new),
-        value: record.value().map(JsonBytes::new),
+        key: JsonBytes::of(record.key(), decoded.key.as_deref())?,
+        value: JsonBytes::of(record.value(), decoded.value.as_deref())?,
         headers: record
             .headers()
             .map(|header| JsonHeader { key: JsonBytes::new(header.key), value: header.value.map(JsonBytes::new) })

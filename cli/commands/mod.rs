@@ -24,6 +24,7 @@ mod lines;
 mod offline;
 pub mod produce;
 pub mod quota;
+pub mod schema;
 mod stored;
 mod suggestion;
 mod tally;
@@ -34,5 +35,5 @@ mod tree;
 pub mod user;
 pub mod wal;
 
-pub use self::access::source_access;
+pub use self::access::{registry_client, source_access};
 pub use self::suggestion::suggestion;

@@ -1,7 +1,8 @@
 //! `sakia produce`: writes each line of its input as a record.
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, BufReader, IsTerminal, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use tokio::sync::mpsc::Receiver;
 use super::arguments::{codec, key_and_value, separator};
 use super::connect::Connect;
 use super::lines;
+use super::schema::coding::Encoder;
+use super::schema::registry::RegistryFlags;
 use crate::host::ThisHost;
 use crate::output::note;
 use crate::settings::values;
@@ -29,7 +32,8 @@ const INPUT_PAUSE: Duration = Duration::from_millis(20);
 
 Examples:
   echo hello | sakia produce greetings
-  sakia produce orders orders.txt --key-separator : --header source=import --codec zstd")]
+  sakia produce orders orders.txt --key-separator : --header source=import --codec zstd
+  echo '{\"id\": 7}' | sakia produce orders --schema orders-value")]
 pub struct Produce {
     /// Created on first use, unless the broker forbids that
     topic: String,
@@ -57,17 +61,42 @@ pub struct Produce {
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = values::size)]
     batch_size: u64,
 
+    /// Encode each line of JSON with the latest schema of this subject; blank lines are skipped
+    #[arg(long, value_name = "SUBJECT")]
+    schema: Option<String>,
+
+    /// The Protobuf message of --schema that the lines are [default: its first]
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    message: Option<String>,
+
+    /// Encode each key, which is JSON too, with the latest schema of this subject
+    #[arg(long, value_name = "SUBJECT", requires = "key_separator")]
+    key_schema: Option<String>,
+
     #[command(flatten)]
     connect: Connect,
+
+    #[command(flatten)]
+    registry: RegistryFlags,
 }
 
 impl Produce {
     pub async fn run(self) -> anyhow::Result<()> {
         let file = self.file.as_ref().filter(|path| path.as_os_str() != "-");
-        let input: Box<dyn Read + Send> = match file {
+        let mut input: Box<dyn Read + Send> = match file {
             Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
             None => Box::new(io::stdin()),
         };
+        let mut encoders = Encoders::default();
+        if self.schema.is_some() || self.key_schema.is_some() {
+            let registry = self.registry.client(&self.connect).await?;
+            if let Some(subject) = &self.key_schema {
+                encoders.key = Some(Encoder::new(&registry, subject, None).await?);
+            }
+            if let Some(subject) = &self.schema {
+                encoders.value = Some(Encoder::new(&registry, subject, self.message.clone()).await?);
+            }
+        }
         let options =
             ProducerOptions { partition: self.partition, codec: self.codec, batch_bytes_max: self.batch_size as usize };
         let mut producer = Producer::start(self.connect.cluster().await?, &self.topic, options).await?;
@@ -75,7 +104,10 @@ impl Produce {
             note("Type one record a line, and Ctrl-D to end.");
         }
 
-        let outcome = self.send(&mut producer, lines::read(input, LINE_BYTES_MAX)).await;
+        if self.schema.is_some() {
+            input = Box::new(sakia_text::reader(BufReader::new(input)).context("cannot read the input")?);
+        }
+        let outcome = self.send(&mut producer, &encoders, lines::read(input, LINE_BYTES_MAX)).await;
         let count = match producer.acknowledged() {
             1 => "1 record".to_owned(),
             count => format!("{count} records"),
@@ -95,6 +127,7 @@ impl Produce {
     async fn send(
         &self,
         producer: &mut Producer,
+        encoders: &Encoders,
         mut chunks: Receiver<io::Result<Vec<u8>>>,
     ) -> Result<Result<(), String>, sakia_client::Error> {
         let headers = self.header.iter();
@@ -109,20 +142,44 @@ impl Produce {
             };
             let timestamp = ThisHost.now_ms();
             for line in lines::split(&chunk) {
-                let (key, value) = match &self.key_separator {
-                    None => (None, line),
-                    Some(separator) => match split_key(line, separator.as_bytes()) {
-                        Some((key, value)) => (Some(key), value),
-                        None => break 'input Err(format!("line {number} has no key separator {separator:?}")),
-                    },
-                };
-                producer.push(NewRecord { timestamp, key, value: Some(value), headers: &headers }).await?;
+                if self.schema.is_none() || !line.trim_ascii().is_empty() {
+                    let (key, value) = match self.key_and_value(line, encoders) {
+                        Ok(parts) => parts,
+                        Err(fault) => break 'input Err(format!("line {number} {fault}")),
+                    };
+                    producer
+                        .push(NewRecord { timestamp, key: key.as_deref(), value: Some(&value), headers: &headers })
+                        .await?;
+                }
                 number += 1;
             }
         };
         producer.flush().await?;
         Ok(outcome)
     }
+
+    fn key_and_value<'a>(&self, line: &'a [u8], encoders: &Encoders) -> Result<(Option<Part<'a>>, Part<'a>), String> {
+        let encode = |name: &str, encoder: &Option<Encoder>, bytes: &'a [u8]| match encoder {
+            Some(encoder) => encoder
+                .encode(bytes)
+                .map(Cow::from)
+                .map_err(|why| format!("has a {name} that does not fit its schema: {why}")),
+            None => Ok(bytes.into()),
+        };
+        let Some(separator) = &self.key_separator else { return Ok((None, encode("value", &encoders.value, line)?)) };
+        let (key, value) =
+            split_key(line, separator.as_bytes()).ok_or_else(|| format!("has no key separator {separator:?}"))?;
+        Ok((Some(encode("key", &encoders.key, key)?), encode("value", &encoders.value, value)?))
+    }
+}
+
+/// A key or a value.
+type Part<'a> = Cow<'a, [u8]>;
+
+#[derive(Default)]
+struct Encoders {
+    key: Option<Encoder>,
+    value: Option<Encoder>,
 }
 
 /// The next chunk. Records never wait for input that has not come.

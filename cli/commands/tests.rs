@@ -4,7 +4,7 @@ use sakia_client::Start;
 use sakia_records::{BatchBuilder, Codec, NewRecord, RecordHeader};
 
 use super::arguments::start;
-use super::consume::{write_json, write_plain};
+use super::consume::{Decoded, write_json, write_plain};
 use super::lines;
 use super::produce::split_key;
 
@@ -67,9 +67,9 @@ fn records_are_exact_in_a_pipe_and_inert_on_a_terminal() {
     let mut piped = Vec::new();
     let mut shown = Vec::new();
     let mut json = Vec::new();
-    write_plain(&mut piped, &record, Some(":"), false).unwrap();
-    write_plain(&mut shown, &record, None, true).unwrap();
-    write_json(&mut json, "t", 3, &record).unwrap();
+    write_plain(&mut piped, &record, &Decoded::default(), Some(":"), false).unwrap();
+    write_plain(&mut shown, &record, &Decoded::default(), None, true).unwrap();
+    write_json(&mut json, "t", 3, &record, &Decoded::default()).unwrap();
     assert_eq!(piped, b"\xff\x01:\x1b\xc2\x9b\xc3\xa9\n");
     assert_eq!(String::from_utf8(shown).unwrap(), "\\u001b\\u009bé\n");
     let expected = concat!(

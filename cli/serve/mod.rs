@@ -33,6 +33,8 @@ use crate::settings::{Flags, Settings};
 use crate::{commands, host, logging, output, process, secrets};
 
 const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// For each request to the registry of `--registry-url`, while producers wait.
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.resolve()?;
@@ -139,6 +141,11 @@ async fn start(
     let nonce = key.nonce;
     let access = commands::source_access(settings.import_config.as_deref())?;
     let import = settings.import_from.clone().map(|bootstrap| SourceConfig { bootstrap: bootstrap.0, access });
+    let reach = |url| {
+        commands::registry_client(url, "--registry-config", settings.registry_config.as_deref(), REGISTRY_TIMEOUT)
+    };
+    let outside_registry =
+        settings.registry_url.as_deref().map(reach).transpose().context("--registry-url")?.map(Arc::new);
     // A slip in these must not leave a cluster behind that was founded without them.
     if let Some(given) = &settings.wal_store {
         crate::wal::destination(&settings.store, Some(given), settings.wal_profile.as_deref())?;
@@ -172,6 +179,7 @@ async fn start(
         auto_create_topics: settings.auto_create_topics,
         limits: settings.limits.claim(),
         import,
+        outside_registry,
         loggers: Some(Arc::new(log)),
         security: kafka.security(&bucket).await?,
     };

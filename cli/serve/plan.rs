@@ -1,8 +1,9 @@
-//! Which listeners there are: that of `--listen`, and those of `--listeners`, which inherit what they do not say.
+//! Which listeners there are: that of `--listen`, and those of `--listeners` and `--registry-listen`, which inherit what they do not say.
 
 use anyhow::{Context, bail, ensure};
 use sakia_auth::Auth;
 use sakia_auth::tls::TlsFiles;
+use sakia_broker::Protocol;
 use sakia_client::Address;
 
 use crate::settings::{ListenerOptions, NamedListener, Settings};
@@ -15,6 +16,7 @@ pub(super) struct Plan {
     pub advertise: Option<Address>,
     pub auth: Auth,
     pub tls: Option<TlsFiles>,
+    pub protocol: Protocol,
 }
 
 pub(super) fn plan(settings: &Settings) -> anyhow::Result<Vec<Plan>> {
@@ -23,6 +25,9 @@ pub(super) fn plan(settings: &Settings) -> anyhow::Result<Vec<Plan>> {
         vec![plan_one(&NamedListener { name: String::new(), listen: settings.listen.clone(), own }, settings)?];
     for named in settings.security.listeners.iter().flat_map(|list| &list.0) {
         plans.push(plan_one(named, settings).with_context(|| format!("--listeners: {}", named.name))?);
+    }
+    if let Some(registry) = &settings.registry_listen {
+        plans.push(Plan { protocol: Protocol::Registry, ..plan_one(registry, settings).context("--registry-listen")? });
     }
     settings.security.check(&plans.iter().map(|plan| plan.auth).collect::<Vec<_>>())?;
     Ok(plans)
@@ -59,5 +64,12 @@ fn plan_one(NamedListener { name, listen, own }: &NamedListener, settings: &Sett
         "its name says TLS, but it has none; give --tls-cert and --tls-key"
     );
     ensure!(auth == Auth::Sasl || !claims("sasl"), "its name says SASL, but it has none; add ?auth=sasl");
-    Ok(Plan { name: name.clone(), listen: listen.clone(), advertise: own.advertise.clone(), auth, tls })
+    Ok(Plan {
+        name: name.clone(),
+        listen: listen.clone(),
+        advertise: own.advertise.clone(),
+        auth,
+        tls,
+        protocol: Protocol::Kafka,
+    })
 }

@@ -1,11 +1,11 @@
-//! The ports for Kafka clients, and how each is secured.
+//! The ports for Kafka clients and for the schema registry, and how each is secured.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::anyhow;
 use sakia_auth::{Auth, DecoyKey, Listener, Mechanism, OauthConfig, SecurityConfig, tls};
-use sakia_broker::Broker;
+use sakia_broker::{Broker, Protocol};
 use sakia_client::Address;
 use sakia_state::proto::Endpoint;
 use sakia_wal::Host;
@@ -20,7 +20,7 @@ use crate::settings::{SecuritySettings, Settings};
 
 const PASSWORD_VARIABLE: &str = "SAKIA_SUPERUSER_PASSWORD";
 
-/// The ports for Kafka clients, bound but not yet accepting, and what the broker must know to secure them.
+/// The ports for clients, bound but not yet accepting, and what the broker must know to secure them.
 pub struct Ports {
     /// That of `--listen` first.
     ports: Vec<Port>,
@@ -34,6 +34,7 @@ struct Port {
     advertised: Address,
     listener: Arc<Listener>,
     encrypted: bool,
+    protocol: Protocol,
 }
 
 impl Ports {
@@ -56,10 +57,21 @@ impl Ports {
         );
         let mut ports = Vec::new();
         for plan in plans {
-            let flag = if plan.name.is_empty() { "--listen" } else { "--listeners" };
+            let flag = match plan.protocol {
+                Protocol::Registry => "--registry-listen",
+                Protocol::Kafka if plan.name.is_empty() => "--listen",
+                Protocol::Kafka => "--listeners",
+            };
             let listener = listener(&plan)?;
             let Bound { socket, bound, advertised } = bind(flag, &plan.listen, plan.advertise.as_ref()).await?;
-            ports.push(Port { socket, bound, advertised, listener, encrypted: plan.tls.is_some() });
+            ports.push(Port {
+                socket,
+                bound,
+                advertised,
+                listener,
+                encrypted: plan.tls.is_some(),
+                protocol: plan.protocol,
+            });
         }
         ports.iter().for_each(|port| port.warn_if_exposed(&config));
         Ok(Ports { ports, config, superuser_password })
@@ -90,12 +102,15 @@ impl Ports {
             host: advertised.host.clone(),
             port: advertised.port.into(),
         };
-        self.ports.iter().map(endpoint).collect()
+        self.ports.iter().filter(|port| port.protocol == Protocol::Kafka).map(endpoint).collect()
     }
 
     /// A line for each port, such as `kafka: 127.0.0.1:9092`.
     pub fn lines(&self) -> Vec<String> {
-        let line = |port: &Port| format!("{}: {}", format!("kafka {}", port.listener.name).trim_end(), port.bound);
+        let line = |port: &Port| match port.protocol {
+            Protocol::Kafka => format!("{}: {}", format!("kafka {}", port.listener.name).trim_end(), port.bound),
+            Protocol::Registry => format!("registry: http{}://{}", if port.encrypted { "s" } else { "" }, port.bound),
+        };
         self.ports.iter().map(line).collect()
     }
 
@@ -132,8 +147,8 @@ impl Ports {
     }
 
     pub fn serve(self, broker: &Arc<Broker>) {
-        for Port { socket, listener, .. } in self.ports {
-            tokio::spawn(Arc::clone(broker).serve(socket, listener));
+        for Port { socket, listener, protocol, .. } in self.ports {
+            tokio::spawn(Arc::clone(broker).serve(socket, listener, protocol));
         }
     }
 }
@@ -142,7 +157,10 @@ impl Port {
     fn warn_if_exposed(&self, config: &SecurityConfig) {
         let listener = self.listener.label();
         let address = self.bound.to_string();
-        if let Some(danger) = exposure(self.bound, self.listener.auth, self.encrypted, config) {
+        let mut config = config.clone();
+        // Basic sends a password as PLAIN does.
+        config.mechanisms.extend((self.protocol == Protocol::Registry).then_some(Mechanism::Plain));
+        if let Some(danger) = exposure(self.bound, self.listener.auth, self.encrypted, &config) {
             tracing::warn!(listener, address, "{danger}");
         }
     }

@@ -42,6 +42,15 @@ pub(super) fn parse(text: &str) -> Result<List<NamedListener>, String> {
     if list.len() > LISTENERS_MAX { Err(format!("at most {LISTENERS_MAX} are allowed")) } else { Ok(List(list)) }
 }
 
+/// `--registry-listen` is a listener with no name, which is never advertised.
+pub(super) fn parse_registry(text: &str) -> Result<NamedListener, String> {
+    let mut named = parse_one(&format!("registry://{}", text.trim()))?;
+    match named.own.advertise.replace(named.listen.clone()) {
+        Some(_) => Err("clients are given the registry's URL, so it takes no advertise".into()),
+        None => Ok(named),
+    }
+}
+
 fn parse_one(entry: &str) -> Result<NamedListener, String> {
     let (name, rest) = entry.split_once("://").ok_or(FORM)?;
     let name = name.to_ascii_lowercase();

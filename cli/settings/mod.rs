@@ -143,6 +143,18 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub import_config: Option<PathBuf>,
 
+    /// The address for the schema registry's REST API, with any options of --listeners [default: off]
+    #[arg(long, value_name = "HOST:PORT", value_parser = listeners::parse_registry)]
+    pub registry_listen: Option<NamedListener>,
+
+    /// Another schema registry, against which topics validate in place of the cluster's own
+    #[arg(long, value_name = "URL")]
+    pub registry_url: Option<String>,
+
+    /// A properties file with the login and TLS for --registry-url
+    #[arg(long, value_name = "FILE")]
+    pub registry_config: Option<PathBuf>,
+
     /// The form of the log on standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub log_format: logging::Format,
@@ -174,6 +186,14 @@ impl Settings {
             "--cache-dir and --cache-size go together; give both or neither"
         );
         ensure!(self.import_from.is_some() || self.import_config.is_none(), "--import-config needs --import-from");
+        ensure!(
+            self.registry_url.is_some() || self.registry_config.is_none(),
+            "--registry-config needs --registry-url"
+        );
+        ensure!(
+            self.registry_url.is_none() || self.registry_listen.is_none(),
+            "with --registry-url, topics would refuse what is registered at --registry-listen; give one of them"
+        );
         Ok(())
     }
 
@@ -217,6 +237,7 @@ impl Settings {
             ("auto-create-topics", self.auto_create_topics.to_string()),
             ("default-partitions", self.default_partitions.to_string()),
             ("put-budget", self.puts_per_second(tariff).map_or("unlimited".into(), |puts| puts.to_string())),
+            ("registry-url", if self.registry_url.is_some() { "set" } else { "unset" }.into()),
             ("sse-kms-key", if self.sse_kms_key.is_some() { "set" } else { "unset" }.into()),
             ("tier-interval", humantime::format_duration(self.tier_interval).to_string()),
         ];

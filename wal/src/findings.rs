@@ -50,6 +50,7 @@ findings! {
     LimitReached: "limit-reached",
     NamesWithheld: "names-withheld",
     ProducerHeldBack: "producer-held-back",
+    RegistryUnreachable: "registry-unreachable",
     TransactionsTimingOut: "transactions-timing-out",
 }
 

@@ -60,11 +60,11 @@ impl Candidate {
         (Candidate { exists: found.is_some(), user, fresh }, verifier)
     }
 
-    fn conclude(self, last_message: Option<Vec<u8>>) -> Result<Step, Rejected> {
-        match last_message.filter(|_| self.exists) {
-            Some(last_message) => Ok(Step::Proved(Identity { user: self.user, valid_for: None }, last_message)),
-            None if self.fresh => Err(Rejected::Credentials(self.exists.then_some(self.user))),
-            None => Err(Rejected::Undecided("the store is away, so the users may be out of date")),
+    fn conclude(self, is_proved: bool) -> Result<Identity, Rejected> {
+        match is_proved && self.exists {
+            true => Ok(Identity { user: self.user, valid_for: None }),
+            false if self.fresh => Err(Rejected::Credentials(self.exists.then_some(self.user))),
+            false => Err(Rejected::Undecided("the store is away, so the users may be out of date")),
         }
     }
 }
@@ -89,6 +89,23 @@ impl Authenticator {
         }
     }
 
+    /// Makes sure that the users and ACLs are recent, if they matter. False if the store is away.
+    pub async fn has_recent_acls(&self) -> bool {
+        !self.config.authorizes || self.cluster.ensure_recent().await
+    }
+
+    pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<Identity, Rejected> {
+        let (candidate, verifier) = Candidate::find(self, user.into(), None).await;
+        let _turn = self.hashers.acquire().await;
+        let password = password.to_owned();
+        let accepted = tokio::task::spawn_blocking(move || scram::accepts(&verifier, &password)).await;
+        candidate.conclude(accepted.map_err(|_| Rejected::Undecided("the broker is stopping"))?)
+    }
+
+    pub(crate) async fn check_token(&self, token: &str) -> Result<Identity, Rejected> {
+        self.jwks.as_ref().ok_or("this broker takes no tokens")?.check(token, &*self.cluster).await
+    }
+
     pub(crate) async fn step(
         &self,
         exchange: Exchange,
@@ -97,7 +114,10 @@ impl Authenticator {
     ) -> Result<Step, Rejected> {
         let cluster = &*self.cluster;
         match (exchange, mechanism) {
-            (Exchange::ScramProof(server, candidate), _) => candidate.conclude(server.finish(message)?),
+            (Exchange::ScramProof(server, candidate), _) => {
+                let last_message = server.finish(message)?;
+                Ok(Step::Proved(candidate.conclude(last_message.is_some())?, last_message.unwrap_or_default()))
+            }
             (Exchange::Opening, Mechanism::Scram(mechanism)) => {
                 let first = messages::client_first(message)?;
                 let (candidate, verifier) = Candidate::find(self, first.user.clone(), Some(mechanism)).await;
@@ -106,16 +126,11 @@ impl Authenticator {
             }
             (Exchange::Opening, Mechanism::Plain) => {
                 let (user, password) = messages::plain(message)?;
-                let (candidate, verifier) = Candidate::find(self, user.into(), None).await;
-                let _turn = self.hashers.acquire().await;
-                let password = password.to_owned();
-                let accepted = tokio::task::spawn_blocking(move || scram::accepts(&verifier, &password)).await;
-                candidate.conclude(accepted.map_err(|_| Rejected::Undecided("the broker is stopping"))?.then(Vec::new))
+                Ok(Step::Proved(self.check_password(user, password).await?, Vec::new()))
             }
             (Exchange::Opening, Mechanism::OauthBearer) => {
                 let (acting_as, token) = messages::bearer(message)?;
-                let jwks = self.jwks.as_ref().ok_or("this broker takes no tokens")?;
-                let identity = jwks.check(token, cluster).await?;
+                let identity = self.check_token(token).await?;
                 messages::same_user(acting_as.as_deref(), &identity.user)?;
                 Ok(Step::Proved(identity, Vec::new()))
             }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `authorizer` | what the ACLs allow a principal |
 //! | `session` | how far one connection is with logging in, and which requests that admits |
+//! | `http` | a login by an `Authorization` header |
 //! | `authenticator` | the server's side of each SASL mechanism |
 //! | [`sasl`] | the mechanisms, the parsers of their messages, SCRAM's arithmetic, and decoys for unknown users |
 //! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
@@ -18,6 +19,7 @@ mod authenticator;
 mod authorizer;
 mod cluster;
 mod config;
+mod http;
 mod jwks;
 mod jwt;
 mod listener;
@@ -33,10 +35,11 @@ pub use authenticator::Authenticator;
 pub use authorizer::{Authorizer, Operation, Principal, Resource, ResourceType};
 pub use cluster::Cluster;
 pub use config::SecurityConfig;
+pub use http::{HttpLogin, HttpRefusal};
 pub use jwks::OauthConfig;
 pub use listener::{Auth, Listener};
 pub use refusals::Refusals;
 pub use sasl::Mechanism;
 pub use sasl::decoy::DecoyKey;
 pub use sasl::scram::{ScramClient, salted_password};
-pub use session::{Authenticated, Session};
+pub use session::{ANONYMOUS, Authenticated, Session};

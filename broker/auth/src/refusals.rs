@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::Listener;
+use crate::sasl::Rejected;
 
 const LINES_MAX: u32 = 20;
+/// Kafka's `connection.failed.authentication.delay.ms`.
+const FAILURE_DELAY: Duration = Duration::from_millis(100);
 const WINDOW: Duration = Duration::from_secs(10);
 
 /// Each kind has its own limit, so that a flood of one does not hide the others.
@@ -53,6 +56,27 @@ pub(crate) fn count_login(listener: &Listener, mechanism: &'static str, outcome:
 }
 
 impl Refusals {
+    /// Logs a login that failed, and gives what its client may be told. The error says why it cannot be judged now.
+    pub(crate) async fn reject(
+        &self,
+        listener: &Listener,
+        client: &str,
+        mechanism: &'static str,
+        rejected: Rejected,
+    ) -> Result<&'static str, &'static str> {
+        let (user, logged, told) = match &rejected {
+            Rejected::Undecided(reason) => return Err(reason),
+            Rejected::Invalid(reason) => (None, *reason, *reason),
+            Rejected::Credentials(user) => {
+                let logged = if user.is_some() { "the password is wrong" } else { "no such user has this mechanism" };
+                (user.as_deref(), logged, "the user name or the password is wrong")
+            }
+        };
+        self.login_failed(listener, client, mechanism, user, logged);
+        sleep(FAILURE_DELAY).await;
+        Ok(told)
+    }
+
     /// `user` must be one that exists: what was typed as a name may be a password.
     pub fn login_failed(
         &self,

@@ -7,17 +7,15 @@ use parking_lot::Mutex;
 use sakia_kernels::authz::{AdmissionFacts, AuthAdmission, LoginPhase, RequestKind, request_auth_admission};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::security::USER_PREFIX;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::authenticator::{Exchange, Step};
 use crate::refusals::count_login;
 use crate::sasl::{Identity, Rejected};
 use crate::{Auth, Authenticator, Listener, Mechanism, Principal};
 
-const ANONYMOUS: &str = "User:ANONYMOUS";
+pub const ANONYMOUS: &str = "User:ANONYMOUS";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// Kafka's `connection.failed.authentication.delay.ms`.
-const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 /// Where a method gives a reason as its error, the connection must close.
 pub struct Session {
@@ -133,15 +131,11 @@ impl Session {
 
     /// Makes sure that the ACLs are recent, and that the user still exists. A request that has waited calls it again.
     pub async fn confirm_user(&self) -> Result<(), &'static str> {
-        let Authenticator { config, cluster, .. } = &*self.authenticator;
-        if !config.authorizes {
-            return Ok(());
-        }
-        if !cluster.ensure_recent().await {
+        if !self.authenticator.has_recent_acls().await {
             return Err("the store is away, so the ACLs may be out of date");
         }
         let has_password = self.progress.lock().mechanism.is_some_and(|it| it != Mechanism::OauthBearer);
-        if has_password && cluster.state().verifiers(self.user()).is_empty() {
+        if has_password && self.authenticator.cluster.state().verifiers(self.user()).is_empty() {
             return Err("the user has been deleted");
         }
         Ok(())
@@ -160,7 +154,8 @@ impl Session {
         let mut progress = self.progress.lock();
         if chosen.is_none() || progress.mechanism.is_some_and(|first| Some(first) != chosen) {
             progress.phase = LoginPhase::Failed;
-            self.login_failed("other", None, "the mechanism is not enabled, or not that of the first login");
+            let reason = "the mechanism is not enabled, or not that of the first login";
+            self.authenticator.refusals.login_failed(&self.listener, &self.host, "other", None, reason);
             return Err(ResponseError::UnsupportedSaslMechanism);
         }
         if progress.phase == LoginPhase::LoggedIn {
@@ -191,16 +186,7 @@ impl Session {
             Err(rejected) => rejected,
         };
         self.progress.lock().phase = LoginPhase::Failed;
-        let (user, logged, told) = match &rejected {
-            Rejected::Undecided(reason) => return Err(reason),
-            Rejected::Invalid(reason) => (None, *reason, *reason),
-            Rejected::Credentials(user) => {
-                let logged = if user.is_some() { "the password is wrong" } else { "no such user has this mechanism" };
-                (user.as_deref(), logged, "the user name or the password is wrong")
-            }
-        };
-        self.login_failed(mechanism.name(), user, logged);
-        sleep(FAILURE_DELAY).await;
+        let told = self.authenticator.refusals.reject(&self.listener, &self.host, mechanism.name(), rejected).await?;
         Ok(Err(Failure::new(ResponseError::SaslAuthenticationFailed, format_args!("Authentication failed: {told}"))))
     }
 
@@ -216,9 +202,5 @@ impl Session {
         progress.lifetime = lifetime.unwrap_or(Duration::MAX);
         count_login(&self.listener, mechanism.name(), "ok");
         Ok(lifetime)
-    }
-
-    fn login_failed(&self, mechanism: &'static str, user: Option<&str>, reason: &str) {
-        self.authenticator.refusals.login_failed(&self.listener, &self.host, mechanism, user, reason);
     }
 }

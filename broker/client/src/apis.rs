@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use sakia_protocol::import::ImportRequest;
 use sakia_protocol::messages;
 use sakia_protocol::protocol::Request;
+use sakia_protocol::registry::RegistryRequest;
 
 /// A request that this client can fill in.
 pub trait Api: Request {
@@ -30,6 +31,11 @@ impl Api for messages::FetchRequest {
 }
 
 impl Api for ImportRequest {
+    const SUPPORTED: RangeInclusive<i16> = 0..=0;
+    const IS_ADVERTISED: bool = false;
+}
+
+impl Api for RegistryRequest {
     const SUPPORTED: RangeInclusive<i16> = 0..=0;
     const IS_ADVERTISED: bool = false;
 }

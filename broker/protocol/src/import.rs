@@ -1,15 +1,4 @@
-//! Sakia's own API, by which `sakia import` speaks to a broker. Its bodies are Protobuf, as one field of bytes.
-//!
-//! ApiVersions does not list it, since Kafka's tools print a key that they do not know as a fault.
-
-use anyhow::ensure;
-use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, VersionRange};
-
-/// Far above Kafka's keys.
-pub const KEY: i16 = 10_000;
-/// It bounds what a request decodes to (R12).
-const REQUEST_BYTES_MAX: usize = 256 << 10;
+//! The API by which `sakia import` speaks to a broker.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
 pub enum Action {
@@ -128,50 +117,4 @@ pub struct TopicStatus {
     /// About how much retention would take at a promotion.
     #[prost(uint64, tag = "9")]
     pub overdue_bytes: u64,
-}
-
-impl Request for ImportRequest {
-    const KEY: i16 = KEY;
-    type Response = ImportResponse;
-}
-
-macro_rules! on_the_wire {
-    ($($message:ident, header version $header:expr, at most $bytes_max:expr;)*) => {$(
-        impl Message for $message {
-            const VERSIONS: VersionRange = VersionRange { min: 0, max: 0 };
-            const DEPRECATED_VERSIONS: Option<VersionRange> = None;
-        }
-
-        impl HeaderVersion for $message {
-            fn header_version(_: i16) -> i16 {
-                $header
-            }
-        }
-
-        impl Encodable for $message {
-            fn encode<B: ByteBufMut>(&self, buffer: &mut B, _: i16) -> anyhow::Result<()> {
-                let length = prost::Message::encoded_len(self);
-                ensure!(length <= $bytes_max, "it has more than {} bytes; use a pattern", $bytes_max);
-                buffer.put_i32(length as i32);
-                Ok(prost::Message::encode(self, buffer)?)
-            }
-
-            fn compute_size(&self, _: i16) -> anyhow::Result<usize> {
-                Ok(4 + prost::Message::encoded_len(self))
-            }
-        }
-
-        impl Decodable for $message {
-            fn decode<B: ByteBuf>(buffer: &mut B, _: i16) -> anyhow::Result<Self> {
-                let length = buffer.try_get_u32()? as usize;
-                ensure!(length <= $bytes_max, "it has more than {} bytes", $bytes_max);
-                Ok(prost::Message::decode(buffer.try_get_bytes(length)?)?)
-            }
-        }
-    )*};
-}
-
-on_the_wire! {
-    ImportRequest, header version 1, at most REQUEST_BYTES_MAX;
-    ImportResponse, header version 0, at most i32::MAX as usize;
 }

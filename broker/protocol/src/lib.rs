@@ -4,7 +4,8 @@
 //! |---|---|
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
-//! | [`import`] | Sakia's own API, for `sakia import` |
+//! | [`import`], [`registry`] | Sakia's own APIs, for `sakia import` and `sakia schema` |
+//! | `own` | their keys, and how they are framed |
 //! | [`config_source`] | the numbers for where a setting comes from |
 //! | `failure` | an error code with its message |
 //! | `names` | what APIs and error codes are called |
@@ -14,8 +15,11 @@ mod failure;
 pub mod guard;
 pub mod import;
 mod names;
+mod own;
+pub mod registry;
 pub mod reply;
 
 pub use failure::{Failure, text};
 pub use kafka_protocol::{ResponseError, error, indexmap, messages, protocol, records};
 pub use names::{api_name, error_name};
+pub use own::FIRST_OWN_KEY;

@@ -2,6 +2,10 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+
+use crate::import::ImportRequest;
+use crate::registry::RegistryRequest;
 
 /// Kafka's name for an API, whether or not it is served.
 pub fn api_name(key: i16) -> String {
@@ -15,7 +19,8 @@ pub fn api_name(key: i16) -> String {
         89 => "StreamsGroupDescribe",
         93 => "StreamsGroupTopologyDescriptionUpdate",
         94 => "UnregisterController",
-        crate::import::KEY => "Import",
+        ImportRequest::KEY => "Import",
+        RegistryRequest::KEY => "Registry",
         _ => {
             return ApiKey::try_from(key)
                 .map_or_else(|_| format!("an unknown API (key {key})"), |it| format!("{it:?}"));

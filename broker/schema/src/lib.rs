@@ -4,18 +4,21 @@
 //! |---|---|
 //! | `format` | what a format does, and the limits |
 //! | `avro`, `protobuf`, `json` | one format each |
+//! | `frame` | how a key or a value names its schema |
 //! | `text` | schemas that are written in JSON |
 
 mod avro;
 mod format;
+mod frame;
 mod json;
 mod protobuf;
 mod text;
 
-use self::format::{BREAKS_MAX, Format};
 pub use self::format::{
     BODY_BYTES_MAX, BODY_DEPTH_MAX, REFERENCES_MAX, Referenced, SCHEMA_BYTES_MAX, SCHEMA_DEPTH_MAX,
 };
+use self::format::{BREAKS_MAX, Format};
+pub use self::frame::{Frame, SchemaName, Side, framed};
 
 /// Names in a reason come from a client, and can be as long as a schema.
 const REASON_BYTES_MAX: usize = 500;
@@ -109,7 +112,11 @@ impl Schema {
             (Parsed::Avro(reader), Parsed::Avro(writer)) => reader.breaks(writer),
             (Parsed::Protobuf(reader), Parsed::Protobuf(writer)) => reader.breaks(writer),
             (Parsed::Json(reader), Parsed::Json(writer)) => reader.breaks(writer),
-            _ => vec![format!("the reader's schema is {}, and the writer's {}", self.kind().name(), writer.kind().name())],
+            _ => vec![format!(
+                "the reader's schema is {}, and the writer's {}",
+                self.kind().name(),
+                writer.kind().name()
+            )],
         };
         reasons.into_iter().take(BREAKS_MAX).map(clip).collect()
     }

@@ -28,6 +28,7 @@ mod produce;
 mod producers;
 mod quorum;
 mod quotas;
+mod registry;
 mod replicas;
 mod row;
 mod sasl;

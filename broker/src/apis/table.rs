@@ -10,6 +10,7 @@
 
 use sakia_protocol::import::ImportRequest;
 use sakia_protocol::messages::*;
+use sakia_protocol::registry::RegistryRequest;
 use sakia_state::Traffic;
 
 use super::cost::ReplyCost::{BoundedByHandler, Foreseen, LikeRequest};
@@ -18,7 +19,7 @@ use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
     acls, cluster, configs, features, fetch, groups, import, log_dirs, metadata, offsets, produce, producers, quorum,
-    quotas, replicas, sasl, topics, transactions, users, versions,
+    quotas, registry, replicas, sasl, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -154,4 +155,8 @@ pub(super) static APIS: &[Api] = &[
     // Our own
     api!(ImportRequest 0..=0, access: [Describe on Cluster, Alter on Cluster],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: import::import),
+    api!(RegistryRequest 0..=0,
+        access: [Describe on Topic, Write on Topic, Delete on Topic, AlterConfigs on Topic, Alter on Cluster,
+            AlterConfigs on Cluster],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: registry::registry),
 ];

@@ -2,7 +2,7 @@
 
 use sakia_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use sakia_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use sakia_protocol::{ResponseError, import, text};
+use sakia_protocol::{FIRST_OWN_KEY, ResponseError, text};
 use sakia_state::Feature;
 
 use super::row::Api;
@@ -69,7 +69,7 @@ pub(super) fn refuse(call: &Call, apis: &[Api]) -> Answer {
 }
 
 fn ranges(apis: &[Api]) -> Vec<ApiVersion> {
-    let ranges = apis.iter().filter(|api| api.key != import::KEY).map(|api| {
+    let ranges = apis.iter().filter(|api| api.key < FIRST_OWN_KEY).map(|api| {
         let (min, max) = api.advertised_versions().into_inner();
         ApiVersion::default().with_api_key(api.key).with_min_version(min).with_max_version(max)
     });

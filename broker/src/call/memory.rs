@@ -21,10 +21,12 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In eighths: two for requests, one for reads from the store, one for each of two background jobs and three for the
 /// local tier. On top, fetch replies have one, whose bytes are mostly the local tier's own, and large decoded requests
-/// and large replies to others than Fetch have half an eighth each.
+/// and large replies to others than Fetch have half an eighth each. So have the caches of schemas, and the registry's
+/// large bodies have a quarter of one, if either is used.
 pub(crate) struct Memory {
     eighth: usize,
     pub requests: Pool,
+    pub registry: Pool,
     decoded: Pool,
     answers: Pool,
     replies: Pool,
@@ -96,6 +98,7 @@ impl Memory {
         Memory {
             eighth,
             requests: Pool::new(2 * eighth),
+            registry: Pool::new(eighth / 4),
             decoded: Pool::new(eighth / 2),
             answers: Pool::new(eighth / 2),
             replies: Pool::new(eighth),
@@ -163,6 +166,10 @@ impl Memory {
 
     pub(crate) fn loading_bytes(&self) -> usize {
         self.eighth
+    }
+
+    pub(crate) fn schema_bytes(&self) -> usize {
+        self.eighth / 2
     }
 
     pub(crate) fn job_bytes(&self) -> usize {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sakia_auth::{Authenticator, Authorizer};
 use sakia_import::Importer;
+use sakia_registry::{Registry, Validator};
 use sakia_state::State;
 use sakia_tiering::{Jobs, Tiers};
 use sakia_wal::Node;
@@ -25,6 +26,8 @@ pub(crate) struct Services {
     pub tiers: Arc<Tiers>,
     pub groups: Arc<Groups>,
     pub importer: Arc<Importer>,
+    pub registry: Registry,
+    pub validator: Validator,
     pub memory: Memory,
     pub polls: Polls,
     pub held_producers: HeldProducers,
@@ -51,6 +54,8 @@ impl Services {
         Services {
             groups: Groups::new(&node),
             importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), config.security.authorizes)),
+            registry: Registry::new(&node),
+            validator: Validator::new(&node, config.outside_registry.clone(), memory.schema_bytes()),
             authenticator: Arc::new(Authenticator::new(&config.security, Arc::clone(&recent) as _)),
             authorizer: Authorizer::new(&config.security, recent),
             buckets: Buckets::new("metered-clients"),

@@ -48,6 +48,11 @@ impl Stopwatch {
         }
     }
 
+    /// Counts work that another thread did for the connection.
+    pub(crate) fn add(&self, spent: Duration) {
+        self.0.lock().iter_mut().for_each(|running| running.spent += spent);
+    }
+
     /// The whole microseconds since they were last taken, if it is on.
     pub(crate) fn take_micros(&self, host: &dyn Host) -> Option<usize> {
         let mut running = self.0.lock();

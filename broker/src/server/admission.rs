@@ -146,9 +146,16 @@ impl Ticket {
         {
             return Ok(());
         }
-        let holder = call.holder();
-        let mut open = self.open.lock();
         let name = || format!("{}, as client {:.100} at {}", call.principal().name, &*call.client_id, self.address);
+        self.identify_as(call.holder(), name)
+    }
+
+    /// As [`Ticket::identify`], for a client that has logged in or needs no login.
+    pub(super) fn identify_as(&self, holder: Holder, name: impl FnOnce() -> String) -> Result<(), Close> {
+        if self.is_identified.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut open = self.open.lock();
         open.names.entry(holder).or_insert_with(name);
         if !self.cap.admits(&open.by_holder, holder, 1, Growth::Newcomer) {
             metrics::counter!("sakia_connections_refused_total", "reason" => "max-connections").increment(1);

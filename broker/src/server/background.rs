@@ -28,6 +28,8 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
     node.spawn_until_stopped(limits::watch(Arc::clone(services), admission.clone()));
     let followed = Arc::clone(services);
     node.spawn_until_stopped(async move { followed.polls.follow(&followed.node).await });
+    let swept = Arc::clone(services);
+    node.spawn_until_stopped(async move { swept.validator.sweep().await });
     services.importer.start();
     node.spawn_until_stopped(expire(Arc::clone(node)));
     node.spawn_until_stopped(recheck_damage(Arc::clone(&services.tiers)));

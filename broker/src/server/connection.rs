@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ServerConfig;
 use sakia_auth::{Listener, Session};
 use sakia_kernels::authz::LoginPhase;
 use sakia_protocol::api_name;
@@ -56,15 +57,24 @@ impl Connection {
         let Some(tls) = self.listener.tls() else { return self.serve_requests(stream, None).await };
         // Boxed, so that a plaintext connection does not carry room for TLS.
         Box::pin(async {
-            match self.services.closing.run_until_cancelled(self.listener.handshake(tls, Box::pin(stream))).await {
-                Some(Ok((stream, certified))) => self.serve_requests(stream, certified).await,
-                Some(Err(Some(reason))) => {
-                    self.services.authenticator.refusals.login_failed(&self.listener, &self.host, "TLS", None, &reason);
-                }
-                Some(Err(None)) | None => {}
+            if let Some((stream, certified)) = self.handshake(tls, stream).await {
+                self.serve_requests(stream, certified).await;
             }
         })
         .await
+    }
+
+    /// Gives the encrypted stream, and the client's name if its certificate is what says it.
+    pub(super) async fn handshake<S: AsyncRead + AsyncWrite>(
+        &self,
+        tls: Arc<ServerConfig>,
+        stream: S,
+    ) -> Option<(impl AsyncRead + AsyncWrite + use<S>, Option<String>)> {
+        let shaken = self.services.closing.run_until_cancelled(self.listener.handshake(tls, Box::pin(stream))).await?;
+        if let Err(Some(reason)) = &shaken {
+            self.services.authenticator.refusals.login_failed(&self.listener, &self.host, "TLS", None, reason);
+        }
+        shaken.ok()
     }
 
     /// `certified` is the name in the client's certificate, on a listener that goes by that.

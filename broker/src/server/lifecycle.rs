@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sakia_auth::sasl::scram;
 use sakia_auth::{Auth, Listener};
@@ -20,8 +21,8 @@ use tokio_util::task::TaskTracker;
 
 use super::admission::Admission;
 use super::arrivals::Arrivals;
-use super::background;
 use super::connection::Connection;
+use super::{background, registry};
 use crate::BrokerConfig;
 use crate::call::{Memory, Services};
 use crate::shedding::{has_peers, must_shed};
@@ -36,6 +37,14 @@ const LEAVE_PAUSE: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// So many connections that are over their address's quota wait to be closed. Any more close at once (R12).
 const HELD_CONNECTIONS_MAX: usize = 256;
+
+/// What a port speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Kafka,
+    /// The schema registry's REST API.
+    Registry,
+}
 
 pub struct Broker {
     pub(super) services: Arc<Services>,
@@ -142,11 +151,13 @@ impl Broker {
         }
     }
 
-    /// Accepts Kafka clients until the broker stops.
-    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>) {
+    /// Accepts clients until the broker stops.
+    pub async fn serve(self: Arc<Self>, socket: TcpListener, listener: Arc<Listener>, protocol: Protocol) {
         while let Some(accepted) = self.services.closing.run_until_cancelled(socket.accept()).await {
             match accepted.and_then(|(socket, address)| socket.set_nodelay(true).map(|()| (socket, address))) {
-                Ok((socket, address)) => self.accept(socket, address.ip().to_canonical().to_string(), &listener),
+                Ok((socket, address)) => {
+                    self.accept(socket, address.ip().to_canonical().to_string(), &listener, protocol)
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(WATCH_INTERVAL).await;
@@ -159,7 +170,7 @@ impl Broker {
     pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
         let name =
             self.services.config.member.endpoints.first().map(|first| first.listener.clone()).unwrap_or_default();
-        self.accept(stream, client_host, &Listener::new(name, Auth::None, None));
+        self.accept(stream, client_host, &Listener::new(name, Auth::None, None), Protocol::Kafka);
     }
 
     /// Serves one client in the background, or closes the stream if this broker cannot.
@@ -168,6 +179,7 @@ impl Broker {
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
         client_host: String,
         listener: &Arc<Listener>,
+        protocol: Protocol,
     ) {
         if must_shed(self.node()) {
             return metrics::counter!("sakia_connections_refused_total", "reason" => "not-ready").increment(1);
@@ -185,7 +197,11 @@ impl Broker {
             host: client_host,
         };
         // Boxed, since each wrapper would otherwise hold room for a copy of it.
-        let served = displaced.run_until_cancelled_owned(Box::pin(connection.serve(stream)));
+        let served: BoxFuture<'static, ()> = match protocol {
+            Protocol::Kafka => Box::pin(connection.serve(stream)),
+            Protocol::Registry => Box::pin(registry::serve(connection, stream)),
+        };
+        let served = displaced.run_until_cancelled_owned(served);
         let served = self.connections.track_future(self.shedding.lock().clone().run_until_cancelled_owned(served));
         self.node().spawn_until_stopped(async { _ = served.await });
     }
@@ -223,6 +239,7 @@ impl Broker {
     pub fn record_named_metrics(&self) {
         self.services.held_producers.record();
         self.services.importer.record_named_metrics();
+        self.services.validator.record_named_metrics();
         let series = self.services.groups.lags.lock().clone();
         series.record();
     }

@@ -10,6 +10,7 @@
 //! | `limits` | the gauges, findings and log lines of every limit |
 //! | `admission` | which connections are let in |
 //! | `connection` | one connection, read ahead and answered in order |
+//! | `registry` | one connection to the schema registry's port |
 //! | `request` | from a frame to its handler, by way of the login check and the guard |
 //! | `frame`, `arrivals` | reading a frame, and the memory for large ones that are still arriving |
 //! | `send` | writing a response |
@@ -25,9 +26,10 @@ pub mod health;
 pub mod http;
 mod lifecycle;
 mod limits;
+mod registry;
 mod request;
 mod send;
 mod vitals;
 
-pub use self::lifecycle::Broker;
+pub use self::lifecycle::{Broker, Protocol};
 pub use self::vitals::Vitals;

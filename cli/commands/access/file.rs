@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use sakia_auth::Mechanism;
 use sakia_client::Address;
+use sakia_registry::HttpLogin;
 use sakia_tls::{Pem, StoreUse};
 
 use super::jaas;
@@ -129,6 +130,37 @@ impl ClientFile {
         };
         let addresses = listed.map(address).collect::<Result<_, String>>();
         addresses.map_err(|error| self.refusal(KEY, format_args!("has a bad address: {error}")))
+    }
+
+    /// A file that is shared with a Kafka client has the registry's keys behind a prefix, and then only those count for TLS.
+    pub(super) fn of_registry(mut self) -> ClientFile {
+        const PREFIX: &str = "schema.registry.";
+        if self.get(PROTOCOL).is_some() || self.keys("schema.registry.ssl.").next().is_some() {
+            self.properties.retain(|key, _| !key.starts_with("ssl."));
+        }
+        let prefixed: Vec<_> = self.properties.extract_if(.., |key, _| key.starts_with(PREFIX)).collect();
+        self.properties.extend(prefixed.into_iter().map(|(key, property)| (key[PREFIX.len()..].into(), property)));
+        self
+    }
+
+    pub(super) fn http_login(&self, has_tls: bool) -> anyhow::Result<Option<HttpLogin>> {
+        const BASIC: &str = "basic.auth.user.info";
+        const BEARER: &str = "bearer.auth.token";
+        for (prefix, known, source) in [("basic.auth.", BASIC, "USER_INFO"), ("bearer.auth.", BEARER, "STATIC_TOKEN")] {
+            let is_source = |key: &str| key.ends_with(".credentials.source") && self.get(key) == Some(source);
+            self.refuse_others(prefix, |key| key == known || is_source(key))?;
+        }
+        if let Some(key) = self.keys("ssl.").next().filter(|_| !has_tls) {
+            return Err(self.refusal(key, "has no effect, as the registry's URL does not begin with https://"));
+        }
+        match (self.get(BASIC).map(|info| info.split_once(':')), self.get(BEARER)) {
+            (Some(_), Some(_)) => Err(self.refusal(BEARER, format_args!("is given beside {BASIC}; remove one"))),
+            (Some(Some((user, password))), _) => {
+                Ok(Some(HttpLogin::Basic { user: user.into(), password: password.into() }))
+            }
+            (Some(None), _) => Err(self.refusal(BASIC, "must be USER:PASSWORD")),
+            (None, token) => Ok(token.map(|token| HttpLogin::Bearer(token.into()))),
+        }
     }
 
     pub(super) fn client_id(&self) -> Option<String> {

@@ -4,17 +4,20 @@
 mod file;
 mod jaas;
 mod properties;
+mod registry;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use rustls::ClientConfig;
 use sakia_auth::Mechanism;
 use sakia_client::{Access, Address, Login};
+use sakia_registry::Client;
 use sakia_state::proto::ScramMechanism;
 use sakia_tls::{Pem, Trust, client_config_with, identity};
 
@@ -88,6 +91,10 @@ impl AccessFlags {
         if !self.tls.or(implied.then_some(true)).map_or_else(|| file.uses(Layer::Tls), Ok)? {
             return Ok(None);
         }
+        self.tls_config(file).map(Some)
+    }
+
+    fn tls_config(&self, file: &ClientFile) -> anyhow::Result<ClientConfig> {
         file.check_tls()?;
         let pem = |flag: &str, path: &Option<PathBuf>, keys: &[&str]| match path {
             Some(path) => Pem::read(flag, path).map(Some),
@@ -108,7 +115,7 @@ impl AccessFlags {
             (None, Some(key)) => bail!("{key} needs --client-cert"),
             (Some(cert), key) => Some(identity(&cert, &file.unlock(key.as_ref().unwrap_or(&cert))?)?),
         };
-        client_config_with(&versions, trust, shown).map(Some)
+        client_config_with(&versions, trust, shown)
     }
 
     fn login(&self, file: &ClientFile) -> anyhow::Result<Option<Login>> {
@@ -149,6 +156,11 @@ pub fn source_access(path: Option<&Path>) -> anyhow::Result<Arc<Access>> {
     let login = file.uses(Layer::Sasl)?.then(|| login_of(&file)).transpose()?;
     let client_id = file.client_id().or(Some("sakia-import".into()));
     Ok(Arc::new(Access { tls, login, client_id, dial: None }))
+}
+
+/// A client of another schema registry. `flag` names the file with its login and TLS.
+pub fn registry_client(url: &str, flag: &str, path: Option<&Path>, timeout: Duration) -> anyhow::Result<Client> {
+    registry::client(url, flag, path, timeout, |file| AccessFlags::default().tls_config(file))
 }
 
 fn login_of(file: &ClientFile) -> anyhow::Result<Login> {

@@ -142,6 +142,7 @@ impl Restore {
             topics: Node::table(plan.topics(), topic_fields),
             excludes: excludes,
             groups: plan.groups(),
+            schemas: plan.schemas(),
             aborted_transactions: plan.aborted_transactions().into_iter().collect::<Node>(),
             objects_from_old_versions: old_versions.len(),
             dropped: Node::table(dropped, dropped_fields),

@@ -120,6 +120,7 @@ impl Verify {
                 only_topics: self.topic.iter().map(String::as_str).collect::<Node>(),
                 entries: report.entries,
                 checkpoints: report.checkpoints,
+            schemas: report.schemas,
                 objects: report.objects,
                 size_bytes: Node::Bytes(report.bytes),
             },

@@ -21,6 +21,8 @@ pub fn report(cluster_id: u128, summary: Summary) -> Report {
         last_entry_ms: Node::TimeMs(state.wall_ms()),
         floor_slot: floor.0,
         history: History::of(&state).fields(),
+        schemas: state.schemas().count(),
+        subjects: state.schemas().subjects().len(),
         brokers: Node::table(brokers.collect(), |(node_id, address, zone, is_sequencer)| {
             fields! { node_id: *node_id, address: address.clone(), zone: zone.as_str(), sequencer: *is_sequencer }
         }),

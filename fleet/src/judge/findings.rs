@@ -40,6 +40,10 @@ const FAULTS: &[Fault] = &[
         remedy: "The broker's log says who holds the most, and so is refused. See the limits in docs/security.md.",
     },
     Fault {
+        id: "registry-unreachable",
+        remedy: "Check that registry, and each broker's --registry-url and --registry-config.",
+    },
+    Fault {
         id: "transactions-timing-out",
         remedy: "The broker's log names the transactional id. Raise that producer's transaction.timeout.ms.",
     },

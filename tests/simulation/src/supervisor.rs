@@ -81,6 +81,7 @@ impl World {
         };
         BrokerConfig {
             import: self.source.as_ref().map(source_config),
+            outside_registry: None,
             member,
             public_key: Bytes::copy_from_slice(&nonce.to_be_bytes()),
             put_budget: self.plan.put_budget,

@@ -3,6 +3,7 @@
 use kafka_protocol::messages::*;
 
 use crate::import::ImportResponse;
+use crate::registry::RegistryResponse;
 
 /// A response cannot be sent without it, so none leaves its client to guess why the connection is not read.
 pub trait Throttled {
@@ -38,5 +39,5 @@ throttled! {
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
     OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse;
     without:
-    DescribeQuorumResponse ImportResponse SaslAuthenticateResponse SaslHandshakeResponse
+    DescribeQuorumResponse ImportResponse RegistryResponse SaslAuthenticateResponse SaslHandshakeResponse
 }

@@ -2,9 +2,11 @@
 
 use bytes::Bytes;
 use sakia_auth::{Operation, Resource};
+use sakia_kernels::schema::SchemaAdmission;
 use sakia_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use sakia_protocol::{Failure, ResponseError, text};
-use sakia_records::{BatchError, Header, Refused, Rules, validate};
+use sakia_records::{BatchError, Header, Heads, Refused, Rules, validate_noting};
+use sakia_registry::{Produced, Verdict};
 use sakia_state::{State, Topic, is_internal_topic};
 use sakia_wal::NewBatch;
 
@@ -16,7 +18,7 @@ const TRANSACTIONS_2_VERSION: i16 = 12;
 /// Why a batch is not written, and which of its records are to blame.
 pub(super) struct Rejection {
     pub failure: Failure,
-    records: Vec<(i32, BatchError)>,
+    records: Vec<(i32, String)>,
 }
 
 impl Rejection {
@@ -48,18 +50,22 @@ impl From<Refused> for Rejection {
             BatchError::NegativeEpoch => ResponseError::InvalidProducerEpoch,
             BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
         };
-        Rejection { failure: Failure::new(code, &refused), records: refused.records }
+        Rejection {
+            failure: Failure::new(code, &refused),
+            records: refused.records.iter().map(|(index, error)| (*index, error.to_string())).collect(),
+        }
     }
 }
 
-/// `transactional_id` is the request's.
-pub(super) fn admit(
+/// `transactional_id` is the request's. `verdicts` gets that of a batch which fails schema validation, stored or not.
+pub(super) async fn admit(
     call: &Call,
     state: &State,
     transactional_id: Option<&str>,
     topic: &Topic,
     index: i32,
     records: Bytes,
+    verdicts: &mut Vec<Verdict>,
 ) -> Result<NewBatch, Rejection> {
     let partition = topic.partition(index).ok_or_else(Failure::unknown_topic)?;
     if is_internal_topic(&topic.name) {
@@ -68,11 +74,32 @@ pub(super) fn admit(
     }
     state.check_writable(topic.id).map_err(Failure::from)?;
     let says_transactional = Header::parse(&records).is_ok_and(|sent| sent.is_transactional());
-    let batch = validate(records, &rules(call, topic))?;
+    let mut heads = Heads::of(topic.settings.key_subject.is_some(), topic.settings.value_subject.is_some());
+    let batch = validate_noting(records, &rules(call, topic), &mut heads)?;
     if says_transactional {
         authorize_transaction(call, state, transactional_id, &batch.header)?;
     }
+    if heads.are_wanted() {
+        let produced = Produced { state, topic, batch: &batch, heads: &heads, received: call.admitted };
+        // Boxed, so that other topics' requests do not carry room for it.
+        let verdict = Box::pin(call.services.validator.check(produced)).await;
+        call.client.stopwatch.add(verdict.decoding_time);
+        accept(verdict, verdicts)?;
+    }
     Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
+}
+
+fn accept(mut verdict: Verdict, verdicts: &mut Vec<Verdict>) -> Result<(), Rejection> {
+    let code = match verdict.admission() {
+        SchemaAdmission::Store => return Ok(()),
+        SchemaAdmission::Warn => None,
+        SchemaAdmission::Refuse => Some(ResponseError::InvalidRecord),
+        SchemaAdmission::Retry => Some(ResponseError::NotEnoughReplicas),
+    };
+    let records = verdict.take_records();
+    let rejection = code.map(|code| Rejection { failure: Failure::new(code, verdict.summary()), records });
+    verdicts.push(verdict);
+    rejection.map_or(Ok(()), Err)
 }
 
 fn rules(call: &Call, topic: &Topic) -> Rules {

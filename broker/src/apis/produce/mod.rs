@@ -13,6 +13,7 @@ use sakia_protocol::messages::{ProduceRequest, ProduceResponse};
 use sakia_protocol::reply::old_produce_refusal;
 use sakia_protocol::{Failure, ResponseError, error_name, text};
 use sakia_records::{Codec, NAMED_RECORDS_MAX};
+use sakia_registry::Verdict;
 use sakia_state::proto::{BatchDescription, BatchOutcome};
 use sakia_state::{PartitionId, State};
 use sakia_wal::bucket::SHARED_BYTES_MIN;
@@ -67,7 +68,7 @@ pub(super) async fn produce(
         _ => room.as_ref().err().map(|full| refuse_for_room(&call, *full)),
     };
     let mut admitted = admit_all(&call, &request, &state, refusal.clone()).await;
-    // A topic, and the settings that refuse a batch, may just have changed on another broker (R6).
+    // A topic, and the settings and schemas that refuse a batch, may just have changed on another broker (R6).
     if refusal.is_none() && admitted.refused_some {
         match node.barrier().await {
             Ok(fresh) if fresh.slot() == state.slot() => {}
@@ -78,7 +79,8 @@ pub(super) async fn produce(
             }
         }
     }
-    let Admitted { mut batches, places, mut responses, refused, .. } = admitted;
+    let Admitted { mut batches, places, mut responses, refused, verdicts, .. } = admitted;
+    verdicts.into_iter().for_each(|verdict| call.services.validator.report(&verdict, &call.actor()));
     detach(&mut batches, memory.iter().flatten().map(|loan| loan.num_permits()).sum());
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();
@@ -158,6 +160,8 @@ struct Admitted {
     refused_some: bool,
     /// Those of them that their producers may count on from.
     refused: Vec<BatchDescription>,
+    /// Of the batches that fail schema validation.
+    verdicts: Vec<Verdict>,
 }
 
 /// Validates every batch against `state`, or refuses them all with `refusal`.
@@ -172,8 +176,12 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
         for part in &data.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(part.index).with_base_offset(-1);
             let records = part.records.clone().unwrap_or_default();
-            let result = (topic.clone().map_err(Into::into))
-                .and_then(|topic| admit(call, state, transactional_id, topic, part.index, records));
+            let result = match topic.clone() {
+                Ok(topic) => {
+                    admit(call, state, transactional_id, topic, part.index, records, &mut admitted.verdicts).await
+                }
+                Err(failure) => Err(failure.into()),
+            };
             // Decompressing can take a while, and must not keep this thread from other connections.
             if topic.is_ok() && !result.as_ref().is_ok_and(|new| new.batch.header.codec() == Codec::None) {
                 tokio::task::yield_now().await;

@@ -52,6 +52,7 @@ async fn start() -> Arc<Broker> {
     };
     let config = BrokerConfig {
         import: None,
+        outside_registry: None,
         member,
         public_key: Bytes::from_static(b"key"),
         put_budget: None,

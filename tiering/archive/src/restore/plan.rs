@@ -177,7 +177,7 @@ impl Plan {
                 None => "are lost".into(),
             };
             salvage.notes.push(format!(
-                "the journal breaks at {key}, so group offsets and settings, users, ACLs and quotas {kept}; later topics and records \
+                "the journal breaks at {key}, so group offsets and settings, users, ACLs, quotas and schemas {kept}; later topics and records \
                  that no segment or entry mentions are lost unlisted, and topics that were deleted lately may be back"
             ));
         }
@@ -284,6 +284,10 @@ impl Plan {
         let mut topics: Vec<PlannedTopic> = topics.into_values().collect();
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         topics
+    }
+
+    pub fn schemas(&self) -> usize {
+        self.state.schemas().count()
     }
 
     /// How many groups have offsets in the copy.

@@ -122,6 +122,7 @@ impl Verification<'_> {
                 report.damaged(&keys::entry(state.slot()), reason);
             }
         }
+        report.schemas = state.schemas().count();
         self.check_tip(&state, report).await?;
         let audit = self.walk.stranded.is_none().then(|| state.audit());
         for damage in self.archive.journal().read_audit(audit, drop).await? {

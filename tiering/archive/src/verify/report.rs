@@ -28,6 +28,8 @@ pub struct Report {
     pub tip: Option<(Tip, i64)>,
     pub entries: u64,
     pub checkpoints: u64,
+    /// In the registry, at the tip.
+    pub schemas: usize,
     pub objects: u64,
     pub bytes: u64,
     /// By key.

@@ -33,7 +33,7 @@ struct Subject {
 
 fn subjects() -> Vec<Subject> {
     let mut subjects = Vec::new();
-    for api in shapes::apis().filter(|api| api.key != crate::import::KEY) {
+    for api in shapes::apis().filter(|api| api.key < crate::FIRST_OWN_KEY) {
         let api_key = Some(api.key);
         let fields = api.fields;
         let recode = api.recode;

@@ -1,0 +1,162 @@
+//! A schema that a request brings: which stored one it is, if any, and what it is compatible with.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ring::digest::{Context, SHA256};
+use sakia_auth::Operation;
+use sakia_schema::{REFERENCES_MAX, Schema};
+use sakia_state::proto::{SchemaReference, SchemaVersion, StoredSchema};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::asked::{Asked, Stop};
+use crate::definition::Definition;
+use crate::documents::SchemaDocument;
+use crate::error::ApiError;
+
+/// Of a schema's metadata, and of its rules.
+const CONTRACT_BYTES_MAX: usize = 64 << 10;
+
+pub(super) struct Candidate {
+    /// With no id and no guid.
+    pub stored: StoredSchema,
+    /// A text that does not parse may still be that of a schema that was imported.
+    pub parsed: Result<Arc<Schema>, String>,
+    normalizes: bool,
+}
+
+/// Parses a stored schema, and gives what `read` makes of it.
+pub(super) async fn parse_stored<T: Send + 'static>(
+    asked: &Asked<'_>,
+    schema: &StoredSchema,
+    read: impl FnOnce(Schema) -> T + Send + 'static,
+) -> Result<T, String> {
+    let definition = Definition::in_state(schema, asked.schemas())?;
+    asked.worker.run(move || definition.parse().map(read)).await
+}
+
+/// SHA-256 of parts that cannot run into each other.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
+    }
+    context.finish().as_ref().into()
+}
+
+/// Metadata or rules with their keys in order, so that equal ones have equal texts.
+fn contract(name: &str, given: Option<&RawValue>) -> Result<String, ApiError> {
+    let Some(text) = given.map(RawValue::get) else { return Ok(String::new()) };
+    let object = Some(text).filter(|it| it.len() <= CONTRACT_BYTES_MAX).and_then(|it| serde_json::from_str(it).ok());
+    let refusal =
+        || ApiError::bad_schema(format_args!("{name} must be an object of at most {CONTRACT_BYTES_MAX} bytes"));
+    object.map(|object: Map<String, Value>| Value::Object(object).to_string()).ok_or_else(refusal)
+}
+
+/// Gives `latest` its number, and returns a digest of what the references mean.
+fn pin(asked: &Asked<'_>, references: &mut [SchemaReference]) -> Result<Vec<u8>, Stop> {
+    let mut meanings = BTreeMap::new();
+    if references.len() > REFERENCES_MAX {
+        return Err(
+            ApiError::bad_schema(format_args!("it has more than the limit of {REFERENCES_MAX} references")).into()
+        );
+    }
+    for reference in references {
+        asked.authorize(Operation::Describe, &reference.subject)?;
+        if reference.version == -1 {
+            reference.version = asked.live(&reference.subject).next_back().map_or(-1, |latest| latest.version);
+        }
+        let content = asked.schemas().at(reference).map_or(&[][..], |schema| &schema.digest);
+        let SchemaReference { name, subject, version } = &*reference;
+        let meaning = digest([name.as_bytes(), subject.as_bytes(), &version.to_be_bytes(), content]);
+        if meanings.insert(name.clone(), meaning.clone()).is_some_and(|earlier| earlier != meaning) {
+            return Err(ApiError::bad_schema(format_args!("two references are named '{name:.200}'")).into());
+        }
+    }
+    Ok(digest(meanings.values().map(Vec::as_slice)))
+}
+
+impl Candidate {
+    pub async fn read(asked: &Asked<'_>, document: &SchemaDocument, normalizes: bool) -> Result<Candidate, Stop> {
+        let mut stored = document.essence();
+        if stored.text.trim().is_empty() {
+            return Err(ApiError::bad_schema("it is empty").into());
+        }
+        stored.metadata = contract("metadata", document.metadata.as_deref())?;
+        stored.rule_set = contract("ruleSet", document.rule_set.as_deref())?;
+        let referenced = pin(asked, &mut stored.references)?;
+        stored.references.dedup();
+        let definition = Definition::in_state(&stored, asked.schemas()).map_err(ApiError::bad_schema)?;
+        let parsing = asked.worker.run(move || {
+            let parsed = definition.parse()?;
+            let normalized = parsed.normalized();
+            let parsed = if normalizes { definition.parse_text(&normalized)? } else { parsed };
+            Ok(([parsed.canonical(), normalized], Arc::new(parsed)))
+        });
+        let (forms, parsed) = match parsing.await {
+            Ok((forms, parsed)) => {
+                stored.text = parsed.text().into();
+                (forms, Ok(parsed))
+            }
+            Err(reason) => ([stored.text.clone(), stored.text.clone()], Err(reason)),
+        };
+        [stored.digest, stored.normal_digest] =
+            forms.map(|form| digest([stored.kind.as_bytes(), form.as_bytes(), &referenced]));
+        Ok(Candidate { stored, parsed, normalizes })
+    }
+
+    /// The newest of these versions that is this schema. Metadata and rules count only if the request has them.
+    pub fn find<'a>(
+        &self,
+        asked: &Asked<'_>,
+        mut versions: impl DoubleEndedIterator<Item = &'a SchemaVersion>,
+    ) -> Option<&'a SchemaVersion> {
+        let ours = &self.stored;
+        let fits = |given: &str, present: &str| given.is_empty() || given == present;
+        versions.rfind(|version| {
+            asked.schemas().by_id(version.id).is_some_and(|theirs| {
+                (theirs.digest == ours.digest || (self.normalizes && theirs.normal_digest == ours.normal_digest))
+                    && fits(&ours.metadata, &theirs.metadata)
+                    && fits(&ours.rule_set, &theirs.rule_set)
+            })
+        })
+    }
+
+    pub fn valid(&self) -> Result<&Arc<Schema>, ApiError> {
+        self.parsed.as_ref().map_err(ApiError::bad_schema)
+    }
+
+    /// What it breaks under `level`, of the newest of these versions of which it breaks anything.
+    pub async fn breaks(
+        &self,
+        asked: &Asked<'_>,
+        level: &str,
+        versions: Vec<&SchemaVersion>,
+    ) -> Result<Vec<String>, Stop> {
+        let new = self.valid()?;
+        let must_read = level.starts_with("BACKWARD") || level.starts_with("FULL");
+        let must_be_read = level.starts_with("FORWARD") || level.starts_with("FULL");
+        let count = if level.ends_with("TRANSITIVE") { usize::MAX } else { usize::from(must_read || must_be_read) };
+        for earlier in versions.into_iter().rev().take(count) {
+            let (new, number) = (Arc::clone(new), earlier.version);
+            let compared = parse_stored(asked, asked.schema_of(earlier)?, move |old| {
+                let backward = must_read.then(|| new.breaks(&old)).into_iter().flatten();
+                let forward = must_be_read.then(|| old.breaks(&new)).into_iter().flatten();
+                (backward.map(|reason| format!("the new schema cannot read what version {number} writes: {reason}")))
+                    .chain(
+                        forward
+                            .map(|reason| format!("version {number} cannot read what the new schema writes: {reason}")),
+                    )
+                    .collect::<Vec<_>>()
+            });
+            let reasons =
+                compared.await.unwrap_or_else(|reason| vec![format!("version {number} does not parse: {reason}")]);
+            if !reasons.is_empty() {
+                return Ok(reasons);
+            }
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,24 @@
+//! The schema registry, and the validation of records against it or against another. It opens no port.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `api` | Confluent's REST API, on the cluster's state |
+//! | `validation` | whether a batch may go into a topic that checks schemas |
+//! | `client`, `http` | asking any registry, and reaching one over HTTP |
+//! | `definition` | a schema with all that it refers to, and its parsing |
+//! | [`documents`] | the API's JSON |
+//! | [`error`] | its errors |
+
+mod api;
+mod client;
+mod definition;
+pub mod documents;
+pub mod error;
+mod http;
+mod validation;
+
+pub use api::{Caller, LEVELS, MODES, Registry, response};
+pub use client::{Client, ClientError, Transport, segment};
+pub use definition::Definition;
+pub use http::{CONTENT_TYPE, HttpAccess, HttpLogin};
+pub use validation::{Produced, Validator, Verdict};

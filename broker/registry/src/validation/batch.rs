@@ -1,0 +1,117 @@
+//! Going through a batch's records, a stretch at a time.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_records::{Heads, Part, Rules, ValidBatch, records};
+use sakia_schema::{Frame, Side};
+use sakia_wal::Host;
+
+use super::judge::{Body, Fault, Judge, Reason};
+use super::verdict::Verdict;
+use crate::definition::Worker;
+
+const SIDES: [Side; 2] = [Side::Key, Side::Value];
+/// After about so many bytes, the bodies so far are decoded, and other connections get the thread.
+const STRETCH_BYTES: usize = 1 << 20;
+/// What a record counts for in a stretch, beside its key and its value.
+const RECORD_BYTES: usize = 256;
+/// Of the processor, for the bodies of one batch. A costly schema and a well-compressed batch could take minutes.
+const DECODING_TIME_MAX: Duration = Duration::from_secs(5);
+/// The clock is read after so many bytes, each record counting as above.
+const CLOCK_BYTES: usize = 8 << 10;
+
+/// A record whose frames have been judged: its bodies that are still to be decoded, or why it is bad.
+type Framed = Result<[Option<Body>; 2], (Side, Fault)>;
+
+/// Whether every record passes by how it begins, which spares reading the batch again.
+pub(super) async fn heads_pass(judge: &mut Judge<'_>, heads: &Heads) -> bool {
+    let Some(heads) = heads.all() else { return false };
+    for head in heads {
+        let side = match head.part {
+            Part::Key => Side::Key,
+            Part::Value => Side::Value,
+            Part::HeaderKey if SIDES.iter().any(|side| side.header().starts_with(head.bytes())) => return false,
+            Part::HeaderKey => continue,
+        };
+        if !matches!(judge.judge(side, Frame::before(head.bytes()), false).await, Ok(None)) {
+            return false;
+        }
+    }
+    true
+}
+
+pub(super) async fn judge_records(judge: &mut Judge<'_>, decoders: &Worker, batch: &ValidBatch, verdict: &mut Verdict) {
+    let mut stretch: Vec<Framed> = Vec::new();
+    let mut bytes = 0;
+    for record in records(&batch.bytes, Rules::default().decompressed_bytes_max) {
+        let Ok(record) = record else { break };
+        let mut framed: Framed = Ok([None, None]);
+        for (place, side) in SIDES.into_iter().enumerate() {
+            if let (Ok(bodies), Some(_)) = (&mut framed, judge.strategy(side)) {
+                match judge.judge(side, Frame::of(&record, side), true).await {
+                    Ok(body) => bodies[place] = body,
+                    Err(fault) => framed = Err((side, fault)),
+                }
+            }
+        }
+        let is_unchecked = framed.as_ref().is_err_and(|(_, fault)| fault.reason == Reason::Unchecked);
+        bytes += RECORD_BYTES + [record.key(), record.value()].iter().flatten().map(|it| it.len()).sum::<usize>();
+        drop(record);
+        stretch.push(framed);
+        if is_unchecked {
+            break;
+        }
+        // Bodies keep their schemas in memory, so they are let go before the judge takes on others.
+        if bytes >= STRETCH_BYTES || judge.is_full() {
+            if settle(std::mem::take(&mut stretch), decoders, verdict).await.is_break() {
+                return;
+            }
+            bytes = 0;
+            judge.make_room();
+            tokio::task::yield_now().await;
+        }
+    }
+    let _ = settle(stretch, decoders, verdict).await;
+}
+
+/// Decodes a stretch's bodies, and adds its records to the verdict. Breaks if any was left out.
+async fn settle(stretch: Vec<Framed>, decoders: &Worker, verdict: &mut Verdict) -> ControlFlow<()> {
+    let count = stretch.len();
+    let results = if stretch.iter().flatten().flatten().any(Option::is_some) {
+        let host = Arc::clone(&decoders.host);
+        let allowed = DECODING_TIME_MAX.saturating_sub(verdict.decoding_time);
+        let (results, spent) = decoders.run(move || Ok(decode(stretch, &*host, allowed))).await.unwrap_or_default();
+        verdict.decoding_time += spent;
+        results
+    } else {
+        stretch.into_iter().map(|framed| framed.map(drop)).collect()
+    };
+    let is_whole = results.len() == count;
+    results.into_iter().for_each(|result| verdict.add(result));
+    if is_whole { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
+
+/// Gives a result for each record, up to one that is refused for the time, and the time that it took.
+fn decode(stretch: Vec<Framed>, host: &dyn Host, allowed: Duration) -> (Vec<Result<(), (Side, Fault)>>, Duration) {
+    let began = host.thread_time();
+    let spent = || host.thread_time().saturating_sub(began);
+    let mut results = Vec::with_capacity(stretch.len());
+    let mut bytes = 0;
+    for framed in stretch {
+        bytes += RECORD_BYTES + framed.iter().flatten().flatten().map(Body::bytes).sum::<usize>();
+        if bytes >= CLOCK_BYTES && spent() > allowed {
+            let text =
+                format_args!("is past the {DECODING_TIME_MAX:?} that a batch may take to decode; send smaller batches");
+            results.push(Err((Side::Value, Reason::BadBody.because(text))));
+            break;
+        }
+        bytes %= CLOCK_BYTES;
+        results.push(framed.and_then(|bodies| {
+            let mut bodies = SIDES.into_iter().zip(bodies).filter_map(|(side, body)| Some((side, body?)));
+            bodies.try_for_each(|(side, body)| body.decode().map_err(|fault| (side, fault)))
+        }));
+    }
+    (results, spent())
+}

@@ -1,0 +1,180 @@
+//! One connection to the schema registry's port: HTTP/1.1, with a listener's TLS and logins.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use sakia_auth::{ANONYMOUS, Auth, HttpLogin, HttpRefusal, Principal};
+use sakia_protocol::registry::{BODY_BYTES_MAX, RegistryRequest, RegistryResponse};
+use sakia_registry::error::{ApiError, BAD_REQUEST, NO_LOGIN, NOT_JSON, TOO_LARGE, UNAVAILABLE};
+use sakia_registry::{CONTENT_TYPE, Caller, response};
+use sakia_state::limits::Holder;
+use sakia_state::proto::Actor;
+use sakia_state::security::USER_PREFIX;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use crate::call::Loan;
+
+/// A connection takes requests for this long. So an idle or stalled one ends, and a login is checked again.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+/// Time for the request that is under way then.
+const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room for a large token.
+const HEAD_BYTES_MAX: usize = 64 << 10;
+/// A smaller body borrows no memory, so slow senders and readers of large ones hold up no serializer.
+const BODY_BYTES_FREE: usize = 64 << 10;
+
+/// A reply's bytes, with the memory that they count against until they have been written.
+struct Counted {
+    bytes: Vec<u8>,
+    _loan: Loan,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+struct Exchange<'a> {
+    connection: &'a Connection,
+    certified: Option<String>,
+    login: Mutex<Option<HttpLogin>>,
+}
+
+pub(super) async fn serve(connection: Connection, stream: impl AsyncRead + AsyncWrite) {
+    let Some(tls) = connection.listener.tls() else { return serve_requests(&connection, stream, None).await };
+    if let Some((stream, certified)) = connection.handshake(tls, stream).await {
+        serve_requests(&connection, stream, certified).await;
+    }
+}
+
+/// `certified` is the name in the client's certificate, on a listener that goes by that.
+async fn serve_requests(connection: &Connection, stream: impl AsyncRead + AsyncWrite, certified: Option<String>) {
+    let exchange = Exchange { connection, certified, login: Mutex::default() };
+    let service = service_fn(|request| async { Ok::<_, Infallible>(exchange.respond(request).await) });
+    let served =
+        http1::Builder::new().max_buf_size(HEAD_BYTES_MAX).serve_connection(TokioIo::new(Box::pin(stream)), service);
+    let mut served = pin!(served);
+    let closing = &connection.services.closing;
+    if !matches!(timeout(CONNECTION_TIMEOUT, closing.run_until_cancelled(served.as_mut())).await, Ok(Some(_))) {
+        served.as_mut().graceful_shutdown();
+        let _ = timeout(LAST_REQUEST_TIMEOUT, served).await;
+    }
+}
+
+fn text_of<'a>(request: &'a Request<Incoming>, name: &HeaderName) -> &'a str {
+    request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+impl Exchange<'_> {
+    async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let mut _loan = None;
+        let answer = self.answer(request).await.and_then(|body| {
+            let is_large = body.len() > BODY_BYTES_FREE;
+            _loan = is_large.then(|| self.connection.services.memory.registry.try_borrow(body.len())).flatten();
+            if is_large && _loan.is_none() {
+                Err(ApiError::new(UNAVAILABLE, "The broker is busy; try again"))
+            } else {
+                Ok(body)
+            }
+        });
+        let RegistryResponse { status, body } = response(answer);
+        let mut reply = Response::new(Full::new(Bytes::from_owner(Counted { bytes: body, _loan })));
+        *reply.status_mut() = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(CONTENT_TYPE));
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Sakia\""));
+        }
+        reply
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Vec<u8>, ApiError> {
+        let Connection { services, ticket, host, .. } = self.connection;
+        let user = self.log_in(&request).await?;
+        let client_id = text_of(&request, &header::USER_AGENT).to_owned();
+        let holder = user.as_deref().map_or_else(|| Holder::client("", host), Holder::user);
+        let name = user.unwrap_or(ANONYMOUS.into());
+        ticket
+            .identify_as(holder, || format!("{name}, on the registry's port at {host}"))
+            .map_err(|close| ApiError::new(UNAVAILABLE, close.0))?;
+        let (request, _loan) = self.read(request).await?;
+        ticket.confirm();
+        self.confirm_acls().await?;
+        let actor = Actor { principal: name.clone(), host: host.clone(), client_id };
+        let caller =
+            Caller { authorizer: &services.authorizer, principal: Principal { name: &name, host }, holder, actor };
+        services.registry.answer(&caller, &request).await
+    }
+
+    async fn confirm_acls(&self) -> Result<(), ApiError> {
+        let confirmed = timeout(BODY_TIMEOUT, self.connection.services.authenticator.has_recent_acls()).await;
+        if confirmed == Ok(true) { Ok(()) } else { Err(ApiError::store_away()) }
+    }
+
+    /// The principal, unless the client is anonymous.
+    async fn log_in(&self, request: &Request<Incoming>) -> Result<Option<String>, ApiError> {
+        let Connection { services, listener, host, .. } = self.connection;
+        if listener.auth != Auth::Sasl {
+            return Ok(self.certified.as_ref().map(|name| format!("{USER_PREFIX}{name}")));
+        }
+        let offered = request.headers().get(header::AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+        let mut kept = self.login.lock().await;
+        if kept.is_some() {
+            self.confirm_acls().await?;
+        }
+        let login =
+            match kept.take().filter(|login| services.authenticator.still_holds(login, offered)) {
+                Some(login) => login,
+                None => services.authenticator.log_in_by_header(listener, host, offered).await.map_err(|refusal| {
+                    match refusal {
+                        HttpRefusal::Failed(reason) => {
+                            ApiError::new(NO_LOGIN, format_args!("Authentication failed: {reason}"))
+                        }
+                        HttpRefusal::Undecided(reason) => ApiError::new(UNAVAILABLE, reason),
+                    }
+                })?,
+            };
+        Ok(Some(kept.insert(login).principal.clone()))
+    }
+
+    async fn read(&self, request: Request<Incoming>) -> Result<(RegistryRequest, Loan), ApiError> {
+        let kind =
+            text_of(&request, &header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        let (head, body) = request.into_parts();
+        // A web page can send the other types to any address, without asking the browser's leave.
+        if !body.is_end_stream() && !kind.ends_with("json") && kind != "application/octet-stream" {
+            return Err(ApiError::new(NOT_JSON, format_args!("Send the header Content-Type: {CONTENT_TYPE}")));
+        }
+        let bytes = body.size_hint().upper().map_or(BODY_BYTES_MAX, |bytes| bytes as usize);
+        if bytes > BODY_BYTES_MAX {
+            return Err(ApiError::new(TOO_LARGE, format_args!("A body has at most {BODY_BYTES_MAX} bytes")));
+        }
+        let reading = async {
+            let loan = if bytes > BODY_BYTES_FREE {
+                self.connection.services.memory.registry.borrow(bytes).await
+            } else {
+                None
+            };
+            (Limited::new(body, BODY_BYTES_MAX).collect().await, loan)
+        };
+        let (body, loan) =
+            timeout(BODY_TIMEOUT, reading).await.map_err(|_| ApiError::new(UNAVAILABLE, "The body took too long"))?;
+        let body =
+            body.map_err(|error| ApiError::new(BAD_REQUEST, format_args!("The body cannot be read: {error}")))?;
+        let target = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
+        Ok((RegistryRequest { method: head.method.to_string(), target, body: body.to_bytes().into() }, loan))
+    }
+}

@@ -10,17 +10,23 @@ import pytest
 import yaml
 
 from harness.archive import credentials, documented_policy, flip
+from harness.batches import batch
 from harness.certificates import Authority
 from harness.chart import CHART, NAMESPACE, Release
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.containers import INFRA, Contained, Container, Network, tool
-from harness.logins import Session, address_of
+from harness.logins import ADMIN, ADMIN_PASSWORD, Session, address_of, secured
 from harness.net import Port, http_get
+from harness.registry import WITH_REGISTRY, Registry, avro, framed, validated
 from harness.storage import fill, verify_filled
+from harness.stores import Directory
 from harness.wait import wait_for
+from harness.wire import Error
 
 COMPOSE = INFRA / "compose"
+BALANCED = {"external": {"type": "loadBalancer", "domain": "example.com"}}
+ON_HOST_PORTS = {"external": {"type": "hostPort"}, "ipFamily": "IPv6"}
 
 
 @pytest.fixture
@@ -32,13 +38,13 @@ def contain(new_broker, directory):
 def install(tmp_path, bucket, cleanup):
     """Renders the chart for `bucket`, with keys that allow only what the manual says."""
 
-    def render(count, values, secrets):
+    def render(count, values, secrets, outside=()):
         store = {"url": bucket.url, "endpoint": f"http://{bucket.minio}", "credentialsSecret": "writer"}
         release = Release(tmp_path, {"store": store, "verify": {"credentialsSecret": "reader"}, **values})
         for name in ("writer", "reader"):
             secrets[name] = credentials(bucket.minio, documented_policy(bucket, writes=name == "writer"))
         pods = [release.broker(ordinal, secrets, values.get("ipFamily") == "IPv6") for ordinal in range(count)]
-        return release, pods, cleanup.enter_context(closing(Network(pods, outside=[bucket.minio])))
+        return release, pods, cleanup.enter_context(closing(Network(pods, outside=[bucket.minio, *outside])))
 
     return render
 
@@ -106,14 +112,14 @@ def test_the_charts_brokers_serve_and_hand_over_and_its_job_tells_sound_from_dam
 
 
 @pytest.mark.parametrize(
-    ("mode", "values", "outside"),
+    ("mode", "values", "outside", "registry_outside"),
     [
-        ("sasl", {"external": {"type": "loadBalancer", "domain": "example.com"}}, "logs-sakia-{}.example.com:9094"),
-        ("mtls", {"external": {"type": "hostPort"}, "ipFamily": "IPv6"}, "[2001:db8::2:{}]:9094"),
+        ("sasl", BALANCED, "logs-sakia-{}.example.com:9094", "logs-sakia.example.com:8081"),
+        ("mtls", ON_HOST_PORTS, "[2001:db8::2:{}]:9094", "[2001:db8::2:1]:8081"),
     ],
 )
 def test_the_charts_secrets_guard_clients_inside_and_out(
-    sakia, tmp_path, need, install, contain, mode, values, outside
+    sakia, tmp_path, need, install, contain, mode, values, outside, registry_outside
 ):
     need("openssl")
     authority = Authority(tmp_path)
@@ -132,7 +138,7 @@ def test_the_charts_secrets_guard_clients_inside_and_out(
         guard["auth"] = {"mode": mode, "superusers": ["CN=other", "CN=admin"]}
         login = {"SAKIA_CLIENT_CERT": str(shown.cert), "SAKIA_CLIENT_KEY": str(shown.key)}
         guard["http"] = {"tokenSecret": "http"}
-    _, pods, network = install(2, values | guard, secrets)
+    _, pods, network = install(2, values | guard | {"registry": {"enabled": True}}, secrets)
     brokers = [contain(network.moved(pod)).start() for pod in pods]
     addresses = [network.resolve(outside.format(ordinal)) for ordinal in range(2)]
     assert addresses == [address_of(broker, "external") for broker in brokers]
@@ -162,6 +168,17 @@ def test_the_charts_secrets_guard_clients_inside_and_out(
     token = (pods[0].mounts["/etc/sakia/http"] / "token").read_text()
     assert http_get(brokers[0].http_address, "/metrics", f"Bearer {token}")[0] == 200
 
+    for number, address in enumerate((f"logs-sakia.{NAMESPACE}.svc.cluster.local:8081", registry_outside), 1):
+        registry = Registry(f"https://{network.resolve(address)}", tls=authority.context())
+        if mode == "sasl":
+            assert registry.try_call("GET", "/subjects")[0] == 401
+            registry = registry.login("admin", "a long password")
+        else:
+            with pytest.raises(OSError):
+                registry.get("/subjects")
+            registry = replace(registry, tls=authority.context(shown))
+        assert registry.register("orders-value", avro(**{f"field{number}": ("long", 0)})) == number
+
     # In a pod the tools need no flags. A Kafka client's certificate does not open the Zenoh port.
     for pod in map(network.moved, pods):
         gate = replace(pod, arguments=["fleet", "expect", "--brokers", "2", "--within", "45s"]).run(sakia)
@@ -177,13 +194,48 @@ def test_the_charts_secrets_guard_clients_inside_and_out(
     assert (stranger.code, "cannot connect" in stranger.text) == (2, True)
 
 
+def test_the_charts_brokers_validate_against_another_registry_with_the_login_in_a_secret(
+    tmp_path, need, new_broker, install, contain
+):
+    need("openssl")
+    authority = Authority(tmp_path)
+    server = authority.issue()
+    other = new_broker(Directory(tmp_path / "other"), tls_cert=server.cert, tls_key=server.key, **WITH_REGISTRY)
+    registry = Registry.of(secured(other).start(), authority.context()).login(ADMIN)
+    known = registry.register("orders-value", avro(id="long"))
+
+    login = f"basic.auth.user.info={ADMIN}:{ADMIN_PASSWORD}\nssl.ca.location=/etc/sakia/registry/ca.crt\n"
+    secrets = {"login": {"registry.properties": login, "ca.crt": authority.cert.read_text()}}
+    values = {"registry": {"url": registry.url, "configSecret": "login"}}
+    release, (pod,), network = install(1, values, secrets, outside=[registry.address])
+    assert not release.verify(secrets).mounts
+    broker = contain(network.moved(pod)).start()
+    with broker.connect() as client:
+        client.create_topic("orders", 1, validated())
+
+        def answer(schema_id):
+            return client.try_produce("orders", batch(framed(schema_id, b"\x02"))).error_code
+
+        assert (answer(known), answer(known + 1)) == (Error.NONE, Error.INVALID_RECORD)
+        other.kill()
+        assert answer(known + 2) == Error.NOT_ENOUGH_REPLICAS
+    wait_for(
+        "the finding that SakiaFinding fires on", lambda: broker.metric("sakia_finding", id="registry-unreachable")
+    )
+    assert broker.metric("sakia_schema_lookups_total", outcome="failed")
+
+
+def composed(home, *files):
+    flags = (*(f"--file={COMPOSE / file}" for file in files), "--profile", "monitoring")
+    return json.loads(tool("docker-compose", *flags, "config", "--format", "json", home=home).stdout)["services"]
+
+
 @pytest.fixture
 def services(tmp_path):
-    flags = ("--file", COMPOSE / "compose.yaml", "--profile", "monitoring")
-    return json.loads(tool("docker-compose", *flags, "config", "--format", "json", home=tmp_path).stdout)["services"]
+    return composed(tmp_path, "compose.yaml", "registry.yaml")
 
 
-def test_the_compose_file_makes_a_cluster_in_three_zones(sakia, tmp_path, services, cleanup, contain):
+def test_the_compose_files_make_a_cluster_in_three_zones(sakia, tmp_path, services, cleanup, contain):
     containers = {
         name: Container(
             name,
@@ -213,6 +265,11 @@ def test_the_compose_file_makes_a_cluster_in_three_zones(sakia, tmp_path, servic
     fill(from_host[0], "orders", partitions, range(20), 1000)
     verify_filled(network.resolve("broker-b:9092"), "orders", partitions, 20, 1000)
 
+    registries = [Registry(f"http://{network.resolve(f'127.0.0.1:{number}8081')}") for number in (1, 2, 3)]
+    assert registries == [Registry.of(broker) for broker in brokers]
+    schema_id = Registry(f"http://{network.resolve('broker-a:8081')}").register("orders-value", avro(id="long"))
+    assert [each.versions() for each in registries] == [{("orders-value", 1): schema_id}] * 3
+
     kind, program, *check = services["broker-a"]["healthcheck"]["test"]
     assert (kind, program) == ("CMD", "sakia")
     check = [network.on_own_loopback(containers["broker-a"], word) for word in check]
@@ -228,6 +285,10 @@ def test_the_compose_file_keeps_to_loopback_and_mounts_files_that_exist(services
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     bound = [it["source"] for each in services.values() for it in each.get("volumes", []) if it["type"] == "bind"]
     assert bound and all((COMPOSE / source).is_file() for source in bound)
+
+
+def test_the_compose_file_alone_has_no_registry(tmp_path):
+    assert ":8081" not in json.dumps(composed(tmp_path, "compose.yaml"))
 
 
 def test_the_image_and_the_chart_follow_the_workspace(services):

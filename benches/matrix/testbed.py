@@ -113,6 +113,7 @@ class Testbed(ExitStack):
     """A store of its own, since MinIO frees the disk only minutes after a delete. Leaving the block removes it all.
 
     `put_ms` changes the S3 model's time for a PUT. With `express`, brokers keep their WAL on the Express model.
+    `in_memory` keeps the store off the disk, if there is room.
     """
 
     def __init__(
@@ -122,6 +123,7 @@ class Testbed(ExitStack):
         on_directory: bool = False,
         put_ms: int | None = None,
         express: bool = False,
+        in_memory: bool = False,
     ) -> None:
         super().__init__()
         self._context = context
@@ -130,7 +132,8 @@ class Testbed(ExitStack):
         #: The default `--put-budget` of the store that holds the WAL.
         self.budget = EXPRESS_BUDGET if express else BUDGET
         with ExitStack() as stack:
-            self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-capacity-")))
+            parent = _tmpfs() if in_memory else None
+            self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory("", "sakia-capacity-", parent)))
             self._sakia = Sakia(context.binary, self.directory)
             self.bucket: Store = Directory(self.directory / "store")
             if not on_directory:
@@ -144,8 +147,7 @@ class Testbed(ExitStack):
             self.enter_context(stack.pop_all())
 
     def _express_bucket(self, stack: ExitStack) -> Bucket:
-        has_room = os.path.isdir(TMPFS) and shutil.disk_usage(TMPFS).free >= TMPFS_BYTES
-        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-wal-", dir=TMPFS if has_room else None))
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="sakia-wal-", dir=_tmpfs()))
         minio = stack.enter_context(closing(Minio("minio", Path(home))))
         self._wal_model = stack.enter_context(closing(Relay(self._context, "s3-model", minio.address, *EXPRESS_MODEL)))
         bucket = Bucket.create(minio.address).through(self._wal_model.address)
@@ -212,6 +214,10 @@ class Testbed(ExitStack):
         outcome = self._sakia.run("bench", *words, "--json", environment=environment, deadline_s=deadline_s)
         assert outcome.code == 0, outcome.stderr
         return json.loads(outcome.stdout)
+
+
+def _tmpfs() -> str | None:
+    return TMPFS if os.path.isdir(TMPFS) and shutil.disk_usage(TMPFS).free >= TMPFS_BYTES else None
 
 
 def _address_flags(brokers: tuple[Broker | str, ...]) -> dict[str, Setting]:

@@ -59,7 +59,7 @@ def test_a_subject_is_registered_checked_listed_shown_and_deleted(run):
     run("schema check s breaking.txt --type avro")
     run("schema config --mode READONLY")
     assert {"NONE", "READONLY"} <= set(re.findall(r"\w+", run("schema config s").text))
-    assert "READONLY" in run("schema delete s", code=1).stderr
+    assert "read-only" in run("schema delete s", code=1).stderr
     run("schema config --mode READWRITE")
     run("schema delete s --version 2")
     assert [listed("s"), listed("s --deleted")] == [[("s", 1)], [("s", 1), ("s", 2)]]

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from fixtures.schemas import served_schemas
 from harness import kinds
 from harness.archive import verify
 from harness.batches import batch, now_ms
 from harness.contents import audit_trail, served
 from harness.logins import ADMIN, ADMIN_PASSWORD, Session, secured
+from harness.registry import WITH_REGISTRY, Registry, avro
 from harness.storage import STILL, inspect
 from harness.stores import Directory
 from harness.wire import Error
@@ -36,19 +38,25 @@ def expected(path):
     return json.loads(path.with_suffix(".json").read_text())
 
 
+def start(new_broker, store):
+    return secured(new_broker(store, **STILL, **WITH_REGISTRY)).start()
+
+
 def assert_serves(broker, path):
     """A hold stands still while no broker runs, so its 12 hours end that long from now, less what they have run."""
     found, written = served(broker), expected(path)["served"]
     until_ms, held = (int(each["history"].pop("sakia.history.hold.until.ms")) for each in (found, written))
     assert 11 < (until_ms - now_ms()) / 3_600_000 <= 12 if held else until_ms == 0
     assert found == written
+    if schemas := expected(path).get("schemas"):
+        assert served_schemas(broker) == schemas
 
 
 def check(sakia, new_broker, path):
     store, trust = unpack(path, sakia.directory), ("--trust-key", str(path.parent / "signer.pub"))
     assert verify(sakia, store, *(trust if store.keys("manifest") else ()))["verdict"] == "sound"
     assert audit_trail(sakia, store) == expected(path)["audit"]
-    broker = secured(new_broker(store, **STILL)).start()
+    broker = start(new_broker, store)
     assert_serves(broker, path)
 
     with Session(broker.address).login() as admin:
@@ -68,12 +76,12 @@ def test_its_facts_alone_give_the_same(sakia, new_broker, tmp_path, name):
     store = unpack(FIXTURES / name, tmp_path)
     for key in store.keys("checkpoints/"):
         store.delete(key)
-    assert_serves(secured(new_broker(store, **STILL)).start(), FIXTURES / name)
+    assert_serves(start(new_broker, store), FIXTURES / name)
 
 
 @pytest.mark.parametrize("name", ["format-2/whole", "format-2/collected"])
 def test_its_imports_stand_as_they_stood_on_a_broker_that_has_no_source(sakia, new_broker, name):
-    broker = secured(new_broker(unpack(FIXTURES / name, sakia.directory), **STILL)).start()
+    broker = start(new_broker, unpack(FIXTURES / name, sakia.directory))
     flags = ("--json", "--bootstrap", broker.address, "--username", ADMIN)
     status = json.loads(sakia.run("import", "status", *flags, environment={"SAKIA_PASSWORD": ADMIN_PASSWORD}).stdout)
     assert (status["patterns"], status["rate_bytes"]) == (["import-.*"], 10 << 20)
@@ -87,6 +95,30 @@ def test_its_imports_stand_as_they_stood_on_a_broker_that_has_no_source(sakia, n
         "import-promoted": ("promoted", [5], Error.NONE),
         "import-stopped": ("stopped", [], Error.POLICY_VIOLATION),
     }
+
+
+@pytest.mark.parametrize(("name", "next_id"), [("whole", 13), ("collected", 19), ("restored", 100_013)])
+def test_its_schemas_are_known_by_their_text_and_no_id_is_given_again(sakia, new_broker, name, next_id):
+    """The store has each schema's digests, so this fails if a release changes a canonical or a normalised form."""
+    path = FIXTURES / "format-2" / name
+    registry = Registry.of(start(new_broker, unpack(path, sakia.directory))).login(ADMIN)
+    for version in expected(path)["schemas"]["versions"]:
+        schema = {key: version[key] for key in version.keys() - {"subject", "version", "id", "guid", "deleted"}}
+        for normalize in ("false", "true"):
+            found = registry.call("POST", f"/subjects/{version['subject']}?deleted=true&normalize={normalize}", schema)
+            assert (found["id"], found["version"]) == (version["id"], version["version"])
+    assert registry.register("new-value", avro(id="long")) == next_id
+
+
+@pytest.mark.parametrize("name", ["format-2/whole", "format-2/collected"])
+def test_it_has_schemas_in_its_last_checkpoint_and_every_fact_about_them_after_it(sakia, name):
+    store = unpack(FIXTURES / name, sakia.directory)
+    checkpoint = store.keys("checkpoints/0")[-1]
+    later = [key for key in store.keys("journal/") if Path(key).name > Path(checkpoint).name]
+    facts = set().union(*(kinds.in_object(sakia, store, key) for key in later))
+    every = {kind for kind in kinds.defined() if kind.startswith("SchemaFact.")}
+    assert every - facts == {"SchemaFact.last_id"}
+    assert every - kinds.in_object(sakia, store, checkpoint) == {"SchemaFact.version_removed"}
 
 
 def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(sakia, tmp_path):

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sakia_schema::{Kind, REFERENCES_MAX, Referenced, Schema, check_size};
+use sakia_schema::{Kind, REFERENCES_MAX, Referenced, Schema, check_size, flattened_avro};
 use sakia_state::proto::{SchemaReference, StoredSchema};
 use sakia_state::schemas::Schemas;
 use sakia_wal::Host;
@@ -60,6 +60,11 @@ impl Definition {
 
     pub fn parse(&self) -> Result<Schema, String> {
         self.parse_text(&self.text)
+    }
+
+    /// `None` unless it is Avro.
+    pub(crate) fn flattened(&self) -> Result<Option<String>, String> {
+        (self.kind == Kind::Avro).then(|| flattened_avro(&self.text, &self.references)).transpose()
     }
 
     /// Parses another text of the same schema.

@@ -141,6 +141,12 @@ impl Schema {
     }
 }
 
+/// Equal for an Avro schema with references, and for the same with those written in, as Java's generated classes have it.
+pub fn flattened_avro(text: &str, references: &[Referenced]) -> Result<String, String> {
+    check_size(text, references)?;
+    avro::flatten(text, references).map_err(clip)
+}
+
 /// The limits that hold for any text, even one that is stored without being parsed.
 pub fn check_size(text: &str, references: &[Referenced]) -> Result<(), String> {
     let bytes = text.len() + references.iter().map(|it| it.name.len() + it.text.len()).sum::<usize>();

@@ -35,6 +35,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 /// A smaller body borrows no memory, so slow senders and readers of large ones hold up no serializer.
 const BODY_BYTES_FREE: usize = 64 << 10;
+const PLAIN_JSON: &str = "application/json";
 
 /// A reply's bytes, with the memory that they count against until they have been written.
 struct Counted {
@@ -81,6 +82,8 @@ fn text_of<'a>(request: &'a Request<Incoming>, name: &HeaderName) -> &'a str {
 
 impl Exchange<'_> {
     async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let accepted = text_of(&request, &header::ACCEPT);
+        let kind = if accepted.starts_with(PLAIN_JSON) { PLAIN_JSON } else { CONTENT_TYPE };
         let mut _loan = None;
         let answer = self.answer(request).await.and_then(|body| {
             let is_large = body.len() > BODY_BYTES_FREE;
@@ -94,7 +97,7 @@ impl Exchange<'_> {
         let RegistryResponse { status, body } = response(answer);
         let mut reply = Response::new(Full::new(Bytes::from_owner(Counted { bytes: body, _loan })));
         *reply.status_mut() = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(CONTENT_TYPE));
+        reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
         if reply.status() == StatusCode::UNAUTHORIZED {
             reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Sakia\""));
         }

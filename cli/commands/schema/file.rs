@@ -94,6 +94,6 @@ impl SchemaFile {
             return output::line(&format!("the schema is compatible with subject {subject}"));
         }
         messages.iter().flatten().try_for_each(|reason| output::line(reason))?;
-        bail!("the schema is incompatible with subject {subject:?}")
+        bail!("subject {subject:?} would refuse the schema")
     }
 }

@@ -2,6 +2,7 @@
 
 mod codecs;
 mod filter;
+mod heads;
 mod properties;
 mod recompress;
 mod refusals;

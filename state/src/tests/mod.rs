@@ -14,6 +14,7 @@ mod producers;
 mod properties;
 mod quotas;
 mod replication;
+mod schemas;
 mod security;
 mod sessions;
 mod settings;

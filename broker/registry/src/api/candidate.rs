@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 use sakia_auth::Operation;
-use sakia_schema::{REFERENCES_MAX, Schema};
+use sakia_schema::{Kind, REFERENCES_MAX, Schema};
 use sakia_state::proto::{SchemaReference, SchemaVersion, StoredSchema};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -23,7 +23,7 @@ pub(super) struct Candidate {
     pub stored: StoredSchema,
     /// A text that does not parse may still be that of a schema that was imported.
     pub parsed: Result<Arc<Schema>, String>,
-    normalizes: bool,
+    finds_by_normal_form: bool,
 }
 
 /// Parses a stored schema, and gives what `read` makes of it.
@@ -89,22 +89,30 @@ impl Candidate {
         let referenced = pin(asked, &mut stored.references)?;
         stored.references.dedup();
         let definition = Definition::in_state(&stored, asked.schemas()).map_err(ApiError::bad_schema)?;
+        let kind = stored.kind.clone();
+        let digest_of = move |form: &str, referenced: &[u8]| digest([kind.as_bytes(), form.as_bytes(), referenced]);
+        stored.digest = digest_of(&stored.text, &referenced);
+        stored.normal_digest = stored.digest.clone();
         let parsing = asked.worker.run(move || {
             let parsed = definition.parse()?;
             let normalized = parsed.normalized();
             let parsed = if normalizes { definition.parse_text(&normalized)? } else { parsed };
-            Ok(([parsed.canonical(), normalized], Arc::new(parsed)))
+            let normal_digest = match definition.flattened()? {
+                Some(flattened) => digest_of(&flattened, &[]),
+                None => digest_of(&normalized, &referenced),
+            };
+            Ok((digest_of(&parsed.canonical(), &referenced), normal_digest, Arc::new(parsed)))
         });
-        let (forms, parsed) = match parsing.await {
-            Ok((forms, parsed)) => {
-                stored.text = parsed.text().into();
-                (forms, Ok(parsed))
-            }
-            Err(reason) => ([stored.text.clone(), stored.text.clone()], Err(reason)),
-        };
-        [stored.digest, stored.normal_digest] =
-            forms.map(|form| digest([stored.kind.as_bytes(), form.as_bytes(), &referenced]));
-        Ok(Candidate { stored, parsed, normalizes })
+        let parsed = parsing.await.map(|(digest, normal_digest, parsed)| {
+            stored.text = parsed.text().into();
+            stored.digest = digest;
+            stored.normal_digest = normal_digest;
+            parsed
+        });
+        // Avro is always compared in its normal form. Java sends it with its references written in.
+        let finds_by_normal_form =
+            if stored.kind == Kind::Avro.name() { stored.references.is_empty() } else { normalizes };
+        Ok(Candidate { stored, parsed, finds_by_normal_form })
     }
 
     /// The newest of these versions that is this schema. Metadata and rules count only if the request has them.
@@ -117,7 +125,8 @@ impl Candidate {
         let fits = |given: &str, present: &str| given.is_empty() || given == present;
         versions.rfind(|version| {
             asked.schemas().by_id(version.id).is_some_and(|theirs| {
-                (theirs.digest == ours.digest || (self.normalizes && theirs.normal_digest == ours.normal_digest))
+                (theirs.digest == ours.digest
+                    || (self.finds_by_normal_form && theirs.normal_digest == ours.normal_digest))
                     && fits(&ours.metadata, &theirs.metadata)
                     && fits(&ours.rule_set, &theirs.rule_set)
             })

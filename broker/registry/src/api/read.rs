@@ -92,7 +92,8 @@ pub(super) fn versions(asked: &Asked<'_>, subject: &str) -> Answer {
 
 pub(super) fn referrers(asked: &Asked<'_>, version: &SchemaVersion) -> Answer {
     let referrers = asked.schemas().referrers(&version.subject, version.version);
-    let ids: BTreeSet<i32> = referrers.filter(|it| !it.deleted).map(|it| it.id).collect();
+    let ids: BTreeSet<i32> =
+        referrers.filter(|it| !it.deleted && asked.may_read(&it.subject)).map(|it| it.id).collect();
     json(&asked.page(ids.into_iter()).collect::<Vec<_>>())
 }
 

@@ -38,6 +38,9 @@ pub(super) async fn check(asked: &Asked<'_>, subject: &str, version: Option<&str
     let candidate = candidate(asked, subject, &asked.read_body()?).await?;
     let reasons = match candidate.find(asked, against.iter().copied()) {
         Some(_) => Vec::new(),
+        None if asked.flag("verbose") && candidate.parsed.is_err() => {
+            candidate.valid().err().into_iter().map(|it| it.message).collect()
+        }
         None => candidate.breaks(asked, asked.rules_in_force(subject).compatibility(), against).await?,
     };
     json(&Compatibility { is_compatible: reasons.is_empty(), messages: asked.flag("verbose").then_some(reasons) })
@@ -48,7 +51,15 @@ pub(super) async fn register(asked: &Asked<'_>, subject: &str) -> Answer {
     if subject.is_empty() {
         return fail(BAD_SUBJECT, "The subject is empty");
     }
-    let document: SchemaDocument = asked.read_body()?;
+    let mut document: SchemaDocument = asked.read_body()?;
+    // This is how metadata or rules are added to the schema that a subject has.
+    if document.schema.is_none()
+        && (document.metadata.is_some() || document.rule_set.is_some())
+        && let Some(latest) = asked.live(subject).next_back()
+    {
+        let SchemaDocument { schema, schema_type, references, .. } = SchemaDocument::of(asked.schema_of(latest)?);
+        document = SchemaDocument { schema, schema_type, references, ..document };
+    }
     let id = document.id.filter(|id| *id > 0);
     let rules = asked.rules_in_force(subject);
     if id.is_some() && (asked.is_import()? || rules.mode() == IMPORT) {

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use sakia_records::{Heads, Part, Rules, ValidBatch, records};
@@ -21,6 +22,22 @@ const RECORD_BYTES: usize = 256;
 const DECODING_TIME_MAX: Duration = Duration::from_secs(5);
 /// The clock is read after so many bytes, each record counting as above.
 const CLOCK_BYTES: usize = 8 << 10;
+/// So many threads decode bodies at most, and no more than there are cores.
+const DECODERS_MAX: usize = 8;
+/// JSON can take thirty times its size once it is parsed, so larger bodies are decoded one at a time (R12).
+const SMALL_BODY_BYTES: usize = 256 << 10;
+
+pub(super) struct Decoders {
+    small: Worker,
+    large: Worker,
+}
+
+impl Decoders {
+    pub fn new(host: &Arc<dyn Host>) -> Decoders {
+        let threads = available_parallelism().map_or(1, usize::from).min(DECODERS_MAX);
+        Decoders { small: Worker::new(host, threads), large: Worker::new(host, 1) }
+    }
+}
 
 /// A record whose frames have been judged: its bodies that are still to be decoded, or why it is bad.
 type Framed = Result<[Option<Body>; 2], (Side, Fault)>;
@@ -42,7 +59,12 @@ pub(super) async fn heads_pass(judge: &mut Judge<'_>, heads: &Heads) -> bool {
     true
 }
 
-pub(super) async fn judge_records(judge: &mut Judge<'_>, decoders: &Worker, batch: &ValidBatch, verdict: &mut Verdict) {
+pub(super) async fn judge_records(
+    judge: &mut Judge<'_>,
+    decoders: &Decoders,
+    batch: &ValidBatch,
+    verdict: &mut Verdict,
+) {
     let mut stretch: Vec<Framed> = Vec::new();
     let mut bytes = 0;
     for record in records(&batch.bytes, Rules::default().decompressed_bytes_max) {
@@ -77,9 +99,10 @@ pub(super) async fn judge_records(judge: &mut Judge<'_>, decoders: &Worker, batc
 }
 
 /// Decodes a stretch's bodies, and adds its records to the verdict. Breaks if any was left out.
-async fn settle(stretch: Vec<Framed>, decoders: &Worker, verdict: &mut Verdict) -> ControlFlow<()> {
+async fn settle(stretch: Vec<Framed>, decoders: &Decoders, verdict: &mut Verdict) -> ControlFlow<()> {
     let count = stretch.len();
-    let results = if stretch.iter().flatten().flatten().any(Option::is_some) {
+    let results = if let Some(largest) = stretch.iter().flatten().flatten().flatten().map(Body::bytes).max() {
+        let decoders = if largest > SMALL_BODY_BYTES { &decoders.large } else { &decoders.small };
         let host = Arc::clone(&decoders.host);
         let allowed = DECODING_TIME_MAX.saturating_sub(verdict.decoding_time);
         let (results, spent) = decoders.run(move || Ok(decode(stretch, &*host, allowed))).await.unwrap_or_default();

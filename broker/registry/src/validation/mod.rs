@@ -16,7 +16,6 @@ mod source;
 mod verdict;
 
 use std::sync::Arc;
-use std::thread::available_parallelism;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -29,14 +28,13 @@ use sakia_wal::Node;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use self::batch::{heads_pass, judge_records};
+use self::batch::{Decoders, heads_pass, judge_records};
 use self::judge::Judge;
 use self::outside::Freshness;
 use self::source::Source;
 use self::verdict::Tallies;
 pub use self::verdict::Verdict;
 use crate::client::Client;
-use crate::definition::Worker;
 
 /// After this long, a request waits for no more schemas. Those that it has got are there for its retry.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,8 +44,6 @@ const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 const WARNING_AGE_MAX: Duration = Duration::from_secs(10);
 /// A batch that is being decompressed keeps its codec's memory while it waits for its thread (R12).
 const DECOMPRESSING_MAX: usize = 8;
-/// So many threads decode bodies at most, and no more than there are cores.
-const DECODERS_MAX: usize = 8;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A batch for a topic that checks schemas.
@@ -64,7 +60,7 @@ pub struct Produced<'a> {
 pub struct Validator {
     node: Arc<Node>,
     source: Source,
-    decoders: Worker,
+    decoders: Decoders,
     tallies: Tallies,
     decompressing: Semaphore,
     /// When a barrier was last passed for the sake of a warning.
@@ -77,7 +73,7 @@ impl Validator {
         Validator {
             node: Arc::clone(node),
             source: Source::new(node, outside, cache_bytes),
-            decoders: Worker::new(node.host(), available_parallelism().map_or(1, usize::from).min(DECODERS_MAX)),
+            decoders: Decoders::new(node.host()),
             tallies: Tallies::default(),
             decompressing: Semaphore::new(DECOMPRESSING_MAX),
             warned_afresh: Mutex::default(),

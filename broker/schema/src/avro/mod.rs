@@ -18,6 +18,7 @@ mod tests;
 mod types;
 mod write;
 
+pub(crate) use self::parse::flatten;
 use self::types::Types;
 use crate::format::{Format, Referenced};
 use crate::text::{compact, parse_json};

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use sakia_records::crc32c;
 use serde_json::{Map, Value};
 
 use super::fault::{Outcome, fault};
@@ -22,21 +23,49 @@ struct Parser {
     unnamed: HashMap<Type, Id>,
     /// The names that the current text defines.
     defined: HashSet<Id>,
+    /// If it is there, each named type's definition is moved into it, and a short mark stands wherever the type does.
+    taken_out: Option<HashMap<Id, Value>>,
 }
 
 /// The types and the canonical text.
 pub(super) fn parse(text: &str, references: &[Referenced]) -> Result<(Types, String), String> {
-    let mut parser = Parser { table: PRIMITIVES.into(), ..Parser::default() };
-    for reference in references {
-        parser.text(&reference.text).map_err(|error| format!("in the reference {:?}: {error}", reference.name))?;
-    }
-    let (root, mut json) = parser.text(text)?;
+    let mut parser = Parser::default();
+    let (root, mut json) = parser.texts(text, references)?;
     check_finite(&parser.table)?;
     json.sort_all_objects();
     Ok((Types { table: parser.table, root }, json.to_string()))
 }
 
+/// A form that is the same whether a type is defined in the text or in a reference: the root, and each type that it needs.
+pub(crate) fn flatten(text: &str, references: &[Referenced]) -> Result<String, String> {
+    let mut parser = Parser { taken_out: Some(HashMap::new()), ..Parser::default() };
+    let (root, json) = parser.texts(text, references)?;
+    let mut taken_out = parser.taken_out.unwrap_or_default();
+    let mut needed = Object::from_iter([(String::new(), json)]);
+    let mut seen = HashSet::new();
+    let mut next = vec![root];
+    while let Some(id) = next.pop() {
+        match &parser.table[id] {
+            _ if !seen.insert(id) => continue,
+            Type::Array(item) | Type::Map(item) => next.push(*item),
+            Type::Union(branches) => next.extend(branches),
+            Type::Record(_, fields) => next.extend(fields.list.iter().map(|(_, field)| field.id)),
+            _ => {}
+        }
+        needed.extend(parser.table[id].name().map(|name| name.full().into()).zip(taken_out.remove(&id)));
+    }
+    Ok(Value::Object(needed).to_string())
+}
+
 impl Parser {
+    fn texts(&mut self, text: &str, references: &[Referenced]) -> Result<(Id, Value), String> {
+        self.table = PRIMITIVES.into();
+        for reference in references {
+            self.text(&reference.text).map_err(|error| format!("in the reference {:?}: {error}", reference.name))?;
+        }
+        self.text(text)
+    }
+
     fn text(&mut self, text: &str) -> Result<(Id, Value), String> {
         self.defined.clear();
         let mut json = parse_json(text)?;
@@ -44,6 +73,17 @@ impl Parser {
     }
 
     fn schema(&mut self, json: &mut Value, space: &str) -> Outcome<Id> {
+        let id = self.any_type(json, space)?;
+        if let (Some(taken_out), Some(name)) = (&mut self.taken_out, self.table[id].name())
+            && let Value::Object(mut definition) = std::mem::replace(json, crc32c(name.full().as_bytes()).into())
+        {
+            definition.remove("namespace");
+            taken_out.insert(id, definition.into());
+        }
+        Ok(id)
+    }
+
+    fn any_type(&mut self, json: &mut Value, space: &str) -> Outcome<Id> {
         match json {
             Value::String(spelled) => self.look_up(spelled, space),
             Value::Array(branches) => self.union(branches, space),
@@ -52,7 +92,7 @@ impl Parser {
                     return Ok(id);
                 }
                 *json = json["type"].take();
-                self.schema(json, space)
+                self.any_type(json, space)
             }
             _ => Err(fault(format!("{json} is not a type: write a name, an object, or an array for a union"))),
         }

@@ -11,7 +11,7 @@ use super::work::{STACK_MAX, Work};
 /// The document's name. boon checks no document of this host against the metaschema, which `read` has made needless.
 const NAME: &str = "schema://json-schema.org/graph";
 /// boon collects every error, so it is not asked for reasons that could take more memory than this.
-const ERROR_BYTES_MAX: usize = 128 << 20;
+const ERROR_BYTES_MAX: usize = 16 << 20;
 /// A level of boon's recursion takes up to 14 KiB in a debug build.
 const LEVEL_BYTES: usize = 20 << 10;
 /// So many levels take less than half of a 2 MiB stack.

@@ -14,6 +14,7 @@ use super::builtin;
 use super::check::{Checker, DESCRIPTOR_FILE, Origin};
 use super::imports::Imports;
 use super::limits::{NAME_BYTES_MAX, NESTING_MAX, at_most};
+use super::options::is_confluent;
 use super::scan::scan;
 use super::table::Table;
 use super::wire::{Walk, Work};
@@ -95,7 +96,13 @@ fn read_source(text: &str) -> Result<Unlinked, String> {
     // Only the debug form of the error has the line and the column.
     let file = File::from_source("", &scan(text)?)
         .map_err(|it| format!("line {}", format!("{it:?}").trim_start_matches(':')))?;
-    Ok(Unlinked { proto: file.into(), bytes: None, origin: Origin::Source })
+    let mut proto: FileDescriptorProto = file.into();
+    // Confluent's registry writes its tags into a schema without the import that they need.
+    let has_tags = text.split(['(', ')']).any(|name| is_confluent(name.trim()));
+    if has_tags && !proto.dependency.iter().any(|path| path.ends_with("meta.proto")) {
+        proto.dependency.push("confluent/meta.proto".into());
+    }
+    Ok(Unlinked { proto, bytes: None, origin: Origin::Source })
 }
 
 fn read_descriptor(text: &str) -> Result<Unlinked, String> {

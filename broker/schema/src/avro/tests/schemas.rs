@@ -100,3 +100,18 @@ fn a_referenced_type_may_be_defined_again_if_the_two_agree() {
     assert!(parse_with(&inline(1), &references).is_ok());
     assert_refused(parse_with(&inline(2), &references).map(drop), "x.Id differs");
 }
+
+#[test]
+fn a_schema_with_its_references_written_in_flattens_to_the_same() {
+    let money = r#"{"type":"fixed","name":"Money","namespace":"a","size":8}"#;
+    let price = format!(r#"{{"type":"record","name":"a.Price","fields":[{{"name":"net","type":{money}}}]}}"#);
+    let references = [crate::Referenced { name: "a.Price".into(), text: price }];
+    let order = |fee: &str| {
+        format!(r#"{{"type":"record","name":"b.Order","fields":[{{"name":"fee","type":["null",{fee}]}}]}}"#)
+    };
+    let referring = crate::flattened_avro(&order(r#""a.Money""#), &references);
+    assert_eq!(crate::flattened_avro(&order(money), &[]).unwrap(), referring.clone().unwrap());
+    for other in [money.replace('8', "9"), money.replace(r#""a""#, r#""c""#), money.replace('}', r#","doc":"x"}"#)] {
+        assert_ne!(crate::flattened_avro(&order(&other), &[]).unwrap(), referring.clone().unwrap());
+    }
+}

@@ -1,6 +1,7 @@
 """The registry's REST API on one broker. The Rust tests of `sakia-schema` have each format's table of changes."""
 
 import json
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -202,6 +203,35 @@ def test_a_version_outlasts_those_that_refer_to_it(registry):
     assert registry.versions(deleted=True) == {}
 
 
+def test_an_avro_schema_is_recognised_with_its_references_written_in(registry):
+    """Java's generated classes have only the whole schema."""
+    registry.register("money", MONEY)
+    priced, whole = registry.register("orders", PRICED), avro(price=json.loads(MONEY["schema"]))
+    assert registry.call("POST", "/subjects/orders", whole)["id"] == registry.register("orders", whole) == priced
+    assert registry.get("/subjects/orders/versions") == [1]
+
+
+def test_confluents_protobuf_options_need_no_import_and_other_options_do(registry):
+    registry.register("s", protobuf('message M { string a = 1 [(confluent.field_meta).tags = "PII"]; }'))
+    assert registry.error("POST", "/subjects/t/versions", protobuf("option (mine) = true;")) == 42201
+
+
+def test_a_verbose_check_gives_an_invalid_schema_as_its_reason(registry):
+    registry.register("s", V1)
+    path, invalid = "/compatibility/subjects/s/versions/latest", avro(id="quaternion")
+    verdict = registry.call("POST", f"{path}?verbose=true", invalid)
+    assert not verdict["is_compatible"] and "quaternion" in verdict["messages"][0]
+    assert registry.error("POST", path, invalid) == 42201
+
+
+def test_a_reply_is_plain_json_for_a_client_that_asks_for_that(registry):
+    for kind in ("application/json", "application/vnd.schemaregistry.v1+json"):
+        with build_opener(ProxyHandler({})).open(
+            Request(f"{registry.url}/subjects", headers={"Accept": kind})
+        ) as reply:
+            assert reply.headers.get_content_type() == kind
+
+
 def test_a_mode_says_what_may_be_written(registry):
     def set_mode(path, mode):
         assert registry.call("PUT", path, {"mode": mode}) == {"mode": mode}
@@ -235,5 +265,7 @@ def test_metadata_and_rules_are_kept_and_inherited(registry):
     heir = registry.register("s", V2)
     assert {name: registry.get(f"/schemas/ids/{heir}")[name] for name in extras} == extras
     assert registry.register("s", V2) == heir
-    registry.register("s", {**V2, "metadata": {"properties": {"team": "sales"}}})
+    # With no schema, a registration takes that of the latest version.
+    relabelled = registry.register("s", {"metadata": {"properties": {"team": "sales"}}})
+    assert relabelled != heir and registry.get("/subjects/s/versions/3/schema") == json.loads(V2["schema"])
     assert registry.get("/subjects/s/metadata?key=team&value=billing")["version"] == 2

@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import closing
+from functools import partial
 
 import aiokafka
 import kafka
 import pytest
 from aiokafka.errors import UnknownError
+from confluent_kafka import KafkaError
 
 from harness.archive import records
 from harness.batches import CODECS, Record, batch
@@ -117,9 +119,8 @@ def with_confluent_kafka(address, transactional_id, values):
     return codes
 
 
-def with_kafka_python(address, transactional_id, values):
-    # Outside a transaction, its idempotent producer takes any refusal as fatal.
-    settings = {"enable_idempotence": bool(transactional_id), "transactional_id": transactional_id}
+def with_kafka_python(address, transactional_id, values, is_idempotent=True):
+    settings = {"enable_idempotence": is_idempotent, "transactional_id": transactional_id}
     codes = []
     with closing(kafka.KafkaProducer(bootstrap_servers=address, **settings)) as producer:
         if transactional_id:
@@ -153,13 +154,26 @@ def with_aiokafka(address, transactional_id, values):
     return asyncio.run(asyncio.wait_for(write(), DEADLINE_S))
 
 
-@pytest.mark.parametrize("transactional_id", [None, "writer"])
-@pytest.mark.parametrize("write", [with_confluent_kafka, with_kafka_python, with_aiokafka])
-def test_a_producer_goes_on_after_its_first_batch_and_a_later_one_are_refused(
-    broker, registry, client, write, transactional_id
+@pytest.mark.parametrize(
+    ("write", "transactional_id", "lives"),
+    [
+        (with_confluent_kafka, None, "bgbg"),
+        (with_confluent_kafka, "writer", "bgbag"),
+        (partial(with_kafka_python, is_idempotent=False), None, "bgbg"),
+        (with_kafka_python, None, "b gb g"),
+        (with_kafka_python, "writer", "b gb g"),
+        (with_aiokafka, None, "bgb g"),
+        (with_aiokafka, "writer", "bgb g"),
+    ],
+)
+def test_a_producer_goes_on_after_a_refusal_or_else_its_successor_does(
+    broker, registry, client, write, transactional_id, lives
 ):
+    """A word is one producer's records: bad, good, or good and aborted for the gap that a refusal left."""
     client.create_topic("orders", 1, validated())
-    good = [framed(registry.register("orders-value", ORDER), bytes([number])) for number in (2, 4)]
-    codes = write(broker.address, transactional_id, [b"bad", good[0], b"bad", good[1]])
-    assert codes == [Error.INVALID_RECORD, Error.NONE] * 2
-    assert [value for *_, value in records(broker.address, "orders")] == good
+    good = framed(registry.register("orders-value", ORDER), SEVEN)
+    errors = {"b": Error.INVALID_RECORD, "g": Error.NONE, "a": KafkaError._PURGE_QUEUE}
+    for life in lives.split():
+        codes = write(broker.address, transactional_id, [b"bad" if each == "b" else good for each in life])
+        assert codes == [errors[each] for each in life]
+    assert [value for *_, value in records(broker.address, "orders")] == [good] * 2

@@ -1,4 +1,4 @@
-"""Writes the fuzz targets' first inputs: every request, batches, a real cluster's objects, logins and a recording."""
+"""Writes the fuzz targets' first inputs: requests, batches, a cluster's objects, logins, schemas and a recording."""
 
 import hashlib
 import json
@@ -38,6 +38,42 @@ RECORDING = [
     {"t": 3, "dropped": 4},
     {"t": 5, "mark": "lost", "reason": "\u00e9"},
 ]
+AVRO_PART = {"type": "enum", "name": "Part", "symbols": ["A", "B"], "default": "A"}
+AVRO_FIELDS = [
+    {"name": "id", "type": {"type": "long", "logicalType": "timestamp-millis"}, "aliases": ["key"], "doc": "\u00e9"},
+    {"name": "next", "type": ["null", "Order", "double", "string"], "default": None},
+    {"name": "parts", "type": {"type": "array", "items": "Part"}, "default": ["B"], "order": "ignore"},
+    {"name": "tags", "type": {"type": "map", "values": ["int", "bytes", "boolean", "float"]}, "default": {"a": 1}},
+    {"name": "hash", "type": {"type": "fixed", "name": "Hash", "namespace": "a.b", "size": 2}, "default": "ab"},
+]
+PROTO_PART = "syntax = 'proto3'; package p; message Part { enum Unit { A = 0; B = 1; } Unit unit = 1; }"
+PROTO3 = """syntax = "proto3"; package shop; import "part.proto";
+import "google/protobuf/any.proto"; import "google/protobuf/timestamp.proto"; import "google/protobuf/struct.proto";
+message Order { int64 id = 1; repeated p.Part parts = 2; map<string, bytes> tags = 3; google.protobuf.Any extra = 4;
+oneof next { Order order = 5; double sum = 6; } google.protobuf.Timestamp at = 7; google.protobuf.Value free = 8;
+message Line { optional sint32 size = 1; repeated fixed32 codes = 2; } }"""
+PROTO2 = r"""syntax = "proto2"; import "google/protobuf/descriptor.proto"; option java_package = "\001";
+message Order { required int64 id = 1 [default = -7, json_name = "key", (rule) = { id: 1 }]; reserved 9 to 11;
+optional group Pick = 2 { optional bytes raw = 3 [default = "\377"]; } extensions 100 to max; reserved "old";
+enum Level { option allow_alias = true; LOW = 1; SAME = 1; } optional Level level = 4; }
+extend Order { repeated int32 more = 100 [packed = true]; }
+extend google.protobuf.FieldOptions { optional Order rule = 5000; }
+service Orders { rpc Watch(Order) returns (stream Order) { option deprecated = true; } }"""
+JSON_PART = {"oneOf": [{"enum": ["A", 1.5, None]}, {"type": "string", "pattern": r"^[b-z]\d{1,3}$", "maxLength": 4}]}
+JSON_KEYWORDS = {
+    "title": "Order",
+    "type": "object",
+    "properties": {
+        "id": {"type": "integer", "minimum": 0, "multipleOf": 7},
+        "next": {"anyOf": [{"$ref": "#"}, {"const": None}]},
+        "parts": {"type": "array", "items": {"$ref": "part.json"}, "uniqueItems": True, "contains": {"not": False}},
+    },
+    "required": ["id"],
+    "patternProperties": {"^x-": {"$ref": "#/definitions/tag"}},
+    "definitions": {"tag": {"allOf": [{"format": "date"}], "if": {"minLength": 1}, "then": True, "else": False}},
+    "additionalProperties": False,
+}
+DRAFTS = ["http://json-schema.org/draft-04/schema#", "https://json-schema.org/draft/2020-12/schema"]
 
 
 def _filled(kind: Any) -> Any:
@@ -72,10 +108,34 @@ def batches() -> Iterator[bytes]:
         Record(None, b"key"),
         Record(b""),
     ]
+    frame = b"\0\0\0\0\7"
+    framed = [
+        Record(frame + b"value", frame),
+        Record(b"value", b"key", [("__value_schema_id", frame + b"\0"), ("__key_schema_id", b"\1" + bytes(16))]),
+    ]
     for codec in CODECS:
+        yield batch(*framed, codec=codec)
         yield batch(*records, codec=codec)
         yield batch(b"v", codec=codec, attributes=TRANSACTIONAL, producer=(1, 0), sequence=0)
     yield batch(Record(bytes(6), b"\0\0\0\1"), attributes=CONTROL | TRANSACTIONAL, producer=(1, 0))
+
+
+def schemas_with_records() -> Iterator[bytes]:
+    def seed(kind: int, schema: Any, part: Any, record: Any, payload: bytes) -> bytes:
+        text, part = (each if isinstance(each, str) else json.dumps(each) for each in (schema, part))
+        other = text.replace("long", "int").replace("int64", "string").replace("integer", "number")
+        return bytes([kind]) + "\0".join([text, part, other, json.dumps(record), ""]).encode() + payload
+
+    order = {"id": 7, "next": None, "parts": ["A"]}
+    avro = {"type": "record", "name": "Order", "fields": AVRO_FIELDS}
+    yield seed(0, avro, AVRO_PART, order, b"\x0e\6\2a\2\2\0\1\x08\2k\0\0\0ab")
+    yield seed(0, ["null", "bytes", {"type": "array", "items": "long"}], "", [1], b"\4\2\2\0")
+    extra = {"@type": "x/p.Part", "unit": "B"}
+    record = {"id": "7", "tags": {"a": "AAE="}, "extra": extra, "at": "2026-01-31T09:00:00Z", "free": [{"a": 1}]}
+    yield seed(1, PROTO3, PROTO_PART, record, b"\0\x08\7\x12\2\x08\1\x22\x0a\x0a\x08x/p.Part\x3a\2\x08\1")
+    yield seed(1, PROTO2, "", {"key": 7, "[more]": [1]}, b"\0\x08\7\x13\x1a\1a\x14\x20\1")
+    for draft in [{}, *({"$schema": url} for url in DRAFTS)]:
+        yield seed(2, draft | JSON_KEYWORDS, JSON_PART, order, json.dumps(order | {"x-a": "2026-01-31"}).encode())
 
 
 def _use_everything(client: Session) -> None:
@@ -140,6 +200,7 @@ def objects(binary: Path) -> Iterator[bytes]:
 
 def main(binary: Path, corpus: Path) -> None:
     seeds = {"request": list(requests()), "batch": list(batches()), "bucket": list(objects(binary))}
+    seeds["schema"] = list(schemas_with_records())
     recording = "".join(json.dumps(row) + "\n" for row in RECORDING)
     seeds |= {"sasl": LOGINS, "zrec": [recording.encode(), recording.replace("\n", "\r\n").encode("utf-8-sig")]}
     for target, inputs in seeds.items():

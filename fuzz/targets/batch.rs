@@ -2,12 +2,14 @@
 #![no_main]
 
 use sakia_records::*;
+use sakia_schema::{Frame, SchemaName, Side, framed};
 
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;
 /// Where the length, the checksum and the checked bytes begin.
 const LENGTH_AT: usize = 8;
 const CHECKSUM_AT: usize = 17;
 const CHECKED_FROM: usize = 21;
+const HEAD_BYTES: usize = 5;
 
 type Content = (i64, i64, Option<Vec<u8>>, Option<Vec<u8>>, usize);
 
@@ -26,10 +28,39 @@ fn read_as_stored(bytes: &[u8]) {
     }
 }
 
+/// A topic that checks ids trusts the heads in place of the records. A repair may leave more of them, but never fewer.
+fn check_frames(sent: &[u8], valid: &ValidBatch, heads: &Heads) {
+    let mut found = Vec::new();
+    for record in records(&valid.bytes, 2 * DECOMPRESSED_BYTES_MAX).map(Result::unwrap) {
+        let mut note = |part, bytes: &[u8]| found.push((part, bytes[..bytes.len().min(HEAD_BYTES)].to_vec()));
+        record.headers().filter(|it| it.key.starts_with(b"_")).for_each(|it| note(Part::HeaderKey, it.key));
+        for (side, part, bytes) in [(Side::Key, Part::Key, record.key()), (Side::Value, Part::Value, record.value())] {
+            bytes.inspect(|bytes| note(part, bytes));
+            let bytes = bytes.unwrap_or_default();
+            let is_in_header = record.headers().any(|it| it.key == side.header());
+            match Frame::of(&record, side) {
+                Frame::Empty => assert!(bytes.is_empty()),
+                Frame::Missing => assert!(!bytes.is_empty()),
+                Frame::Of(_, payload) if is_in_header => assert!(bytes.ends_with(&payload) || payload.ends_with(bytes)),
+                Frame::Of(SchemaName::Id(id), payload) => assert!(id > 0 && framed(id, &payload) == bytes),
+                Frame::Of(name, _) => panic!("{name} is in no header"),
+            }
+        }
+    }
+    let Some(heads) = heads.all() else { return };
+    let noted: Vec<_> = heads.iter().map(|head| (head.part, head.bytes().to_vec())).collect();
+    assert!(found.iter().all(|head| noted.contains(head)), "{noted:?} lacks one of {found:?}");
+    assert!(sent != valid.bytes || noted.iter().all(|head| found.contains(head)), "{noted:?} has more than {found:?}");
+}
+
 fn produce(bytes: Vec<u8>) {
     let rules = Rules { decompressed_bytes_max: DECOMPRESSED_BYTES_MAX, ..Rules::default() };
-    let Ok(valid) = validate(bytes.into(), &rules) else { return };
+    let mut heads = Heads::of(true, true);
+    let outcome = validate_noting(bytes.clone().into(), &rules, &mut heads);
+    assert_eq!(outcome.as_ref().ok(), validate(bytes.clone().into(), &rules).as_ref().ok());
+    let Ok(valid) = outcome else { return };
     assert_eq!(validate(valid.bytes.clone(), &rules).as_ref(), Ok(&valid));
+    check_frames(&bytes, &valid, &heads);
     let mut stored = valid.bytes.to_vec();
     patch(&mut stored, 100, 7);
     verify_checksum(&stored).unwrap();

@@ -132,6 +132,10 @@ pub struct Plan {
     /// A second cluster imports this one.
     pub(crate) is_imported: bool,
     pub(crate) forces_promotion: bool,
+    /// Clients of the schema registry.
+    pub(crate) registrars: u64,
+    /// Of the topic that they write to.
+    pub(crate) validation_mode: &'static str,
 }
 
 impl Plan {
@@ -191,6 +195,8 @@ impl Plan {
             moves_wal: dice.percent(30),
             is_imported: dice.percent(20),
             forces_promotion: dice.percent(50),
+            registrars: dice.pick(&[0, 0, 0, 0, 2, 4]),
+            validation_mode: dice.pick(&["id", "full"]),
         }
     }
 
@@ -239,11 +245,13 @@ impl Plan {
             wal_store: None,
             moves_wal: false,
             is_imported: false,
+            registrars: 0,
             ..Plan::new(seed)
         }
     }
 
     /// When they are small, the other clients together need less than half of each, so only the hog is refused.
+    /// The registrars reach that of schemas by themselves.
     pub(crate) fn caps(&self) -> Caps {
         let small = |cap, limit| Cap { limit, reserve: 400, ..cap };
         let Plan { untiered_extents_per_broker, page_extents, small_section_bytes, .. } = *self;
@@ -254,6 +262,7 @@ impl Plan {
                 producers: small(full.producers, 36),
                 pairs: small(full.pairs, 48),
                 transactional_ids: small(full.transactional_ids, 12),
+                schema_versions: small(full.schema_versions, 6),
                 // It outlasts the faults and the recovery from them, as the real one outlasts a client's retries.
                 protected_ms: 70_000,
                 ..full

@@ -21,7 +21,7 @@ const ROUNDING_MS: i64 = 5;
 pub enum Check {
     /// Something acknowledged or committed is gone.
     Lost,
-    /// Two sends or polls disagree on the value at an offset.
+    /// Two sends or polls disagree on the value at an offset, or one id means two schemas.
     TwoValues,
     /// One record has two offsets.
     Duplicate,
@@ -37,6 +37,8 @@ pub enum Check {
     Isolation,
     /// A partition had two owners in a group, or a former owner committed.
     Fencing,
+    /// A subject has versions that exclude each other at its level.
+    Incompatible,
     /// A partition has no leader, or two in one epoch.
     Steering,
     /// A store's bad day, which was every broker's, closed a connection or cost a member its partitions.

@@ -11,7 +11,7 @@ use sakia_wal::journal::Journal;
 use tokio::time::{sleep, timeout};
 
 use crate::clients::{
-    Client, Topics, admin, backlog, bystander, consumer, hog, load, offsets, operator, producer, worker,
+    Client, Topics, admin, backlog, bystander, consumer, hog, load, offsets, operator, producer, schemas, worker,
 };
 use crate::judge::Place;
 use crate::logs::Logs;
@@ -193,6 +193,9 @@ async fn read_everywhere(world: &Arc<World>, places: &[Place], counted: &[Place]
         }
         for place in counted {
             while offsets::check(&mut client, *place).await.is_none() {}
+        }
+        while world.plan.registrars > 0 && schemas::check_listed(&mut client, Check::Lost).await.is_none() {
+            client.back_off().await;
         }
     });
     in_time(world, "reading everything on every broker", join_all(reads)).await.map(drop)

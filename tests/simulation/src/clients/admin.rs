@@ -19,6 +19,8 @@ use super::Client;
 use crate::judge::{Place, Policy, Topic};
 use crate::run::Check;
 
+/// The topic that validates its values.
+pub(super) const CHECKED: &str = "checked";
 const FIRST_FACTOR: i16 = 2;
 /// Every reassignment asks for the same, so that one which is held up cannot undo a later one.
 const REASSIGNED_FACTOR: i32 = 7;
@@ -37,6 +39,10 @@ pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Poli
         ],
     };
     settings.push(("compression.type", plan.compression.into()));
+    if name == CHECKED {
+        settings.push(("confluent.value.schema.validation", "true".into()));
+        settings.push(("schema.validation.mode", plan.validation_mode.into()));
+    }
     let configs = (settings.into_iter())
         .map(|(name, value)| CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into())));
     let topic = (CreatableTopic::default().with_name(TopicName(name.into())).with_num_partitions(partitions))

@@ -49,23 +49,36 @@ impl Batch {
         }
         // Only these writers learn every offset, and a tombstone at an unknown one would excuse any loss.
         let may_delete = place.topic.policy == Policy::Compact && writer.is_some() && transaction.is_none();
-        let mut ledger = client.world.ledger.lock();
         let timestamp = client.world.run.now_ms();
-        let mut end = 0;
-        for _ in 0..count {
+        let records = (0..count).map(|_| {
             let length = dice.within(length_max as u64 / 2..length_max as u64) as usize;
             let key = dice.within(0..KEYS) as u8;
             let length = (!may_delete || dice.percent(80)).then_some(length);
-            let value = ledger.send(Sent { place, writer, transaction, key, length, timestamp });
+            Sent { place, writer, transaction, key, schema_id: None, length, timestamp }
+        });
+        Batch::holding(client, place, builder, records)
+    }
+
+    /// Enters the records in the ledger.
+    pub fn holding(
+        client: &Client,
+        place: Place,
+        mut builder: BatchBuilder,
+        records: impl IntoIterator<Item = Sent>,
+    ) -> Batch {
+        let mut ledger = client.world.ledger.lock();
+        let mut values = 0..0;
+        for sent in records {
+            let value = ledger.send(sent);
             builder.push(NewRecord {
-                timestamp,
-                key: Some(&[key]),
-                value: length.map(|length| vec![value as u8; length]).as_deref(),
+                timestamp: sent.timestamp,
+                key: Some(&[sent.key]),
+                value: sent.bytes(value).as_deref(),
                 headers: &[RecordHeader { key: &RECORD_MARK, value: Some(&value.to_be_bytes()) }],
             });
-            end = value + 1;
+            values = value - values.len()..value + 1;
         }
-        Batch { place, values: end - count..end, bytes: builder.finish().unwrap_or_default() }
+        Batch { place, values, bytes: builder.finish().unwrap_or_default() }
     }
 
     pub fn count(&self) -> i32 {

@@ -119,7 +119,7 @@ impl Reader {
         let mut ledger = client.world.ledger.lock();
         let Some(sent) = ledger.sent(value) else { return };
         let intact = (record.key(), record.timestamp) == (Some(&[sent.key][..]), sent.timestamp)
-            && record.value() == sent.length.map(|length| vec![value as u8; length]).as_deref();
+            && record.value() == sent.bytes(value).as_deref();
         client.demand(intact, Check::Phantom, format_args!("record {value} is not as it was sent"));
         if let Some(transaction) = sent.transaction.filter(|_| self.read_committed) {
             client.world.run.count(if hidden { "aborted records hidden" } else { "committed records read" });

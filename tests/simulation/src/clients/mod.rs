@@ -12,6 +12,7 @@ mod metered;
 pub(crate) mod offsets;
 pub(crate) mod operator;
 pub(crate) mod producer;
+pub(crate) mod schemas;
 mod transactional;
 mod wire;
 pub(crate) mod worker;
@@ -19,7 +20,7 @@ pub(crate) mod worker;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, OptionFuture, join, join_all};
 
 use self::member::Member;
 pub(crate) use self::wire::Client;
@@ -65,7 +66,7 @@ async fn create_topics(world: &Arc<World>) -> Topics {
 /// Runs every client to its end, which comes after everything has healed.
 pub(crate) async fn load(world: &Arc<World>) -> Topics {
     let plan = &world.plan;
-    let topics = create_topics(world).await;
+    let mut topics = create_topics(world).await;
     let places = || topics.places.clone();
     let mut clients: Vec<BoxFuture<'static, ()>> = Vec::new();
     let mut add = |count: u64, name: &str, role: &dyn Fn(Client) -> BoxFuture<'static, ()>| {
@@ -85,6 +86,8 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
     if let Some(pipeline) = &topics.pipeline {
         add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());
     }
-    join_all(clients).await;
+    let racing = OptionFuture::from((plan.registrars > 0).then(|| schemas::race(world)));
+    let (_, checked) = join(join_all(clients), racing).await;
+    topics.places.extend(checked.flatten());
     topics
 }

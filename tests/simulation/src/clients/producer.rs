@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use sakia_protocol::ResponseError::*;
 use sakia_protocol::messages::{InitProducerIdRequest, ProduceRequest};
-use sakia_records::Producer;
+use sakia_records::{Header, Producer};
 
 use super::Client;
 use super::batch::{Author, Batch};
@@ -93,8 +93,13 @@ async fn pipeline(client: &mut Client, unacknowledged: &mut VecDeque<Batch>) -> 
     }
     while let Some(batch) = unacknowledged.front() {
         let response = client.receive::<ProduceRequest>(VERSION).await?;
-        // All before it are acknowledged, so this one cannot be out of order.
-        batch.settle(client, &response, &[]).ok()?;
+        // All before it are settled, so this one is out of order only if a wrong clock has had it refused for good.
+        // The producer then counts on, as it would have done had it known.
+        let is_skipped = client.world.witness.lock().has_skipped(batch.place, &Header::parse(&batch.bytes).ok()?);
+        match batch.settle(client, &response, if is_skipped { &[OutOfOrderSequenceNumber] } else { &[] }) {
+            Err(OutOfOrderSequenceNumber) if is_skipped => client.world.run.count("skipped batches given up"),
+            outcome => outcome.ok()?,
+        }
         unacknowledged.pop_front();
     }
     Some(())

@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use sakia_archive::restore::{Plan, Request};
 use sakia_archive::{Archive, ArchiveError, Progress};
-use sakia_state::proto::{Actor, Compacted, WalMoved, command};
+use sakia_state::proto::{
+    Actor, Compacted, RegisterSchema, SchemaCommand, SchemaVersion, StoredSchema, WalMoved, command, schema_command,
+};
 use sakia_state::{GRACE_MS, Offset, PartitionId, State};
 use sakia_store::{MemoryStore, Store, StoreError};
 use sakia_wal::Node;
@@ -73,6 +75,9 @@ pub(super) async fn serve_through_grace(world: &Arc<World>) {
         run.demand(is_kept, Check::Lost, format_args!("a restored copy has expired or compacted records"));
         let has_taken_over = node.state().is_sequencer(node.nonce());
         run.demand(has_taken_over || !is_kept, Check::Stuck, format_args!("nobody took over on a copy"));
+        if plan.registrars > 0 {
+            let _ = timeout(SERVICE, register_schema(world, node)).await;
+        }
         if clock_error_ms != 0 {
             run.count("grace periods with a wrong clock");
         } else if !all_expired(&node.state()) {
@@ -86,6 +91,25 @@ pub(super) async fn serve_through_grace(world: &Arc<World>) {
         }
     }
     instances.iter().for_each(|instance| instance.process.kill());
+}
+
+/// The source must not give the copy's new id, neither before the copy's moment nor after it.
+async fn register_schema(world: &World, node: &Node) -> Option<()> {
+    const NAME: &str = "copy";
+    let schema = StoredSchema { text: NAME.into(), digest: NAME.into(), ..StoredSchema::default() };
+    let kind = schema_command::Kind::Register(RegisterSchema { schema: Some(schema), ..RegisterSchema::default() });
+    let basis = node.state().schemas().basis(NAME, &[]);
+    let register = SchemaCommand { subject: NAME.into(), basis, holder: 0, kind: Some(kind) };
+    node.execute(command::Kind::Schema(register).by(Actor::default())).await.ok()?;
+    let id = node.state().schemas().version(NAME, 1)?.id;
+    world.schemas.lock().found(id.into(), NAME);
+    world.run.count("schemas registered in a copy");
+    Some(())
+}
+
+fn versions(state: &State) -> Vec<(&SchemaVersion, Option<&Arc<StoredSchema>>)> {
+    let schemas = state.schemas();
+    schemas.subjects().flat_map(|subject| schemas.versions(subject)).map(|it| (it, schemas.by_id(it.id))).collect()
 }
 
 /// Where each partition starts, and how far it has been compacted.
@@ -141,8 +165,10 @@ impl StoreCopy {
         };
         plan.run(self.store.clone(), None, &progress).await?;
         let copy = Archive::open(self.store.clone(), host).await?.head().await?.state;
+        let moment = witness.lock().state_at(plan.entry().unwrap_or_default().0);
+        run.demand(versions(&copy) == versions(&moment), Check::Lost, format_args!("a copy has other schemas"));
         if without_wal {
-            let truth = witness.lock().state_at(plan.entry().unwrap_or_default().0).without_open_work(|_| true);
+            let truth = moment.without_open_work(|_| true);
             let ends = |state: &State| state.logs().map(|(partition, log)| (partition, log.end())).collect::<Vec<_>>();
             run.demand(
                 truth.is_ok_and(|truth| ends(&truth) == ends(&copy)),

@@ -49,9 +49,18 @@ pub(crate) struct Sent {
     pub writer: Option<u64>,
     pub transaction: Option<usize>,
     pub key: u8,
+    /// For a frame before the value.
+    pub schema_id: Option<i32>,
     /// `None` for a tombstone.
     pub length: Option<usize>,
     pub timestamp: i64,
+}
+
+impl Sent {
+    pub fn bytes(&self, value: Value) -> Option<Vec<u8>> {
+        let body = vec![value as u8; self.length?];
+        Some(self.schema_id.map(|id| sakia_schema::framed(id, &body)).unwrap_or(body))
+    }
 }
 
 /// What an offset holds.

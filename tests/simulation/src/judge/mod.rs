@@ -1,12 +1,14 @@
-//! The records that a run is judged by. `ledger` and `groups` know only what clients sent and were told; `witness`
-//! knows only what reached the store.
+//! The records that a run is judged by. `ledger`, `groups` and `schemas` know only what clients sent and were told;
+//! `witness` knows only what reached the store.
 
 mod groups;
 mod ledger;
+mod schemas;
 #[cfg(test)]
 mod tests;
 mod witness;
 
 pub(crate) use groups::Groups;
 pub(crate) use ledger::{Cell, Ledger, Place, Policy, RECORD_MARK, Sent, Topic, Value, Verdict};
+pub(crate) use schemas::{BODY_BYTES, Deletion, Schemas, Version, schema_text};
 pub(crate) use witness::{Witness, entry_in};

@@ -17,7 +17,15 @@ fn failures(policy: Policy, story: impl FnOnce(&mut Ledger, Place)) -> Vec<Check
     let place = place(policy);
     let mut ledger = Ledger::new(&run);
     for length in [Some(1), Some(1), None] {
-        ledger.send(Sent { place, writer: Some(1), transaction: None, key: 0, length, timestamp: 100 });
+        ledger.send(Sent {
+            place,
+            writer: Some(1),
+            transaction: None,
+            key: 0,
+            schema_id: None,
+            length,
+            timestamp: 100,
+        });
     }
     story(&mut ledger, place);
     run.report().violations.iter().map(|violation| violation.check).collect()

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sakia_records::Header;
 use sakia_state::format::Format;
 use sakia_state::proto::{Record, Waited, fact};
 use sakia_state::{ObjectId, PartitionId, Slot, State};
@@ -15,6 +16,7 @@ use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::FloorBody;
 
 use super::Place;
+use super::schemas::check_levels;
 use crate::conditions::store_at;
 use crate::run::{Check, Run};
 
@@ -31,6 +33,8 @@ pub(crate) struct Witness {
     floor: Slot,
     /// The partitions for which the audit trail names someone who deleted records.
     audited_trims: BTreeSet<PartitionId>,
+    /// Each with its producer and its first sequence.
+    skipped: BTreeSet<(PartitionId, i64, i32)>,
     /// Creates and deletes that changed something.
     pub writes: u64,
 }
@@ -68,6 +72,7 @@ impl Witness {
             history: vec![View::default()],
             floor: Slot(0),
             audited_trims: BTreeSet::new(),
+            skipped: BTreeSet::new(),
             writes: 0,
         }
     }
@@ -84,6 +89,12 @@ impl Witness {
     pub fn log_end(&self, place: Place) -> Option<i64> {
         let state = self.state();
         Some(state.log(state.topic_with_uuid(place.topic.id.as_u128())?.partition(place.index)?)?.end().0)
+    }
+
+    /// Whether the journal has ever let the batch's producer go on after it, as after one that was refused for good.
+    pub fn has_skipped(&self, place: Place, batch: &Header) -> bool {
+        let partition = self.state().partition_named(place.topic.name, place.index);
+        partition.is_some_and(|partition| self.skipped.contains(&(partition, batch.producer_id, batch.base_sequence)))
     }
 
     pub fn get(&self, key: &str) -> Option<Bytes> {
@@ -309,6 +320,7 @@ impl Witness {
                 self.check_evictions(entry, &view.state);
                 self.check_waits(&view.state);
                 self.check_tails(entry, &view.state);
+                check_levels(&self.run, &view.state);
                 let lead_ms = view.state.time_ms() - self.run.latest_ms();
                 self.run.demand(
                     lead_ms <= 0,
@@ -317,6 +329,12 @@ impl Witness {
                 );
                 self.check_trims(entry, &view.state);
                 for fact in &entry.body.facts {
+                    if let Some(fact::Kind::BatchesSkipped(skip)) = &fact.kind {
+                        self.skipped.extend(skip.batches.iter().filter_map(|batch| {
+                            let partition = PartitionId::new(batch.topic, batch.partition);
+                            batch.sequence.map(|it| (partition, it.producer_id, it.base_sequence))
+                        }));
+                    }
                     if let Some(fact::Kind::WalMoved(moved)) = &fact.kind {
                         self.moves.insert(view.state.slot(), store_at(&moved.store));
                         self.run.count(if entry.body.slot == 1 {

@@ -1,6 +1,7 @@
 //! Asking a registry, the cluster's own or another.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 
 use async_trait::async_trait;
@@ -100,11 +101,11 @@ impl Client {
                     "its references pass the limits of {REFERENCES_MAX} and {SCHEMA_BYTES_MAX} bytes"
                 )));
             }
-            if !found.contains_key(&place) {
-                let referenced = self.version(&place.0, place.1).await?.essence();
+            if let Entry::Vacant(entry) = found.entry(place) {
+                let referenced = self.version(&entry.key().0, entry.key().1).await?.essence();
                 bytes += referenced.text.len();
                 wanted.extend(referenced.references.iter().take(REFERENCES_MAX + 1).cloned());
-                found.insert(place, referenced);
+                entry.insert(referenced);
             }
         }
         Ok(Definition::gather(&schema, &|reference| found.get(&(reference.subject.clone(), reference.version))))

@@ -6,6 +6,7 @@
 //! | `validation` | whether a batch may go into a topic that checks schemas |
 //! | `client`, `http` | asking any registry, and reaching one over HTTP |
 //! | `definition` | a schema with all that it refers to, and its parsing |
+//! | `turns` | who may do costly work next |
 //! | [`documents`] | the API's JSON |
 //! | [`error`] | its errors |
 
@@ -15,10 +16,12 @@ mod definition;
 pub mod documents;
 pub mod error;
 mod http;
+mod turns;
 mod validation;
 
 pub use api::{Caller, LEVELS, MODES, Registry, response};
 pub use client::{Client, ClientError, Transport, segment};
 pub use definition::Definition;
 pub use http::{CONTENT_TYPE, HttpAccess, HttpLogin};
+pub use turns::{Turn, Turns};
 pub use validation::{Produced, Validator, Verdict};

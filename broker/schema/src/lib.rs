@@ -122,6 +122,8 @@ impl Schema {
     }
 
     pub fn record_name(&self, payload: &[u8]) -> Result<String, String> {
+        // Protobuf may have to read the body to tell, and this much of it bounds the time.
+        let payload = &payload[..payload.len().min(BODY_BYTES_MAX)];
         each!(self, |it| it.record_name(payload)).map_err(clip)
     }
 

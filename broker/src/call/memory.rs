@@ -21,12 +21,10 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In eighths: two for requests, one for reads from the store, one for each of two background jobs and three for the
 /// local tier. On top, fetch replies have one, whose bytes are mostly the local tier's own, and large decoded requests
-/// and large replies to others than Fetch have half an eighth each. So have the caches of schemas, and the registry's
-/// large bodies have a quarter of one, if either is used.
+/// and large replies to others than Fetch have half an eighth each. So have the caches of schemas.
 pub(crate) struct Memory {
     eighth: usize,
     pub requests: Pool,
-    pub registry: Pool,
     decoded: Pool,
     answers: Pool,
     replies: Pool,
@@ -98,7 +96,6 @@ impl Memory {
         Memory {
             eighth,
             requests: Pool::new(2 * eighth),
-            registry: Pool::new(eighth / 4),
             decoded: Pool::new(eighth / 2),
             answers: Pool::new(eighth / 2),
             replies: Pool::new(eighth),

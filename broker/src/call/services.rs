@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sakia_auth::{Authenticator, Authorizer};
 use sakia_import::Importer;
-use sakia_registry::{Registry, Validator};
+use sakia_registry::{Registry, Turns, Validator};
 use sakia_state::State;
 use sakia_tiering::{Jobs, Tiers};
 use sakia_wal::Node;
@@ -27,6 +27,9 @@ pub(crate) struct Services {
     pub groups: Arc<Groups>,
     pub importer: Arc<Importer>,
     pub registry: Registry,
+    /// For the large bodies of requests to the registry's port, and for those of its replies.
+    pub large_requests: Turns,
+    pub large_replies: Turns,
     pub validator: Validator,
     pub memory: Memory,
     pub polls: Polls,
@@ -54,7 +57,9 @@ impl Services {
         Services {
             groups: Groups::new(&node),
             importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), config.security.authorizes)),
-            registry: Registry::new(&node),
+            registry: Registry::new(&node, config.outside_registry.is_some()),
+            large_requests: Turns::new(4, 1),
+            large_replies: Turns::new(16, 4),
             validator: Validator::new(&node, config.outside_registry.clone(), memory.schema_bytes()),
             authenticator: Arc::new(Authenticator::new(&config.security, Arc::clone(&recent) as _)),
             authorizer: Authorizer::new(&config.security, recent),

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use sakia_auth::{ANONYMOUS, Auth, HttpLogin, HttpRefusal, Principal};
 use sakia_protocol::registry::{BODY_BYTES_MAX, RegistryRequest, RegistryResponse};
 use sakia_registry::error::{ApiError, BAD_REQUEST, NO_LOGIN, NOT_JSON, TOO_LARGE, UNAVAILABLE};
-use sakia_registry::{CONTENT_TYPE, Caller, response};
+use sakia_registry::{CONTENT_TYPE, Caller, Turn, response};
 use sakia_state::limits::Holder;
 use sakia_state::proto::Actor;
 use sakia_state::security::USER_PREFIX;
@@ -24,7 +24,6 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use crate::call::Loan;
 
 /// A connection takes requests for this long. So an idle or stalled one ends, and a login is checked again.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,14 +32,14 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for a large token.
 const HEAD_BYTES_MAX: usize = 64 << 10;
-/// A smaller body borrows no memory, so slow senders and readers of large ones hold up no serializer.
+/// A smaller body needs no turn, so slow senders and readers of large ones hold up no serializer.
 const BODY_BYTES_FREE: usize = 64 << 10;
 const PLAIN_JSON: &str = "application/json";
 
-/// A reply's bytes, with the memory that they count against until they have been written.
+/// A reply's bytes, with the turn that they keep until they have been written.
 struct Counted {
     bytes: Vec<u8>,
-    _loan: Loan,
+    _turn: Option<Turn>,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -84,18 +83,12 @@ impl Exchange<'_> {
     async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let accepted = text_of(&request, &header::ACCEPT);
         let kind = if accepted.starts_with(PLAIN_JSON) { PLAIN_JSON } else { CONTENT_TYPE };
-        let mut _loan = None;
-        let answer = self.answer(request).await.and_then(|body| {
-            let is_large = body.len() > BODY_BYTES_FREE;
-            _loan = is_large.then(|| self.connection.services.memory.registry.try_borrow(body.len())).flatten();
-            if is_large && _loan.is_none() {
-                Err(ApiError::new(UNAVAILABLE, "The broker is busy; try again"))
-            } else {
-                Ok(body)
-            }
-        });
+        let (answer, _turn) = match self.answer(request).await {
+            Ok((body, turn)) => (Ok(body), turn),
+            Err(error) => (Err(error), None),
+        };
         let RegistryResponse { status, body } = response(answer);
-        let mut reply = Response::new(Full::new(Bytes::from_owner(Counted { bytes: body, _loan })));
+        let mut reply = Response::new(Full::new(Bytes::from_owner(Counted { bytes: body, _turn })));
         *reply.status_mut() = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
         if reply.status() == StatusCode::UNAUTHORIZED {
@@ -104,7 +97,7 @@ impl Exchange<'_> {
         reply
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Vec<u8>, ApiError> {
+    async fn answer(&self, request: Request<Incoming>) -> Result<(Vec<u8>, Option<Turn>), ApiError> {
         let Connection { services, ticket, host, .. } = self.connection;
         let user = self.log_in(&request).await?;
         let client_id = text_of(&request, &header::USER_AGENT).to_owned();
@@ -113,13 +106,17 @@ impl Exchange<'_> {
         ticket
             .identify_as(holder, || format!("{name}, on the registry's port at {host}"))
             .map_err(|close| ApiError::new(UNAVAILABLE, close.0))?;
-        let (request, _loan) = self.read(request).await?;
+        let too_slow = |_| ApiError::new(UNAVAILABLE, "The body took too long");
+        let (request, _turn) = timeout(BODY_TIMEOUT, self.read(request, holder)).await.map_err(too_slow)??;
         ticket.confirm();
         self.confirm_acls().await?;
         let actor = Actor { principal: name.clone(), host: host.clone(), client_id };
         let caller =
             Caller { authorizer: &services.authorizer, principal: Principal { name: &name, host }, holder, actor };
-        services.registry.answer(&caller, &request).await
+        let body = services.registry.answer(&caller, &request).await?;
+        let busy = || ApiError::new(UNAVAILABLE, "Too many large replies are waiting to be read; try again");
+        let turn = (body.len() > BODY_BYTES_FREE).then(|| services.large_replies.try_take(holder).ok_or_else(busy));
+        Ok((body, turn.transpose()?))
     }
 
     async fn confirm_acls(&self) -> Result<(), ApiError> {
@@ -153,31 +150,35 @@ impl Exchange<'_> {
         Ok(Some(kept.insert(login).principal.clone()))
     }
 
-    async fn read(&self, request: Request<Incoming>) -> Result<(RegistryRequest, Loan), ApiError> {
+    async fn read(
+        &self,
+        request: Request<Incoming>,
+        holder: Holder,
+    ) -> Result<(RegistryRequest, Option<Turn>), ApiError> {
         let kind =
             text_of(&request, &header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-        let (head, body) = request.into_parts();
+        let (head, mut body) = request.into_parts();
         // A web page can send the other types to any address, without asking the browser's leave.
         if !body.is_end_stream() && !kind.ends_with("json") && kind != "application/octet-stream" {
             return Err(ApiError::new(NOT_JSON, format_args!("Send the header Content-Type: {CONTENT_TYPE}")));
         }
-        let bytes = body.size_hint().upper().map_or(BODY_BYTES_MAX, |bytes| bytes as usize);
-        if bytes > BODY_BYTES_MAX {
-            return Err(ApiError::new(TOO_LARGE, format_args!("A body has at most {BODY_BYTES_MAX} bytes")));
+        let too_large = || ApiError::new(TOO_LARGE, format_args!("A body has at most {BODY_BYTES_MAX} bytes"));
+        if body.size_hint().lower() > BODY_BYTES_MAX as u64 {
+            return Err(too_large());
         }
-        let reading = async {
-            let loan = if bytes > BODY_BYTES_FREE {
-                self.connection.services.memory.registry.borrow(bytes).await
-            } else {
-                None
-            };
-            (Limited::new(body, BODY_BYTES_MAX).collect().await, loan)
-        };
-        let (body, loan) =
-            timeout(BODY_TIMEOUT, reading).await.map_err(|_| ApiError::new(UNAVAILABLE, "The body took too long"))?;
-        let body =
-            body.map_err(|error| ApiError::new(BAD_REQUEST, format_args!("The body cannot be read: {error}")))?;
+        let (mut bytes, mut turn) = (Vec::new(), None);
+        while let Some(frame) = body.frame().await {
+            let frame =
+                frame.map_err(|error| ApiError::new(BAD_REQUEST, format_args!("The body cannot be read: {error}")))?;
+            bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+            if bytes.len() > BODY_BYTES_MAX {
+                return Err(too_large());
+            }
+            if bytes.len() > BODY_BYTES_FREE && turn.is_none() {
+                turn = Some(self.connection.services.large_requests.take(holder).await);
+            }
+        }
         let target = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-        Ok((RegistryRequest { method: head.method.to_string(), target, body: body.to_bytes().into() }, loan))
+        Ok((RegistryRequest { method: head.method.to_string(), target, body: bytes }, turn))
     }
 }

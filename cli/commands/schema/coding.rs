@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, anyhow};
 use sakia_records::Record;
 use sakia_registry::documents::SchemaDocument;
+use sakia_registry::error::{DENIED, NO_SUBJECT, NO_VERSION};
 use sakia_registry::{Client, ClientError, segment};
 use sakia_schema::{Frame, Schema, SchemaName, Side, framed};
 use tokio::runtime::Handle;
@@ -12,7 +13,7 @@ use tokio::task::block_in_place;
 
 use crate::output::note;
 
-/// Past this weight, or this number of warnings, what is remembered of schemas is forgotten.
+/// Past this weight, the schemas that have been fetched are forgotten.
 const REMEMBERED_BYTES_MAX: usize = 256 << 20;
 const ENTRY_BYTES: usize = 256;
 const WARNINGS_MAX: usize = 20;
@@ -35,7 +36,13 @@ impl Decoder {
         let Frame::Of(name, payload) = Frame::of(record, side) else { return Ok(None) };
         if !self.schemas.contains_key(&name) {
             let fetched = block_in_place(|| Handle::current().block_on(self.fetch(name)));
-            let fetched = fetched.with_context(|| format!("cannot get {name}"))?;
+            let fetched = match fetched {
+                // Any producer can write bytes that name such a schema, and must not stop its readers by that.
+                Err(ClientError::Answered(error)) if [DENIED, NO_SUBJECT, NO_VERSION].contains(&error.error_code) => {
+                    Err(error.message)
+                }
+                other => other.with_context(|| format!("cannot get {name}"))?,
+            };
             if self.remembered_bytes > REMEMBERED_BYTES_MAX {
                 self.schemas.clear();
                 self.remembered_bytes = 0;

@@ -68,7 +68,7 @@ enum Action {
   sakia schema config --mode READONLY")]
     Config(subjects::Config),
 
-    /// Copy another registry into the cluster's, with its ids, versions and levels; it can be repeated
+    /// Copy another registry into the cluster's own, whatever --registry-url is, with its ids and versions; it can be repeated
     #[command(
         after_help = "Example:\n  sakia schema import https://registry.example.com --from-config registry.properties"
     )]

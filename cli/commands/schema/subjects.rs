@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use clap::Args;
-use clap::builder::PossibleValuesParser;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use sakia_registry::documents::{Rules, SchemaDocument};
 use sakia_registry::error::NO_SUBJECT;
 use sakia_registry::{Client, ClientError, LEVELS, MODES, segment};
@@ -108,6 +108,7 @@ impl Show {
 #[derive(Debug, Args)]
 pub(super) struct Delete {
     /// The subject to delete
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     subject: String,
 
     /// Only this version
@@ -155,6 +156,7 @@ impl Delete {
 #[derive(Debug, Args)]
 pub(super) struct Config {
     /// [default: the registry's, which subjects inherit]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     subject: Option<String>,
 
     /// What a new version must be compatible with

@@ -82,7 +82,10 @@ impl Draft {
     fn id_for(&self, schema: &StoredSchema) -> Result<i32, Halt> {
         let schemas = &self.state.schemas;
         if schema.id == 0 {
-            let known = schemas.named(&schema.digest).find(|it| it.is_same_as(schema)).map(|it| it.id);
+            let known = schemas
+                .named(&schema.digest)
+                .find(|it| it.is_same_as(schema) && it.text == schema.text)
+                .map(|it| it.id);
             return known
                 .or(schemas.last_id.checked_add(1))
                 .ok_or_else(|| over_limit("every schema id has been given"));
@@ -131,6 +134,14 @@ impl Draft {
                 return Err(Refusal::new(Code::InvalidRequest, reason).into());
             }
             self.delete_version(subject, *version, delete.permanently)?;
+        }
+        // A subject that is made again under this name starts afresh.
+        let schemas = &self.state.schemas;
+        if schemas.versions(subject).next().is_none() && !schemas.rules(subject).is_empty() {
+            self.record_schema(schema_fact::Kind::RulesSet(SubjectRules {
+                subject: subject.into(),
+                ..<_>::default()
+            }))?;
         }
         Ok(SchemaOutcome::default())
     }

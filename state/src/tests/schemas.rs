@@ -85,10 +85,11 @@ fn a_registration_is_stale_after_any_change_of_what_it_was_checked_against_and_n
 }
 
 #[test]
-fn a_version_outlives_those_that_refer_to_it() {
+fn a_version_outlives_those_that_refer_to_it_and_nothing_outlives_its_subject() {
     let cluster = &mut founded();
     change(cluster, "common", schema("c", 0, &[])).unwrap();
     change(cluster, "a", schema("x", 0, &[("common", 1)])).unwrap();
+    change(cluster, "a", level("NONE")).unwrap();
     for permanently in [false, true] {
         assert_eq!(change(cluster, "common", delete(1, permanently)), Err(Code::InvalidRequest));
         change(cluster, "a", delete(1, permanently)).unwrap();

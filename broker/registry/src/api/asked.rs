@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use uuid::Uuid;
 
-use crate::definition::Worker;
 use crate::error::*;
+use crate::turns::{Turns, Worker};
 
 /// The first is the default.
 pub const LEVELS: [&str; 7] =
@@ -38,6 +38,8 @@ pub struct Caller<'a> {
 pub(super) struct Asked<'a> {
     pub node: &'a Node,
     pub worker: &'a Worker,
+    /// A turn is needed to gather or to hold a parsed schema.
+    pub parsing: &'a Turns,
     pub caller: &'a Caller<'a>,
     pub state: Arc<State>,
     pub query: &'a str,
@@ -118,6 +120,10 @@ impl Asked<'_> {
         self.caller.authorizer.allows(self.caller.principal, Operation::Describe, Resource::Topic(topic_of(subject)))
     }
 
+    pub fn may_read_schema(&self, schema: &StoredSchema) -> bool {
+        self.schemas().uses(schema.id).any(|version| self.may_read(&version.subject))
+    }
+
     pub fn authorize(&self, operation: Operation, subject: &str) -> Result<(), Stop> {
         let topic = topic_of(subject);
         self.require(operation, Resource::Topic(topic), || {
@@ -145,12 +151,11 @@ impl Asked<'_> {
 
     /// Those of these schemas that the user may read; at least one.
     fn permitted<'s>(&self, name: &str, all: Vec<&'s Arc<StoredSchema>>) -> Result<Vec<&'s StoredSchema>, Stop> {
-        let uses = |schema: &StoredSchema| self.schemas().uses(schema.id);
-        let Some(first) = all.first().and_then(|schema| uses(schema).next()) else {
+        let Some(first) = all.first().and_then(|schema| self.schemas().uses(schema.id).next()) else {
             return fail(NO_SCHEMA, format_args!("Schema {name:.40} not found"));
         };
         let all = all.into_iter().map(Arc::as_ref);
-        let permitted: Vec<_> = all.filter(|schema| uses(schema).any(|it| self.may_read(&it.subject))).collect();
+        let permitted: Vec<_> = all.filter(|schema| self.may_read_schema(schema)).collect();
         if permitted.is_empty() {
             let Caller { authorizer, principal, .. } = *self.caller;
             authorizer.deny(principal, Operation::Describe, Resource::Topic(topic_of(&first.subject)));

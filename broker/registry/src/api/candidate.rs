@@ -1,6 +1,6 @@
 //! A schema that a request brings: which stored one it is, if any, and what it is compatible with.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
@@ -14,9 +14,11 @@ use super::asked::{Asked, Stop};
 use crate::definition::Definition;
 use crate::documents::SchemaDocument;
 use crate::error::ApiError;
+use crate::turns::Turn;
 
 /// Of a schema's metadata, and of its rules.
 const CONTRACT_BYTES_MAX: usize = 64 << 10;
+const REFERENCE_NAME_BYTES_MAX: usize = 1024;
 
 pub(super) struct Candidate {
     /// With no id and no guid.
@@ -24,16 +26,17 @@ pub(super) struct Candidate {
     /// A text that does not parse may still be that of a schema that was imported.
     pub parsed: Result<Arc<Schema>, String>,
     finds_by_normal_form: bool,
+    _turn: Turn,
 }
 
-/// Parses a stored schema, and gives what `read` makes of it.
+/// Parses a stored schema, and gives what `read` makes of it. The caller has a turn.
 pub(super) async fn parse_stored<T: Send + 'static>(
     asked: &Asked<'_>,
     schema: &StoredSchema,
     read: impl FnOnce(Schema) -> T + Send + 'static,
 ) -> Result<T, String> {
     let definition = Definition::in_state(schema, asked.schemas())?;
-    asked.worker.run(move || definition.parse().map(read)).await
+    asked.worker.run(asked.caller.holder, move || definition.parse().map(read)).await
 }
 
 /// SHA-256 of parts that cannot run into each other.
@@ -55,27 +58,35 @@ fn contract(name: &str, given: Option<&RawValue>) -> Result<String, ApiError> {
     object.map(|object: Map<String, Value>| Value::Object(object).to_string()).ok_or_else(refusal)
 }
 
-/// Gives `latest` its number, and returns a digest of what the references mean.
-fn pin(asked: &Asked<'_>, references: &mut [SchemaReference]) -> Result<Vec<u8>, Stop> {
-    let mut meanings = BTreeMap::new();
-    if references.len() > REFERENCES_MAX {
-        return Err(
-            ApiError::bad_schema(format_args!("it has more than the limit of {REFERENCES_MAX} references")).into()
-        );
+/// Gives `latest` its number, and drops repeats.
+fn pin(asked: &Asked<'_>, given: Vec<SchemaReference>) -> Result<Vec<SchemaReference>, Stop> {
+    let refuse = |reason: String| Err(ApiError::bad_schema(reason).into());
+    if given.len() > REFERENCES_MAX {
+        return refuse(format!("it has more than the limit of {REFERENCES_MAX} references"));
     }
-    for reference in references {
+    let mut pinned: Vec<SchemaReference> = Vec::new();
+    for mut reference in given {
         asked.authorize(Operation::Describe, &reference.subject)?;
+        if reference.name.len() > REFERENCE_NAME_BYTES_MAX {
+            return refuse(format!("a reference's name has more than the limit of {REFERENCE_NAME_BYTES_MAX} bytes"));
+        }
         if reference.version == -1 {
             reference.version = asked.live(&reference.subject).next_back().map_or(-1, |latest| latest.version);
         }
-        let content = asked.schemas().at(reference).map_or(&[][..], |schema| &schema.digest);
-        let SchemaReference { name, subject, version } = &*reference;
-        let meaning = digest([name.as_bytes(), subject.as_bytes(), &version.to_be_bytes(), content]);
-        if meanings.insert(name.clone(), meaning.clone()).is_some_and(|earlier| earlier != meaning) {
-            return Err(ApiError::bad_schema(format_args!("two references are named '{name:.200}'")).into());
+        match pinned.iter().find(|earlier| earlier.name == reference.name) {
+            Some(earlier) if *earlier == reference => {}
+            Some(_) => return refuse(format!("two references are named '{}'", reference.name)),
+            None => pinned.push(reference),
         }
     }
-    Ok(digest(meanings.values().map(Vec::as_slice)))
+    Ok(pinned)
+}
+
+/// Of where the references point and of what each name comes to mean, in any order.
+fn digest_of_references(given: &[SchemaReference], definition: &Definition) -> Vec<u8> {
+    let places = given.iter().map(|it| digest([it.name.as_bytes(), it.subject.as_bytes(), &it.version.to_be_bytes()]));
+    let meanings = definition.references.iter().map(|it| digest([it.name.as_bytes(), it.text.as_bytes()]));
+    digest(places.chain(meanings).collect::<BTreeSet<_>>().iter().map(Vec::as_slice))
 }
 
 impl Candidate {
@@ -86,14 +97,15 @@ impl Candidate {
         }
         stored.metadata = contract("metadata", document.metadata.as_deref())?;
         stored.rule_set = contract("ruleSet", document.rule_set.as_deref())?;
-        let referenced = pin(asked, &mut stored.references)?;
-        stored.references.dedup();
+        stored.references = pin(asked, stored.references)?;
+        let _turn = asked.parsing.take(asked.caller.holder).await;
         let definition = Definition::in_state(&stored, asked.schemas()).map_err(ApiError::bad_schema)?;
+        let referenced = digest_of_references(&stored.references, &definition);
         let kind = stored.kind.clone();
         let digest_of = move |form: &str, referenced: &[u8]| digest([kind.as_bytes(), form.as_bytes(), referenced]);
         stored.digest = digest_of(&stored.text, &referenced);
         stored.normal_digest = stored.digest.clone();
-        let parsing = asked.worker.run(move || {
+        let parsing = asked.worker.run(asked.caller.holder, move || {
             let parsed = definition.parse()?;
             let normalized = parsed.normalized();
             let parsed = if normalizes { definition.parse_text(&normalized)? } else { parsed };
@@ -112,7 +124,7 @@ impl Candidate {
         // Avro is always compared in its normal form. Java sends it with its references written in.
         let finds_by_normal_form =
             if stored.kind == Kind::Avro.name() { stored.references.is_empty() } else { normalizes };
-        Ok(Candidate { stored, parsed, finds_by_normal_form })
+        Ok(Candidate { stored, parsed, finds_by_normal_form, _turn })
     }
 
     /// The newest of these versions that is this schema. Metadata and rules count only if the request has them.
@@ -131,6 +143,11 @@ impl Candidate {
                     && fits(&ours.rule_set, &theirs.rule_set)
             })
         })
+    }
+
+    /// Ends its turn, so that nobody waits while the journal is written.
+    pub fn into_stored(self) -> StoredSchema {
+        self.stored
     }
 
     pub fn valid(&self) -> Result<&Arc<Schema>, ApiError> {

@@ -23,17 +23,22 @@ use tokio::time::timeout;
 
 use self::asked::{Answer, Asked, Stop, json};
 pub use self::asked::{Caller, LEVELS, MODES};
-use crate::definition::Worker;
-use crate::error::{ApiError, BAD_REQUEST, NO_ROUTE, TOO_LARGE, UNAVAILABLE, WRONG_METHOD};
+use crate::error::{ApiError, BAD_REQUEST, NO_ROUTE, NOT_PERMITTED, TOO_LARGE, UNAVAILABLE, WRONG_METHOD};
+use crate::turns::{Turns, Worker};
 
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than clients' own, so that they hear of it from us.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);
+/// So many requests hold parsed schemas at once, one of each holder.
+const PARSING_MAX: usize = 4;
 const TARGET_BYTES_MAX: usize = 8 << 10;
 
 pub struct Registry {
     node: Arc<Node>,
     worker: Worker,
+    parsing: Turns,
+    /// Topics validate against another registry, whose ids mean other schemas.
+    is_idle: bool,
 }
 
 /// An answer as it is sent and counted.
@@ -47,8 +52,13 @@ pub fn response(answer: Result<Vec<u8>, ApiError>) -> RegistryResponse {
 }
 
 impl Registry {
-    pub fn new(node: &Arc<Node>) -> Registry {
-        Registry { node: Arc::clone(node), worker: Worker::new(node.host(), 1) }
+    pub fn new(node: &Arc<Node>, is_idle: bool) -> Registry {
+        Registry {
+            node: Arc::clone(node),
+            worker: Worker::new(node.host(), 1),
+            parsing: Turns::new(PARSING_MAX, 1),
+            is_idle,
+        }
     }
 
     pub async fn answer(&self, caller: &Caller<'_>, request: &RegistryRequest) -> Result<Vec<u8>, ApiError> {
@@ -65,8 +75,18 @@ impl Registry {
         let path =
             path.collect::<Result<Vec<_>, _>>().map_err(|_| ApiError::new(BAD_REQUEST, "The path is not UTF-8"))?;
         let path: Vec<&str> = path.iter().map(|segment| &**segment).collect();
-        let Registry { node, worker } = self;
-        let mut asked = Asked { node, worker, caller, state: node.state(), query, body: &request.body };
+        let Registry { node, worker, parsing, is_idle } = self;
+        let mut asked = Asked { node, worker, parsing, caller, state: node.state(), query, body: &request.body };
+        let is_for_records = match path[..] {
+            ["subjects", _, "versions"] => request.method == "POST" && !asked.flag("import"),
+            ["subjects", _, "versions", "latest"] | ["schemas", "ids" | "guids", _] => true,
+            _ => false,
+        };
+        if *is_idle && is_for_records {
+            let reason =
+                "This cluster validates against another registry, whose ids differ; name it with --registry-url";
+            return Err(ApiError::new(NOT_PERMITTED, reason));
+        }
         // An id never changes its schema, so only a "no" needs a barrier (R6). Consumers then outlast an outage.
         let mut is_fresh_enough = matches!(path[..], ["schemas", "ids" | "guids", _] | ["schemas", "ids", _, "schema"]);
         loop {

@@ -18,6 +18,7 @@ const LISTED_BYTES_MAX: usize = 8 << 20;
 pub(super) async fn document(asked: &Asked<'_>, schema: &StoredSchema) -> Result<SchemaDocument, Stop> {
     let mut document = SchemaDocument::of(schema);
     if schema.kind == Kind::Protobuf.name() && asked.parameter("format") == "serialized" {
+        let _turn = asked.parsing.take(asked.caller.holder).await;
         let serialized = parse_stored(asked, schema, |parsed| parsed.serialized()).await;
         document.schema = Some(serialized.map_err(ApiError::bad_schema)?);
     }
@@ -113,6 +114,7 @@ pub(super) fn schemas(asked: &Asked<'_>) -> Answer {
         let brief = StoredSchema { kind: schema.kind.clone(), ..StoredSchema::default() };
         let shown = if is_brief { &brief } else { schema };
         bytes += shown.text.len() + shown.metadata.len() + shown.rule_set.len();
+        bytes += shown.references.iter().map(|it| it.name.len() + it.subject.len()).sum::<usize>();
         if bytes > LISTED_BYTES_MAX {
             return fail(
                 UNPROCESSABLE,

@@ -22,6 +22,7 @@ pub(super) async fn look_up(asked: &Asked<'_>, subject: &str) -> Answer {
         candidate.valid()?;
         return fail(NO_SCHEMA, "Schema not found");
     };
+    drop(candidate);
     read::version(asked, found).await
 }
 
@@ -104,7 +105,12 @@ pub(super) async fn register(asked: &Asked<'_>, subject: &str) -> Answer {
             format_args!("{head} for subject \"{subject}\", at level {level}: {}", reasons.join("; ")),
         );
     }
-    let register = RegisterSchema { schema: Some(with_guid(candidate.stored, None)), version: 0, deleted: false };
+    let mut schema = candidate.into_stored();
+    // Only equal texts share an id, since another's may have comments that this user must not read.
+    if let Some(known) = asked.schemas().named(&schema.digest).find(|known| asked.may_read_schema(known)) {
+        schema.text.clone_from(&known.text);
+    }
+    let register = RegisterSchema { schema: Some(with_guid(schema, None)), version: 0, deleted: false };
     json(&registered(asked, asked.change(subject, schema_command::Kind::Register(register)).await?))
 }
 
@@ -119,16 +125,18 @@ async fn register_as_given(asked: &Asked<'_>, subject: &str, document: &SchemaDo
     let id = document.id.unwrap_or_default();
     let present = || asked.live(subject).find(|it| it.id == id).map(|it| it.version);
     let version = document.version.filter(|version| *version > 0).or_else(present).unwrap_or_default();
-    let schema = with_guid(StoredSchema { id, ..candidate.stored }, document.guid.as_deref());
+    let unparsed = candidate.parsed.as_ref().err().cloned();
+    let schema = with_guid(StoredSchema { id, ..candidate.into_stored() }, document.guid.as_deref());
     let register =
         RegisterSchema { schema: Some(schema), version, deleted: is_import && document.deleted == Some(true) };
     let outcome = asked.change(subject, schema_command::Kind::Register(register)).await?;
     let created = is_import.then(|| asked.schemas().version(subject, version).is_none());
-    json(&Registered { created, unparsed: candidate.parsed.err(), ..registered(asked, outcome) })
+    json(&Registered { created, unparsed, ..registered(asked, outcome) })
 }
 
 fn with_guid(schema: StoredSchema, given: Option<&str>) -> StoredSchema {
-    let derived = digest([&schema.digest, schema.metadata.as_bytes(), schema.rule_set.as_bytes()]);
+    let derived =
+        digest([&schema.digest, schema.text.as_bytes(), schema.metadata.as_bytes(), schema.rule_set.as_bytes()]);
     let given = given.and_then(|guid| Uuid::try_parse(guid).ok());
     StoredSchema { guid: given.map_or(derived[..16].into(), |guid| guid.as_bytes().into()), ..schema }
 }

@@ -20,12 +20,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_kernels::schema::SchemaAdmission;
-use sakia_records::{Codec, Heads, ValidBatch};
+use sakia_records::{Heads, ValidBatch};
+use sakia_state::limits::Holder;
 use sakia_state::proto::Actor;
 use sakia_state::settings::ValidationMode;
 use sakia_state::{State, Topic};
 use sakia_wal::Node;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use self::batch::{Decoders, heads_pass, judge_records};
@@ -42,8 +42,6 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 /// A warning may rest on a "no" or an outage that is this old, so that bad records do not slow their producer.
 const WARNING_AGE_MAX: Duration = Duration::from_secs(10);
-/// A batch that is being decompressed keeps its codec's memory while it waits for its thread (R12).
-const DECOMPRESSING_MAX: usize = 8;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A batch for a topic that checks schemas.
@@ -53,6 +51,7 @@ pub struct Produced<'a> {
     pub topic: &'a Topic,
     pub batch: &'a ValidBatch,
     pub heads: &'a Heads,
+    pub holder: Holder,
     /// When its request came.
     pub received: Instant,
 }
@@ -62,7 +61,6 @@ pub struct Validator {
     source: Source,
     decoders: Decoders,
     tallies: Tallies,
-    decompressing: Semaphore,
     /// When a barrier was last passed for the sake of a warning.
     warned_afresh: Mutex<Option<Instant>>,
 }
@@ -75,7 +73,6 @@ impl Validator {
             source: Source::new(node, outside, cache_bytes),
             decoders: Decoders::new(node.host()),
             tallies: Tallies::default(),
-            decompressing: Semaphore::new(DECOMPRESSING_MAX),
             warned_afresh: Mutex::default(),
         }
     }
@@ -97,7 +94,7 @@ impl Validator {
         }
     }
 
-    async fn check_once(&self, Produced { state, topic, batch, heads, received }: Produced<'_>) -> Verdict {
+    async fn check_once(&self, Produced { state, topic, batch, heads, holder, received }: Produced<'_>) -> Verdict {
         let mode = topic.settings.validation_mode;
         let ago = |age| received.checked_sub(age).unwrap_or(received);
         let freshness = match mode {
@@ -109,9 +106,7 @@ impl Validator {
         if mode == ValidationMode::Id && heads_pass(&mut judge, heads).await {
             verdict.pass(batch.header.record_count);
         } else {
-            let is_compressed = batch.header.codec() != Codec::None;
-            let _turn = if is_compressed { self.decompressing.acquire().await.ok() } else { None };
-            judge_records(&mut judge, &self.decoders, batch, &mut verdict).await;
+            judge_records(&mut judge, &self.decoders, holder, batch, &mut verdict).await;
         }
         verdict
     }

@@ -73,12 +73,16 @@ impl Outside {
         self.in_turn(freshness, asking).await
     }
 
-    /// The inner error is the schema's fault.
-    pub async fn define(&self, name: SchemaName, freshness: Freshness) -> Result<Result<Definition, String>, Outage> {
+    /// `None` for a schema that the registry does not know. The inner error is the schema's fault.
+    pub async fn define(
+        &self,
+        name: SchemaName,
+        freshness: Freshness,
+    ) -> Result<Option<Result<Definition, String>>, Outage> {
         let fetch = async {
             match self.client.schema(name).await? {
-                Some(document) => self.client.define(&document).await,
-                None => Ok(Err("the registry no longer has it".into())),
+                Some(document) => self.client.define(&document).await.map(Some),
+                None => Ok(None),
             }
         };
         self.in_turn(freshness, async { self.counted(fetch.await) }).await

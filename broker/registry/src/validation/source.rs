@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sakia_schema::{Schema, SchemaName};
 use sakia_state::State;
+use sakia_state::limits::Holder;
 use sakia_state::proto::StoredSchema;
 use sakia_wal::Node;
 use tokio::sync::Mutex;
@@ -12,7 +13,8 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::outside::{Freshness, Outage, Outside, TRUSTED_FOR};
 use crate::client::Client;
-use crate::definition::{Definition, Worker};
+use crate::definition::Definition;
+use crate::turns::Worker;
 
 /// The error says why the schema does not parse.
 pub(super) type Parsed = Result<Arc<Schema>, String>;
@@ -26,8 +28,8 @@ enum Key {
 
 pub(super) struct Source {
     outside: Option<Outside>,
-    parsed: Cache<Key, Parsed>,
-    /// Held while a schema is parsed, so that those who wait for the same one find it.
+    parsed: Arc<Cache<Key, Parsed>>,
+    /// Held while a schema is fetched and parsed, so that those who wait for the same one find it.
     worker: Mutex<Worker>,
 }
 
@@ -43,7 +45,7 @@ impl Source {
         let names_bytes = if outside.is_some() { cache_bytes / 4 } else { 0 };
         Source {
             outside: outside.map(|client| Outside::new(node, client, names_bytes)),
-            parsed: Cache::new(cache_bytes - names_bytes),
+            parsed: Arc::new(Cache::new(cache_bytes - names_bytes)),
             worker: Mutex::new(Worker::new(node.host(), 1)),
         }
     }
@@ -74,42 +76,40 @@ impl Source {
         name: SchemaName,
         freshness: Freshness,
     ) -> Result<Option<Parsed>, Outage> {
-        let Some(outside) = &self.outside else {
-            let Some(schema) = stored(state, name).into_iter().next() else { return Ok(None) };
-            let key = Key::Digest(schema.digest.clone());
-            return Ok(Some(match self.cached(&key) {
-                Some(parsed) => parsed,
-                None => self.parse(key, Definition::in_state(schema, state.schemas())).await,
-            }));
+        let own = if self.is_outside() { None } else { stored(state, name).into_iter().next() };
+        let key = match own {
+            Some(schema) => Key::Digest(schema.digest.clone()),
+            None if self.is_outside() => Key::Outside(name),
+            None => return Ok(None),
         };
-        let key = Key::Outside(name);
         if let Some(parsed) = self.cached(&key) {
             return Ok(Some(parsed));
         }
         // No subject is empty, so this only asks whether the schema is known, with that question's cache.
-        if outside.is_under(name, "", freshness).await?.is_none() {
+        if self.is_under(state, name, "", freshness).await?.is_none() {
             return Ok(None);
         }
-        Ok(Some(self.parse(key, outside.define(name, freshness).await?).await))
+        let worker = self.worker.lock().await;
+        if let Some(parsed) = self.cached(&key) {
+            return Ok(Some(parsed));
+        }
+        let definition = match &self.outside {
+            Some(outside) => outside.define(name, freshness).await?,
+            None => own.map(|schema| Definition::in_state(schema, state.schemas())),
+        };
+        let Some(definition) = definition else { return Ok(None) };
+        let (cache, made) = (Arc::clone(&self.parsed), Instant::now());
+        // The work fills the cache itself, so that it serves the retry of a request that has given up on it.
+        let parsing = worker.run(Holder::default(), move || {
+            let parsed = definition.and_then(|definition| definition.parse()).map(Arc::new);
+            cache.put(key, parsed.clone(), made, parsed.as_ref().map_or_else(String::len, |it| it.weight()));
+            parsed
+        });
+        Ok(Some(parsing.await))
     }
 
     fn cached(&self, key: &Key) -> Option<Parsed> {
         let (parsed, made) = self.parsed.get(key)?;
         (matches!(key, Key::Digest(_)) || made.elapsed() < TRUSTED_FOR).then_some(parsed)
-    }
-
-    async fn parse(&self, key: Key, definition: Result<Definition, String>) -> Parsed {
-        let worker = self.worker.lock().await;
-        if let Some(parsed) = self.cached(&key) {
-            return parsed;
-        }
-        let parsed = worker.run(move || definition?.parse().map(Arc::new)).await;
-        self.parsed.put(
-            key,
-            parsed.clone(),
-            Instant::now(),
-            parsed.as_ref().map_or_else(String::len, |it| it.weight()),
-        );
-        parsed
     }
 }

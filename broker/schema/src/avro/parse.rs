@@ -13,6 +13,9 @@ use super::types::{Field, Id, Members, Named, PRIMITIVES, Type, Types};
 use crate::format::Referenced;
 use crate::text::parse_json;
 
+/// Java drops these from a primitive type.
+const RESERVED: [&str; 9] = ["aliases", "doc", "fields", "items", "name", "namespace", "size", "symbols", "values"];
+
 type Object = Map<String, Value>;
 
 #[derive(Default)]
@@ -100,14 +103,17 @@ impl Parser {
 
     /// `None` if the object says no more than its `type`. Java ignores attributes beside the name of a defined type.
     fn object(&mut self, object: &mut Object, space: &str) -> Outcome<Option<Id>> {
-        let has_attributes = object.len() > 1;
         let unnamed = match string(required(object, "type")?, "the \"type\" of a schema")? {
             "array" => Type::Array(self.schema(required(object, "items")?, space)?),
             "map" => Type::Map(self.schema(required(object, "values")?, space)?),
             "record" | "error" => return self.define(object, space, Self::record).map(Some),
             "enum" => return self.define(object, space, |_, object, named| enumeration(object, named)).map(Some),
             "fixed" => return self.define(object, space, |_, object, named| fixed(object, named)).map(Some),
-            other => return Ok(primitive(other).filter(|_| has_attributes)),
+            other => {
+                let id = primitive(other);
+                object.retain(|key, _| !RESERVED.contains(&key.as_str()));
+                return Ok(id.filter(|_| object.len() > 1));
+            }
         };
         Ok(Some(self.intern(unnamed)))
     }

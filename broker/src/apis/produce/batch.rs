@@ -80,7 +80,8 @@ pub(super) async fn admit(
         authorize_transaction(call, state, transactional_id, &batch.header)?;
     }
     if heads.are_wanted() {
-        let produced = Produced { state, topic, batch: &batch, heads: &heads, received: call.admitted };
+        let produced =
+            Produced { state, topic, batch: &batch, heads: &heads, holder: call.holder(), received: call.admitted };
         // Boxed, so that other topics' requests do not carry room for it.
         let verdict = Box::pin(call.services.validator.check(produced)).await;
         call.client.stopwatch.add(verdict.decoding_time);

@@ -5,14 +5,18 @@
 //! | `name`, `types` | a parsed schema |
 //! | `parse` | from a text to its types and its canonical form |
 //! | `resolve` | whether one schema reads what another wrote |
-//! | `read`, `write` | from a payload to JSON, and back |
+//! | `read`, `write`, `scalar` | from a payload to JSON, and back |
+//! | `logical`, `digits` | decimals and UUIDs, and numbers as they were written |
 //! | `fault` | an error, and the field that it is in |
 
+mod digits;
 mod fault;
+mod logical;
 mod name;
 mod parse;
 mod read;
 mod resolve;
+mod scalar;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -21,7 +25,7 @@ mod write;
 pub(crate) use self::parse::flatten;
 use self::types::Types;
 use crate::format::{Format, Referenced};
-use crate::text::{compact, parse_json};
+use crate::text::compact;
 
 pub(crate) struct Avro {
     text: String,
@@ -70,7 +74,7 @@ impl Format for Avro {
     }
 
     fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {
-        let payload = write::encode(&self.types, &parse_json(json)?)?;
+        let payload = write::encode(&self.types, json)?;
         // A payload that is past the limits for reading would be refused by a topic that validates.
         self.validate(&payload)?;
         Ok(payload)

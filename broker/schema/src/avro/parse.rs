@@ -1,6 +1,4 @@
 //! From a schema's text to its types. The JSON is rewritten into its canonical form as it is read.
-//!
-//! A logical type is an attribute like any other, since it changes neither the encoding nor what is compatible.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,8 +6,9 @@ use sakia_records::crc32c;
 use serde_json::{Map, Value};
 
 use super::fault::{Outcome, fault};
+use super::logical::Logical;
 use super::name::{Name, check_length, check_simple};
-use super::types::{Field, Id, Members, Named, PRIMITIVES, Type, Types};
+use super::types::{Field, Id, Members, Named, PRIMITIVES, Type, Types, check_finite};
 use crate::format::Referenced;
 use crate::text::parse_json;
 
@@ -28,15 +27,23 @@ struct Parser {
     defined: HashSet<Id>,
     /// If it is there, each named type's definition is moved into it, and a short mark stands wherever the type does.
     taken_out: Option<HashMap<Id, Value>>,
+    logical: HashMap<Id, Logical>,
+    /// Gives a primitive with a logical type an id of its own. Two definitions of a name may differ in their logical
+    /// types, so only a pass without this can compare them.
+    is_second_pass: bool,
 }
 
 /// The types and the canonical text.
 pub(super) fn parse(text: &str, references: &[Referenced]) -> Result<(Types, String), String> {
     let mut parser = Parser::default();
-    let (root, mut json) = parser.texts(text, references)?;
+    let (mut root, mut json) = parser.texts(text, references)?;
     check_finite(&parser.table)?;
     json.sort_all_objects();
-    Ok((Types { table: parser.table, root }, json.to_string()))
+    if !parser.logical.is_empty() {
+        parser = Parser { is_second_pass: true, ..Parser::default() };
+        root = parser.texts(text, references)?.0;
+    }
+    Ok((Types { table: parser.table, root, logical: parser.logical }, json.to_string()))
 }
 
 /// A form that is the same whether a type is defined in the text or in a reference: the root, and each type that it needs.
@@ -92,13 +99,23 @@ impl Parser {
             Value::Array(branches) => self.union(branches, space),
             Value::Object(object) => {
                 if let Some(id) = self.object(object, space)? {
-                    return Ok(id);
+                    return Ok(self.annotate(id, object));
                 }
                 *json = json["type"].take();
                 self.any_type(json, space)
             }
             _ => Err(fault(format!("{json} is not a type: write a name, an object, or an array for a union"))),
         }
+    }
+
+    fn annotate(&mut self, mut id: Id, object: &Object) -> Id {
+        let Some(logical) = Logical::of(object) else { return id };
+        if self.is_second_pass && id < PRIMITIVES.len() {
+            self.table.push(self.table[id].clone());
+            id = self.table.len() - 1;
+        }
+        self.logical.insert(id, logical);
+        id
     }
 
     /// `None` if the object says no more than its `type`. Java ignores attributes beside the name of a defined type.
@@ -175,7 +192,7 @@ impl Parser {
             self.table.push(Type::Fixed(named.clone(), 0));
         }
         let definition = body(self, object, named)?;
-        if !is_new && self.table[id] != definition {
+        if !is_new && !self.is_second_pass && self.table[id] != definition {
             return Err(fault(format!("{} differs from its definition in a reference", name.full())));
         }
         self.table[id] = definition;
@@ -278,29 +295,4 @@ fn list<'a>(object: &'a mut Object, key: &str) -> Outcome<&'a mut Vec<Value>> {
 
 fn string<'a>(json: &'a Value, what: &str) -> Outcome<&'a str> {
     json.as_str().ok_or_else(|| fault(format!("{what} must be a string")))
-}
-
-/// Refuses a record that contains itself with no union, array or map between, since none of its values ends.
-fn check_finite(table: &[Type]) -> Outcome {
-    let mut is_seen = vec![false; table.len()];
-    let mut is_open = vec![false; table.len()];
-    for start in 0..table.len() {
-        // Each record on the path, and its next field. A chain of records can be too long for recursion.
-        let mut path = vec![(start, 0)];
-        while let Some((id, next)) = path.pop() {
-            let Type::Record(_, fields) = &table[id] else { continue };
-            is_seen[id] = true;
-            is_open[id] = next < fields.list.len();
-            let Some((name, field)) = fields.list.get(next) else { continue };
-            if is_open[field.id] {
-                let record = table[field.id].describe();
-                return Err(fault(format!("{record} contains itself with no union, array or map between")).within(name));
-            }
-            path.push((id, next + 1));
-            if !is_seen[field.id] {
-                path.push((field.id, 0));
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,8 +1,10 @@
 //! One walk over a payload, which checks it and can print it as JSON. Checking allocates nothing.
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::fault::{Outcome, deeper, fault};
+use super::logical::UNSCALED;
 use super::types::{Field, Id, Members, Type, Types};
 
 /// Nulls and records take no bytes, so a payload's length alone does not bound the work.
@@ -31,7 +33,7 @@ fn walk<const PRINTS: bool>(types: &Types, payload: &[u8]) -> Outcome<Vec<u8>> {
     let values_left = VALUES_BASE + VALUES_PER_BYTE * payload.len();
     let mut reader = Reader::<PRINTS> { types, rest: payload, values_left, json: Vec::new() };
     if types.is_raw() {
-        reader.bytes(payload.len())?;
+        reader.bytes(types.root, payload.len())?;
     } else {
         reader.value(types.root, 0)?;
     }
@@ -58,8 +60,8 @@ impl<'a, const PRINTS: bool> Reader<'a, PRINTS> {
             Type::Long => self.varint(64).and_then(|it| self.print(&it)),
             Type::Float => self.array().and_then(|it| self.float(f32::from_le_bytes(it))),
             Type::Double => self.array().and_then(|it| self.float(f64::from_le_bytes(it))),
-            Type::Bytes => self.length().and_then(|length| self.bytes(length)),
-            Type::Fixed(_, size) => self.bytes(*size),
+            Type::Bytes => self.length().and_then(|length| self.bytes(id, length)),
+            Type::Fixed(_, size) => self.bytes(id, *size),
             Type::String => self.string(),
             Type::Enum(_, symbols, _) => {
                 let (symbol, ()) = self.choose(&symbols.list, "the enum has no symbol with this index")?;
@@ -131,9 +133,20 @@ impl<'a, const PRINTS: bool> Reader<'a, PRINTS> {
         self.print(str::from_utf8(bytes).map_err(|_| fault("a string is not UTF-8"))?)
     }
 
-    fn bytes(&mut self, length: usize) -> Outcome {
+    fn bytes(&mut self, id: Id, length: usize) -> Outcome {
         let bytes = self.take(length)?;
-        if PRINTS { self.print(&bytes.iter().copied().map(char::from).collect::<String>()) } else { Ok(()) }
+        if !PRINTS {
+            return Ok(());
+        }
+        let text = || bytes.iter().copied().map(char::from).collect::<String>();
+        match self.types.decimal(id).map(|it| it.print(bytes)) {
+            None => self.print(&text()),
+            Some(None) => self.print(&json!({UNSCALED: text()})),
+            Some(Some(number)) => {
+                self.json.extend(number.bytes());
+                self.check_length()
+            }
+        }
     }
 
     fn float(&mut self, number: impl Serialize + Into<f64> + Copy) -> Outcome {
@@ -180,9 +193,14 @@ impl<'a, const PRINTS: bool> Reader<'a, PRINTS> {
     fn print(&mut self, value: &(impl Serialize + ?Sized)) -> Outcome {
         if PRINTS {
             serde_json::to_writer(&mut self.json, value).map_err(|error| fault(error.to_string()))?;
-            if self.json.len() > JSON_BYTES_MAX {
-                return Err(fault(format!("its JSON is longer than the limit of {JSON_BYTES_MAX} bytes")));
-            }
+            self.check_length()?;
+        }
+        Ok(())
+    }
+
+    fn check_length(&self) -> Outcome {
+        if self.json.len() > JSON_BYTES_MAX {
+            return Err(fault(format!("its JSON is longer than the limit of {JSON_BYTES_MAX} bytes")));
         }
         Ok(())
     }

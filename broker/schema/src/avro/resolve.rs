@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::iter::once;
 use std::mem::discriminant;
 
+use serde_json::Value;
+
 use super::fault::{Outcome, fault};
+use super::scalar::not_finite;
 use super::types::{Field, Id, Members, Type, Types};
 use crate::format::BREAKS_MAX;
 
-/// A step compares two types, or looks up a field, an alias or a symbol.
+/// A step compares two types, checks a value of a default, or looks up a field, an alias or a symbol.
 const STEPS_MAX: usize = 2_000_000;
 /// Names chain types much deeper than a text nests.
 const DEPTH_MAX: usize = 400;
@@ -44,11 +47,7 @@ pub(super) fn breaks(readers: &Types, writers: &Types) -> Vec<String> {
 /// A method that gives `false` has added a reason. An error is a limit that was reached.
 impl<'a> Resolver<'a> {
     fn reads(&mut self, reader: Id, writer: Id, depth: usize) -> Outcome<bool> {
-        self.spend(1)?;
-        if depth == DEPTH_MAX {
-            return Err(fault(format!("the types nest deeper than the limit of {DEPTH_MAX} for a comparison")));
-        }
-        let depth = depth + 1;
+        let depth = self.descend(depth)?;
         match (&self.readers[reader], &self.writers[writer]) {
             (_, Type::Union(branches)) => {
                 branches.iter().try_fold(true, |all, &branch| Ok(all & self.reads(reader, branch, depth)?))
@@ -133,9 +132,48 @@ impl<'a> Resolver<'a> {
             (Some((first, _)), Some((second, _))) => {
                 Ok(self.refuse(|| format!("with its aliases it matches both {first} and {second} of the writer")))
             }
-            (None, _) if field.default.is_some() => Ok(true),
-            (None, _) => Ok(self.refuse(|| "the writer does not have it, and the reader has no default for it".into())),
+            (None, _) => Ok(match &field.default {
+                Some(default) if self.fits(field.id, default, depth)? => true,
+                Some(_) => {
+                    self.refuse(|| "the writer does not have it, and the reader's default does not fit its type".into())
+                }
+                None => self.refuse(|| "the writer does not have it, and the reader has no default for it".into()),
+            }),
         }
+    }
+
+    /// Whether a reader can use this default. It adds no reason. Like Java, it ignores the length of a fixed and keys
+    /// that a record lacks, and takes a number in a string for a float.
+    fn fits(&mut self, id: Id, json: &Value, depth: usize) -> Outcome<bool> {
+        let depth = self.descend(depth)?;
+        Ok(match (&self.readers[id], json) {
+            (Type::Null, Value::Null)
+            | (Type::Boolean, Value::Bool(_))
+            | (Type::Float | Type::Double, Value::Number(_))
+            | (Type::String | Type::Bytes | Type::Fixed(..), Value::String(_)) => true,
+            (Type::Int, _) => json.as_i64().is_some_and(|it| i32::try_from(it).is_ok()),
+            (Type::Long, _) => json.is_i64(),
+            (Type::Float | Type::Double, Value::String(text)) => {
+                self.spend(text.len())?;
+                not_finite(json).is_some() || text.parse().is_ok_and(f64::is_finite)
+            }
+            (Type::Enum(_, symbols, _), Value::String(symbol)) => symbols.position(symbol).is_some(),
+            (Type::Array(id), Value::Array(items)) => all(items, |it| self.fits(*id, it, depth))?,
+            (Type::Map(id), Value::Object(entries)) => all(entries.values(), |it| self.fits(*id, it, depth))?,
+            (Type::Union(branches), _) => !all(branches, |&id| Ok(!self.fits(id, json, depth)?))?,
+            (Type::Record(_, fields), Value::Object(object)) => all(&fields.list, |(name, field)| {
+                object.get(name).or(field.default.as_ref()).map_or(Ok(false), |it| self.fits(field.id, it, depth))
+            })?,
+            _ => false,
+        })
+    }
+
+    fn descend(&mut self, depth: usize) -> Outcome<usize> {
+        self.spend(1)?;
+        if depth == DEPTH_MAX {
+            return Err(fault(format!("the types nest deeper than the limit of {DEPTH_MAX} for a comparison")));
+        }
+        Ok(depth + 1)
     }
 
     fn refuse(&mut self, reason: impl FnOnce() -> String) -> bool {
@@ -154,6 +192,15 @@ impl<'a> Resolver<'a> {
             _ => Err(fault(format!("comparing the schemas takes more than the limit of {STEPS_MAX} steps"))),
         }
     }
+}
+
+fn all<T>(items: impl IntoIterator<Item = T>, mut holds: impl FnMut(T) -> Outcome<bool>) -> Outcome<bool> {
+    for item in items {
+        if !holds(item)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Whether the kinds and the names agree. What the types contain is not looked at.

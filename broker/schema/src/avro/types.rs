@@ -1,9 +1,12 @@
 //! A schema as a flat table of types that refer to each other by index, so that a recursive type is finite.
 
+use std::collections::HashMap;
 use std::ops::Index;
 
 use serde_json::Value;
 
+use super::fault::{Outcome, fault};
+use super::logical::{Decimal, Logical};
 use super::name::Name;
 
 pub(super) type Id = usize;
@@ -15,6 +18,7 @@ pub(super) const PRIMITIVES: [Type; 8] =
 pub(super) struct Types {
     pub(super) table: Vec<Type>,
     pub(super) root: Id,
+    pub(super) logical: HashMap<Id, Logical>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,8 +67,14 @@ impl Types {
         matches!(self[self.root], Type::Bytes)
     }
 
+    pub(super) fn decimal(&self, id: Id) -> Option<Decimal> {
+        if let Logical::Decimal(decimal) = self.logical.get(&id)? { Some(*decimal) } else { None }
+    }
+
     pub(super) fn weight(&self) -> usize {
-        self.table.capacity() * size_of::<Type>() + self.table.iter().map(Type::weight).sum::<usize>()
+        self.table.capacity() * size_of::<Type>()
+            + self.logical.capacity() * size_of::<(Id, Logical)>()
+            + self.table.iter().map(Type::weight).sum::<usize>()
     }
 }
 
@@ -166,4 +176,29 @@ fn json_weight(json: &Value) -> usize {
         _ => 0,
     };
     size_of::<Value>() + held
+}
+
+/// Refuses a record that contains itself with no union, array or map between, since none of its values ends.
+pub(super) fn check_finite(table: &[Type]) -> Outcome {
+    let mut is_seen = vec![false; table.len()];
+    let mut is_open = vec![false; table.len()];
+    for start in 0..table.len() {
+        // Each record on the path, and its next field. A chain of records can be too long for recursion.
+        let mut path = vec![(start, 0)];
+        while let Some((id, next)) = path.pop() {
+            let Type::Record(_, fields) = &table[id] else { continue };
+            is_seen[id] = true;
+            is_open[id] = next < fields.list.len();
+            let Some((name, field)) = fields.list.get(next) else { continue };
+            if is_open[field.id] {
+                let record = table[field.id].describe();
+                return Err(fault(format!("{record} contains itself with no union, array or map between")).within(name));
+            }
+            path.push((id, next + 1));
+            if !is_seen[field.id] {
+                path.push((field.id, 0));
+            }
+        }
+    }
+    Ok(())
 }

@@ -4,10 +4,15 @@ use std::collections::HashMap;
 use std::ptr;
 
 use serde_json::{Map, Value};
+use uuid::fmt::Hyphenated;
 
+use super::digits::{Digits, digits};
 use super::fault::{Outcome, deeper, fault};
+use super::logical::{Decimal, Logical, NO_NUMBER, UNSCALED, twos_complement};
+use super::scalar::{Fit, bytes, double, float, not_finite};
 use super::types::{Field, Id, Members, Type, Types};
 use crate::format::BODY_BYTES_MAX;
+use crate::text::parse_json;
 
 /// A step is one try at writing a value, or so many bytes of text.
 const STEPS_MAX: usize = 20_000_000;
@@ -15,15 +20,6 @@ const BYTES_PER_STEP: usize = 8;
 /// So many choices of a branch are remembered at a time.
 const CHOICES_MAX: usize = 100_000;
 const NO_BRANCH: &str = "it fits no branch of the union";
-
-/// A union takes the first branch that fits exactly, and only then one that fits loosely. All that `decode` prints
-/// fits exactly, so it never gains a field or loses a digit on the way back.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Fit {
-    Exact,
-    /// Allows defaults, rounding, an integer for a float, and a value that is wrapped in its branch's name.
-    Loose,
-}
 
 #[derive(Clone, Copy)]
 struct Choice<'a> {
@@ -35,6 +31,9 @@ struct Choice<'a> {
 
 struct Writer<'a> {
     types: &'a Types,
+    digits: Digits,
+    /// A default has a decimal as its bytes.
+    is_in_default: bool,
     payload: Vec<u8>,
     steps: usize,
     /// The branch that fitted a union's value, or else the one to blame. Without this, nested unions would be tried
@@ -42,11 +41,16 @@ struct Writer<'a> {
     choices: HashMap<(Id, *const Value, Fit), Option<Choice<'a>>>,
 }
 
-pub(super) fn encode(types: &Types, json: &Value) -> Outcome<Vec<u8>> {
+pub(super) fn encode(types: &Types, text: &str) -> Result<Vec<u8>, String> {
+    let json = &parse_json(text)?;
+    let digits = if types.logical.is_empty() { Digits::new() } else { digits(text, json)? };
+    let mut writer =
+        Writer { types, digits, is_in_default: false, payload: Vec::new(), steps: 0, choices: HashMap::new() };
     if types.is_raw() {
-        return bytes(json);
+        return Ok(types
+            .decimal(types.root)
+            .map_or_else(|| bytes(json), |it| writer.decimal(it, None, json, Fit::Loose))?);
     }
-    let mut writer = Writer { types, payload: Vec::new(), steps: 0, choices: HashMap::new() };
     writer.value(types.root, json, Fit::Loose, 0)?;
     writer.check_limits()?;
     Ok(writer.payload)
@@ -65,11 +69,13 @@ impl<'a> Writer<'a> {
             (Type::Map(id), Value::Object(entries)) => {
                 self.block(*id, entries.iter().map(|(key, value)| (Some(key), value)), fit, deeper(depth)?)
             }
-            (expected, _) => self.scalar(expected, json, fit),
+            _ => self.scalar(id, json, fit),
         }
     }
 
-    fn scalar(&mut self, expected: &Type, json: &Value, fit: Fit) -> Outcome {
+    fn scalar(&mut self, id: Id, json: &Value, fit: Fit) -> Outcome {
+        let expected = &self.types[id];
+        let decimal = self.types.decimal(id).filter(|_| !self.is_in_default);
         self.steps += json.as_str().map_or(0, |text| text.len() / BYTES_PER_STEP);
         match (expected, json) {
             (Type::Null, Value::Null) => {}
@@ -85,12 +91,22 @@ impl<'a> Writer<'a> {
             (Type::Double, Value::Number(_) | Value::String(_)) => {
                 self.payload.extend(double(json, fit)?.to_le_bytes())
             }
-            (Type::String, Value::String(text)) => self.sized(text.as_bytes()),
-            (Type::Bytes, Value::String(_)) => self.sized(&bytes(json)?),
-            (Type::Fixed(_, size), Value::String(_)) => match bytes(json)? {
-                bytes if bytes.len() == *size => self.payload.extend(bytes),
-                bytes => return Err(fault(format!("it has {} bytes, and must have {size}", bytes.len()))),
-            },
+            (Type::String, Value::String(text)) => {
+                if matches!(self.types.logical.get(&id), Some(Logical::Uuid)) && text.parse::<Hyphenated>().is_err() {
+                    return Err(fault("it must be a UUID, such as \"123e4567-e89b-12d3-a456-426614174000\""));
+                }
+                self.sized(text.as_bytes());
+            }
+            (Type::Bytes, _) if json.is_string() || decimal.is_some() => {
+                let bytes = decimal.map_or_else(|| bytes(json), |it| self.decimal(it, None, json, fit))?;
+                self.sized(&bytes);
+            }
+            (Type::Fixed(_, size), _) if json.is_string() || decimal.is_some() => {
+                match decimal.map_or_else(|| bytes(json), |it| self.decimal(it, Some(*size), json, fit))? {
+                    bytes if bytes.len() == *size => self.payload.extend(bytes),
+                    bytes => return Err(fault(format!("it has {} bytes, and must have {size}", bytes.len()))),
+                }
+            }
             (Type::Enum(_, symbols, _), Value::String(symbol)) => match symbols.position(symbol) {
                 Some(index) => self.varint(index as i64),
                 None => return Err(fault(format!("{} has no such symbol", expected.describe()))),
@@ -98,6 +114,25 @@ impl<'a> Writer<'a> {
             _ => return Err(fault(format!("it must be of the type {}", expected.describe()))),
         }
         Ok(())
+    }
+
+    fn decimal(&mut self, decimal: Decimal, size: Option<usize>, json: &Value, fit: Fit) -> Outcome<Vec<u8>> {
+        let text = match json {
+            Value::Object(object) if object.len() == 1 && object.contains_key(UNSCALED) => {
+                self.steps += json[UNSCALED].as_str().map_or(0, |text| text.len() / BYTES_PER_STEP);
+                return bytes(&json[UNSCALED]);
+            }
+            Value::Number(number) => {
+                self.digits.get(&ptr::from_ref(json)).cloned().unwrap_or_else(|| number.to_string())
+            }
+            Value::String(text) if fit == Fit::Loose => text.clone(),
+            _ => return Err(fault(NO_NUMBER)),
+        };
+        self.steps += (text.len() + size.unwrap_or(0)) / BYTES_PER_STEP;
+        if size > Some(BODY_BYTES_MAX) {
+            return Err(fault(format!("its size is more than the limit of {BODY_BYTES_MAX} bytes")));
+        }
+        Ok(twos_complement(decimal.parse(&text)?, size))
     }
 
     fn record(
@@ -117,7 +152,10 @@ impl<'a> Writer<'a> {
             match (object.get(name), &field.default) {
                 (Some(json), _) => self.value(field.id, json, fit, depth),
                 (None, Some(default)) if fit == Fit::Loose => {
-                    self.value(field.id, default, fit, depth).map_err(|fault| fault.within("(default)"))
+                    let was_in_default = std::mem::replace(&mut self.is_in_default, true);
+                    let outcome = self.value(field.id, default, fit, depth);
+                    self.is_in_default = was_in_default;
+                    outcome.map_err(|fault| fault.within("(default)"))
                 }
                 (None, _) => Err(fault("it is missing, and has no default")),
             }
@@ -210,12 +248,19 @@ impl<'a> Writer<'a> {
 fn candidates<'a>(types: &'a Types, branches: &'a [Id], json: &'a Value, fit: Fit) -> impl Iterator<Item = Choice<'a>> {
     let all =
         move |json, fit| branches.iter().enumerate().map(move |(index, &branch)| Choice { index, branch, json, fit });
-    let plain = move |fit| all(json, fit).filter(move |it| takes(&types[it.branch], json));
+    let is_decimal = move |it: &Choice| types.decimal(it.branch).is_some();
+    let may_be_decimal = json.is_number() || json.get(UNSCALED).is_some();
+    let plain =
+        move |fit| all(json, fit).filter(move |it| takes(&types[it.branch], json) || may_be_decimal && is_decimal(it));
+    // A double would take any such number, and round it.
+    let first = plain(Fit::Exact).filter(move |it| json.is_f64() && is_decimal(it));
     let wrapper = json.as_object().filter(|it| it.len() == 1).and_then(|it| it.iter().next());
     let wrapped = wrapper
         .into_iter()
         .flat_map(move |(label, inner)| all(inner, Fit::Loose).filter(move |it| types[it.branch].label() == label));
-    plain(Fit::Exact).chain((fit == Fit::Loose).then(|| plain(Fit::Loose).chain(wrapped)).into_iter().flatten())
+    first
+        .chain(plain(Fit::Exact))
+        .chain((fit == Fit::Loose).then(|| plain(Fit::Loose).chain(wrapped)).into_iter().flatten())
 }
 
 fn takes(branch: &Type, json: &Value) -> bool {
@@ -229,34 +274,4 @@ fn takes(branch: &Type, json: &Value) -> bool {
         Type::Map(_) | Type::Record(..) => json.is_object(),
         Type::Union(_) => false,
     }
-}
-
-fn not_finite(json: &Value) -> Option<f64> {
-    match json.as_str()? {
-        "NaN" => Some(f64::NAN),
-        "Infinity" => Some(f64::INFINITY),
-        "-Infinity" => Some(f64::NEG_INFINITY),
-        _ => None,
-    }
-}
-
-fn double(json: &Value, fit: Fit) -> Outcome<f64> {
-    let number = json.as_f64().filter(|_| fit == Fit::Loose || json.is_f64());
-    number.or(not_finite(json)).ok_or_else(|| fault("it must be a number, \"NaN\", \"Infinity\" or \"-Infinity\""))
-}
-
-fn float(json: &Value, fit: Fit) -> Outcome<f32> {
-    let wide = double(json, fit)?;
-    if !wide.is_finite() {
-        return Ok(wide as f32);
-    }
-    // A cast would round a second time, and can miss the float that these digits were printed from.
-    let narrow = format!("{wide:e}").parse().ok().filter(|it: &f32| it.is_finite());
-    let narrow = narrow.filter(|it| fit == Fit::Loose || format!("{it:e}").parse() == Ok(wide));
-    narrow.ok_or_else(|| fault("the number is out of a float's range"))
-}
-
-fn bytes(json: &Value) -> Outcome<Vec<u8>> {
-    let bytes = json.as_str().and_then(|text| text.chars().map(|it| u8::try_from(it).ok()).collect());
-    bytes.ok_or_else(|| fault("bytes must be a string with one character, up to \\u00ff, for each byte"))
 }

@@ -92,3 +92,31 @@ fn each_broken_field_has_a_reason() {
     let pair = |kind| schema(&record("A", json!([{"name": "a", "type": kind}, {"name": "b", "type": kind}])));
     assert_eq!(pair("int").breaks(&pair("long")).len(), 2);
 }
+
+#[test]
+fn a_new_field_needs_a_default_that_fits_its_type() {
+    let inner = record("B", json!([{"name": "a", "type": "int"}, {"name": "b", "type": "int", "default": 0}]));
+    // The type, a default that fits, and one that does not.
+    for (kind, good, bad) in [
+        (json!("long"), json!(1), json!("abc")),
+        (json!("int"), json!(-1), json!(1u64 << 31)),
+        (json!("string"), json!(""), json!(null)),
+        (json!("boolean"), json!(true), json!("true")),
+        (json!("float"), json!(1), json!(null)),
+        (json!("double"), json!("1.5"), json!("abc")),
+        (json!(["null", "string"]), json!("a"), json!(1)),
+        (symbols("E", &["X"]), json!("X"), json!("Y")),
+        (array(json!("int")), json!([1]), json!([1, "a"])),
+        (json!({"type": "map", "values": "int"}), json!({}), json!({"a": null})),
+        (inner, json!({"a": 1, "odd": 1}), json!({"b": 1})),
+        (json!({"type": "bytes", "logicalType": "decimal", "precision": 4}), json!("\0"), json!(0)),
+        (json!({"type": "string", "logicalType": "uuid"}), json!(""), json!(0)),
+    ] {
+        let [good, bad] = [good, bad].map(|it| record("A", json!([{"name": "it", "type": kind, "default": it}])));
+        let old = record("A", json!([]));
+        assert_verdict(&good, &old, None);
+        assert_verdict(&bad, &old, Some("\"it\": the writer does not have it, and the reader's default does not fit"));
+        assert_verdict(&old, &bad, None);
+        assert_verdict(&bad, &good, None);
+    }
+}

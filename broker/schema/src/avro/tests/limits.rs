@@ -93,3 +93,11 @@ fn json_that_would_be_huge_is_not_printed() {
     assert_eq!(schema.validate(&payload), Ok(()));
     assert_refused(schema.decode(&payload), "longer than the limit");
 }
+
+#[test]
+fn checking_a_default_stops_at_the_limits_of_a_comparison() {
+    let endless = schema(&record("A", json!([{"name": "a", "type": ["A", "null"], "default": {}}])));
+    assert!(endless.breaks(&schema(&record("A", json!([]))))[0].contains("deeper than the limit of 400"));
+    let huge = doubling(record("T0", json!([])));
+    assert!(huge.breaks(&schema(&record("T60", json!([]))))[0].contains("limit of 2000000 steps"));
+}

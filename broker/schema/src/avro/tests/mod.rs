@@ -1,5 +1,6 @@
 mod compatibility;
 mod helpers;
 mod limits;
+mod logical;
 mod records;
 mod schemas;

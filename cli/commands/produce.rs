@@ -11,6 +11,7 @@ use clap::Args;
 use sakia_client::{Producer, ProducerOptions};
 use sakia_records::{Codec, NewRecord, RecordHeader};
 use sakia_wal::Host;
+use serde::de::IgnoredAny;
 use tokio::sync::mpsc::Receiver;
 
 use super::arguments::{codec, key_and_value, separator};
@@ -61,7 +62,7 @@ pub struct Produce {
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = values::size)]
     batch_size: u64,
 
-    /// Encode each line of JSON with the latest schema of this subject; blank lines are skipped
+    /// Encode each line of JSON with the latest schema of this subject; blank lines are skipped, and a key with nothing after its separator is a tombstone
     #[arg(long, value_name = "SUBJECT")]
     schema: Option<String>,
 
@@ -148,7 +149,7 @@ impl Produce {
                         Err(fault) => break 'input Err(format!("line {number} {fault}")),
                     };
                     producer
-                        .push(NewRecord { timestamp, key: key.as_deref(), value: Some(&value), headers: &headers })
+                        .push(NewRecord { timestamp, key: key.as_deref(), value: value.as_deref(), headers: &headers })
                         .await?;
                 }
                 number += 1;
@@ -158,7 +159,7 @@ impl Produce {
         Ok(outcome)
     }
 
-    fn key_and_value<'a>(&self, line: &'a [u8], encoders: &Encoders) -> Result<(Option<Part<'a>>, Part<'a>), String> {
+    fn key_and_value<'a>(&self, line: &'a [u8], encoders: &Encoders) -> Result<(Part<'a>, Part<'a>), String> {
         let encode = |name: &str, encoder: &Option<Encoder>, bytes: &'a [u8]| match encoder {
             Some(encoder) => encoder
                 .encode(bytes)
@@ -166,15 +167,22 @@ impl Produce {
                 .map_err(|why| format!("has a {name} that does not fit its schema: {why}")),
             None => Ok(bytes.into()),
         };
-        let Some(separator) = &self.key_separator else { return Ok((None, encode("value", &encoders.value, line)?)) };
-        let (key, value) =
-            split_key(line, separator.as_bytes()).ok_or_else(|| format!("has no key separator {separator:?}"))?;
-        Ok((Some(encode("key", &encoders.key, key)?), encode("value", &encoders.value, value)?))
+        let Some(separator) = &self.key_separator else {
+            return Ok((None, Some(encode("value", &encoders.value, line)?)));
+        };
+        // A key in JSON may hold the separator.
+        let mut json = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+        let start = if encoders.key.is_some() && matches!(json.next(), Some(Ok(_))) { json.byte_offset() } else { 0 };
+        let (rest_of_key, value) = split_key(&line[start..], separator.as_bytes())
+            .ok_or_else(|| format!("has no key separator {separator:?}"))?;
+        let key = encode("key", &encoders.key, &line[..start + rest_of_key.len()])?;
+        let is_tombstone = encoders.value.is_some() && value.trim_ascii().is_empty();
+        Ok((Some(key), (!is_tombstone).then(|| encode("value", &encoders.value, value)).transpose()?))
     }
 }
 
-/// A key or a value.
-type Part<'a> = Cow<'a, [u8]>;
+/// A key or a value, which may be null.
+type Part<'a> = Option<Cow<'a, [u8]>>;
 
 #[derive(Default)]
 struct Encoders {

@@ -68,10 +68,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let _ = (schema.breaks(&other), other.breaks(&schema));
     }
     let _ = write(&schema, &json, None);
-    // What `sakia consume --decode` prints, `sakia produce --schema` takes.
+    // What `sakia consume --decode` prints, `sakia produce --schema` takes, but for a `uuid` that is none.
     if let Some(json) = read(&schema, payload)
         && let Err(reason) = write(&schema, &json, schema.record_name(payload).ok().as_deref())
     {
-        assert!(is_at_a_limit(&reason), "{reason}: {json}");
+        assert!(is_at_a_limit(&reason) || reason.contains("must be a UUID"), "{reason}: {json}");
     }
 });

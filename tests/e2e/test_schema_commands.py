@@ -89,6 +89,20 @@ def test_lines_of_json_are_encoded_and_decoded(run, client):
     assert "zero byte" in run("produce orders", "plain\n", code=1).stderr
 
 
+def test_a_key_may_hold_the_separator_and_have_no_value(run, client):
+    run("schema register s v1.avsc")
+    run("produce orders --key-schema s --schema s -k :", '{"id": 7}:{"id": 7}\n{"id": 7}:\n')
+    assert [(each.key, each.value) for each in client.read("orders")] == [
+        (framed(1, b"\x0e"), value) for value in (framed(1, b"\x0e"), None)
+    ]
+
+
+def test_a_slip_does_not_read_like_a_passed_check(run):
+    assert "compared with nothing" in run("schema check mistyped v1.avsc").text
+    alone = run("topic create t --config schema.validation.mode=warn", code=1)
+    assert "confluent.value.schema.validation" in alone.stderr
+
+
 def test_what_cannot_be_decoded_is_printed_as_it_is(run, client, topic):
     run("schema register s v1.avsc")
     client.append(topic, b"plain", framed(1, b"\x0e"))

@@ -159,3 +159,24 @@ def test_its_connections_count_against_the_brokers(new_broker, directory, cleanu
 
     served = [each for each in held if is_served(each)]
     assert 0 < sum(map(is_served, served)) <= 20
+
+
+def test_stalled_bodies_hold_up_no_large_reply(registry, cleanup):
+    schema_id = registry.register("large", padded("Large", 100_000))
+    for _ in range(8):
+        stalled = cleanup.enter_context(closing(HTTPConnection(registry.address)))
+        headers = {"Content-Type": "application/json", "Content-Length": str(4 * MIB)}
+        stalled.request("POST", "/subjects/s/versions", b" " * 70_000, headers)
+    assert len(registry.get(f"/schemas/ids/{schema_id}")["schema"]) > 100_000
+
+
+def test_references_count_once_and_by_what_they_come_to_mean(registry):
+    for kind in ("integer", "string"):
+        registry.call("PUT", "/config/c", {"compatibility": "NONE"})
+        registry.register("c", json_schema({"type": kind}))
+    registry.register("m", referring(json_schema({"$ref": "c.json"}), "c.json", "c"))
+    root = json_schema({"properties": {"m": {"$ref": "m.json"}, "c": {"$ref": "c.json"}}})
+    listed = referring(referring(root, "m.json", "m"), "c.json", "c", 2)["references"]
+    ids = [registry.register(name, {**root, "references": listed[::step] * 9}) for name, step in (("a", 1), ("b", -1))]
+    assert ids[0] != ids[1] and registry.get(f"/schemas/ids/{ids[0]}")["references"] == listed
+    assert "1024" in registry.try_register("long", referring(root, "n" * 1025, "c"))[1]["message"]

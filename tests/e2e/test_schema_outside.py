@@ -55,6 +55,18 @@ def test_a_schema_that_passed_is_remembered_and_one_that_did_not_is_asked_about_
     assert list(refused(client, *by_guid)) == [0]
 
 
+def test_the_commands_never_put_the_clusters_own_ids_into_records(sakia, registry, new_checker):
+    checker, client = new_checker(registry.url)
+    schema_id = registry.register("orders-value", ORDER)
+    (sakia.directory / "order.avsc").write_text(ORDER["schema"])
+    assert sakia.run("schema", "import", registry.url, "-b", checker.address).code == 0
+    client.append("orders", framed(schema_id, SEVEN))
+    for line in ("schema register other order.avsc", "produce orders --schema orders-value", "consume orders --decode"):
+        own = sakia.run(*line.split(), "-b", checker.address)
+        assert own.code == 1 and "--registry-url" in own.stderr
+        assert sakia.run(*line.split(), "-b", checker.address, "--registry-url", registry.url).code == 0
+
+
 @pytest.mark.parametrize("faults", [Faults(slow_down=1), Faults(black_hole=True)], ids=["errors", "silence"])
 def test_an_outage_is_retried_and_reported_and_never_a_pass(sakia, registry, proxy, new_checker, faults):
     checker, client = new_checker(f"http://{proxy.address}")

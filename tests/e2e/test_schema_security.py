@@ -12,7 +12,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from harness.certificates import Authority, Issuer, SigningKey
 from harness.contents import audit_trail
 from harness.logins import ADMIN, ADMIN_PASSWORD, DENY, Session, password_of, secured
-from harness.registry import WITH_REGISTRY, Registry, avro, referring
+from harness.registry import WITH_REGISTRY, Registry, avro, framed, protobuf, referring
 
 V1, V2 = avro(secret="long"), avro(secret="long", note=("string", ""))
 
@@ -150,3 +150,23 @@ def test_the_commands_have_the_same_acls_on_the_kafka_port(sakia, broker, regist
         denied = run(command)
         assert (denied.code, "secret" in denied.text, run(command, ADMIN).code) == (1, False, 0), denied.text
     assert "orders-value" in run("list").text and "hidden" not in run("list").text
+
+
+def test_a_comment_is_not_read_through_an_equal_schema(broker, admin):
+    admin.add_user("ann", "Write Topic own")
+    root, ann = Registry.of(broker).login(ADMIN, ADMIN_PASSWORD), Registry.of(broker).login("ann")
+    plain = protobuf("message M {}")
+    first = root.register("theirs-value", protobuf("message M {} // the merger is in May"))
+    assert root.register("ours-value", plain) == first != ann.register("own-value", plain)
+    assert "merger" not in ann.get("/subjects/own-value/versions/1")["schema"]
+
+
+def test_a_record_that_names_a_denied_schema_stops_no_reader(sakia, broker, admin):
+    admin.create_topic("own")
+    admin.add_user("ann", "Read Topic own")
+    value = framed(Registry.of(broker).login(ADMIN, ADMIN_PASSWORD).register("theirs-value", V1), b"\2")
+    admin.append("own", value)
+    (sakia.directory / "password").write_text(password_of("ann"))
+    login = ["--username", "ann", "--password-file", "password"]
+    printed = sakia.run("consume", "own", "--decode", "-b", broker.address, *login)
+    assert (printed.code, printed.stdout) == (0, value + b"\n") and "not allowed" in printed.stderr

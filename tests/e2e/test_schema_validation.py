@@ -177,3 +177,13 @@ def test_a_producer_goes_on_after_a_refusal_or_else_its_successor_does(
         codes = write(broker.address, transactional_id, [b"bad" if each == "b" else good for each in life])
         assert codes == [errors[each] for each in life]
     assert [value for *_, value in records(broker.address, "orders")] == [good] * 2
+
+
+def test_the_log_names_each_client_once(broker, client):
+    client.create_topic("orders", 1, validated("warn"))
+    for name in ["billing", "shipping"] * 2:
+        producer = confluent_producer(broker.address, {"client.id": name})
+        producer.produce("orders", b"no frame")
+        assert producer.flush(DEADLINE_S) == 0
+    wait_for("the log to name both", lambda: "shipping" in broker.stderr)
+    assert [broker.stderr.count(f'client_id="{name}"') for name in ("billing", "shipping")] == [1, 1]

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,6 +13,7 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Header, Validation};
 use sakia_state::security::{PRINCIPAL_BYTES_MAX, USER_PREFIX};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::sasl::Identity;
@@ -64,7 +66,8 @@ pub(crate) fn parse(text: &str) -> Result<Token<'_>, &'static str> {
 /// RFC 7515 forbids ignoring the header's `crit`, which the library drops.
 fn demands_extensions(token: &str) -> Option<bool> {
     let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next()?).ok()?;
-    Some(serde_json::from_slice::<Value>(&header).ok()?.get("crit").is_some())
+    // No `Value` is made of what nobody has signed: one key makes it parse a string again, to any depth.
+    Some(serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(&header).ok()?.contains_key("crit"))
 }
 
 /// The keys of a JWKS that can verify signatures. Issuers list others too, for which the library refuses a whole set.

@@ -116,6 +116,10 @@ impl fmt::Display for ClientError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             ClientError::Unreachable(reason) => f.write_str(reason),
+            ClientError::Answered(error) if error.status() == 401 => {
+                let remedy = "its login goes in the file of --registry-config, or of --from-config for an import";
+                write!(f, "{:.8000} ({}); {remedy}", error.message, error.error_code)
+            }
             ClientError::Answered(ApiError { error_code, message }) => write!(f, "{message:.8000} ({error_code})"),
         }
     }

@@ -76,7 +76,10 @@ impl Transport for Http {
     async fn send(&self, request: RegistryRequest) -> Result<RegistryResponse, String> {
         self.exchange(request).await.map_err(|error| {
             let remedy = sakia_tls::remedy(error.as_ref(), "ssl.ca.location").map(|remedy| format!("; {remedy}"));
-            format!("the registry cannot be reached: {error:#}{}", remedy.unwrap_or_default())
+            match format!("{error:#}") {
+                cause if cause.contains("InvalidContentType") => "the registry does not speak TLS; try http://".into(),
+                cause => format!("the registry cannot be reached: {cause}{}", remedy.unwrap_or_default()),
+            }
         })
     }
 }

@@ -5,12 +5,14 @@
 //! | `format` | what a format does, and the limits |
 //! | `avro`, `protobuf`, `json` | one format each |
 //! | `frame` | how a key or a value names its schema |
+//! | `plain` | a client's JSON as a value |
 //! | `text` | schemas that are written in JSON |
 
 mod avro;
 mod format;
 mod frame;
 mod json;
+mod plain;
 mod protobuf;
 mod text;
 
@@ -19,6 +21,7 @@ pub use self::format::{
 };
 use self::format::{BREAKS_MAX, Format};
 pub use self::frame::{Frame, SchemaName, Side, framed};
+pub use self::plain::plain_json;
 
 /// Names in a reason come from a client, and can be as long as a schema.
 const REASON_BYTES_MAX: usize = 500;

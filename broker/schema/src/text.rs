@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::format::SCHEMA_DEPTH_MAX;
+use crate::plain::plain_json;
 
 pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
     let too_deep = || format!("it nests deeper than the limit of {SCHEMA_DEPTH_MAX}");
@@ -15,7 +16,7 @@ pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
             _ => depth,
         };
     }
-    serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
+    plain_json(text.as_bytes())
 }
 
 /// Valid JSON without its white space. Keys keep their order, and numbers their digits.

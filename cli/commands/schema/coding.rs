@@ -90,7 +90,10 @@ impl Encoder {
             let schema = registry.define(&latest).await?.and_then(|it| it.parse()).map_err(|reason| anyhow!(reason))?;
             anyhow::Ok(Encoder { id: latest.id.context("the registry gives no id")?, schema, message })
         };
-        fetching.await.with_context(|| format!("cannot get the schema of subject {subject:?}"))
+        fetching.await.with_context(|| match subject.contains('-') {
+            true => format!("cannot get the schema of subject {subject:?}"),
+            false => format!("cannot get the schema of subject {subject:?} (a topic's is usually {subject}-value)"),
+        })
     }
 
     pub(in crate::commands) fn encode(&self, json: &[u8]) -> Result<Vec<u8>, String> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use clap::Args;
 use sakia_registry::documents::{Compatibility, Reference, Registered, SchemaDocument};
+use sakia_registry::error::NO_SUBJECT;
 use sakia_registry::{Client, segment};
 use sakia_schema::Kind;
 
@@ -71,7 +72,8 @@ impl SchemaFile {
     }
 
     fn failure(&self, action: &str, document: &SchemaDocument) -> String {
-        format!("cannot {action} {} as {} under subject {:?}", self.file.display(), document.kind(), self.subject)
+        let how = if self.kind.is_none() && document.kind() == Kind::Json.name() { " Schema (see --type)" } else { "" };
+        format!("cannot {action} {} as {}{how} under subject {:?}", self.file.display(), document.kind(), self.subject)
     }
 
     pub(super) async fn register(&self, registry: &Client) -> anyhow::Result<()> {
@@ -91,7 +93,14 @@ impl SchemaFile {
         let sent = registry.send("POST", &target, &document).await;
         let Compatibility { is_compatible, messages } = sent.with_context(|| self.failure("check", &document))?;
         if is_compatible {
-            return output::line(&format!("the schema is compatible with subject {subject}"));
+            // A mistyped subject must not read like a passed check.
+            let versions = registry
+                .get_unless::<Vec<i32>>(&format!("/subjects/{}/versions", segment(subject)), &[NO_SUBJECT])
+                .await?;
+            return output::line(&match versions {
+                Some(_) => format!("the schema is compatible with subject {subject}"),
+                None => format!("the schema is valid, but was compared with nothing: there is no subject {subject}"),
+            });
         }
         messages.iter().flatten().try_for_each(|reason| output::line(reason))?;
         bail!("subject {subject:?} would refuse the schema")

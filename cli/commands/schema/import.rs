@@ -53,7 +53,11 @@ pub(super) async fn run(source: &Client, cluster: &Client) -> anyhow::Result<()>
     let Progress { created, present, failed } = progress;
     let (created, subjects) = (counted(created, "version"), counted(subjects.len(), "subject"));
     output::line(&format!("copied {created}, and {present} were here already, in {subjects}"))?;
-    ensure!(failed == 0, "{} could not be copied", counted(failed, "item"));
+    ensure!(
+        failed == 0,
+        "{} could not be copied; if an id or a version is taken here, find it with sakia schema list --deleted, delete it with --permanent, and import again",
+        counted(failed, "item")
+    );
     Ok(())
 }
 

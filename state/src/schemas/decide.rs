@@ -106,7 +106,7 @@ impl Draft {
         let version = version.ok_or_else(|| over_limit("the subject has had its last version"))?;
         let set = SchemaVersion { subject: subject.clone(), version, id, deleted: false, holder: *holder };
         match schemas.version(subject, version) {
-            Some(other) if other.id != id => return Err(taken(format!("version {version} is another schema"))),
+            Some(other) if other.id != id => return Err(taken(format!("version {version} is another schema here"))),
             Some(_) => {}
             None if schemas.versions(subject).count() >= SUBJECT_VERSIONS_MAX => {
                 return Err(over_limit(format!("a subject has at most {SUBJECT_VERSIONS_MAX} versions")));

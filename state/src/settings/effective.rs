@@ -150,7 +150,16 @@ impl TopicSettings {
 
     /// Refuses values that contradict each other.
     pub(crate) fn check(own: &Overrides, cluster: &Overrides) -> Result<(), Refusal> {
-        Reader { scope: Scope::Topic, own, cluster }.check_order("min.compaction.lag.ms", "max.compaction.lag.ms")
+        let read = Reader { scope: Scope::Topic, own, cluster };
+        // Mode `warn` with nothing to check would look like a clean trial.
+        let switches = ["confluent.value.schema.validation", "confluent.key.schema.validation"];
+        if read.text("schema.validation.mode") != "id" && !switches.iter().any(|name| own.contains_key(*name)) {
+            return Err(invalid(format!(
+                "schema.validation.mode checks nothing by itself; set {} too",
+                switches.join(" or ")
+            )));
+        }
+        read.check_order("min.compaction.lag.ms", "max.compaction.lag.ms")
     }
 }
 

@@ -101,3 +101,9 @@ fn a_jwks_may_have_a_byte_order_mark() {
         assert_eq!(keys_in(saved).unwrap().len(), 1);
     }
 }
+
+#[test]
+fn a_string_in_the_header_is_never_parsed_as_json() {
+    let header = json!({"$serde_json::private::RawValue": "[[["});
+    assert_eq!(user_of(&token(header, json!({})), &[jwk(json!({}))]), Ok("alice".into()));
+}

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 use sakia_auth::Operation;
-use sakia_schema::{Kind, REFERENCES_MAX, Schema};
+use sakia_schema::{Kind, REFERENCES_MAX, Schema, plain_json};
 use sakia_state::proto::{SchemaReference, SchemaVersion, StoredSchema};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 use super::asked::{Asked, Stop};
 use crate::definition::Definition;
@@ -52,10 +52,10 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
 /// Metadata or rules with their keys in order, so that equal ones have equal texts.
 fn contract(name: &str, given: Option<&RawValue>) -> Result<String, ApiError> {
     let Some(text) = given.map(RawValue::get) else { return Ok(String::new()) };
-    let object = Some(text).filter(|it| it.len() <= CONTRACT_BYTES_MAX).and_then(|it| serde_json::from_str(it).ok());
+    let object = Some(text).filter(|it| it.len() <= CONTRACT_BYTES_MAX).and_then(|it| plain_json(it.as_bytes()).ok());
     let refusal =
         || ApiError::bad_schema(format_args!("{name} must be an object of at most {CONTRACT_BYTES_MAX} bytes"));
-    object.map(|object: Map<String, Value>| Value::Object(object).to_string()).ok_or_else(refusal)
+    object.filter(Value::is_object).map(|object| object.to_string()).ok_or_else(refusal)
 }
 
 /// Gives `latest` its number, and drops repeats.
@@ -71,7 +71,10 @@ fn pin(asked: &Asked<'_>, given: Vec<SchemaReference>) -> Result<Vec<SchemaRefer
             return refuse(format!("a reference's name has more than the limit of {REFERENCE_NAME_BYTES_MAX} bytes"));
         }
         if reference.version == -1 {
-            reference.version = asked.live(&reference.subject).next_back().map_or(-1, |latest| latest.version);
+            let Some(latest) = asked.live(&reference.subject).next_back() else {
+                return refuse(format!("it refers to subject '{:.200}', which does not exist", reference.subject));
+            };
+            reference.version = latest.version;
         }
         match pinned.iter().find(|earlier| earlier.name == reference.name) {
             Some(earlier) if *earlier == reference => {}

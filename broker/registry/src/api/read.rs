@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use sakia_auth::Operation;
-use sakia_schema::Kind;
+use sakia_schema::{Kind, plain_json};
 use sakia_state::proto::{SchemaVersion, StoredSchema};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::asked::{Answer, Asked, Stop, fail, json};
 use super::candidate::parse_stored;
@@ -38,7 +38,7 @@ pub(super) async fn latest_with_metadata(asked: &Asked<'_>, subject: &str) -> An
     asked.authorize(Operation::Describe, subject)?;
     let wanted: Vec<_> = asked.parameters("key").zip(asked.parameters("value")).collect();
     for found in asked.versions(subject, asked.lists())?.into_iter().rev() {
-        let metadata: Value = serde_json::from_str(&asked.schema_of(found)?.metadata).unwrap_or_default();
+        let metadata = plain_json(asked.schema_of(found)?.metadata.as_bytes()).unwrap_or_default();
         if wanted.iter().all(|(key, value)| metadata["properties"][key] == *value) {
             return version(asked, found).await;
         }

@@ -197,7 +197,8 @@ impl<'a> Judge<'a> {
             Ok(Ok(Some(answer))) => Ok(answer),
             Ok(Ok(None)) => {
                 self.misses += 1;
-                Err(Reason::UnknownId.because(format_args!("has {name}, which the registry does not know")))
+                let which = if self.source.is_outside() { " at the broker's --registry-url" } else { "" };
+                Err(Reason::UnknownId.because(format_args!("has {name}, which the registry{which} does not know")))
             }
             Ok(Err(Outage(why))) => Err(unchecked(&why)),
             Err(_) => Err(unchecked("it took too long")),

@@ -112,7 +112,7 @@ impl Validator {
     }
 
     /// Counts and logs the verdict that a batch's producer is given.
-    pub fn report(&self, verdict: &Verdict, producer: &Actor) {
+    pub fn report(&self, verdict: &Verdict, producer: Actor) {
         self.tallies.add(verdict, producer);
     }
 

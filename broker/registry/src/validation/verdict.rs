@@ -15,8 +15,9 @@ use tokio::time::Instant;
 use super::judge::{Fault, Reason};
 
 const NAMED_RECORDS_MAX: usize = 100;
-/// For each topic.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// In this time each of a topic's producers is logged once, up to this many.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+const LOGGED_MAX: usize = 32;
 
 pub struct Verdict {
     /// Of the processor, on other threads than the caller's.
@@ -95,11 +96,11 @@ pub(super) struct Tallies(Mutex<BTreeMap<Arc<str>, Tally>>);
 #[derive(Default)]
 struct Tally {
     records: BTreeMap<(Reason, &'static str), u64>,
-    logged: Option<Instant>,
+    logged: Vec<(Actor, Instant)>,
 }
 
 impl Tallies {
-    pub fn add(&self, verdict: &Verdict, producer: &Actor) {
+    pub fn add(&self, verdict: &Verdict, producer: Actor) {
         let action = match verdict.admission() {
             SchemaAdmission::Store => return,
             SchemaAdmission::Warn => "warned",
@@ -111,10 +112,12 @@ impl Tallies {
         for (reason, count) in &verdict.counts {
             *tally.records.entry((*reason, action)).or_default() += u64::from(*count);
         }
-        if tally.logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
-            tally.logged = Some(Instant::now());
+        let producer = Actor { client_id: format!("{:.256}", producer.client_id), ..producer };
+        tally.logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
+        if tally.logged.len() < LOGGED_MAX && tally.logged.iter().all(|(logged, _)| *logged != producer) {
+            tally.logged.push((producer.clone(), Instant::now()));
             let Actor { principal, host: client, client_id } = producer;
-            let (topic, client_id) = (&*verdict.topic, format!("{client_id:.256}"));
+            let topic = &*verdict.topic;
             tracing::warn!(
                 topic,
                 action,

@@ -4,6 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::format::BODY_DEPTH_MAX;
+use crate::plain::plain_json;
 
 /// A value takes up to 64 bytes.
 const VALUES_MAX: usize = 1_000_000;
@@ -45,5 +46,5 @@ pub(super) fn parse(payload: &[u8]) -> Result<Value, String> {
             "it has more than the limit of {VALUES_MAX} values, where an object counts as {VALUES_FOR_AN_OBJECT}"
         ));
     }
-    serde_json::from_slice(payload).map_err(|error| format!("it is not JSON: {error}"))
+    plain_json(payload)
 }

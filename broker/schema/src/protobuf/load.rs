@@ -149,7 +149,11 @@ impl Loader<'_> {
             let file = given
                 .or_else(|| builtin::source(path).map(|it| read_source(&it)))
                 .or_else(|| read_google(path).map(Ok))
-                .ok_or_else(|| format!("it imports {path:?}, but has no reference of that name"))?;
+                .ok_or_else(|| {
+                    format!(
+                        "it imports {path:?}, but has no reference of that name; register that file, and refer to it"
+                    )
+                })?;
             let added = file.and_then(|file| self.add(path, file));
             added.map_err(
                 |reason| if reason.starts_with("in \"") { reason } else { format!("in {path:?}: {reason}") },

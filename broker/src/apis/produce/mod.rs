@@ -80,7 +80,7 @@ pub(super) async fn produce(
         }
     }
     let Admitted { mut batches, places, mut responses, refused, verdicts, .. } = admitted;
-    verdicts.into_iter().for_each(|verdict| call.services.validator.report(&verdict, &call.actor()));
+    verdicts.into_iter().for_each(|verdict| call.services.validator.report(&verdict, call.actor()));
     detach(&mut batches, memory.iter().flatten().map(|loan| loan.num_permits()).sum());
 
     let bytes: usize = batches.iter().map(|new| new.batch.bytes.len()).sum();

@@ -62,10 +62,13 @@ impl Worker {
         holder: Holder,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
-        // The work keeps its turn even if whoever asked for it has gone.
         let turn = self.turns.take(holder).await;
-        let done = self.host.compute(move || (work(), turn).0).await;
-        done.unwrap_or_else(|| Err("the broker failed while it read the schema".into()))
+        let done = self.host.compute(move || {
+            // The work keeps its turn even if whoever asked for it has gone.
+            let _turn = turn;
+            work()
+        });
+        done.await.unwrap_or_else(|| Err("the broker failed while it read the schema".into()))
     }
 }
 

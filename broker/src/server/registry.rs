@@ -79,6 +79,13 @@ fn text_of<'a>(request: &'a Request<Incoming>, name: &HeaderName) -> &'a str {
     request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
+fn refused_login(refusal: HttpRefusal) -> ApiError {
+    match refusal {
+        HttpRefusal::Failed(reason) => ApiError::new(NO_LOGIN, format_args!("Authentication failed: {reason}")),
+        HttpRefusal::Undecided(reason) => ApiError::new(UNAVAILABLE, reason),
+    }
+}
+
 impl Exchange<'_> {
     async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let accepted = text_of(&request, &header::ACCEPT);
@@ -135,18 +142,10 @@ impl Exchange<'_> {
         if kept.is_some() {
             self.confirm_acls().await?;
         }
-        let login =
-            match kept.take().filter(|login| services.authenticator.still_holds(login, offered)) {
-                Some(login) => login,
-                None => services.authenticator.log_in_by_header(listener, host, offered).await.map_err(|refusal| {
-                    match refusal {
-                        HttpRefusal::Failed(reason) => {
-                            ApiError::new(NO_LOGIN, format_args!("Authentication failed: {reason}"))
-                        }
-                        HttpRefusal::Undecided(reason) => ApiError::new(UNAVAILABLE, reason),
-                    }
-                })?,
-            };
+        let login = match kept.take().filter(|login| services.authenticator.still_holds(login, offered)) {
+            Some(login) => login,
+            None => services.authenticator.log_in_by_header(listener, host, offered).await.map_err(refused_login)?,
+        };
         Ok(Some(kept.insert(login).principal.clone()))
     }
 
@@ -166,7 +165,8 @@ impl Exchange<'_> {
         if body.size_hint().lower() > BODY_BYTES_MAX as u64 {
             return Err(too_large());
         }
-        let (mut bytes, mut turn) = (Vec::new(), None);
+        let mut bytes = Vec::new();
+        let mut turn = None;
         while let Some(frame) = body.frame().await {
             let frame =
                 frame.map_err(|error| ApiError::new(BAD_REQUEST, format_args!("The body cannot be read: {error}")))?;

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use sakia_auth::Mechanism;
 use sakia_client::Address;
-use sakia_registry::HttpLogin;
 use sakia_tls::{Pem, StoreUse};
 
 use super::jaas;
@@ -93,12 +92,12 @@ impl ClientFile {
     }
 
     /// Kafka trims a value, and an empty one is no value.
-    fn get(&self, key: &str) -> Option<&str> {
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
         self.properties.get(key).map(|property| property.value.trim_ascii()).filter(|value| !value.is_empty())
     }
 
     /// The keys that begin with `prefix` and have a value.
-    fn keys(&self, prefix: &str) -> impl Iterator<Item = &str> {
+    pub(super) fn keys(&self, prefix: &str) -> impl Iterator<Item = &str> {
         self.properties.keys().map(String::as_str).filter(move |key| key.starts_with(prefix) && self.get(key).is_some())
     }
 
@@ -109,11 +108,11 @@ impl ClientFile {
         format!("{}: {line}{name}", self.path.display())
     }
 
-    fn refusal(&self, key: &str, reason: impl Display) -> anyhow::Error {
+    pub(super) fn refusal(&self, key: &str, reason: impl Display) -> anyhow::Error {
         anyhow!("{} {reason}", self.origin(key))
     }
 
-    fn refuse_others(&self, prefix: &str, is_known: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+    pub(super) fn refuse_others(&self, prefix: &str, is_known: impl Fn(&str) -> bool) -> anyhow::Result<()> {
         match self.keys(prefix).find(|key| !is_known(key)) {
             Some(key) => Err(self.refusal(key, "is not supported, and a security setting is never ignored; remove it")),
             None => Ok(()),
@@ -141,26 +140,6 @@ impl ClientFile {
         let prefixed: Vec<_> = self.properties.extract_if(.., |key, _| key.starts_with(PREFIX)).collect();
         self.properties.extend(prefixed.into_iter().map(|(key, property)| (key[PREFIX.len()..].into(), property)));
         self
-    }
-
-    pub(super) fn http_login(&self, has_tls: bool) -> anyhow::Result<Option<HttpLogin>> {
-        const BASIC: &str = "basic.auth.user.info";
-        const BEARER: &str = "bearer.auth.token";
-        for (prefix, known, source) in [("basic.auth.", BASIC, "USER_INFO"), ("bearer.auth.", BEARER, "STATIC_TOKEN")] {
-            let is_source = |key: &str| key.ends_with(".credentials.source") && self.get(key) == Some(source);
-            self.refuse_others(prefix, |key| key == known || is_source(key))?;
-        }
-        if let Some(key) = self.keys("ssl.").next().filter(|_| !has_tls) {
-            return Err(self.refusal(key, "has no effect, as the registry's URL does not begin with https://"));
-        }
-        match (self.get(BASIC).map(|info| info.split_once(':')), self.get(BEARER)) {
-            (Some(_), Some(_)) => Err(self.refusal(BEARER, format_args!("is given beside {BASIC}; remove one"))),
-            (Some(Some((user, password))), _) => {
-                Ok(Some(HttpLogin::Basic { user: user.into(), password: password.into() }))
-            }
-            (Some(None), _) => Err(self.refusal(BASIC, "must be USER:PASSWORD")),
-            (None, token) => Ok(token.map(|token| HttpLogin::Bearer(token.into()))),
-        }
     }
 
     pub(super) fn client_id(&self) -> Option<String> {

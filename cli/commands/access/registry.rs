@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustls::ClientConfig;
-use sakia_registry::{Client, HttpAccess};
+use sakia_registry::{Client, HttpAccess, HttpLogin};
 use url::Url;
 
 use super::file::ClientFile;
@@ -31,5 +31,25 @@ pub(super) fn client(
         "https" => tls(&file)?,
         _ => sakia_tls::client_config(sakia_tls::Trust::system(), None)?,
     };
-    HttpAccess { login: file.http_login(url.scheme() == "https")?, url, tls, timeout }.client()
+    HttpAccess { login: login(&file, url.scheme() == "https")?, url, tls, timeout }.client()
+}
+
+fn login(file: &ClientFile, has_tls: bool) -> anyhow::Result<Option<HttpLogin>> {
+    const BASIC: &str = "basic.auth.user.info";
+    const BEARER: &str = "bearer.auth.token";
+    for (prefix, known, source) in [("basic.auth.", BASIC, "USER_INFO"), ("bearer.auth.", BEARER, "STATIC_TOKEN")] {
+        let is_source = |key: &str| key.ends_with(".credentials.source") && file.get(key) == Some(source);
+        file.refuse_others(prefix, |key| key == known || is_source(key))?;
+    }
+    if let Some(key) = file.keys("ssl.").next().filter(|_| !has_tls) {
+        return Err(file.refusal(key, "has no effect, as the registry's URL does not begin with https://"));
+    }
+    match (file.get(BASIC).map(|info| info.split_once(':')), file.get(BEARER)) {
+        (Some(_), Some(_)) => Err(file.refusal(BEARER, format_args!("is given beside {BASIC}; remove one"))),
+        (Some(Some((user, password))), _) => {
+            Ok(Some(HttpLogin::Basic { user: user.into(), password: password.into() }))
+        }
+        (Some(None), _) => Err(file.refusal(BASIC, "must be USER:PASSWORD")),
+        (None, token) => Ok(token.map(|token| HttpLogin::Bearer(token.into()))),
+    }
 }

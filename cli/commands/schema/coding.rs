@@ -55,7 +55,8 @@ impl Decoder {
             && self.warned.len() < WARNINGS_MAX
             && self.warned.insert((side, name))
         {
-            let (side, offset) = (side.name(), record.offset);
+            let side = side.name();
+            let offset = record.offset;
             note(&format!(
                 "warning: the {side} at offset {offset} names {name}, and is printed as it is, as any like it will be: {reason}"
             ));

@@ -87,7 +87,7 @@ impl SchemaFile {
 
     pub(super) async fn check(&self, registry: &Client) -> anyhow::Result<()> {
         let document = self.read()?;
-        let (subject, normalize) = (&self.subject, self.normalize);
+        let SchemaFile { subject, normalize, .. } = self;
         let target =
             format!("/compatibility/subjects/{}/versions?verbose=true&normalize={normalize}", segment(subject));
         let sent = registry.send("POST", &target, &document).await;

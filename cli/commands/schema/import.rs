@@ -51,7 +51,8 @@ pub(super) async fn run(source: &Client, cluster: &Client) -> anyhow::Result<()>
     }
     copy_versions(source, cluster, deleted_by_place, &mut progress).await?;
     let Progress { created, present, failed } = progress;
-    let (created, subjects) = (counted(created, "version"), counted(subjects.len(), "subject"));
+    let created = counted(created, "version");
+    let subjects = counted(subjects.len(), "subject");
     output::line(&format!("copied {created}, and {present} were here already, in {subjects}"))?;
     ensure!(
         failed == 0,
@@ -111,8 +112,15 @@ async fn copy_versions(
             let what = format!("version {version} of subject {subject}");
             if let Some(document) = progress.unless_refused(&what, source.version(&subject, version).await)? {
                 ensure!(document.id.is_some_and(|id| id > 0), "the source gives {what} no id");
-                let (subject, version) = (Some(subject), Some(version));
-                waiting.push((what, SchemaDocument { subject, version, deleted: Some(deleted), ..document }));
+                waiting.push((
+                    what,
+                    SchemaDocument {
+                        subject: Some(subject),
+                        version: Some(version),
+                        deleted: Some(deleted),
+                        ..document
+                    },
+                ));
             }
             continue;
         }

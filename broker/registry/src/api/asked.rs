@@ -1,8 +1,8 @@
-//! One request: who asks, of which state, and what every handler needs of those.
+//! One request: who asks, of which state, and the subjects and versions that it names.
 
 use std::sync::Arc;
 
-use sakia_auth::{Authorizer, Operation, Principal, Resource};
+use sakia_auth::{Authorizer, Principal};
 use sakia_state::State;
 use sakia_state::limits::Holder;
 use sakia_state::proto::{
@@ -12,9 +12,6 @@ use sakia_state::proto::{
 use sakia_state::schemas::Schemas;
 use sakia_wal::Node;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use url::form_urlencoded;
-use uuid::Uuid;
 
 use crate::error::*;
 use crate::turns::{Turns, Worker};
@@ -68,111 +65,9 @@ pub(super) fn fail<T>(code: u32, message: impl ToString) -> Result<T, Stop> {
     Err(ApiError::new(code, message).into())
 }
 
-/// The topic whose ACLs a subject has. No record's name has a `-`, so this is right for both strategies that name one.
-fn topic_of(subject: &str) -> &str {
-    subject.rsplit_once('-').map_or(subject, |(topic, _)| topic)
-}
-
 impl Asked<'_> {
     pub fn schemas(&self) -> &Schemas {
         self.state.schemas()
-    }
-
-    pub fn parameters(&self, name: &str) -> impl Iterator<Item = String> {
-        form_urlencoded::parse(self.query.as_bytes()).filter(move |it| it.0 == name).map(|it| it.1.into_owned())
-    }
-
-    pub fn parameter(&self, name: &str) -> String {
-        self.parameters(name).next().unwrap_or_default()
-    }
-
-    pub fn flag(&self, name: &str) -> bool {
-        self.parameter(name).eq_ignore_ascii_case("true")
-    }
-
-    /// The part of a list that `offset` and `limit` ask for.
-    pub fn page<T>(&self, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
-        let limit = self.parameter("limit").parse().ok().filter(|limit| *limit > 0);
-        all.skip(self.parameter("offset").parse().unwrap_or(0)).take(limit.unwrap_or(usize::MAX))
-    }
-
-    /// Confluent's Python client has a spelling of its own.
-    pub fn wants_only_deleted(&self) -> bool {
-        self.flag("deletedOnly") || self.flag("deleted_only")
-    }
-
-    /// Whether a list has this version, by `deleted` and `deletedOnly`.
-    pub fn lists(&self) -> impl Fn(&&SchemaVersion) -> bool + use<> {
-        let deleted_only = self.wants_only_deleted();
-        let deleted_too = self.flag("deleted");
-        move |version| if deleted_only { version.deleted } else { deleted_too || !version.deleted }
-    }
-
-    pub fn read_body<T: DeserializeOwned>(&self) -> Result<T, Stop> {
-        serde_json::from_slice(self.body).or_else(|error| {
-            let code = if error.is_data() || self.body.is_empty() { UNPROCESSABLE } else { BAD_REQUEST };
-            fail(code, format_args!("The body is not the JSON that this route takes: {:.500}", error.to_string()))
-        })
-    }
-
-    /// For filtering a list: a "no" is not logged.
-    pub fn may_read(&self, subject: &str) -> bool {
-        self.caller.authorizer.allows(self.caller.principal, Operation::Describe, Resource::Topic(topic_of(subject)))
-    }
-
-    pub fn may_read_schema(&self, schema: &StoredSchema) -> bool {
-        self.schemas().uses(schema.id).any(|version| self.may_read(&version.subject))
-    }
-
-    pub fn authorize(&self, operation: Operation, subject: &str) -> Result<(), Stop> {
-        let topic = topic_of(subject);
-        self.require(operation, Resource::Topic(topic), || {
-            format!("topic '{topic}', whose ACLs subject '{subject}' has")
-        })
-    }
-
-    pub fn authorize_on_cluster(&self, operation: Operation) -> Result<(), Stop> {
-        self.require(operation, Resource::Cluster, || "the cluster".into())
-    }
-
-    fn require(&self, operation: Operation, resource: Resource<'_>, name: impl Fn() -> String) -> Result<(), Stop> {
-        let Caller { authorizer, principal, .. } = *self.caller;
-        if authorizer.allows(principal, operation, resource) {
-            return Ok(());
-        }
-        authorizer.deny(principal, operation, resource);
-        fail(DENIED, format_args!("This user is not allowed {operation:?} on {:.1200}", name()))
-    }
-
-    /// `sakia schema import` says so, and then neither the mode nor the level binds it.
-    pub fn is_import(&self) -> Result<bool, Stop> {
-        if self.flag("import") { self.authorize_on_cluster(Operation::Alter).map(|()| true) } else { Ok(false) }
-    }
-
-    /// Those of these schemas that the user may read; at least one.
-    fn permitted<'s>(&self, name: &str, all: Vec<&'s Arc<StoredSchema>>) -> Result<Vec<&'s StoredSchema>, Stop> {
-        let Some(first) = all.first().and_then(|schema| self.schemas().uses(schema.id).next()) else {
-            return fail(NO_SCHEMA, format_args!("Schema {name:.40} not found"));
-        };
-        let all = all.into_iter().map(Arc::as_ref);
-        let permitted: Vec<_> = all.filter(|schema| self.may_read_schema(schema)).collect();
-        if permitted.is_empty() {
-            let Caller { authorizer, principal, .. } = *self.caller;
-            authorizer.deny(principal, Operation::Describe, Resource::Topic(topic_of(&first.subject)));
-            return fail(DENIED, format_args!("This user is not allowed Describe for any subject of schema {name}"));
-        }
-        Ok(permitted)
-    }
-
-    pub fn by_id(&self, id: &str) -> Result<&StoredSchema, Stop> {
-        let found = id.parse().ok().and_then(|id| self.schemas().by_id(id));
-        Ok(self.permitted(id, found.into_iter().collect())?[0])
-    }
-
-    /// Only an import can give several ids one guid.
-    pub fn by_guid(&self, guid: &str) -> Result<Vec<&StoredSchema>, Stop> {
-        let found = Uuid::try_parse(guid).map(|guid| self.schemas().named(guid.as_bytes()).collect());
-        self.permitted(guid, found.unwrap_or_default())
     }
 
     pub fn schema_of(&self, version: &SchemaVersion) -> Result<&StoredSchema, Stop> {
@@ -206,21 +101,15 @@ impl Asked<'_> {
             Ok(-1) => None,
             _ if version.eq_ignore_ascii_case("latest") => None,
             _ => {
-                let allowed = "Allowed values are between [1, 2^31-1] and the string \"latest\"";
                 return fail(
                     BAD_VERSION,
-                    format_args!("The specified version '{version:.40}' is not a valid version id. {allowed}"),
+                    format_args!("A version is a number from 1, or latest, and not '{version:.40}'"),
                 );
             }
         };
         let versions = self.versions(subject, |it| deleted_too || !it.deleted)?;
         let found = versions.into_iter().rfind(|it| number.is_none_or(|number| it.version == number));
         found.map_or_else(|| fail(NO_VERSION, format_args!("Version {version} not found.")), Ok)
-    }
-
-    pub fn readable(&self, subject: &str, version: &str) -> Result<&SchemaVersion, Stop> {
-        self.authorize(Operation::Describe, subject)?;
-        self.version(subject, version, self.flag("deleted"))
     }
 
     /// A subject's rules with what it inherits. The level and the mode are always there.

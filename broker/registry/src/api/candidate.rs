@@ -169,7 +169,8 @@ impl Candidate {
         let must_be_read = level.starts_with("FORWARD") || level.starts_with("FULL");
         let count = if level.ends_with("TRANSITIVE") { usize::MAX } else { usize::from(must_read || must_be_read) };
         for earlier in versions.into_iter().rev().take(count) {
-            let (new, number) = (Arc::clone(new), earlier.version);
+            let new = Arc::clone(new);
+            let number = earlier.version;
             let compared = parse_stored(asked, asked.schema_of(earlier)?, move |old| {
                 let backward = must_read.then(|| new.breaks(&old)).into_iter().flatten();
                 let forward = must_be_read.then(|| old.breaks(&new)).into_iter().flatten();

@@ -16,13 +16,13 @@ pub(super) async fn subject(asked: &Asked<'_>, subject: &str) -> Answer {
         (true, false) => {
             return fail(
                 SUBJECT_NOT_DELETED,
-                format_args!("Subject '{subject}' was not deleted first before being permanently deleted"),
+                format_args!("Soft-delete subject '{subject}' first, without permanent=true"),
             );
         }
         (false, true) => {
             return fail(
                 SUBJECT_DELETED,
-                format_args!("Subject '{subject}' was soft deleted. Set permanent=true to delete permanently"),
+                format_args!("Subject '{subject}' is soft-deleted already; permanent=true removes it"),
             );
         }
     };
@@ -36,13 +36,13 @@ pub(super) async fn version(asked: &Asked<'_>, subject: &str, version: &str) -> 
     let is_permanent = asked.flag("permanent");
     let is_numbered = version.parse::<u32>().is_ok();
     let found = asked.version(subject, version, is_permanent || is_numbered)?;
-    let what = format!("Subject '{subject}' Version {}", found.version);
+    let what = format!("Version {} of subject '{subject}'", found.version);
     match (is_permanent, found.deleted) {
         (true, false) => {
-            fail(VERSION_NOT_DELETED, format_args!("{what} was not deleted first before being permanently deleted"))
+            fail(VERSION_NOT_DELETED, format_args!("{what} must be soft-deleted first, without permanent=true"))
         }
         (false, true) => {
-            fail(VERSION_DELETED, format_args!("{what} was soft deleted. Set permanent=true to delete permanently"))
+            fail(VERSION_DELETED, format_args!("{what} is soft-deleted already; permanent=true removes it"))
         }
         _ => delete(asked, subject, vec![found.version]).await.and_then(|()| json(&found.version)),
     }

@@ -2,13 +2,16 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `asked` | one request: who asks, of which state, and what every handler needs of those |
+//! | `asked` | one request: who asks, of which state, and the subjects and versions that it names |
+//! | `query`, `access` | its parameters and body; what the ACLs allow it |
 //! | `read`, `register`, `delete`, `rules` | the handlers |
 //! | `candidate` | a schema that a request brings, and what it is compatible with |
 
+mod access;
 mod asked;
 mod candidate;
 mod delete;
+mod query;
 mod read;
 mod register;
 mod rules;

@@ -99,6 +99,7 @@ pub(super) async fn register(asked: &Asked<'_>, subject: &str) -> Answer {
     let level = rules.compatibility();
     let reasons = candidate.breaks(asked, level, live).await?;
     if !reasons.is_empty() {
+        // Programs look for these words.
         let head = "Schema being registered is incompatible with an earlier schema";
         return fail(
             INCOMPATIBLE,

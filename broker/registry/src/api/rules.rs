@@ -39,7 +39,7 @@ pub(super) fn get(asked: &Asked<'_>, part: Part, subject: &str) -> Answer {
         asked.authorize(Operation::Describe, subject)?;
         if !part.is_set(&asked.schemas().rules(subject)) && !asked.flag("defaultToGlobal") {
             let (code, what) = if part == Part::Mode { (NO_MODE, "mode") } else { (NO_CONFIG, "compatibility") };
-            return fail(code, format_args!("Subject '{subject}' does not have subject-level {what} configured"));
+            return fail(code, format_args!("Subject '{subject}' has no {what} of its own"));
         }
     }
     json(&part.of(asked.rules_in_force(subject)))
@@ -66,7 +66,7 @@ pub(super) async fn put(asked: &Asked<'_>, part: Part, subject: &str) -> Answer 
             let has_schemas =
                 if subject.is_empty() { asked.schemas().subjects().any(is_used) } else { is_used(subject) };
             if mode == IMPORT && has_schemas && !asked.flag("force") && asked.rules_in_force(subject).mode() != IMPORT {
-                return fail(NOT_PERMITTED, "Cannot import since found existing subjects; give force=true");
+                return fail(NOT_PERMITTED, "There are schemas here already; give force=true to import beside them");
             }
             rules.mode = Some(mode);
             part.of(rules.clone())

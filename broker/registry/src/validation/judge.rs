@@ -151,7 +151,8 @@ impl<'a> Judge<'a> {
         if let Some(placed) = self.placed.get(&key) {
             return placed.clone();
         }
-        let ((side, name, record), topic) = (&key, &self.topic.name);
+        let (side, name, record) = &key;
+        let topic = &self.topic.name;
         let subject = match strategy {
             SubjectStrategy::Topic => format!("{topic}-{}", side.name()),
             SubjectStrategy::Record => record.clone(),

@@ -98,11 +98,11 @@ impl Source {
             None => own.map(|schema| Definition::in_state(schema, state.schemas())),
         };
         let Some(definition) = definition else { return Ok(None) };
-        let (cache, made) = (Arc::clone(&self.parsed), Instant::now());
+        let cache = Arc::clone(&self.parsed);
         // The work fills the cache itself, so that it serves the retry of a request that has given up on it.
         let parsing = worker.run(Holder::default(), move || {
             let parsed = definition.and_then(|definition| definition.parse()).map(Arc::new);
-            cache.put(key, parsed.clone(), made, parsed.as_ref().map_or_else(String::len, |it| it.weight()));
+            cache.put(key, parsed.clone(), Instant::now(), parsed.as_ref().map_or_else(String::len, |it| it.weight()));
             parsed
         });
         Ok(Some(parsing.await))

@@ -52,7 +52,8 @@ def test_a_moment_brings_back_the_whole_cluster_as_it_was(sakia, new_broker, con
     assert report == {**plan, "copy": report["copy"]}
     assert list(plan) == [
         *("store", "into", "source_cluster_id", "entry", "entry_time_ms", "resumes", "without_wal", "topics"),
-        *("excludes", "groups", "aborted_transactions", "objects_from_old_versions", "dropped", "notes", "copy"),
+        *("excludes", "groups", "schemas", "aborted_transactions", "objects_from_old_versions", "dropped"),
+        *("notes", "copy"),
     ]
     assert list(report["copy"]) == [
         *("cluster_id", "format", "tip", "written_bytes", "reused_bytes", "excluded", "signed", "grace_ms"),

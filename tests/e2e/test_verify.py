@@ -40,7 +40,7 @@ def test_damage_is_named_with_what_it_loses_and_what_was_not_read_is_not_vouched
         "cluster_id": str,
         "tip": str,
         "tip_time_ms": int,
-        "read": ["checkpoints", "entries", "objects", "only_topics", "records", "size_bytes"],
+        "read": ["checkpoints", "entries", "objects", "only_topics", "records", "schemas", "size_bytes"],
         "unreferenced": ["first_keys", "objects", "size_bytes"],
         "notes": list,
         "unread": list,

@@ -100,10 +100,13 @@ impl Asked<'_> {
             Ok(number @ 1..) => Some(number),
             Ok(-1) => None,
             _ if version.eq_ignore_ascii_case("latest") => None,
+            // Confluent's Python client expects these words.
             _ => {
                 return fail(
                     BAD_VERSION,
-                    format_args!("A version is a number from 1, or latest, and not '{version:.40}'"),
+                    format_args!(
+                        "The specified version '{version:.40}' is not a valid version id; give a number, or latest"
+                    ),
                 );
             }
         };

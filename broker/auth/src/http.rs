@@ -12,6 +12,29 @@ use crate::refusals::count_login;
 use crate::sasl::{Identity, Rejected};
 use crate::{Authenticator, Listener, Mechanism};
 
+/// What a header offers.
+pub enum Authorization<'a> {
+    /// A user and a password, unless they are not `USER:PASSWORD` in UTF-8 and base64.
+    Basic(Option<(String, String)>),
+    Bearer(&'a str),
+}
+
+impl Authorization<'_> {
+    /// `None` for any other scheme.
+    pub fn parse(header: &str) -> Option<Authorization<'_>> {
+        let (scheme, value) = header.split_once(' ')?;
+        let basic = || {
+            let decoded = String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?;
+            decoded.split_once(':').map(|(user, password)| (user.into(), password.into()))
+        };
+        match scheme.to_ascii_lowercase().as_str() {
+            "basic" => Some(Authorization::Basic(basic())),
+            "bearer" => Some(Authorization::Bearer(value.trim())),
+            _ => None,
+        }
+    }
+}
+
 /// A header that has been accepted. It spares a connection's later requests the hashing.
 pub struct HttpLogin {
     /// `User:NAME`.
@@ -47,13 +70,12 @@ impl Authenticator {
     ) -> Result<HttpLogin, HttpRefusal> {
         let since = Instant::now();
         let before = self.cluster.state();
-        let (scheme, value) = str::from_utf8(header).ok().and_then(|it| it.split_once(' ')).unwrap_or_default();
         let takes = |tokens: bool| self.config.mechanisms.iter().any(|it| (*it == Mechanism::OauthBearer) == tokens);
-        let (mechanism, checked) = match scheme.to_ascii_lowercase().as_str() {
-            "basic" if takes(false) => ("Basic", self.check_basic(value.trim()).await),
-            "bearer" if takes(true) => ("Bearer", self.check_token(value.trim()).await),
-            "basic" | "bearer" => ("other", Err("this broker does not take that kind of login".into())),
-            _ => return Err(HttpRefusal::Failed("give a user and a password as Basic, or a token as Bearer")),
+        let (mechanism, checked) = match str::from_utf8(header).ok().and_then(Authorization::parse) {
+            Some(Authorization::Basic(login)) if takes(false) => ("Basic", self.check_basic(login).await),
+            Some(Authorization::Bearer(token)) if takes(true) => ("Bearer", self.check_token(token).await),
+            Some(_) => ("other", Err("this broker does not take that kind of login".into())),
+            None => return Err(HttpRefusal::Failed("give a user and a password as Basic, or a token as Bearer")),
         };
         match checked {
             Ok(Identity { user, valid_for }) => {
@@ -74,9 +96,8 @@ impl Authenticator {
         }
     }
 
-    async fn check_basic(&self, encoded: &str) -> Result<Identity, Rejected> {
-        let decoded = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
-        let (user, password) = decoded.split_once(':').ok_or("Basic is USER:PASSWORD in UTF-8 and base64")?;
-        self.check_password(user, password).await
+    async fn check_basic(&self, login: Option<(String, String)>) -> Result<Identity, Rejected> {
+        let (user, password) = login.ok_or("Basic is USER:PASSWORD in UTF-8 and base64")?;
+        self.check_password(&user, &password).await
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reqwest::Url;
 use sakia_tls::Trust;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::Cluster;
 use crate::jwt::{self, Expected, Key};
 use crate::sasl::{Identity, Rejected};
+use crate::{Cluster, outbound};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// However many made-up key ids arrive, the issuer is asked no more often than this.
@@ -35,9 +35,7 @@ impl OauthConfig {
         refresh: Duration,
     ) -> Result<OauthConfig, String> {
         let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        if url.scheme() != "https" && !(url.scheme() == "http" && is_local) {
+        if url.scheme() != "https" && !(url.scheme() == "http" && outbound::is_local(&url)) {
             return Err(
                 "whoever can change the keys can log in as anyone, so it must be https:// or on loopback".into()
             );
@@ -50,10 +48,7 @@ impl OauthConfig {
             return Err("there is no authority to trust; name one with --oauth-ca".into());
         }
         let build = || -> anyhow::Result<_> {
-            let builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(sakia_tls::client_config(trust, None)?)
-                .redirect(reqwest::redirect::Policy::none());
-            Ok(if is_local { builder.no_proxy() } else { builder }.timeout(FETCH_TIMEOUT).build()?)
+            Ok(outbound::client(&url, sakia_tls::client_config(trust, None)?, FETCH_TIMEOUT)?)
         };
         let client = build().map_err(|error| format!("cannot set up TLS: {error:#}"))?;
         Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
@@ -124,13 +119,9 @@ impl Jwks {
 
     async fn fetch(&self) -> anyhow::Result<Vec<Key>> {
         let request = self.config.client.get(self.config.url.clone());
-        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
         ensure!(response.status().is_success(), "the answer is {}", response.status());
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= JWKS_BYTES_MAX, "it is over 1 MiB");
-        }
+        let body = outbound::body(response, JWKS_BYTES_MAX).await?.context("it is over 1 MiB")?;
         jwt::keys_in(&body)
     }
 }

@@ -8,6 +8,7 @@
 //! | `authenticator` | the server's side of each SASL mechanism |
 //! | [`sasl`] | the mechanisms, the parsers of their messages, SCRAM's arithmetic, and decoys for unknown users |
 //! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
+//! | [`outbound`] | the HTTP client for an issuer or another registry |
 //! | [`tls`] | TLS for a listener, which follows its files |
 //! | `listener`, `subject` | a listener's name, TLS and kind of login; the name in a client's certificate |
 //! | `refusals` | logging and counting failed logins |
@@ -23,6 +24,7 @@ mod http;
 mod jwks;
 mod jwt;
 mod listener;
+pub mod outbound;
 mod refusals;
 pub mod sasl;
 mod session;
@@ -35,7 +37,7 @@ pub use authenticator::Authenticator;
 pub use authorizer::{Authorizer, Operation, Principal, Resource, ResourceType};
 pub use cluster::Cluster;
 pub use config::SecurityConfig;
-pub use http::{HttpLogin, HttpRefusal};
+pub use http::{Authorization, HttpLogin, HttpRefusal};
 pub use jwks::OauthConfig;
 pub use listener::{Auth, Listener};
 pub use refusals::Refusals;

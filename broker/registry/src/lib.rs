@@ -22,6 +22,6 @@ mod validation;
 pub use api::{Caller, LEVELS, MODES, Registry, response};
 pub use client::{Client, ClientError, Transport, segment};
 pub use definition::Definition;
-pub use http::{CONTENT_TYPE, HttpAccess, HttpLogin};
+pub use http::{CONTENT_TYPE, HttpAccess, HttpCredentials};
 pub use turns::{Turn, Turns};
 pub use validation::{Produced, Validator, Verdict};

@@ -6,31 +6,39 @@ use crate::format::SCHEMA_DEPTH_MAX;
 use crate::plain::plain_json;
 
 pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
-    let too_deep = || format!("it nests deeper than the limit of {SCHEMA_DEPTH_MAX}");
-    let mut depth = 0usize;
-    for (character, _) in quoted(text).filter(|(_, is_quoted)| !is_quoted) {
-        depth = match character {
-            '{' | '[' if depth == SCHEMA_DEPTH_MAX => return Err(too_deep()),
-            '{' | '[' => depth + 1,
-            '}' | ']' => depth.saturating_sub(1),
-            _ => depth,
-        };
+    if marks(text).any(|(_, depth, _)| depth > SCHEMA_DEPTH_MAX) {
+        return Err(format!("it nests deeper than the limit of {SCHEMA_DEPTH_MAX}"));
     }
     plain_json(text.as_bytes())
 }
 
 /// Valid JSON without its white space. Keys keep their order, and numbers their digits.
 pub(crate) fn compact(json: &str) -> String {
-    quoted(json).filter(|(character, is_quoted)| *is_quoted || !character.is_whitespace()).map(|(it, _)| it).collect()
+    quoted(json).filter(|(_, it, is_quoted)| *is_quoted || !it.is_whitespace()).map(|(_, it, _)| it).collect()
 }
 
-/// Each character, and whether it is inside a string.
-fn quoted(json: &str) -> impl Iterator<Item = (char, bool)> {
+/// Each mark of punctuation outside the strings, with the depth after it and the text since the last one.
+pub(crate) fn marks(json: &str) -> impl Iterator<Item = (char, usize, &str)> {
+    let mut depth = 0usize;
+    let mut start = 0;
+    quoted(json).filter(|(_, _, is_quoted)| !is_quoted).filter_map(move |(index, mark, _)| {
+        depth = match mark {
+            '{' | '[' => depth + 1,
+            '}' | ']' => depth.saturating_sub(1),
+            ':' | ',' => depth,
+            _ => return None,
+        };
+        Some((mark, depth, &json[std::mem::replace(&mut start, index + 1)..index]))
+    })
+}
+
+/// Each character's place, the character, and whether it is inside a string.
+pub(crate) fn quoted(json: &str) -> impl Iterator<Item = (usize, char, bool)> {
     let mut is_quoted = false;
     let mut is_escaped = false;
-    json.chars().map(move |character| {
+    json.char_indices().map(move |(index, character)| {
         is_quoted ^= character == '"' && !is_escaped;
         is_escaped = character == '\\' && !is_escaped;
-        (character, is_quoted)
+        (index, character, is_quoted)
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustls::ClientConfig;
-use sakia_registry::{Client, HttpAccess, HttpLogin};
+use sakia_registry::{Client, HttpAccess, HttpCredentials};
 use url::Url;
 
 use super::file::ClientFile;
@@ -29,12 +29,12 @@ pub(super) fn client(
     let file = path.map(|path| ClientFile::read(flag, path)).transpose()?.unwrap_or_default().of_registry();
     let tls = match url.scheme() {
         "https" => tls(&file)?,
-        _ => sakia_tls::client_config(sakia_tls::Trust::system(), None)?,
+        _ => sakia_tls::client_config(sakia_tls::Trust::nobody(), None)?,
     };
     HttpAccess { login: login(&file, url.scheme() == "https")?, url, tls, timeout }.client()
 }
 
-fn login(file: &ClientFile, has_tls: bool) -> anyhow::Result<Option<HttpLogin>> {
+fn login(file: &ClientFile, has_tls: bool) -> anyhow::Result<Option<HttpCredentials>> {
     const BASIC: &str = "basic.auth.user.info";
     const BEARER: &str = "bearer.auth.token";
     for (prefix, known, source) in [("basic.auth.", BASIC, "USER_INFO"), ("bearer.auth.", BEARER, "STATIC_TOKEN")] {
@@ -47,9 +47,9 @@ fn login(file: &ClientFile, has_tls: bool) -> anyhow::Result<Option<HttpLogin>> 
     match (file.get(BASIC).map(|info| info.split_once(':')), file.get(BEARER)) {
         (Some(_), Some(_)) => Err(file.refusal(BEARER, format_args!("is given beside {BASIC}; remove one"))),
         (Some(Some((user, password))), _) => {
-            Ok(Some(HttpLogin::Basic { user: user.into(), password: password.into() }))
+            Ok(Some(HttpCredentials::Basic { user: user.into(), password: password.into() }))
         }
         (Some(None), _) => Err(file.refusal(BASIC, "must be USER:PASSWORD")),
-        (None, token) => Ok(token.map(|token| HttpLogin::Bearer(token.into()))),
+        (None, token) => Ok(token.map(|token| HttpCredentials::Bearer(token.into()))),
     }
 }

@@ -139,9 +139,12 @@ impl Delete {
             if permanent {
                 consent.ask(&format!("This deletes {what}, for good. Records of a schema that no other version has can then no longer be decoded."))?;
             }
-            let live: Vec<i32> =
-                registry.get_unless(&format!("{path}/versions"), &[NO_SUBJECT]).await?.unwrap_or_default();
-            if !permanent || live.iter().any(|it| version.is_none_or(|version| version == *it)) {
+            let is_soft_delete_due = !permanent || {
+                let live: Vec<i32> =
+                    registry.get_unless(&format!("{path}/versions"), &[NO_SUBJECT]).await?.unwrap_or_default();
+                live.iter().any(|it| version.is_none_or(|version| version == *it))
+            };
+            if is_soft_delete_due {
                 registry.delete::<serde_json::Value>(&target).await?;
             }
             if permanent {

@@ -5,7 +5,7 @@ use std::ptr;
 
 use serde_json::Value;
 
-use crate::text::parse_json;
+use crate::text::{self, parse_json};
 
 /// For each number that is held as a double.
 pub(super) type Digits = HashMap<*const Value, String>;
@@ -13,12 +13,8 @@ pub(super) type Digits = HashMap<*const Value, String>;
 /// `json` is what `text` parses to. With its numbers in quotes, the text parses to a tree of the same shape.
 pub(super) fn digits(text: &str, json: &Value) -> Result<Digits, String> {
     let mut quoted = String::new();
-    let mut is_string = false;
-    let mut is_escaped = false;
     let mut is_number = false;
-    for character in text.chars() {
-        is_string ^= character == '"' && !is_escaped;
-        is_escaped = character == '\\' && !is_escaped;
+    for (_, character, is_string) in text::quoted(text) {
         let was_number = is_number;
         is_number = !is_string && (matches!(character, '-' | '0'..='9') || was_number && "+.eE".contains(character));
         quoted.extend((is_number != was_number).then_some('"'));

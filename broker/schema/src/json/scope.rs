@@ -73,12 +73,9 @@ impl<'a> Scopes<'a> {
             Some(resource) => *resource,
             None => *self.by_url.get(&join(&self.resources[from.resource].url, name)?).ok_or_else(missing)?,
         };
-        let fragment = percent_decoded(fragment);
+        let fragment = percent_encoding::percent_decode_str(fragment).decode_utf8_lossy();
         if !fragment.is_empty() && !fragment.starts_with('/') {
-            return Ok(Place {
-                value: self.anchors.get(&(resource, fragment.as_str())).ok_or_else(missing)?,
-                resource,
-            });
+            return Ok(Place { value: self.anchors.get(&(resource, &*fragment)).ok_or_else(missing)?, resource });
         }
         fragment.split('/').skip(1).try_fold(self.root_of(resource), |place, token| {
             let value = match place.value {
@@ -196,9 +193,4 @@ fn join(base: &Url, relative: &str) -> Result<Url, String> {
         if base.cannot_be_a_base() { Url::parse(BASE).and_then(|it| it.join(relative)) } else { base.join(relative) };
     let url = url.map_err(|error| format!("{} is not a URL: {error}", brief(relative)))?;
     if url.as_str().len() > URL_BYTES_MAX { Err(too_long()) } else { Ok(url) }
-}
-
-fn percent_decoded(fragment: &str) -> String {
-    let as_form = fragment.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
-    url::form_urlencoded::parse(as_form.as_bytes()).map(|(decoded, _)| decoded).collect()
 }

@@ -7,6 +7,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Serialize
 use super::table::{Layout, Table};
 use super::wire::{Walk, Work};
 use crate::format::BODY_DEPTH_MAX;
+use crate::text::marks;
 
 pub(super) fn to_json(table: &Table, layout: &Layout, body: &[u8]) -> Result<String, String> {
     let message = read(&mut Walk::new(table, BODY_DEPTH_MAX, Work::limited()), layout, body, 1)?;
@@ -48,9 +49,9 @@ pub(super) fn from_json(table: &Table, message: &MessageDescriptor, json: &str) 
     let mut work = Work::limited();
     for (mark, depth, _) in marks(json) {
         work.spend(match mark {
-            b'{' => Work::MESSAGE,
-            b':' => table.search_cost_max + Work::value(depth),
-            b'[' | b',' => Work::value(depth),
+            '{' => Work::MESSAGE,
+            ':' => table.search_cost_max + Work::value(depth),
+            '[' | ',' => Work::value(depth),
             _ => 0,
         })?;
     }
@@ -70,31 +71,11 @@ fn path_of(root: &str, json: &str, error: &serde_json::Error) -> String {
     for (mark, depth, before) in marks(&json[..end]) {
         keys.resize(depth + 1, "");
         match mark {
-            b':' => keys[depth] = before.trim().trim_matches('"'),
-            b',' => keys[depth] = "",
+            ':' => keys[depth] = before.trim().trim_matches('"'),
+            ',' => keys[depth] = "",
             _ => {}
         }
     }
     keys.retain(|it| !it.is_empty());
     keys.join(".")
-}
-
-/// Each mark of punctuation outside the strings, with the depth after it and the text since the last one.
-fn marks(json: &str) -> impl Iterator<Item = (u8, usize, &str)> {
-    let mut is_quoted = false;
-    let mut is_escaped = false;
-    let mut depth = 0usize;
-    let mut start = 0;
-    json.bytes().enumerate().filter_map(move |(index, byte)| {
-        is_quoted ^= byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        depth = match byte {
-            _ if is_quoted => return None,
-            b'{' | b'[' => depth + 1,
-            b'}' | b']' => depth.saturating_sub(1),
-            b':' | b',' => depth,
-            _ => return None,
-        };
-        Some((byte, depth, &json[std::mem::replace(&mut start, index + 1)..index]))
-    })
 }

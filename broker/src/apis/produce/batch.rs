@@ -18,7 +18,8 @@ const TRANSACTIONS_2_VERSION: i16 = 12;
 /// Why a batch is not written, and which of its records are to blame.
 pub(super) struct Rejection {
     pub failure: Failure,
-    records: Vec<(i32, String)>,
+    /// A reason is put into words only if the response has room for it.
+    records: Box<dyn ExactSizeIterator<Item = (i32, String)> + Send>,
 }
 
 impl Rejection {
@@ -27,8 +28,8 @@ impl Rejection {
         let named = self.records.len().min((*names_left).max(1));
         *names_left = names_left.saturating_sub(named);
         Failure { code: answer.error_code, message: answer.error_message } = self.failure;
-        answer.record_errors.extend(self.records[..named].iter().map(|(index, error)| {
-            let named = BatchIndexAndErrorMessage::default().with_batch_index(*index);
+        answer.record_errors.extend(self.records.take(named).map(|(index, error)| {
+            let named = BatchIndexAndErrorMessage::default().with_batch_index(index);
             named.with_batch_index_error_message(Some(text(error)))
         }));
     }
@@ -36,7 +37,7 @@ impl Rejection {
 
 impl From<Failure> for Rejection {
     fn from(failure: Failure) -> Self {
-        Rejection { failure, records: Vec::new() }
+        Rejection { failure, records: Box::new(std::iter::empty()) }
     }
 }
 
@@ -52,7 +53,7 @@ impl From<Refused> for Rejection {
         };
         Rejection {
             failure: Failure::new(code, &refused),
-            records: refused.records.iter().map(|(index, error)| (*index, error.to_string())).collect(),
+            records: Box::new(refused.records.into_iter().map(|(index, error)| (index, error.to_string()))),
         }
     }
 }
@@ -97,7 +98,7 @@ fn accept(mut verdict: Verdict, verdicts: &mut Vec<Verdict>) -> Result<(), Rejec
         SchemaAdmission::Refuse => Some(ResponseError::InvalidRecord),
         SchemaAdmission::Retry => Some(ResponseError::NotEnoughReplicas),
     };
-    let records = verdict.take_records();
+    let records = Box::new(verdict.take_records().into_iter());
     let rejection = code.map(|code| Rejection { failure: Failure::new(code, verdict.summary()), records });
     verdicts.push(verdict);
     rejection.map_or(Ok(()), Err)

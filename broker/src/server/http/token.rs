@@ -2,9 +2,8 @@
 
 use anyhow::{anyhow, ensure};
 use axum::http::{HeaderMap, header};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use ring::hmac;
+use sakia_auth::Authorization;
 
 const BYTES_MAX: usize = 1024;
 
@@ -28,13 +27,9 @@ impl Token {
 
     /// Takes it as a bearer token, or as any user's password, for which a browser asks.
     pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
-        let offered = || {
-            let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-            match scheme.to_ascii_lowercase().as_str() {
-                "bearer" => Some(value.trim().to_owned()),
-                "basic" => Some(String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?.split_once(':')?.1.into()),
-                _ => None,
-            }
+        let offered = || match Authorization::parse(headers.get(header::AUTHORIZATION)?.to_str().ok()?)? {
+            Authorization::Bearer(token) => Some(token.to_owned()),
+            Authorization::Basic(login) => login.map(|(_, password)| password),
         };
         offered().is_some_and(|offered| hmac::verify(&self.key, offered.as_bytes(), self.tag.as_ref()).is_ok())
     }

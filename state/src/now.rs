@@ -2,6 +2,7 @@
 //! Records' timestamps are wall time.
 
 use sakia_kernels::clock::{DateFacts, record_date};
+use sakia_kernels::delivery::{DELIVERY_MARGIN_MS, scheduled_delivery_visible};
 
 /// Two clocks agree if they are this close.
 pub const CLOCK_TOLERANCE_MS: i64 = 5000;
@@ -32,6 +33,16 @@ impl Now {
     /// The wall time that is as far from now as a time of the cluster is.
     pub fn to_wall_ms(self, cluster_ms: i64) -> i64 {
         cluster_ms.saturating_add(self.offset_ms())
+    }
+
+    /// Whether a batch of a scheduled topic with this newest timestamp is visible.
+    pub fn is_due(self, timestamp_ms: i64) -> bool {
+        scheduled_delivery_visible(timestamp_ms, self.wall_ms)
+    }
+
+    /// How long it is until then, or 0.
+    pub fn due_in_ms(self, timestamp_ms: i64) -> u64 {
+        timestamp_ms.saturating_add(DELIVERY_MARGIN_MS).saturating_sub(self.wall_ms).max(0).unsigned_abs()
     }
 
     /// The timestamp by which records count as `age_ms` old or not. `newest_ms` is their own, or negative for none.

@@ -55,7 +55,7 @@ fn needed<'log>(
     let extents = extents.take_while(move |it| it.offsets.base.max(offsets.base) < offsets.end);
     extents.take(EXTENTS_PER_READ_MAX).scan(0, move |total: &mut u64, extent| {
         let length = bytes_of(extent);
-        let wanted = extent.offsets.end - extent.offsets.base.max(offsets.base);
+        let wanted = extent.offsets.end.min(offsets.end) - extent.offsets.base.max(offsets.base);
         let bytes = (u128::from(length) * wanted as u128).div_ceil((extent.offsets.end - extent.offsets.base) as u128);
         let before = std::mem::replace(total, total.saturating_add(bytes as u64));
         (before < enough.max(1)).then_some((extent.as_ref(), bytes as u64))

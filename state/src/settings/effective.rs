@@ -2,28 +2,29 @@
 
 use std::borrow::Cow;
 
+use super::group::GroupSettings;
 use super::scope::Scope;
 use super::setting::{Overrides, SettingKind, invalid, unit_ms, words};
 use crate::proto::Refusal;
 
 /// Reads values that have been checked.
 #[derive(Clone, Copy)]
-struct Reader<'a> {
-    scope: Scope,
-    own: &'a Overrides,
-    cluster: &'a Overrides,
+pub(super) struct Reader<'a> {
+    pub scope: Scope,
+    pub own: &'a Overrides,
+    pub cluster: &'a Overrides,
 }
 
 impl<'a> Reader<'a> {
-    fn of_cluster(cluster: &'a Overrides) -> Self {
+    pub(super) fn of_cluster(cluster: &'a Overrides) -> Self {
         Reader { scope: Scope::Cluster, own: cluster, cluster }
     }
 
-    fn text(self, name: &str) -> Cow<'a, str> {
+    pub(super) fn text(self, name: &str) -> Cow<'a, str> {
         self.scope.find(name).and_then(|setting| setting.value(self.own, self.cluster).0).unwrap_or_default()
     }
 
-    fn is_on(self, name: &str) -> bool {
+    pub(super) fn is_on(self, name: &str) -> bool {
         self.text(name).eq_ignore_ascii_case("true")
     }
 
@@ -32,7 +33,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Release 0.1.0 took compression levels above their maximum.
-    fn int(self, name: &str) -> i32 {
+    pub(super) fn int(self, name: &str) -> i32 {
         match self.scope.find(name).map(|setting| setting.kind) {
             Some(SettingKind::Int(_, max)) => self.text(name).parse().unwrap_or(max).min(max),
             _ => i32::MAX,
@@ -51,7 +52,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn check_order(self, lower: &str, upper: &str) -> Result<(), Refusal> {
+    pub(super) fn check_order(self, lower: &str, upper: &str) -> Result<(), Refusal> {
         match (self.long(lower), self.long(upper)) {
             (low, high) if low > high => Err(invalid(format!("{lower} ({low}) is above {upper} ({high})"))),
             _ => Ok(()),
@@ -84,6 +85,8 @@ pub struct TopicSettings {
     pub key_subject: Option<SubjectStrategy>,
     pub value_subject: Option<SubjectStrategy>,
     pub validation_mode: ValidationMode,
+    /// A batch becomes visible at its newest timestamp.
+    pub scheduled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -145,6 +148,7 @@ impl TopicSettings {
                 "warn" => ValidationMode::Warn,
                 _ => ValidationMode::Id,
             },
+            scheduled: read.text("delivery.mode") == "scheduled",
         }
     }
 
@@ -212,60 +216,10 @@ impl ClusterSettings {
         let read = Reader::of_cluster(cluster);
         read.check_order("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")?;
         read.check_order("group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
-        for [name, min, max] in BOUNDED {
-            let name = format!("group.{name}");
-            read.check_order(min, &name).and(read.check_order(&name, max))?;
-        }
-        GroupSettings::check(&Overrides::new(), cluster)?;
+        GroupSettings::check_defaults(cluster)?;
         match TopicSettings::read(&Overrides::new(), cluster).retention_ms {
             Some(0) => Err(invalid("a log.retention time of 0 would delete every record; -1 keeps them all".into())),
             _ => Ok(()),
-        }
-    }
-}
-
-/// Each setting of a group that takes effect, and the cluster's settings that bound it.
-const BOUNDED: [[&str; 3]; 2] = [
-    ["consumer.session.timeout.ms", "group.consumer.min.session.timeout.ms", "group.consumer.max.session.timeout.ms"],
-    [
-        "consumer.heartbeat.interval.ms",
-        "group.consumer.min.heartbeat.interval.ms",
-        "group.consumer.max.heartbeat.interval.ms",
-    ],
-];
-
-/// For KIP-848 members. Classic members bring their own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct GroupSettings {
-    pub session_timeout_ms: i32,
-    pub heartbeat_interval_ms: i32,
-}
-
-impl GroupSettings {
-    /// The cluster's bounds and defaults may have moved since the group's values were checked.
-    pub(super) fn read(own: &Overrides, cluster: &Overrides) -> Self {
-        let group = Reader { scope: Scope::Group, own, cluster };
-        let bounds = Reader::of_cluster(cluster);
-        let [session_timeout_ms, interval_ms] =
-            BOUNDED.map(|[name, min, max]| group.int(name).min(bounds.int(max)).max(bounds.int(min)));
-        let heartbeat_interval_ms = if interval_ms < session_timeout_ms { interval_ms } else { session_timeout_ms / 3 };
-        GroupSettings { session_timeout_ms, heartbeat_interval_ms }
-    }
-
-    /// Refuses values beyond the cluster's bounds.
-    pub(super) fn check(own: &Overrides, cluster: &Overrides) -> Result<(), Refusal> {
-        let group = Reader { scope: Scope::Group, own, cluster };
-        let bounds = Reader::of_cluster(cluster);
-        for [name, min, max] in BOUNDED {
-            let (value, low, high) = (group.int(name), bounds.int(min), bounds.int(max));
-            if !(low..=high).contains(&value) {
-                return Err(invalid(format!("{name} is {value}, and must be from {low} ({min}) to {high} ({max})")));
-            }
-        }
-        let [[session, ..], [interval, ..]] = BOUNDED;
-        match group.int(interval) < group.int(session) {
-            true => Ok(()),
-            false => Err(invalid(format!("{interval} must be below {session}"))),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod catalog;
 mod effective;
+mod group;
 mod scope;
 mod setting;
 
@@ -12,7 +13,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 pub use self::catalog::CLUSTER_ONLY;
-pub use self::effective::{ClusterSettings, GroupSettings, SubjectStrategy, TopicCodec, TopicSettings, ValidationMode};
+pub use self::effective::{ClusterSettings, SubjectStrategy, TopicCodec, TopicSettings, ValidationMode};
+pub use self::group::{DEAD_LETTER_TOPIC, FirstOffset, GroupSettings, ShareSettings};
 pub use self::scope::Scope;
 use self::setting::invalid;
 pub use self::setting::{Origin, Overrides, Setting, SettingKind};
@@ -79,8 +81,13 @@ impl State {
         &self.settings.cluster.settings
     }
 
+    /// For members of the consumer protocol.
     pub fn group_settings(&self, group: &str) -> GroupSettings {
-        GroupSettings::read(self.group_overrides(group), self.cluster_overrides())
+        GroupSettings::read("consumer", self.group_overrides(group), self.cluster_overrides())
+    }
+
+    pub fn share_settings(&self, group: &str) -> ShareSettings {
+        ShareSettings::read(self.group_overrides(group), self.cluster_overrides())
     }
 
     pub fn group_overrides(&self, group: &str) -> &Overrides {

@@ -1,0 +1,34 @@
+//! Scheduled delivery: on a topic with `delivery.mode=scheduled`, a batch's newest timestamp says when it is visible.
+
+use crate::OffsetRange;
+
+/// How far a broker's idea of the cluster's time may be ahead. A batch waits this much longer, so that it is never early.
+pub const DELIVERY_MARGIN_MS: i64 = 250;
+
+/// Whether a batch with this newest timestamp is due at this wall time of the cluster.
+pub fn scheduled_delivery_visible(timestamp_ms: i64, wall_ms: i64) -> bool {
+    match timestamp_ms.checked_add(DELIVERY_MARGIN_MS) {
+        Some(due_ms) => due_ms <= wall_ms,
+        None => false,
+    }
+}
+
+/// Batches that a share group has passed over, because they are not due.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeliveryRange {
+    pub offsets: OffsetRange,
+    /// No record in them is newer.
+    pub timestamp_ms: i64,
+}
+
+/// Joins two ranges that abut, if their timestamps lie in the same 256 ms. So steady traffic makes four ranges a second,
+/// and a record waits for the others of its range by less than that, however many joins are made.
+pub fn coalesce_delivery_range(first: DeliveryRange, next: DeliveryRange) -> Option<DeliveryRange> {
+    if first.offsets.end != next.offsets.base || first.timestamp_ms >> 8 != next.timestamp_ms >> 8 {
+        return None;
+    }
+    Some(DeliveryRange {
+        offsets: OffsetRange { base: first.offsets.base, end: next.offsets.end },
+        timestamp_ms: first.timestamp_ms.max(next.timestamp_ms),
+    })
+}

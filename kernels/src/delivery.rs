@@ -13,12 +13,29 @@ pub fn scheduled_delivery_visible(timestamp_ms: i64, wall_ms: i64) -> bool {
     }
 }
 
-/// Batches that a share group has passed over, because they are not due.
+/// Adjacent batches: one, those of an extent, or those that a share group has passed over because they are not due.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeliveryRange {
     pub offsets: OffsetRange,
     /// No record in them is newer.
     pub timestamp_ms: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WatermarkStep {
+    Pass { watermark: i64 },
+    Stop { watermark: i64 },
+}
+
+/// Moves the delivery watermark over a log's next batches if they are due, and else up to them. It never falls.
+///
+/// The caller ensures that the log has no batch between `watermark` and `next`, and goes no further after a stop.
+pub fn delivery_watermark_advance(watermark: i64, next: DeliveryRange, wall_ms: i64) -> WatermarkStep {
+    if next.offsets.end <= watermark || scheduled_delivery_visible(next.timestamp_ms, wall_ms) {
+        WatermarkStep::Pass { watermark: watermark.max(next.offsets.end) }
+    } else {
+        WatermarkStep::Stop { watermark: watermark.max(next.offsets.base) }
+    }
 }
 
 /// Joins two ranges that abut, if their timestamps lie in the same 256 ms. So steady traffic makes four ranges a second,

@@ -1,8 +1,14 @@
 //! One moment. Entries, and all times in the state, are in the cluster's time, which only a monotonic clock advances.
 //! Records' timestamps are wall time.
 
+use std::ops::ControlFlow;
+
 use sakia_kernels::clock::{DateFacts, record_date};
-use sakia_kernels::delivery::{DELIVERY_MARGIN_MS, scheduled_delivery_visible};
+use sakia_kernels::delivery::{
+    DELIVERY_MARGIN_MS, DeliveryRange, WatermarkStep, delivery_watermark_advance, scheduled_delivery_visible,
+};
+
+use crate::{Offset, OffsetRange};
 
 /// Two clocks agree if they are this close.
 pub const CLOCK_TOLERANCE_MS: i64 = 5000;
@@ -43,6 +49,20 @@ impl Now {
     /// How long it is until then, or 0.
     pub fn due_in_ms(self, timestamp_ms: i64) -> u64 {
         timestamp_ms.saturating_add(DELIVERY_MARGIN_MS).saturating_sub(self.wall_ms).max(0).unsigned_abs()
+    }
+
+    /// The lowest timestamp that is not due.
+    pub fn first_pending_ms(self) -> i64 {
+        self.wall_ms.saturating_sub(DELIVERY_MARGIN_MS - 1)
+    }
+
+    /// Moves a delivery watermark over the next batches, or breaks off before them if `timestamp_ms` is not due.
+    pub fn advance(self, watermark: Offset, next: OffsetRange, timestamp_ms: i64) -> ControlFlow<Offset, Offset> {
+        let next = DeliveryRange { offsets: next.into(), timestamp_ms };
+        match delivery_watermark_advance(watermark.0, next, self.wall_ms) {
+            WatermarkStep::Pass { watermark } => ControlFlow::Continue(Offset(watermark)),
+            WatermarkStep::Stop { watermark } => ControlFlow::Break(Offset(watermark)),
+        }
     }
 
     /// The timestamp by which records count as `age_ms` old or not. `newest_ms` is their own, or negative for none.

@@ -7,6 +7,7 @@
 //! | `jobs` | what each broker does for the logs: tiering, merging, paging, purging, retention |
 //! | `gc` | what the sequencer does for the bucket: the audit chain, fences, floors and deletes |
 //! | `census` | looking once for objects that the state refers to and the store lacks |
+//! | `delivery` | reading where a scheduled topic's due records end |
 //! | `search`, `trim`, `recheck` | finding a record by time; DeleteRecords; reading damaged objects again |
 //! | `read` | [`Tiers`]: from a log's extents to batches |
 //! | `remote`, `pages`, `zone` | sections' indexes and read-ahead; extents in index objects; fresh WAL objects from a neighbour |
@@ -14,6 +15,7 @@
 //! | [`aborts`], [`batches`] | which batches are aborted; stored bytes as a consumer gets them |
 //! | [`segment`] | the remote tier's format, and its one writer |
 //! | `local`, `parsed` | the local tier, in memory and on disk; indexes and pages that have been read |
+//! | `watermarks` | what is known of each delivery watermark |
 //! | [`ranges`], `trouble` | ranges of an object's bytes; damage and unfinished collection, for the operator |
 //!
 //! The public modules and [`Kept`] are for `sakia-archive` and `sakia-lake`, which read the bucket with no broker.
@@ -23,6 +25,7 @@ mod background;
 pub mod batches;
 mod census;
 mod compaction;
+mod delivery;
 mod gc;
 mod jobs;
 mod load;
@@ -41,6 +44,7 @@ pub mod testing;
 mod tests;
 mod trim;
 mod trouble;
+mod watermarks;
 mod zone;
 
 pub use gc::Kept;
@@ -49,3 +53,4 @@ pub use local::LocalTier;
 pub use read::{Read, ReadRequest, Tiers, readable_bytes};
 pub use search::Found;
 pub use trouble::{Collection, Damage, ReadError};
+pub use watermarks::{HeldBy, Watermark};

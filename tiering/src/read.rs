@@ -20,6 +20,7 @@ use crate::pages::Pages;
 use crate::remote::{Batches, Remote};
 use crate::segment::Batch;
 use crate::trouble::{Collection, Damage, ReadError, Troubles, within};
+use crate::watermarks::Watermarks;
 use crate::zone::Zone;
 
 /// An object this young has tail readers for its other partitions too, so it is fetched whole.
@@ -75,6 +76,7 @@ pub struct Tiers {
     pub(crate) loader: Arc<Loader>,
     pub(crate) remote: Remote,
     pub(crate) pages: Pages,
+    pub(crate) watermarks: Watermarks,
     zone: Arc<Zone>,
 }
 
@@ -87,7 +89,7 @@ impl Tiers {
         let remote = Remote::new(Arc::clone(&loader), loading_bytes);
         let pages = Pages::new(Arc::clone(&loader), loading_bytes / 8);
         let zone = Zone::new(Arc::clone(&node), Arc::clone(&local), Arc::clone(&loader));
-        Arc::new(Tiers { node, local, troubles, loader, remote, pages, zone })
+        Arc::new(Tiers { node, local, troubles, loader, remote, pages, watermarks: Watermarks::default(), zone })
     }
 
     /// Extends the local tier to a directory, and reuses what an earlier process left there.

@@ -94,7 +94,11 @@ impl Tiers {
         if newest < 0 { Ok(None) } else { self.first_at(state, log, newest, deadline).await }
     }
 
-    async fn index_if_tiered(&self, extent: &Extent, deadline: Instant) -> Result<Option<Arc<Index>>, ReadError> {
+    pub(crate) async fn index_if_tiered(
+        &self,
+        extent: &Extent,
+        deadline: Instant,
+    ) -> Result<Option<Arc<Index>>, ReadError> {
         let Some(section) = extent.section() else { return Ok(None) };
         within(deadline, self.remote.index(extent, section)).await.map(Some)
     }
@@ -141,7 +145,7 @@ impl Tiers {
     }
 
     /// Shows `visit` each batch of `offsets`, which end where a batch does, for as long as it says yes.
-    async fn walk(
+    pub(crate) async fn walk(
         &self,
         state: &State,
         log: &Log,

@@ -2,6 +2,7 @@
 
 mod append;
 mod changes;
+mod delivery;
 mod extent;
 mod extents;
 mod objects;

@@ -3,6 +3,7 @@
 //! | module | holds |
 //! |---|---|
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
+//! | [`later`] | the versions of the share APIs that the crate lacks |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
 //! | [`import`], [`registry`] | Sakia's own APIs, for `sakia import` and `sakia schema` |
 //! | `own` | their keys, and how they are framed |
@@ -20,6 +21,7 @@ pub mod registry;
 pub mod reply;
 
 pub use failure::{Failure, text};
+pub use guard::later;
 pub use kafka_protocol::{ResponseError, error, indexmap, messages, protocol, records};
 pub use names::{api_name, error_name};
 pub use own::FIRST_OWN_KEY;

@@ -7,6 +7,7 @@
 //!
 //! To serve another API, add its shape under `shapes/`; the tests then hold it to the crate at every version.
 
+pub mod later;
 mod shape;
 mod shapes;
 mod walker;

@@ -49,7 +49,7 @@ pub(super) struct Field {
     pub(super) is_array: bool,
     /// Set if the field travels among its struct's tagged fields and not in sequence.
     pub(super) tag: Option<u32>,
-    first_version: i16,
+    pub(super) first_version: i16,
     last_version: i16,
 }
 

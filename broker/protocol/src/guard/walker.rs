@@ -1,4 +1,6 @@
-//! Follows a shape over bytes. It allocates nothing, and recurses only as deep as the shape.
+//! Follows a shape over bytes. A check allocates nothing, and recurses only as deep as the shape.
+
+use std::ops::Range;
 
 use super::shape::{Field, Kind};
 use super::{ELEMENTS_MAX, Malformed};
@@ -15,16 +17,40 @@ pub(super) struct Walker<'a> {
     elements_left: usize,
     /// Whether the elements of an array of numbers count. They take no more memory than on the wire.
     counts_numbers: bool,
+    /// The version whose new fields are looked for. For each one met: the bytes left before it, and its size.
+    sought: Option<(i16, Vec<(usize, usize)>)>,
 }
 
 impl<'a> Walker<'a> {
     pub(super) fn new(bytes: &'a [u8], version: i16) -> Self {
-        Walker { rest: bytes, version, flexible: false, elements_left: ELEMENTS_MAX, counts_numbers: true }
+        Walker {
+            rest: bytes,
+            version,
+            flexible: false,
+            elements_left: ELEMENTS_MAX,
+            counts_numbers: true,
+            sought: None,
+        }
     }
 
     /// Metadata lists several numbers for each partition, and nothing is made of each.
     pub(super) fn of_reply(bytes: &'a [u8], version: i16) -> Self {
         Walker { counts_numbers: false, ..Walker::new(bytes, version) }
+    }
+
+    /// Where the numbers that came with version `added` lie, or would lie, in a flexible message of `version`.
+    pub(super) fn places(
+        bytes: &'a [u8],
+        fields: &[Field],
+        version: i16,
+        added: i16,
+    ) -> Result<Vec<Range<usize>>, Malformed> {
+        // Nothing is made of an element here, so there may be any number.
+        let sought = Some((added, Vec::new()));
+        let mut walker = Walker { flexible: true, elements_left: usize::MAX, sought, ..Walker::new(bytes, version) };
+        walker.fields(fields)?;
+        let found = walker.sought.into_iter().flat_map(|(_, found)| found);
+        Ok(found.map(|(left, size)| bytes.len() - left..bytes.len() - left + size).collect())
     }
 
     pub(super) fn version(&self) -> i16 {
@@ -43,6 +69,9 @@ impl<'a> Walker<'a> {
     /// Passes one struct.
     pub(super) fn fields(&mut self, fields: &[Field]) -> Result<(), Malformed> {
         for field in fields {
+            if let (Some((added, found)), Kind::Fixed { bytes }) = (&mut self.sought, field.kind) {
+                found.extend((field.first_version == *added).then_some((self.rest.len(), bytes)));
+            }
             if field.tag.is_none() && field.is_in(self.version) {
                 self.field(field)?;
             }

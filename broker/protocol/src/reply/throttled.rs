@@ -3,12 +3,19 @@
 use kafka_protocol::messages::*;
 
 use crate::import::ImportResponse;
+use crate::later::Later;
 use crate::registry::RegistryResponse;
 
 /// A response cannot be sent without it, so none leaves its client to guess why the connection is not read.
 pub trait Throttled {
     /// Raises `throttle_time_ms` to this, in the versions that have the field.
     fn throttle(&mut self, time_ms: i32);
+}
+
+impl<M: Throttled> Throttled for Later<M> {
+    fn throttle(&mut self, time_ms: i32) {
+        self.message.throttle(time_ms);
+    }
 }
 
 macro_rules! throttled {
@@ -37,7 +44,9 @@ throttled! {
     IncrementalAlterConfigsResponse InitProducerIdResponse JoinGroupResponse LeaveGroupResponse
     ListConfigResourcesResponse ListGroupsResponse ListOffsetsResponse ListPartitionReassignmentsResponse
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
-    OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse;
+    OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse
+    AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse DescribeShareGroupOffsetsResponse
+    ShareAcknowledgeResponse ShareFetchResponse ShareGroupDescribeResponse ShareGroupHeartbeatResponse;
     without:
     DescribeQuorumResponse ImportResponse RegistryResponse SaslAuthenticateResponse SaslHandshakeResponse
 }

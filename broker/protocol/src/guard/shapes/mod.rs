@@ -5,6 +5,7 @@ mod data;
 mod groups;
 mod replies;
 mod security;
+mod shares;
 mod transactions;
 
 use super::shape::{Api, Field, api, bytes, int32, string, structs};
@@ -22,7 +23,7 @@ const TOPIC_PARTITIONS: Field = structs("topics", &[string("name"), int32("parti
 
 /// Every API with a shape, the busiest first.
 pub(super) const BY_SUBJECT: &[&[Api]] =
-    &[data::APIS, groups::APIS, transactions::APIS, admin::APIS, security::APIS, OWN];
+    &[data::APIS, groups::APIS, shares::APIS, transactions::APIS, admin::APIS, security::APIS, OWN];
 
 const OWN: &[Api] = &[api::<ImportRequest>(&[bytes("body")]), api::<RegistryRequest>(&[bytes("body")])];
 

@@ -30,6 +30,7 @@ mod restore;
 mod restore_sidecar;
 mod retention;
 mod schema;
+mod share;
 mod storage;
 mod throttle;
 mod transaction;

@@ -21,6 +21,6 @@ pub mod server;
 mod shedding;
 
 pub use config::{BrokerConfig, ConnectionLimits};
-pub use coordination::{Progress, progress_by_topic};
+pub use coordination::{Progress, QueueProgress, progress_by_topic};
 pub use loggers::{LogLevel, Loggers, ROOT_LOGGER};
 pub use server::{Broker, Protocol, Vitals};

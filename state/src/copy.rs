@@ -45,6 +45,7 @@ impl State {
         settings.into_iter().try_for_each(|settings| settings.restore(&mut copy))?;
         founding.topics.into_iter().try_for_each(|topic| topic.restore(&mut copy))?;
         founding.logs.into_iter().try_for_each(|log| log.restore(&mut copy))?;
+        copy.fit_queues_to_logs();
         copy.new_grace().restore(&mut copy)?;
         copy.skip_schema_ids();
         Ok(copy)

@@ -16,11 +16,13 @@ pub const FORMAT_FEATURE: &str = "sakia.format";
 const NAMED_MAX: usize = 8;
 
 /// Kafka's features, each at the one level that Sakia has.
-const FIXED: [(&str, i16); 3] = [
+const FIXED: [(&str, i16); 4] = [
     // KIP-848's consumer groups.
     ("group.version", 1),
     // Kafka 4.1. Tools take a cluster without it for one that runs on ZooKeeper.
     ("metadata.version", 27),
+    // KIP-932's share groups.
+    ("share.version", 1),
     // KIP-890's second part: implicit partition adds, an epoch for each transaction, and a repeatable EndTxn.
     ("transaction.version", 2),
 ];

@@ -37,6 +37,7 @@ pub mod schemas;
 pub mod security;
 mod sessions;
 pub mod settings;
+pub mod shares;
 mod steering;
 mod subject;
 #[cfg(test)]
@@ -114,6 +115,7 @@ subjects! {
     producers: producers::Producers,
     transactions: transactions::Transactions,
     groups: groups::Groups,
+    shares: shares::Shares,
     tiering: tiering::Tiering,
     compaction: compaction::Compaction,
     security: security::Security,

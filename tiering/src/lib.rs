@@ -9,6 +9,7 @@
 //! | `census` | looking once for objects that the state refers to and the store lacks |
 //! | `delivery` | reading where a scheduled topic's due records end |
 //! | `search`, `trim`, `recheck` | finding a record by time; DeleteRecords; reading damaged objects again |
+//! | `cover` | the batches and holes at given offsets, for share groups |
 //! | `read` | [`Tiers`]: from a log's extents to batches |
 //! | `remote`, `pages`, `zone` | sections' indexes and read-ahead; extents in index objects; fresh WAL objects from a neighbour |
 //! | `load` | GETs, each shared by all the readers that wait for its bytes |
@@ -25,6 +26,7 @@ mod background;
 pub mod batches;
 mod census;
 mod compaction;
+mod cover;
 mod delivery;
 mod gc;
 mod jobs;
@@ -47,6 +49,7 @@ mod trouble;
 mod watermarks;
 mod zone;
 
+pub use cover::{Cover, Covered};
 pub use gc::Kept;
 pub use jobs::{JobLimits, Jobs, Loan, overdue_bytes};
 pub use local::LocalTier;

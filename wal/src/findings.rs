@@ -37,6 +37,7 @@ findings! {
     SettingsUnapplied: "settings-unapplied",
     CopyKept: "copy-kept",
     CopyExpiring: "copy-expiring",
+    DeadLettersWaiting: "dead-letters-waiting",
     StoreCopied: "store-copied",
     StoreTorn: "store-torn",
     StoreChanged: "store-changed",

@@ -68,7 +68,7 @@ impl Load {
             let mut numbers: Vec<_> = (first..batches.min(first + BATCHES_PER_FLUSH)).collect();
             numbers.sort_by_key(|number| number % partitions);
             let batches = numbers.into_iter().enumerate().map(describe).collect();
-            command::Kind::Append(Append { upload: Some(node.new_object_name()), batches })
+            command::Kind::Append(Append { upload: Some(node.new_object_name()), batches, dead_letters: None })
         };
         let flushes: Vec<_> = (0..batches).step_by(BATCHES_PER_FLUSH).map(flush).collect();
 

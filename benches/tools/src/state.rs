@@ -69,7 +69,8 @@ impl Fill {
         };
         // Those of a partition share one extent, so that extents weigh next to nothing.
         let batches = (0..self.partitions).flat_map(|partition| ids.iter().map(move |id| batch(partition, *id)));
-        decide(draft, command::Kind::Append(Append { upload: None, batches: batches.collect() })).map(drop)
+        decide(draft, command::Kind::Append(Append { upload: None, batches: batches.collect(), dead_letters: None }))
+            .map(drop)
     }
 
     fn register(&self, draft: &mut Draft, number: usize) -> anyhow::Result<i64> {

@@ -2,8 +2,8 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `coordinator` | one group under either rebalance protocol |
-//! | `assignors` | the assignors of the consumer protocol (KIP-848) |
+//! | `coordinator` | one group, under either rebalance protocol or as a share group |
+//! | `assignors` | the assignors of the consumer protocol (KIP-848) and of share groups |
 //! | `embedded` | the subscriptions and assignments inside the classic protocol |
 //! | `pattern` | regular expressions in the dialect that Kafka takes |
 

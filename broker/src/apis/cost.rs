@@ -3,8 +3,9 @@
 //!
 //! The figures cover the decoder's structures, the handler's and the encoded reply. They err on the high side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use sakia_protocol::later;
 use sakia_protocol::messages::*;
 use sakia_state::settings::Overrides;
 use sakia_state::{REPLICATION_FACTOR_MAX, State, Topic, TopicId};
@@ -125,6 +126,16 @@ pub(super) fn classic_groups(request: &DescribeGroupsRequest, _: i16, state: &St
 
 pub(super) fn consumer_groups(request: &ConsumerGroupDescribeRequest, _: i16, state: &State) -> usize {
     members_bytes(&request.group_ids, state)
+}
+
+pub(super) fn share_groups(request: &ShareGroupDescribeRequest, _: i16, state: &State) -> usize {
+    members_bytes(&request.group_ids, state)
+}
+
+pub(super) fn share_offsets(request: &later::DescribeShareGroupOffsetsRequest, _: i16, state: &State) -> usize {
+    let whole = request.message.groups.iter().filter(|group| group.topics.is_none());
+    let ids: BTreeSet<&str> = whole.map(|group| group.group_id.as_str()).collect();
+    ids.into_iter().map(|id| state.queues(id).count() * ELEMENT_BYTES).sum()
 }
 
 pub(super) fn offsets(request: &OffsetFetchRequest, _: i16, state: &State) -> usize {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::cluster::{Layout, cluster_id, rack_of};
-use super::topics::{METADATA_TOPIC, creation};
+use super::topics::METADATA_TOPIC;
 use crate::call::{Call, Close, find_topic};
 
 /// Known topics are worth describing even from a state that may trail, so they do not wait long for a slow store.
@@ -131,7 +131,7 @@ async fn create_missing(call: &Call, state: &Arc<State>, asked: &[Asked]) -> BTr
                 return Some((name, denied.code));
             }
             let created = call
-                .execute(creation(call, &name, call.services.default_partitions(state), None, BTreeMap::new()))
+                .execute(call.services.creation(&name, call.services.default_partitions(state), None, BTreeMap::new()))
                 .await;
             created
                 .err()

@@ -32,6 +32,7 @@ mod registry;
 mod replicas;
 mod row;
 mod sasl;
+mod share;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,7 @@
 //! | `InTurn`, `Overlapping` or `Merged` | the handler, and its order among the requests of a connection |
 
 use sakia_protocol::import::ImportRequest;
+use sakia_protocol::later::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
 use sakia_protocol::messages::*;
 use sakia_protocol::registry::RegistryRequest;
 use sakia_state::Traffic;
@@ -19,7 +20,7 @@ use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
     acls, cluster, configs, features, fetch, groups, import, log_dirs, metadata, offsets, produce, producers, quorum,
-    quotas, registry, replicas, sasl, topics, transactions, users, versions,
+    quotas, registry, replicas, sasl, share, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -79,10 +80,13 @@ pub(super) static APIS: &[Api] = &[
     api!(DescribeConfigsRequest 1..=4,
         access: [DescribeConfigs on Topic, DescribeConfigs on Cluster, DescribeConfigs on Group],
         cost: (PLAIN, Foreseen(cost::configs), Unmetered), InTurn: configs::describe_configs),
-    api!(AlterConfigsRequest 0..=2, access: [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group],
+    api!(AlterConfigsRequest 0..=2,
+        access: [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group, Write on Topic, Create on Topic,
+            Create on Cluster],
         cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: configs::alter_configs),
     api!(IncrementalAlterConfigsRequest 0..=1,
-        access: [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group],
+        access: [AlterConfigs on Topic, AlterConfigs on Cluster, AlterConfigs on Group, Write on Topic, Create on Topic,
+            Create on Cluster],
         cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: configs::incremental_alter_configs),
     api!(ListConfigResourcesRequest 0..=1, access: [DescribeConfigs on Cluster],
         cost: (PLAIN, Foreseen(cost::config_resources), Unmetered), InTurn: configs::list_config_resources),
@@ -102,6 +106,21 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: groups::membership::consumer_group_heartbeat),
     api!(ConsumerGroupDescribeRequest 0..=1, access: [Describe on Group, Describe on Topic],
         cost: (PLAIN, Foreseen(cost::consumer_groups), Unmetered), InTurn: groups::describe::consumer_group_describe),
+    // Share groups
+    api!(ShareGroupHeartbeatRequest 1..=1, access: [Read on Group, Describe on Topic],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: groups::membership::share_group_heartbeat),
+    api!(ShareGroupDescribeRequest 1..=1, access: [Describe on Group, Describe on Topic],
+        cost: (PLAIN, Foreseen(cost::share_groups), Unmetered), InTurn: groups::describe::share_group_describe),
+    api!(ShareFetchRequest 1..=2, access: [Read on Group, Read on Topic],
+        cost: (PLAIN, BoundedByHandler, Replies(Traffic::Fetch)), InTurn: share::fetch::share_fetch),
+    api!(ShareAcknowledgeRequest 1..=2, access: [Read on Group, Read on Topic],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: share::fetch::share_acknowledge),
+    api!(DescribeShareGroupOffsetsRequest 0..=1, access: [Describe on Group, Describe on Topic],
+        cost: (PLAIN, Foreseen(cost::share_offsets), Unmetered), InTurn: share::offsets::describe),
+    api!(AlterShareGroupOffsetsRequest 0..=0, access: [Read on Group, Read on Topic],
+        cost: (COMMAND_PART, LikeRequest, Unmetered), InTurn: share::offsets::alter),
+    api!(DeleteShareGroupOffsetsRequest 0..=0, access: [Delete on Group, Read on Topic],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: share::offsets::delete),
     // All groups
     api!(OffsetCommitRequest 2..=9, access: [Read on Group, Read on Topic],
         cost: (PLAIN, LikeRequest, Unmetered), Merged: groups::commit::offset_commits),

@@ -15,7 +15,7 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::State;
-use sakia_state::proto::{CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicRecord, command, outcome};
+use sakia_state::proto::{DeleteTopic, GrowTopic, Refusal, TopicRecord, command, outcome};
 use uuid::Uuid;
 
 use super::configs::topic_settings;
@@ -29,27 +29,6 @@ pub(super) const METADATA_TOPIC: &str = "__cluster_metadata";
 const DEFAULT: i32 = -1;
 const DELETION_DISABLED_VERSION: i16 = 3;
 const SETTINGS_VERSION: i16 = 5;
-
-/// With no `factor`, the topic gets the cluster's default.
-pub(super) fn creation(
-    call: &Call,
-    name: &str,
-    partitions: i32,
-    factor: Option<i32>,
-    settings: BTreeMap<String, String>,
-) -> command::Kind {
-    // Kafka's tools print ids in base64 and take a leading '-' for a flag; a clear top bit avoids one.
-    let uuid = (call.services.node.host().random_u128() >> 1).to_be_bytes().to_vec();
-    let replication_factor = factor.unwrap_or(0);
-    command::Kind::CreateTopic(CreateTopic {
-        name: name.into(),
-        uuid,
-        partitions,
-        settings,
-        replication_factor,
-        holder: 0,
-    })
-}
 
 pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> Result<CreateTopicsResponse, Close> {
     within_admin_limit(request.topics.len())?;
@@ -124,7 +103,10 @@ async fn create(
             || Failure::new(ResponseError::InvalidConfig, format_args!("{:.100} has no value", config.name.as_str()));
         settings.insert(config.name.to_string(), config.value.as_ref().ok_or_else(null)?.to_string());
     }
-    match call.execute_unless(validate_only, state, creation(call, &topic.name, partitions, factor, settings)).await? {
+    match call
+        .execute_unless(validate_only, state, call.services.creation(&topic.name, partitions, factor, settings))
+        .await?
+    {
         outcome::Kind::Topic(record) => Ok(record),
         _ => Err(Refusal::unsupported().into()),
     }

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fetch_session::FetchSession;
 use super::memory::Pool;
+use super::share_session::ShareSessions;
 use super::stopwatch::Stopwatch;
 
 const PARTITIONS_AHEAD_MAX: usize = 32_768;
@@ -23,6 +24,7 @@ pub(crate) struct Client {
     /// Bounds the partitions whose produce responses are waiting.
     pub partitions_ahead: Pool,
     pub fetches: Mutex<FetchSession>,
+    pub shares: Mutex<ShareSessions>,
     /// The group for which it last committed without being a member, and when.
     pub(super) outside_commit: Mutex<Option<(String, Instant)>>,
     pub(super) mute: Mutex<Option<Box<Mute>>>,
@@ -58,6 +60,7 @@ impl Client {
             batch_order: BatchOrder::default(),
             partitions_ahead: Pool::new(PARTITIONS_AHEAD_MAX),
             fetches: Mutex::default(),
+            shares: Mutex::default(),
             outside_commit: Mutex::default(),
             mute: Mutex::default(),
             stopwatch: Stopwatch::default(),

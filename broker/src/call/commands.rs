@@ -1,9 +1,12 @@
 //! How a command leaves the broker. It gets its author here, so that what it changes goes into the audit trail.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sakia_protocol::{Failure, ResponseError};
-use sakia_state::proto::{Actor, CommitOffsets, GroupCommand, Outcome, Refusal, command, group_command, outcome};
+use sakia_state::proto::{
+    Actor, CommitOffsets, CreateTopic, GroupCommand, Outcome, Refusal, command, group_command, outcome,
+};
 use sakia_state::{Offset, PartitionId, State};
 use sakia_wal::OutcomeUnknown;
 use tokio::time::{Instant, timeout};
@@ -11,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use super::{Call, Services};
 
 /// Shorter than clients' own default of 30 seconds, so that they hear of the time-out from us.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(25);
+pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(25);
 const ROUTINE_WITHIN: Duration = Duration::from_secs(300);
 
 /// Clients retry a time-out, and conclude nothing from it.
@@ -27,6 +30,27 @@ async fn await_outcome(
 }
 
 impl Services {
+    /// With no `factor`, the topic gets the cluster's default.
+    pub(crate) fn creation(
+        &self,
+        name: &str,
+        partitions: i32,
+        factor: Option<i32>,
+        settings: BTreeMap<String, String>,
+    ) -> command::Kind {
+        // Kafka's tools print ids in base64 and take a leading '-' for a flag; a clear top bit avoids one.
+        let uuid = (self.node.host().random_u128() >> 1).to_be_bytes().to_vec();
+        let replication_factor = factor.unwrap_or(0);
+        command::Kind::CreateTopic(CreateTopic {
+            name: name.into(),
+            uuid,
+            partitions,
+            settings,
+            replication_factor,
+            holder: 0,
+        })
+    }
+
     /// As [`Call::send`], for what this process's own settings ask for.
     pub(crate) async fn send_as_process(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         self.node.execute(command.by(Actor::process("serve", &self.config.member))).await

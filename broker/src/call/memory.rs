@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use sakia_state::limits::Usage;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -30,6 +31,8 @@ pub(crate) struct Memory {
     replies: Pool,
     /// Counts the partitions that fetch sessions remember.
     session_partitions: Pool,
+    /// And those of share sessions, which a client cannot do without.
+    share_partitions: Pool,
 }
 
 /// Bytes that can be borrowed. Borrowers are served in order.
@@ -100,6 +103,7 @@ impl Memory {
             answers: Pool::new(eighth / 2),
             replies: Pool::new(eighth),
             session_partitions: Pool::new(eighth / SESSION_PARTITION_BYTES),
+            share_partitions: Pool::new(eighth / SESSION_PARTITION_BYTES),
         }
     }
 
@@ -154,6 +158,14 @@ impl Memory {
 
     pub(crate) fn try_borrow_for_session(&self, partitions: usize) -> Loan {
         self.session_partitions.try_borrow(partitions).filter(|_| partitions <= self.session_partitions.size)
+    }
+
+    pub(crate) fn try_borrow_for_share_session(&self, partitions: usize) -> Loan {
+        self.share_partitions.try_borrow(partitions).filter(|_| partitions <= self.share_partitions.size)
+    }
+
+    pub(crate) fn share_sessions(&self) -> Usage {
+        Usage::new("share-session-partitions", self.share_partitions.lent(), self.share_partitions.size)
     }
 
     /// Some reply may be waiting for memory that others hold until they are written.

@@ -3,11 +3,12 @@
 //! | module | holds |
 //! |---|---|
 //! | `services` | the parts of the broker that all requests use |
-//! | `client`, `fetch_session` | what lasts for as long as a connection does |
+//! | `client`, `fetch_session`, `share_session` | what lasts for as long as a connection does |
 //! | `authorize` | the questions that a handler asks of the ACLs |
 //! | `commands` | the one way by which a command leaves, with its author |
 //! | `trims` | which trims go into the audit trail |
 //! | `polls` | which waiting fetches a commit wakes |
+//! | `claims` | which members of a share group go on waiting |
 //! | `held_back` | the producers that their own windows hold back |
 //! | `steering` | which brokers a client is shown |
 //! | `throttle`, `buckets`, `stopwatch` | client quotas |
@@ -17,6 +18,7 @@
 
 mod authorize;
 mod buckets;
+mod claims;
 mod client;
 mod close;
 mod commands;
@@ -26,6 +28,7 @@ mod held_back;
 mod memory;
 mod polls;
 mod services;
+mod share_session;
 mod steering;
 mod stopwatch;
 mod throttle;
@@ -45,12 +48,14 @@ use sakia_state::Traffic;
 use tokio::time::Instant;
 
 pub(crate) use self::authorize::find_topic;
+pub(crate) use self::claims::Claim;
 pub(crate) use self::client::{Client, Software};
 pub(crate) use self::close::Close;
-pub(crate) use self::commands::timed_out;
+pub(crate) use self::commands::{COMMAND_TIMEOUT, timed_out};
 pub(crate) use self::fetch_session::Wanted;
 pub(crate) use self::memory::{Loan, Memory, Pool, WORK_BYTES_FREE};
 pub(crate) use self::services::Services;
+pub(crate) use self::share_session::{CLOSING_EPOCH, Named, OPENING_EPOCH, SessionRequest};
 
 /// A response frame with its length, or none for a request that takes no response.
 pub(crate) type Answer = Result<Option<Rope>, Close>;

@@ -18,11 +18,18 @@ struct Waiting {
 }
 
 /// One fetch's place among them.
-struct Poll<'polls> {
+pub(crate) struct Poll<'polls> {
     polls: &'polls Polls,
     id: u64,
     partitions: Vec<PartitionId>,
     touched: Arc<Notify>,
+}
+
+impl Poll<'_> {
+    /// Waits until one of its partitions has been touched since the last call.
+    pub(crate) async fn touched(&self) {
+        self.touched.notified().await;
+    }
 }
 
 impl Drop for Poll<'_> {
@@ -38,14 +45,14 @@ impl Polls {
         let mut poll: Option<Poll<'_>> = None;
         while let Some(partitions) = awaited() {
             match poll.as_ref().filter(|poll| poll.partitions == partitions) {
-                Some(poll) => poll.touched.notified().await,
+                Some(poll) => poll.touched().await,
                 // It then looks once more, as a commit may just have passed.
                 None => poll = Some(self.join(partitions)),
             }
         }
     }
 
-    fn join(&self, partitions: Vec<PartitionId>) -> Poll<'_> {
+    pub(crate) fn join(&self, partitions: Vec<PartitionId>) -> Poll<'_> {
         let touched = Arc::<Notify>::default();
         let mut waiting = self.0.lock();
         waiting.last_id += 1;
@@ -73,9 +80,13 @@ impl Polls {
         if state.leader_epoch() != before.leader_epoch() || !state.acls().is_clone_of(before.acls()) {
             return self.wake_all();
         }
+        self.touch(state.logs_changed_since(before).chain(state.queues_changed_since(before)));
+    }
+
+    pub(super) fn touch(&self, partitions: impl IntoIterator<Item = PartitionId>) {
         let waiting = self.0.lock();
         if !waiting.by_partition.is_empty() {
-            for partition in state.logs_changed_since(before) {
+            for partition in partitions {
                 waiting.by_partition.range((partition, 0)..=(partition, u64::MAX)).for_each(|(_, it)| it.notify_one());
             }
         }

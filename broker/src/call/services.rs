@@ -12,6 +12,7 @@ use sakia_wal::Node;
 use tokio_util::sync::CancellationToken;
 
 use super::buckets::Buckets;
+use super::claims::Claims;
 use super::freshness::RecentState;
 use super::held_back::HeldProducers;
 use super::memory::Memory;
@@ -33,6 +34,7 @@ pub(crate) struct Services {
     pub validator: Validator,
     pub memory: Memory,
     pub polls: Polls,
+    pub claims: Claims,
     pub held_producers: HeldProducers,
     pub authenticator: Arc<Authenticator>,
     pub authorizer: Authorizer,
@@ -66,6 +68,7 @@ impl Services {
             buckets: Buckets::new("metered-clients"),
             address_buckets: Buckets::new("metered-addresses"),
             polls: Polls::default(),
+            claims: Claims::default(),
             held_producers: HeldProducers::default(),
             trim_runs: TrimRuns::new(),
             closing: CancellationToken::new(),

@@ -14,4 +14,4 @@ mod survey;
 
 pub(crate) use self::groups::Groups;
 pub(crate) use self::lag::label;
-pub use self::lag::{Progress, progress_by_topic};
+pub use self::lag::{Progress, QueueProgress, progress_by_topic};

@@ -23,7 +23,7 @@ impl Groups {
         loop {
             let state = self.node.state();
             let started = Instant::now();
-            let now_ms = self.node.now().cluster_ms;
+            let now = self.node.now();
             let steering = state.steering(None);
             let mut lags = Lags::default();
             let mut expired = Vec::new();
@@ -32,8 +32,11 @@ impl Groups {
                     if !group.roster.is_empty() {
                         self.adopt(id);
                     }
-                    lags.add(&state, id, group);
-                    if started >= expiry_due && expired.len() < EXPIRIES_AT_ONCE && state.has_expired(group, now_ms) {
+                    lags.add(&state, id, group, now);
+                    if started >= expiry_due
+                        && expired.len() < EXPIRIES_AT_ONCE
+                        && state.has_expired(group, now.cluster_ms)
+                    {
                         expired.push(GroupCommand::of(id, group_command::Kind::ExpireGroup(ExpireGroup {})));
                     }
                 }

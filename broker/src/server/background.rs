@@ -11,7 +11,7 @@ use sakia_wal::Node;
 use tokio::time::{Instant, sleep};
 
 use super::admission::Admission;
-use super::limits;
+use super::{limits, queues};
 use crate::call::Services;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,6 +26,7 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
     node.spawn_until_stopped(Arc::clone(&services.groups).survey());
     node.spawn_until_stopped(async move { authenticator.keep_keys_fresh().await });
     node.spawn_until_stopped(limits::watch(Arc::clone(services), admission.clone()));
+    node.spawn_until_stopped(queues::tend(Arc::clone(services)));
     let followed = Arc::clone(services);
     node.spawn_until_stopped(async move { followed.polls.follow(&followed.node).await });
     let swept = Arc::clone(services);

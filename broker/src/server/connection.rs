@@ -97,7 +97,9 @@ impl Connection {
                 written = &mut writing => written,
             }
         });
-        if let Err(Close(reason)) = client.stopwatch.time(&**services.node.host(), work).await {
+        let served = client.stopwatch.time(&**services.node.host(), work).await;
+        client.shares.lock().end(services);
+        if let Err(Close(reason)) = served {
             metrics::counter!("sakia_connections_closed_total").increment(1);
             let refusals = &services.authenticator.refusals;
             match client.session.phase() {

@@ -24,6 +24,7 @@ pub(super) async fn watch(services: Arc<Services>, admission: Admission) {
         all.extend(largest_groups(&state));
         all.extend(admission.usage());
         all.extend(services.metered());
+        all.push(services.memory.share_sessions());
         for usage in &all {
             metrics::gauge!("sakia_limit", "limit" => usage.name).set(usage.limit as f64);
             metrics::gauge!("sakia_limit_used", "limit" => usage.name).set(usage.used as f64);

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `lifecycle` | a broker from start to stop |
 //! | `background` | the loops that run beside the clients |
+//! | `queues` | the loop that ends share groups' locks and writes their dead letters |
 //! | `http` | the HTTP port: probes, metrics and the status page |
 //! | `health` | gathering health, and handing it to the fleet's exporter |
 //! | `vitals` | the broker's own health, as plain values |
@@ -26,6 +27,7 @@ pub mod health;
 pub mod http;
 mod lifecycle;
 mod limits;
+mod queues;
 mod registry;
 mod request;
 mod send;

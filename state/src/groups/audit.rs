@@ -1,8 +1,8 @@
 //! What a change of a group says in the audit trail.
 
-use crate::State;
 use crate::audit::{Details, change, step};
 use crate::proto::{AuditEvent, GroupFact, PartitionName, group_fact};
+use crate::{PartitionId, State};
 
 /// A `routine` commit is a consumer's progress, and is recorded only if it moves an offset back.
 pub(super) fn describe(fact: &GroupFact, before: &State, routine: bool) -> Vec<AuditEvent> {
@@ -23,10 +23,25 @@ pub(super) fn describe(fact: &GroupFact, before: &State, routine: bool) -> Vec<A
     if moves.iter().all(|&(partition, new)| routine && new >= old(partition)) {
         return Vec::new();
     }
+    describe_moves(
+        action,
+        id,
+        before,
+        moves.into_iter().map(|(partition, new)| (partition.into(), [old(partition), new])),
+    )
+}
+
+/// Each partition comes with its offset before and after.
+pub(crate) fn describe_moves(
+    action: &str,
+    id: &str,
+    before: &State,
+    moves: impl Iterator<Item = (PartitionId, [Option<i64>; 2])>,
+) -> Vec<AuditEvent> {
     let mut by_topic = Details::new();
-    for (partition, new) in moves {
-        let [old, new] = [old(partition), new].map(|offset| offset.map_or("none".into(), |offset| offset.to_string()));
-        let text = by_topic.entry(before.topic_name(partition.topic).into()).or_default();
+    for (partition, offsets) in moves {
+        let [old, new] = offsets.map(|offset| offset.map_or("none".into(), |offset| offset.to_string()));
+        let text = by_topic.entry(before.topic_name(partition.topic.0).into()).or_default();
         let separator = if text.is_empty() { "" } else { ", " };
         text.push_str(&format!("{separator}{}: {}", partition.index, step(old, new)));
     }

@@ -12,19 +12,28 @@ use crate::limits::{Caps, Growth, Holder};
 use crate::proto::{
     AddToTransaction, CarryOffsets, Code, CommitOffsets, DeleteGroup, DeleteOffsets, GroupCommand, GroupFact,
     GroupOffset, GroupOutcome, OffsetsCommitted, OffsetsTransaction, Refusal, SaveRoster, fact, group_command,
-    group_fact, outcome,
+    group_fact, group_header, outcome,
 };
 use crate::{Draft, PartitionId, State, Topic};
 
-fn not_found() -> Refusal {
+pub(crate) fn not_found() -> Refusal {
     Refusal::new(Code::GroupIdNotFound, "the group does not exist")
 }
 
-fn not_empty() -> Refusal {
+pub(crate) fn not_empty() -> Refusal {
     Refusal::new(Code::NonEmptyGroup, "the group has members; stop them first")
 }
 
 impl State {
+    /// Group ids are one name space, and a share group never becomes another kind of group, nor the other way round.
+    pub fn check_group_kind(&self, id: &str, is_share: bool) -> Result<(), Refusal> {
+        match self.group(id).is_some_and(|group| group.is_share() != is_share) {
+            true if is_share => Err(Refusal::new(Code::GroupIdNotFound, "the group is not a share group")),
+            true => Err(Refusal::new(Code::GroupIdNotFound, "the group is a share group")),
+            false => Ok(()),
+        }
+    }
+
     /// Whether the cluster has room for a group's roster to grow. If the group is new, `asker` creates it.
     pub fn admit_roster(&self, id: &str, asker: Holder, growth: Growth, caps: Caps) -> Result<(), Refusal> {
         let caps = caps.in_force(self);
@@ -113,7 +122,12 @@ impl Draft {
         self.record_or_create_group(id, Holder::default(), kind)
     }
 
-    fn record_or_create_group(&mut self, id: &str, asker: Holder, kind: group_fact::Kind) -> Result<(), Halt> {
+    pub(crate) fn record_or_create_group(
+        &mut self,
+        id: &str,
+        asker: Holder,
+        kind: group_fact::Kind,
+    ) -> Result<(), Halt> {
         let holder = if self.state.group(id).is_none() { asker.at_format(self.state.format()).into() } else { 0 };
         self.record(fact::Kind::Group(GroupFact { group_id: id.into(), kind: Some(kind), holder }))
     }
@@ -126,6 +140,9 @@ impl Draft {
         }
         let asker = save.holder.into();
         let change = save.change.clone().unwrap_or_default();
+        if let Some(header) = &change.header {
+            self.state.check_group_kind(id, header.kind() == group_header::Kind::Share)?;
+        }
         let newcomers =
             |group: &Group| change.members.iter().filter(|it| group.roster.member(&it.id).is_none()).count();
         if group.is_none_or(|group| newcomers(group) > change.removed.len()) {
@@ -138,6 +155,7 @@ impl Draft {
     fn commit_offsets(&mut self, id: &str, commit: &CommitOffsets) -> Decision {
         let state = &self.state;
         state.check_coordinator(commit.coordinator, id)?;
+        state.check_group_kind(id, false)?;
         let producer_id = commit.transaction.as_ref().map(|claim| state.check_transaction(claim)).transpose()?;
         let group = state.group(id);
         match group {
@@ -183,7 +201,8 @@ impl Draft {
                 ..offset.clone()
             };
             let stays = |group: &Group| {
-                group.has_taken_over(topic, partition)
+                group.is_share()
+                    || group.has_taken_over(topic, partition)
                     || group.repeats(&offset, state.time_ms, state.settings().offsets_retention_ms)
             };
             (state.is_following(topic.id) && !group.is_some_and(stays)).then_some(offset)
@@ -197,6 +216,7 @@ impl Draft {
     }
 
     fn delete_offsets(&mut self, id: &str, delete: &DeleteOffsets) -> Decision {
+        self.state.check_group_kind(id, false)?;
         let Group { roster, offsets, .. } = self.state.group(id).ok_or_else(not_found)?;
         if !roster.is_empty() && roster.header.protocol_type != super::CONSUMER_PROTOCOL_TYPE {
             return Err(not_empty().into());

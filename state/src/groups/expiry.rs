@@ -14,7 +14,7 @@ impl State {
     }
 
     pub(super) fn expiry(&self, group: &Group, now_ms: i64) -> Option<group_fact::Kind> {
-        let Group { roster, offsets, changed_ms, .. } = group;
+        let Group { roster, offsets, changed_ms, .. } = Some(group).filter(|group| !group.is_share())?;
         let retention_ms = self.settings().offsets_retention_ms;
         let facts = GroupExpiryFacts {
             now_ms,

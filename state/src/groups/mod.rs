@@ -19,10 +19,12 @@ use imbl::{OrdMap, OrdSet};
 use prost::Message;
 use sakia_kernels::coordinator::java_string_hash_partition;
 
+pub(crate) use self::audit::describe_moves;
+pub(crate) use self::decide::{not_empty, not_found};
 pub use self::offsets::Offsets;
 pub use self::roster::Roster;
 use crate::limits::{Caps, Holder, Tally, Usage};
-use crate::proto::{GroupCommand, GroupFact, command, group_command, group_fact};
+use crate::proto::{GroupCommand, GroupFact, command, group_command, group_fact, group_header};
 use crate::subject::{Apply, Describe};
 use crate::{ApplyError, LeaderEpoch, Membership, State, Steering};
 
@@ -57,6 +59,15 @@ impl Group {
     /// For whom the group with this id counts.
     pub fn holder(&self, id: &str) -> Holder {
         self.creator.or_named(id)
+    }
+
+    pub fn is_share(&self) -> bool {
+        self.roster.header.kind() == group_header::Kind::Share
+    }
+
+    /// Whether a restored copy has it.
+    pub fn is_copied(&self) -> bool {
+        self.is_share() || self.offsets.iter().next().is_some()
     }
 
     /// What it counts for: itself, its members' bytes and its offsets' bytes.
@@ -189,6 +200,7 @@ impl Apply for GroupFact {
             Kind::GroupDeleted(_) => {
                 groups.delete_offsets(&id.into(), |offsets| *offsets = Offsets::default());
                 groups.remove(id);
+                state.shares.forget_group(id);
             }
         }
         Ok(())

@@ -76,7 +76,7 @@ impl Restore for GroupRecord {
 
 /// A group as if its members had all left when the copy was made, so that nobody waits for them and its offsets last.
 fn without_members(record: GroupRecord, source: &State, founding: &Founding) -> Option<GroupRecord> {
-    source.group(&record.group_id)?.offsets.iter().next()?;
+    source.group(&record.group_id).filter(|group| group.is_copied())?;
     let kind = match record.kind? {
         Kind::Summary(summary) => {
             let GroupHeader { kind, generation, protocol_type, .. } = summary.header.unwrap_or_default();

@@ -120,6 +120,8 @@ pub struct Caps {
     pub member_bytes: Cap,
     pub offset_bytes: Cap,
     pub group_setting_bytes: Cap,
+    /// Share groups' partitions, their records in flight, and their runs of records that are not due.
+    pub share_records: Cap,
     /// Subjects with a config or a mode count too.
     pub schema_versions: Cap,
     pub schema_bytes: Cap,
@@ -145,6 +147,7 @@ impl Caps {
         member_bytes: Cap::new("group-member-bytes", 128 << 20),
         offset_bytes: Cap::new("group-offset-bytes", 256 << 20),
         group_setting_bytes: Cap::new("group-setting-bytes", 128 << 20),
+        share_records: Cap::new("share-records", 2_000_000),
         schema_versions: Cap::new("schema-versions", 100_000),
         schema_bytes: Cap::new("schema-bytes", 128 << 20),
         untiered_extents_per_broker: 65_536,
@@ -200,6 +203,7 @@ impl State {
         all.extend(self.transactions.usage(&caps, now_ms));
         all.extend(self.groups.usage(&caps));
         all.push(self.settings.usage(&caps));
+        all.push(caps.share_records.usage(&self.shares.tally));
         all.extend([caps.schema_versions.usage(&self.schemas.entries), caps.schema_bytes.usage(&self.schemas.bytes)]);
         all
     }
@@ -213,6 +217,7 @@ impl command::Kind {
             Self::InitTransactions(init) => init.holder = holder().into(),
             Self::CreateTopic(create) => create.holder = holder().into(),
             Self::ConfigureGroup(configure) => configure.holder = holder().into(),
+            Self::Share(share) => share.holder = holder().into(),
             Self::Group(GroupCommand { kind: Some(Kind::SaveRoster(save)), .. }) => save.holder = holder().into(),
             Self::Group(GroupCommand { kind: Some(Kind::CommitOffsets(commit)), .. }) => {
                 commit.holder = holder().into()

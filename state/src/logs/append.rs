@@ -148,6 +148,9 @@ impl Decide for Append {
     const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| false;
 
     fn decide(&self, draft: &mut Draft) -> Decision {
+        if let Some(letters) = &self.dead_letters {
+            return draft.append_dead_letters(self, letters);
+        }
         if draft.state.is_fenced(self) {
             return Err(Refusal::new(Code::StorageError, "the upload was born before the fence").into());
         }

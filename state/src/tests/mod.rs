@@ -193,5 +193,5 @@ fn flush(upload: Option<ObjectName>, batches: &[BatchDescription]) -> Kind {
         end += u64::from(batch.length);
         BatchDescription { position: end - u64::from(batch.length), ..*batch }
     };
-    Kind::Append(Append { upload, batches: batches.iter().map(place).collect() })
+    Kind::Append(Append { upload, batches: batches.iter().map(place).collect(), dead_letters: None })
 }

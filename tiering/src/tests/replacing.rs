@@ -124,7 +124,7 @@ async fn nothing_born_before_the_fence_is_accepted_and_a_late_upload_ends_its_me
 
     let state = broker.node.state();
     let mut draft = sakia_state::Draft::new(&state, 0);
-    let append = sakia_state::proto::Append { upload: Some(upload), batches: Vec::new() };
+    let append = sakia_state::proto::Append { upload: Some(upload), ..Default::default() };
     let nonce = broker.node.nonce();
     let session = state.member(broker.node.nonce()).unwrap().session.0;
     let command = Some(command::Kind::Append(append).into());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sakia_state::format::Format;
 use sakia_state::proto::{
-    BatchOutcome, Depart, Drain, Member, ObjectName, Outcome, Process, StoreWaits, command, outcome,
+    BatchOutcome, DeadLetters, Depart, Drain, Member, ObjectName, Outcome, Process, StoreWaits, command, outcome,
 };
 use sakia_state::{Draft, Now, Slot, State};
 
@@ -98,12 +98,13 @@ impl Node {
             tail.clone(),
             host.caps(),
         );
+        let uploader = Uploader { replica: replica.clone(), member: member.clone(), cross_zone_bytes };
         let node = Arc::new(Node {
             tasks: Tasks::new(host),
             follower: Arc::new(Follower::new(replica.clone(), member.clone(), clock.clone(), link.clone())),
             sequencer: Arc::new(sequencer),
             checkpointer: Arc::new(Checkpointer::new(replica.clone(), member.clone(), checkpoint_interval, checkpoint)),
-            writer: Writer::new(replica.clone(), outbox.clone()),
+            writer: Writer::new(outbox.clone(), uploader.clone()),
             waits: Arc::default(),
             room: Arc::new(Room::new(replica.clone())),
             background_linger: put_budget.map(|_| BACKGROUND_LINGER),
@@ -123,7 +124,6 @@ impl Node {
         let can_fill_up = node.room.measure().await;
         node.member.publish_key().await?;
         node.start_roles(put_budget).await?;
-        let uploader = Uploader { replica: node.replica.clone(), member: node.member.clone(), cross_zone_bytes };
         node.start_writing(Flusher {
             buffer: node.writer.buffer.clone(),
             outbox,
@@ -342,6 +342,15 @@ impl Node {
         self.writer.append(order, batches, memory)
     }
 
+    /// Appends a batch in the entry that finishes the records that it is about, or does neither.
+    pub async fn append_dead_letters(
+        &self,
+        batch: Option<NewBatch>,
+        letters: DeadLetters,
+    ) -> Result<Outcome, OutcomeUnknown> {
+        self.writer.append_dead_letters(batch, letters).await
+    }
+
     /// Notes that a request of a transactional producer waits for the store, until the result is dropped.
     pub fn begin_waiting(&self, producer_id: i64) -> Waiting {
         self.waits.begin(producer_id)
@@ -400,7 +409,7 @@ impl Node {
         {
             return Ok(Outcome { kind: Some(outcome::Kind::Refused(refusal)) });
         }
-        self.writer.submit(command, linger).await
+        self.writer.submit(command, Bytes::new(), linger).await
     }
 
     /// Answers a process that has proved to hold the key published under `members/<from>`.

@@ -196,7 +196,7 @@ fn may_acknowledge(batch: &BatchDescription, outcome: &BatchOutcome, entry: Slot
     })
 }
 
-fn describe(new: &NewBatch, position: usize) -> Option<BatchDescription> {
+pub(super) fn describe(new: &NewBatch, position: usize) -> Option<BatchDescription> {
     let NewBatch { partition, ref batch, joins_transaction } = *new;
     let Header { record_count, last_offset_delta, producer_id, producer_epoch, base_sequence, .. } = batch.header;
     let admission = produce_batch_admission(BatchFacts {

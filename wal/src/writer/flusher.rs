@@ -109,7 +109,7 @@ impl Flusher {
 
     fn submit(&self, mut ready: Box<Ready>) {
         self.outbox.push(|| {
-            let append = Append { upload: ready.upload, batches: ready.flush.descriptions() };
+            let append = Append { upload: ready.upload, batches: ready.flush.descriptions(), dead_letters: None };
             let inline = if ready.upload.is_some() { Bytes::new() } else { joined(&ready.payload) };
             (command::Kind::Append(append), inline, ready)
         });

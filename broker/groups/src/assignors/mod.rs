@@ -1,6 +1,7 @@
 //! The server's assignors. Members are numbered from 0, and each gets a set of partitions.
 
 mod range;
+mod simple;
 #[cfg(test)]
 mod tests;
 mod uniform;
@@ -16,6 +17,7 @@ pub(super) type Partitions = BTreeSet<PartitionId>;
 pub(super) enum Assignor {
     Uniform,
     Range,
+    Simple,
 }
 
 /// What is to be assigned.
@@ -34,13 +36,14 @@ pub(super) struct Demand {
 }
 
 impl Assignor {
-    /// The default comes first.
+    /// Those that a consumer group may choose. The default comes first.
     pub(super) const ALL: [Assignor; 2] = [Assignor::Uniform, Assignor::Range];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Assignor::Uniform => "uniform",
             Assignor::Range => "range",
+            Assignor::Simple => "simple",
         }
     }
 
@@ -48,6 +51,7 @@ impl Assignor {
         match self {
             Assignor::Uniform => uniform::assign(problem),
             Assignor::Range => range::assign(problem),
+            Assignor::Simple => simple::assign(problem),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::timers::Timer;
 use super::{Awaited, Caller, Coordinator, Now, Reply, answered, check_names, targets};
 use crate::assignors::{Assignor, Partitions};
 
-const JOIN_EPOCH: i32 = 0;
+pub(super) const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 /// A static member leaves with this epoch when it means to come back, and has it until then.
 pub(super) const AWAY_EPOCH: i32 = -2;
@@ -44,6 +44,18 @@ impl Coordinator {
         now: Now<'_>,
     ) -> Result<Awaited<Response>, Failure> {
         check(request, caller.version)?;
+        self.check_kind(false, now.state)?;
+        self.serve_heartbeat(request, caller, Kind::Consumer, now)
+    }
+
+    /// A member that joins a classic group, which may be an empty one, makes it a group of this `kind`.
+    pub(super) fn serve_heartbeat(
+        &mut self,
+        request: &Request,
+        caller: &Caller,
+        kind: Kind,
+        now: Now<'_>,
+    ) -> Result<Awaited<Response>, Failure> {
         let epoch = request.member_epoch;
         let owned = request.topic_partitions.as_ref().map(|topics| {
             let known = topics.iter().filter_map(|it| Some((now.state.topic_with_uuid(it.topic_id.as_u128())?.id, it)));
@@ -51,11 +63,11 @@ impl Coordinator {
         });
         let member_id = match epoch {
             LEAVE_EPOCH | AWAY_EPOCH => return self.consumer_leave(request, now),
-            JOIN_EPOCH => self.consumer_join(request, caller, now)?,
+            JOIN_EPOCH => self.consumer_join(request, caller, kind, now)?,
             _ => self.consumer_update(request, caller, owned.as_ref(), now)?,
         };
         // A changed setting reaches a member with the heartbeat that tells it the new interval.
-        let session_timeout_ms = now.state.group_settings(&self.id).session_timeout_ms;
+        let session_timeout_ms = self.settings(now.state).session_timeout_ms;
         if let Some(member) = self.roster.member(&member_id).filter(|it| it.session_timeout_ms != session_timeout_ms) {
             self.put(GroupMember { session_timeout_ms, ..GroupMember::clone(member) });
         }
@@ -127,9 +139,10 @@ impl Coordinator {
         if heartbeat.in_doubt {
             self.told_assignment.insert(member.id.clone());
         }
-        let fast = !consumer.is_reconciled(self.roster.header.generation)
+        let rebalances = !consumer.is_reconciled(self.roster.header.generation)
             || self.retargeted.is_some_and(|at| now.at < at + FAST_FOR);
-        let interval_ms = now.state.group_settings(&self.id).heartbeat_interval_ms;
+        let fast = rebalances && self.kind() != Kind::Share;
+        let interval_ms = self.settings(now.state).heartbeat_interval_ms;
         // A millisecond for each member keeps a large group to a thousand heartbeats a second.
         let fast_ms = i32::try_from(self.roster.len()).unwrap_or(i32::MAX).max(FAST_INTERVAL_MS).min(interval_ms);
         let tell = changed || heartbeat.in_doubt || heartbeat.epoch != consumer.epoch;
@@ -161,7 +174,13 @@ impl Coordinator {
         Ok(self.answer_when_saved(&id, response))
     }
 
-    fn consumer_join(&mut self, request: &Request, caller: &Caller, now: Now<'_>) -> Result<String, Failure> {
+    fn consumer_join(
+        &mut self,
+        request: &Request,
+        caller: &Caller,
+        kind: Kind,
+        now: Now<'_>,
+    ) -> Result<String, Failure> {
         let id = match request.member_id.as_str() {
             "" => Uuid::from_u128(caller.random).to_string(),
             id => id.into(),
@@ -184,13 +203,13 @@ impl Coordinator {
             instance_id: instance_id.map(Into::into),
             client_id: caller.client_id.clone(),
             client_host: caller.client_host.clone(),
-            session_timeout_ms: now.state.group_settings(&self.id).session_timeout_ms,
+            session_timeout_ms: self.settings(now.state).session_timeout_ms,
             ..GroupMember::default()
         };
         self.amend(&mut member, request, caller)?;
         self.admit(&member, previous.map(Arc::as_ref), now.state)?;
         if self.kind() == Kind::Classic {
-            self.upgrade(now)?;
+            self.upgrade(kind, now)?;
         }
 
         let previous = previous_id.and_then(|id| self.roster.member(&id).cloned());
@@ -267,7 +286,7 @@ fn assignment(state: &State, consumer: &ConsumerPart) -> Assignment {
     Assignment::default().with_topic_partitions(topics.collect())
 }
 
-fn check(request: &Request, version: i16) -> Result<(), Failure> {
+pub(super) fn check(request: &Request, version: i16) -> Result<(), Failure> {
     let joins = request.member_epoch == JOIN_EPOCH;
     let instance_id = request.instance_id.as_deref();
     let rack = request.rack_id.as_deref();

@@ -40,6 +40,7 @@ impl Coordinator {
         caller: &Caller,
         now: Now<'_>,
     ) -> Result<Awaited<JoinGroupResponse>, Failure> {
+        self.check_kind(false, now.state).map_err(|_| ResponseError::InconsistentGroupProtocol)?;
         let settings = now.state.settings();
         let (min_ms, max_ms) = (settings.classic_session_timeout_min_ms, settings.classic_session_timeout_max_ms);
         if !(min_ms..=max_ms).contains(&request.session_timeout_ms) {

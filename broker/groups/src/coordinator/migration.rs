@@ -10,6 +10,7 @@ use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::groups::CONSUMER_PROTOCOL_TYPE;
 use sakia_state::proto::group_header::Kind;
 use sakia_state::proto::{ConsumerPart, GroupHeader, GroupMember};
+use sakia_state::shares::SHARE_PROTOCOL_TYPE;
 use sakia_state::{PartitionId, State};
 
 use super::join::protocols;
@@ -50,16 +51,16 @@ fn subscribed(member: &GroupMember, base: ConsumerPart) -> Option<ConsumerPart> 
 }
 
 impl Coordinator {
-    /// Makes a classic group a consumer group, in which every member holds what it held.
-    pub(super) fn upgrade(&mut self, now: Now<'_>) -> Result<(), Failure> {
+    /// Makes a classic group a consumer group, in which every member holds what it held, or a new one a share group.
+    pub(super) fn upgrade(&mut self, kind: Kind, now: Now<'_>) -> Result<(), Failure> {
         let members: Option<Vec<_>> = self.roster.members().map(|member| self.upgraded(member, now.state)).collect();
         let reason = "the group is a classic one whose members are not consumers, or use an assignor of their own";
         let members = members.ok_or_else(|| Failure::new(ResponseError::GroupIdNotFound, reason))?;
         members.into_iter().for_each(|member| self.put(member));
         self.roster.header = GroupHeader {
-            kind: Kind::Consumer.into(),
+            kind: kind.into(),
             generation: self.roster.header.generation,
-            protocol_type: CONSUMER_PROTOCOL_TYPE.into(),
+            protocol_type: if kind == Kind::Share { SHARE_PROTOCOL_TYPE } else { CONSUMER_PROTOCOL_TYPE }.into(),
             ..GroupHeader::default()
         };
         self.outdated = true;

@@ -11,6 +11,7 @@ mod join;
 mod migration;
 mod packed;
 mod reconcile;
+mod share;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,8 @@ use sakia_state::State;
 use sakia_state::groups::Roster;
 use sakia_state::limits::{Caps, Growth, Holder};
 use sakia_state::proto::group_header::{Kind, Phase};
-use sakia_state::proto::{GroupMember, RosterChange, Subscriptions};
+use sakia_state::proto::{GroupHeader, GroupMember, RosterChange, Subscriptions};
+use sakia_state::settings::GroupSettings;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -226,6 +228,7 @@ impl Coordinator {
                 self.retarget(now);
                 self.answer_classic_joins(now);
             }
+            Kind::Share => self.retarget(now),
         }
         self.answer_heartbeats(now);
         Step { change: self.take_change(), roster: self.roster.clone(), held: std::mem::take(&mut self.held) }
@@ -250,6 +253,19 @@ impl Coordinator {
 
     fn kind(&self) -> Kind {
         self.roster.header.kind()
+    }
+
+    /// As [`State::check_group_kind`], which does not know of members that have yet to be saved.
+    fn check_kind(&self, is_share: bool, state: &State) -> Result<(), Failure> {
+        state.check_group_kind(&self.id, is_share)?;
+        match self.roster.header != GroupHeader::default() && (self.kind() == Kind::Share) != is_share {
+            true => Err(Failure::new(ResponseError::GroupIdNotFound, "the group is of another kind")),
+            false => Ok(()),
+        }
+    }
+
+    fn settings(&self, state: &State) -> GroupSettings {
+        if self.kind() == Kind::Share { state.share_settings(&self.id).members } else { state.group_settings(&self.id) }
     }
 
     fn take_change(&mut self) -> Option<RosterChange> {
@@ -337,7 +353,7 @@ impl Coordinator {
         self.forget(id, ResponseError::UnknownMemberId);
         match self.kind() {
             Kind::Classic => self.begin_joining(at),
-            Kind::Consumer => self.outdated = true,
+            Kind::Consumer | Kind::Share => self.outdated = true,
         }
     }
 

@@ -3,6 +3,7 @@
 //! A member first gives up what is no longer its own. Only then does it get the group's epoch, and after that each
 //! partition of its target as soon as nobody holds it.
 
+use sakia_state::proto::group_header::Kind;
 use sakia_state::proto::{ConsumerPart, GroupMember};
 
 use super::Coordinator;
@@ -47,7 +48,8 @@ impl Coordinator {
             // A partition that only this member holds is one that it has just given up.
             let holders =
                 |partition| self.counts.held.count(&partition) - usize::from(consumer.held_since(partition).is_some());
-            for partition in target.into_iter().filter(|&partition| holders(partition) == 0) {
+            let is_shared = self.kind() == Kind::Share;
+            for partition in target.into_iter().filter(|&partition| is_shared || holders(partition) == 0) {
                 kept.entry(partition).or_insert(generation);
             }
             next.revoking.clear();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_protocol::{Failure, ResponseError};
+use sakia_state::proto::group_header::Kind;
 use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
 use sakia_state::security::{Acls, Asker};
 use sakia_state::{LeaderEpoch, State, Topic, TopicId};
@@ -78,7 +79,8 @@ impl Coordinator {
         self.retargeted = Some(now.at);
         self.roster.subscriptions = Arc::new(self.subscriptions(now.state));
         let votes = |assignor: &Assignor| self.counts.assignors.count(assignor.name());
-        let assignor = Assignor::ALL.into_iter().rev().max_by_key(votes).unwrap_or(Assignor::Uniform);
+        let chosen = Assignor::ALL.into_iter().rev().max_by_key(votes).filter(|_| self.kind() != Kind::Share);
+        let assignor = chosen.unwrap_or(Assignor::Simple);
         let header = &mut self.roster.header;
         header.generation = header.generation.saturating_add(1);
         header.protocol = assignor.name().into();

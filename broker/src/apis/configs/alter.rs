@@ -1,7 +1,7 @@
 //! AlterConfigs, which replaces all of a resource's settings, and IncrementalAlterConfigs.
 
 use futures::{StreamExt, stream};
-use sakia_auth::Operation;
+use sakia_auth::{Operation, Resource};
 use sakia_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
     alter_configs_response, incremental_alter_configs_response,
@@ -12,7 +12,7 @@ use sakia_state::State;
 use sakia_state::format::Needs;
 use sakia_state::proto::setting_change::Operation as Edit;
 use sakia_state::proto::{ConfigureCluster, ConfigureGroup, ConfigureTopic, SettingChange, command};
-use sakia_state::settings::SETTINGS_FORMAT;
+use sakia_state::settings::{DEAD_LETTER_TOPIC, SETTINGS_FORMAT};
 
 use super::super::items::{ADMIN_ITEMS_MAX, once, repeated};
 use super::super::{grace, history};
@@ -77,6 +77,22 @@ pub(in super::super) async fn incremental_alter_configs(
     Ok(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
+/// A group writes its dead letters on behalf of whoever names their topic.
+fn authorize_dead_letters(
+    call: &Call,
+    state: &State,
+    changes: Vec<SettingChange>,
+) -> Result<Vec<SettingChange>, Failure> {
+    let named = changes.iter().filter(|change| change.name == DEAD_LETTER_TOPIC && change.operation() == Edit::Set);
+    for topic in named.map(|change| change.value.trim()).filter(|topic| !topic.is_empty()) {
+        call.authorize(Operation::Write, Resource::Topic(topic))?;
+        if state.topic_named(topic).is_none() {
+            call.authorize_on_cluster_or(Operation::Create, topic)?;
+        }
+    }
+    Ok(changes)
+}
+
 async fn alter(
     call: &Call,
     alterations: Vec<Alteration>,
@@ -102,7 +118,7 @@ async fn alter(
                 GROUP => command::Kind::ConfigureGroup(ConfigureGroup {
                     group: name.to_string(),
                     replace,
-                    changes,
+                    changes: authorize_dead_letters(call, state, changes)?,
                     holder: 0,
                 }),
                 BROKER if name.is_empty() => of_cluster(state, changes, replace)?,

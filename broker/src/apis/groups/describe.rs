@@ -1,4 +1,4 @@
-//! ListGroups, DescribeGroups and ConsumerGroupDescribe. They read the saved rosters.
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and ShareGroupDescribe. They read the saved rosters.
 
 use std::collections::BTreeSet;
 
@@ -24,6 +24,7 @@ fn type_name(kind: Kind) -> &'static str {
     match kind {
         Kind::Classic => "classic",
         Kind::Consumer => "consumer",
+        Kind::Share => "share",
     }
 }
 
@@ -31,6 +32,7 @@ fn state_name(roster: &Roster) -> &'static str {
     let mut consumers = roster.members().filter_map(|member| member.consumer.as_ref());
     match roster.header.phase() {
         _ if roster.is_empty() => "Empty",
+        _ if roster.header.kind() == Kind::Share => "Stable",
         Phase::Joining => "PreparingRebalance",
         Phase::Syncing => "CompletingRebalance",
         Phase::Settled if consumers.all(|consumer| consumer.is_reconciled(roster.header.generation)) => "Stable",
@@ -128,12 +130,58 @@ pub(in crate::apis) async fn consumer_group_describe(
     call: Call,
     request: ConsumerGroupDescribeRequest,
 ) -> Result<ConsumerGroupDescribeResponse, Close> {
-    let ids = distinct(request.group_ids);
+    let groups = describe_modern(&call, Kind::Consumer, request.group_ids, request.include_authorized_operations).await;
+    Ok(ConsumerGroupDescribeResponse::default().with_groups(groups))
+}
+
+/// Its response is a part of ConsumerGroupDescribe's.
+pub(in crate::apis) async fn share_group_describe(
+    call: Call,
+    request: ShareGroupDescribeRequest,
+) -> Result<ShareGroupDescribeResponse, Close> {
+    use share_group_describe_response as share;
+    let member = |member: modern::Member| {
+        let topics = member.assignment.topic_partitions.into_iter().map(|it| {
+            let named = share::TopicPartitions::default().with_topic_id(it.topic_id).with_topic_name(it.topic_name);
+            named.with_partitions(it.partitions)
+        });
+        share::Member::default()
+            .with_member_id(member.member_id)
+            .with_rack_id(member.rack_id)
+            .with_member_epoch(member.member_epoch)
+            .with_client_id(member.client_id)
+            .with_client_host(member.client_host)
+            .with_subscribed_topic_names(member.subscribed_topic_names)
+            .with_assignment(share::Assignment::default().with_topic_partitions(topics.collect()))
+    };
+    let groups = describe_modern(&call, Kind::Share, request.group_ids, request.include_authorized_operations).await;
+    let groups = groups.into_iter().map(|group| {
+        share::DescribedGroup::default()
+            .with_error_code(group.error_code)
+            .with_error_message(group.error_message)
+            .with_group_id(group.group_id)
+            .with_group_state(group.group_state)
+            .with_group_epoch(group.group_epoch)
+            .with_assignment_epoch(group.assignment_epoch)
+            .with_assignor_name(group.assignor_name)
+            .with_members(group.members.into_iter().map(member).collect())
+            .with_authorized_operations(group.authorized_operations)
+    });
+    Ok(ShareGroupDescribeResponse::default().with_groups(groups.collect()))
+}
+
+async fn describe_modern(
+    call: &Call,
+    kind: Kind,
+    ids: Vec<GroupId>,
+    with_operations: bool,
+) -> Vec<modern::DescribedGroup> {
+    let ids = distinct(ids);
     let state = call.services.node.barrier().await.map_err(unavailable);
     let describe = |id: &str| {
         call.authorize(Operation::Describe, Resource::Group(id))?;
         let state = state.as_ref().map_err(Clone::clone)?;
-        let roster = roster_of(state, id, Kind::Consumer)?;
+        let roster = roster_of(state, id, kind)?;
         let consumers = roster.members().filter_map(|member| member.consumer.as_ref());
         let topics: BTreeSet<_> =
             consumers.flat_map(|it| it.assigned.iter().chain(&it.target)).map(|it| it.topic).collect();
@@ -146,16 +194,13 @@ pub(in crate::apis) async fn consumer_group_describe(
             .with_assignment_epoch(roster.header.generation)
             .with_assignor_name(text(&roster.header.protocol))
             .with_members(roster.members().filter_map(|member| describe_consumer(state, member)).collect())
-            .with_authorized_operations(
-                call.authorized_operations(request.include_authorized_operations, Resource::Group(id)),
-            ))
+            .with_authorized_operations(call.authorized_operations(with_operations, Resource::Group(id))))
     };
     let failed =
         |it: Failure| modern::DescribedGroup::default().with_error_code(it.code).with_error_message(it.message);
-    let groups = ids
-        .into_iter()
-        .map(|id| describe(&id).unwrap_or_else(|it: Failure| failed(it.in_group(&id))).with_group_id(id));
-    Ok(ConsumerGroupDescribeResponse::default().with_groups(groups.collect()))
+    ids.into_iter()
+        .map(|id| describe(&id).unwrap_or_else(|it: Failure| failed(it.in_group(&id))).with_group_id(id))
+        .collect()
 }
 
 fn describe_consumer(state: &State, member: &GroupMember) -> Option<modern::Member> {

@@ -1,4 +1,4 @@
-//! The requests of both rebalance protocols, which the group's state machine answers.
+//! The requests of both rebalance protocols and of share groups' members, which the group's state machine answers.
 
 use sakia_auth::{Operation, Resource};
 use sakia_groups::{Awaited, Caller, Coordinator, Now};
@@ -93,27 +93,63 @@ pub(in crate::apis) async fn leave_group(call: Call, request: LeaveGroupRequest)
     })
 }
 
-/// A pattern needs no check here: the coordinator matches it only against topics that the member may describe.
-fn authorize_subscription(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<(), Failure> {
-    call.authorize(Operation::Read, Resource::Group(&request.group_id))?;
-    let mut topics = request.subscribed_topic_names.iter().flatten();
-    topics.try_for_each(|topic| call.authorize(Operation::Describe, Resource::Topic(topic)))
+/// The heartbeat of a consumer group or a share group. A pattern needs no check here: the coordinator matches it only
+/// against topics that the member may describe.
+async fn serve_heartbeat<R>(
+    call: &Call,
+    request: R,
+    names: fn(&R) -> (&GroupId, &Option<Vec<TopicName>>),
+    act: impl FnOnce(&mut Coordinator, &R, &Caller, Now<'_>) -> Result<Awaited<ConsumerGroupHeartbeatResponse>, Failure>,
+) -> ConsumerGroupHeartbeatResponse {
+    let (group_id, topics) = names(&request);
+    let awaited = (call.authorize(Operation::Read, Resource::Group(group_id)))
+        .and_then(|()| {
+            topics.iter().flatten().try_for_each(|it| call.authorize(Operation::Describe, Resource::Topic(it)))
+        })
+        .and_then(|()| coordinate(call, group_id, |group, now| act(group, &request, &caller(call), now)));
+    // A copy, since a slice would keep the whole frame alive.
+    let group_id = group_id.to_string();
+    answer(call, request, awaited).await.unwrap_or_else(|failure| {
+        let Failure { code, message } = failure.in_group(&group_id);
+        // These APIs have no code for a bad group id.
+        let code =
+            if code == ResponseError::InvalidGroupId.code() { ResponseError::InvalidRequest.code() } else { code };
+        ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message)
+    })
 }
 
 pub(in crate::apis) async fn consumer_group_heartbeat(
     call: Call,
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Close> {
-    let awaited = authorize_subscription(&call, &request).and_then(|()| {
-        coordinate(&call, &request.group_id, |group, now| group.consumer_heartbeat(&request, &caller(&call), now))
+    Ok(serve_heartbeat(
+        &call,
+        request,
+        |it| (&it.group_id, &it.subscribed_topic_names),
+        Coordinator::consumer_heartbeat,
+    )
+    .await)
+}
+
+pub(in crate::apis) async fn share_group_heartbeat(
+    call: Call,
+    request: ShareGroupHeartbeatRequest,
+) -> Result<ShareGroupHeartbeatResponse, Close> {
+    use share_group_heartbeat_response::{Assignment, TopicPartitions};
+    let served =
+        serve_heartbeat(&call, request, |it| (&it.group_id, &it.subscribed_topic_names), Coordinator::share_heartbeat)
+            .await;
+    let assignment = served.assignment.map(|assigned| {
+        let topics = assigned.topic_partitions.into_iter();
+        let topics =
+            topics.map(|it| TopicPartitions::default().with_topic_id(it.topic_id).with_partitions(it.partitions));
+        Assignment::default().with_topic_partitions(topics.collect())
     });
-    // A copy, since a slice would keep the whole frame alive.
-    let group_id = request.group_id.to_string();
-    Ok(answer(&call, request, awaited).await.unwrap_or_else(|failure| {
-        let Failure { code, message } = failure.in_group(&group_id);
-        // This API has no code for a bad group id.
-        let code =
-            if code == ResponseError::InvalidGroupId.code() { ResponseError::InvalidRequest.code() } else { code };
-        ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message)
-    }))
+    Ok(ShareGroupHeartbeatResponse::default()
+        .with_error_code(served.error_code)
+        .with_error_message(served.error_message)
+        .with_member_id(served.member_id)
+        .with_member_epoch(served.member_epoch)
+        .with_heartbeat_interval_ms(served.heartbeat_interval_ms)
+        .with_assignment(assignment))
 }

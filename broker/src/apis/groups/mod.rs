@@ -14,12 +14,12 @@ use sakia_protocol::{Failure, ResponseError};
 use sakia_wal::OutcomeUnknown;
 
 /// Clients of groups retry this code whatever the request, and conclude nothing from it.
-fn unavailable(unknown: OutcomeUnknown) -> Failure {
+pub(super) fn unavailable(unknown: OutcomeUnknown) -> Failure {
     Failure::new(ResponseError::CoordinatorNotAvailable, unknown)
 }
 
 /// The code for the failure of [`crate::call::Call::execute`].
-fn retriable(failure: Failure) -> Failure {
+pub(super) fn retriable(failure: Failure) -> Failure {
     if failure.is(ResponseError::RequestTimedOut) { unavailable(OutcomeUnknown) } else { failure }
 }
 

@@ -7,7 +7,7 @@ use sakia_fleet::clip;
 use sakia_fleet::report::documents::{Group, Import, Inventory, LISTED_MAX, Topic, TopicLag, Transaction};
 use sakia_protocol::import::TopicStatus;
 use sakia_state::proto::group_header::Phase;
-use sakia_state::{State, TopicId};
+use sakia_state::{Now, State, TopicId};
 use tokio::time::Instant;
 
 use super::document::millis;
@@ -76,7 +76,8 @@ impl Trend {
 }
 
 impl Surveyor {
-    pub fn survey(&mut self, state: &State, now_ms: i64, now: Instant) -> Catalog {
+    pub fn survey(&mut self, state: &State, time: Now, now: Instant) -> Catalog {
+        let now_ms = time.cluster_ms;
         let age_ms = |time_ms: i64| now_ms.saturating_sub(time_ms).max(0).cast_unsigned();
         let mut open: Vec<_> = state.open_transactions().collect();
         open.sort_by_key(|transaction| transaction.started_ms);
@@ -117,7 +118,7 @@ impl Surveyor {
         inventory.wal_bytes = sizes.values().map(|topic| topic.wal_bytes).sum();
         inventory.remote_bytes = sizes.values().map(|topic| topic.remote_bytes).sum();
 
-        let mut groups = self.groups(state, now);
+        let mut groups = self.groups(state, time, now);
         let worst = groups.iter().max_by_key(|group| group.lag).filter(|group| group.lag > 0);
         inventory.lag_max = worst.map_or(0, |it| it.lag);
         inventory.lag_max_group = worst.map(|it| it.name.clone());
@@ -130,11 +131,11 @@ impl Surveyor {
         Catalog { inventory, topics: largest(state, sizes), groups }
     }
 
-    fn groups(&mut self, state: &State, now: Instant) -> Vec<Group> {
+    fn groups(&mut self, state: &State, time: Now, now: Instant) -> Vec<Group> {
         let mut before = std::mem::take(&mut self.trends);
         let steering = state.steering(None);
         let one = |(id, group): (&str, &sakia_state::groups::Group)| {
-            let progress = progress_by_topic(state, group);
+            let progress = progress_by_topic(state, id, group, time);
             let sum = |part: fn(&Progress) -> i64| {
                 progress.values().fold(0_u64, |sum, it| sum.saturating_add(part(it).cast_unsigned()))
             };

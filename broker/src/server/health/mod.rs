@@ -164,7 +164,7 @@ async fn survey(broker: Arc<Broker>, latest: Arc<Mutex<Option<Arc<Catalog>>>>) {
         let mut surveyor = Surveyor::default();
         while node.is_sequencer() {
             let began = Instant::now();
-            let mut catalog = block_in_place(|| surveyor.survey(&node.state(), node.now().cluster_ms, began));
+            let mut catalog = block_in_place(|| surveyor.survey(&node.state(), node.now(), began));
             catalog.list_imports(&broker.services.importer.statuses());
             *latest.lock() = Some(Arc::new(catalog));
             sleep(INTERVAL.max(began.elapsed() * PAUSE_FACTOR)).await;

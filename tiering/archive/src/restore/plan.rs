@@ -290,9 +290,9 @@ impl Plan {
         self.state.schemas().count()
     }
 
-    /// How many groups have offsets in the copy.
+    /// How many groups the copy has.
     pub fn groups(&self) -> usize {
-        self.state.groups().filter(|(_, group)| group.offsets.iter().next().is_some()).count()
+        self.state.groups().filter(|(_, group)| group.is_copied()).count()
     }
 
     /// The transactional ids whose transactions were open.

@@ -1,0 +1,206 @@
+//! One member's request as commands: its acknowledgements go with its first loan, and it waits until it has one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sakia_auth::{Operation, Resource};
+use sakia_protocol::{Failure, ResponseError};
+use sakia_state::proto::share_command::Kind;
+use sakia_state::proto::{Exchange, Loan, ShareCommand, ShareOutcome, ShareStart, ShareStarts, outcome};
+use sakia_state::settings::FirstOffset;
+use sakia_state::shares::Lending;
+use sakia_state::{OffsetRange, PartitionId, State};
+use sakia_tiering::{Cover, ReadError, readable_bytes};
+use sakia_wal::OutcomeUnknown;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::offer::Planner;
+use crate::call::{COMMAND_TIMEOUT, Call, Close, timed_out};
+
+/// A command that the sequencer gets later than this lends nothing. After an outage, many such would use up the
+/// deliveries of the same records.
+const LEND_WITHIN_MS: i64 = 10_000;
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// After an attempt that came to nothing and changed nothing.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a ShareFetch asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Wish {
+    pub records_max: i64,
+    pub is_exact: bool,
+    pub bytes_min: u64,
+    pub bytes_max: u64,
+    pub deadline: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Borrowed {
+    /// For each partition that was acknowledged, in order.
+    pub acknowledged: Vec<Failure>,
+    pub loans: Vec<Loan>,
+    /// What was read for them.
+    pub covers: BTreeMap<PartitionId, Cover>,
+}
+
+/// Stores the start offset of each partition that has none, so that no failover can choose a later one.
+pub(super) async fn begin(call: &Call, group: &str, partitions: &[PartitionId]) -> Result<(), Failure> {
+    let (node, tiers) = (&call.services.node, &call.services.tiers);
+    let known = node.state();
+    if partitions.iter().all(|partition| known.queue(group, *partition).is_some()) {
+        return Ok(());
+    }
+    let state = node.barrier().await.map_err(timed_out)?;
+    let first_offset = state.share_settings(group).first_offset;
+    let deadline = Instant::now() + SEARCH_TIMEOUT;
+    let mut starts = Vec::new();
+    for &partition in partitions.iter().filter(|partition| state.queue(group, **partition).is_none()) {
+        let Some(log) = state.log(partition) else { continue };
+        let found = match first_offset {
+            FirstOffset::Earliest => Ok(log.start()),
+            FirstOffset::Latest => tiers.delivery_watermark(&state, partition, deadline).await,
+            FirstOffset::NewerThan { age_ms } => {
+                let found = tiers.first_at(&state, log, node.now().wall_ms.saturating_sub(age_ms), deadline).await;
+                found.map(|found| found.map_or(log.end(), |found| found.offset))
+            }
+        };
+        // One that cannot be found now is looked for again by the next fetch.
+        starts.extend(found.map(|offset| ShareStart { partition: Some(partition.into()), offset: offset.0 }));
+    }
+    call.execute(ShareCommand::of(group, Kind::Begin(ShareStarts { starts }))).await.map(drop)
+}
+
+/// Has an exchange decided. If its client has stopped waiting by then, the loans are undone.
+pub(super) async fn exchange(call: &Call, group: &str, exchange: Exchange) -> Borrowed {
+    let Exchange { member, session, .. } = exchange;
+    let count = exchange.acknowledged.len();
+    let (reply, mut answer) = oneshot::channel();
+    let node = Arc::clone(&call.services.node);
+    let group = group.to_owned();
+    call.services.node.spawn_until_stopped(async move {
+        let outcome = node.execute(ShareCommand::of(&group, Kind::Exchange(exchange))).await;
+        if let Ok(Some(outcome::Kind::Share(outcome))) = outcome.map(|outcome| outcome.kind)
+            && let Err(ShareOutcome { loans: undone, .. }) = reply.send(outcome)
+            && !undone.is_empty()
+        {
+            let undoing = Exchange { member, session, undone, ..Exchange::default() };
+            let _ = node.submit(ShareCommand::of(&group, Kind::Exchange(undoing))).await;
+        }
+    });
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut answer => outcome.ok(),
+        () = call.client.hung_up.cancelled() => None,
+        () = sleep(COMMAND_TIMEOUT) => None,
+    };
+    answer.close();
+    match outcome.or_else(|| answer.try_recv().ok()) {
+        Some(ShareOutcome { acknowledged, loans }) => {
+            let failure = |refusal| Some(Failure::from(refusal)).filter(|it| it.code != 0).unwrap_or_default();
+            Borrowed { acknowledged: acknowledged.into_iter().map(failure).collect(), loans, ..Borrowed::default() }
+        }
+        None => Borrowed { acknowledged: vec![timed_out(OutcomeUnknown); count], ..Borrowed::default() },
+    }
+}
+
+/// `first` has the request's acknowledgements. A member that finds its offer taken tries again.
+pub(super) async fn borrow(
+    call: &Call,
+    group: &str,
+    partitions: &[PartitionId],
+    mut first: Exchange,
+    wish: Wish,
+) -> Result<Borrowed, Close> {
+    let services = &call.services;
+    let poll = services.polls.join(partitions.to_vec());
+    let mut borrowed = Borrowed::default();
+    loop {
+        call.confirm_user().await?;
+        let is_last = Instant::now() >= wish.deadline;
+        let is_leaving = call.must_move() || services.closing.is_cancelled() || call.client.hung_up.is_cancelled();
+        let state = services.node.state();
+        let settings = state.share_settings(group);
+        let planner = Planner { call, state: &state, group, settings: &settings, now: services.node.now() };
+        let acknowledged = std::mem::take(&mut first.acknowledged);
+        let mut queues = if is_leaving || call.is_over_quota() { Vec::new() } else { queues(&planner, partitions) };
+        let changes_in_ms = queues.iter().filter_map(Lending::changes_in_ms).min();
+        let by_partition: BTreeMap<PartitionId, _> = acknowledged.iter().map(|it| (it.partition.into(), it)).collect();
+        for queue in &mut queues {
+            let own = by_partition.get(&queue.partition);
+            own.into_iter().for_each(|own| _ = queue.acknowledge(first.member, &own.ranges));
+        }
+        let records_max = if is_last || has_bytes(&queues, wish.bytes_min) { wish.records_max } else { 0 };
+        let parts = planner.plan(&queues, records_max, !acknowledged.is_empty());
+        let has_tried = !parts.is_empty();
+        let (covers, memory) = planner.read(&parts, wish.bytes_max).await;
+        let offers: Vec<_> = covers.iter().map(|it| planner.offer(it)).filter(|it| !it.batches.is_empty()).collect();
+        borrowed.covers = covers.into_iter().collect();
+        if !offers.is_empty() || !acknowledged.is_empty() {
+            let lend_by_ms = services.node.now().cluster_ms + LEND_WITHIN_MS;
+            let command =
+                Exchange { acknowledged, offers, records_max, is_exact: wish.is_exact, lend_by_ms, ..first.clone() };
+            let outcome = exchange(call, group, command).await;
+            borrowed.acknowledged.extend(outcome.acknowledged);
+            borrowed.loans = outcome.loans;
+        }
+        drop(parts);
+        if !borrowed.loans.is_empty() || is_last || is_leaving || (has_tried && Instant::now() >= wish.deadline) {
+            call.loans.lock().push(memory);
+            return Ok(borrowed);
+        }
+        borrowed.covers.clear();
+        let is_stuck = has_tried && services.node.state().slot() == state.slot();
+        drop((memory, queues));
+        drop(state);
+        let timer = if is_stuck { Some(RETRY_PAUSE) } else { changes_in_ms.map(Duration::from_millis) };
+        tokio::select! {
+            biased;
+            () = sleep_until(wish.deadline) => {}
+            () = sleep(timer.unwrap_or_default()), if timer.is_some() => {}
+            () = poll.touched(), if !is_stuck => {}
+            () = services.closing.cancelled() => {}
+            () = call.client.hung_up.cancelled() => {}
+        }
+    }
+}
+
+/// Those that the client may read now: a grant may have gone while it waited.
+fn queues<'plan>(planner: &Planner<'plan>, partitions: &[PartitionId]) -> Vec<Lending<'plan>> {
+    let Planner { call, state, group, settings, now } = *planner;
+    let caps = call.services.node.host().caps();
+    let may_read_group = call.may(Operation::Read, Resource::Group(group));
+    let readable = partitions.iter().filter(|partition| may_read_group && may_read(call, state, **partition));
+    readable.filter_map(|partition| state.lending(group, settings, *partition, now, &caps)).collect()
+}
+
+fn may_read(call: &Call, state: &State, partition: PartitionId) -> bool {
+    state.topic_of(partition).is_some_and(|topic| call.may(Operation::Read, Resource::Topic(&topic.name)))
+}
+
+/// Whether `fetch.min.bytes` are there.
+fn has_bytes(queues: &[Lending<'_>], bytes_min: u64) -> bool {
+    let bytes_of = |queue: &Lending<'_>| {
+        let unseen = queue.unseen();
+        let base = queue.waiting().next().map_or(unseen.base, |run| run.offsets().base);
+        readable_bytes(queue.log, OffsetRange { base, ..unseen }, bytes_min)
+    };
+    bytes_min <= 1 || queues.iter().map(bytes_of).sum::<u64>() >= bytes_min
+}
+
+impl Borrowed {
+    /// The whole batches that hold a partition's loans, or the reason why it has none.
+    pub(super) fn records(&self, partition: PartitionId, loans: &[Loan]) -> Result<Vec<u8>, Failure> {
+        let Some(cover) = self.covers.get(&partition) else { return Ok(Vec::new()) };
+        if loans.is_empty() && matches!(cover.error, Some(ReadError::Damaged { .. })) {
+            return Err(ResponseError::KafkaStorageError.into());
+        }
+        let is_lent = |offsets: OffsetRange| {
+            let reaching = loans.get(loans.partition_point(|loan| loan.end <= offsets.base.0));
+            reaching.is_some_and(|loan| loan.base < offsets.end.0)
+        };
+        let lent = cover.pieces.iter().filter(|piece| is_lent(piece.offsets)).filter_map(|piece| piece.batch.as_ref());
+        Ok(lent.map(|(_, bytes)| &bytes[..]).collect::<Vec<_>>().concat())
+    }
+}

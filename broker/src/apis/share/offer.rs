@@ -1,0 +1,128 @@
+//! What one member reads and offers to the sequencer, which lends it the first of that which is still free.
+
+use std::time::Duration;
+
+use sakia_state::proto::{Offer, OfferedBatch};
+use sakia_state::settings::ShareSettings;
+use sakia_state::shares::Lending;
+use sakia_state::{Now, OffsetRange, PartitionId, State};
+use sakia_tiering::{Cover, Covered, ReadRequest, readable_bytes};
+use tokio::time::Instant;
+
+use crate::call::{Call, Claim, Loan};
+
+/// A read that takes longer goes on in the background, and the next attempt finds its bytes.
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
+/// Records that have been read wait no longer than this for others.
+const MORE_TIMEOUT: Duration = Duration::from_millis(200);
+/// So many offsets that may not be due are looked at in one go.
+const PASSED_OVER_MAX: i64 = 16_384;
+
+/// A member's part of one queue.
+pub(super) struct Part<'plan> {
+    queue: &'plan Lending<'plan>,
+    wanted: Vec<OffsetRange>,
+    _claim: Option<Claim<'plan>>,
+}
+
+pub(super) struct Planner<'plan> {
+    pub call: &'plan Call,
+    pub state: &'plan State,
+    pub group: &'plan str,
+    pub settings: &'plan ShareSettings,
+    pub now: Now,
+}
+
+impl<'plan> Planner<'plan> {
+    /// Divides `records_max` among the queues. A command that `leaves_anyway` also asks of those that look full, since
+    /// the acknowledgements before it in its entry may make room.
+    pub(super) fn plan(
+        &self,
+        queues: &'plan [Lending<'plan>],
+        records_max: i64,
+        leaves_anyway: bool,
+    ) -> Vec<Part<'plan>> {
+        let services = &*self.call.services;
+        let mut left = records_max;
+        let mut parts = Vec::new();
+        let mut full = Vec::new();
+        for queue in queues {
+            let free = if left > 0 { queue.free(self.settings.locks_max) } else { break };
+            match services.claims.claim(&services.polls, (self.group, queue.partition), free, left) {
+                Some(claim) => {
+                    let wanted = self.wanted(queue, left);
+                    left -= claim.records;
+                    parts.push(Part { queue, wanted, _claim: Some(claim) });
+                }
+                None => full.push(queue),
+            }
+        }
+        let hoped = full.into_iter().filter(|_| leaves_anyway && left > 0);
+        let mut hoped = hoped.map(|queue| Part { queue, wanted: self.wanted(queue, left), _claim: None });
+        parts.extend(hoped.find(|part| !part.wanted.is_empty()));
+        parts
+    }
+
+    /// Enough for this member even if every other member of the partition comes first in the same entry.
+    fn wanted(&self, queue: &Lending<'_>, records: i64) -> Vec<OffsetRange> {
+        let members = self.state.group(self.group).into_iter().flat_map(|group| group.roster.members());
+        let sharers = members.filter_map(|member| member.consumer.as_ref()?.held_since(queue.partition)).count();
+        let records = records.min(self.settings.locks_max);
+        let mut left = records + (records * (sharers as i64 - 1)).clamp(0, self.settings.locks_max);
+        let mut wanted = Vec::new();
+        for run in queue.waiting() {
+            let run = if left > 0 { run.first(left) } else { return wanted };
+            left -= run.count();
+            wanted.push(run.offsets());
+        }
+        let unseen = queue.unseen();
+        let next = queue.log.extents_from(unseen.base).next();
+        if queue.is_scheduled && next.is_some_and(|extent| !self.now.is_due(extent.max_timestamp)) {
+            left = left.max(PASSED_OVER_MAX);
+        }
+        let count = left.min(unseen.end - unseen.base);
+        wanted.extend((count > 0).then(|| OffsetRange::counted(unseen.base, count)));
+        wanted
+    }
+
+    /// Reads the parts in their order, until the reply would be full.
+    pub(super) async fn read(&self, parts: &[Part<'_>], bytes_max: u64) -> (Vec<(PartitionId, Cover)>, Loan) {
+        let services = &self.call.services;
+        let ranges = parts.iter().flat_map(|part| part.wanted.iter().map(|range| (part.queue.log, *range)));
+        // Whole batches are read, so those of a few records can be far larger than the estimate.
+        let estimate: u64 = ranges.map(|(log, range)| 2 * readable_bytes(log, range, bytes_max)).sum();
+        let (granted, memory) = services.memory.borrow_for_reply(bytes_max.min(estimate + (32 << 10)) as usize).await;
+        let mut deadline = Instant::now() + READ_TIMEOUT;
+        let mut taken = 0;
+        let mut covers = Vec::new();
+        for Part { queue, wanted, .. } in parts {
+            let limits = ReadRequest {
+                offsets: OffsetRange::new(0, queue.read_limit().0),
+                bytes_max: (granted as u64).saturating_sub(taken),
+                must_progress: taken == 0,
+            };
+            let cover = services.tiers.cover(self.state, queue.log, wanted.clone(), limits, deadline).await;
+            taken += cover.bytes;
+            covers.push((queue.partition, cover));
+            if taken >= granted as u64 {
+                break;
+            } else if taken > 0 {
+                deadline = deadline.min(Instant::now() + MORE_TIMEOUT);
+            }
+        }
+        (covers, memory)
+    }
+
+    pub(super) fn offer(&self, (partition, cover): &(PartitionId, Cover)) -> Offer {
+        let offered = |Covered { offsets, batch, is_aborted }: &Covered| {
+            let shown = batch.as_ref().filter(|_| !(*is_aborted && self.settings.read_committed));
+            let data = shown.map(|(header, _)| header).filter(|header| !header.is_control() && header.record_count > 0);
+            OfferedBatch {
+                base: offsets.base.0,
+                end: offsets.end.0,
+                timestamp: data.map(|header| header.max_timestamp),
+            }
+        };
+        Offer { partition: Some((*partition).into()), batches: cover.pieces.iter().map(offered).collect() }
+    }
+}

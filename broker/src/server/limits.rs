@@ -56,11 +56,16 @@ fn evidence(usage: &Usage) -> String {
     format!("{}: {} of {}{}", usage.name, usage.used, usage.limit, largest.unwrap_or_default())
 }
 
-fn largest_groups(state: &State) -> [Usage; 2] {
+fn largest_groups(state: &State) -> [Usage; 3] {
+    let sharing = state.groups().filter(|(_, group)| group.is_share()).map(|(_, group)| group.roster.len()).max();
     let (members, bytes) = state.groups().fold((0, 0), |(members, bytes), (_, group)| {
         (group.roster.len().max(members), group.roster.bytes().max(bytes))
     });
-    [Usage::new("members-of-a-group", members, MEMBERS_MAX), Usage::new("bytes-of-a-group", bytes, GROUP_BYTES_MAX)]
+    [
+        Usage::new("members-of-a-group", members, MEMBERS_MAX),
+        Usage::new("bytes-of-a-group", bytes, GROUP_BYTES_MAX),
+        Usage::new("members-of-a-share-group", sharing.unwrap_or(0), state.share_settings("").members_max),
+    ]
 }
 
 /// Something of a holder that has not connected to this broker, or that only names tell.

@@ -11,7 +11,7 @@ use sakia_state::shares::Lending;
 use sakia_state::{Offset, OffsetRange, PartitionId, State};
 use sakia_tiering::{Cover, ReadRequest};
 use sakia_wal::{Finding, NewBatch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use crate::call::Services;
 
@@ -25,44 +25,46 @@ const STEP_BYTES: usize = 512 << 10;
 
 pub(super) async fn tend(services: Arc<Services>) {
     let node = &services.node;
-    let mut has_written = false;
+    let has_chores =
+        |state: &State, by_ms| state.is_sequencer(node.nonce()) && state.queues_with_chores(by_ms).next().is_some();
     loop {
-        if !has_written {
-            sleep(ROUND_INTERVAL).await;
-        }
-        has_written = false;
+        node.when(|state| has_chores(state, i64::MAX).then_some(())).await;
         let state = node.state();
-        let due = state.queues_with_chores(node.now().cluster_ms - EXPIRY_DELAY_MS).take_while(|_| node.is_sequencer());
+        let mut is_stuck = false;
+        let due = state.queues_with_chores(node.now().cluster_ms - EXPIRY_DELAY_MS);
         for queues in due.collect::<Vec<_>>().chunks(QUEUES_AT_ONCE) {
             tokio::task::yield_now().await;
             for step in join_all(queues.iter().map(|(group, partition)| step(&services, group, *partition))).await {
-                match step {
-                    Ok(written) => has_written |= written,
-                    Err(reason) => node.findings().raise(Finding::DeadLettersWaiting, reason),
-                }
+                is_stuck |= step.map_err(|reason| node.findings().raise(Finding::DeadLettersWaiting, reason)).is_err();
             }
         }
+        // A dead letter holds its queue's start offset back, so it does not wait for the next round.
+        let seen = state.slot();
+        drop(state);
+        let has_letters =
+            |state: &State| (!is_stuck && state.slot() > seen && has_chores(state, i64::MIN)).then_some(());
+        let _ = timeout(ROUND_INTERVAL, node.when(has_letters)).await;
     }
 }
 
-/// Says whether dead letters were written, or why they wait.
-async fn step(services: &Services, group: &str, partition: PartitionId) -> Result<bool, String> {
+/// An error says why dead letters wait. A command that fails is made again in the next round.
+async fn step(services: &Services, group: &str, partition: PartitionId) -> Result<(), String> {
     let node = &services.node;
     let state = node.state();
     let settings = state.share_settings(group);
     let Some(queue) = state.lending(group, &settings, partition, node.now(), &node.host().caps()) else {
-        return Ok(false);
+        return Ok(());
     };
     if queue.has_changed() {
         let acknowledged = vec![Acknowledgements { partition: Some(partition.into()), ranges: Vec::new() }];
         let exchange = share_command::Kind::Exchange(Exchange { acknowledged, ..Exchange::default() });
         let _ = node.submit_unhurried(ShareCommand::of(group, exchange)).await;
-        return Ok(false);
+        return Ok(());
     }
     let mut runs: Vec<ShareRun> = queue.queue.dying().collect();
-    let Some(name) = settings.dead_letter_topic.as_deref().filter(|_| !runs.is_empty()) else { return Ok(false) };
+    let Some(name) = settings.dead_letter_topic.as_deref().filter(|_| !runs.is_empty()) else { return Ok(()) };
     if state.topic_named(name).is_none() && create(services, &state, group, name).await {
-        return Ok(true);
+        return Ok(());
     }
     let topic =
         state.dead_letter_topic(&settings).map_err(|reason| format!("a share group's dead-letter topic {reason}"))?;
@@ -93,7 +95,7 @@ async fn step(services: &Services, group: &str, partition: PartitionId) -> Resul
     let letters = DeadLetters { group_id: group.into(), partition: Some(partition.into()), runs };
     let is_written = node.append_dead_letters(batch, letters).await.is_ok_and(|it| it.into_result().is_ok());
     metrics::counter!("sakia_dead_letters_total").increment(count * u64::from(is_written));
-    Ok(is_written)
+    Ok(())
 }
 
 async fn create(services: &Services, state: &State, group: &str, name: &str) -> bool {

@@ -18,6 +18,7 @@ mod schemas;
 mod security;
 mod sessions;
 mod settings;
+mod shares;
 mod steering;
 mod topics;
 mod transactions;

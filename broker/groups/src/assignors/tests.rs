@@ -70,3 +70,23 @@ fn range_gives_a_member_the_same_indexes_of_equal_topics() {
     let indexes = |member: usize| targets[member].iter().map(|partition| partition.index).collect::<Vec<_>>();
     assert_eq!([indexes(0), indexes(1)], [vec![0, 1, 2, 0, 1, 2], vec![3, 4, 3, 4]]);
 }
+
+proptest! {
+    #[test]
+    fn simple_leaves_no_member_idle_and_no_partition_unread(
+        sizes in prop::collection::vec(1..6, 1..4),
+        before in prop::collection::vec(1..8_u8, 0..20),
+        after in prop::collection::vec(1..8_u8, 0..20),
+    ) {
+        let previous = Assignor::Simple.assign(&problem(&sizes, &before, Vec::new()));
+        let changed = problem(&sizes, &after, previous);
+        let targets = Assignor::Simple.assign(&changed);
+        for (&topic, demand) in &changed.topics {
+            prop_assert!(demand.subscribers.iter().all(|&member| !targets[member].is_empty()));
+            for partition in (0..demand.partitions).map(|index| PartitionId { topic, index }) {
+                let holders: Vec<_> = (0..targets.len()).filter(|&member| targets[member].contains(&partition)).collect();
+                prop_assert!(!holders.is_empty() && holders.iter().all(|member| demand.subscribers.contains(member)));
+            }
+        }
+    }
+}

@@ -61,6 +61,20 @@ pub(super) fn start(text: &str) -> Result<Start, &'static str> {
     Ok(Start::TimeMs(time_ms.max(0)))
 }
 
+/// When a record is to become visible.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Delivery {
+    AtMs(i64),
+    AfterMs(i64),
+}
+
+pub(super) fn delivery(text: &str) -> Result<Delivery, &'static str> {
+    values::check_duration_units(text)?;
+    let delay = || values::duration(text.strip_prefix('+').unwrap_or(text)).ok()?.as_millis().try_into().ok();
+    (time_ms(text).map(Delivery::AtMs).or_else(|| delay().map(Delivery::AfterMs)))
+        .ok_or("write a time such as 2026-01-31T12:00:00Z, or a delay such as 10m")
+}
+
 /// A date, or a date and time in the form of RFC 3339. With no zone it is UTC.
 fn time_ms(text: &str) -> Option<i64> {
     // We have no database of zones, so a zone's name is refused and not ignored.

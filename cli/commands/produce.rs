@@ -6,19 +6,20 @@ use std::io::{self, BufReader, IsTerminal, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use sakia_client::{Producer, ProducerOptions};
+use sakia_client::{Cluster, Producer, ProducerOptions, Resource};
 use sakia_records::{Codec, NewRecord, RecordHeader};
 use sakia_wal::Host;
 use serde::de::IgnoredAny;
 use tokio::sync::mpsc::Receiver;
 
-use super::arguments::{codec, key_and_value, separator};
+use super::arguments::{Delivery, codec, delivery, key_and_value, separator};
 use super::connect::Connect;
 use super::lines;
 use super::schema::coding::Encoder;
 use super::schema::registry::RegistryFlags;
+use super::topic::is_scheduled;
 use crate::host::ThisHost;
 use crate::output::note;
 use crate::settings::values;
@@ -26,6 +27,8 @@ use crate::settings::values;
 const LINE_BYTES_MAX: usize = 64 << 20;
 /// After this long with no input, the outstanding replies are collected, so that a failure shows without delay.
 const INPUT_PAUSE: Duration = Duration::from_millis(20);
+/// A batch is due when its newest record is, so the times of scheduled records in one batch differ by no more than this.
+const SCHEDULE_SPREAD_MS: i64 = 100;
 
 /// Write each line of a file or of standard input as a record
 #[derive(Debug, Args)]
@@ -34,6 +37,7 @@ const INPUT_PAUSE: Duration = Duration::from_millis(20);
 Examples:
   echo hello | sakia produce greetings
   sakia produce orders orders.txt --key-separator : --header source=import --codec zstd
+  echo 'send the reminder' | sakia produce jobs --deliver-at 10m
   echo '{\"id\": 7}' | sakia produce orders --schema orders-value")]
 pub struct Produce {
     /// Created on first use, unless the broker forbids that
@@ -53,6 +57,10 @@ pub struct Produce {
     /// A header for every record; may be repeated
     #[arg(short = 'H', long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     header: Vec<(String, String)>,
+
+    /// On a scheduled topic, when the records become visible: a time (2026-01-31T12:00:00Z), or a delay from each line's arrival (10m)
+    #[arg(long, value_name = "WHEN", value_parser = delivery)]
+    deliver_at: Option<Delivery>,
 
     /// How to compress batches
     #[arg(short = 'z', long, default_value = "none", ignore_case = true, value_parser = codec())]
@@ -100,7 +108,11 @@ impl Produce {
         }
         let options =
             ProducerOptions { partition: self.partition, codec: self.codec, batch_bytes_max: self.batch_size as usize };
-        let mut producer = Producer::start(self.connect.cluster().await?, &self.topic, options).await?;
+        let mut cluster = self.connect.cluster().await?;
+        if self.deliver_at.is_some() {
+            require_scheduled(&mut cluster, &self.topic).await?;
+        }
+        let mut producer = Producer::start(cluster, &self.topic, options).await?;
         if file.is_none() && io::stdin().is_terminal() {
             note("Type one record a line, and Ctrl-D to end.");
         }
@@ -135,13 +147,19 @@ impl Produce {
         let headers: Vec<_> =
             headers.map(|(key, value)| RecordHeader { key: key.as_bytes(), value: Some(value.as_bytes()) }).collect();
         let mut number = 1u64;
+        // No record that waits to be sent has a lower timestamp.
+        let mut oldest_ms = self.timestamp_ms();
         let outcome = 'input: loop {
             let chunk = match next(producer, &mut chunks).await? {
                 Some(Ok(chunk)) => chunk,
                 Some(Err(error)) => break Err(format!("cannot read line {number}: {error}")),
                 None => break Ok(()),
             };
-            let timestamp = ThisHost.now_ms();
+            let timestamp = self.timestamp_ms();
+            if self.deliver_at.is_some() && timestamp - oldest_ms > SCHEDULE_SPREAD_MS {
+                producer.dispatch().await?;
+                oldest_ms = timestamp;
+            }
             for line in lines::split(&chunk) {
                 if self.schema.is_none() || !line.trim_ascii().is_empty() {
                     let (key, value) = match self.key_and_value(line, encoders) {
@@ -157,6 +175,17 @@ impl Produce {
         };
         producer.flush().await?;
         Ok(outcome)
+    }
+
+    /// For a record that is read now.
+    fn timestamp_ms(&self) -> i64 {
+        let now_ms = ThisHost.now_ms();
+        match self.deliver_at {
+            None => now_ms,
+            // With a time that has passed, retention might take the record before anybody has read it.
+            Some(Delivery::AtMs(time_ms)) => time_ms.max(now_ms),
+            Some(Delivery::AfterMs(delay_ms)) => now_ms.saturating_add(delay_ms),
+        }
     }
 
     fn key_and_value<'a>(&self, line: &'a [u8], encoders: &Encoders) -> Result<(Part<'a>, Part<'a>), String> {
@@ -179,6 +208,22 @@ impl Produce {
         let is_tombstone = encoders.value.is_some() && value.trim_ascii().is_empty();
         Ok((Some(key), (!is_tombstone).then(|| encode("value", &encoders.value, value)).transpose()?))
     }
+}
+
+/// Any other topic would show the records at once.
+async fn require_scheduled(cluster: &mut Cluster, topic: &str) -> anyhow::Result<()> {
+    ensure!(
+        cluster.find_topic(topic).await?.is_some(),
+        "--deliver-at needs a scheduled topic, and {topic:?} does not exist; run: sakia topic create {topic} --config \
+         delivery.mode=scheduled"
+    );
+    let settings = cluster.settings(Resource::Topic(topic)).await;
+    ensure!(
+        is_scheduled(&settings.context("--deliver-at must read the topic's settings, to see that it is scheduled")?),
+        "--deliver-at needs a scheduled topic, and {topic:?} would deliver at once; run: sakia topic config set {topic} \
+         delivery.mode=scheduled"
+    );
+    Ok(())
 }
 
 /// A key or a value, which may be null.

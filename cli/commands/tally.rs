@@ -11,14 +11,25 @@ use super::consent::counted;
 const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
 const TOPICS_AT_ONCE: usize = 16;
 
-/// Such as "up to 3 records": all those of `topics`, or those before the first that is as new as `before_ms`.
-pub(super) async fn records(cluster: &Cluster, topics: &[String], before_ms: Option<i64>) -> String {
+/// Which of a log's records to count.
+#[derive(Clone, Copy)]
+pub(super) enum Among {
+    All,
+    /// On a scheduled topic, those that can be read now. On any other, all.
+    Due,
+    Pending,
+    /// Those before the first that is as new as this.
+    BeforeMs(i64),
+}
+
+/// Such as "up to 3 records".
+pub(super) async fn records(cluster: &Cluster, topics: &[String], among: Among) -> String {
     let counts = topics.chunks(topics.len().div_ceil(TOPICS_AT_ONCE).max(1)).map(async |topics| {
         // A request that is given up leaves its reply unread on the connection.
         let mut counter = cluster.unconnected_copy();
         let mut total = 0;
         for topic in topics {
-            total += count(&mut counter, topic, before_ms).await?;
+            total += count(&mut counter, topic, among).await?;
         }
         Ok::<_, Error>(total)
     });
@@ -31,12 +42,18 @@ pub(super) async fn records(cluster: &Cluster, topics: &[String], before_ms: Opt
     }
 }
 
-async fn count(cluster: &mut Cluster, name: &str, before_ms: Option<i64>) -> Result<i64, Error> {
+async fn count(cluster: &mut Cluster, name: &str, among: Among) -> Result<i64, Error> {
     let Some(mut topic) = cluster.find_topic(name).await? else { return Ok(0) };
     let partitions = topic.partitions();
-    let starts = cluster.offsets(&mut topic, EARLIEST, Isolation::Uncommitted, &partitions).await?;
-    let mut ends = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await?;
-    if let Some(time_ms) = before_ms {
+    let first = if matches!(among, Among::Pending) { LATEST } else { EARLIEST };
+    let starts = cluster.offsets(&mut topic, first, Isolation::Uncommitted, &partitions).await?;
+    let mut ends = match among {
+        Among::All | Among::Pending => cluster.log_ends(&mut topic, &partitions).await?,
+        Among::Due | Among::BeforeMs(_) => {
+            cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &partitions).await?
+        }
+    };
+    if let Among::BeforeMs(time_ms) = among {
         let firsts_kept = cluster.offsets(&mut topic, time_ms.max(0), Isolation::Uncommitted, &partitions).await?;
         ends.extend(firsts_kept.into_iter().filter(|(_, offset)| *offset >= 0));
     }

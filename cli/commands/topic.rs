@@ -6,6 +6,7 @@ use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Resource};
 use sakia_protocol::ResponseError;
 use sakia_protocol::config_source::{SET_ON_CLUSTER, SET_ON_TOPIC};
 use sakia_protocol::messages::MetadataRequest;
+use sakia_protocol::messages::describe_configs_response::DescribeConfigsResourceResult as Setting;
 use sakia_state::describe_factors;
 
 use super::arguments::key_and_value;
@@ -123,7 +124,7 @@ impl Topic {
 /// Returns whether there was such a topic.
 async fn delete(cluster: &mut Cluster, name: &str, consent: Consent) -> anyhow::Result<bool> {
     let Some(topic) = cluster.find_topic(name).await? else { return Ok(false) };
-    let records = tally::records(cluster, &[name.to_owned()], None).await;
+    let records = tally::records(cluster, &[name.to_owned()], tally::Among::All).await;
     consent
         .ask(&format!("This deletes topic {name}, with {records} in {}.", counted(topic.leaders.len(), "partition")))?;
     Ok(cluster.delete_topic(name).await?)
@@ -143,6 +144,10 @@ async fn list(cluster: &mut Cluster) -> anyhow::Result<()> {
     output::table(["TOPIC", "PARTITIONS", "REPLICAS"], rows)
 }
 
+pub(super) fn is_scheduled(settings: &[Setting]) -> bool {
+    settings.iter().any(|it| it.name.as_str() == "delivery.mode" && it.value.as_deref() == Some("scheduled"))
+}
+
 async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Result<()> {
     let mut topic = cluster.topic(name, false).await?;
     let partitions = topic.partitions();
@@ -159,6 +164,10 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
     output::table(["PARTITION", "LEADER", "START", "END"], rows)?;
 
     let settings = cluster.settings(Resource::Topic(name)).await?;
+    if is_scheduled(&settings) {
+        let pending = tally::records(cluster, &[name.to_owned()], tally::Among::Pending).await;
+        output::line(&format!("\nWaiting for delivery after END: {pending}."))?;
+    }
     let mut rows: Vec<_> = settings
         .iter()
         .filter(|setting| all || [SET_ON_TOPIC, SET_ON_CLUSTER].contains(&setting.config_source))

@@ -6,6 +6,8 @@ pub struct FetchFacts {
     pub fetch_offset: i64,
     pub log_start: i64,
     pub high_watermark: i64,
+    /// Where the due records of a scheduled topic end. On any other it is the high watermark.
+    pub delivery_watermark: i64,
     /// The first offset of the oldest open transaction.
     pub first_unstable: Option<i64>,
     pub read_committed: bool,
@@ -20,15 +22,16 @@ pub struct Visibility {
     pub last_stable_offset: i64,
 }
 
-/// Bounds a read by its isolation level. The caller ensures `log_start <= high_watermark`.
+/// Bounds a read by its isolation level and by what is due. The caller ensures `log_start <= high_watermark`.
 pub fn fetch_visibility(facts: FetchFacts) -> Visibility {
     let last_stable_offset = match facts.first_unstable {
         Some(first) => first.min(facts.high_watermark).max(facts.log_start),
         None => facts.high_watermark,
     };
+    let isolated = if facts.read_committed { last_stable_offset } else { facts.high_watermark };
     Visibility {
         in_range: facts.log_start <= facts.fetch_offset && facts.fetch_offset <= facts.high_watermark,
-        read_limit: if facts.read_committed { last_stable_offset } else { facts.high_watermark },
+        read_limit: isolated.min(facts.delivery_watermark).max(facts.log_start),
         last_stable_offset,
     }
 }
@@ -40,6 +43,8 @@ pub struct TrimFacts {
     pub requested: i64,
     pub log_start: i64,
     pub high_watermark: i64,
+    /// As in [`FetchFacts`].
+    pub delivery_watermark: i64,
     /// The topic's `cleanup.policy` includes `delete`.
     pub deletion_allowed: bool,
 }
@@ -52,13 +57,14 @@ pub enum TrimDecision {
     Advance { log_start: i64 },
 }
 
-/// Moves the log start forward, as Kafka's DeleteRecords does.
+/// Moves the log start forward, as Kafka's DeleteRecords does, but over no record that is not due.
 pub fn delete_records_trim_decision(facts: TrimFacts) -> TrimDecision {
     if !facts.deletion_allowed {
         return TrimDecision::PolicyViolation;
     }
-    let target = if facts.requested == -1 { facts.high_watermark } else { facts.requested };
-    if target < 0 || target > facts.high_watermark {
+    let asked = if facts.requested == -1 { facts.high_watermark } else { facts.requested };
+    let target = asked.min(facts.delivery_watermark);
+    if asked < 0 || asked > facts.high_watermark {
         TrimDecision::OutOfRange
     } else if target <= facts.log_start {
         TrimDecision::Unchanged { log_start: facts.log_start }

@@ -21,20 +21,16 @@ pub struct DeliveryRange {
     pub timestamp_ms: i64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WatermarkStep {
-    Pass { watermark: i64 },
-    Stop { watermark: i64 },
-}
-
-/// Moves the delivery watermark over a log's next batches if they are due, and else up to them. It never falls.
+/// Moves the delivery watermark over a log's next batches, unless it must stop before them. It never falls.
 ///
 /// The caller ensures that the log has no batch between `watermark` and `next`, and goes no further after a stop.
-pub fn delivery_watermark_advance(watermark: i64, next: DeliveryRange, wall_ms: i64) -> WatermarkStep {
-    if next.offsets.end <= watermark || scheduled_delivery_visible(next.timestamp_ms, wall_ms) {
-        WatermarkStep::Pass { watermark: watermark.max(next.offsets.end) }
+pub fn delivery_watermark_advance(watermark: i64, next: DeliveryRange, wall_ms: i64) -> Option<i64> {
+    if next.offsets.end <= watermark {
+        Some(watermark)
+    } else if scheduled_delivery_visible(next.timestamp_ms, wall_ms) {
+        Some(next.offsets.end)
     } else {
-        WatermarkStep::Stop { watermark: watermark.max(next.offsets.base) }
+        None
     }
 }
 

@@ -39,8 +39,12 @@ pub enum BatchError {
 
     /// `INVALID_TIMESTAMP`.
     #[error(
-        "timestamp {timestamp} is out of the range [{earliest}, {latest}]; see message.timestamp.{}.max.ms",
-        if timestamp < earliest { "before" } else { "after" }
+        "timestamp {timestamp} is out of the range [{earliest}, {latest}]; see {}",
+        if timestamp < earliest {
+            "message.timestamp.before.max.ms"
+        } else {
+            "message.timestamp.after.max.ms, or on a scheduled topic delivery.max.delay.ms"
+        }
     )]
     Timestamp { timestamp: i64, earliest: i64, latest: i64 },
 

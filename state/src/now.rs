@@ -1,11 +1,9 @@
 //! One moment. Entries, and all times in the state, are in the cluster's time, which only a monotonic clock advances.
 //! Records' timestamps are wall time.
 
-use std::ops::ControlFlow;
-
 use sakia_kernels::clock::{DateFacts, record_date};
 use sakia_kernels::delivery::{
-    DELIVERY_MARGIN_MS, DeliveryRange, WatermarkStep, delivery_watermark_advance, scheduled_delivery_visible,
+    DELIVERY_MARGIN_MS, DeliveryRange, delivery_watermark_advance, scheduled_delivery_visible,
 };
 
 use crate::{Offset, OffsetRange};
@@ -56,13 +54,10 @@ impl Now {
         self.wall_ms.saturating_sub(DELIVERY_MARGIN_MS - 1)
     }
 
-    /// Moves a delivery watermark over the next batches, or breaks off before them if `timestamp_ms` is not due.
-    pub fn advance(self, watermark: Offset, next: OffsetRange, timestamp_ms: i64) -> ControlFlow<Offset, Offset> {
+    /// Moves a delivery watermark over the next batches, unless their newest timestamp holds it back.
+    pub fn advance(self, watermark: Offset, next: OffsetRange, timestamp_ms: i64) -> Option<Offset> {
         let next = DeliveryRange { offsets: next.into(), timestamp_ms };
-        match delivery_watermark_advance(watermark.0, next, self.wall_ms) {
-            WatermarkStep::Pass { watermark } => ControlFlow::Continue(Offset(watermark)),
-            WatermarkStep::Stop { watermark } => ControlFlow::Break(Offset(watermark)),
-        }
+        delivery_watermark_advance(watermark.0, next, self.wall_ms).map(Offset)
     }
 
     /// The timestamp by which records count as `age_ms` old or not. `newest_ms` is their own, or negative for none.

@@ -1,14 +1,11 @@
 //! Finding a scheduled topic's delivery watermark. Pages and indexes lead to one block, and only that block is read.
 
-use std::ops::ControlFlow;
-
 use sakia_state::{Extent, Log, Now, Offset, OffsetRange, PartitionId, State};
 use tokio::time::Instant;
 
 use crate::read::Tiers;
-use crate::segment::offsets_of;
 use crate::trouble::{ReadError, within};
-use crate::watermarks::{HeldBy, Progress, Watermark};
+use crate::watermarks::{HeldBy, Watermark, WatermarkSearch};
 
 impl Tiers {
     /// The delivery watermark as far as it is known with no I/O. On an ordinary topic it is the log's end.
@@ -21,8 +18,8 @@ impl Tiers {
         }
     }
 
-    /// The first offset of the first batch that is not due, or else the log's end. Once that batch has been found,
-    /// nothing more is read until it is due.
+    /// Where the batches before the first one that is not due end. Once that batch has been found, nothing more is
+    /// read until it is due.
     pub async fn delivery_watermark(
         &self,
         state: &State,
@@ -52,8 +49,8 @@ impl Tiers {
         watermark: Offset,
         now: Now,
         deadline: Instant,
-    ) -> Result<Progress, ReadError> {
-        let passed = |watermark| Ok(Progress { watermark, pending: None });
+    ) -> Result<WatermarkSearch, ReadError> {
+        let passed = |offset| Ok(WatermarkSearch::at(offset));
         let Some(outer) = log.extents_from(watermark).next() else { return passed(log.end()) };
         let is_wanted = |extent: &Extent| extent.offsets.end > watermark && !now.is_due(extent.max_timestamp);
         let Some(extent) = within(deadline, self.pages.walk([outer].into_iter()).next(is_wanted)).await? else {
@@ -65,21 +62,9 @@ impl Tiers {
         else {
             return passed(rest.end);
         };
-        let mut progress = Progress { watermark: offsets.base, pending: None };
-        self.walk(state, log, offsets, deadline, |header, _| {
-            let batch = offsets_of(header);
-            let timestamp_ms = if header.is_control() { i64::MIN } else { header.max_timestamp };
-            progress = match now.advance(progress.watermark, batch, timestamp_ms) {
-                ControlFlow::Continue(watermark) => Progress { watermark, pending: None },
-                ControlFlow::Break(watermark) => Progress { watermark, pending: Some((batch, timestamp_ms)) },
-            };
-            progress.pending.is_none()
-        })
-        .await?;
-        // A read that gave nothing must not be repeated for ever.
-        if progress.pending.is_none() && progress.watermark == watermark {
-            return Err(ReadError::Unavailable);
-        }
-        Ok(progress)
+        let mut search = WatermarkSearch::at(offsets.base);
+        let walked = self.walk(state, log, offsets, deadline, |header, _| search.take(header, now)).await;
+        // Batches that are due before a damaged one are still delivered.
+        if search == WatermarkSearch::at(watermark) { walked.and(Err(ReadError::Unavailable)) } else { Ok(search) }
     }
 }

@@ -56,4 +56,4 @@ pub use local::LocalTier;
 pub use read::{Read, ReadRequest, Tiers, readable_bytes};
 pub use search::Found;
 pub use trouble::{Collection, Damage, ReadError};
-pub use watermarks::{HeldBy, Watermark};
+pub use watermarks::{HeldBy, Watermark, WatermarkSearch};

@@ -65,31 +65,38 @@ impl Tiers {
         Ok(found)
     }
 
-    /// The first of the records that have the highest timestamp.
-    pub async fn newest(&self, state: &State, log: &Log, deadline: Instant) -> Result<Option<Found>, ReadError> {
-        let whole = log.extents().iter().filter(|extent| extent.offsets.base >= log.start());
-        let mut newest = whole.map(|extent| extent.max_timestamp).fold(-1, i64::max);
-        let mut first = log.extents().get(0).filter(|extent| extent.offsets.base < log.start()).cloned();
-        while let Some(extent) = first.take() {
-            let extent = &*extent;
-            if extent.page().is_some() {
-                for inner in within(deadline, self.pages.contents(extent)).await?.iter() {
-                    if inner.offsets.base >= log.start() {
-                        newest = newest.max(inner.max_timestamp);
-                    } else if inner.offsets.end > log.start() {
-                        first = Some(Arc::clone(inner));
+    /// The first of the records below `end` that have the highest timestamp. A batch ends there.
+    pub async fn newest(
+        &self,
+        state: &State,
+        log: &Log,
+        end: Offset,
+        deadline: Instant,
+    ) -> Result<Option<Found>, ReadError> {
+        let wanted = |it: OffsetRange| OffsetRange { base: it.base.max(log.start()), end: it.end.min(end) };
+        let is_empty = |it: OffsetRange| it.base >= it.end;
+        let mut newest = -1;
+        let mut left: Vec<_> = log.extents().iter().cloned().collect();
+        while let Some(extent) = left.pop() {
+            match wanted(extent.offsets) {
+                whole if whole == extent.offsets => newest = newest.max(extent.max_timestamp),
+                none if is_empty(none) => {}
+                _ if extent.page().is_some() => {
+                    left.extend(within(deadline, self.pages.contents(&extent)).await?.iter().cloned());
+                }
+                part => {
+                    let Some(index) = self.index_if_tiered(&extent, deadline).await? else {
+                        newest = newest.max(self.scan_newest(state, log, part, deadline).await?);
+                        continue;
+                    };
+                    for (at, block) in index.blocks().iter().enumerate() {
+                        newest = newest.max(match wanted(index.block_offsets(at)) {
+                            whole if whole == index.block_offsets(at) => block.max_timestamp,
+                            part => self.scan_newest(state, log, part, deadline).await?,
+                        });
                     }
                 }
-                continue;
             }
-            let mut cut = OffsetRange { base: log.start(), end: extent.offsets.end };
-            if let Some(index) = self.index_if_tiered(extent, deadline).await?
-                && let Some([first, whole @ ..]) = index.block_at(cut).map(|at| &index.blocks()[at..])
-            {
-                cut.end = Offset(first.end_offset);
-                newest = whole.iter().map(|block| block.max_timestamp).fold(newest, i64::max);
-            }
-            newest = self.scan_newest(state, log, cut, deadline).await?.max(newest);
         }
         if newest < 0 { Ok(None) } else { self.first_at(state, log, newest, deadline).await }
     }

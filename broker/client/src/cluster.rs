@@ -23,6 +23,9 @@ use crate::retry::Retry;
 /// The times by which ListOffsets asks for the two ends of a log.
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
+/// As whom ListOffsets asks. The second is also told of a scheduled topic's records that are not due.
+pub const CONSUMER_REPLICA: i32 = -1;
+pub const DEBUGGING_REPLICA: i32 = -2;
 
 const REQUEST_TIMEOUT_MAX: Duration = Duration::from_secs(30);
 /// Kafka calls a topic unknown for a moment after a request has created it.
@@ -316,9 +319,25 @@ impl Cluster {
         isolation: Isolation,
         partitions: &[i32],
     ) -> Result<BTreeMap<i32, i64>, Error> {
+        self.offsets_as(CONSUMER_REPLICA, topic, time_ms, isolation, partitions).await
+    }
+
+    /// Where each partition's log ends. On a scheduled topic, [`LATEST`] is only where the due records do.
+    pub async fn log_ends(&mut self, topic: &mut Topic, partitions: &[i32]) -> Result<BTreeMap<i32, i64>, Error> {
+        self.offsets_as(DEBUGGING_REPLICA, topic, LATEST, Isolation::Uncommitted, partitions).await
+    }
+
+    async fn offsets_as(
+        &mut self,
+        replica: i32,
+        topic: &mut Topic,
+        time_ms: i64,
+        isolation: Isolation,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>, Error> {
         let mut retry = self.retry();
         loop {
-            match self.list_offsets(topic, time_ms, isolation, partitions).await {
+            match self.list_offsets(replica, topic, time_ms, isolation, partitions).await {
                 Ok(offsets) => return Ok(offsets),
                 Err(error) => self.recover(topic, &mut retry, error).await?,
             }
@@ -337,6 +356,7 @@ impl Cluster {
 
     async fn list_offsets(
         &mut self,
+        replica: i32,
         topic: &Topic,
         time_ms: i64,
         isolation: Isolation,
@@ -348,7 +368,7 @@ impl Cluster {
         for (leader, wanted) in topic.by_leader(partitions.iter().map(wanted))? {
             let wanted = ListOffsetsTopic::default().with_name(topic_name(&topic.name)).with_partitions(wanted);
             let request = ListOffsetsRequest::default()
-                .with_replica_id((-1).into())
+                .with_replica_id(replica.into())
                 .with_isolation_level(isolation as i8)
                 .with_topics(vec![wanted]);
             let response = self.call(&leader, &request).await?;

@@ -46,7 +46,9 @@ pub use self::address::Address;
 pub use self::admin::Resource;
 pub use self::apis::Api;
 pub use self::assignment::Partition;
-pub use self::cluster::{Cluster, EARLIEST, Isolation, LATEST, Topic, address, topic_name};
+pub use self::cluster::{
+    CONSUMER_REPLICA, Cluster, DEBUGGING_REPLICA, EARLIEST, Isolation, LATEST, Topic, address, topic_name,
+};
 pub use self::connection::Connection;
 pub use self::consumer::{Consumer, ConsumerOptions, DeletedUnread, Start};
 pub use self::error::{Error, check, only};

@@ -5,7 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use sakia_client::{Address, EARLIEST, Error, Isolation, LATEST, address, check, topic_name};
+use sakia_client::{
+    Address, CONSUMER_REPLICA, DEBUGGING_REPLICA, EARLIEST, Error, Isolation, LATEST, address, check, topic_name,
+};
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use sakia_protocol::messages::metadata_response::MetadataResponseTopic;
@@ -27,6 +29,7 @@ pub(crate) struct Place {
     pub partition: PartitionId,
     pub name: Arc<str>,
     pub leader: Option<Address>,
+    pub is_scheduled: bool,
 }
 
 impl fmt::Display for Place {
@@ -155,6 +158,7 @@ impl Source {
                         partition: PartitionId { topic: topic.id, index },
                         name: Arc::clone(&topic.name),
                         leader: leaders.get(&index).and_then(|leader| brokers.get(leader)).cloned(),
+                        is_scheduled: topic.settings.scheduled,
                     }));
                     survey.topics.insert(topic.id, found.clone());
                 }
@@ -167,7 +171,7 @@ impl Source {
     /// Of the places whose leaders answer, and why one did not.
     pub(crate) async fn bounds(&self, places: &[Place]) -> (BTreeMap<PartitionId, Bounds>, Option<Error>) {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
-        places.iter().for_each(|place| by_leader.entry(&place.leader).or_default().push(place));
+        places.iter().for_each(|place| by_leader.entry((&place.leader, place.is_scheduled)).or_default().push(place));
         let (mut bounds, mut failure) = (BTreeMap::new(), None);
         for answer in join_all(by_leader.values().map(|places| self.bounds_at_leader(places))).await {
             match answer {
@@ -187,7 +191,7 @@ impl Source {
         Ok(places.iter().enumerate().map(|(at, place)| (place.partition, bounds(at))).collect())
     }
 
-    /// The places have one leader.
+    /// The places have one leader, and one delivery mode.
     async fn list_offsets(&self, places: &[&Place], time: i64, isolation: Isolation) -> Result<Vec<Offset>, Error> {
         let wanted =
             |it: &&Place| ListOffsetsPartition::default().with_partition_index(it.partition.index).with_timestamp(time);
@@ -195,7 +199,10 @@ impl Source {
             let topic = ListOffsetsTopic::default().with_name(topic_name(&some[0].name));
             topic.with_partitions(some.iter().map(wanted).collect())
         });
-        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_isolation_level(isolation as i8);
+        // Records that are not due cannot be fetched yet. They must count as lag, or a promotion would leave them behind.
+        let replica = if places[0].is_scheduled { DEBUGGING_REPLICA } else { CONSUMER_REPLICA };
+        let request =
+            ListOffsetsRequest::default().with_replica_id(replica.into()).with_isolation_level(isolation as i8);
         let reply = self.call(places[0].leader()?, &request.with_topics(topics.collect())).await?;
         let answers = reply.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(move |answer| ((topic.name.as_str(), answer.partition_index), answer))

@@ -12,7 +12,7 @@ use sakia_wal::Host;
 
 use super::{Change, Setting};
 use crate::commands::consent::counted;
-use crate::commands::tally;
+use crate::commands::tally::{self, Among};
 use crate::host::ThisHost;
 
 const TOPICS_PER_REQUEST: usize = 1000;
@@ -23,6 +23,7 @@ enum Loss {
     OlderThanMs(i64),
     BeyondBytes(i64),
     Compaction,
+    Schedule,
 }
 
 /// The ways in which `after` keeps less than `before`.
@@ -36,7 +37,10 @@ fn losses(before: TopicSettings, after: TopicSettings) -> impl Iterator<Item = L
     let spared =
         |it: TopicSettings| [it.segment_ms, it.segment_bytes, it.min_compaction_lag_ms, it.max_compaction_lag_ms];
     let spares_less = !before.compact || spared(after).iter().zip(spared(before)).any(|(new, old)| *new < old);
-    [by_age, by_size, (after.compact && spares_less).then_some(Loss::Compaction)].into_iter().flatten()
+    let by_compaction = (after.compact && spares_less).then_some(Loss::Compaction);
+    [by_age, by_size, by_compaction, (before.scheduled && !after.scheduled).then_some(Loss::Schedule)]
+        .into_iter()
+        .flatten()
 }
 
 fn set_at(source: i8, settings: &[Setting]) -> Overrides {
@@ -104,9 +108,13 @@ pub(super) async fn of_cluster(
 async fn sentences(cluster: &Cluster, lost: BTreeMap<Loss, Vec<String>>) -> Vec<String> {
     let mut said = Vec::new();
     for (loss, names) in lost {
-        let before_ms =
-            if let Loss::OlderThanMs(ms) = loss { Some(ThisHost.now_ms().saturating_sub(ms)) } else { None };
-        let records = tally::records(cluster, &names, before_ms).await;
+        let among = match loss {
+            Loss::OlderThanMs(ms) => Among::BeforeMs(ThisHost.now_ms().saturating_sub(ms)),
+            Loss::BeyondBytes(_) => Among::Due,
+            Loss::Compaction => Among::All,
+            Loss::Schedule => Among::Pending,
+        };
+        let records = tally::records(cluster, &names, among).await;
         let topics = match names.as_slice() {
             [name] => format!("topic {name}"),
             _ => {
@@ -126,6 +134,7 @@ async fn sentences(cluster: &Cluster, lost: BTreeMap<Loss, Vec<String>>) -> Vec<
             Loss::Compaction => {
                 format!("This lets compaction take all but each key's newest record from {topics}, out of {records}.")
             }
+            Loss::Schedule => format!("This delivers at once what is not yet due in {topics}: {records} now."),
         });
     }
     said

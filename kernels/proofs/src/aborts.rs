@@ -91,8 +91,14 @@ fn abort_scan_step_stops_before_no_abort_that_is_needed() {
     let later = any_abort();
     let was_open = first_unstable.is_some_and(|lowest| lowest <= later.first_offset);
     assume((log_start <= log_end) & (was_open | (log_end <= later.first_offset)));
-    let at_marker =
-        FetchFacts { fetch_offset: log_end, log_start, high_watermark: log_end, first_unstable, read_committed: true };
+    let at_marker = FetchFacts {
+        fetch_offset: log_end,
+        log_start,
+        high_watermark: log_end,
+        delivery_watermark: any(),
+        first_unstable,
+        read_committed: true,
+    };
     let abort = Abort { stable_offset: fetch_visibility(at_marker).last_stable_offset, ..any_abort() };
     let read = any_range();
     assume((read.base >= log_start) & abort_scan_step(abort, read).is_last);

@@ -2,8 +2,8 @@ use sakia_harness::{any, assume, cover, proofs, wide};
 use sakia_kernels::broker::*;
 
 proofs!(
-    fetch_visibility_shows_exactly_what_the_isolation_level_allows,
-    delete_records_trim_decision_deletes_exactly_what_was_asked,
+    fetch_visibility_shows_exactly_what_is_due_and_the_isolation_level_allows,
+    delete_records_trim_decision_deletes_exactly_what_was_asked_and_is_due,
     delete_records_trim_application_moves_the_journal_first,
     delete_records_trim_application_ends_whatever_the_tiers_hold,
     preferred_rebalance_admission_allows_exactly_capped_moves_into_the_zone,
@@ -14,20 +14,27 @@ pub fn any_fetch() -> FetchFacts {
         fetch_offset: any(),
         log_start: any(),
         high_watermark: any(),
+        delivery_watermark: any(),
         first_unstable: any(),
         read_committed: any(),
     }
 }
 
 pub fn any_trim() -> TrimFacts {
-    TrimFacts { requested: any(), log_start: any(), high_watermark: any(), deletion_allowed: any() }
+    TrimFacts {
+        requested: any(),
+        log_start: any(),
+        high_watermark: any(),
+        delivery_watermark: any(),
+        deletion_allowed: any(),
+    }
 }
 
 fn any_progress() -> TrimProgress {
     TrimProgress { target: any(), wal_start: any(), local_start: any() }
 }
 
-fn fetch_visibility_shows_exactly_what_the_isolation_level_allows() {
+fn fetch_visibility_shows_exactly_what_is_due_and_the_isolation_level_allows() {
     let facts = any_fetch();
     let view = fetch_visibility(facts);
     assume(facts.log_start <= facts.high_watermark);
@@ -39,11 +46,11 @@ fn fetch_visibility_shows_exactly_what_the_isolation_level_allows() {
     assume((facts.log_start..facts.high_watermark).contains(&record));
     let stable = facts.first_unstable.is_none_or(|first| record < first);
     assert_eq!(record < view.last_stable_offset, stable);
-    assert_eq!(record < view.read_limit, stable || !facts.read_committed);
+    assert_eq!(record < view.read_limit, (stable || !facts.read_committed) && record < facts.delivery_watermark);
     cover(record >= view.read_limit);
 }
 
-fn delete_records_trim_decision_deletes_exactly_what_was_asked() {
+fn delete_records_trim_decision_deletes_exactly_what_was_asked_and_is_due() {
     let facts = any_trim();
     let decision = delete_records_trim_decision(facts);
     // -1 also stands for a watermark that is not known, and nothing is trimmed to that.
@@ -58,7 +65,8 @@ fn delete_records_trim_decision_deletes_exactly_what_was_asked() {
     assert_eq!(matches!(decision, TrimDecision::Advance { .. }), log_start != facts.log_start);
     let record: i64 = any();
     assume((facts.log_start..facts.high_watermark).contains(&record));
-    assert_eq!(record < log_start, facts.requested == -1 || record < facts.requested);
+    let is_asked_for = facts.requested == -1 || record < facts.requested;
+    assert_eq!(record < log_start, is_asked_for && record < facts.delivery_watermark);
 }
 
 fn delete_records_trim_application_moves_the_journal_first() {

@@ -124,9 +124,10 @@ fn any_trimmed() -> Option<(TrimFacts, i64)> {
     }
 }
 
-/// Whether an offset was gone before a trim, or the trim asked for it to go.
+/// Whether an offset was gone before a trim, or the trim asked for it to go and it was due.
 fn deleted(trim: TrimFacts, offset: i64) -> bool {
-    (offset < trim.log_start) | (offset < trim.requested) | ((trim.requested == -1) & (offset < trim.high_watermark))
+    let is_asked_for = (offset < trim.requested) | ((trim.requested == -1) & (offset < trim.high_watermark));
+    (offset < trim.log_start) | (is_asked_for & (offset < trim.delivery_watermark))
 }
 
 fn a_trimmed_offset_is_never_fetched() {

@@ -15,6 +15,7 @@ mod clock;
 mod command;
 mod compaction;
 mod coordinator;
+mod delivery;
 mod diskless;
 mod features;
 mod group;

@@ -165,7 +165,8 @@ fn bad_records_are_named_up_to_a_limit_and_a_timestamp_decides_the_code() {
     assert_eq!(
         refused.to_string(),
         "record 1002 of the batch and 1001 more are refused: \
-         timestamp 9 is out of the range [0, 8]; see message.timestamp.after.max.ms"
+         timestamp 9 is out of the range [0, 8]; see message.timestamp.after.max.ms, or on a scheduled topic \
+         delivery.max.delay.ms"
     );
 }
 

@@ -13,7 +13,7 @@ use crate::proto::{
 };
 use crate::subject::{Apply, Describe};
 use crate::{
-    ApplyError, Draft, Extent, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Source, State, WalSource,
+    ApplyError, Draft, Extent, LeaderEpoch, Log, ObjectId, Offset, OffsetRange, PartitionId, Source, State, WalSource,
     Window,
 };
 
@@ -27,6 +27,8 @@ struct Appending<'state> {
     payload_position: u64,
     ends: BTreeMap<PartitionId, Offset>,
     windows: BTreeMap<(i64, PartitionId), Window>,
+    /// The newest timestamp in each partition of a monotonic schedule.
+    schedules: BTreeMap<PartitionId, i64>,
     room: Room<'state>,
     runs: Vec<NewExtent>,
 }
@@ -41,25 +43,39 @@ impl Appending<'_> {
         let count = i64::from(batch.record_count);
         let offsets = end.and_then(|end| reserve_offsets(end.0, count)).ok_or(Code::InvalidRecord)?;
         let offsets = OffsetRange::from(offsets);
+        let scheduled = if topic.settings.monotonic { self.check_schedule(partition, batch) } else { Ok(()) };
         if let Some(sequence) = &batch.sequence
-            && let Some(base_offset) = self.sequence(partition, sequence, batch.record_count, offsets.base)?
+            && let Some(base_offset) =
+                self.sequence(partition, sequence, batch.record_count, offsets.base, scheduled)?
         {
             let append_time_ms = self.append_time_at(partition, base_offset, append_time);
             return Ok(BatchOutcome { base_offset: base_offset.0, count, append_time_ms, ..Default::default() });
         }
+        scheduled?;
+        self.schedules.entry(partition).and_modify(|newest_ms| *newest_ms = batch.max_timestamp.max(*newest_ms));
         self.ends.insert(partition, offsets.end);
         self.extend_extents(batch, offsets, append_time);
         let append_time_ms = append_time.then_some(self.wall_ms);
         Ok(BatchOutcome { base_offset: offsets.base.0, count, append_time_ms, ..Default::default() })
     }
 
+    /// Refuses a batch that an earlier one would hold back. A time that has passed holds nothing back.
+    fn check_schedule(&mut self, partition: PartitionId, batch: &BatchDescription) -> Result<(), Code> {
+        let stored_ms = || self.state.log(partition).map_or(i64::MIN, Log::delivery_timestamp);
+        let newest_ms = *self.schedules.entry(partition).or_insert_with(stored_ms);
+        if newest_ms > batch.max_timestamp.max(self.wall_ms) { Err(Code::InvalidTimestamp) } else { Ok(()) }
+    }
+
     /// Checks a batch against its producer's window. Gives the first offset of its original if it is a duplicate.
+    ///
+    /// `scheduled` refuses only the producer's next batch, so that a retry still gets its offset.
     fn sequence(
         &mut self,
         partition: PartitionId,
         sequence: &Sequence,
         count: i32,
         base: Offset,
+        scheduled: Result<(), Code>,
     ) -> Result<Option<Offset>, Code> {
         let producers = &self.state.producers;
         let key = (sequence.producer_id, partition);
@@ -77,6 +93,7 @@ impl Appending<'_> {
         }
         match decision {
             ProducerDecision::Append => {
+                scheduled?;
                 if !self.windows.contains_key(&key) {
                     self.room.take(partition, sequence, window.is_none())?;
                 }
@@ -161,6 +178,7 @@ impl Decide for Append {
             payload_position: if self.upload.is_some() { 0 } else { draft.inline_position },
             ends: BTreeMap::new(),
             windows: BTreeMap::new(),
+            schedules: BTreeMap::new(),
             room: Room::new(&draft.state, draft.caps()),
             runs: Vec::new(),
         };

@@ -1,6 +1,5 @@
 //! What extents alone say about which records of a scheduled topic are due. Only its batches can say more.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::{Extent, Log, Source};
@@ -14,13 +13,18 @@ impl Extent {
 }
 
 impl Log {
+    /// The timestamp by which all of it is due.
+    pub(super) fn delivery_timestamp(&self) -> i64 {
+        self.extents.iter().map(|extent| extent.delivery_timestamp()).fold(i64::MIN, i64::max)
+    }
+
     /// Moves a delivery watermark over the extents that are wholly due. Also gives the extent that stops it.
     pub fn pass_due_extents(&self, watermark: Offset, now: Now) -> (Offset, Option<&Arc<Extent>>) {
         let mut watermark = watermark.max(self.start);
         for extent in self.extents_from(watermark) {
             match now.advance(watermark, extent.offsets, extent.delivery_timestamp()) {
-                ControlFlow::Continue(passed) => watermark = passed,
-                ControlFlow::Break(stopped) => return (stopped, Some(extent)),
+                Some(passed) => watermark = passed,
+                None => return (watermark, Some(extent)),
             }
         }
         (watermark.max(self.end), None)

@@ -266,6 +266,8 @@ impl Decide for Trim {
             requested: self.log_start,
             log_start: log.start.0,
             high_watermark: log.end.0,
+            // Only the batches tell what is due, so the broker that sends a trim has capped it.
+            delivery_watermark: log.end.0,
             // Kafka also lets a topic with no cleanup policy at all be trimmed by hand.
             deletion_allowed: topic.settings.delete || !topic.settings.compact,
         };

@@ -68,6 +68,7 @@ pub struct TopicSettings {
     pub max_message_bytes: i64,
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
+    /// On a scheduled topic, `delivery.max.delay.ms`.
     pub timestamp_after_max_ms: i64,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<i64>,
@@ -87,6 +88,8 @@ pub struct TopicSettings {
     pub validation_mode: ValidationMode,
     /// A batch becomes visible at its newest timestamp.
     pub scheduled: bool,
+    /// It is scheduled, and refuses a batch that an earlier one would hold back.
+    pub monotonic: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -116,13 +119,17 @@ impl TopicSettings {
     pub fn read(own: &Overrides, cluster: &Overrides) -> Self {
         let read = Reader { scope: Scope::Topic, own, cluster };
         let local = |name: &str, total: &str| read.limit(if read.long(name) == -2 { total } else { name });
+        let scheduled = read.text("delivery.mode") == "scheduled";
         TopicSettings {
             compact: words(&read.text("cleanup.policy")).any(|word| word == "compact"),
             delete: words(&read.text("cleanup.policy")).any(|word| word == "delete"),
             max_message_bytes: read.long("max.message.bytes"),
             log_append_time: read.text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: read.long("message.timestamp.before.max.ms"),
-            timestamp_after_max_ms: read.long("message.timestamp.after.max.ms"),
+            timestamp_after_max_ms: match scheduled {
+                true => read.limit("delivery.max.delay.ms").unwrap_or(i64::MAX),
+                false => read.long("message.timestamp.after.max.ms"),
+            },
             retention_ms: read.limit("retention.ms"),
             retention_bytes: read.limit("retention.bytes"),
             local_retention_ms: local("local.retention.ms", "retention.ms"),
@@ -148,7 +155,8 @@ impl TopicSettings {
                 "warn" => ValidationMode::Warn,
                 _ => ValidationMode::Id,
             },
-            scheduled: read.text("delivery.mode") == "scheduled",
+            scheduled,
+            monotonic: scheduled && read.is_on("delivery.schedule.monotonic"),
         }
     }
 
@@ -163,7 +171,23 @@ impl TopicSettings {
                 switches.join(" or ")
             )));
         }
+        if let Some(excluded) = TopicSettings::read(own, cluster).excluded_by_schedule() {
+            return Err(invalid(format!(
+                "delivery.mode=scheduled excludes {excluded}, set here or as the cluster's default"
+            )));
+        }
         read.check_order("min.compaction.lag.ms", "max.compaction.lag.ms")
+    }
+
+    /// Compaction would let a pending record replace a visible one, and the append time would overwrite the schedule.
+    pub(super) fn excluded_by_schedule(&self) -> Option<&'static str> {
+        match self {
+            TopicSettings { scheduled: true, compact: true, .. } => Some("cleanup.policy=compact"),
+            TopicSettings { scheduled: true, log_append_time: true, .. } => {
+                Some("message.timestamp.type=LogAppendTime")
+            }
+            _ => None,
+        }
     }
 }
 

@@ -146,6 +146,12 @@ impl Decide for ConfigureCluster {
 
     fn decide(&self, draft: &mut Draft) -> Decision {
         let settings = self.applied_to(draft.state.cluster_overrides())?;
+        for topic in draft.state.topics().filter(|topic| topic.settings.scheduled) {
+            if let Some(excluded) = TopicSettings::read(&topic.overrides, &settings).excluded_by_schedule() {
+                let rule = format!("topic {} is scheduled, and must not get {excluded}", topic.name);
+                return Err(invalid(format!("{rule}; give it a value of its own first")).into());
+            }
+        }
         if settings != *draft.state.cluster_overrides() {
             let is_same =
                 ClusterSettings::read(&settings).offsets_retention_ms == draft.state.settings().offsets_retention_ms;

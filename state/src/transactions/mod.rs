@@ -175,13 +175,19 @@ impl Log {
         self.visibility(self.end, true).last_stable_offset
     }
 
-    /// What a reader at `fetch_offset` may see.
+    /// What a reader at `fetch_offset` may see, due or not.
     pub fn visibility(&self, fetch_offset: Offset, read_committed: bool) -> Visibility {
+        self.visibility_until(self.end, fetch_offset, read_committed)
+    }
+
+    /// The same below a delivery watermark.
+    pub fn visibility_until(&self, watermark: Offset, fetch_offset: Offset, read_committed: bool) -> Visibility {
         let first_unstable = first_unstable_offset(self.unstable.len(), |index| self.unstable[index].0);
         let seen = fetch_visibility(FetchFacts {
             fetch_offset: fetch_offset.0,
             log_start: self.start.0,
             high_watermark: self.end.0,
+            delivery_watermark: watermark.0,
             first_unstable,
             read_committed,
         });

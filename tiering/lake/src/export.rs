@@ -1,11 +1,13 @@
 //! One export: finding how far the target has come, and catching up from there.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sakia_archive::{Archive, ArchiveError, Progress};
-use sakia_state::{Offset, PartitionId, State, Topic};
+use sakia_archive::{Archive, ArchiveError, Progress, Span};
+use sakia_state::{Log, Now, Offset, OffsetRange, PartitionId, State, Topic};
 use sakia_store::Store;
+use sakia_tiering::{HeldBy, WatermarkSearch};
 use sakia_wal::journal::View;
 use tokio_util::sync::CancellationToken;
 
@@ -59,6 +61,7 @@ impl Export {
             unstable_offsets: 0,
             id: topic.id,
             next: found.next.into_iter().map(|(partition, next)| (partition, Offset(next))).collect(),
+            watermarks: BTreeMap::new(),
         };
         let follow = async |(partition, offset)| {
             let place = Place { topic: Arc::clone(&topic.name), partition };
@@ -74,27 +77,33 @@ impl Export {
     /// Exports all that was committed before the call, unless it is stopped. After an error it may be called again.
     pub async fn catch_up(&mut self, progress: &dyn Progress, stop: &CancellationToken) -> Result<(), ArchiveError> {
         self.refresh().await?;
-        let mut goals = self.goals()?;
+        let mut goals = loop {
+            match self.goals().await {
+                Err(overtaken @ ArchiveError::Overtaken { .. }) => self.recover(overtaken).await?,
+                goals => break goals?,
+            }
+        };
         loop {
             goals.retain(|goal| self.topics[goal.topic].next(goal.partition.index) < goal.end);
             if goals.is_empty() || stop.is_cancelled() {
                 return Ok(());
             }
-            let slot = self.view.state.slot();
             match Pass::new(&self.archive, &self.output, &mut self.topics, progress, stop)
                 .run(&self.view.state, &goals)
                 .await
             {
-                Err(overtaken @ ArchiveError::Overtaken { .. }) => {
-                    tracing::debug!("garbage collection overtook the export, which goes on from newer state");
-                    self.refresh().await?;
-                    if self.view.state.slot() == slot {
-                        return Err(overtaken);
-                    }
-                }
+                Err(overtaken @ ArchiveError::Overtaken { .. }) => self.recover(overtaken).await?,
                 passed => passed?,
             }
         }
+    }
+
+    /// Gives the error back if there is no newer state.
+    async fn recover(&mut self, overtaken: ArchiveError) -> Result<(), ArchiveError> {
+        tracing::debug!("garbage collection overtook the export, which goes on from newer state");
+        let slot = self.view.state.slot();
+        self.refresh().await?;
+        if self.view.state.slot() == slot { Err(overtaken) } else { Ok(()) }
     }
 
     pub fn cluster_id(&self) -> u128 {
@@ -119,8 +128,9 @@ impl Export {
     }
 
     /// The view must be newer than all that is known of the target, which another export may be writing.
-    fn goals(&mut self) -> Result<Vec<Goal>, ArchiveError> {
+    async fn goals(&mut self) -> Result<Vec<Goal>, ArchiveError> {
         let state = &self.view.state;
+        let now = state.now_by(self.archive.host().now_ms());
         let mut goals = Vec::new();
         for (topic, exported) in self.topics.iter_mut().enumerate() {
             exported.unstable_offsets = 0;
@@ -135,13 +145,37 @@ impl Export {
                         log.end()
                     )));
                 }
-                let end = log.last_stable_offset();
+                let partition = PartitionId { topic: exported.id, index };
+                let mut end = log.last_stable_offset();
+                if state.is_scheduled(partition) {
+                    let search = exported.watermarks.entry(index).or_insert(WatermarkSearch::at(next));
+                    end = end.min(delivery_watermark(&self.archive, partition, log, search, now).await?);
+                }
                 exported.unstable_offsets += log.end().abs_diff(end);
-                goals.push(Goal { topic, partition: PartitionId { topic: exported.id, index }, end });
+                goals.push(Goal { topic, partition, end });
             }
         }
         Ok(goals)
     }
+}
+
+/// Where the due records of a scheduled topic's log end.
+async fn delivery_watermark(
+    archive: &Arc<Archive>,
+    partition: PartitionId,
+    log: &Log,
+    search: &mut WatermarkSearch,
+    now: Now,
+) -> Result<Offset, ArchiveError> {
+    let known = search.advance(log, now);
+    if known.held_by == Some(HeldBy::Unread) {
+        let mut parts =
+            archive.scan(Span::of(partition, log, OffsetRange { base: known.offset, end: log.end() }).collect());
+        while let Some(part) = parts.try_next().await?
+            && part.whole()?.batches().all(|(header, _)| search.take(&header, now))
+        {}
+    }
+    Ok(search.advance(log, now).offset)
 }
 
 fn find<'state>(state: &'state State, name: &str) -> Result<&'state Topic, ArchiveError> {

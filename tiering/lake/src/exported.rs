@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sakia_archive::{ArchiveError, Progress};
 use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
+use sakia_tiering::WatermarkSearch;
 
 use crate::footer::{Footer, Missed};
 
@@ -24,11 +25,13 @@ pub struct Exported {
     pub added: Added,
     /// In this run or any other.
     pub missed: BTreeSet<Missed>,
-    /// The offsets from the last stable one on, which wait for a transaction to end.
+    /// The offsets that wait for a transaction to end, or on a scheduled topic for a batch to be due.
     pub unstable_offsets: u64,
     pub(crate) id: TopicId,
     /// Where each partition's next file starts, if not at 0.
     pub(crate) next: BTreeMap<i32, Offset>,
+    /// By partition, so that a round reads nothing while the same batch is pending.
+    pub(crate) watermarks: BTreeMap<i32, WatermarkSearch>,
 }
 
 impl Exported {

@@ -34,12 +34,16 @@ fn aged(extent: &Extent, settings: &TopicSettings, now: Now) -> Aged {
 /// How many of the log's first extents have expired whole, and how far it is above its size limit without them.
 fn expired_extents(log: &Log, settings: &TopicSettings, now: Now) -> (usize, u64) {
     let extents = log.extents();
+    // What is pending neither goes nor counts, or it would push out each record as soon as that is due.
+    let due_end = if settings.scheduled { log.pass_due_extents(log.start(), now).0 } else { log.end() };
+    let due = || extents.iter().take_while(|extent| extent.offsets.end <= due_end);
     // The WAL's batches may yet shrink to a tenth, and must not push out records for which there will be room.
-    let counted = extents.iter().filter(|extent| settings.compression.is_none() || extent.is_remote());
+    let counted = due().filter(|extent| settings.compression.is_none() || extent.is_remote());
     let excess = settings.retention_bytes.map_or(0, |limit| {
         counted.map(|extent| batch_bytes(extent)).sum::<u64>().saturating_sub(limit.cast_unsigned())
     });
-    remote_retention_prefix(extents.len(), |at| aged(&extents[at], settings, now), cutoff_ms(settings, now), excess)
+    let count = if settings.scheduled { due().count() } else { extents.len() };
+    remote_retention_prefix(count, |at| aged(&extents[at], settings, now), cutoff_ms(settings, now), excess)
 }
 
 /// About how much retention would take from the log now. A section that it would cut counts whole.
@@ -66,7 +70,9 @@ impl Jobs {
         let now = node.now();
         let deadline = Instant::now() + EXPIRY_TIMEOUT;
         let mut expiries = Vec::new();
+        let mut pending = 0.0;
         for (seen, (partition, log)) in self.owned(&state).enumerate() {
+            pending += (log.end() - self.tiers.known_watermark(&state, partition).offset) as f64;
             if let Some(topic) = state.topic_of(partition).filter(|topic| topic.settings.delete)
                 && !state.keeps_all(topic.id, now.cluster_ms)
                 && let Some(Offset(log_start)) = self.new_start(&state, log, &topic.settings, now, deadline).await
@@ -79,6 +85,7 @@ impl Jobs {
                 tokio::task::yield_now().await;
             }
         }
+        metrics::gauge!("sakia_delivery_pending_offsets").set(pending);
         let now_ms = now.wall_ms.saturating_sub(now.unproven_ms);
         for expiries in expiries.chunks(EXPIRIES_PER_COMMAND) {
             let expire = tiering_command::Kind::Expire(Expire { expiries: expiries.to_vec(), now_ms });
@@ -118,6 +125,10 @@ impl Jobs {
                 cutoff_ms.saturating_sub(aged(kept, settings, now).newest_ms.saturating_sub(kept.max_timestamp).max(0));
             let by_time = self.cut_by_time(state, log, kept, settings, cutoff_ms, deadline).await;
             cut = by_time.max(self.cut_by_size(log, kept, settings, excess, deadline).await);
+        }
+        // A cut by time can fall inside a batch that is not due, if that has an old record too.
+        if let Some(partition) = log.partition().filter(|_| settings.scheduled && cut.is_some()) {
+            cut = cut.min(self.tiers.delivery_watermark(state, partition, deadline).await.ok());
         }
         retention_delete_target(ExpiryFacts {
             log_start: log.start().0,

@@ -70,7 +70,7 @@ async fn newest_values_keep_their_offsets_and_a_tombstone_goes_after_its_retenti
 
     let state = broker.node.state();
     let log = broker.log(partition);
-    assert!(broker.tiers.newest(&state, &log, Instant::now() + SECOND).await.unwrap().is_some());
+    assert!(broker.tiers.newest(&state, &log, log.end(), Instant::now() + SECOND).await.unwrap().is_some());
 
     // The emptied last batch goes once another follows it.
     broker.append(vec![keyed(&world, None, partition, &[("c", None)])]).await;

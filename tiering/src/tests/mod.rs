@@ -5,6 +5,7 @@ mod census;
 mod collection;
 mod compaction;
 mod crashes;
+mod delivery;
 mod local;
 mod pages;
 mod reads;

@@ -72,7 +72,7 @@ async fn records_in_pages_are_found_by_time_also_where_the_log_starts_inside_one
             let found = broker.tiers.first_at(&state, &log, target, deadline).await.unwrap();
             assert_eq!(found.map(|it| it.offset.0), (start..100).find(|offset| time(*offset) >= target));
         }
-        let newest = broker.tiers.newest(&state, &log, deadline).await.unwrap();
+        let newest = broker.tiers.newest(&state, &log, log.end(), deadline).await.unwrap();
         assert_eq!(newest.map(|it| it.offset.0), (start..100).max_by_key(|offset| time(*offset)));
     }
 }

@@ -113,7 +113,7 @@ async fn a_search_by_time_finds_the_first_match_in_every_tier_from_little_of_it(
             assert_eq!(place(reader.tiers.first_at(&state, log, target, deadline).await.unwrap()), first(target));
         }
         let newest = *times[start as usize..].iter().max().unwrap();
-        assert_eq!(place(reader.tiers.newest(&state, log, deadline).await.unwrap()), first(newest));
+        assert_eq!(place(reader.tiers.newest(&state, log, log.end(), deadline).await.unwrap()), first(newest));
         assert_eq!(reader.tiers.first_at(&state, log, 0, Instant::now()).await, Err(ReadError::Unavailable));
         // Every search ends in the first two blocks, so the index and those are all that is read.
         assert!(start > 0 || world.count("get", keys::SEGMENTS) == 3);

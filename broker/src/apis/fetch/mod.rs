@@ -1,4 +1,5 @@
-//! Fetch: wait until a commit brings enough, then read. A slow store gives an empty reply, never a time-out code.
+//! Fetch: wait until a commit or a schedule brings enough, then read. A slow store gives an empty reply, never a
+//! time-out code.
 
 mod plan;
 
@@ -14,7 +15,7 @@ use sakia_protocol::reply::FetchReply;
 use sakia_records::Rope;
 use sakia_state::State;
 use sakia_tiering::{Read, ReadError};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::plan::{Part, PerTopic, Plan};
 use crate::call::{Call, Close, Wanted};
@@ -22,6 +23,8 @@ use crate::call::{Call, Close, Wanted};
 const WAIT_MAX: Duration = Duration::from_secs(300);
 /// A read that takes longer goes on in the background, and the consumer's next fetch finds its bytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
+/// A fetch that waits for a batch to be due looks this often, as wall time can step and the topic's mode can change.
+const SCHEDULE_INTERVAL_MS: u64 = 500;
 const READS_AT_ONCE: usize = 64;
 const STORAGE_ERROR_VERSION: i16 = 6;
 
@@ -38,7 +41,7 @@ pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<Fetch
             });
         }
     };
-    let (state, fresh) = long_poll(&call, &request, &wanted, first).await;
+    let Polled { state, fresh, failures } = long_poll(&call, &request, &wanted, first).await;
     let mut plan = Plan::new(&call, &request, &wanted, first, plan::bytes_max(&call, &request), &state);
     let (granted, loan) = call.services.memory.borrow_for_reply(plan.bytes_max as usize).await;
     call.loans.lock().push(loan);
@@ -55,7 +58,12 @@ pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<Fetch
     if call.is_over_quota() {
         plan.parts.iter_mut().flatten().for_each(|part| part.read = None);
     }
-    let (reads, starved) = read(&call, &request, &plan, first, &state).await;
+    let (mut reads, starved) = read(&call, &request, &plan, first, &state).await;
+    for (index, error) in failures {
+        if matches!(plan.parts[index], Ok(Part { has_records: false, .. })) {
+            reads[index] = Err(error);
+        }
+    }
     // A grant may have gone while this fetch waited or read.
     call.confirm_user().await?;
     let mut denials = PerTopic::default();
@@ -95,34 +103,75 @@ pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<Fetch
     Ok(FetchReply { response, topics })
 }
 
-/// The state to answer from, and whether it has passed a barrier.
-async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first: usize) -> (Arc<State>, bool) {
+struct Polled {
+    /// To answer from.
+    state: Arc<State>,
+    /// It has passed a barrier.
+    fresh: bool,
+    /// The partitions whose delivery watermark could not be read, by their places in the request.
+    failures: Vec<(usize, ReadError)>,
+}
+
+async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first: usize) -> Polled {
     let services = &call.services;
     let node = &call.services.node;
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
     let room = plan::bytes_max(call, request);
-    let awaited = || {
-        let state = node.state();
-        let plan = Plan::new(call, request, wanted, first, room, &state);
-        let partitions = plan.parts.iter().flatten().map(|part| part.partition);
-        (!services.is_handing_over() && !plan.is_due(call, request)).then(|| partitions.collect())
-    };
+    // The timestamp for which the timer is set.
+    let mut pending_ms = None;
     loop {
+        let awaited = || {
+            let state = node.state();
+            let plan = Plan::new(call, request, wanted, first, room, &state);
+            let is_timed = plan.pending_ms() == pending_ms && plan.unread().next().is_none();
+            let partitions = plan.parts.iter().flatten().map(|part| part.partition);
+            (is_timed && !services.is_handing_over() && !plan.is_due(call, request)).then(|| partitions.collect())
+        };
+        let timer = async {
+            let due_in_ms = node.now().due_in_ms(pending_ms?);
+            sleep(Duration::from_millis(due_in_ms.clamp(1, SCHEDULE_INTERVAL_MS))).await;
+            Some(())
+        };
         tokio::select! {
             biased;
             () = services.polls.wait_while(awaited) => {}
             () = services.closing.cancelled() => {}
             () = sleep_until(deadline) => {}
+            Some(()) = timer => {}
         }
         let state = node.state();
-        if !Plan::new(call, request, wanted, first, room, &state).refuses() {
-            return (state, false);
+        let mut plan = Plan::new(call, request, wanted, first, room, &state);
+        let fresh = match plan.refuses() {
+            false => None,
+            true if let Ok(fresh) = node.barrier().await => Some(fresh),
+            true => return Polled { state, fresh: false, failures: Vec::new() },
+        };
+        if let Some(fresh) = &fresh {
+            plan = Plan::new(call, request, wanted, first, room, fresh);
         }
-        let Ok(fresh) = node.barrier().await else { return (state, false) };
-        if Plan::new(call, request, wanted, first, room, &fresh).is_due(call, request) || Instant::now() >= deadline {
-            return (fresh, true);
+        let state = fresh.as_ref().unwrap_or(&state);
+        let mut failures = Vec::new();
+        if plan.unread().next().is_some() {
+            failures = read_watermarks(call, &plan, state).await;
+            plan = Plan::new(call, request, wanted, first, room, state);
         }
+        let is_over = Instant::now() >= deadline || services.closing.is_cancelled() || services.is_handing_over();
+        if is_over || plan.is_due(call, request) || !failures.is_empty() {
+            return Polled { state: Arc::clone(state), fresh: fresh.is_some(), failures };
+        }
+        pending_ms = plan.pending_ms();
     }
+}
+
+/// Makes the delivery watermarks known that the plan lacks, and gives the failures.
+async fn read_watermarks(call: &Call, plan: &Plan<'_>, state: &State) -> Vec<(usize, ReadError)> {
+    let deadline = Instant::now() + READ_TIMEOUT;
+    let searches: Vec<_> = (plan.unread())
+        .map(|(index, partition)| async move {
+            call.services.tiers.delivery_watermark(state, partition, deadline).await.err().map(|error| (index, error))
+        })
+        .collect();
+    stream::iter(searches).buffer_unordered(READS_AT_ONCE).filter_map(std::future::ready).collect().await
 }
 
 /// Reads every partition at once. Gives the index of the first one, from `first` on, that had records and got none.

@@ -8,7 +8,7 @@ use sakia_protocol::messages::FetchRequest;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::{Log, NodeIds, OffsetRange, PartitionId, Placement, State, Steering, Topic, Visibility};
 use sakia_tiering::batches::bytes_of;
-use sakia_tiering::{ReadRequest, readable_bytes};
+use sakia_tiering::{HeldBy, ReadRequest, readable_bytes};
 
 use crate::call::{Call, Wanted, find_topic};
 
@@ -34,6 +34,8 @@ pub(super) struct Part<'state> {
     pub redirect: Option<i32>,
     pub has_records: bool,
     pub read: Option<ReadRequest>,
+    /// On a scheduled topic, what keeps the read from giving more.
+    pub held_by: Option<HeldBy>,
 }
 
 impl<'state> Plan<'state> {
@@ -51,9 +53,9 @@ impl<'state> Plan<'state> {
         let mut readable = PerTopic::default();
         for wanted in wanted[first..].iter().chain(&wanted[..first]) {
             let topic = readable.get(wanted, || readable_topic(call, state, wanted));
-            let part = topic.and_then(|topic| locate(state, topic, wanted, request.isolation_level == 1));
+            let part = topic.and_then(|topic| locate(call, state, topic, wanted, request.isolation_level == 1));
             let part = part.map_err(|failure| failure.code);
-            plan.parts.push(part.map(|(partition, log, visibility)| {
+            plan.parts.push(part.map(|(partition, log, visibility, held_by)| {
                 let redirect = redirects.as_mut().and_then(|redirects| redirects.admit(partition));
                 let offsets = OffsetRange { base: wanted.offset, end: visibility.read_limit };
                 let limit = wanted.bytes_max.min(room);
@@ -68,7 +70,8 @@ impl<'state> Plan<'state> {
                 plan.bytes += bytes.min(bytes_max.max(must_progress.into()));
                 plan.bytes_max += bytes_max;
                 room -= bytes_max;
-                Part { partition, log, visibility, redirect, has_records: bytes > 0, read }
+                let held_by = held_by.filter(|_| redirect.is_none() && bytes < limit.max(1));
+                Part { partition, log, visibility, redirect, has_records: bytes > 0, read, held_by }
             }));
         }
         plan.parts.rotate_right(first);
@@ -78,6 +81,23 @@ impl<'state> Plan<'state> {
     /// The reply would say "no" for some partition, which only a fresh state may (R6).
     pub(super) fn refuses(&self) -> bool {
         self.parts.iter().any(Result::is_err)
+    }
+
+    /// The partitions that may have more due records than is known without reading, with their places in `parts`.
+    pub(super) fn unread(&self) -> impl Iterator<Item = (usize, PartitionId)> {
+        self.parts.iter().enumerate().filter_map(|(index, part)| match part {
+            Ok(Part { partition, held_by: Some(HeldBy::Unread), .. }) => Some((index, *partition)),
+            _ => None,
+        })
+    }
+
+    /// The lowest timestamp of the batches that hold partitions back.
+    pub(super) fn pending_ms(&self) -> Option<i64> {
+        let pending = self.parts.iter().flatten().filter_map(|part| match part.held_by {
+            Some(HeldBy::Pending { timestamp_ms }) => Some(timestamp_ms),
+            Some(HeldBy::Unread) | None => None,
+        });
+        pending.min()
     }
 
     /// There is no reason to wait any longer.
@@ -133,15 +153,23 @@ fn readable_topic<'state>(call: &Call, state: &'state State, wanted: &Wanted) ->
 }
 
 fn locate<'state>(
+    call: &Call,
     state: &'state State,
     topic: &Topic,
     wanted: &Wanted,
     read_committed: bool,
-) -> Result<(PartitionId, &'state Log, Visibility), Failure> {
+) -> Result<(PartitionId, &'state Log, Visibility, Option<HeldBy>), Failure> {
     let partition = topic.partition(wanted.index);
     let (partition, log) = partition.and_then(|id| Some((id, state.log(id)?))).ok_or_else(Failure::unknown_topic)?;
-    let visibility = log.visibility(wanted.offset, read_committed);
-    if visibility.in_range { Ok((partition, log, visibility)) } else { Err(ResponseError::OffsetOutOfRange.into()) }
+    let watermark = topic.settings.scheduled.then(|| call.services.tiers.known_watermark(state, partition));
+    let due_end = watermark.map_or(log.end(), |watermark| watermark.offset);
+    let visibility = log.visibility_until(due_end, wanted.offset, read_committed);
+    let held_by = watermark.filter(|_| visibility.read_limit == due_end).and_then(|watermark| watermark.held_by);
+    if visibility.in_range {
+        Ok((partition, log, visibility, held_by))
+    } else {
+        Err(ResponseError::OffsetOutOfRange.into())
+    }
 }
 
 /// Sends a consumer that names its rack to the brokers of that zone (KIP-392).

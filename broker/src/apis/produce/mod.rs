@@ -14,7 +14,7 @@ use sakia_protocol::reply::old_produce_refusal;
 use sakia_protocol::{Failure, ResponseError, error_name, text};
 use sakia_records::{Codec, NAMED_RECORDS_MAX};
 use sakia_registry::Verdict;
-use sakia_state::proto::{BatchDescription, BatchOutcome};
+use sakia_state::proto::{BatchDescription, BatchOutcome, Code};
 use sakia_state::{PartitionId, State};
 use sakia_wal::bucket::SHARED_BYTES_MIN;
 use sakia_wal::{NewBatch, NoRoom, OutcomeUnknown};
@@ -79,7 +79,7 @@ pub(super) async fn produce(
             }
         }
     }
-    let Admitted { mut batches, places, mut responses, refused, verdicts, .. } = admitted;
+    let Admitted { mut batches, places, mut responses, mut refused, mut monotonic, verdicts, .. } = admitted;
     verdicts.into_iter().for_each(|verdict| call.services.validator.report(&verdict, call.actor()));
     detach(&mut batches, memory.iter().flatten().map(|loan| loan.num_permits()).sum());
 
@@ -99,6 +99,9 @@ pub(super) async fn produce(
                 let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]).map_err(|unknown| *unknown);
                 let TopicProduceResponse { name, partition_responses: answers, .. } = &mut responses[topic];
                 report(&mut answers[place], outcome, partition, &state);
+                if answers[place].error_code == ResponseError::InvalidTimestamp.code() {
+                    refused.extend(monotonic.remove(&index));
+                }
                 // The name meant a deleted topic when the batch came, and means a new one now: the client must try again.
                 if answers[place].error_code == Failure::unknown_topic().code && state.topic_named(name).is_some() {
                     answers[place].error_code = ResponseError::NotLeaderOrFollower.code();
@@ -142,6 +145,11 @@ fn refuse_for_room(call: &Call, full: NoRoom) -> Failure {
     }
 }
 
+fn out_of_schedule() -> Failure {
+    let reason = "an earlier batch of the partition is due later, and the topic has delivery.schedule.monotonic";
+    Failure::new(ResponseError::InvalidTimestamp, reason)
+}
+
 /// Versions 0 to 2 carry old message formats. Some librdkafka releases stop compressing unless they are advertised, so
 /// Kafka 4 does that too.
 pub(super) fn refuse_old(call: &Call, frame: &[u8]) -> Answer {
@@ -160,6 +168,8 @@ struct Admitted {
     refused_some: bool,
     /// Those of them that their producers may count on from.
     refused: Vec<BatchDescription>,
+    /// Likewise for the batches that the sequencer may find out of schedule, by their indexes.
+    monotonic: BTreeMap<usize, BatchDescription>,
     /// Of the batches that fail schema validation.
     verdicts: Vec<Verdict>,
 }
@@ -188,6 +198,12 @@ async fn admit_all(call: &Call, request: &ProduceRequest, state: &State, refusal
             }
             match result {
                 Ok(new) => {
+                    if topic.as_ref().is_ok_and(|topic| topic.settings.monotonic)
+                        && let Some(batch) =
+                            skipped::describe(call, new.partition, &new.batch.bytes, &out_of_schedule())
+                    {
+                        admitted.monotonic.insert(admitted.batches.len(), batch);
+                    }
                     admitted.places.push((admitted.responses.len(), answers.len(), new.partition));
                     admitted.batches.push(new);
                 }
@@ -250,6 +266,9 @@ fn report(
         Ok(outcome) if outcome.code == 0 => {
             answer.base_offset = outcome.base_offset;
             answer.log_append_time_ms = outcome.append_time_ms.unwrap_or(-1);
+        }
+        Ok(outcome) if outcome.code() == Code::InvalidTimestamp => {
+            Failure { code: answer.error_code, message: answer.error_message } = out_of_schedule();
         }
         Ok(outcome) => answer.error_code = outcome.code as i16,
         Err(unknown) => Failure { code: answer.error_code, message: answer.error_message } = timed_out(unknown),

@@ -17,6 +17,7 @@ from harness.batches import CODECS, CONTROL, TRANSACTIONAL, Record, batch
 from harness.broker import Broker, Sakia
 from harness.groups import HandMember, commit, subscription
 from harness.logins import Session, secured
+from harness.shares import ACCEPT, DEAD_LETTERS, REJECT, RELEASE, Worker, numbers, prepare
 from harness.storage import LATEST_TIERED
 from harness.stores import Directory
 from harness.transactor import Transactor
@@ -150,6 +151,12 @@ def _use_everything(client: Session) -> None:
         transactor.write("events", b"c", partition=1)
         transactor.try_commit_offset("idle", "events", 1)
         end()
+    prepare(client, {DEAD_LETTERS: "events"})
+    client.create_topic("jobs")
+    client.append("jobs", *numbers(range(4)))
+    worker = Worker(client, "jobs").join()
+    worker.take(4)
+    worker.outcome({0: REJECT, 2: ACCEPT, 3: RELEASE})
     client.try_delete_records("events", 1)
     client.add_user("alice", "Read Topic events")
     rate = {"key": "producer_byte_rate", "value": 1e6}

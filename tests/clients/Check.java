@@ -25,6 +25,7 @@ public class Check {
             switch (arguments[1]) {
                 case "admin" -> administer(admin);
                 case "pipeline" -> pipeline(admin, arguments[2]);
+                case "queue" -> queue(admin);
                 default -> throw new IllegalArgumentException(arguments[1]);
             }
         } catch (Exception error) {
@@ -95,6 +96,64 @@ public class Check {
         }
         expect(admin.listOffsets(Map.of(partition, OffsetSpec.latest())).partitionResult(partition).get().offset(), 2L);
         admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(1))).all().get();
+    }
+
+    static ShareConsumer<String, String> worker(Map<String, Object> extra) {
+        Map<String, Object> all = settings(extra);
+        all.put("group.id", "workers");
+        var worker = new KafkaShareConsumer<>(all, new StringDeserializer(), new StringDeserializer());
+        worker.subscribe(List.of("jobs"));
+        return worker;
+    }
+
+    /** Waits for records, and prints the offset and the delivery count of each on one line. */
+    static List<ConsumerRecord<String, String>> take(ShareConsumer<String, String> worker) {
+        List<ConsumerRecord<String, String>> records = new ArrayList<>();
+        while (records.isEmpty()) worker.poll(POLL).forEach(records::add);
+        var shown = records.stream().map(it -> it.offset() + ":" + it.deliveryCount().orElseThrow()).toList();
+        System.out.println(String.join(",", shown));
+        return records;
+    }
+
+    static void acknowledge(ShareConsumer<String, String> worker, AcknowledgeType... types) {
+        var records = take(worker);
+        expect(records.size(), types.length);
+        for (int index = 0; index < types.length; index++) worker.acknowledge(records.get(index), types[index]);
+        expect(List.copyOf(worker.commitSync().values()), List.of(Optional.empty()));
+    }
+
+    static Map<TopicPartition, SharePartitionOffsetInfo> progress(Admin admin) throws Exception {
+        return admin.listShareGroupOffsets(Map.of("workers", new ListShareGroupOffsetsSpec())).all().get().get("workers");
+    }
+
+    /** Works through the six records of "jobs", which are one batch, and then through the last two again. */
+    static void queue(Admin admin) throws Exception {
+        var partition = new TopicPartition("jobs", 0);
+        Map<String, Object> strict = Map.of(
+                "share.acknowledgement.mode", "explicit", "share.acquire.mode", "record_limit", "max.poll.records", 3);
+        try (var worker = worker(strict)) {
+            acknowledge(worker, AcknowledgeType.ACCEPT, AcknowledgeType.RENEW, AcknowledgeType.REJECT);
+            expect(worker.acquisitionLockTimeoutMs(), Optional.of(600_000));
+            expect(progress(admin).get(partition).startOffset(), 1L);
+            expect(progress(admin).get(partition).lag(), Optional.of(4L));
+            // The client hands a renewed record out again by itself.
+            acknowledge(worker, AcknowledgeType.RELEASE);
+            var group = admin.describeShareGroups(List.of("workers")).all().get().get("workers");
+            expect(group.groupState(), GroupState.STABLE);
+            expect(group.members().iterator().next().assignment().topicPartitions(), Set.of(partition));
+            expect(admin.listGroups(ListGroupsOptions.forShareGroups()).all().get().size(), 1);
+            acknowledge(worker, AcknowledgeType.ACCEPT, AcknowledgeType.ACCEPT, AcknowledgeType.ACCEPT);
+        }
+        admin.alterShareGroupOffsets("workers", Map.of(partition, 4L)).all().get();
+        try (var worker = worker(Map.of())) {
+            take(worker);
+            worker.commitSync();
+        }
+        expect(progress(admin).get(partition).lag(), Optional.of(0L));
+        admin.deleteShareGroupOffsets("workers", Set.of("jobs")).all().get();
+        expect(progress(admin), Map.of());
+        admin.deleteShareGroups(List.of("workers")).all().get();
+        expect(admin.listGroups().all().get().size(), 0);
     }
 
     /** Fills "input" with a codec for each partition, copies it to "output" with two workers, and prints that. */

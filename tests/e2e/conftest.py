@@ -15,6 +15,7 @@ from harness.cluster import Cluster  # noqa: E402
 from harness.imports import KAFKA, Importer, Source  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.registry import WITH_REGISTRY, Registry  # noqa: E402
+from harness.shares import Worker, prepare  # noqa: E402
 from harness.stores import Bucket, Directory, Minio  # noqa: E402
 from harness.tap import Tap  # noqa: E402
 from harness.workload import Workload  # noqa: E402
@@ -162,6 +163,18 @@ def client(broker, connect):
 def topic(client):
     """An empty topic of one partition on `broker`."""
     return client.create_topic("events").name
+
+
+@pytest.fixture
+def new_worker(broker, client, topic, connect):
+    """Prepares the share group "workers", and makes members that have joined it, each on its own connection."""
+    prepare(client)
+    return lambda topic=topic, **options: Worker(connect(broker), topic, **options).join()
+
+
+@pytest.fixture
+def worker(new_worker):
+    return new_worker()
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ def test_a_new_cluster_is_at_format_2(sakia, broker, client):
             FORMAT: (2, 1, 2),
             "group.version": (1, 1, 1),
             "metadata.version": (27, 27, 27),
+            "share.version": (1, 1, 1),
             "transaction.version": (2, 2, 2),
         },
     )

@@ -1,10 +1,9 @@
 """`sakia import check` exits with 0 if both sides agree, 1 if they differ, and 2 if it could not tell."""
 
-from test_settings import alter
-
 from harness.batches import Record, batch, now_ms
 from harness.client import TOPIC
 from harness.imports import every_source
+from harness.settings import alter
 from harness.wire import frame
 
 

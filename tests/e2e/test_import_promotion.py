@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
-from test_settings import try_alter
 
 from harness.batches import batch, batches_in
 from harness.client import TOPIC
 from harness.clients import confluent_deliver, confluent_producer
 from harness.groups import READERS, committed
 from harness.imports import Transactions, every_source, spans, values, wait_copied
+from harness.settings import try_alter
 from harness.transactor import stable_offset
 from harness.wait import wait_for
 from harness.wire import Error

@@ -1,12 +1,13 @@
 """An import brings a topic's settings, which take effect once it is promoted."""
 
 import pytest
-from test_settings import DAY_MS, ON_TOPIC, YEAR, alter, described
+from test_settings import DAY_MS, ON_TOPIC, YEAR, described
 from test_storage_compaction import COMPACT
 
 from harness.batches import Record, batch, now_ms
 from harness.client import BROKER, EARLIEST, TOPIC
 from harness.imports import every_source, named, spans, wait_copied, wait_equal
+from harness.settings import alter
 from harness.storage import BRISK, STILL
 from harness.wait import wait_for
 

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.client import BROKER
+from harness.settings import alter
+
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1000)]
 
 ROOT = Path(__file__).parents[2]
@@ -23,22 +26,33 @@ NUMBERS = """
     0125 0127 0129 0130 0132 0137 0140
 """
 
+#: The suite's own cluster has three brokers, and 0172 and 0179 count on two partitions having different leaders.
+SHARE_NODE_IDS = 3
+SHARE_NUMBERS = "0170 0171 0172 0173 0175 0176 0178 0179 0180 0181 0184 0185"
+
 #: These parts run only on a broker that creates no topic by itself, and all others only on one that does.
 WITHOUT_AUTO_CREATION = {"0045_subscribe_update_topic_remove", "0045_subscribe_update_non_exist_and_partchange"}
 
-#: These allow a round trip 5 and 30 ms, which a machine that runs other tests misses. The suite has a factor for that.
-SLOW_MACHINE_FACTORS = {"0055": 10, "0127": 10}
+#: The first two allow a round trip 5 and 30 ms, and the others sleep through most of the time that they may take. A
+#: machine that runs other tests misses that, for which the suite has a factor.
+SLOW_MACHINE_FACTORS = {"0055": 10, "0127": 10, "0170": 3, "0173": 3, "0176": 3}
 
 
 @pytest.mark.parametrize(
-    ("number", "scenario"), [("0045", "noautocreate"), *((number, "default") for number in NUMBERS.split())]
+    ("number", "scenario"),
+    [("0045", "noautocreate"), *((number, "default") for number in NUMBERS.split() + SHARE_NUMBERS.split())],
 )
 def test_librdkafka(new_broker, directory, tmp_path, number, scenario):
     runner = HOME / "build/tests/test-runner"
     if not runner.exists():
         pytest.skip("librdkafka's tests are not built; tests/run --full builds them")
     creates = scenario == "default"
-    broker = new_broker(directory, default_partitions=4, auto_create_topics=creates).start()
+    is_share = number in SHARE_NUMBERS
+    node_ids = SHARE_NODE_IDS if is_share else 1
+    broker = new_broker(directory, default_partitions=4, auto_create_topics=creates, node_ids=node_ids).start()
+    with broker.connect() as client:
+        # The suite's own clusters have this.
+        alter(client, BROKER, "", {"group.share.min.record.lock.duration.ms": "1000"})
     settings = tmp_path / "test.conf"
     factor = SLOW_MACHINE_FACTORS.get(number, 1)
     settings.write_text(f"bootstrap.servers={broker.address}\ntest.timeout.multiplier={factor}\n")
@@ -47,7 +61,7 @@ def test_librdkafka(new_broker, directory, tmp_path, number, scenario):
         "PATH": os.environ["PATH"],
         "LD_LIBRARY_PATH": f"{HOME}/build/src:{HOME}/build/src-cpp",
         "RDKAFKA_TEST_CONF": settings,
-        "TEST_KAFKA_VERSION": "4.1.0",
+        "TEST_KAFKA_VERSION": "4.2.0" if is_share else "4.1.0",
         "TEST_SCENARIO": scenario,
         "TESTS": number,
     }

@@ -10,6 +10,7 @@ from test_replicas import create
 from harness.batches import CODECS, codecs_in
 from harness.client import EARLIEST
 from harness.programs import PROGRAMS, installed, java_client
+from harness.shares import DEAD_LETTERS, numbers, prepare
 from harness.tap import Tap
 from harness.transactor import Transactor, read_committed
 from harness.wire import api_key
@@ -85,6 +86,14 @@ def test_a_java_pipeline(java, new_broker, directory, connect, cleanup, group_pr
     )
     assert (api_key("AddPartitionsToTxn") in keys) == (transaction_version == 1)
     assert ((api_key("EndTxn"), 5) in tap.seen) == (transaction_version == 2)
+
+
+def test_the_java_share_consumer_with_renewal_a_strict_limit_and_lag(java, broker, client):
+    client.create_topic("jobs")
+    client.append("jobs", *numbers(range(6)))
+    prepare(client, {DEAD_LETTERS: "dead"})
+    assert java(broker.address, "queue") == [b"0:1,1:1,2:1", b"1:1", b"1:2,3:1,4:1", b"4:1,5:1"]
+    assert client.offset("dead") == 1
 
 
 def test_a_kafkajs_pipeline(need, broker, client):

@@ -12,32 +12,19 @@ from test_fixtures import FIXTURES, unpack
 
 from harness.archive import restore, verify
 from harness.batches import Record, batch, now_ms
-from harness.client import BROKER, EARLIEST, TOPIC
+from harness.client import BROKER, EARLIEST, GROUP, TOPIC
 from harness.groups import GroupError, HandMember, commit, committed
+from harness.settings import alter, try_alter
 from harness.storage import BRISK, STILL, wait_tiered
 from harness.stores import Directory
 from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
-GROUP, BROKER_LOGGER = 32, 8
+BROKER_LOGGER = 8
 ON_TOPIC, ON_CLUSTER, AT_START, DEFAULT, ON_GROUP = 1, 3, 4, 5, 8
 DAY_MS = 86_400_000
 YEAR = {"log.retention.hours": "8760"}
 PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-
-
-def try_alter(client, kind, name, settings, api="IncrementalAlterConfigs", **fields):
-    """`None` deletes."""
-    configs = [{"name": key, "value": value} for key, value in settings.items()]
-    if api == "IncrementalAlterConfigs":
-        configs = [{**each, "config_operation": int(each["value"] is None)} for each in configs]
-    resource = {"resource_type": kind, "resource_name": name, "configs": configs}
-    return client.call(api, 1, resources=[resource], **fields).responses[0]
-
-
-def alter(client, kind, name, settings, **fields):
-    answer = try_alter(client, kind, name, settings, **fields)
-    assert answer.error_code == Error.NONE, answer
 
 
 def described(client, kind, name, keys=None, **fields):

@@ -8,6 +8,7 @@ from test_groups_versions import GROUP_APIS
 from test_logins import SECURITY_APIS
 from test_quotas import QUOTA_APIS
 from test_replicas import REPLICA_APIS
+from test_share_sessions import SHARE_APIS
 
 from harness.batches import batch, records_in
 from harness.client import LATEST, MIB, TOPIC, fetched, produce_fields, produced
@@ -246,7 +247,7 @@ def test_nothing_else_is_advertised_but_old_produce_versions(client):
     advertised = {each.api_key: (each.min_version, each.max_version) for each in client.call("ApiVersions", 0).api_keys}
     exercised = {
         api_key(api): (lowest, highest)
-        for api, (lowest, highest, _) in (APIS | GROUP_APIS | SECURITY_APIS | QUOTA_APIS).items()
+        for api, (lowest, highest, _) in (APIS | GROUP_APIS | SECURITY_APIS | QUOTA_APIS | SHARE_APIS).items()
     }
     # Some librdkafka releases compress only if Produce is advertised from version 0.
     assert advertised == exercised | {api_key("Produce"): (0, 13)}

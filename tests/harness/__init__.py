@@ -10,6 +10,7 @@
 | `client`   | the common requests, as methods of that connection                   |
 | `batches`  | record batches made by hand, valid or not                            |
 | `clients`  | the real Kafka clients behind one interface                          |
+| `shares`   | members of share groups, made by hand or real, and their progress    |
 | `workload` | a real producer and consumer that check a cluster while it is abused |
 | `crowd`    | connections that send half a frame                                   |
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |

@@ -10,7 +10,7 @@ from harness.wire import Connection, Error
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
 
 #: The kinds of resource that have settings.
-TOPIC, BROKER = 2, 4
+TOPIC, BROKER, GROUP = 2, 4, 32
 
 MIB = 1 << 20
 

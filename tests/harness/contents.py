@@ -4,15 +4,15 @@ import hashlib
 import json
 from typing import Any
 
+from harness import shares
 from harness.batches import CODECS, batches_in
 from harness.broker import Broker, Sakia
-from harness.client import BROKER, EARLIEST, LATEST, TOPIC, Client
+from harness.client import BROKER, EARLIEST, GROUP, LATEST, TOPIC, Client
 from harness.groups import describe, try_committed
 from harness.logins import Session, acl_filter, errors_in
 from harness.stores import Store
 from harness.transactor import read_committed, stable_offset
 
-_GROUP = 32
 _SET_ON_TOPIC, _SET_ON_GROUP = 1, 8
 _MECHANISMS = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 
@@ -31,14 +31,16 @@ def served(broker: Broker) -> Any:
         names = _ask(admin, "ListTransactions", 0).transaction_states
         transactional_ids = sorted(each.transactional_id for each in names)
         transactions = _ask(admin, "DescribeTransactions", 0, transactional_ids=transactional_ids).transaction_states
-        groups = sorted(each.group_id for each in _ask(admin, "ListGroups", 5).groups)
+        groups = dict(sorted((each.group_id, each.group_type) for each in _ask(admin, "ListGroups", 5).groups))
         users = _ask(admin, "DescribeUserScramCredentials", 0, users=None).results
         history = {each.name: each.value for each in _settings(admin, BROKER, "")}
         contents = {
             "cluster_id": _ask(admin, "Metadata", 12, topics=[]).cluster_id,
             "history": {name: history[name] for name in ("sakia.history.ms", "sakia.history.hold.until.ms")},
             "topics": {name: _topic(admin, name) for name in sorted(admin.topics())},
-            "groups": {name: _group(admin, name) for name in groups},
+            "groups": {
+                name: (_share_group if kind == "share" else _group)(admin, name) for name, kind in groups.items()
+            },
             "transactions": _unordered(transactions),
             "users": _unordered(users),
             "acls": _unordered(_ask(admin, "DescribeAcls", 3, **acl_filter()).resources),
@@ -47,7 +49,7 @@ def served(broker: Broker) -> Any:
         # Format 1 has none of these, and its fixtures cannot change.
         if of_cluster := {name: value for name, value in history.items() if not name.startswith("sakia.")}:
             contents["settings"] = of_cluster
-            contents["group_settings"] = {name: _own_settings(admin, _GROUP, name) for name in groups}
+            contents["group_settings"] = {name: _own_settings(admin, GROUP, name) for name in groups}
             contents["replication_factors"] = {
                 name: [len(each.replica_nodes) for each in admin.describe(name).partitions]
                 for name in contents["topics"]
@@ -117,6 +119,11 @@ def _group(client: Client, name: str) -> Any:
         for partition, each in sorted(try_committed(client, name).items())
     ]
     return {"roster": describe(client, name), "offsets": offsets}
+
+
+def _share_group(client: Client, name: str) -> Any:
+    progress = [[*partition, *each] for partition, each in sorted(shares.progress(client, name).items())]
+    return {"roster": shares.describe(client, name), "progress": progress}
 
 
 def _unordered(items: Any) -> list[Any]:

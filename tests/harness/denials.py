@@ -1,6 +1,7 @@
 """For every API: a request, and the grants that Kafka demands for it.
 
-The requests are about the topic "secret-topic", the group "secret-group" and the transactional id "secret-txn".
+The requests are about the topic "secret-topic", the groups "secret-group" and "secret-share", and the transactional id
+"secret-txn".
 """
 
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from harness.batches import batch
 from harness.client import LATEST, MIB, TOPIC
 from harness.groups import offsets_of, subscription
 from harness.logins import acl, acl_filter, credential
+from harness.shares import ACCEPT, starts_of
 
-T, G, X = "secret-topic", "secret-group", "secret-txn"
+T, G, S, X = "secret-topic", "secret-group", "secret-share", "secret-txn"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
     read, write, describe = (f"{operation} Topic {T}" for operation in ("Read", "Write", "Describe"))
     added: dict[str, Any] = {**producer, "topics": [{"name": T, "partitions": [0]}]}
     indexes = [{"name": T, "partition_indexes": [0]}]
+    sharer: dict[str, Any] = {"group_id": S, "member_id": "m"}
+    read_shares, describe_shares = f"Read Group {S}", f"Describe Group {S}"
+    accept = [{"first_offset": 0, "last_offset": 0, "acknowledge_types": [ACCEPT]}]
     quota = {
         "entity": [{"entity_type": "user", "entity_name": "u"}],
         "ops": [{"key": "producer_byte_rate", "value": 1e9}],
@@ -97,6 +102,28 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
         "Heartbeat": needs(read_group, **member),
         "LeaveGroup": needs(read_group, **member, members=[{"member_id": "m"}]),
         "ConsumerGroupHeartbeat": needs(read_group, describe, **member, member_epoch=1, subscribed_topic_names=[T]),
+        "ShareGroupHeartbeat": needs(read_shares, describe, **sharer, member_epoch=1, subscribed_topic_names=[T]),
+        "ShareGroupDescribe": needs(describe_shares, group_ids=[S]),
+        "ShareFetch": needs(
+            read_shares,
+            read,
+            **sharer,
+            max_bytes=MIB,
+            max_records=1,
+            topics=[{"topic_id": topic_id, "partitions": [{}]}],
+        ),
+        # Its session comes before its topics, so test_share_admin.py has the grant on those.
+        "ShareAcknowledge": needs(
+            read_shares,
+            **sharer,
+            share_session_epoch=1,
+            topics=[{"topic_id": topic_id, "partitions": [{"acknowledgement_batches": accept}]}],
+        ),
+        "AlterShareGroupOffsets": needs(read_shares, read, group_id=S, topics=starts_of(T, {0: 0})),
+        "DescribeShareGroupOffsets": needs(
+            describe_shares, describe, groups=[{"group_id": S, "topics": [{"topic_name": T, "partitions": [0]}]}]
+        ),
+        "DeleteShareGroupOffsets": needs(f"Delete Group {S}", read, group_id=S, topics=[{"topic_name": T}]),
         "OffsetCommit": needs(read_group, read, group_id=G, topics=offsets_of(T, {0: 2})),
         "OffsetFetch": needs(
             f"Describe Group {G}", describe, group_id=G, topics=indexes, groups=[{"group_id": G, "topics": indexes}]

@@ -91,7 +91,7 @@ def errors_in(response: Any) -> set[int]:
 
     def walk(value: Any) -> Iterator[int]:
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if name in ("error_code", "partition_error_code"):
+            if name in ("error_code", "partition_error_code", "acknowledge_error_code"):
                 yield inner
             elif isinstance(inner, dict | list):
                 yield from walk(inner)

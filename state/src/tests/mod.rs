@@ -3,6 +3,7 @@
 mod appends;
 mod audit;
 mod damage;
+mod delivery;
 mod extents;
 mod features;
 mod grace;

@@ -16,7 +16,7 @@ fn changes(pairs: &[(&str, &str)]) -> Vec<SettingChange> {
     pairs.iter().map(change).collect()
 }
 
-fn founded() -> Cluster {
+pub(super) fn founded() -> Cluster {
     let mut cluster = Cluster::default();
     cluster.take_over(&member(1, 1, ""));
     cluster.join(&member(1, 1, ""));
@@ -24,7 +24,7 @@ fn founded() -> Cluster {
 }
 
 impl Cluster {
-    fn alter_cluster(&mut self, replace: bool, pairs: &[(&str, &str)]) -> Result<(), Code> {
+    pub(super) fn alter_cluster(&mut self, replace: bool, pairs: &[(&str, &str)]) -> Result<(), Code> {
         self.run(Kind::ConfigureCluster(ConfigureCluster { replace, changes: changes(pairs) })).map(drop)
     }
 

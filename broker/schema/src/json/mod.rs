@@ -6,7 +6,7 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `graph`, `value`, `pattern` | subschemas, JSON values, and regular expressions |
+//! | `graph`, `value`, `pattern`, `multiples` | subschemas, JSON values, regular expressions, and exact division |
 //! | `scope`, `read`, `expansion` | from text to the graph: references, keywords, and the limits on its shape |
 //! | `record`, `work`, `rewrite`, `validator` | validation: the record's limits, counting the work, and boon |
 //! | `needs`, `rules`, `objects`, `compare` | compatibility: of one subschema's keywords, and of whole graphs |
@@ -14,6 +14,7 @@
 mod compare;
 mod expansion;
 mod graph;
+mod multiples;
 mod needs;
 mod objects;
 mod pattern;

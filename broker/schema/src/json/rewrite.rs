@@ -6,26 +6,16 @@ use boon::Format;
 use serde_json::{Map, Value, json};
 
 use super::graph::{ANY, Graph, Holds, Id, Keyword, NEVER, Node};
+use super::multiples;
 use super::value::{EVERY_TYPE, order, type_names};
 
 /// boon's hash of an array ignores its nesting, so a record can make `uniqueItems` quadratic.
 pub(super) const UNIQUE: Format = Format { name: "uniqueItems", func: unique };
-/// boon divides floats, by which 19.99 is no multiple of 0.01.
-pub(super) const DECIMALS: [Format; 8] = [
-    Format { name: "0.1", func: decimals::<1> },
-    Format { name: "0.01", func: decimals::<2> },
-    Format { name: "0.001", func: decimals::<3> },
-    Format { name: "0.0001", func: decimals::<4> },
-    Format { name: "0.00001", func: decimals::<5> },
-    Format { name: "0.000001", func: decimals::<6> },
-    Format { name: "0.0000001", func: decimals::<7> },
-    Format { name: "0.00000001", func: decimals::<8> },
-];
 
 /// Under `$defs/reasons` is the schema. Under `$defs/verdict` it is negated twice, which makes boon stop early and keep
-/// no locations.
-pub(super) fn document(graph: &Graph) -> Value {
-    let mut rewriting = Rewriting { graph, definitions: Map::new(), patterns: Vec::new() };
+/// no locations. It comes with the divisors that its formats refer to.
+pub(super) fn document(graph: &Graph) -> (Value, Vec<Value>) {
+    let mut rewriting = Rewriting { graph, definitions: Map::new(), patterns: Vec::new(), divisors: Vec::new() };
     for (id, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.is_apart) {
         let definition = rewriting.node(node);
         rewriting.definitions.insert(id.to_string(), definition);
@@ -33,7 +23,7 @@ pub(super) fn document(graph: &Graph) -> Value {
     let root = rewriting.edge(graph.root);
     rewriting.definitions.insert("verdict".into(), json!({"not": {"not": root}}));
     rewriting.definitions.insert("reasons".into(), root);
-    Map::from_iter([("$defs".to_string(), rewriting.definitions.into())]).into()
+    (Map::from_iter([("$defs".to_string(), rewriting.definitions.into())]).into(), rewriting.divisors)
 }
 
 struct Rewriting<'a> {
@@ -41,6 +31,7 @@ struct Rewriting<'a> {
     definitions: Map<String, Value>,
     /// Each has a definition, so that boon compiles it once.
     patterns: Vec<&'a regex::Regex>,
+    divisors: Vec<Value>,
 }
 
 impl<'a> Rewriting<'a> {
@@ -75,15 +66,12 @@ impl<'a> Rewriting<'a> {
                 Holds::ByName => held[name] = self.edge(edge.to),
             }
         }
-        let step = out.get("multipleOf").and_then(Value::as_f64);
-        let decimals = DECIMALS.iter().find(|it| step.is_some() && it.name.parse().ok() == step);
-        for (keyword, format) in [("uniqueItems", Some(&UNIQUE)), ("multipleOf", decimals)] {
-            if let Some(format) = format
-                && out.remove(keyword).is_some()
-            {
-                push(out.entry("allOf").or_insert(Value::Null), json!({"format": format.name}));
-            }
+        let mut formats = Vec::from_iter(out.remove("uniqueItems").map(|_| json!({"format": UNIQUE.name})));
+        if let Some(divisor) = out.remove("multipleOf") {
+            formats.extend(multiples::subschemas(self.divisors.len()));
+            self.divisors.push(divisor);
         }
+        formats.into_iter().for_each(|format| push(out.entry("allOf").or_insert(Value::Null), format));
         out.into()
     }
 
@@ -118,11 +106,4 @@ fn unique(value: &Value) -> Result<(), Box<dyn Error>> {
     let mut items: Vec<_> = value.as_array().into_iter().flatten().collect();
     items.sort_unstable_by(|left, right| order(left, right));
     if items.windows(2).any(|pair| order(pair[0], pair[1]).is_eq()) { Err("".into()) } else { Ok(()) }
-}
-
-fn decimals<const PLACES: u32>(value: &Value) -> Result<(), Box<dyn Error>> {
-    let scale = f64::from(10u32.pow(PLACES));
-    let scaled = value.as_f64().unwrap_or_default() * scale;
-    // Parsing and scaling each round once.
-    if (scaled - scaled.round()).abs() > scaled.abs() * 2.0 * f64::EPSILON { Err("".into()) } else { Ok(()) }
 }

@@ -4,6 +4,7 @@
 use serde_json::Value;
 
 use super::graph::{ANY, Id, Keyword, NEVER, Node};
+use super::multiples::is_multiple;
 use super::needs::{Need, Rules};
 use super::objects;
 use super::value::{ARRAY, EVERY_TYPE, FRACTION, NUMBER, OBJECT, STRING, brief, has, order, type_names, type_of};
@@ -129,12 +130,4 @@ impl Rules<'_> {
             }
         }
     }
-}
-
-fn is_multiple(number: &Value, of: &Value) -> bool {
-    if let (Some(number), Some(of)) = (number.as_u64(), of.as_u64()) {
-        return number.is_multiple_of(of);
-    }
-    let ratio = number.as_f64().unwrap_or_default() / of.as_f64().unwrap_or_default();
-    ratio.round() >= 1.0 && (ratio - ratio.round()).abs() <= ratio * 4.0 * f64::EPSILON
 }

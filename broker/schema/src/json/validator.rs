@@ -1,10 +1,13 @@
 //! Runs boon, and words its errors without the record's values.
 
+use std::sync::Arc;
+
 use boon::{Compiler, Draft, ErrorKind, InstanceToken, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::Value;
 
 use super::graph::Graph;
-use super::rewrite::{self, DECIMALS, UNIQUE};
+use super::multiples::{DIGITS, DIVIDE, use_divisors};
+use super::rewrite::{self, UNIQUE};
 use super::value::{brief, token};
 use super::work::{STACK_MAX, Work};
 
@@ -21,6 +24,7 @@ pub(super) struct Validator {
     schemas: Schemas,
     verdict: SchemaIndex,
     reasons: SchemaIndex,
+    divisors: Arc<[Value]>,
 }
 
 impl Validator {
@@ -31,12 +35,13 @@ impl Validator {
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         compiler.set_default_draft(Draft::V2020_12);
         compiler.enable_format_assertions();
-        DECIMALS.into_iter().chain([UNIQUE]).for_each(|it| compiler.register_format(it));
-        compiler.add_resource(NAME, rewrite::document(graph)).map_err(failed)?;
+        DIGITS.into_iter().chain([DIVIDE, UNIQUE]).for_each(|it| compiler.register_format(it));
+        let (document, divisors) = rewrite::document(graph);
+        compiler.add_resource(NAME, document).map_err(failed)?;
         let mut schemas = Schemas::new();
         let verdict = compiler.compile(&format!("{NAME}#/$defs/verdict"), &mut schemas).map_err(failed)?;
         let reasons = compiler.compile(&format!("{NAME}#/$defs/reasons"), &mut schemas).map_err(failed)?;
-        Ok(Validator { schemas, verdict, reasons })
+        Ok(Validator { schemas, verdict, reasons, divisors: divisors.into() })
     }
 
     /// The rare record that is too deep for the caller's stack is validated on a thread of its own, and waited for.
@@ -53,6 +58,7 @@ impl Validator {
     }
 
     fn run(&self, graph: &Graph, record: &Value, work: Work) -> Result<(), String> {
+        use_divisors(&self.divisors);
         if self.schemas.validate(record, self.verdict).is_ok() {
             return Ok(());
         }
@@ -121,7 +127,7 @@ fn rule(graph: &Graph, kind: &ErrorKind) -> String {
         }
         ErrorKind::Enum { .. } => "is not a value that enum or const allows".into(),
         ErrorKind::Format { want, .. } if *want == UNIQUE.name => "has equal items, against uniqueItems".into(),
-        ErrorKind::Format { want, .. } if want.starts_with('0') => format!("breaks multipleOf {want}"),
+        ErrorKind::Format { want, err, .. } if *want == DIVIDE.name => format!("breaks multipleOf {err}"),
         ErrorKind::Format { want, .. } => format!("does not have the format {want}"),
         ErrorKind::Pattern { want, .. } => {
             let mut patterns = graph.patterns.by_source.values();
@@ -146,7 +152,6 @@ fn rule(graph: &Graph, kind: &ErrorKind) -> String {
         ErrorKind::Maximum { want, .. } => format!("breaks maximum {want}"),
         ErrorKind::ExclusiveMinimum { want, .. } => format!("breaks exclusiveMinimum {want}"),
         ErrorKind::ExclusiveMaximum { want, .. } => format!("breaks exclusiveMaximum {want}"),
-        ErrorKind::MultipleOf { want, .. } => format!("breaks multipleOf {want}"),
         ErrorKind::Contains => "has no item that matches contains".into(),
         ErrorKind::Not => "matches the schema under not".into(),
         ErrorKind::AnyOf => "matches no option of anyOf".into(),

@@ -42,9 +42,34 @@ fn a_reason_gives_the_pointer_and_the_rule_but_not_the_value() {
 }
 
 #[test]
-fn prices_are_multiples_of_a_cent() {
-    let prices: Vec<_> = (0..5000).map(|cents| f64::from(cents) / 100.0).collect();
-    validate(&schema(&json!({"items": {"multipleOf": 0.01}})), &json!(prices)).unwrap();
+fn a_price_is_a_multiple_exactly_when_its_cents_are() {
+    let price = |cents: i32| f64::from(cents) / 100.0;
+    let steps: Vec<_> = (1..=120).map(|step| json!({"multipleOf": price(step)})).collect();
+    let all = schema(&json!({"$schema": DRAFT_2020, "prefixItems": steps}));
+    for step in [1, 2, 5, 7, 11, 15, 25, 100, 101, 120] {
+        for cents in -130..130 {
+            let mut record = vec![0.0; step as usize];
+            record[step as usize - 1] = price(cents);
+            let reason = format!("/{} breaks multipleOf {}", step - 1, json!(price(step)));
+            assert_eq!(validate(&all, &json!(record)).err(), (cents % step != 0).then_some(reason), "{cents}");
+        }
+    }
+}
+
+#[test]
+fn multiples_are_exact_at_any_size_and_only_numbers_are_divided() {
+    for (value, divisor, is_multiple) in [
+        (json!(9_007_199_254_740_993_u64), json!(2), false),
+        (json!(u64::MAX), json!(0.15), true),
+        (json!(1500), json!(300), true),
+        (json!(1e308), json!(0.123_456_789), false),
+        (json!(1e308), json!(5e-324), true),
+        (json!(5e-324), json!(1e308), false),
+        (json!("0.1"), json!(3), true),
+    ] {
+        let verdict = validate(&schema(&json!({"multipleOf": divisor})), &value);
+        assert_eq!(verdict.is_ok(), is_multiple, "{value} of {divisor}");
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::Context;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// Spells out the characters that could move a cursor, start a line or reorder text. The result is valid inside a
 /// JSON string wherever the input was.
@@ -46,6 +48,16 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell).into_owned())));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     unless_closed(writeln!(io::stdout(), "{}", table.trim_fmt()))
+}
+
+/// Ends once standard output is a pipe that has lost its reader, where the system tells that without a write.
+pub async fn closed() {
+    if let Ok(stdout) = AsyncFd::with_interest(io::stdout(), Interest::ERROR)
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        return;
+    }
+    std::future::pending().await
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

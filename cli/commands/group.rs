@@ -1,10 +1,10 @@
-//! `sakia group`: lists, describes, configures, rewinds and deletes consumer groups.
+//! `sakia group`: lists, describes, configures, rewinds and deletes consumer groups and share groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, Subcommand};
-use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, Start};
+use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, SHARE, ShareOffsets, Start};
 use sakia_protocol::ResponseError;
 
 use super::arguments::{group_name, start};
@@ -13,7 +13,7 @@ use super::connect::Connect;
 use super::consent::{Consent, counted};
 use crate::output;
 
-/// List, describe, configure, rewind and delete consumer groups
+/// List, describe, configure, rewind and delete consumer groups and share groups
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia group list --lag
@@ -66,14 +66,15 @@ enum Action {
     },
 }
 
-/// Move the committed offsets of a group that has no members
+/// Move the offsets of a group that has no members
 #[derive(Debug, Args)]
 #[command(after_help = "An offset outside a partition becomes that partition's nearer end.
 
 Examples:
   sakia group reset-offsets billing --to earliest --dry-run
   sakia group reset-offsets billing --topic orders --to 2026-01-31T12:00:00Z
-  sakia group reset-offsets billing --topic orders --partition 2 --shift -100")]
+  sakia group reset-offsets billing --topic orders --partition 2 --shift -100
+  sakia group reset-offsets workers --share --topic jobs --to earliest")]
 struct Reset {
     /// The group to move; with --topic it may be new
     #[arg(value_parser = group_name)]
@@ -83,7 +84,7 @@ struct Reset {
     #[arg(long, value_name = "START", value_parser = start, required_unless_present = "shift")]
     to: Option<Start>,
 
-    /// Move each committed offset by this much; a negative count goes back
+    /// Move each offset by this much; a negative count goes back
     #[arg(long, value_name = "COUNT", allow_negative_numbers = true, conflicts_with = "to")]
     shift: Option<i64>,
 
@@ -94,6 +95,10 @@ struct Reset {
     /// Move only this partition of the topics; may be repeated
     #[arg(short, long, value_name = "NUMBER", requires = "topic", value_parser = clap::value_parser!(i32).range(0..))]
     partition: Vec<i32>,
+
+    /// Create a share group, and not a consumer group, if the group is new
+    #[arg(long)]
+    share: bool,
 
     /// Show the new offsets and change nothing
     #[arg(long)]
@@ -120,6 +125,56 @@ impl Group {
     }
 }
 
+/// The two kinds of group, whose offsets mean different things.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Consumer,
+    Share,
+}
+
+impl Kind {
+    fn of(protocol: &str) -> Kind {
+        if protocol == SHARE { Kind::Share } else { Kind::Consumer }
+    }
+
+    fn offset_noun(self) -> &'static str {
+        match self {
+            Kind::Consumer => "committed offset",
+            Kind::Share => "start offset",
+        }
+    }
+}
+
+/// How far a group has come.
+struct Progress {
+    offsets: Offsets,
+    /// Of a share group. It finishes records in any order, so its lag does not follow from its offsets.
+    lags: Option<Offsets>,
+}
+
+impl Progress {
+    /// With `stable`, waits for any transaction that is committing offsets of the group to end.
+    async fn read(cluster: &mut Cluster, name: &str, kind: Kind, stable: bool) -> Result<Progress, Error> {
+        let mut group = cluster.group(name);
+        if kind == Kind::Consumer {
+            return Ok(Progress { offsets: group.committed(stable).await?, lags: None });
+        }
+        let ShareOffsets { starts, lags } = group.share_offsets().await?;
+        Ok(Progress { offsets: starts, lags: Some(lags) })
+    }
+
+    fn lag(&self, partition: &Partition, ends: &Offsets) -> Option<i64> {
+        match &self.lags {
+            Some(lags) => lags.get(partition).copied(),
+            None => Some(ends.get(partition)?.saturating_sub(*self.offsets.get(partition)?).max(0)),
+        }
+    }
+
+    fn total_lag(&self, ends: &Offsets) -> Option<i64> {
+        self.offsets.keys().filter_map(|partition| self.lag(partition, ends)).reduce(i64::saturating_add)
+    }
+}
+
 /// Returns whether there was such a group.
 async fn delete(cluster: &mut Cluster, name: &str, consent: Consent) -> anyhow::Result<bool> {
     let failed = || format!("cannot delete group {name:?}");
@@ -127,11 +182,12 @@ async fn delete(cluster: &mut Cluster, name: &str, consent: Consent) -> anyhow::
     if !group.members.is_empty() {
         return Err(has_members(name));
     }
-    let committed = cluster.group(name).committed(false).await.with_context(failed)?;
-    let topics: BTreeSet<_> = committed.keys().map(|(topic, _)| topic).collect();
+    let kind = Kind::of(group.protocol);
+    let offsets = Progress::read(cluster, name, kind, false).await.with_context(failed)?.offsets;
+    let topics: BTreeSet<_> = offsets.keys().map(|(topic, _)| topic).collect();
     consent.ask(&format!(
         "This deletes group {name}, with {} in {}.",
-        counted(committed.len(), "committed offset"),
+        counted(offsets.len(), kind.offset_noun()),
         counted(topics.len(), "topic")
     ))?;
     match cluster.group(name).delete().await {
@@ -166,14 +222,6 @@ async fn ends(cluster: &mut Cluster, partitions: impl Iterator<Item = &Partition
     Ok(ends)
 }
 
-fn lag(partition: &Partition, committed: &Offsets, ends: &Offsets) -> Option<i64> {
-    Some(ends.get(partition)?.saturating_sub(*committed.get(partition)?).max(0))
-}
-
-fn total_lag(committed: &Offsets, ends: &Offsets) -> Option<i64> {
-    committed.keys().filter_map(|partition| lag(partition, committed, ends)).reduce(i64::saturating_add)
-}
-
 async fn list(cluster: &mut Cluster, with_lag: bool) -> anyhow::Result<()> {
     let groups = cluster.groups().await?.into_iter();
     if !with_lag {
@@ -181,35 +229,45 @@ async fn list(cluster: &mut Cluster, with_lag: bool) -> anyhow::Result<()> {
     }
     let mut listed = Vec::new();
     for (name, listing) in groups {
-        listed.push((cluster.group(&name).committed(false).await?, name, listing));
+        listed.push((Progress::read(cluster, &name, Kind::of(&listing.protocol), false).await?, name, listing));
     }
-    let ends = ends(cluster, listed.iter().flat_map(|(committed, ..)| committed.keys())).await?;
+    let ends = ends(cluster, listed.iter().flat_map(|(progress, ..)| progress.offsets.keys())).await?;
     let rows =
-        listed.into_iter().map(|(offsets, name, it)| [name, it.state, it.protocol, cell(total_lag(&offsets, &ends))]);
+        listed.into_iter().map(|(progress, name, it)| [name, it.state, it.protocol, cell(progress.total_lag(&ends))]);
     output::table(["GROUP", "STATE", "PROTOCOL", "LAG"], rows)
 }
 
 async fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
     let group = cluster.group(name).describe().await?.ok_or_else(|| no_such_group(name))?;
-    let committed = cluster.group(name).committed(false).await?;
-    let owners: BTreeMap<_, _> =
-        group.members.iter().flat_map(|member| member.partitions.iter().map(|owned| (owned, &member.id))).collect();
-    let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).collect();
+    let kind = Kind::of(group.protocol);
+    let progress = Progress::read(cluster, name, kind, false).await?;
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for member in &group.members {
+        member.partitions.iter().for_each(|owned| owners.entry(owned).or_default().push(&member.id));
+    }
+    let partitions: BTreeSet<_> = progress.offsets.keys().chain(owners.keys().copied()).collect();
     let ends = ends(cluster, partitions.iter().copied()).await?;
 
     output::line(&format!("group: {name}"))?;
     output::line(&format!("state: {}", group.state))?;
     output::line(&format!("protocol: {}", group.protocol))?;
     output::line(&format!("assignor: {}", cell(Some(&group.assignor).filter(|name| !name.is_empty()))))?;
-    output::line(&format!("lag: {}", cell(total_lag(&committed, &ends))))?;
+    output::line(&format!("lag: {}", cell(progress.total_lag(&ends))))?;
     if !partitions.is_empty() {
         let rows = partitions.into_iter().map(|it| {
-            let lag = cell(lag(it, &committed, &ends));
-            let owner = cell(owners.get(it));
-            [it.0.clone(), it.1.to_string(), cell(committed.get(it)), cell(ends.get(it)), lag, owner]
+            let lag = cell(progress.lag(it, &ends));
+            let owner = match kind {
+                Kind::Consumer => cell(owners.get(it).and_then(|owners| owners.last())),
+                Kind::Share => owners.get(it).map_or(0, Vec::len).to_string(),
+            };
+            [it.0.clone(), it.1.to_string(), cell(progress.offsets.get(it)), cell(ends.get(it)), lag, owner]
         });
+        let header = match kind {
+            Kind::Consumer => ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"],
+            Kind::Share => ["TOPIC", "PARTITION", "START", "END", "LAG", "MEMBERS"],
+        };
         output::line("")?;
-        output::table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows)?;
+        output::table(header, rows)?;
     }
     if !group.members.is_empty() {
         let rows = group.members.into_iter().map(|it| [it.id, it.client, it.host, it.partitions.len().to_string()]);
@@ -223,13 +281,21 @@ impl Reset {
     async fn run(self, cluster: &mut Cluster) -> anyhow::Result<()> {
         let name = &self.group;
         let described = cluster.group(name).describe().await?;
+        let kind = match &described {
+            Some(group) => Kind::of(group.protocol),
+            None if self.share => Kind::Share,
+            None => Kind::Consumer,
+        };
+        if self.share && kind != Kind::Share {
+            bail!("group {name:?} is a consumer group; leave out --share, or choose another name");
+        }
         let is_live = described.as_ref().is_some_and(|group| !group.members.is_empty());
         if is_live && !self.dry_run {
             return Err(has_members(name));
         }
-        let old = cluster.group(name).committed(!self.dry_run).await?;
+        let old = Progress::read(cluster, name, kind, !self.dry_run).await?.offsets;
         let topics: BTreeSet<_> = match self.topic.is_empty() {
-            true if described.is_none() => return Err(no_such_group(name)),
+            true if described.is_none() && !self.share => return Err(no_such_group(name)),
             true => old.keys().map(|(topic, _)| topic).collect(),
             false => self.topic.iter().collect(),
         };
@@ -238,12 +304,16 @@ impl Reset {
             new.extend(self.plan(cluster, topic, &old).await?);
         }
         if new.is_empty() {
-            bail!("group {name:?} has no committed offset to move; give --topic and --to");
+            bail!("group {name:?} has no {} to move; give --topic and --to", kind.offset_noun());
         }
         if !self.dry_run {
-            self.ask(&old, &new)?;
-            match cluster.group(name).commit(&new).await {
-                Err(Error::Answered(ResponseError::UnknownMemberId, _)) => return Err(has_members(name)),
+            self.ask(kind, &old, &new)?;
+            let moved = match kind {
+                Kind::Consumer => cluster.group(name).commit(&new).await,
+                Kind::Share => cluster.group(name).set_start_offsets(&new).await,
+            };
+            match moved {
+                Err(Error::Answered(ResponseError::UnknownMemberId | ResponseError::NonEmptyGroup, _)) => return Err(has_members(name)),
                 other => other.with_context(|| format!("cannot move the offsets of group {name:?}"))?,
             }
         }
@@ -259,10 +329,10 @@ impl Reset {
         }
     }
 
-    /// Nothing is lost where the group had no offset, or keeps the one that it has.
-    fn ask(&self, old: &Offsets, new: &Offsets) -> anyhow::Result<()> {
+    /// Nothing is lost where the group had no offset, or where a consumer group keeps the one that it has.
+    fn ask(&self, kind: Kind, old: &Offsets, new: &Offsets) -> anyhow::Result<()> {
         let moves = new.iter().filter_map(|(partition, offset)| Some(offset - old.get(partition)?));
-        let moves: Vec<i64> = moves.filter(|by| *by != 0).collect();
+        let moves: Vec<i64> = moves.filter(|by| *by != 0 || kind == Kind::Share).collect();
         if moves.is_empty() {
             return Ok(());
         }
@@ -270,9 +340,13 @@ impl Reset {
             let counts = moves.iter().filter(|by| by.signum() == direction).map(|by| by.unsigned_abs() as usize);
             counted(counts.fold(0, usize::saturating_add), "record")
         };
+        let forgotten = match kind {
+            Kind::Consumer => "",
+            Kind::Share => " It also forgets which later records are finished, and their delivery counts.",
+        };
         self.consent.ask(&format!(
-            "This replaces {} of group {}, which will skip {} and read {} again.",
-            counted(moves.len(), "committed offset"),
+            "This replaces {} of group {}, which will skip {} and read {} again.{forgotten}",
+            counted(moves.len(), kind.offset_noun()),
             self.group,
             records(1),
             records(-1)

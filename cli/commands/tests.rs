@@ -69,7 +69,7 @@ fn records_are_exact_in_a_pipe_and_inert_on_a_terminal() {
     let mut json = Vec::new();
     write_plain(&mut piped, &record, &Decoded::default(), Some(":"), false).unwrap();
     write_plain(&mut shown, &record, &Decoded::default(), None, true).unwrap();
-    write_json(&mut json, "t", 3, &record, &Decoded::default()).unwrap();
+    write_json(&mut json, "t", 3, &record, &Decoded::default(), None).unwrap();
     assert_eq!(piped, b"\xff\x01:\x1b\xc2\x9b\xc3\xa9\n");
     assert_eq!(String::from_utf8(shown).unwrap(), "\\u001b\\u009bé\n");
     let expected = concat!(

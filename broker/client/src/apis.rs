@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use sakia_protocol::import::ImportRequest;
-use sakia_protocol::messages;
+use sakia_protocol::{later, messages};
 use sakia_protocol::protocol::Request;
 use sakia_protocol::registry::RegistryRequest;
 
@@ -40,6 +40,18 @@ impl Api for RegistryRequest {
     const IS_ADVERTISED: bool = false;
 }
 
+impl Api for later::DescribeShareGroupOffsetsRequest {
+    const SUPPORTED: RangeInclusive<i16> = 0..=1;
+}
+
+impl Api for later::ShareAcknowledgeRequest {
+    const SUPPORTED: RangeInclusive<i16> = 1..=2;
+}
+
+impl Api for later::ShareFetchRequest {
+    const SUPPORTED: RangeInclusive<i16> = 1..=2;
+}
+
 macro_rules! supported {
     ($($request:ident $versions:expr,)*) => {
         $(impl Api for messages::$request { const SUPPORTED: RangeInclusive<i16> = $versions; })*
@@ -49,6 +61,7 @@ macro_rules! supported {
 // Later versions name topics, groups or members differently.
 supported! {
     AlterClientQuotasRequest 0..=1,
+    AlterShareGroupOffsetsRequest 0..=0,
     AlterUserScramCredentialsRequest 0..=0,
     ApiVersionsRequest 3..=4,
     ConsumerGroupDescribeRequest 0..=1,
@@ -76,6 +89,8 @@ supported! {
     ProduceRequest 3..=12,
     SaslAuthenticateRequest 0..=2,
     SaslHandshakeRequest 1..=1,
+    ShareGroupDescribeRequest 1..=1,
+    ShareGroupHeartbeatRequest 1..=1,
     SyncGroupRequest 0..=4,
     UpdateFeaturesRequest 1..=2,
 }

@@ -11,6 +11,7 @@ use sakia_protocol::messages::metadata_response::MetadataResponseBroker;
 use sakia_protocol::messages::{GroupId, ListOffsetsRequest, MetadataRequest, MetadataResponse, TopicName};
 use sakia_protocol::protocol::StrBytes;
 use sakia_wal::Host;
+use uuid::Uuid;
 
 use crate::access::Access;
 use crate::address::Address;
@@ -42,7 +43,7 @@ pub enum Isolation {
 #[derive(Debug, Clone)]
 pub struct Topic {
     pub name: String,
-    pub id: String,
+    pub id: Uuid,
     /// Each partition's leader, if it has one.
     pub leaders: BTreeMap<i32, Option<Address>>,
     /// How many replicas each partition lists.
@@ -305,7 +306,7 @@ impl Cluster {
         let leaders = topic.partitions.iter().map(|p| (p.partition_index, self.brokers.get(&p.leader_id.0).cloned()));
         Ok(Some(Topic {
             name: name.to_owned(),
-            id: topic.topic_id.to_string(),
+            id: topic.topic_id,
             leaders: leaders.collect(),
             replication_factors: topic.partitions.iter().map(|it| it.replica_nodes.len() as i32).collect(),
         }))

@@ -1,12 +1,15 @@
-//! Consumer groups from the outside: their coordinator, their members and their committed offsets.
+//! Groups from the outside: their coordinator, their members, and their committed offsets or start offsets.
 
 use std::collections::BTreeMap;
 
 use sakia_protocol::ResponseError;
+use sakia_protocol::later::Later;
+use sakia_protocol::messages::alter_share_group_offsets_request::{AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic};
+use sakia_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
 use sakia_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use sakia_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
-    ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
+    ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, AlterShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest, ShareGroupDescribeRequest,
 };
 use sakia_protocol::protocol::{Request, StrBytes};
 
@@ -17,6 +20,9 @@ use crate::cluster::{Cluster, address, topic_name};
 use crate::error::{Error, check, only};
 
 pub type Offsets = BTreeMap<Partition, i64>;
+
+/// The `protocol` of a share group.
+pub const SHARE: &str = "share";
 
 /// The generation in which someone who is no member commits.
 pub(crate) const NO_GENERATION: i32 = -1;
@@ -30,7 +36,7 @@ pub struct GroupListing {
 #[derive(Debug, Clone)]
 pub struct GroupDescription {
     pub state: String,
-    /// `classic` or `consumer`, as in a client's `group.protocol`.
+    /// `classic` or `consumer`, as in a client's `group.protocol`, or [`SHARE`].
     pub protocol: &'static str,
     pub assignor: String,
     pub members: Vec<MemberDescription>,
@@ -44,6 +50,14 @@ pub struct MemberDescription {
     pub partitions: Vec<Partition>,
 }
 
+/// How far a share group has come in the partitions that it has begun.
+#[derive(Debug, Clone, Default)]
+pub struct ShareOffsets {
+    pub starts: Offsets,
+    /// Where the broker knows the lag. One older than Kafka 4.2 never does.
+    pub lags: Offsets,
+}
+
 /// One group, which need not exist.
 pub struct Group<'cluster> {
     cluster: &'cluster mut Cluster,
@@ -52,6 +66,22 @@ pub struct Group<'cluster> {
 
 pub(crate) fn group_id(name: &str) -> GroupId {
     GroupId(name.to_owned().into())
+}
+
+/// The answer to a question about one type of group, unless the group is of another or the broker has no such type.
+fn if_of_type<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(Error::Answered(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion, _)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn by_topic<T>(offsets: &Offsets, partition: impl Fn(i32, i64) -> T) -> BTreeMap<&String, Vec<T>> {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    for ((topic, index), &offset) in offsets {
+        topics.entry(topic).or_default().push(partition(*index, offset));
+    }
+    topics
 }
 
 impl Cluster {
@@ -118,12 +148,13 @@ impl Group<'_> {
 
     /// Nothing if there is no such group.
     pub async fn describe(&mut self) -> Result<Option<GroupDescription>, Error> {
-        match self.describe_consumer_group().await {
-            Err(Error::Answered(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion, _)) => {
-                self.describe_classic_group().await
-            }
-            other => other.map(Some),
+        if let Some(group) = if_of_type(self.describe_consumer_group().await)? {
+            return Ok(Some(group));
         }
+        if let Some(group) = if_of_type(self.describe_share_group().await)? {
+            return Ok(Some(group));
+        }
+        self.describe_classic_group().await
     }
 
     async fn describe_consumer_group(&mut self) -> Result<GroupDescription, Error> {
@@ -142,6 +173,25 @@ impl Group<'_> {
             let state = group.group_state.to_string();
             let assignor = group.assignor_name.to_string();
             Ok(GroupDescription { state, protocol: "consumer", assignor, members: members.collect() })
+        })
+        .await
+    }
+
+    async fn describe_share_group(&mut self) -> Result<GroupDescription, Error> {
+        self.ask(&ShareGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]), |reply| {
+            let group = only(reply.groups)?;
+            check(group.error_code, group.error_message.as_deref())?;
+            let members = group.members.iter().map(|member| MemberDescription {
+                id: member.member_id.to_string(),
+                client: member.client_id.to_string(),
+                host: member.client_host.to_string(),
+                partitions: (member.assignment.topic_partitions.iter())
+                    .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
+                    .collect(),
+            });
+            let state = group.group_state.to_string();
+            let assignor = group.assignor_name.to_string();
+            Ok(GroupDescription { state, protocol: SHARE, assignor, members: members.collect() })
         })
         .await
     }
@@ -197,11 +247,9 @@ impl Group<'_> {
         generation: i32,
         offsets: &Offsets,
     ) -> Result<(), Error> {
-        let mut topics = BTreeMap::<_, Vec<_>>::new();
-        for ((topic, index), &offset) in offsets {
-            let partition = OffsetCommitRequestPartition::default().with_partition_index(*index);
-            topics.entry(topic).or_default().push(partition.with_committed_offset(offset));
-        }
+        let topics = by_topic(offsets, |index, offset| {
+            OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset)
+        });
         let topics = topics.into_iter().map(|(name, partitions)| {
             OffsetCommitRequestTopic::default().with_name(topic_name(name)).with_partitions(partitions)
         });
@@ -212,6 +260,51 @@ impl Group<'_> {
             .with_topics(topics.collect());
         self.ask(&request, |reply| {
             reply.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|it| check(it.error_code, None))
+        })
+        .await
+    }
+
+    /// Empty if there is no such share group.
+    pub async fn share_offsets(&mut self) -> Result<ShareOffsets, Error> {
+        let wanted = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(self.id.clone()).with_topics(None);
+        let message = DescribeShareGroupOffsetsRequest::default().with_groups(vec![wanted]);
+        let offsets = self.ask(&Later { message, added: Vec::new() }, |Later { message: reply, added: lags }| {
+            let group = only(reply.groups)?;
+            check(group.error_code, group.error_message.as_deref())?;
+            let mut lags = lags.into_iter();
+            let mut offsets = ShareOffsets::default();
+            for topic in &group.topics {
+                for answer in &topic.partitions {
+                    check(answer.error_code, answer.error_message.as_deref())?;
+                    let partition = (topic.topic_name.to_string(), answer.partition_index);
+                    let lag = lags.next().filter(|lag| *lag >= 0);
+                    if answer.start_offset >= 0 {
+                        offsets.lags.extend(lag.map(|lag| (partition.clone(), lag)));
+                        offsets.starts.insert(partition, answer.start_offset);
+                    }
+                }
+            }
+            Ok(offsets)
+        });
+        match offsets.await {
+            Err(Error::Answered(ResponseError::GroupIdNotFound, _)) => Ok(ShareOffsets::default()),
+            other => other,
+        }
+    }
+
+    /// Sets the start offsets of a share group that has no members, and creates the group if it is missing.
+    pub async fn set_start_offsets(&mut self, offsets: &Offsets) -> Result<(), Error> {
+        let topics = by_topic(offsets, |index, offset| {
+            AlterShareGroupOffsetsRequestPartition::default().with_partition_index(index).with_start_offset(offset)
+        });
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            AlterShareGroupOffsetsRequestTopic::default().with_topic_name(topic_name(name)).with_partitions(partitions)
+        });
+        let request = AlterShareGroupOffsetsRequest::default().with_group_id(self.id.clone()).with_topics(topics.collect());
+        self.ask(&request, |reply| {
+            check(reply.error_code, reply.error_message.as_deref())?;
+            let mut answers = reply.responses.iter().flat_map(|topic| &topic.partitions);
+            answers.try_for_each(|it| check(it.error_code, it.error_message.as_deref()))
         })
         .await
     }

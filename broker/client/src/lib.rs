@@ -1,8 +1,8 @@
 //! A small Kafka client. It works against any broker of Kafka 2.5 or later.
 //!
-//! A [`Cluster`] knows the brokers and keeps connections to them. A [`Producer`], a [`Pipeline`], a [`Consumer`] and a
-//! [`Member`] each own one. The client prints nothing and reads no files: secrets come from the caller's [`Access`],
-//! and randomness and tasks from its [`Host`](sakia_wal::Host).
+//! A [`Cluster`] knows the brokers and keeps connections to them. A [`Producer`], a [`Pipeline`], a [`Consumer`], a
+//! [`Member`] and a [`ShareConsumer`] each own one. The client prints nothing and reads no files: secrets come from the
+//! caller's [`Access`], and randomness and tasks from its [`Host`](sakia_wal::Host).
 //!
 //! Each module imports only those in the rows above its own.
 //!
@@ -16,7 +16,7 @@
 //! | `connection` | a transport that stays logged in |
 //! | `cluster` | the brokers, the leaders of partitions, and a connection to each |
 //! | `admin`, `groups`, `producer`, `consumer` | topics and settings; groups from outside; writing; reading |
-//! | `pipeline`, `member` | writing with many requests in flight; reading as a member of a group |
+//! | `pipeline`, `member`, `share` | writing with many requests in flight; reading in a consumer group, or a share group |
 
 mod access;
 mod address;
@@ -35,6 +35,7 @@ mod partitioner;
 mod pipeline;
 mod producer;
 mod retry;
+mod share;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -52,10 +53,11 @@ pub use self::cluster::{
 pub use self::connection::Connection;
 pub use self::consumer::{Consumer, ConsumerOptions, DeletedUnread, Start};
 pub use self::error::{Error, check, only};
-pub use self::groups::{Group, GroupDescription, GroupListing, MemberDescription, Offsets};
+pub use self::groups::{Group, GroupDescription, GroupListing, MemberDescription, Offsets, SHARE, ShareOffsets};
 pub use self::login::Login;
 pub use self::member::Member;
 pub use self::pipeline::Pipeline;
 pub use self::producer::{IDEMPOTENT_BATCHES_MAX, Producer, ProducerOptions};
+pub use self::share::{Loan, ShareConsumer};
 pub use self::task::spawn;
 pub use self::tls::Socket;

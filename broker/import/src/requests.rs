@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join;
 use sakia_client::Error;
 use sakia_protocol::import::{Action, ImportRequest, ImportResponse};
 use sakia_state::format::{Format, Needs};
@@ -83,7 +84,7 @@ impl Importer {
                     return Ok(response);
                 }
                 self.drop_patterns(request, actor).await?;
-                response.notes.extend(notes.into_iter().chain(self.missing_users().await));
+                response.notes.extend(notes.into_iter().chain(self.left_behind().await));
                 self.described(request, response).await
             }
             Action::Check => self.described(request, self.check(&selected(&state, request)?).await?).await,
@@ -92,6 +93,12 @@ impl Importer {
                 _ => Err(Error::Fatal("batches are compared for one topic at a time".into())),
             },
         }
+    }
+
+    /// Notes on what the source has and an import does not bring.
+    async fn left_behind(&self) -> impl Iterator<Item = String> {
+        let (users, share_groups) = join(self.missing_users(), self.source.share_groups()).await;
+        users.into_iter().chain(share_groups)
     }
 
     fn unpromoted(&self, request: &ImportRequest) -> Result<Vec<TopicId>, Error> {
@@ -170,7 +177,7 @@ impl Importer {
         self.execute(import_command::Kind::ExtendPlan(plan), actor).await?;
         self.carry_rules(&new.iter().map(|topic| name(topic)).collect::<Vec<_>>()).await?;
         let mut notes = self.begin(source, &new, actor).await?;
-        notes.extend(self.begin_matching(actor).await?.into_iter().chain(self.missing_users().await));
+        notes.extend(self.begin_matching(actor).await?.into_iter().chain(self.left_behind().await));
         // One that can never be resumed is refused only if it is named.
         let is_named = |id| state.topic(id).is_some_and(|topic| request.topics.iter().any(|it| **it == *topic.name));
         let may_resume = |id: &TopicId| is_named(*id) || state.import(*id).is_some_and(|import| !import.diverged);

@@ -1,5 +1,7 @@
 //! `sakia consume`: prints a topic's records, one a line.
 
+mod share;
+
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::ControlFlow;
 
@@ -27,14 +29,15 @@ Examples:
   sakia consume orders --from 10m --follow --format json
   sakia consume orders --decode
   sakia consume orders --partition 2 --from 1500 --max 10
-  sakia consume orders --group billing --follow")]
+  sakia consume orders --group billing --follow
+  sakia consume jobs --share workers")]
 pub struct Consume {
     /// The topic to read
     topic: String,
 
-    /// beginning, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m)
-    #[arg(long, value_name = "START", default_value = "beginning", value_parser = start)]
-    from: Start,
+    /// beginning, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m) [default: beginning]
+    #[arg(long, value_name = "START", value_parser = start)]
+    from: Option<Start>,
 
     /// Read only this partition
     #[arg(short, long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
@@ -44,15 +47,19 @@ pub struct Consume {
     #[arg(short, long, value_name = "NAME", value_parser = group_name, conflicts_with = "partition")]
     group: Option<String>,
 
+    /// Take records from this share group's queue, and accept each once it is printed
+    #[arg(long, value_name = "GROUP", value_parser = group_name, conflicts_with = "group")]
+    share: Option<String>,
+
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "COUNT")]
     max: Option<u64>,
 
-    /// Wait for new records instead of stopping at the end; implied by --from latest
+    /// Wait for new records instead of stopping at the end; implied by --from latest and by --share
     #[arg(short, long)]
     follow: bool,
 
-    /// plain prints values; json adds partition, offset, timestamp, key and headers
+    /// plain prints values; json adds partition, offset, timestamp, key and headers, and with --share delivery_count
     #[arg(long, default_value = "plain", ignore_case = true)]
     format: Format,
 
@@ -60,9 +67,9 @@ pub struct Consume {
     #[arg(short, long, value_name = "TEXT", value_parser = separator)]
     key_separator: Option<String>,
 
-    /// Which records of transactions to print
-    #[arg(long, default_value = "committed", ignore_case = true, value_parser = isolation())]
-    isolation: Isolation,
+    /// Which records of transactions to print [default: committed]
+    #[arg(long, ignore_case = true, value_parser = isolation())]
+    isolation: Option<Isolation>,
 
     /// Print keys and values that have a registered schema as JSON
     #[arg(long)]
@@ -83,9 +90,13 @@ enum Format {
 
 impl Consume {
     pub async fn run(self) -> anyhow::Result<()> {
-        let follow = self.follow || self.from == Start::Latest;
-        let options =
-            ConsumerOptions { partition: self.partition, start: self.from, follow, isolation: self.isolation };
+        if let Some(group) = &self.share {
+            return share::run(&self, group).await;
+        }
+        let start = self.from.unwrap_or(Start::Beginning);
+        let follow = self.follow || start == Start::Latest;
+        let isolation = self.isolation.unwrap_or(Isolation::Committed);
+        let options = ConsumerOptions { partition: self.partition, start, follow, isolation };
         let Some(group) = &self.group else {
             let mut consumer = Consumer::start(self.connect.cluster().await?, &self.topic, options).await?;
             let mut printer = Printer::new(&self).await?;
@@ -93,7 +104,7 @@ impl Consume {
             printer.decoded?;
             return unless_closed(printer.written);
         };
-        if matches!(self.from, Start::Offset(_)) {
+        if matches!(start, Start::Offset(_)) {
             bail!("a group cannot start from an offset; move it with: sakia group reset-offsets");
         }
         let mut consumer = Consumer::unassigned(self.connect.cluster().await?, &self.topic, options).await?;
@@ -177,31 +188,38 @@ impl<'a> Printer<'a> {
         }
     }
 
+    fn print(&mut self, partition: i32, record: &Record<'_>, delivery_count: Option<i16>) {
+        let Consume { topic, format, key_separator, .. } = self.flags;
+        match (self.decode(record), format) {
+            (Err(error), _) => self.decoded = Err(error),
+            (Ok(decoded), Format::Json) => {
+                self.written = write_json(&mut self.out, topic, partition, record, &decoded, delivery_count)
+            }
+            (Ok(decoded), Format::Plain) => {
+                self.written = write_plain(&mut self.out, record, &decoded, key_separator.as_deref(), self.is_terminal)
+            }
+        }
+        self.left -= 1;
+    }
+
+    fn flush(&mut self) {
+        if self.written.is_ok() {
+            self.written = self.out.flush();
+        }
+    }
+
     /// Prints the records of one reply, and breaks when there are to be no more.
     async fn print_next(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>, sakia_client::Error> {
         if self.flow().is_break() {
             return Ok(ControlFlow::Break(()));
         }
-        let Consume { topic, format, key_separator, .. } = self.flags;
         let polled = consumer
             .poll(|partition, record| {
-                match (self.decode(record), format) {
-                    (Err(error), _) => self.decoded = Err(error),
-                    (Ok(decoded), Format::Json) => {
-                        self.written = write_json(&mut self.out, topic, partition, record, &decoded)
-                    }
-                    (Ok(decoded), Format::Plain) => {
-                        self.written =
-                            write_plain(&mut self.out, record, &decoded, key_separator.as_deref(), self.is_terminal)
-                    }
-                }
-                self.left -= 1;
+                self.print(partition, record, None);
                 self.flow()
             })
             .await;
-        if self.written.is_ok() {
-            self.written = self.out.flush();
-        }
+        self.flush();
         Ok(if polled?.is_break() { ControlFlow::Break(()) } else { self.flow() })
     }
 }
@@ -235,6 +253,8 @@ struct JsonRecord<'a> {
     key: Option<JsonBytes<'a>>,
     value: Option<JsonBytes<'a>>,
     headers: Vec<JsonHeader<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery_count: Option<i16>,
 }
 
 #[derive(Serialize)]
@@ -267,6 +287,7 @@ pub(super) fn write_json(
     partition: i32,
     record: &Record<'_>,
     decoded: &Decoded,
+    delivery_count: Option<i16>,
 ) -> io::Result<()> {
     let json = serde_json::to_string(&JsonRecord {
         topic,
@@ -279,6 +300,7 @@ pub(super) fn write_json(
             .headers()
             .map(|header| JsonHeader { key: JsonBytes::new(header.key), value: header.value.map(JsonBytes::new) })
             .collect(),
+        delivery_count,
     })?;
     writeln!(out, "{}", escape(&json))
 }

@@ -141,6 +141,9 @@ struct LimitFlags {
     /// How long a group's backlog may keep growing [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = values::interval)]
     max_lag_growth: Option<Duration>,
+    /// How long a share group with a backlog may finish no record [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = values::interval)]
+    max_queue_stall: Option<Duration>,
     /// Zones that must each have a broker, with commas between them
     #[arg(long, value_name = "ZONE", value_delimiter = ',', value_parser = values::zone)]
     zones: Vec<String>,
@@ -183,6 +186,7 @@ impl LimitFlags {
             store_latency: self.max_store_latency.unwrap_or(usual.store_latency),
             transaction_age: self.max_transaction_age.unwrap_or(usual.transaction_age),
             lag_growth: self.max_lag_growth.unwrap_or(usual.lag_growth),
+            queue_stall: self.max_queue_stall.unwrap_or(usual.queue_stall),
             zones: self.zones.clone(),
         }
     }

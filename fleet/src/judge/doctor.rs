@@ -2,13 +2,13 @@
 
 use super::brokers::{self, each};
 use super::data::{self, of_catalog};
-use super::{Fault, Findings, Limits, findings, proof};
+use super::{Fault, Findings, Limits, findings, proof, queues};
 use crate::model::{Fleet, Model, Rule};
 use crate::report::Diagnosis;
 
 type Look = fn(&Fleet, &Limits) -> Findings;
 
-const CHECKS: [(Fault, Look); 17] = [
+const CHECKS: [(Fault, Look); 20] = [
     (brokers::NO_SEQUENCER, |fleet, _| brokers::no_sequencer(fleet)),
     (brokers::TWO_SEQUENCERS, |fleet, _| brokers::two_sequencers(fleet)),
     (brokers::MISSING, |fleet, _| fleet.brokers.iter().map(brokers::missing).collect()),
@@ -26,6 +26,9 @@ const CHECKS: [(Fault, Look); 17] = [
     (brokers::ZONE_EMPTY, brokers::zone_empty),
     (data::TRANSACTION_OLD, |fleet, limits| of_catalog(fleet, |catalog| data::transaction_old(catalog, limits))),
     (data::GROUP_BEHIND, |fleet, limits| of_catalog(fleet, |catalog| data::group_behind(catalog, limits))),
+    (queues::STALLED, |fleet, limits| of_catalog(fleet, |catalog| queues::any_stalled(catalog, limits))),
+    (queues::REDELIVERING, |fleet, limits| of_catalog(fleet, |catalog| queues::any_redelivering(catalog, limits))),
+    (queues::GIVING_UP, |fleet, limits| of_catalog(fleet, |catalog| queues::any_giving_up(catalog, limits))),
 ];
 
 pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {

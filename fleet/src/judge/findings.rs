@@ -4,6 +4,12 @@ use super::{Fault, Findings};
 use crate::keys::clip;
 use crate::report::documents::Health;
 
+pub(super) const DEAD_LETTERS_WAITING: Fault = Fault {
+    id: "dead-letters-waiting",
+    remedy: "The sequencer's log names the group and its dead-letter topic. Create or mend that topic, or change or \
+        unset errors.deadletterqueue.topic.name with sakia group config.",
+};
+
 /// These fail the doctor, and are published as alerts.
 const FAULTS: &[Fault] = &[
     Fault {
@@ -47,6 +53,7 @@ const FAULTS: &[Fault] = &[
         id: "transactions-timing-out",
         remedy: "The broker's log names the transactional id. Raise that producer's transaction.timeout.ms.",
     },
+    DEAD_LETTERS_WAITING,
     Fault {
         id: "settings-unapplied",
         remedy: "Apply the setting with `sakia cluster config set`, or remove it from the broker's settings.",

@@ -2,7 +2,7 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `brokers`, `data`, `proof`, `findings` | the checks |
+//! | `brokers`, `data`, `queues`, `proof`, `findings` | the checks |
 //! | `doctor`, `why`, `expect`, `watchdog` | which checks each tool runs, in what order and over what time |
 //! | `overview` | the list of brokers and the status page |
 //!
@@ -15,6 +15,7 @@ mod expect;
 mod findings;
 mod overview;
 mod proof;
+mod queues;
 mod watchdog;
 mod why;
 
@@ -40,6 +41,8 @@ pub struct Limits {
     pub transaction_age: Duration,
     /// For a group's backlog that keeps growing.
     pub lag_growth: Duration,
+    /// For a share group that has a backlog and finishes nothing.
+    pub queue_stall: Duration,
     /// Zones that must have a broker, besides those that the cluster remembers.
     pub zones: Vec<String>,
 }
@@ -50,6 +53,7 @@ impl Default for Limits {
             store_latency: Duration::from_secs(1),
             transaction_age: Duration::from_secs(120),
             lag_growth: Duration::from_secs(60),
+            queue_stall: Duration::from_secs(120),
             zones: Vec::new(),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::brokers::{self, each};
 use super::data::{self, of_catalog};
-use super::{Fault, Findings, Limits, exceeds, span};
+use super::{Fault, Findings, Limits, exceeds, findings, queues, span};
 use crate::keys::clip;
 use crate::model::{Broker, Catalog, Fleet, Model};
 use crate::names::WITHHELD;
@@ -63,14 +63,11 @@ const TOPIC_STEPS: &[Step<Topic>] = &[
     (TRANSACTION_OPEN, |_, topic, _| holding_back(topic)),
     (brokers::DAMAGED, |fleet, topic, _| each(&fleet.brokers, |_, health| brokers::damaged(health, &[&topic.name]))),
     (NOT_COMMITTING, |fleet, topic, _| {
-        of_catalog(fleet, |catalog| {
-            let lags = |group: &&&Group| {
-                group.topics.iter().any(|it| it.topic == topic.name && it.lag.max(it.uncommitted) > 0)
-            };
-            let readers = catalog.groups.iter().filter(lags).map(|group| not_committing(group));
-            readers.chain([data::all_groups_heard(catalog)]).collect()
-        })
+        of_readers(fleet, topic, |group, lag| (lag > 0 && group.queue.is_none()).then(|| not_committing(group)))
     }),
+    (queues::STALLED, |fleet, topic, limits| of_queues(fleet, topic, queues::stalled, limits)),
+    (queues::REDELIVERING, |fleet, topic, limits| of_queues(fleet, topic, queues::redelivering, limits)),
+    (queues::GIVING_UP, |fleet, topic, limits| of_queues(fleet, topic, queues::giving_up, limits)),
 ];
 
 const GROUP_STEPS: &[Step<Group>] = &[
@@ -92,7 +89,14 @@ const GROUP_STEPS: &[Step<Group>] = &[
         topics if topics.is_empty() => Findings::not_asked("it reads no topic"),
         topics => each(&fleet.brokers, |_, health| brokers::damaged(health, &topics)),
     }),
-    (NOT_COMMITTING, |_, group, _| not_committing(group)),
+    (NOT_COMMITTING, |_, group, _| match group.queue {
+        Some(_) => Findings::not_asked("a share group commits no offsets"),
+        None => not_committing(group),
+    }),
+    (queues::REDELIVERING, |_, group, limits| queues::redelivering(group, limits)),
+    (queues::GIVING_UP, |_, group, limits| queues::giving_up(group, limits)),
+    (findings::DEAD_LETTERS_WAITING, |fleet, group, _| queues::letters_waiting(fleet, group)),
+    (queues::STALLED, |_, group, limits| queues::stalled(group, limits)),
     (data::GROUP_BEHIND, |_, group, limits| data::behind(group, limits)),
 ];
 
@@ -174,6 +178,21 @@ fn walk<T>(
 
 fn among<'fleet>(fleet: &'fleet Fleet<'fleet>, ids: &[i32]) -> impl Iterator<Item = &'fleet Broker<'fleet>> {
     fleet.brokers.iter().filter(|broker| ids.contains(&broker.node_id))
+}
+
+/// Gives `look` each group that reads the topic, with the most that its lag there may be.
+fn of_readers(fleet: &Fleet, topic: &Topic, look: impl Fn(&Group, u64) -> Option<Findings>) -> Findings {
+    of_catalog(fleet, |catalog| {
+        let readers = catalog.groups.iter().filter_map(|group| {
+            let read = group.topics.iter().find(|it| it.topic == topic.name)?;
+            look(group, read.lag.max(read.uncommitted))
+        });
+        readers.chain([data::all_groups_heard(catalog)]).collect()
+    })
+}
+
+fn of_queues(fleet: &Fleet, topic: &Topic, look: queues::Look, limits: &Limits) -> Findings {
+    of_readers(fleet, topic, |group, _| group.queue.is_some().then(|| look(group, limits)))
 }
 
 /// A name that is not among those heard is unknown only if all were heard.

@@ -13,6 +13,10 @@ pub const LISTED_MAX: usize = 500;
 pub const HISTORY_POINTS: usize = 300;
 /// How old [`Journal::slot_before`] is.
 pub const SLOT_BEFORE_MS: u64 = 4000;
+/// How far back [`Queue::recent`] goes.
+pub const RECENT_MS: u64 = 300_000;
+/// Fewer are one bad record on a quiet queue, or a worker's restart.
+const REPEATED_MIN: u64 = 10;
 
 macro_rules! documents {
     ($($item:item)*) => {
@@ -262,6 +266,19 @@ documents! {
         /// Those of them that have stopped, and then those that are furthest behind.
         #[serde(default)]
         pub imports: Vec<Import>,
+        #[serde(default)]
+        pub queues: Queues,
+    }
+
+    /// All share groups.
+    pub struct Queues {
+        pub groups: u64,
+        /// The longest `still_for_ms` of any of them.
+        pub still_for_ms: u64,
+        /// How many have lately repeated most of their deliveries.
+        pub redelivering: u64,
+        /// How many have lately given a record up.
+        pub giving_up: u64,
     }
 
     pub struct Import {
@@ -300,18 +317,41 @@ documents! {
         pub round: u64,
         pub members: u64,
         pub coordinator: Option<i32>,
-        /// Records beyond its committed offsets.
+        /// Records beyond its committed offsets. In a share group, records that are due and not finished.
         pub lag: u64,
         /// Records in subscribed partitions that have no offset. It may be stuck before them, or have begun after them.
         #[serde(default)]
         pub uncommitted: u64,
         /// How long it has had a backlog that it has not worked off and that has grown.
         pub growing_for_ms: Option<u64>,
-        /// How long it has had lag and committed no progress.
+        /// How long it has had lag and committed no progress, or as a share group finished no record.
         pub still_for_ms: Option<u64>,
         pub rebalancing_for_ms: Option<u64>,
         /// Those on which it lags most.
         pub topics: Vec<TopicLag>,
+        /// Null unless it is a share group.
+        pub queue: Option<Queue>,
+    }
+
+    /// A share group's records, in all of its partitions.
+    pub struct Queue {
+        /// Held by members.
+        pub lent: u64,
+        /// Given up, and not yet written to the dead-letter topic.
+        pub dead_letters_waiting: u64,
+        /// Since the group began.
+        pub total: Deliveries,
+        /// In the last five minutes, or since a takeover within them.
+        pub recent: Deliveries,
+    }
+
+    #[derive(Copy)]
+    pub struct Deliveries {
+        pub all: u64,
+        /// Those that were not a record's first.
+        pub repeated: u64,
+        /// Records that were rejected, or delivered as often as they may be.
+        pub given_up: u64,
     }
 
     pub struct TopicLag {
@@ -319,6 +359,25 @@ documents! {
         pub lag: u64,
         #[serde(default)]
         pub uncommitted: u64,
+    }
+}
+
+impl Deliveries {
+    pub fn are_mostly_repeated(&self) -> bool {
+        self.repeated >= REPEATED_MIN && self.repeated > self.all / 2
+    }
+}
+
+impl Queues {
+    pub fn of(groups: &[Group]) -> Queues {
+        let mut queues = Queues::default();
+        for (group, queue) in groups.iter().filter_map(|group| Some((group, group.queue.as_ref()?))) {
+            queues.groups += 1;
+            queues.still_for_ms = queues.still_for_ms.max(group.still_for_ms.unwrap_or_default());
+            queues.redelivering += u64::from(queue.recent.are_mostly_repeated());
+            queues.giving_up += u64::from(queue.recent.given_up > 0);
+        }
+        queues
     }
 }
 

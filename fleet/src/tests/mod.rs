@@ -4,6 +4,7 @@ mod cost;
 mod judging;
 mod keys;
 mod names;
+mod queues;
 mod tape;
 mod trust;
 

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_fleet::clip;
-use sakia_fleet::report::documents::{Group, Import, Inventory, LISTED_MAX, Topic, TopicLag, Transaction};
+use sakia_fleet::report::documents::{Group, Import, Inventory, LISTED_MAX, Queues, Topic, TopicLag, Transaction};
 use sakia_protocol::import::TopicStatus;
 use sakia_state::proto::group_header::Phase;
 use sakia_state::{Now, State, TopicId};
 use tokio::time::Instant;
 
 use super::document::millis;
+use super::queues::QueueTrend;
 use crate::coordination::{Progress, progress_by_topic};
 
 const TRANSACTIONS_LISTED_MAX: usize = 16;
@@ -23,7 +24,7 @@ pub(super) struct Catalog {
     pub inventory: Inventory,
     /// The largest.
     pub topics: Vec<Topic>,
-    /// Those that have been falling behind for longest, then those with most lag.
+    /// Those that have been falling behind for longest, then share groups that give up or repeat, then those with most lag.
     pub groups: Vec<Group>,
 }
 
@@ -43,6 +44,8 @@ impl Catalog {
 #[derive(Default)]
 pub(super) struct Surveyor {
     trends: BTreeMap<String, Trend>,
+    /// Absent before the first survey.
+    queues: Option<BTreeMap<String, QueueTrend>>,
 }
 
 /// How one group's lag has gone. Positions are sums of offsets over its partitions.
@@ -126,13 +129,20 @@ impl Surveyor {
         inventory.lag_possible_max = worst.map_or(0, Group::lag_possible);
         inventory.lag_possible_max_group = worst.map(|it| it.name.clone());
         inventory.groups = groups.len() as u64;
-        groups.sort_by_key(|group| Reverse((group.growing_for_ms, group.lag, group.uncommitted)));
+        inventory.queues = Queues::of(&groups);
+        let is_failing = |group: &Group| {
+            group.queue.as_ref().is_some_and(|it| it.recent.given_up > 0 || it.recent.are_mostly_repeated())
+        };
+        groups.sort_by_key(|group| Reverse((group.growing_for_ms, is_failing(group), group.lag, group.uncommitted)));
         groups.truncate(LISTED_MAX);
         Catalog { inventory, topics: largest(state, sizes), groups }
     }
 
     fn groups(&mut self, state: &State, time: Now, now: Instant) -> Vec<Group> {
         let mut before = std::mem::take(&mut self.trends);
+        let is_first = self.queues.is_none();
+        let mut queues_before = self.queues.take().unwrap_or_default();
+        let queues = self.queues.insert(BTreeMap::new());
         let steering = state.steering(None);
         let one = |(id, group): (&str, &sakia_state::groups::Group)| {
             let progress = progress_by_topic(state, id, group, time);
@@ -142,13 +152,18 @@ impl Surveyor {
             let lag = sum(|it| it.lag - it.uncommitted);
             let header = &group.roster.header;
             let mut parts = group.roster.members().filter_map(|member| member.consumer.as_ref());
-            let is_rebalancing =
-                header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation));
+            let is_rebalancing = !group.is_share()
+ && (header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation)));
             let (key, trend) = before.remove_entry(id).unwrap_or_else(|| (id.to_owned(), Trend::default()));
             let mut trend = trend.next(sum(|it| it.end), sum(|it| it.lag), is_rebalancing, now);
             // Where there is no offset, growth is a backlog, but standing still may be waiting at the end.
             trend.still_since = trend.still_since.filter(|_| lag > 0);
             self.trends.insert(key, trend);
+            let queue = group.is_share().then(|| {
+                let new = || if is_first { QueueTrend::default() } else { QueueTrend::of_new_group(now) };
+                let known = queues_before.remove(id).unwrap_or_else(new);
+                queues.entry(id.to_owned()).or_insert(known).survey(state, id, lag, now)
+            });
 
             let mut lags: Vec<_> = progress.iter().filter_map(|(id, it)| Some((state.topic(*id)?, it))).collect();
             lags.sort_by_key(|(_, it)| Reverse(it.lag));
@@ -166,9 +181,10 @@ impl Surveyor {
                 lag,
                 uncommitted: sum(|it| it.uncommitted),
                 growing_for_ms: lasted(trend.growing_since),
-                still_for_ms: lasted(trend.still_since),
+                still_for_ms: lasted(queue.as_ref().map_or(trend.still_since, |(_, still_since)| *still_since)),
                 rebalancing_for_ms: lasted(trend.rebalancing_since),
                 topics: lags.collect(),
+                queue: queue.map(|(queue, _)| queue),
             }
         };
         state.groups().map(one).collect()

@@ -6,6 +6,7 @@
 mod catalog;
 mod document;
 mod meters;
+mod queues;
 mod totals;
 mod vouch;
 

@@ -153,6 +153,24 @@ function listing(report, kind, titles, row) {
   return [table(titles, listed.map(row)), listed.length < total && note(`Showing ${listed.length} of ${count(total)}.`)];
 }
 
+function queues({ groups, inventory }) {
+  const listed = groups.filter((group) => group.queue);
+  const total = inventory?.queues.groups ?? 0;
+  document.getElementById("queues").parentElement.hidden = listed.length === 0;
+  if (listed.length === 0) return [];
+  const row = ({ name, members, lag, still_for_ms, queue: { lent, dead_letters_waiting, recent } }) => [
+    name,
+    ...[members, lag, lent, dead_letters_waiting, recent.all, recent.repeated, recent.given_up].map(count),
+    still_for_ms ? span(still_for_ms) : "",
+  ];
+  const titles = ["Group", "#Members", "#Backlog", "#Lent", "#Dead letters waiting", "#Deliveries", "#Redeliveries"];
+  return [
+    table([...titles, "#Given up", "#None finished for"], listed.map(row)),
+    note("Deliveries, redeliveries and records given up are those of the last five minutes."),
+    listed.length < total && note(`Showing ${listed.length} of ${count(total)}.`),
+  ];
+}
+
 function imports({ imports: listed = [], topics_importing: total }) {
   document.getElementById("imports").parentElement.hidden = listed.length === 0;
   if (listed.length === 0) return [];
@@ -198,6 +216,7 @@ function draw(report) {
     count(group.uncommitted),
     group.growing_for_ms == null ? "" : span(group.growing_for_ms),
   ]));
+  show("queues", queues(report));
   show("imports", imports(report.inventory ?? {}));
   const event = ({ time_ms, kind, node_id, slot }) => [clock(time_ms), kind, String(node_id), count(slot)];
   const events = table(["Time", "Event", "Broker", "#Slot"], report.events.map(event));

@@ -313,7 +313,9 @@ impl Reset {
                 Kind::Share => cluster.group(name).set_start_offsets(&new).await,
             };
             match moved {
-                Err(Error::Answered(ResponseError::UnknownMemberId | ResponseError::NonEmptyGroup, _)) => return Err(has_members(name)),
+                Err(Error::Answered(ResponseError::UnknownMemberId | ResponseError::NonEmptyGroup, _)) => {
+                    return Err(has_members(name));
+                }
                 other => other.with_context(|| format!("cannot move the offsets of group {name:?}"))?,
             }
         }

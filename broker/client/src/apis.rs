@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use sakia_protocol::import::ImportRequest;
-use sakia_protocol::{later, messages};
 use sakia_protocol::protocol::Request;
 use sakia_protocol::registry::RegistryRequest;
+use sakia_protocol::{later, messages};
 
 /// A request that this client can fill in.
 pub trait Api: Request {

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use sakia_protocol::ResponseError;
 use sakia_protocol::later::Later;
-use sakia_protocol::messages::alter_share_group_offsets_request::{AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic};
+use sakia_protocol::messages::alter_share_group_offsets_request::{
+    AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
+};
 use sakia_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
 use sakia_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use sakia_protocol::messages::{
-    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
-    ListGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, AlterShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest, ShareGroupDescribeRequest,
+    AlterShareGroupOffsetsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest,
+    DescribeShareGroupOffsetsRequest, FindCoordinatorRequest, GroupId, ListGroupsRequest, MetadataRequest,
+    OffsetCommitRequest, OffsetFetchRequest, ShareGroupDescribeRequest,
 };
 use sakia_protocol::protocol::{Request, StrBytes};
 
@@ -268,7 +271,8 @@ impl Group<'_> {
     pub async fn share_offsets(&mut self) -> Result<ShareOffsets, Error> {
         let wanted = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(self.id.clone()).with_topics(None);
         let message = DescribeShareGroupOffsetsRequest::default().with_groups(vec![wanted]);
-        let offsets = self.ask(&Later { message, added: Vec::new() }, |Later { message: reply, added: lags }| {
+        let request = Later { message, added: Vec::new() };
+        let offsets = self.ask(&request, |Later { message: reply, added: lags }| {
             let group = only(reply.groups)?;
             check(group.error_code, group.error_message.as_deref())?;
             let mut lags = lags.into_iter();
@@ -300,7 +304,8 @@ impl Group<'_> {
         let topics = topics.into_iter().map(|(name, partitions)| {
             AlterShareGroupOffsetsRequestTopic::default().with_topic_name(topic_name(name)).with_partitions(partitions)
         });
-        let request = AlterShareGroupOffsetsRequest::default().with_group_id(self.id.clone()).with_topics(topics.collect());
+        let request =
+            AlterShareGroupOffsetsRequest::default().with_group_id(self.id.clone()).with_topics(topics.collect());
         self.ask(&request, |reply| {
             check(reply.error_code, reply.error_message.as_deref())?;
             let mut answers = reply.responses.iter().flat_map(|topic| &topic.partitions);

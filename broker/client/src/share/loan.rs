@@ -78,9 +78,8 @@ mod tests {
         let lent = [(1, 2, 3), (4, 6, 1)].map(|(first, last, count)| {
             AcquiredRecords::default().with_first_offset(first).with_last_offset(last).with_delivery_count(count)
         });
-        let data = PartitionData::default()
-            .with_records(Some(batch.finish().unwrap().into()))
-            .with_acquired_records(lent.into());
+        let data =
+            PartitionData::default().with_records(Some(batch.finish().unwrap())).with_acquired_records(lent.into());
         let read_until = |refused| {
             let mut loan = Loan::new(vec![data.clone()], Duration::ZERO).unwrap();
             let mut seen = Vec::new();

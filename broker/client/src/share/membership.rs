@@ -31,8 +31,9 @@ pub(super) struct Membership {
 
 impl Membership {
     pub(super) fn start(cluster: Cluster, topic: &Topic, group: &str, member: &str) -> Membership {
-        let request =
-            ShareGroupHeartbeatRequest::default().with_group_id(group_id(group)).with_member_id(member.to_owned().into());
+        let request = ShareGroupHeartbeatRequest::default()
+            .with_group_id(group_id(group))
+            .with_member_id(member.to_owned().into());
         let join = request.clone().with_subscribed_topic_names(Some(vec![topic_name(&topic.name)]));
         let assigned = Arc::default();
         let heartbeats = send_heartbeats(cluster.unconnected_copy(), join, topic.id, Arc::clone(&assigned));
@@ -62,10 +63,12 @@ async fn send_heartbeats(
 ) -> Error {
     loop {
         let mut group = cluster.group(&request.group_id);
-        match group.ask(&request, |reply| check(reply.error_code, reply.error_message.as_deref()).map(|()| reply)).await {
+        match group.ask(&request, |reply| check(reply.error_code, reply.error_message.as_deref()).map(|()| reply)).await
+        {
             Ok(reply) => {
                 request.member_epoch = reply.member_epoch;
-                let own = reply.assignment.and_then(|it| it.topic_partitions.into_iter().find(|it| it.topic_id == topic));
+                let own =
+                    reply.assignment.and_then(|it| it.topic_partitions.into_iter().find(|it| it.topic_id == topic));
                 // Nothing is ever revoked, so the last partitions serve until there are others. If the topic has
                 // gone, it is a fetch of them that finds out.
                 if let Some(own) = own.filter(|own| !own.partitions.is_empty()) {

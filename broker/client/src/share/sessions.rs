@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use sakia_protocol::ResponseError;
 use sakia_protocol::later::{self, Later};
-use sakia_protocol::messages::share_acknowledge_request::{AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch};
+use sakia_protocol::messages::share_acknowledge_request::{
+    AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch,
+};
 use sakia_protocol::messages::share_fetch_request::{FetchPartition, FetchTopic};
 use sakia_protocol::messages::{GroupId, ShareAcknowledgeRequest, ShareFetchRequest, ShareFetchResponse};
 use sakia_protocol::protocol::StrBytes;
@@ -140,7 +142,8 @@ impl Sessions {
             .with_max_records(records_max)
             .with_batch_size(records_max)
             .with_topics(vec![FetchTopic::default().with_topic_id(self.topic.id).with_partitions(wanted.collect())]);
-        let reply = self.cluster.call(leader, &Later { message, added: vec![RECORD_LIMIT, false.into()] }).await?.message;
+        let reply =
+            self.cluster.call(leader, &Later { message, added: vec![RECORD_LIMIT, false.into()] }).await?.message;
         check(reply.error_code, reply.error_message.as_deref())?;
         self.open.insert(leader.clone(), session.advanced());
         Ok(reply)
@@ -182,7 +185,10 @@ impl Sessions {
             }
             let Some(session) = self.open.remove(&leader) else { continue };
             let mut request = self.acknowledgement(session.next_epoch, kind == Acknowledgement::Renew);
-            request.message.topics.push(AcknowledgeTopic::default().with_topic_id(self.topic.id).with_partitions(partitions));
+            request
+                .message
+                .topics
+                .push(AcknowledgeTopic::default().with_topic_id(self.topic.id).with_partitions(partitions));
             let reply = self.cluster.call(&leader, &request).await?.message;
             check(reply.error_code, reply.error_message.as_deref())?;
             self.open.insert(leader, session.advanced());

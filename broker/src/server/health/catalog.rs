@@ -153,7 +153,7 @@ impl Surveyor {
             let header = &group.roster.header;
             let mut parts = group.roster.members().filter_map(|member| member.consumer.as_ref());
             let is_rebalancing = !group.is_share()
- && (header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation)));
+                && (header.phase() != Phase::Settled || parts.any(|it| !it.is_reconciled(header.generation)));
             let (key, trend) = before.remove_entry(id).unwrap_or_else(|| (id.to_owned(), Trend::default()));
             let mut trend = trend.next(sum(|it| it.end), sum(|it| it.lag), is_rebalancing, now);
             // Where there is no offset, growth is a backlog, but standing still may be waiting at the end.

@@ -15,6 +15,7 @@ from harness.containers import INFRA, Container, tool
 from harness.logins import ADMIN, Session, address_of
 from harness.net import HOST, Port, http_get
 from harness.proxy import Faults
+from harness.shares import set_starts
 from harness.storage import wait_tiered
 from harness.wait import wait_for
 
@@ -87,6 +88,7 @@ def test_a_broker_has_each_metric_that_a_rule_or_a_panel_names(
         client.append("damaged", b"a record to damage")
         client.append("orders", b"one")
         assert sakia.run("consume", "orders", "--group", "billing", "--bootstrap", broker.address).stdout == b"one\n"
+        assert not set_starts(client, "orders", {0: 0})
     wait_tiered(broker, "damaged")
 
     # Only a new process has none of the damaged object in memory. Compaction is what reads it.

@@ -189,6 +189,30 @@ tests:
         exp_samples:
           - {labels: '{alertname="SakiaGroupFallingBehind", job="a", group="growing", topic="t"}', value: 1}
 
+  - name: A queue stalls, repeats or gives up, and an idle or a busy one or a consumer group does not
+    interval: 1m
+    input_series:
+      - {series: 'sakia_group_lag{job="a", instance="0", group="stalled", topic="t"}', values: 5x30}
+      - {series: 'sakia_share_deliveries_total{job="a", instance="0", group="stalled", topic="t"}', values: 90x30}
+      - {series: 'sakia_group_lag{job="a", instance="0", group="idle", topic="t"}', values: 0x30}
+      - {series: 'sakia_share_deliveries_total{job="a", instance="0", group="idle", topic="t"}', values: 90x30}
+      - {series: 'sakia_share_redeliveries_total{job="a", instance="0", group="idle", topic="t"}', values: 80x30}
+      - {series: 'sakia_share_given_up_total{job="a", instance="0", group="idle", topic="t"}', values: 9x30}
+      - {series: 'sakia_group_lag{job="a", instance="0", group="busy", topic="t"}', values: 5x30}
+      - {series: 'sakia_share_deliveries_total{job="a", instance="0", group="busy", topic="t"}', values: 0+10x30}
+      - {series: 'sakia_share_redeliveries_total{job="a", instance="0", group="busy", topic="t"}', values: 0+4x30}
+      - {series: 'sakia_group_lag{job="a", instance="0", group="consumers", topic="t"}', values: 5x30}
+      - {series: 'sakia_share_deliveries_total{job="a", instance="0", group="failing", topic="t"}', values: 0+10x30}
+      - {series: 'sakia_share_redeliveries_total{job="a", instance="0", group="failing", topic="t"}', values: 0+8x30}
+      - {series: 'sakia_share_given_up_total{job="a", instance="0", group="failing", topic="t"}', values: 0+2x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SakiaQueueStalled", job="a", group="stalled", topic="t"}', value: 1}
+          - {labels: '{alertname="SakiaQueueRedelivering", job="a", group="failing", topic="t"}', value: 1}
+          - {labels: '{alertname="SakiaQueueGivingUp", job="a", group="failing", topic="t"}', value: 1}
+
   - name: Clients are turned away, and failed handshakes are no failed logins
     interval: 1m
     input_series:

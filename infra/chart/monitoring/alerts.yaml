@@ -108,6 +108,26 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The lag of {{ $labels.group }} on {{ $labels.topic }} keeps growing."}
+      - alert: SakiaQueueStalled
+        # Only a share group has deliveries.
+        expr: >-
+          sum by (job, group, topic) (sakia_group_lag) > 0
+          and sum by (job, group, topic) (rate(sakia_share_deliveries_total[5m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Records of {{ $labels.topic }} wait, and {{ $labels.group }} is taking none."}
+      - alert: SakiaQueueRedelivering
+        expr: >-
+          sum by (job, group, topic) (rate(sakia_share_redeliveries_total[5m]))
+          / sum by (job, group, topic) (rate(sakia_share_deliveries_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Most deliveries of {{ $labels.topic }} to {{ $labels.group }} are redeliveries."}
+      - alert: SakiaQueueGivingUp
+        expr: sum by (job, group, topic) (increase(sakia_share_given_up_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.group }} keeps giving up records of {{ $labels.topic }}."}
       - alert: SakiaConnectionsRefused
         expr: rate(sakia_connections_refused_total{reason!="not-ready"}[5m]) > 0
         for: 10m

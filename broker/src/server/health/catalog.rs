@@ -162,7 +162,7 @@ impl Surveyor {
             let queue = group.is_share().then(|| {
                 let new = || if is_first { QueueTrend::default() } else { QueueTrend::of_new_group(now) };
                 let known = queues_before.remove(id).unwrap_or_else(new);
-                queues.entry(id.to_owned()).or_insert(known).survey(state, id, lag, now)
+                queues.entry(id.to_owned()).or_insert(known).survey(progress.values(), now)
             });
 
             let mut lags: Vec<_> = progress.iter().filter_map(|(id, it)| Some((state.topic(*id)?, it))).collect();
@@ -181,10 +181,10 @@ impl Surveyor {
                 lag,
                 uncommitted: sum(|it| it.uncommitted),
                 growing_for_ms: lasted(trend.growing_since),
-                still_for_ms: lasted(queue.as_ref().map_or(trend.still_since, |(_, still_since)| *still_since)),
+                still_for_ms: lasted(trend.still_since),
                 rebalancing_for_ms: lasted(trend.rebalancing_since),
                 topics: lags.collect(),
-                queue: queue.map(|(queue, _)| queue),
+                queue,
             }
         };
         state.groups().map(one).collect()

@@ -1,13 +1,12 @@
-//! What a share group has delivered and finished, from one survey to the next.
+//! What a share group has delivered lately.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use sakia_fleet::report::documents::{Deliveries, Queue, RECENT_MS};
-use sakia_state::State;
-use sakia_state::proto::ShareRun;
-use sakia_state::proto::share_run::Kind;
 use tokio::time::Instant;
+
+use crate::coordination::Progress;
 
 const RECENT: Duration = Duration::from_millis(RECENT_MS);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
@@ -16,34 +15,24 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct QueueTrend {
     /// The totals at intervals, oldest first.
     samples: VecDeque<(Instant, Deliveries)>,
-    finished: u64,
-    still_since: Option<Instant>,
 }
 
 impl QueueTrend {
     /// For a group that was not there at the last survey, so that all of its deliveries are recent.
     pub fn of_new_group(now: Instant) -> QueueTrend {
-        QueueTrend { samples: [(now, Deliveries::default())].into(), ..QueueTrend::default() }
+        QueueTrend { samples: [(now, Deliveries::default())].into() }
     }
 
-    /// Also says since when the group has had lag and finished nothing.
-    pub fn survey(&mut self, state: &State, group: &str, lag: u64, now: Instant) -> (Queue, Option<Instant>) {
-        let mut document = Queue::default();
-        let mut unfinished = 0;
-        for (_, queue) in state.queues(group) {
-            document.total.all += queue.totals.deliveries;
-            document.total.repeated += queue.totals.redeliveries;
-            document.total.given_up += queue.totals.given_up;
-            document.lent += records(queue.runs_of(Kind::Acquired));
-            document.dead_letters_waiting += records(queue.dying());
-            unfinished += records(queue.runs().filter(|run| run.deliveries > 0));
+    pub fn survey<'a>(&mut self, topics: impl Iterator<Item = &'a Progress>, now: Instant) -> Queue {
+        let mut queue = Queue::default();
+        for topic in topics.filter_map(|topic| topic.queue) {
+            queue.lent += topic.lent;
+            queue.dead_letters_waiting += topic.awaiting_dead_letters;
+            queue.total.all += topic.deliveries;
+            queue.total.repeated += topic.redeliveries;
+            queue.total.given_up += topic.given_up;
         }
-        document.recent = self.recent(document.total, now);
-        // Offsets cannot tell this, since records finish in any order and scheduled ones are passed over.
-        let finished = document.total.all.saturating_sub(document.total.repeated + unfinished);
-        let is_still = std::mem::replace(&mut self.finished, finished) == finished;
-        self.still_since = (lag > 0).then(|| self.still_since.filter(|_| is_still).unwrap_or(now));
-        (document, self.still_since)
+        Queue { recent: self.recent(queue.total, now), ..queue }
     }
 
     fn recent(&mut self, total: Deliveries, now: Instant) -> Deliveries {
@@ -59,10 +48,6 @@ impl QueueTrend {
         }
         self.samples.front().and_then(|(_, first)| since(*first, total)).unwrap_or_default()
     }
-}
-
-fn records(runs: impl Iterator<Item = ShareRun>) -> u64 {
-    runs.map(|run| run.count().cast_unsigned()).sum()
 }
 
 fn since(earlier: Deliveries, later: Deliveries) -> Option<Deliveries> {

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 
 use anyhow::Context;
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe;
 
 /// Spells out the characters that could move a cursor, start a line or reorder text. The result is valid inside a
 /// JSON string wherever the input was.
@@ -52,7 +53,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 
 /// Ends once standard output is a pipe that has lost its reader, where the system tells that without a write.
 pub async fn closed() {
-    if let Ok(stdout) = AsyncFd::with_interest(io::stdout(), Interest::ERROR)
+    // The checked form would make the output non-blocking for every writer.
+    if let Ok(stdout) = io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked)
         && stdout.ready(Interest::ERROR).await.is_ok()
     {
         return;

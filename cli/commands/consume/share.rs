@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::{Context, bail};
-use sakia_client::{Cluster, Resource, ShareConsumer, Topic};
+use sakia_client::{Cluster, Resource, SHARE, ShareConsumer, Topic};
 
 use super::{Consume, Printer};
 use crate::commands::consent::counted;
@@ -17,6 +17,11 @@ pub(super) async fn run(flags: &Consume, group: &str) -> anyhow::Result<()> {
     let failed = || format!("cannot read as share group {group:?}");
     let mut cluster = flags.connect.cluster().await?;
     let topic = cluster.topic(&flags.topic, false).await?;
+    if let Ok(Some(found)) = cluster.group(group).describe().await
+        && found.protocol != SHARE
+    {
+        bail!("group {group:?} is a consumer group; read with --group, or choose another name");
+    }
     let mut printer = Printer::new(flags).await?;
     if printer.flow().is_break() {
         return Ok(());

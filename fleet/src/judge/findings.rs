@@ -6,8 +6,8 @@ use crate::report::documents::Health;
 
 pub(super) const DEAD_LETTERS_WAITING: Fault = Fault {
     id: "dead-letters-waiting",
-    remedy: "The sequencer's log names the group and its dead-letter topic. Create or mend that topic, or change or \
-        unset errors.deadletterqueue.topic.name with sakia group config.",
+    remedy: "The status page shows the group. Create or mend its dead-letter topic, or change or unset \
+        errors.deadletterqueue.topic.name with sakia group config.",
 };
 
 /// These fail the doctor, and are published as alerts.

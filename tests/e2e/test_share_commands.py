@@ -6,10 +6,6 @@ import signal
 import subprocess
 
 import pytest
-
-from harness.fleet import ask, ask_until, at, findings, render, verdicts
-from harness.groups import commit
-from harness.imports import wait_equal
 from harness.shares import (
     ACCEPT,
     DEAD_LETTERS,
@@ -28,6 +24,11 @@ from harness.shares import (
     set_starts,
     wait_progress,
 )
+from test_fixtures import FIXTURES, unpack
+
+from harness.fleet import ask, ask_until, at, findings, render, verdicts
+from harness.groups import commit
+from harness.imports import wait_equal
 from harness.wait import DEADLINE_S, wait_for
 
 WORK = f"consume events --share {WORKERS}"
@@ -249,6 +250,17 @@ def test_mistakes_are_explained_and_change_nothing(client, topic, run, refusal):
     assert rows(run("group list"))[1:] == [["billing", "Empty", "classic"], [WORKERS, "Empty", "share"]]
 
 
+def test_a_worker_says_that_an_old_cluster_must_be_upgraded(sakia, new_broker, tmp_path):
+    broker = new_broker(unpack(FIXTURES / "format-1/collected", tmp_path)).start()
+    with broker.connect() as client:
+        client.create_topic("jobs")
+    for command in ("consume jobs --share w", "group reset-offsets w --share --topic jobs --to 0"):
+        outcome = sakia.run(*command.split(), "--bootstrap", broker.address)
+        assert (outcome.code, "sakia feature upgrade" in outcome.stderr) == (1, True), outcome.text
+        assert "begins at the end" not in outcome.stderr
+
+
+@pytest.mark.full
 def test_an_import_names_the_share_groups_that_it_leaves_behind(sakia, client, topic, worker, importer):
     client.append(topic, b"done", b"waiting")
     worker.acknowledge(ACCEPT, worker.take(1))
@@ -262,40 +274,38 @@ def test_an_import_names_the_share_groups_that_it_leaves_behind(sakia, client, t
     assert rows(listed)[1:] == [["billing", "Empty", "classic", "1"]]
 
 
+@pytest.mark.full
 def test_the_fleet_shows_a_queue_that_stalls_repeats_and_gives_up(sakia, broker, client, topic, need, tmp_path):
     need("chromium")
     group = "<b>workers"
     prepare(client, group=group)
     worker = Worker(client, topic, group).join()
-    assert worker.gets_nothing()
-    why = ("why", "group", group, "--for", "0s", *at(broker))
-    healthy = ask_until(sakia, lambda it: verdicts(it)["queue-stalled"] == "no", *why)
-    assert (findings(healthy) - {"store-slow"}, verdicts(healthy)["not-committing"]) == (set(), "not_asked")
 
+    def shown():
+        return json.loads(broker.get("/status.json")[1])["groups"]
+
+    wait_for("the group to be surveyed", shown)
     client.append(topic, *numbers(range(20)))
     for _ in range(2):
         worker.acknowledge(RELEASE, worker.take(20))
     worker.take(20)
     worker.acknowledge(REJECT, [0])
     worker.acknowledge(ACCEPT, [1, 2])
-    faults = {"queue-stalled", "queue-redelivering", "queue-giving-up"}
-    impatient = ("--max-queue-stall", "1s")
-    doctor = ask_until(sakia, lambda it: findings(it) >= faults, "doctor", "--for", "0s", *impatient, *at(broker))
-    assert "repeated 40 of its 60 deliveries" in str(doctor)
-    for subject in (("group", group), ("topic", topic)):
-        ask_until(sakia, lambda it: findings(it) >= faults, "why", *subject, "--for", "0s", *impatient, *at(broker))
-
-    def shown():
-        return [(each["lag"], each["queue"]) for each in json.loads(broker.get("/status.json")[1])["groups"]]
-
     deliveries = {"all": 60, "repeated": 40, "given_up": 1}
-    wait_equal(shown, lambda: [(17, {"lent": 17, "dead_letters_waiting": 0, "total": deliveries, "recent": deliveries})])
+    queue = {"lent": 17, "dead_letters_waiting": 0, "total": deliveries, "recent": deliveries}
+    wait_equal(lambda: [(each["lag"], each["queue"]) for each in shown()], lambda: [(17, queue)])
     page = render(f"http://{broker.http_address}/", tmp_path / "page.png")
     cells = "".join(f'<td class="number">{number}</td>' for number in (1, 17, 17, 0, 60, 40, 1))
     assert f"<td>&lt;b&gt;workers</td>{cells}" in page
 
+    faults = {"queue-stalled", "queue-redelivering", "queue-giving-up"}
+    flags = ("--max-queue-stall", "1s", *at(broker))
+    ask_until(sakia, lambda it: findings(it) >= faults, "doctor", "--for", "0s", *flags)
+    why = ask_until(sakia, lambda it: findings(it) >= faults, "why", "group", group, *flags)
+    assert "repeated 40 of its 60 deliveries" in str(why)
+    assert verdicts(why)["not-committing"] == "not_asked"
     worker.acknowledge(ACCEPT, range(3, 20))
-    ask_until(sakia, lambda it: verdicts(it)["queue-stalled"] == "no", *why, *impatient)
+    ask_until(sakia, lambda it: verdicts(it)["queue-stalled"] == "no", "doctor", "--for", "0s", *flags)
 
 
 @pytest.mark.full

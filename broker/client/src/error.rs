@@ -57,7 +57,7 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
         ResponseError::ClusterAuthorizationFailed => "no ACL allows this user that; see: sakia acl",
         ResponseError::MessageTooLarge => "a batch is larger than the topic's max.message.bytes",
         ResponseError::InconsistentGroupProtocol => {
-            "the group's members are not consumers that accept the range assignor"
+            "the group's members are not consumers that accept the range assignor; for a share group, give --share"
         }
         _ => "",
     };

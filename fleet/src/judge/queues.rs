@@ -51,7 +51,8 @@ pub(super) fn redelivering(group: &Group, _: &Limits) -> Findings {
 
 pub(super) fn giving_up(group: &Group, _: &Limits) -> Findings {
     of_queue(group, |Queue { recent, .. }| {
-        said(group, recent.given_up > 0, &format!("gave up {} records in the last five minutes", recent.given_up))
+        let what = format!("gave up {} of its records in the last five minutes", recent.given_up);
+        said(group, recent.given_up > 0, &what)
     })
 }
 

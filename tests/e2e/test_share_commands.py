@@ -230,6 +230,16 @@ def test_workers_share_the_records_of_every_leader_and_follow_a_failure(sakia, c
     send_and_wait(b"alone")
 
 
+def test_a_worker_ends_when_its_topic_is_deleted(broker, client, topic, start):
+    prepare(client)
+    client.append(topic, b"job")
+    process = start(broker.address)
+    assert process.stdout.readline() == b"job\n"
+    client.delete_topic(topic)
+    assert b'topic "events" was deleted' in process.communicate(timeout=DEADLINE_S)[1]
+    assert (process.returncode, describe(client).members) == (1, [])
+
+
 def test_mistakes_are_explained_and_change_nothing(client, topic, run, refusal):
     assert not set_starts(client, topic, {0: 0})
     assert commit(client, "billing", topic, 0) == 0

@@ -26,9 +26,9 @@ pub(super) async fn run(flags: &Consume, group: &str) -> anyhow::Result<()> {
     if printer.flow().is_break() {
         return Ok(());
     }
-    note_new_group(&mut cluster, &topic, group).await;
+    let new_group = new_group_note(&mut cluster, &topic, group).await;
     let mut consumer = ShareConsumer::start(cluster, topic, group);
-    let worked = work(&mut consumer, &mut printer).await;
+    let worked = work(&mut consumer, &mut printer, new_group).await;
     consumer.leave().await;
     worked.and(printer.decoded).with_context(failed)?;
     unless_closed(printer.written)
@@ -55,30 +55,37 @@ fn check_flags(flags: &Consume, group: &str) -> anyhow::Result<()> {
 }
 
 /// Unlike `consume` without `--share`, a new group skips what the topic holds. A worker may lack the ACLs to find out.
-async fn note_new_group(cluster: &mut Cluster, topic: &Topic, group: &str) {
+async fn new_group_note(cluster: &mut Cluster, topic: &Topic, group: &str) -> Option<String> {
     let name = &topic.name;
-    let Ok(offsets) = cluster.group(group).share_offsets().await else { return };
+    let offsets = cluster.group(group).share_offsets().await.ok()?;
     let begun = offsets.starts.keys().filter(|(topic, _)| topic == name).count();
     let place = match topic.leaders.len().saturating_sub(begun) {
-        0 => return,
+        0 => return None,
         _ if begun == 0 => format!("topic {name}"),
         new => format!("{} of topic {name}", counted(new, "partition")),
     };
     let settings = cluster.settings(Resource::Group(group)).await.unwrap_or_default();
     let unless = match settings.iter().find(|it| it.name.as_str() == RESET).and_then(|it| it.value.as_deref()) {
         Some("latest") => String::new(),
-        Some(_) => return,
+        Some(_) => return None,
         None => format!(", unless its {RESET} says otherwise"),
     };
-    note(&format!(
+    Some(format!(
         "note: share group {group} is new to {place} and begins at the end{unless}. For earlier records, stop its \
          members and run: sakia group reset-offsets {group} --topic {name} --to earliest"
-    ));
+    ))
 }
 
 /// A record is accepted only after it has been written, so a failure may repeat records and never skips one.
-async fn work(consumer: &mut ShareConsumer, printer: &mut Printer<'_>) -> anyhow::Result<()> {
+async fn work(
+    consumer: &mut ShareConsumer,
+    printer: &mut Printer<'_>,
+    once_joined: Option<String>,
+) -> anyhow::Result<()> {
     let stop = interruption(1)?;
+    if stop.run_until_cancelled(consumer.assignment()).await.transpose()?.is_some() {
+        once_joined.as_deref().into_iter().for_each(note);
+    }
     let mut closed = std::pin::pin!(output::closed());
     while printer.flow().is_continue() {
         let mut loan = tokio::select! {

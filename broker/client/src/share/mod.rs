@@ -40,7 +40,7 @@ pub struct ShareConsumer {
 }
 
 impl ShareConsumer {
-    /// Begins to join. If that fails, [`ShareConsumer::fetch`] says why.
+    /// Begins to join. If that fails, [`ShareConsumer::assignment`] says why.
     pub fn start(cluster: Cluster, topic: Topic, group: &str) -> ShareConsumer {
         let host = Arc::clone(&cluster.host);
         let member = format!("{:016x}{:016x}", host.random(), host.random());
@@ -49,15 +49,23 @@ impl ShareConsumer {
         ShareConsumer { membership, sessions, renewals: None, host }
     }
 
+    /// Waits until this member has partitions. It may be cancelled. After an error, only leaving is left.
+    pub async fn assignment(&mut self) -> Result<Vec<i32>, Error> {
+        loop {
+            match self.membership.partitions().await? {
+                none if none.is_empty() => sleep(ASSIGNMENT_PAUSE).await,
+                partitions => return Ok(partitions),
+            }
+        }
+    }
+
     /// Waits for records, and keeps them locked until [`ShareConsumer::accept`]. It may be cancelled.
     ///
     /// A broker older than Kafka 4.2 renews no locks, and rounds `records_max` up to the end of a batch.
     pub async fn fetch(&mut self, records_max: u64) -> Result<Loan, Error> {
         let loan = loop {
-            let partitions = self.membership.partitions().await?;
-            if partitions.is_empty() {
-                sleep(ASSIGNMENT_PAUSE).await;
-            } else if let Some(loan) = self.sessions.lock().await.fetch(&partitions, records_max).await? {
+            let partitions = self.assignment().await?;
+            if let Some(loan) = self.sessions.lock().await.fetch(&partitions, records_max).await? {
                 break loan;
             }
         };

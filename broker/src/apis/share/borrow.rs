@@ -119,12 +119,21 @@ pub(super) async fn borrow(
     loop {
         call.confirm_user().await?;
         let is_last = Instant::now() >= wish.deadline;
-        let is_leaving = call.must_move() || services.closing.is_cancelled() || call.client.hung_up.is_cancelled();
         let state = services.node.state();
+        let is_leaving = call.must_move()
+            || services.closing.is_cancelled()
+            || call.client.hung_up.is_cancelled()
+            || !may_read(call, &state, group, partitions);
         let settings = state.share_settings(group);
         let planner = Planner { call, state: &state, group, settings: &settings, now: services.node.now() };
         let acknowledged = std::mem::take(&mut first.acknowledged);
-        let mut queues = if is_leaving || call.is_over_quota() { Vec::new() } else { queues(&planner, partitions) };
+        let caps = services.node.host().caps();
+        let lending = |partition: &_| state.lending(group, &settings, *partition, planner.now, &caps);
+        let mut queues: Vec<_> = if is_leaving || call.is_over_quota() {
+            Vec::new()
+        } else {
+            partitions.iter().filter_map(lending).collect()
+        };
         let changes_in_ms = queues.iter().filter_map(Lending::changes_in_ms).min();
         let by_partition: BTreeMap<PartitionId, _> = acknowledged.iter().map(|it| (it.partition.into(), it)).collect();
         for queue in &mut queues {
@@ -166,17 +175,11 @@ pub(super) async fn borrow(
     }
 }
 
-/// Those that the client may read now: a grant may have gone while it waited.
-fn queues<'plan>(planner: &Planner<'plan>, partitions: &[PartitionId]) -> Vec<Lending<'plan>> {
-    let Planner { call, state, group, settings, now } = *planner;
-    let caps = call.services.node.host().caps();
-    let may_read_group = call.may(Operation::Read, Resource::Group(group));
-    let readable = partitions.iter().filter(|partition| may_read_group && may_read(call, state, **partition));
-    readable.filter_map(|partition| state.lending(group, settings, *partition, now, &caps)).collect()
-}
-
-fn may_read(call: &Call, state: &State, partition: PartitionId) -> bool {
-    state.topic_of(partition).is_some_and(|topic| call.may(Operation::Read, Resource::Topic(&topic.name)))
+/// A grant or a topic may have gone while the request waited.
+fn may_read(call: &Call, state: &State, group: &str, partitions: &[PartitionId]) -> bool {
+    let may_read_topic =
+        |it: &PartitionId| state.topic_of(*it).is_some_and(|it| call.may(Operation::Read, Resource::Topic(&it.name)));
+    call.may(Operation::Read, Resource::Group(group)) && partitions.iter().all(may_read_topic)
 }
 
 /// Whether `fetch.min.bytes` are there.

@@ -277,9 +277,11 @@ async fn fetch(
     for (named, found) in partitions {
         let own = found.as_ref().ok().and_then(|partition| loans.remove(partition)).unwrap_or_default();
         let records = found.and_then(|partition| match unbegun.clone() {
+            _ if !own.is_empty() => borrowed.records(partition, &own),
             _ if must_move => Err(ResponseError::NotLeaderOrFollower.into()),
             Some(failure) if state.queue(group, partition).is_none() => Err(failure),
-            _ => borrowed.records(partition, &own),
+            // The topic or the grant may have gone meanwhile.
+            _ => locate(call, &state, named).and(borrowed.records(partition, &own)),
         });
         if is_new || records.is_err() || !own.is_empty() {
             let data = all.entry(named).or_insert_with(|| empty(&named));

@@ -139,9 +139,13 @@ pub(in crate::apis) async fn delete(
     let id = request.group_id.as_str();
     let deleted = async {
         let state = prepare(&call, Operation::Delete, id).await?;
+        let begun: BTreeSet<_> = state.queues(id).map(|(partition, _)| partition.topic).collect();
         let mut topics = Vec::new();
         let answers = request.topics.iter().map(|asked| {
             let found = call.authorized_topic(Operation::Read, &state, &asked.topic_name, Uuid::nil());
+            let unread =
+                || Failure::new(ResponseError::UnknownTopicOrPartition, "the group has no offset in the topic");
+            let found = found.and_then(|topic| begun.contains(&topic.id).then_some(topic).ok_or_else(unread));
             topics.extend(found.as_ref().map(|topic| topic.id.0));
             let answer = DeleteShareGroupOffsetsResponseTopic::default().with_topic_id(id_of(found.clone().ok()));
             let Failure { code, message } = Failure::of(found);

@@ -92,6 +92,11 @@ def test_a_schema_that_does_not_parse_is_copied_and_passes_only_by_its_id(source
     assert (errors, registry.try_register("id-value", V1)[0]) == ([Error.NONE, Error.INVALID_RECORD], 409)
 
 
+def test_an_imported_schema_needs_its_id(source):
+    status, _ = source.try_call("POST", "/subjects/s/versions?import=true", {"schema": '"int"'})
+    assert (status, source.get("/subjects")) == (422, [])
+
+
 def test_an_import_that_cannot_log_in_says_so(sakia, registry, run_import):
     (sakia.directory / "registry.properties").write_text(f"basic.auth.user.info={ADMIN}:hunter2\n")
     said = run_import(code=1)

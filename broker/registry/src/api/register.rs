@@ -63,6 +63,9 @@ pub(super) async fn register(asked: &Asked<'_>, subject: &str) -> Answer {
     }
     let id = document.id.filter(|id| *id > 0);
     let rules = asked.rules_in_force(subject);
+    if id.is_none() && asked.flag("import") {
+        return fail(NOT_PERMITTED, "An imported schema needs its id");
+    }
     if id.is_some() && (asked.is_import()? || rules.mode() == IMPORT) {
         return register_as_given(asked, subject, &document).await;
     }

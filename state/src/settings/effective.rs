@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::group::GroupSettings;
 use super::scope::Scope;
 use super::setting::{Overrides, SettingKind, invalid, unit_ms, words};
 use crate::proto::Refusal;
@@ -240,7 +239,6 @@ impl ClusterSettings {
         let read = Reader::of_cluster(cluster);
         read.check_order("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")?;
         read.check_order("group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
-        GroupSettings::check_defaults(cluster)?;
         match TopicSettings::read(&Overrides::new(), cluster).retention_ms {
             Some(0) => Err(invalid("a log.retention time of 0 would delete every record; -1 keeps them all".into())),
             _ => Ok(()),

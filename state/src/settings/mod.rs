@@ -65,7 +65,8 @@ impl Settings {
 /// Refuses what cannot be a cluster's settings.
 pub fn check_cluster(settings: &Overrides) -> Result<(), Refusal> {
     Scope::Cluster.check(settings)?;
-    ClusterSettings::check(settings)
+    ClusterSettings::check(settings)?;
+    GroupSettings::check_defaults(settings)
 }
 
 pub fn cluster_names() -> impl Iterator<Item = &'static str> {
@@ -118,6 +119,7 @@ impl ConfigureCluster {
             }
         }
         ClusterSettings::check(&settings)?;
+        GroupSettings::check_defaults(&settings)?;
         let is_named = |name: &str| self.changes.iter().any(|change| change.name == name);
         for setting in Scope::Topic.settings() {
             let set = || setting.inherits.iter().copied().filter(|name| settings.contains_key(*name));

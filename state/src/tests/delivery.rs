@@ -61,7 +61,8 @@ fn the_longest_delay_takes_the_place_of_the_limit_on_timestamps() {
 
 #[test]
 fn a_monotonic_schedule_refuses_only_what_an_earlier_batch_would_hold_back() {
-    let (mut cluster, [a, b]) = Cluster::with_topic(&[SCHEDULED, MONOTONIC]);
+    let mut cluster = founded();
+    let [a, b] = ["a", "b"].map(|name| topic(&mut cluster, name, &[SCHEDULED, MONOTONIC]));
     let refused = Err(Code::InvalidTimestamp);
     let flush = [at(500, batch(a, 1)), at(499, batch(a, 1)), at(500, batch(a, 1)), at(499, batch(b, 1))];
     assert_eq!(cluster.append(&flush), [Ok(0), refused, Ok(1), Ok(0)]);
@@ -71,14 +72,16 @@ fn a_monotonic_schedule_refuses_only_what_an_earlier_batch_would_hold_back() {
     assert_eq!(cluster.append(&[at(7, batch(a, 1)), at(-1, batch(a, 1))]), [Ok(2), Ok(3)]);
 
     for settings in [SCHEDULED, MONOTONIC] {
-        let (mut cluster, [a]) = Cluster::with_topic(&[settings]);
+        let mut cluster = founded();
+        let a = topic(&mut cluster, "a", &[settings]);
         assert_eq!(cluster.append(&[at(500, batch(a, 1)), at(499, batch(a, 1))]), [Ok(0), Ok(1)]);
     }
 }
 
 #[test]
 fn a_monotonic_schedule_lets_retries_through_and_a_refusal_takes_no_sequence() {
-    let (mut cluster, [a]) = Cluster::with_topic(&[SCHEDULED, MONOTONIC]);
+    let mut cluster = founded();
+    let a = topic(&mut cluster, "a", &[SCHEDULED, MONOTONIC]);
     let producer = cluster.register();
     let numbered = |sequence, timestamp| at(timestamp, sequenced(a, producer, sequence, 1));
     assert_eq!(cluster.append(&[numbered(0, 100), numbered(1, 200)]), [Ok(0), Ok(1)]);

@@ -209,13 +209,21 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-/// The end of each partition of the topics that `partitions` name and that still exist.
-async fn ends(cluster: &mut Cluster, partitions: impl Iterator<Item = &Partition>) -> Result<Offsets, Error> {
+/// The end of each partition of the topics that `partitions` name and that still exist. On a scheduled topic, a consumer
+/// group stops at the first record that is not due, and a share group goes past it.
+async fn ends(
+    cluster: &mut Cluster,
+    kind: Kind,
+    partitions: impl Iterator<Item = &Partition>,
+) -> Result<Offsets, Error> {
     let mut ends = Offsets::new();
     for name in partitions.map(|(topic, _)| topic).collect::<BTreeSet<_>>() {
         if let Some(mut topic) = cluster.find_topic(name).await? {
             let all = topic.partitions();
-            let found = cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &all).await?;
+            let found = match kind {
+                Kind::Consumer => cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &all).await?,
+                Kind::Share => cluster.log_ends(&mut topic, &all).await?,
+            };
             ends.extend(found.into_iter().map(|(index, end)| ((name.clone(), index), end)));
         }
     }
@@ -231,7 +239,7 @@ async fn list(cluster: &mut Cluster, with_lag: bool) -> anyhow::Result<()> {
     for (name, listing) in groups {
         listed.push((Progress::read(cluster, &name, Kind::of(&listing.protocol), false).await?, name, listing));
     }
-    let ends = ends(cluster, listed.iter().flat_map(|(progress, ..)| progress.offsets.keys())).await?;
+    let ends = ends(cluster, Kind::Consumer, listed.iter().flat_map(|(progress, ..)| progress.offsets.keys())).await?;
     let rows =
         listed.into_iter().map(|(progress, name, it)| [name, it.state, it.protocol, cell(progress.total_lag(&ends))]);
     output::table(["GROUP", "STATE", "PROTOCOL", "LAG"], rows)
@@ -246,7 +254,7 @@ async fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
         member.partitions.iter().for_each(|owned| owners.entry(owned).or_default().push(&member.id));
     }
     let partitions: BTreeSet<_> = progress.offsets.keys().chain(owners.keys().copied()).collect();
-    let ends = ends(cluster, partitions.iter().copied()).await?;
+    let ends = ends(cluster, kind, partitions.iter().copied()).await?;
 
     output::line(&format!("group: {name}"))?;
     output::line(&format!("state: {}", group.state))?;

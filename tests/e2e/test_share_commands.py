@@ -4,8 +4,15 @@ import json
 import select
 import signal
 import subprocess
+import time
 
 import pytest
+from test_fixtures import FIXTURES, unpack
+
+from harness.batches import Record, batch
+from harness.fleet import ask, ask_until, at, findings, render, verdicts
+from harness.groups import commit
+from harness.imports import wait_equal
 from harness.shares import (
     ACCEPT,
     DEAD_LETTERS,
@@ -24,11 +31,6 @@ from harness.shares import (
     set_starts,
     wait_progress,
 )
-from test_fixtures import FIXTURES, unpack
-
-from harness.fleet import ask, ask_until, at, findings, render, verdicts
-from harness.groups import commit
-from harness.imports import wait_equal
 from harness.wait import DEADLINE_S, wait_for
 
 WORK = f"consume events --share {WORKERS}"
@@ -116,6 +118,15 @@ def test_a_share_group_is_shown_with_its_lag_and_changed_only_without_members(cl
     assert progress(client) == {(topic, 0): (5, 5)}
     assert "with 1 start offset in 1 topic" in run("group delete workers").stderr
     assert rows(run("group list"))[1:] == []
+
+
+def test_a_worker_on_a_delay_queue_prints_only_what_is_due(client, run):
+    prepare(client)
+    client.create_topic("events", 1, {"delivery.mode": "scheduled"})
+    for value, from_now_s in [(b"later", 3600), (b"due", -60)]:
+        client.produce("events", batch(Record(value, timestamp=int(1000 * (time.time() + from_now_s)))))
+    assert run(f"{WORK} --max 1").stdout == b"due\n"
+    assert rows(run("group describe workers"))[-1] == ["events", "0", "0", "2", "0", "0"]
 
 
 def test_a_new_group_says_that_it_begins_at_the_end_unless_it_is_put_elsewhere(broker, client, topic, run, start):

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from fixtures.schemas import served_schemas
+from fixtures.shares import HOLDER
 from harness import kinds
 from harness.archive import verify
 from harness.batches import batch, now_ms
 from harness.contents import audit_trail, served
 from harness.logins import ADMIN, ADMIN_PASSWORD, Session, secured
 from harness.registry import WITH_REGISTRY, Registry, avro
+from harness.shares import ACCEPT, DEAD_LETTERS, ShareError, Worker, configure, wait_progress
 from harness.storage import STILL, inspect
 from harness.stores import Directory
 from harness.wire import Error
@@ -119,6 +121,22 @@ def test_it_has_schemas_in_its_last_checkpoint_and_every_fact_about_them_after_i
     every = {kind for kind in kinds.defined() if kind.startswith("SchemaFact.")}
     assert every - facts == {"SchemaFact.last_id"}
     assert every - kinds.in_object(sakia, store, checkpoint) == {"SchemaFact.version_removed"}
+
+
+@pytest.mark.parametrize("name", ["whole", "collected", "restored"])
+def test_its_share_group_has_the_locks_counts_and_dead_letters_that_it_had(sakia, new_broker, name):
+    broker = start(new_broker, unpack(FIXTURES / "format-2" / name, sakia.directory))
+    with Session(broker.address).login() as admin:
+        holder, other = Worker(admin, "jobs", member_id=HOLDER).open(), Worker(admin, "jobs")
+        admin.append("jobs", b"8")
+        # A copy keeps no lock.
+        free = {1: 2, 3: 2, 8: 1} if name == "restored" else {3: 2, 8: 1}
+        assert other.take(len(free)) == free and other.gets_nothing()
+        assert holder.outcome({1: ACCEPT}) == (ShareError.INVALID_RECORD_STATE if name == "restored" else Error.NONE)
+        other.acknowledge(ACCEPT, free)
+        configure(admin, {DEAD_LETTERS: "dead"})
+        wait_progress(admin, "jobs", 6, 0)
+        assert admin.values("dead") == [b"0", b"4", b"5"]
 
 
 def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(sakia, tmp_path):

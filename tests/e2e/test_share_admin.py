@@ -7,10 +7,10 @@ from test_quotas import FETCH
 from test_quotas import alter as set_quota
 
 from harness.archive import restore, verify
-from harness.client import GROUP
-from harness.groups import GroupError
+from harness.client import BROKER, GROUP
+from harness.groups import GroupError, commit, committed
 from harness.logins import Refused, Session, errors_in, secured
-from harness.settings import try_alter
+from harness.settings import alter, try_alter
 from harness.shares import (
     ACCEPT,
     DEAD_LETTERS,
@@ -69,12 +69,13 @@ def test_setting_offsets_creates_the_group_and_a_bad_row_fails_alone(client, top
     assert set_starts(client, "absent", {0: 0}) == delete_starts(client, "absent") == {Error.UNKNOWN_TOPIC_OR_PARTITION}
     assert set_starts(client, topic, {0: -1}) == {Error.INVALID_REQUEST}
     assert (describe(client).group_state, progress(client)) == ("Empty", {(topic, 0): (1, 2)})
-    assert Worker(client, topic).join().take(2) == counted([1, 2])
 
     client.create_topic("unread")
+    assert delete_starts(client, "unread") == {Error.UNKNOWN_TOPIC_OR_PARTITION}
     asked = [{"group_id": WORKERS, "topics": [{"topic_name": "unread", "partitions": [0]}]}]
     (answer,) = client.call("DescribeShareGroupOffsets", 1, groups=asked).groups[0].topics[0].partitions
     assert (answer.error_code, answer.start_offset, answer.lag) == (Error.NONE, -1, -1)
+    assert Worker(client, topic).join().take(2) == counted([1, 2])
 
 
 @pytest.mark.parametrize("deleted", ["offsets", "group", "topic"])
@@ -96,6 +97,17 @@ def test_a_deletion_takes_the_progress_with_it(client, topic, worker, new_worker
         client.create_topic(topic)
         client.append(topic, *numbers(range(3)))
     assert new_worker().take(3) == counted(range(3))
+
+
+@pytest.mark.full
+def test_an_empty_share_group_outlasts_the_offsets_of_other_groups(client, topic, worker):
+    alter(client, BROKER, "", {"offsets.retention.minutes": "1"})
+    client.append(topic, *numbers(range(2)))
+    worker.close(dict.fromkeys(worker.take(1), ACCEPT))
+    worker.leave()
+    assert commit(client, "witness", topic, 0) == GroupError.NONE
+    wait_for("the other group's offset to expire", lambda: not committed(client, "witness"), 200)
+    assert (describe(client).group_state, progress(client)) == ("Empty", {(topic, 0): (1, 1)})
 
 
 def test_the_lag_is_a_metric_like_that_of_other_groups(broker, client, topic, worker):

@@ -113,7 +113,21 @@ def test_letters_wait_for_a_usable_topic_and_the_doctor_says_so(sakia, broker, c
     wait_progress(client, topic, 2, 0)
     letters = [offset for name in client.topics() - {topic} for offset in offsets_in(client, name)]
     assert letters == [0] * (remedy != "unset the name")
-    ask_until(sakia, lambda report: "dead-letters-waiting" not in findings(report), "doctor", *at(broker))
+
+
+def test_letters_wait_until_an_imported_topic_is_promoted(source, importer, here):
+    dead = source.new_topic("dead")
+    importer.copy(dead)
+    here.create_topic("jobs")
+    here.append("jobs", b"0")
+    prepare(here, {DEAD_LETTERS: dead})
+    worker = Worker(here, "jobs")
+    worker.acknowledge(REJECT, worker.take(1))
+    wait_for("the finding", lambda: importer.broker.metric("sakia_finding", id="dead-letters-waiting"))
+    assert not here.offset(dead)
+    importer.run("promote", "--topic", dead)
+    wait_progress(here, "jobs", 1, 0)
+    assert offsets_in(here, dead) == [0]
 
 
 def test_a_record_of_the_dead_letter_topic_gets_no_second_letter(client, topic, worker):

@@ -18,7 +18,7 @@ from harness.shares import (
     progress,
     wait_progress,
 )
-from harness.storage import BRISK, objects_read, wait_tiered
+from harness.storage import BRISK, LATEST_TIERED, objects_read, wait_tiered
 from harness.transactor import Transactor
 from harness.wait import wait_for
 
@@ -186,7 +186,7 @@ def test_10_000_records_that_are_not_due_hold_up_nothing_and_come_after_a_crash(
     for _ in range(6):
         client.produce("delayed", stamped(-1000, 500))
     soon = client.produce("delayed", stamped(6000))
-    wait_tiered(broker, "delayed")
+    wait_for("tiering", lambda: client.try_list_offset("delayed", LATEST_TIERED, version=9).offset == soon)
     held = worker.take(2000)
     assert held == counted(range(10_000, 12_000)) and worker.gets_nothing()
     worker.acknowledge(ACCEPT, held)

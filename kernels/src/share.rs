@@ -149,7 +149,7 @@ pub struct BacklogFacts {
     /// As in [`FrontierFacts`].
     pub end: i64,
     pub log_start: i64,
-    /// Where the records that are due end.
+    /// The log's end, less the offsets from `end` on that are not due.
     pub due_end: i64,
 }
 

@@ -43,6 +43,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 pub mod tiering;
+mod topic_name;
 mod topics;
 mod transactions;
 
@@ -71,8 +72,9 @@ pub use sakia_kernels::command::Turn;
 pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering, mix};
 pub use subject::{ApplyError, Founding};
+pub use topic_name::{check_topic_name, is_internal_topic};
+pub use topics::Topic;
 pub use topics::replication::describe_factors;
-pub use topics::{Topic, check_topic_name, is_internal_topic};
 pub use transactions::{ANY_PRODUCER, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;

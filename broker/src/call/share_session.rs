@@ -8,10 +8,10 @@ use std::sync::Arc;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{Exchange, ShareCommand, share_command};
 use sakia_state::shares::member_number;
+use sakia_wal::Node;
 use uuid::Uuid;
 
-use super::memory::Loan;
-use super::services::Services;
+use super::memory::{Loan, Memory};
 
 pub(crate) const OPENING_EPOCH: i32 = 0;
 pub(crate) const CLOSING_EPOCH: i32 = -1;
@@ -47,7 +47,8 @@ impl ShareSessions {
     pub(crate) fn advance(
         &mut self,
         request: SessionRequest<'_>,
-        services: &Services,
+        node: &Node,
+        memory: &Memory,
     ) -> Result<(Exchange, Vec<Named>), Failure> {
         let SessionRequest { group, member_id, epoch, added, forgotten } = request;
         let member = member_number(member_id);
@@ -67,14 +68,14 @@ impl ShareSessions {
         let borrow = || {
             let full =
                 || Failure::new(ResponseError::ShareSessionLimitReached, "the broker is at its limit of sessions");
-            services.memory.try_borrow_for_share_session(OVERHEAD_PARTITIONS + partitions.len()).ok_or_else(full)
+            memory.try_borrow_for_share_session(OVERHEAD_PARTITIONS + partitions.len()).ok_or_else(full)
         };
         let grown = present.is_none_or(|it| it.partitions.len() < partitions.len()).then(borrow).transpose()?;
         let session = self.0.entry(key.clone()).or_insert_with(|| Session {
             next_epoch: 0,
             partitions: BTreeSet::new(),
             _memory: None,
-            number: services.node.host().random(),
+            number: node.host().random(),
         });
         session.next_epoch = epoch.checked_add(1).unwrap_or(1);
         session.partitions = partitions;
@@ -88,15 +89,12 @@ impl ShareSessions {
     }
 
     /// Releases what the sessions of a connection that has ended had lent.
-    pub(crate) fn end(&mut self, services: &Services) {
-        // The members of a broker that stops are still at work, and may acknowledge through another.
-        for ((group, member), session) in
-            std::mem::take(&mut self.0).into_iter().filter(|_| !services.closing.is_cancelled())
-        {
+    pub(crate) fn end(&mut self, node: &Arc<Node>) {
+        for ((group, member), session) in std::mem::take(&mut self.0) {
             let ending = Exchange { member, session: session.number, ends_session: true, ..Exchange::default() };
             let command = ShareCommand::of(&group, share_command::Kind::Exchange(ending));
-            let node = Arc::clone(&services.node);
-            services.node.spawn_until_stopped(async move { drop(node.execute(command).await) });
+            let sender = Arc::clone(node);
+            node.spawn_until_stopped(async move { drop(sender.execute(command).await) });
         }
     }
 }

@@ -98,7 +98,10 @@ impl Connection {
             }
         });
         let served = client.stopwatch.time(&**services.node.host(), work).await;
-        client.shares.lock().end(services);
+        // The members of a broker that stops are still at work, and may acknowledge through another.
+        if !services.closing.is_cancelled() {
+            client.shares.lock().end(&services.node);
+        }
         if let Err(Close(reason)) = served {
             metrics::counter!("sakia_connections_closed_total").increment(1);
             let refusals = &services.authenticator.refusals;

@@ -7,7 +7,7 @@ use crate::{Now, Offset, PartitionId, State};
 
 impl Extent {
     /// The timestamp by which all of it is due. A transaction's marker is no record, and waits for nothing.
-    fn delivery_timestamp(&self) -> i64 {
+    pub(crate) fn delivery_timestamp(&self) -> i64 {
         if matches!(self.source, Source::Marker(_)) { i64::MIN } else { self.max_timestamp }
     }
 }

@@ -7,9 +7,9 @@ use imbl::OrdSet;
 use sakia_kernels::authz::{AclEffect, OperationFacts, acl_decision, acl_operation_match, acl_resource_match};
 
 use crate::Draft;
+use crate::check_topic_name;
 use crate::draft::{DONE, Decision};
 use crate::proto::{Acl, AclList, AclOperation, Code, PatternType, Permission, Refusal, ResourceType, security_fact};
-use crate::topics::check_topic_name;
 
 /// The one name of the cluster as a resource.
 pub const CLUSTER_NAME: &str = "kafka-cluster";

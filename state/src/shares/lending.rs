@@ -1,5 +1,7 @@
 //! The rules of a queue, on a working copy of it. The sequencer records the changes; a broker only looks ahead.
 
+use std::collections::BTreeMap;
+
 use sakia_kernels::share::{
     BacklogFacts, RecordState, ShareEvent, ShareRecord, ShareRules, effective_share_backlog, share_record_transition,
 };
@@ -95,6 +97,16 @@ impl Lending<'_> {
         available + (admits_new * unseen + admits_due * due).min(self.room())
     }
 
+    /// Moves the start as acknowledgements that are on their way will. `accepted` has the ends of ranges by their bases.
+    pub fn assume_accepted(&mut self, accepted: &BTreeMap<i64, i64>) {
+        let first = |queue: &Queue| queue.runs().next();
+        while let Some(run) = first(&self.queue)
+            && let Some((_, &end)) = accepted.range(..=run.base).next_back().filter(|(_, end)| **end > run.base)
+        {
+            self.queue.paint(ShareRun { base: run.base, end: end.min(run.end), ..ShareRun::default() });
+        }
+    }
+
     /// In how long a lock runs out or a record comes due.
     pub fn changes_in_ms(&self) -> Option<u64> {
         let lock = self.queue.runs_of(Kind::Acquired).next().map(|run| run.time_ms.abs_diff(self.now.cluster_ms));
@@ -104,8 +116,10 @@ impl Lending<'_> {
 
     /// How many records are due and not finished. Of those not looked at yet, only whole extents are known to be due.
     pub fn lag(&self) -> i64 {
-        let due_end =
-            if self.is_scheduled { self.log.pass_due_extents(self.queue.end, self.now).0 } else { self.log.end() };
+        let unseen_from = self.queue.end.max(self.log.start());
+        let extents = self.log.extents_from(unseen_from).take_while(|_| self.is_scheduled);
+        let pending = extents.filter(|extent| !self.is_due(extent.delivery_timestamp()));
+        let due_end = self.log.end() - pending.map(|it| it.offsets.end - it.offsets.base.max(unseen_from)).sum::<i64>();
         let in_log = OffsetRange { base: self.log.start(), end: Offset::MAX };
         let runs = self.waiting().chain(self.queue.runs_of(Kind::Acquired)).chain(self.queue.dying());
         effective_share_backlog(BacklogFacts {

@@ -24,12 +24,13 @@ use crate::format::Needs;
 use crate::groups::describe_moves;
 use crate::limits::{Holder, Tally};
 use crate::proto::share_fact::Kind;
-use crate::proto::{QueueChanged, ShareCommand, ShareFact, ShareRun, command, record, share_command, share_run};
+use crate::proto::{
+    QueueChanged, Refusal, ShareCommand, ShareFact, ShareRun, command, record, share_command, share_run,
+};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, Offset, PartitionId, State, TopicId, mix};
 
 pub const SHARE_PROTOCOL_TYPE: &str = "share";
-pub const SHARES_NEED: Needs = Needs { format: 2, what: "a share group" };
 const RUNS_PER_RECORD: usize = 1024;
 
 type Key = (Arc<str>, PartitionId);
@@ -88,6 +89,12 @@ impl Shares {
 }
 
 impl State {
+    /// Whether a share group can have this id.
+    pub fn check_share_group(&self, id: &str) -> Result<(), Refusal> {
+        Needs { format: 2, what: "a share group" }.check(self.format())?;
+        self.check_group_kind(id, true)
+    }
+
     pub fn queue(&self, group: &str, partition: PartitionId) -> Option<&Queue> {
         self.shares.queues.get(&(group.into(), partition)).map(|it| &it.0)
     }

@@ -1,6 +1,7 @@
 //! Whether a topic may be created, deleted, grown or configured.
 
-use super::{Topics, check_topic_name, unknown_topic};
+use super::{Topics, unknown_topic};
+use crate::check_topic_name;
 use crate::draft::{DONE, Decide, Decision};
 use crate::limits::{Cap, Caps, Growth, Holder, Usage};
 use crate::proto::{

@@ -6,7 +6,6 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::group_header::Kind;
-use sakia_state::shares::SHARES_NEED;
 
 use super::consumer::{JOIN_EPOCH, check};
 use super::{Awaited, Caller, Coordinator, Now};
@@ -18,7 +17,6 @@ impl Coordinator {
         caller: &Caller,
         now: Now<'_>,
     ) -> Result<Awaited<ConsumerGroupHeartbeatResponse>, Failure> {
-        SHARES_NEED.check(now.state.format())?;
         let joins = request.member_epoch == JOIN_EPOCH;
         let topics = request.subscribed_topic_names.clone().filter(|topics| !joins || !topics.is_empty());
         let request = ConsumerGroupHeartbeatRequest::default()

@@ -8,6 +8,7 @@ use sakia_protocol::messages::*;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::limits::GROUP_ID_BYTES_MAX;
 
+use super::check_share_group;
 use crate::apis::items::within_admin_limit;
 use crate::call::{Call, Close};
 
@@ -136,6 +137,12 @@ pub(in crate::apis) async fn share_group_heartbeat(
     request: ShareGroupHeartbeatRequest,
 ) -> Result<ShareGroupHeartbeatResponse, Close> {
     use share_group_heartbeat_response::{Assignment, TopicPartitions};
+    if call.may(Operation::Read, Resource::Group(&request.group_id))
+        && let Err(failure) = check_share_group(&call, &request.group_id).await
+    {
+        let Failure { code, message } = failure.in_group(&request.group_id);
+        return Ok(ShareGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message));
+    }
     let served =
         serve_heartbeat(&call, request, |it| (&it.group_id, &it.subscribed_topic_names), Coordinator::share_heartbeat)
             .await;

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::offer::Planner;
-use crate::call::{COMMAND_TIMEOUT, Call, Close, timed_out};
+use crate::call::{COMMAND_TIMEOUT, Call, Close, Services, timed_out};
 
 /// A command that the sequencer gets later than this lends nothing. After an outage, many such would use up the
 /// deliveries of the same records.
@@ -75,20 +75,21 @@ pub(super) async fn begin(call: &Call, group: &str, partitions: &[PartitionId]) 
 /// Has an exchange decided. If its client has stopped waiting by then, the loans are undone.
 pub(super) async fn exchange(call: &Call, group: &str, exchange: Exchange) -> Borrowed {
     let Exchange { member, session, .. } = exchange;
-    let count = exchange.acknowledged.len();
+    let Services { node, claims, polls, .. } = &*call.services;
+    let acknowledged = exchange.acknowledged.clone();
     let (reply, mut answer) = oneshot::channel();
-    let node = Arc::clone(&call.services.node);
-    let group = group.to_owned();
-    call.services.node.spawn_until_stopped(async move {
-        let outcome = node.execute(ShareCommand::of(&group, Kind::Exchange(exchange))).await;
+    let (sender, id) = (Arc::clone(node), group.to_owned());
+    node.spawn_until_stopped(async move {
+        let outcome = sender.execute(ShareCommand::of(&id, Kind::Exchange(exchange))).await;
         if let Ok(Some(outcome::Kind::Share(outcome))) = outcome.map(|outcome| outcome.kind)
             && let Err(ShareOutcome { loans: undone, .. }) = reply.send(outcome)
             && !undone.is_empty()
         {
             let undoing = Exchange { member, session, undone, ..Exchange::default() };
-            let _ = node.submit(ShareCommand::of(&group, Kind::Exchange(undoing))).await;
+            let _ = sender.submit(ShareCommand::of(&id, Kind::Exchange(undoing))).await;
         }
     });
+    let _accepting: Vec<_> = acknowledged.iter().map(|it| claims.accept(polls, group, it)).collect();
     let outcome = tokio::select! {
         biased;
         outcome = &mut answer => outcome.ok(),
@@ -101,7 +102,7 @@ pub(super) async fn exchange(call: &Call, group: &str, exchange: Exchange) -> Bo
             let failure = |refusal| Some(Failure::from(refusal)).filter(|it| it.code != 0).unwrap_or_default();
             Borrowed { acknowledged: acknowledged.into_iter().map(failure).collect(), loans, ..Borrowed::default() }
         }
-        None => Borrowed { acknowledged: vec![timed_out(OutcomeUnknown); count], ..Borrowed::default() },
+        None => Borrowed { acknowledged: vec![timed_out(OutcomeUnknown); acknowledged.len()], ..Borrowed::default() },
     }
 }
 
@@ -141,7 +142,7 @@ pub(super) async fn borrow(
             own.into_iter().for_each(|own| _ = queue.acknowledge(first.member, &own.ranges));
         }
         let records_max = if is_last || has_bytes(&queues, wish.bytes_min) { wish.records_max } else { 0 };
-        let parts = planner.plan(&queues, records_max, !acknowledged.is_empty());
+        let parts = planner.plan(&mut queues, records_max, !acknowledged.is_empty());
         let has_tried = !parts.is_empty();
         let (covers, memory) = planner.read(&parts, wish.bytes_max).await;
         let offers: Vec<_> = covers.iter().map(|it| planner.offer(it)).filter(|it| !it.batches.is_empty()).collect();

@@ -15,12 +15,12 @@ use sakia_protocol::{Failure, ResponseError};
 use sakia_state::limits::GROUP_ID_BYTES_MAX;
 use sakia_state::proto::acknowledgement::Kind;
 use sakia_state::proto::{Acknowledgement, Acknowledgements, Exchange, Loan};
-use sakia_state::shares::SHARES_NEED;
 use sakia_state::{PartitionId, State};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::borrow::{Borrowed, Wish, begin, borrow, exchange};
+use crate::apis::groups::check_share_group;
 use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest};
 
 const WAIT_MAX: Duration = Duration::from_secs(300);
@@ -108,12 +108,11 @@ async fn admit<'request>(
         OPENING_EPOCH if !acknowledged.is_empty() => return Err(invalid("a session's first fetch cannot acknowledge")),
         _ => {}
     }
+    check_share_group(call, group).await?;
     let mut state = node.state();
-    SHARES_NEED.check(state.format())?;
-    state.check_group_kind(group, true)?;
     let (added, forgotten) = change.unwrap_or_default();
     let request = SessionRequest { group, member_id, epoch: asked.epoch, added, forgotten };
-    let (mut exchange, mut fetched) = call.client.shares.lock().advance(request, &call.services)?;
+    let (mut exchange, mut fetched) = call.client.shares.lock().advance(request, node, &call.services.memory)?;
     fetched.retain(|_| is_fetch && asked.epoch != CLOSING_EPOCH);
 
     let exists = |(topic, index): &Named| {

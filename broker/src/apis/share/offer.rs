@@ -38,7 +38,7 @@ impl<'plan> Planner<'plan> {
     /// the acknowledgements before it in its entry may make room.
     pub(super) fn plan(
         &self,
-        queues: &'plan [Lending<'plan>],
+        queues: &'plan mut [Lending<'_>],
         records_max: i64,
         leaves_anyway: bool,
     ) -> Vec<Part<'plan>> {
@@ -47,14 +47,16 @@ impl<'plan> Planner<'plan> {
         let mut parts = Vec::new();
         let mut full = Vec::new();
         for queue in queues {
-            let free = if left > 0 { queue.free(self.settings.locks_max) } else { break };
-            match services.claims.claim(&services.polls, (self.group, queue.partition), free, left) {
+            if left <= 0 {
+                break;
+            }
+            match services.claims.borrow(&services.polls, self.group, queue, left.min(self.settings.locks_max)) {
                 Some(claim) => {
                     let wanted = self.wanted(queue, left);
                     left -= claim.records;
                     parts.push(Part { queue, wanted, _claim: Some(claim) });
                 }
-                None => full.push(queue),
+                None => full.push(&*queue),
             }
         }
         let hoped = full.into_iter().filter(|_| leaves_anyway && left > 0);

@@ -20,7 +20,6 @@ use sakia_protocol::messages::{
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::proto::share_command::Kind;
 use sakia_state::proto::{DeleteShareStarts, ShareCommand, ShareStart, ShareStarts};
-use sakia_state::shares::SHARES_NEED;
 use sakia_state::{State, Topic};
 use uuid::Uuid;
 
@@ -94,7 +93,7 @@ async fn prepare(call: &Call, operation: Operation, id: &str) -> Result<std::syn
         return Err(Failure::new(ResponseError::InvalidGroupId, "the group id is empty"));
     }
     let state = call.services.node.barrier().await.map_err(unavailable)?;
-    SHARES_NEED.check(state.format())?;
+    state.check_share_group(id)?;
     Ok(state)
 }
 

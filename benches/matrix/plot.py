@@ -19,7 +19,9 @@ MET = "#0072b2"
 MISSED = "#d55e00"
 #: The colour and the dashes of each line, so that they differ in grey too.
 STROKES = [(MET, "none"), ("#009e73", "7 4"), (MISSED, "2 3"), ("#882255", "9 3 2 3")]
-MODELLED = "keeps-up, ack, zones, window, express, express-java, express-bill, cost, bill, librdkafka and memory"
+MODELLED = (
+    "keeps-up, ack, zones, window, express, express-java, express-bill, cost, bill, queues, librdkafka and memory"
+)
 CENTRED = 'text-anchor="middle"'
 
 

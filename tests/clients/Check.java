@@ -115,10 +115,7 @@ public class Check {
         return records;
     }
 
-    static void acknowledge(ShareConsumer<String, String> worker, AcknowledgeType... types) {
-        var records = take(worker);
-        expect(records.size(), types.length);
-        for (int index = 0; index < types.length; index++) worker.acknowledge(records.get(index), types[index]);
+    static void commit(ShareConsumer<String, String> worker) {
         expect(List.copyOf(worker.commitSync().values()), List.of(Optional.empty()));
     }
 
@@ -132,22 +129,31 @@ public class Check {
         Map<String, Object> strict = Map.of(
                 "share.acknowledgement.mode", "explicit", "share.acquire.mode", "record_limit", "max.poll.records", 3);
         try (var worker = worker(strict)) {
-            acknowledge(worker, AcknowledgeType.ACCEPT, AcknowledgeType.RENEW, AcknowledgeType.REJECT);
+            var first = take(worker);
+            worker.acknowledge(first.get(0), AcknowledgeType.ACCEPT);
+            worker.acknowledge(first.get(1), AcknowledgeType.RENEW);
+            worker.acknowledge(first.get(2), AcknowledgeType.REJECT);
+            commit(worker);
             expect(worker.acquisitionLockTimeoutMs(), Optional.of(600_000));
             expect(progress(admin).get(partition).startOffset(), 1L);
             expect(progress(admin).get(partition).lag(), Optional.of(4L));
-            // The client hands a renewed record out again by itself.
-            acknowledge(worker, AcknowledgeType.RELEASE);
             var group = admin.describeShareGroups(List.of("workers")).all().get().get("workers");
             expect(group.groupState(), GroupState.STABLE);
             expect(group.members().iterator().next().assignment().topicPartitions(), Set.of(partition));
             expect(admin.listGroups(ListGroupsOptions.forShareGroups()).all().get().size(), 1);
-            acknowledge(worker, AcknowledgeType.ACCEPT, AcknowledgeType.ACCEPT, AcknowledgeType.ACCEPT);
+            // The client hands a renewed record out again by itself. It may have fetched ahead, so the order varies.
+            while (progress(admin).get(partition).startOffset() < 6) {
+                for (var record : take(worker)) {
+                    boolean wasRenewed = record.offset() == 1 && record.deliveryCount().orElseThrow() == 1;
+                    worker.acknowledge(record, wasRenewed ? AcknowledgeType.RELEASE : AcknowledgeType.ACCEPT);
+                }
+                commit(worker);
+            }
         }
         admin.alterShareGroupOffsets("workers", Map.of(partition, 4L)).all().get();
         try (var worker = worker(Map.of())) {
             take(worker);
-            worker.commitSync();
+            commit(worker);
         }
         expect(progress(admin).get(partition).lag(), Optional.of(0L));
         admin.deleteShareGroupOffsets("workers", Set.of("jobs")).all().get();

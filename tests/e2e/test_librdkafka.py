@@ -26,9 +26,10 @@ NUMBERS = """
     0125 0127 0129 0130 0132 0137 0140
 """
 
-#: The suite's own cluster has three brokers, and 0172 and 0179 count on two partitions having different leaders.
-SHARE_NODE_IDS = 3
 SHARE_NUMBERS = "0170 0171 0172 0173 0175 0176 0178 0179 0180 0181 0184 0185"
+
+#: These count on two partitions having different leaders, as they have among the suite's own three brokers.
+NODE_IDS = {"0172": 3, "0179": 3}
 
 #: These parts run only on a broker that creates no topic by itself, and all others only on one that does.
 WITHOUT_AUTO_CREATION = {"0045_subscribe_update_topic_remove", "0045_subscribe_update_non_exist_and_partchange"}
@@ -47,8 +48,7 @@ def test_librdkafka(new_broker, directory, tmp_path, number, scenario):
     if not runner.exists():
         pytest.skip("librdkafka's tests are not built; tests/run --full builds them")
     creates = scenario == "default"
-    is_share = number in SHARE_NUMBERS
-    node_ids = SHARE_NODE_IDS if is_share else 1
+    node_ids = NODE_IDS.get(number, 1)
     broker = new_broker(directory, default_partitions=4, auto_create_topics=creates, node_ids=node_ids).start()
     with broker.connect() as client:
         # The suite's own clusters have this.
@@ -61,7 +61,7 @@ def test_librdkafka(new_broker, directory, tmp_path, number, scenario):
         "PATH": os.environ["PATH"],
         "LD_LIBRARY_PATH": f"{HOME}/build/src:{HOME}/build/src-cpp",
         "RDKAFKA_TEST_CONF": settings,
-        "TEST_KAFKA_VERSION": "4.2.0" if is_share else "4.1.0",
+        "TEST_KAFKA_VERSION": "4.2.0" if number in SHARE_NUMBERS else "4.1.0",
         "TEST_SCENARIO": scenario,
         "TESTS": number,
     }

@@ -92,7 +92,9 @@ def test_the_java_share_consumer_with_renewal_a_strict_limit_and_lag(java, broke
     client.create_topic("jobs")
     client.append("jobs", *numbers(range(6)))
     prepare(client, {DEAD_LETTERS: "dead"})
-    assert java(broker.address, "queue") == [b"0:1,1:1,2:1", b"1:1", b"1:2,3:1,4:1", b"4:1,5:1"]
+    first, *later, after_reset = java(broker.address, "queue")
+    assert (first, after_reset) == (b"0:1,1:1,2:1", b"4:1,5:1")
+    assert sorted(b",".join(later).split(b",")) == [b"1:1", b"1:2", b"3:1", b"4:1", b"5:1"]
     assert client.offset("dead") == 1
 
 

@@ -69,6 +69,21 @@ pub enum Sabotage {
     EvictFresh,
 }
 
+/// A share group, which reads every topic that producers write to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct QueuePlan {
+    /// With none, there is no group.
+    pub sharers: u64,
+    pub read_committed: bool,
+    pub lock_ms: u64,
+    pub delivery_limit: u32,
+    /// It has a dead-letter topic.
+    pub keeps_letters: bool,
+    pub copies_records: bool,
+    /// It also reads a scheduled topic, which has producers and a consumer of its own.
+    pub schedules: bool,
+}
+
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub(crate) seed: u64,
@@ -136,6 +151,7 @@ pub struct Plan {
     pub(crate) registrars: u64,
     /// Of the topic that they write to.
     pub(crate) validation_mode: &'static str,
+    pub(crate) queue: QueuePlan,
 }
 
 impl Plan {
@@ -197,6 +213,15 @@ impl Plan {
             forces_promotion: dice.percent(50),
             registrars: dice.pick(&[0, 0, 0, 0, 2, 4]),
             validation_mode: dice.pick(&["id", "full"]),
+            queue: QueuePlan {
+                sharers: dice.pick(&[0, 0, 0, 2, 3, 4]),
+                read_committed: dice.percent(50),
+                lock_ms: dice.pick(&[1000, 2500, 6000]),
+                delivery_limit: dice.pick(&[2, 3, 5]),
+                keeps_letters: dice.percent(70),
+                copies_records: dice.percent(60),
+                schedules: dice.percent(60),
+            },
         }
     }
 
@@ -215,6 +240,7 @@ impl Plan {
             Sabotage::DeleteBeforeFloor => vec![Fault::FollowerSleeps],
             Sabotage::CacheMissingSlots => vec![Fault::CutOneWay],
         };
+        let plan = Plan::new(seed);
         Plan {
             brokers: 3,
             faults,
@@ -246,7 +272,8 @@ impl Plan {
             moves_wal: false,
             is_imported: false,
             registrars: 0,
-            ..Plan::new(seed)
+            queue: QueuePlan { sharers: 0, ..plan.queue },
+            ..plan
         }
     }
 

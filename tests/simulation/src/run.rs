@@ -37,6 +37,16 @@ pub enum Check {
     Isolation,
     /// A partition had two owners in a group, or a former owner committed.
     Fencing,
+    /// A share group's record was lent to two members at once, or its holder lost it within its lock.
+    TwoHolders,
+    /// A record was delivered after it had been accepted or given up.
+    Redelivered,
+    /// A delivery count was repeated, fell or passed the limit, or a share group's lag is wrong.
+    Miscounted,
+    /// A scheduled record was delivered before its timestamp.
+    Early,
+    /// In a sound cluster, a scheduled record was delivered too long after it was due.
+    Late,
     /// A subject has versions that exclude each other at its level.
     Incompatible,
     /// A partition has no leader, or two in one epoch.

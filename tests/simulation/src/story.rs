@@ -76,7 +76,7 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     let mut load = Box::pin(async { join(load(world), beside).await.0 });
     let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();
-    let Topics { mut places, mut counted, pipeline } = match early {
+    let Topics { mut places, mut counted, pipeline, queue } = match early {
         Ok(topics) => topics,
         Err(_) => in_time(world, "the clients' last requests", load).await?,
     };
@@ -101,6 +101,9 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
         in_time(world, "the workers' last input", worker::finish(&mut client, &pipeline)).await?;
         places.push(pipeline.output);
     }
+    if let Some(queue) = &queue {
+        in_time(world, "the share group's last record", queue.drain(world)).await?;
+    }
     if let Some(weather) = world.plan.bad_day {
         in_time(world, "the end of the store's bad day", bystander::sit_out(world, weather, places[0])).await?;
     }
@@ -118,6 +121,9 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     in_time(world, "reaching one state", agree(world)).await?;
     if world.plan.brokers > 1 || world.clocks.lock().store_tells_time {
         in_time(world, "learning the time", know_the_time(world)).await?;
+        if let Some(queue) = &queue {
+            in_time(world, "records that come due", queue.check_punctuality(world)).await?;
+        }
         if !world.plan.crowded && world.run.dice.percent(50) {
             in_time(world, "a backlog on a slow store", backlog::work_off(world, places[0])).await?;
             in_time(world, "becoming ready again", all_ready(world)).await?;

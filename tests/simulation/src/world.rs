@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::conditions::{Ambush, Network, Spell};
-use crate::judge::{Groups, Ledger, Schemas, Witness};
+use crate::judge::{Groups, Ledger, Schemas, Shares, Witness};
 use crate::plan::Plan;
 use crate::process::{Clocks, Process};
 use crate::run::Run;
@@ -24,6 +24,7 @@ pub(crate) struct World {
     pub witness: Mutex<Witness>,
     pub ledger: Mutex<Ledger>,
     pub groups: Mutex<Groups>,
+    pub shares: Mutex<Shares>,
     pub schemas: Mutex<Schemas>,
     /// The leader that Metadata named, by topic id, partition and leader epoch.
     pub leaders: Mutex<BTreeMap<(Uuid, i32, i32), i32>>,
@@ -72,6 +73,7 @@ impl World {
             witness: Mutex::new(Witness::new(run)),
             ledger: Mutex::new(Ledger::new(run)),
             groups: Mutex::new(Groups::new(run)),
+            shares: Mutex::new(Shares::new(run, plan.queue.delivery_limit)),
             schemas: Mutex::new(Schemas::new(run)),
             leaders: Mutex::default(),
             network: Mutex::default(),

@@ -30,6 +30,7 @@ pub(crate) async fn create(client: &mut Client, name: &'static str, policy: Poli
     let plan = &client.world.plan;
     let mut settings = match policy {
         Policy::Keep => vec![],
+        Policy::Scheduled => vec![("delivery.mode", "scheduled".into())],
         Policy::Expire(retention_ms) => vec![("retention.ms", retention_ms.to_string())],
         Policy::Compact => vec![
             ("cleanup.policy", "compact".into()),

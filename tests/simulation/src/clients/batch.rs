@@ -14,6 +14,8 @@ use crate::run::Check;
 
 const KEYS: u64 = 6;
 const LARGE_BYTES_MAX: usize = 700 << 10;
+/// How far ahead a record of a scheduled topic is, at most.
+pub(super) const DELAY_MS_MAX: u64 = 4000;
 /// Any writer may get these.
 const PASSING: [ResponseError; 5] =
     [RequestTimedOut, KafkaStorageError, NotLeaderOrFollower, NotEnoughReplicas, InvalidTimestamp];
@@ -49,11 +51,13 @@ impl Batch {
         }
         // Only these writers learn every offset, and a tombstone at an unknown one would excuse any loss.
         let may_delete = place.topic.policy == Policy::Compact && writer.is_some() && transaction.is_none();
-        let timestamp = client.world.run.now_ms();
+        let is_delayed = place.topic.policy == Policy::Scheduled && dice.percent(70);
         let records = (0..count).map(|_| {
             let length = dice.within(length_max as u64 / 2..length_max as u64) as usize;
             let key = dice.within(0..KEYS) as u8;
             let length = (!may_delete || dice.percent(80)).then_some(length);
+            let timestamp =
+                client.world.run.now_ms() + if is_delayed { dice.within(0..DELAY_MS_MAX) as i64 } else { 0 };
             Sent { place, writer, transaction, key, schema_id: None, length, timestamp }
         });
         Batch::holding(client, place, builder, records)

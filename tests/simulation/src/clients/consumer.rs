@@ -37,6 +37,17 @@ impl Reader {
     /// Fetches once. `None` is a failure that may pass.
     pub async fn poll(&mut self, client: &mut Client, wait_ms: i32) -> Option<()> {
         let Reader { place, position, .. } = *self;
+        let data = self.fetch(client, wait_ms).await?;
+        if let Err(error) = self.take(client, &data) {
+            client.demand(false, Check::Protocol, format_args!("{place} from {position}: {error}"));
+        }
+        client.trace(format_args!("read {place} from {position} to {}", self.position));
+        Some(())
+    }
+
+    /// As [`Reader::poll`], but moves on only if the log's start has.
+    pub async fn fetch(&mut self, client: &mut Client, wait_ms: i32) -> Option<PartitionData> {
+        let Reader { place, position, .. } = *self;
         let part = (FetchPartition::default().with_partition(place.index).with_fetch_offset(position))
             .with_partition_max_bytes(self.bytes_max);
         let request = (FetchRequest::default().with_max_wait_ms(wait_ms).with_min_bytes(1).with_session_epoch(-1))
@@ -46,20 +57,14 @@ impl Reader {
         let data = response.responses.first().and_then(|topic| topic.partitions.first());
         client.demand(data.is_some(), Check::Protocol, format_args!("a fetch reply is empty"));
         match client.error("fetch", data?.error_code, &[NotLeaderOrFollower, OffsetOutOfRange]) {
-            None => {
-                if let Err(error) = self.take(client, data?) {
-                    client.demand(false, Check::Protocol, format_args!("{place} from {position}: {error}"));
-                }
-                client.trace(format_args!("read {place} from {position} to {}", self.position));
-                Some(())
-            }
+            None => data.cloned(),
             Some(OffsetOutOfRange) => {
                 // A position is never beyond what some broker has shown, so the start must have passed it.
                 let excused =
                     client.world.ledger.lock().may_start_at(place, position + 1, client.world.run.latest_ms());
                 client.demand(excused, Check::StaleNo, format_args!("{place} at {position} is out of range"));
                 self.position = log_start(client, place).await?.max(position);
-                Some(())
+                Some(PartitionData::default())
             }
             Some(_) => {
                 client.back_off().await;
@@ -113,22 +118,34 @@ impl Reader {
     }
 
     fn deliver(&mut self, client: &Client, record: &Record<'_>, hidden: bool) {
-        let number = record.headers().next().and_then(|header| header.value?.try_into().ok());
-        let value = number.map_or(Value::MAX - 1, Value::from_be_bytes);
+        let (value, transaction) = examine(client, self.place, record);
         self.step(client, record.offset, Cell::Record(value));
-        let mut ledger = client.world.ledger.lock();
-        let Some(sent) = ledger.sent(value) else { return };
-        let intact = (record.key(), record.timestamp) == (Some(&[sent.key][..]), sent.timestamp)
-            && record.value() == sent.bytes(value).as_deref();
-        client.demand(intact, Check::Phantom, format_args!("record {value} is not as it was sent"));
-        if let Some(transaction) = sent.transaction.filter(|_| self.read_committed) {
+        if let Some(transaction) = transaction.filter(|_| self.read_committed) {
             client.world.run.count(if hidden { "aborted records hidden" } else { "committed records read" });
-            ledger.judged(transaction, if hidden { Verdict::Aborted } else { Verdict::Committed });
+            client.world.ledger.lock().judged(transaction, if hidden { Verdict::Aborted } else { Verdict::Committed });
         }
         if !hidden {
             self.delivered.push((record.offset, value));
         }
     }
+}
+
+/// A record must be as it was sent, and due. Gives its value and its transaction.
+pub(super) fn examine(client: &Client, place: Place, record: &Record<'_>) -> (Value, Option<usize>) {
+    let number = record.headers().next().and_then(|header| header.value?.try_into().ok());
+    let value = number.map_or(Value::MAX - 1, Value::from_be_bytes);
+    let mut ledger = client.world.ledger.lock();
+    ledger.found(place, record.offset, Cell::Record(value));
+    let Some(sent) = ledger.sent(value) else { return (value, None) };
+    let intact = (record.key(), record.timestamp) == (Some(&[sent.key][..]), sent.timestamp)
+        && record.value() == sent.bytes(value).as_deref();
+    client.demand(intact, Check::Phantom, format_args!("record {value} is not as it was sent"));
+    if place.topic.policy == Policy::Scheduled {
+        let early_ms = sent.timestamp - client.world.witness.lock().latest_wall_ms();
+        client.demand(early_ms <= 0, Check::Early, format_args!("{place} at {} is {early_ms} ms early", record.offset));
+        client.world.run.count("scheduled records delivered");
+    }
+    (value, sent.transaction)
 }
 
 /// Producers write only plain and snappy batches, so any other is the topic's, which format 1 does not apply.
@@ -205,16 +222,21 @@ pub(crate) async fn probe(mut client: Client, places: Vec<Place>) {
 
 /// Reads a whole partition as `read_committed`, so it ends only when no transaction holds the stable offset back.
 pub(crate) async fn read_all(client: &mut Client, place: Place) -> Reader {
+    let reader = read_to_end(client, place, true).await;
+    if place.topic.policy == Policy::Compact {
+        let present: Vec<i64> = reader.delivered.iter().map(|(offset, _)| *offset).collect();
+        client.world.ledger.lock().check_compacted(place, &present, reader.position);
+    }
+    reader
+}
+
+pub(super) async fn read_to_end(client: &mut Client, place: Place, read_committed: bool) -> Reader {
     loop {
         let Some(start) = log_start(client, place).await else { continue };
         let Some(end) = log_end(client, place, Check::Lost).await else { continue };
-        let mut reader = Reader::new(place, start, true);
+        let mut reader = Reader::new(place, start, read_committed);
         while reader.position < end {
             reader.poll(client, 500).await;
-        }
-        if place.topic.policy == Policy::Compact {
-            let present: Vec<i64> = reader.delivered.iter().map(|(offset, _)| *offset).collect();
-            client.world.ledger.lock().check_compacted(place, &present, reader.position);
         }
         return reader;
     }

@@ -1,4 +1,5 @@
-//! A member of a consumer group, in the classic protocol or KIP-848's. One group may hold both kinds.
+//! A member of a consumer group, in the classic protocol or KIP-848's, or of a share group. A consumer group may hold
+//! both kinds.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use sakia_protocol::messages::*;
 use sakia_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 
 use super::Client;
-use crate::judge::Place;
+use crate::judge::{Place, SHARE_GROUP};
+use crate::run::Check;
 use crate::world::World;
 
 /// The shortest that Kafka allows.
@@ -30,7 +32,7 @@ pub(crate) struct Member {
     /// Or the member epoch; 0 while it is outside the group.
     pub generation: i32,
     pub owned: Vec<Place>,
-    /// All the partitions of one topic.
+    /// All the partitions of one topic, or in a share group of several.
     places: Vec<Place>,
     is_classic: bool,
 }
@@ -47,6 +49,11 @@ impl Member {
         let id = if is_classic { String::new() } else { format!("{:016x}", world.run.dice.roll()) }.into();
         let client = Client::new(world, name).with_long_timeout();
         Member { client, group, id, generation: 0, owned: Vec::new(), places: places.to_vec(), is_classic }
+    }
+
+    pub fn of_share_group(world: &Arc<World>, name: &str, places: &[Place]) -> Member {
+        let id = format!("{:016x}", world.run.dice.roll()).into();
+        Member { id, is_classic: false, ..Member::new(world, name, SHARE_GROUP, places) }
     }
 
     pub fn group_id(&self) -> GroupId {
@@ -154,6 +161,27 @@ impl Member {
         let given =
             response.assignment.map(|it| it.topic_partitions.into_iter().flat_map(|it| it.partitions).collect());
         self.take(response.member_epoch, given.unwrap_or(owned));
+        Some(())
+    }
+
+    /// Joins with epoch 0, and leaves with -1.
+    pub async fn share_heartbeat(&mut self, epoch: i32) -> Option<()> {
+        let topics =
+            self.places.iter().filter(|place| place.index == 0).map(|place| TopicName(place.topic.name.into()));
+        let request = (ShareGroupHeartbeatRequest::default().with_group_id(self.group_id()))
+            .with_member_id(self.id.clone())
+            .with_member_epoch(epoch)
+            .with_subscribed_topic_names((epoch == 0).then(|| topics.collect()));
+        let response = self.ask(1, &request).await?;
+        self.heed("share heartbeat", response.error_code, &[]).await.ok()?;
+        self.generation = response.member_epoch;
+        let given = response.assignment?.topic_partitions;
+        let is_given = |place: &Place| {
+            given.iter().any(|it| it.topic_id == place.topic.id && it.partitions.contains(&place.index))
+        };
+        self.owned = self.places.iter().copied().filter(is_given).collect();
+        self.client.demand(epoch < 0 || !self.owned.is_empty(), Check::Stuck, format_args!("it is assigned nothing"));
+        self.client.world.run.count("share assignments");
         Some(())
     }
 

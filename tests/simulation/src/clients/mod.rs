@@ -12,7 +12,9 @@ mod metered;
 pub(crate) mod offsets;
 pub(crate) mod operator;
 pub(crate) mod producer;
+mod queue;
 pub(crate) mod schemas;
+mod sharer;
 mod transactional;
 mod wire;
 pub(crate) mod worker;
@@ -20,9 +22,10 @@ pub(crate) mod worker;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture, join, join_all};
+use futures::future::{BoxFuture, OptionFuture, join_all, join3};
 
 use self::member::Member;
+use self::queue::Queue;
 pub(crate) use self::wire::Client;
 use self::worker::Pipeline;
 use crate::judge::{Place, Policy};
@@ -35,13 +38,14 @@ pub(crate) struct Topics {
     /// Those for which a group commits offsets.
     pub counted: Vec<Place>,
     pub pipeline: Option<Pipeline>,
+    pub queue: Option<Queue>,
 }
 
 async fn create_topics(world: &Arc<World>) -> Topics {
     let plan = &world.plan;
     let mut founder = Client::new(world, "founder");
     let kept = admin::create(&mut founder, "kept", Policy::Keep, 2).await;
-    let mut topics = Topics { places: kept.clone(), counted: Vec::new(), pipeline: None };
+    let mut topics = Topics { places: kept.clone(), counted: Vec::new(), pipeline: None, queue: None };
     for &(name, policy) in &plan.further_topics {
         topics.places.extend(admin::create(&mut founder, name, policy, 1).await);
     }
@@ -87,7 +91,10 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
         add(plan.workers, "worker", &|client| worker::work(client, pipeline.clone()).boxed());
     }
     let racing = OptionFuture::from((plan.registrars > 0).then(|| schemas::race(world)));
-    let (_, checked) = join(join_all(clients), racing).await;
+    let sharing = OptionFuture::from((plan.queue.sharers > 0).then(|| queue::serve(world, places())));
+    let (_, checked, queue) = join3(join_all(clients), racing, sharing).await;
+    topics.queue = queue.flatten();
+    topics.places.extend(topics.queue.as_ref().and_then(|queue| queue.scheduled));
     topics.places.extend(checked.flatten());
     topics
 }

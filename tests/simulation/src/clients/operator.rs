@@ -32,12 +32,15 @@ pub(crate) async fn keep_trying(mut client: Client) {
     while client.rest().await && client.rest().await && !try_upgrade(&mut client).await {}
 }
 
-/// A resource's kind and name, and one of its settings.
-type Setting = (i8, &'static str, &'static str);
+/// A kind and a name.
+type Resource = (i8, &'static str);
+type Setting = (Resource, &'static str);
 
-const TOPIC_RETENTION: Setting = (2, "kept", "retention.ms");
-const CLUSTER_RETENTION: Setting = (4, "", "log.retention.ms");
-const GROUP_SESSION: Setting = (32, "unborn", "consumer.session.timeout.ms");
+pub(super) const CLUSTER: Resource = (4, "");
+pub(super) const GROUP_KIND: i8 = 32;
+const TOPIC_RETENTION: Setting = ((2, "kept"), "retention.ms");
+const CLUSTER_RETENTION: Setting = (CLUSTER, "log.retention.ms");
+const GROUP_SESSION: Setting = ((GROUP_KIND, "unborn"), "consumer.session.timeout.ms");
 
 /// Changes a default of the cluster and a setting of a group, and reads their effect from another broker.
 pub(crate) async fn configure(mut client: Client) {
@@ -49,7 +52,7 @@ pub(crate) async fn configure(mut client: Client) {
     while client.rest().await && client.rest().await {
         for (set, read, value, in_doubt) in &mut settings {
             *value += 1;
-            match alter(&mut client, *set, *value).await {
+            match alter(&mut client, set.0, &[(set.1, value.to_string())]).await {
                 None => drop(in_doubt.insert(*value)),
                 Some(false) => {}
                 Some(true) => {
@@ -64,11 +67,17 @@ pub(crate) async fn configure(mut client: Client) {
     }
 }
 
-/// Says whether the value was taken, if that is known. Format 1 takes none.
-async fn alter(client: &mut Client, (kind, name, setting): Setting, value: i64) -> Option<bool> {
-    let change = AlterableConfig::default().with_name(setting.into()).with_value(Some(text(value)));
+/// Says whether the values were taken, if that is known. Format 1 takes none.
+pub(super) async fn alter(
+    client: &mut Client,
+    (kind, name): Resource,
+    values: &[(&'static str, String)],
+) -> Option<bool> {
+    let changes = (values.iter())
+        .map(|(setting, value)| AlterableConfig::default().with_name((*setting).into()).with_value(Some(text(value))));
     let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![change])]);
+    let request =
+        IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(changes.collect())]);
     let code = client.call(1, &request).await?.responses.first()?.error_code;
     match client.error("configure", code, &[RequestTimedOut, UnsupportedVersion]) {
         Some(RequestTimedOut) => None,
@@ -76,7 +85,7 @@ async fn alter(client: &mut Client, (kind, name, setting): Setting, value: i64) 
     }
 }
 
-async fn describe(client: &mut Client, (kind, name, setting): Setting) -> Option<i64> {
+async fn describe(client: &mut Client, ((kind, name), setting): Setting) -> Option<i64> {
     let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
     let resource = resource.with_configuration_keys(Some(vec![setting.into()]));
     let response = client.call(4, &DescribeConfigsRequest::default().with_resources(vec![resource])).await?;

@@ -31,6 +31,7 @@ pub(crate) struct Client {
 struct Connection {
     stream: DuplexStream,
     broker: Arc<str>,
+    position: usize,
     sent: i32,
     received: i32,
 }
@@ -68,6 +69,11 @@ impl Client {
 
     pub fn dice(&self) -> &Dice {
         &self.world.run.dice
+    }
+
+    /// Of the broker that it is connected to.
+    pub fn position(&self) -> Option<usize> {
+        self.connection.as_ref().map(|connection| connection.position)
     }
 
     pub fn trace(&self, what: fmt::Arguments<'_>) {
@@ -117,7 +123,7 @@ impl Client {
         let name = self.name.clone();
         let (stream, served) = duplex(SOCKET_BYTES);
         instance.process.start(async move { broker.connect(served, name) });
-        Some(Connection { stream, broker: Arc::clone(&instance.process.name), sent: 0, received: 0 })
+        Some(Connection { stream, broker: Arc::clone(&instance.process.name), position, sent: 0, received: 0 })
     }
 
     /// Says whether the request may have reached a broker.

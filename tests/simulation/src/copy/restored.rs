@@ -9,6 +9,7 @@ use sakia_archive::restore::{Plan, Request};
 use sakia_archive::{Archive, ArchiveError, Progress};
 use sakia_state::proto::{
     Actor, Compacted, RegisterSchema, SchemaCommand, SchemaVersion, StoredSchema, WalMoved, command, schema_command,
+    share_run,
 };
 use sakia_state::{GRACE_MS, Offset, PartitionId, State};
 use sakia_store::{MemoryStore, Store, StoreError};
@@ -18,6 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::StoreCopy;
 use crate::conditions::STORES;
+use crate::judge::SHARE_GROUP;
 use crate::run::Check;
 use crate::world::World;
 
@@ -112,11 +114,28 @@ fn versions(state: &State) -> Vec<(&SchemaVersion, Option<&Arc<StoredSchema>>)> 
     schemas.subjects().flat_map(|subject| schemas.versions(subject)).map(|it| (it, schemas.by_id(it.id))).collect()
 }
 
-/// Where each partition starts, and how far it has been compacted.
+/// Each start offset, and the delivery count of each offset that is not finished, and whether it is given up.
+type ShareProgress = Vec<(PartitionId, Option<Offset>, Vec<(i64, u32, bool)>)>;
+
+/// By the logs of `copy`, which lack what retention has taken since its moment.
+fn share_progress(state: &State, copy: &State) -> ShareProgress {
+    let queues = state.queues(SHARE_GROUP).map(|(partition, queue)| {
+        let offsets = queue.runs().flat_map(|run| {
+            let is_given_up = queue.dying().any(|dying| dying == run);
+            (run.base..run.end).map(move |offset| (offset, run.deliveries, is_given_up))
+        });
+        (partition, copy.log(partition).map(|log| queue.start(log)), offsets.collect())
+    });
+    queues.collect()
+}
+
+/// Where each partition starts, and how far it has been compacted. One that is whole is left out, since a dead letter
+/// may begin a new one.
 type Kept = BTreeMap<PartitionId, (Offset, Compacted)>;
 
 fn kept(state: &State) -> Kept {
-    state.logs().map(|(partition, log)| (partition, (log.start(), state.compacted(partition)))).collect()
+    let all = state.logs().map(|(partition, log)| (partition, (log.start(), state.compacted(partition))));
+    all.filter(|(_, kept)| *kept != Default::default()).collect()
 }
 
 fn all_expired(state: &State) -> bool {
@@ -167,6 +186,13 @@ impl StoreCopy {
         let copy = Archive::open(self.store.clone(), host).await?.head().await?.state;
         let moment = witness.lock().state_at(plan.entry().unwrap_or_default().0);
         run.demand(versions(&copy) == versions(&moment), Check::Lost, format_args!("a copy has other schemas"));
+        let is_lent =
+            |state: &State| state.queues(SHARE_GROUP).any(|(_, it)| it.runs_of(share_run::Kind::Acquired).count() > 0);
+        let [here, there] = [&copy, &moment].map(|state| share_progress(state, &copy));
+        run.demand(here == there && !is_lent(&copy), Check::Lost, format_args!("a copy has {here:?} of {there:?}"));
+        if is_lent(&moment) {
+            run.count("restores with records lent");
+        }
         if without_wal {
             let truth = moment.without_open_work(|_| true);
             let ends = |state: &State| state.logs().map(|(partition, log)| (partition, log.end())).collect::<Vec<_>>();

@@ -20,6 +20,8 @@ pub(crate) enum Policy {
     /// With this `retention.ms`.
     Expire(i64),
     Compact,
+    /// Kept, and visible from their timestamps on.
+    Scheduled,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,6 +147,10 @@ impl Ledger {
             let in_order = before.is_none_or(|(_, at)| *at < first) && after.is_none_or(|(_, at)| *at > first);
             run.demand(in_order, Check::Reordered, format_args!("record {value} in {place} at {offset}"));
         }
+    }
+
+    pub fn cell(&self, place: Place, offset: i64) -> Option<Cell> {
+        self.logs.get(&place)?.cells.get(&offset).copied()
     }
 
     /// No broker may report a log end below this from now on.

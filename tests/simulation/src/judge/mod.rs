@@ -1,9 +1,11 @@
-//! The records that a run is judged by. `ledger`, `groups` and `schemas` know only what clients sent and were told;
-//! `witness` knows only what reached the store.
+//! The records that a run is judged by. `ledger`, `groups`, `shares` and `schemas` know only what clients sent and were
+//! told; `witness` and `loans` know only what reached the store.
 
 mod groups;
 mod ledger;
+mod loans;
 mod schemas;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod witness;
@@ -11,4 +13,5 @@ mod witness;
 pub(crate) use groups::Groups;
 pub(crate) use ledger::{Cell, Ledger, Place, Policy, RECORD_MARK, Sent, Topic, Value, Verdict};
 pub(crate) use schemas::{BODY_BYTES, Deletion, Schemas, Version, schema_text};
+pub(crate) use shares::{Answer, Item, Letter, Moment, SHARE_GROUP, Shares};
 pub(crate) use witness::{Witness, entry_in};

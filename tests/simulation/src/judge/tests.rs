@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sakia_state::proto::acknowledgement::Kind as Ack;
 use uuid::Uuid;
 
 use super::*;
@@ -111,4 +112,71 @@ fn a_committed_offset_is_the_newest_that_the_owner_was_promised() {
         groups.end_commit(offset, true);
     };
     assert_eq!(told(zombie), [Check::Fencing]);
+}
+
+/// The checks that fail when `story` follows the first delivery of a record, to member 1, under a limit of 2.
+fn after_a_loan(story: impl FnOnce(&mut Shares, Item)) -> Vec<Check> {
+    let run = Arc::new(Run::new(0, false));
+    let item = Item { place: place(Policy::Keep), offset: 0 };
+    let mut shares = Shares::new(&run, 2);
+    deliver(&mut shares, item, 1, 0);
+    story(&mut shares, item);
+    run.report().violations.iter().map(|violation| violation.check).collect()
+}
+
+fn deliver(shares: &mut Shares, item: Item, delivery: u32, cluster_ms: i64) {
+    let asked = shares.moment(cluster_ms);
+    let arrived = shares.moment(cluster_ms);
+    shares.delivered(item, delivery, asked, arrived);
+}
+
+fn acknowledge(shares: &mut Shares, item: Item, ack: Ack, answer: Answer) {
+    let now = shares.moment(0);
+    shares.acknowledged(item, 1, 1, ack, answer, now);
+}
+
+#[test]
+fn a_record_is_lent_again_only_after_its_lock_or_a_release_that_may_have_arrived() {
+    let lent_again = |cluster_ms, release| {
+        after_a_loan(|shares, item| {
+            acknowledge(shares, item, Ack::Release, release);
+            deliver(shares, item, 2, cluster_ms);
+            let asked = shares.moment(cluster_ms);
+            shares.held(item, 1, 1, asked, 1000);
+        })
+    };
+    assert_eq!(lent_again(999, Answer::Refused), [Check::TwoHolders]);
+    assert_eq!(lent_again(1000, Answer::Refused), []);
+    assert_eq!(lent_again(999, Answer::Unknown), []);
+}
+
+#[test]
+fn deliveries_are_counted_up_to_the_limit_and_end_with_a_confirmed_accept() {
+    let delivered = |delivery, accept| {
+        after_a_loan(|shares, item| {
+            acknowledge(shares, item, Ack::Accept, accept);
+            deliver(shares, item, delivery, 0);
+        })
+    };
+    assert_eq!(delivered(2, Answer::Unknown), []);
+    assert_eq!(delivered(2, Answer::Confirmed), [Check::Redelivered]);
+    assert_eq!(delivered(1, Answer::Refused), [Check::Miscounted]);
+    assert_eq!(delivered(3, Answer::Refused), [Check::Miscounted]);
+}
+
+#[test]
+fn a_record_is_accepted_or_has_one_dead_letter() {
+    let ended = |ack, answer, letters| {
+        after_a_loan(|shares, item| {
+            acknowledge(shares, item, ack, answer);
+            (0..letters).for_each(|_| shares.lettered(item, Letter { deliveries: 1, is_rejected: true }));
+            shares.check_finished(item, true, false);
+        })
+    };
+    assert_eq!(ended(Ack::Accept, Answer::Taken, 0), []);
+    assert_eq!(ended(Ack::Accept, Answer::Taken, 1), [Check::Phantom]);
+    assert_eq!(ended(Ack::Accept, Answer::Refused, 0), [Check::Lost]);
+    assert_eq!(ended(Ack::Reject, Answer::Taken, 0), [Check::Lost]);
+    assert_eq!(ended(Ack::Reject, Answer::Taken, 1), []);
+    assert_eq!(ended(Ack::Reject, Answer::Taken, 2), [Check::Duplicate]);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sakia_records::Header;
 use sakia_state::format::Format;
-use sakia_state::proto::{Record, Waited, fact};
+use sakia_state::proto::{Record, ShareFact, ShareRun, Waited, fact, share_fact};
 use sakia_state::{ObjectId, PartitionId, Slot, State};
 use sakia_store::{Created, Listed};
 use sakia_tiering::segment::{page_range, read_page};
@@ -15,8 +15,9 @@ use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::FloorBody;
 
-use super::Place;
+use super::loans::Loans;
 use super::schemas::check_levels;
+use super::{Item, Place};
 use crate::conditions::store_at;
 use crate::run::{Check, Run};
 
@@ -35,6 +36,9 @@ pub(crate) struct Witness {
     audited_trims: BTreeSet<PartitionId>,
     /// Each with its producer and its first sequence.
     skipped: BTreeSet<(PartitionId, i64, i32)>,
+    loans: Loans,
+    /// The furthest that an entry's wall time has been ahead. A lone broker's wrong clock can be believed.
+    wall_lead_ms: i64,
     /// Creates and deletes that changed something.
     pub writes: u64,
 }
@@ -73,6 +77,8 @@ impl Witness {
             floor: Slot(0),
             audited_trims: BTreeSet::new(),
             skipped: BTreeSet::new(),
+            loans: Loans::default(),
+            wall_lead_ms: 0,
             writes: 0,
         }
     }
@@ -95,6 +101,16 @@ impl Witness {
     pub fn has_skipped(&self, place: Place, batch: &Header) -> bool {
         let partition = self.state().partition_named(place.topic.name, place.index);
         partition.is_some_and(|partition| self.skipped.contains(&(partition, batch.producer_id, batch.base_sequence)))
+    }
+
+    /// The share group's loan of a record, by the number of its delivery.
+    pub fn loan(&self, Item { place, offset }: Item, delivery: u32) -> Option<ShareRun> {
+        self.loans.find(self.state().partition_named(place.topic.name, place.index)?, offset, delivery)
+    }
+
+    /// The cluster's wall time has never been later.
+    pub fn latest_wall_ms(&self) -> i64 {
+        self.run.latest_ms() + self.wall_lead_ms
     }
 
     pub fn get(&self, key: &str) -> Option<Bytes> {
@@ -328,7 +344,14 @@ impl Witness {
                     format_args!("entry {} is {lead_ms} ms ahead", entry.body.slot),
                 );
                 self.check_trims(entry, &view.state);
+                self.wall_lead_ms = self.wall_lead_ms.max(view.state.wall_ms() - self.run.latest_ms());
                 for fact in &entry.body.facts {
+                    if let Some(fact::Kind::Share(ShareFact { group_id, kind })) = &fact.kind
+                        && let Some(share_fact::Kind::Changed(change)) = kind
+                    {
+                        let lock_ms = i64::from(view.state.share_settings(group_id).lock_ms);
+                        self.loans.record(&self.run, change, view.state.time_ms() + lock_ms);
+                    }
                     if let Some(fact::Kind::BatchesSkipped(skip)) = &fact.kind {
                         self.skipped.extend(skip.batches.iter().filter_map(|batch| {
                             let partition = PartitionId::new(batch.topic, batch.partition);

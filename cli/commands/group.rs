@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, Subcommand};
-use sakia_client::{Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, SHARE, ShareOffsets, Start};
+use sakia_client::{
+    Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, SHARE, ShareOffsets, Start, Topic,
+};
 use sakia_protocol::ResponseError;
 
 use super::arguments::{group_name, start};
@@ -137,6 +139,19 @@ impl Kind {
         if protocol == SHARE { Kind::Share } else { Kind::Consumer }
     }
 
+    /// On a scheduled topic, a consumer group stops at the first record that is not due, and a share group goes past it.
+    async fn ends(
+        self,
+        cluster: &mut Cluster,
+        topic: &mut Topic,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>, Error> {
+        match self {
+            Kind::Consumer => cluster.offsets(topic, LATEST, Isolation::Uncommitted, partitions).await,
+            Kind::Share => cluster.log_ends(topic, partitions).await,
+        }
+    }
+
     fn offset_noun(self) -> &'static str {
         match self {
             Kind::Consumer => "committed offset",
@@ -209,8 +224,7 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-/// The end of each partition of the topics that `partitions` name and that still exist. On a scheduled topic, a consumer
-/// group stops at the first record that is not due, and a share group goes past it.
+/// The end of each partition of the topics that `partitions` name and that still exist.
 async fn ends(
     cluster: &mut Cluster,
     kind: Kind,
@@ -220,10 +234,7 @@ async fn ends(
     for name in partitions.map(|(topic, _)| topic).collect::<BTreeSet<_>>() {
         if let Some(mut topic) = cluster.find_topic(name).await? {
             let all = topic.partitions();
-            let found = match kind {
-                Kind::Consumer => cluster.offsets(&mut topic, LATEST, Isolation::Uncommitted, &all).await?,
-                Kind::Share => cluster.log_ends(&mut topic, &all).await?,
-            };
+            let found = kind.ends(cluster, &mut topic, &all).await?;
             ends.extend(found.into_iter().map(|(index, end)| ((name.clone(), index), end)));
         }
     }
@@ -309,7 +320,7 @@ impl Reset {
         };
         let mut new = Offsets::new();
         for topic in topics {
-            new.extend(self.plan(cluster, topic, &old).await?);
+            new.extend(self.plan(cluster, kind, topic, &old).await?);
         }
         if new.is_empty() {
             bail!("group {name:?} has no {} to move; give --topic and --to", kind.offset_noun());
@@ -364,15 +375,15 @@ impl Reset {
     }
 
     /// The new offsets in one topic. A shift leaves out the partitions that have no offset.
-    async fn plan(&self, cluster: &mut Cluster, name: &str, old: &Offsets) -> Result<Offsets, Error> {
+    async fn plan(&self, cluster: &mut Cluster, kind: Kind, name: &str, old: &Offsets) -> Result<Offsets, Error> {
         let mut topic = cluster.topic(name, false).await?;
         self.partition.iter().try_for_each(|&index| topic.require(index))?;
         let chosen = |index: &i32| self.partition.is_empty() || self.partition.contains(index);
         let partitions: Vec<_> = topic.leaders.keys().copied().filter(chosen).collect();
+        let ends = kind.ends(cluster, &mut topic, &partitions).await?;
         let mut offsets =
             async |time_ms| cluster.offsets(&mut topic, time_ms, Isolation::Uncommitted, &partitions).await;
         let starts = offsets(EARLIEST).await?;
-        let ends = offsets(LATEST).await?;
         let at_time =
             if let Some(Start::TimeMs(time_ms)) = self.to { offsets(time_ms).await? } else { BTreeMap::new() };
         let moved = partitions.iter().filter_map(|index| {

@@ -166,7 +166,8 @@ async fn describe(cluster: &mut Cluster, name: &str, all: bool) -> anyhow::Resul
     let settings = cluster.settings(Resource::Topic(name)).await?;
     if is_scheduled(&settings) {
         let pending = tally::records(cluster, &[name.to_owned()], tally::Among::Pending).await;
-        output::line(&format!("\nWaiting for delivery after END: {pending}."))?;
+        output::line("")?;
+        output::line(&format!("Waiting for delivery after END: {pending}."))?;
     }
     let mut rows: Vec<_> = settings
         .iter()

@@ -113,3 +113,37 @@ def test_consumers_lose_nothing_and_repeat_nothing_that_was_confirmed_when_the_s
     client = connect(rest.brokers[0])
     wait_for("the group to reach the end", lambda: work() and set(progress(client).values()) == {(200, 0)})
     assert set(seen.values()) == {1}
+
+
+def test_a_poison_record_takes_no_record_of_another_partition_with_it(broker, client, new_consumer):
+    prepare(client)
+    client.create_topic("wide", 4)
+    for partition in range(4):
+        client.append("wide", b"a", b"b" if partition else b"poison", b"c", partition=partition)
+    consumer, accepted = new_consumer(broker.address, "wide", EXPLICIT), []
+
+    def is_drained():
+        messages = polled(consumer)
+        crashes = any(message.value() == b"poison" for message in messages)
+        for message in messages:
+            consumer.acknowledge(message, AcknowledgeType.RELEASE if crashes else AcknowledgeType.ACCEPT)
+        accepted.extend([] if crashes else messages)
+        return progress(client) == {("wide", partition): (3, 0) for partition in range(4)}
+
+    wait_for("every record to be finished", is_drained)
+    assert len(accepted) == 11
+
+
+def test_a_consumer_does_not_wait_at_one_node_id_while_another_has_records(
+    new_broker, directory, connect, new_consumer
+):
+    broker = new_broker(directory, node_ids=32).start()
+    client = connect(broker)
+    prepare(client)
+    client.create_topic("wide", 32)
+    # Two such waits would outlast the test's.
+    consumer = new_consumer(broker.address, "wide", {"fetch.wait.max.ms": 50_000})
+    for partition in (3, 20, 11):
+        client.append("wide", b"x", partition=partition)
+        assert [each.partition() for each in wait_for("the record", lambda: polled(consumer))] == [partition]
+    broker.kill()

@@ -104,6 +104,27 @@ def test_locks_deadlines_and_counts_outlive_a_broker(zones, connect, fate):
     wait_progress(other.client, "jobs", 5, 0)
 
 
+def test_what_a_lost_broker_lent_stays_locked_and_does_not_stop_its_partition(zones, connect):
+    lender = zones.follower()
+    client = connect(lender)
+    client.append("jobs", *numbers(range(2500)))
+    Worker(client, "jobs").take(1)
+    lender.stop()
+    rest = zones.without(lender)
+    rest.wait_settled()
+    other = Worker(connect(rest.brokers[0]), "jobs")
+    other.acknowledge(ACCEPT, other.take(1999))
+    assert other.fetch(max_wait_ms=0).keys() == set(range(2000, 2500))
+
+
+def test_an_acknowledgement_counts_even_if_its_client_hangs_up_at_once(broker, client, topic, new_worker):
+    client.append(topic, *numbers(range(20)))
+    for worker in [new_worker(topic) for _ in range(20)]:
+        worker.send("ShareAcknowledge", dict.fromkeys(worker.take(1), ACCEPT))
+        worker.client.socket.close()
+    wait_progress(client, topic, 20, 0)
+
+
 def test_an_acknowledgement_is_answered_only_once_it_is_in_the_bucket(broker, proxy, client, topic, worker, connect):
     client.append(topic, b"0")
     worker.take(1)

@@ -69,6 +69,7 @@ def test_a_missing_topic_is_created_and_letters_have_the_key_and_value_if_asked(
     worker.acknowledge(REJECT, worker.take(6))
     wait_progress(client, topic, 6, 0)
     assert [(each.key, each.value) for each in client.read("dead")] == [(each.key, each.value) for each in records]
+    assert len(client.read_batches("dead")) < 100_000, "the letters are not compressed as their records were"
 
 
 def test_a_letter_is_written_even_if_its_record_was_deleted_while_it_waited(client, topic, worker):
@@ -100,6 +101,9 @@ def test_letters_wait_for_a_usable_topic_and_the_doctor_says_so(sakia, broker, c
     assert not worker.outcome({0: REJECT, 1: ACCEPT})
     ask_until(sakia, lambda report: "dead-letters-waiting" in findings(report), "doctor", *at(broker))
     assert progress(client)[topic, 0][0] == 0 and worker.gets_nothing()
+    worker.leave()
+    forgotten = client.call("DeleteShareGroupOffsets", 0, group_id=WORKERS, topics=[{"topic_name": topic}])
+    assert "dead letters are not all written" in forgotten.error_message
 
     if remedy == "create it":
         client.create_topic("dead")

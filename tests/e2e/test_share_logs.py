@@ -110,9 +110,8 @@ def test_what_compaction_removed_is_passed_over(client, new_worker):
     worker.records.clear()
 
     def is_drained():
-        # As in Kafka, a hole inside a batch may be lent, and the client then reports a gap.
         if loan := worker.fetch(max_wait_ms=100):
-            assert min(loan) >= 301
+            assert loan.keys() <= {302, 303, 304}
             worker.acknowledge(ACCEPT, loan)
         return progress(client) == {("prices", 0): (305, 0)}
 
@@ -169,13 +168,27 @@ def test_a_delay_queue_lends_each_record_when_it_is_due_also_to_a_fetch_that_wai
     assert progress(client) == {("delayed", 0): (0, 0)}
 
 
-def test_a_delay_queue_that_begins_at_the_end_still_gets_what_was_not_due(client, new_worker):
+def test_a_delay_queue_that_begins_at_the_end_gets_only_what_was_not_due(broker, client, new_worker, connect):
     client.create_topic("delayed", 1, SCHEDULED)
     configure(client, {FIRST_OFFSET: "latest"})
     for ahead_ms in (-1000, HOUR_MS, -1000):
         client.produce("delayed", stamped(ahead_ms))
-    assert new_worker("delayed").take(1) == {2: 1}
-    assert progress(client) == {("delayed", 0): (1, 1)}
+    worker = new_worker("delayed")
+    assert worker.gets_nothing()
+    client.produce("delayed", stamped(-1000))
+    assert worker.take(1) == {3: 1}
+    worker.send_fetch()
+    alter(connect(broker), TOPIC, "delayed", {"delivery.mode": "immediate"})
+    assert worker.receive_loan() == {1: 1}
+
+
+def test_a_tiered_backlog_does_not_hide_behind_a_record_that_is_not_due(client, new_worker):
+    client.create_topic("delayed", 1, SCHEDULED)
+    new_worker("delayed").open()
+    client.produce("delayed", stamped(HOUR_MS))
+    client.produce("delayed", stamped(-1000, 100))
+    wait_for("tiering", lambda: client.try_list_offset("delayed", LATEST_TIERED, version=9).offset == 100)
+    assert progress(client)["delayed", 0][1] in (100, 101)
 
 
 def test_10_000_records_that_are_not_due_hold_up_nothing_and_come_after_a_crash(broker, client, new_worker, connect):

@@ -52,6 +52,12 @@ impl Claims {
         Some(Claim { claims: self, polls, key, records, accepted: Vec::new() })
     }
 
+    /// Whether the queue has a record that is not claimed.
+    pub(crate) fn leaves_any(&self, group: &str, queue: &Lending<'_>) -> bool {
+        let claimed = self.0.lock().get(&(group.to_owned(), queue.partition)).map_or(0, |pending| pending.records);
+        queue.free(claimed + 1) > claimed
+    }
+
     /// For a command that is leaving. Those of the members that wake up follow it.
     pub(crate) fn accept<'services>(
         &'services self,

@@ -9,6 +9,7 @@ use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{Exchange, ShareCommand, share_command};
 use sakia_state::shares::member_number;
 use sakia_wal::Node;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use uuid::Uuid;
 
 use super::memory::{Loan, Memory};
@@ -21,9 +22,13 @@ const OVERHEAD_PARTITIONS: usize = 16;
 /// A topic's id and a partition's index.
 pub(crate) type Named = (Uuid, i32);
 
-/// By group and member.
 #[derive(Default)]
-pub(crate) struct ShareSessions(BTreeMap<(String, u64), Session>);
+pub(crate) struct ShareSessions {
+    /// By group and member.
+    sessions: BTreeMap<(String, u64), Session>,
+    /// Read by each command that is under way, so that the release at the end cannot overtake an acknowledgement.
+    commands: Arc<RwLock<()>>,
+}
 
 struct Session {
     next_epoch: i32,
@@ -53,7 +58,7 @@ impl ShareSessions {
         let SessionRequest { group, member_id, epoch, added, forgotten } = request;
         let member = member_number(member_id);
         let key = (group.to_owned(), member);
-        let present = self.0.get(&key);
+        let present = self.sessions.get(&key);
         let mut partitions = match present {
             _ if epoch == OPENING_EPOCH => BTreeSet::new(),
             None => return Err(ResponseError::ShareSessionNotFound.into()),
@@ -71,7 +76,7 @@ impl ShareSessions {
             memory.try_borrow_for_share_session(OVERHEAD_PARTITIONS + partitions.len()).ok_or_else(full)
         };
         let grown = present.is_none_or(|it| it.partitions.len() < partitions.len()).then(borrow).transpose()?;
-        let session = self.0.entry(key.clone()).or_insert_with(|| Session {
+        let session = self.sessions.entry(key.clone()).or_insert_with(|| Session {
             next_epoch: 0,
             partitions: BTreeSet::new(),
             _memory: None,
@@ -83,18 +88,27 @@ impl ShareSessions {
         let ends_session = epoch == CLOSING_EPOCH;
         let exchange = Exchange { member, session: session.number, ends_session, ..Exchange::default() };
         if ends_session {
-            self.0.remove(&key);
+            self.sessions.remove(&key);
         }
         Ok((exchange, order))
     }
 
+    /// To keep until the command has its outcome.
+    pub(crate) fn begin_command(&self) -> Option<OwnedRwLockReadGuard<()>> {
+        Arc::clone(&self.commands).try_read_owned().ok()
+    }
+
     /// Releases what the sessions of a connection that has ended had lent.
     pub(crate) fn end(&mut self, node: &Arc<Node>) {
-        for ((group, member), session) in std::mem::take(&mut self.0) {
+        for ((group, member), session) in std::mem::take(&mut self.sessions) {
             let ending = Exchange { member, session: session.number, ends_session: true, ..Exchange::default() };
             let command = ShareCommand::of(&group, share_command::Kind::Exchange(ending));
             let sender = Arc::clone(node);
-            node.spawn_until_stopped(async move { drop(sender.execute(command).await) });
+            let commands = Arc::clone(&self.commands);
+            node.spawn_until_stopped(async move {
+                drop(commands.write().await);
+                let _ = sender.execute(command).await;
+            });
         }
     }
 }

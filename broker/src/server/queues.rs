@@ -101,8 +101,10 @@ async fn step(services: &Services, group: &str, partition: PartitionId) -> Resul
 async fn create(services: &Services, state: &State, group: &str, name: &str) -> bool {
     let holder = || state.group(group).map(|it| it.holder(group)).unwrap_or_default();
     let command = services.creation(name, services.default_partitions(state), None, Default::default()).held_by(holder);
+    // Another queue's step may have created it.
     services.auto_creates_topics(state)
-        && services.send_as_process(command).await.is_ok_and(|it| it.into_result().is_ok())
+        && services.send_as_process(command).await.is_ok()
+        && services.node.state().topic_named(name).is_some()
 }
 
 struct Letters<'step> {
@@ -116,7 +118,10 @@ struct Letters<'step> {
 impl Letters<'_> {
     /// The letters for the runs' offsets below the one that is given with them.
     fn write(&self, runs: &[ShareRun], cover: &Cover) -> (BatchBuilder, Offset) {
-        let mut builder = BatchBuilder::new(Codec::None);
+        // A few compressed bytes can hold a very large record.
+        let codecs = cover.pieces.iter().filter_map(|piece| Some(piece.batch.as_ref()?.0.codec()));
+        let mut builder =
+            BatchBuilder::new(codecs.filter(|_| self.copies).find(|it| *it != Codec::None).unwrap_or_default());
         let mut end = Offset::MIN;
         let mut offsets = runs.iter().flat_map(|run| (run.base..run.end).map(move |offset| (offset, run))).peekable();
         for piece in &cover.pieces {

@@ -67,7 +67,7 @@ pub struct Consume {
     #[arg(short, long, value_name = "TEXT", value_parser = separator)]
     key_separator: Option<String>,
 
-    /// Which records of transactions to print [default: committed]
+    /// Which records of transactions to print [default: committed; with --share, the group's share.isolation.level]
     #[arg(long, ignore_case = true, value_parser = isolation())]
     isolation: Option<Isolation>,
 

@@ -18,8 +18,8 @@ pub(super) const REDELIVERING: Fault = Fault {
 };
 pub(super) const GIVING_UP: Fault = Fault {
     id: "queue-giving-up",
-    remedy: "Read its members' logs and its dead letters. To keep such records, set the group's \
-        errors.deadletterqueue.topic.name.",
+    remedy: "Read its members' logs. If the group has errors.deadletterqueue.topic.name, that topic says which \
+        records they are.",
 };
 
 /// Looks at one group.

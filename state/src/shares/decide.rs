@@ -36,6 +36,10 @@ impl State {
             members: group.map_or(0, |group| group.roster.len()),
             lowest_start,
         }) {
+            OffsetMutation::Admit if self.queues(id).any(|(_, queue)| queue.dying().next().is_some()) => {
+                let reason = "the group's dead letters are not all written; if that lasts, run: sakia fleet doctor";
+                Err(Refusal::new(Code::CoordinatorLoadInProgress, reason))
+            }
             OffsetMutation::Admit => Ok(()),
             OffsetMutation::NotFound => self.check_group_kind(id, true).and(Err(not_found())),
             OffsetMutation::NotEmpty => Err(not_empty()),
@@ -86,9 +90,8 @@ impl Draft {
         }
         let mut left = if self.now.cluster_ms <= exchange.lend_by_ms { exchange.records_max } else { 0 };
         for offer in &exchange.offers {
-            let loans = self.with_queue(group, offer.partition.into(), |it| it.lend(&offer.batches, exchange, left))?;
-            left -= loans.iter().flatten().map(|loan| loan.end - loan.base).sum::<i64>();
-            outcome.loans.extend(loans.into_iter().flatten());
+            let lend = |queue: &mut Lending<'_>| queue.lend(&offer.batches, exchange, left, &mut outcome.loans);
+            left = self.with_queue(group, offer.partition.into(), lend)?.unwrap_or(left);
         }
         Ok(outcome::Kind::Share(outcome))
     }

@@ -12,7 +12,7 @@ use crate::proto::acknowledgement::Kind as Acknowledged;
 use crate::proto::share_run::Kind;
 use crate::proto::{Acknowledgement, Code, Exchange, Loan, OfferedBatch, QueueChanged, Refusal, ShareRun};
 use crate::settings::ShareSettings;
-use crate::{Log, Now, Offset, OffsetRange, PartitionId, State};
+use crate::{LeaderEpoch, Log, Now, Offset, OffsetRange, PartitionId, State};
 
 pub struct Lending<'state> {
     pub partition: PartitionId,
@@ -22,6 +22,7 @@ pub struct Lending<'state> {
     pub is_scheduled: bool,
     settings: &'state ShareSettings,
     now: Now,
+    leader_epoch: LeaderEpoch,
     rules: ShareRules,
     /// Whether the state has room for more records in flight: for new ones, and for those that have come due.
     admits: [bool; 2],
@@ -48,6 +49,7 @@ impl State {
             is_scheduled: topic.settings.scheduled,
             settings,
             now,
+            leader_epoch: self.leader_epoch(),
             rules: ShareRules {
                 now_ms: now.cluster_ms,
                 lock_ms: settings.lock_ms.into(),
@@ -114,11 +116,12 @@ impl Lending<'_> {
         lock.into_iter().chain(scheduled.map(|run| self.now.due_in_ms(run.time_ms))).min()
     }
 
-    /// How many records are due and not finished. Of those not looked at yet, only whole extents are known to be due.
+    /// How many records are due and not finished. Of a section that has not been looked at, nothing tells how many
+    /// are due, and all count: a backlog must not hide behind one record that is not.
     pub fn lag(&self) -> i64 {
         let unseen_from = self.queue.end.max(self.log.start());
         let extents = self.log.extents_from(unseen_from).take_while(|_| self.is_scheduled);
-        let pending = extents.filter(|extent| !self.is_due(extent.delivery_timestamp()));
+        let pending = extents.filter(|extent| !extent.is_remote() && !self.is_due(extent.delivery_timestamp()));
         let due_end = self.log.end() - pending.map(|it| it.offsets.end - it.offsets.base.max(unseen_from)).sum::<i64>();
         let in_log = OffsetRange { base: self.log.start(), end: Offset::MAX };
         let runs = self.waiting().chain(self.queue.runs_of(Kind::Acquired)).chain(self.queue.dying());
@@ -187,12 +190,18 @@ impl Lending<'_> {
     }
 
     /// Lends the first offered records that are free, and passes over those that cannot be delivered or are not due.
-    pub(super) fn lend(&mut self, batches: &[OfferedBatch], to: &Exchange, records_max: i64) -> Vec<Loan> {
-        let mut loans: Vec<Loan> = Vec::new();
-        let mut left = records_max;
+    /// It adds to the `loans` of the member's other partitions, and gives how many records the member may still have.
+    pub(super) fn lend(
+        &mut self,
+        batches: &[OfferedBatch],
+        to: &Exchange,
+        mut left: i64,
+        loans: &mut Vec<Loan>,
+    ) -> i64 {
+        let partition = Some(self.partition.into());
         // While records go apart from others: how often they have been delivered, and how many more may go.
         let mut apart: Option<(u32, i64)> = None;
-        for batch in batches {
+        'batches: for batch in batches {
             if left <= 0 && batch.timestamp.is_some() {
                 break;
             }
@@ -212,7 +221,8 @@ impl Lending<'_> {
                 let is_new = run.base == seen_end;
                 let is_in_flight = !is_new && run.kind() == Kind::Available;
                 let piece = run.within(offsets);
-                let Some(timestamp) = batch.timestamp else {
+                let Some(timestamp) = batch.timestamp.filter(|timestamp| !self.is_bygone(batch.base, *timestamp))
+                else {
                     self.happen(piece, ShareEvent::Skip);
                     continue;
                 };
@@ -231,7 +241,7 @@ impl Lending<'_> {
                 let allowed = match apart {
                     Some((deliveries, count)) if deliveries == run.deliveries => count,
                     None if self.piece_apart(run).is_none() => i64::MAX,
-                    _ => return loans,
+                    _ => break 'batches,
                 };
                 let room = if is_in_flight { i64::MAX } else { self.room() };
                 let piece = piece.first(allowed.min(room).min(if to.is_exact { left } else { i64::MAX }));
@@ -242,12 +252,13 @@ impl Lending<'_> {
                 left -= piece.count();
                 apart.iter_mut().for_each(|(_, count)| *count -= piece.count());
                 let delivery = piece.deliveries + 1;
-                let before = loans.pop_if(|last| (last.end, last.delivery) == (piece.base, delivery));
+                let before =
+                    loans.pop_if(|last| (last.partition, last.end, last.delivery) == (partition, piece.base, delivery));
                 let base = before.map_or(piece.base, |before| before.base);
-                loans.push(Loan { partition: Some(self.partition.into()), base, end: piece.end, delivery });
+                loans.push(Loan { partition, base, end: piece.end, delivery });
             }
         }
-        loans
+        if apart.is_some() && !loans.is_empty() { 0 } else { left }
     }
 
     /// Whether it differs from the queue in the state.
@@ -256,18 +267,15 @@ impl Lending<'_> {
     }
 
     pub(super) fn into_change(self) -> Option<QueueChanged> {
-        let Lending { partition, queue, changes, .. } = self;
-        let change = QueueChanged {
-            partition: Some(partition.into()),
-            end: queue.end.0,
-            runs: changes,
-            totals: Some(queue.totals),
-        };
-        (!change.runs.is_empty()).then_some(change)
+        self.has_changed().then(|| self.queue.change(self.partition, self.changes))
     }
 
     fn is_due(&self, timestamp_ms: i64) -> bool {
         !self.is_scheduled || self.now.is_due(timestamp_ms)
+    }
+
+    fn is_bygone(&self, offset: i64, timestamp_ms: i64) -> bool {
+        self.queue.bygone.is_some_and(|it| offset < it.end && Now::at(it.wall_ms).is_due(timestamp_ms))
     }
 
     fn due(&self) -> impl Iterator<Item = ShareRun> {
@@ -275,12 +283,17 @@ impl Lending<'_> {
     }
 
     /// How many more records may be in flight. Kafka counts from the start offset, where a scheduled one may stay for days.
+    ///
+    /// Clients do not acknowledge what an earlier leader lent, which Kafka frees at once. It stays locked here, and must
+    /// not stop the partition meanwhile.
     fn room(&self) -> i64 {
-        let used = match self.is_scheduled || self.queue.scheduled_runs > 0 {
-            true => self.queue.in_flight,
-            false => (self.queue.end - self.queue.start(self.log)).max(self.queue.in_flight),
-        };
-        (self.settings.locks_max - used).max(0)
+        let Queue { end, in_flight, scheduled_runs, .. } = self.queue;
+        if self.is_scheduled || scheduled_runs > 0 {
+            return (self.settings.locks_max - in_flight).max(0);
+        }
+        let is_stranded = |run: &ShareRun| run.kind() == Kind::Acquired && run.leader_epoch != self.leader_epoch.0;
+        let first = self.queue.runs().find(|run| !is_stranded(run)).map_or(end, |run| Offset(run.base));
+        (self.settings.locks_max - (end - first.max(self.log.start())).max(in_flight)).max(0)
     }
 
     /// How many records of a run go together, if it has come back so often that one of them may be poison.
@@ -309,9 +322,13 @@ impl Lending<'_> {
         Some(match record.state {
             RecordState::Final => bare(Kind::Final),
             RecordState::Available => bare(Kind::Available),
-            RecordState::Acquired { member, deadline_ms } => {
-                ShareRun { member, session: run.session, time_ms: deadline_ms, ..bare(Kind::Acquired) }
-            }
+            RecordState::Acquired { member, deadline_ms } => ShareRun {
+                member,
+                session: run.session,
+                leader_epoch: self.leader_epoch.0,
+                time_ms: deadline_ms,
+                ..bare(Kind::Acquired)
+            },
             RecordState::Archiving { rejected } => bare(if rejected { Kind::Rejected } else { Kind::Exhausted }),
         })
     }

@@ -24,9 +24,7 @@ use crate::format::Needs;
 use crate::groups::describe_moves;
 use crate::limits::{Holder, Tally};
 use crate::proto::share_fact::Kind;
-use crate::proto::{
-    QueueChanged, Refusal, ShareCommand, ShareFact, ShareRun, command, record, share_command, share_run,
-};
+use crate::proto::{Refusal, ShareCommand, ShareFact, ShareRun, command, record, share_command, share_run};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, Offset, PartitionId, State, TopicId, mix};
 
@@ -125,6 +123,7 @@ impl State {
             let fitted = self.log(key.1).map(|log| {
                 queue.paint(ShareRun { base: log.end().0, end: queue.end.0, ..ShareRun::default() });
                 queue.end = queue.end.min(log.end());
+                queue.bygone = queue.bygone.filter(|bygone| bygone.end <= log.end().0);
                 (queue, holder)
             });
             self.shares.set(key, fitted);
@@ -161,6 +160,7 @@ impl Apply for ShareFact {
                 changed.runs.iter().for_each(|run| queue.paint(*run));
                 queue.end = Offset(changed.end);
                 queue.totals = changed.totals.unwrap_or_default();
+                queue.bygone = changed.bygone;
                 Some(queue)
             }),
             Kind::Started(started) => started.starts.iter().for_each(|start| {
@@ -168,6 +168,7 @@ impl Apply for ShareFact {
                     let mut queue = Queue::default();
                     queue.end = Offset(start.offset);
                     queue.totals = before.totals;
+                    queue.bygone = start.bygone;
                     Some(queue)
                 });
             }),
@@ -188,12 +189,7 @@ impl Subject for Shares {
             let mut runs = queue.runs();
             let mut is_first = true;
             std::iter::from_fn(move || {
-                let changed = QueueChanged {
-                    partition: Some((*partition).into()),
-                    end: queue.end.0,
-                    runs: runs.by_ref().take(RUNS_PER_RECORD).collect(),
-                    totals: Some(queue.totals),
-                };
+                let changed = queue.change(*partition, runs.by_ref().take(RUNS_PER_RECORD).collect());
                 (std::mem::take(&mut is_first) || !changed.runs.is_empty()).then(|| {
                     record::Kind::Share(ShareFact { group_id: group.to_string(), kind: Some(Kind::Changed(changed)) })
                 })
@@ -211,7 +207,11 @@ impl Restore for ShareFact {
     const IN_COPY: InCopy<Self> = InCopy::Changed(|mut fact, _, _| {
         if let Some(Kind::Changed(changed)) = &mut fact.kind {
             for run in changed.runs.iter_mut().filter(|run| run.kind() == share_run::Kind::Acquired) {
-                *run = ShareRun { kind: share_run::Kind::Available.into(), member: 0, session: 0, time_ms: 0, ..*run };
+                *run = ShareRun {
+                    kind: share_run::Kind::Available.into(),
+                    deliveries: run.deliveries,
+                    ..ShareRun::of(run.offsets())
+                };
             }
         }
         Some(fact)

@@ -5,8 +5,8 @@ use sakia_kernels::delivery::{DeliveryRange, coalesce_delivery_range};
 use sakia_kernels::share::{FrontierFacts, share_prune_frontier};
 
 use crate::proto::share_run::Kind;
-use crate::proto::{ShareRun, ShareTotals};
-use crate::{Log, Offset, OffsetRange};
+use crate::proto::{Bygone, QueueChanged, ShareRun, ShareTotals};
+use crate::{Log, Offset, OffsetRange, PartitionId};
 
 /// Cheap to clone. What is final takes no room, so its size follows the records in flight.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub struct Queue {
     /// The group has looked at no offset from here on.
     pub(super) end: Offset,
     pub totals: ShareTotals,
+    pub(super) bygone: Option<Bygone>,
     /// By their ends. None is final, and no two that abut could be joined.
     runs: OrdMap<i64, ShareRun>,
     /// Each run's kind, time and end.
@@ -24,6 +25,11 @@ pub struct Queue {
 }
 
 impl ShareRun {
+    /// Offsets that are final.
+    pub(super) fn of(offsets: OffsetRange) -> ShareRun {
+        ShareRun { base: offsets.base.0, end: offsets.end.0, ..ShareRun::default() }
+    }
+
     pub fn offsets(&self) -> OffsetRange {
         OffsetRange::new(self.base, self.end)
     }
@@ -58,6 +64,17 @@ impl Queue {
     pub fn start(&self, log: &Log) -> Offset {
         let first_unfinished = self.runs.get_min().map(|(_, run)| run.base);
         Offset(share_prune_frontier(FrontierFacts { first_unfinished, end: self.end.0, log_start: log.start().0 }))
+    }
+
+    /// Says, for a fact or a checkpoint, that these runs take the place of what their offsets were.
+    pub(super) fn change(&self, partition: PartitionId, runs: Vec<ShareRun>) -> QueueChanged {
+        QueueChanged {
+            partition: Some(partition.into()),
+            end: self.end.0,
+            runs,
+            totals: Some(self.totals),
+            bygone: self.bygone,
+        }
     }
 
     /// All of them, rising.

@@ -37,7 +37,7 @@ impl Shared {
             }))
             .unwrap();
         cluster.append_one(batch(partition, 10_000)).unwrap();
-        let starts = vec![ShareStart { partition: Some(partition.into()), offset: 0 }];
+        let starts = vec![ShareStart { partition: Some(partition.into()), offset: 0, bygone: None }];
         cluster.run(ShareCommand::of("g", share_command::Kind::Begin(ShareStarts { starts }))).unwrap();
         Shared { cluster, partition, dead }
     }

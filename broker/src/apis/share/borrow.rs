@@ -1,13 +1,13 @@
 //! One member's request as commands: its acknowledgements go with its first loan, and it waits until it has one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_auth::{Operation, Resource};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::share_command::Kind;
-use sakia_state::proto::{Exchange, Loan, ShareCommand, ShareOutcome, ShareStart, ShareStarts, outcome};
+use sakia_state::proto::{Bygone, Exchange, Loan, ShareCommand, ShareOutcome, ShareStart, ShareStarts, outcome};
 use sakia_state::settings::FirstOffset;
 use sakia_state::shares::Lending;
 use sakia_state::{OffsetRange, PartitionId, State};
@@ -26,9 +26,15 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an attempt that came to nothing and changed nothing.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// A fetch that waits for a time looks this often, as wall time can step and a topic's mode can change.
+const TIMER_MS_MAX: u64 = 500;
+/// Before a client is sent on to its other sessions. It keeps one that does not go there from spinning.
+const MOVE_ON_PAUSE: Duration = Duration::from_millis(1);
+
 /// What a ShareFetch asks for.
-#[derive(Clone, Copy)]
 pub(super) struct Wish {
+    /// The member's partitions that it will fetch only when this request has been answered.
+    pub elsewhere: Vec<PartitionId>,
     pub records_max: i64,
     pub is_exact: bool,
     pub bytes_min: u64,
@@ -55,19 +61,22 @@ pub(super) async fn begin(call: &Call, group: &str, partitions: &[PartitionId]) 
     let state = node.barrier().await.map_err(timed_out)?;
     let first_offset = state.share_settings(group).first_offset;
     let deadline = Instant::now() + SEARCH_TIMEOUT;
+    let wall_ms = node.now().wall_ms;
     let mut starts = Vec::new();
     for &partition in partitions.iter().filter(|partition| state.queue(group, **partition).is_none()) {
         let Some(log) = state.log(partition) else { continue };
+        let is_mixed = first_offset == FirstOffset::Latest && state.is_scheduled(partition);
+        let bygone = is_mixed.then_some(Bygone { end: log.end().0, wall_ms });
         let found = match first_offset {
             FirstOffset::Earliest => Ok(log.start()),
             FirstOffset::Latest => tiers.delivery_watermark(&state, partition, deadline).await,
             FirstOffset::NewerThan { age_ms } => {
-                let found = tiers.first_at(&state, log, node.now().wall_ms.saturating_sub(age_ms), deadline).await;
+                let found = tiers.first_at(&state, log, wall_ms.saturating_sub(age_ms), deadline).await;
                 found.map(|found| found.map_or(log.end(), |found| found.offset))
             }
         };
         // One that cannot be found now is looked for again by the next fetch.
-        starts.extend(found.map(|offset| ShareStart { partition: Some(partition.into()), offset: offset.0 }));
+        starts.extend(found.map(|offset| ShareStart { partition: Some(partition.into()), offset: offset.0, bygone }));
     }
     call.execute(ShareCommand::of(group, Kind::Begin(ShareStarts { starts }))).await.map(drop)
 }
@@ -79,7 +88,9 @@ pub(super) async fn exchange(call: &Call, group: &str, exchange: Exchange) -> Bo
     let acknowledged = exchange.acknowledged.clone();
     let (reply, mut answer) = oneshot::channel();
     let (sender, id) = (Arc::clone(node), group.to_owned());
+    let under_way = call.client.shares.lock().begin_command();
     node.spawn_until_stopped(async move {
+        let _under_way = under_way;
         let outcome = sender.execute(ShareCommand::of(&id, Kind::Exchange(exchange))).await;
         if let Ok(Some(outcome::Kind::Share(outcome))) = outcome.map(|outcome| outcome.kind)
             && let Err(ShareOutcome { loans: undone, .. }) = reply.send(outcome)
@@ -115,7 +126,7 @@ pub(super) async fn borrow(
     wish: Wish,
 ) -> Result<Borrowed, Close> {
     let services = &call.services;
-    let poll = services.polls.join(partitions.to_vec());
+    let poll = services.polls.join([partitions, &wish.elsewhere].concat());
     let mut borrowed = Borrowed::default();
     loop {
         call.confirm_user().await?;
@@ -135,7 +146,7 @@ pub(super) async fn borrow(
         } else {
             partitions.iter().filter_map(lending).collect()
         };
-        let changes_in_ms = queues.iter().filter_map(Lending::changes_in_ms).min();
+        let mut changes_in_ms = queues.iter().filter_map(Lending::changes_in_ms).min();
         let by_partition: BTreeMap<PartitionId, _> = acknowledged.iter().map(|it| (it.partition.into(), it)).collect();
         for queue in &mut queues {
             let own = by_partition.get(&queue.partition);
@@ -161,10 +172,22 @@ pub(super) async fn borrow(
             return Ok(borrowed);
         }
         borrowed.covers.clear();
+        for partition in wish.elsewhere.iter().filter(|partition| state.topic_of(**partition).is_some()) {
+            // One that the group has not begun must be fetched soon as well.
+            let Some(queue) = lending(partition).filter(|queue| !services.claims.leaves_any(group, queue)) else {
+                sleep(MOVE_ON_PAUSE).await;
+                return Ok(borrowed);
+            };
+            changes_in_ms = changes_in_ms.into_iter().chain(queue.changes_in_ms()).min();
+        }
         let is_stuck = has_tried && services.node.state().slot() == state.slot();
         drop((memory, queues));
         drop(state);
-        let timer = if is_stuck { Some(RETRY_PAUSE) } else { changes_in_ms.map(Duration::from_millis) };
+        let timer = if is_stuck {
+            Some(RETRY_PAUSE)
+        } else {
+            changes_in_ms.map(|ms| Duration::from_millis(ms.min(TIMER_MS_MAX)))
+        };
         tokio::select! {
             biased;
             () = sleep_until(wish.deadline) => {}
@@ -174,6 +197,16 @@ pub(super) async fn borrow(
             () = call.client.hung_up.cancelled() => {}
         }
     }
+}
+
+/// librdkafka fetches from one broker id at a time, so a wait at one that has nothing would hold up the others.
+pub(super) fn elsewhere(call: &Call, group: &str, member_id: &str, partitions: &[PartitionId]) -> Vec<PartitionId> {
+    let state = call.services.node.state();
+    let member = state.group(group).and_then(|group| group.roster.member(member_id)?.consumer.as_ref());
+    let topics = member.filter(|_| call.client.software.lock().is_librdkafka).into_iter().flat_map(|it| &it.assigned);
+    let assigned = topics.flat_map(|it| it.indexes.iter().map(|index| PartitionId::new(it.topic, *index)));
+    let here: BTreeSet<_> = partitions.iter().collect();
+    assigned.filter(|it| !here.contains(it) && may_read(call, &state, group, &[*it])).collect()
 }
 
 /// A grant or a topic may have gone while the request waited.

@@ -19,7 +19,7 @@ use sakia_state::{PartitionId, State};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use super::borrow::{Borrowed, Wish, begin, borrow, exchange};
+use super::borrow::{Borrowed, Wish, begin, borrow, elsewhere, exchange};
 use crate::apis::groups::check_share_group;
 use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest};
 
@@ -42,6 +42,7 @@ struct Asked<'request> {
 /// A request that has passed its session.
 struct Admitted<'request> {
     group: &'request str,
+    member_id: &'request str,
     /// With the acknowledgements that are worth sending.
     exchange: Exchange,
     /// In the order of `exchange`.
@@ -140,7 +141,7 @@ async fn admit<'request>(
         }
     }
     let partitions = fetched.into_iter().map(|named| (named, locate(named))).collect();
-    Ok(Admitted { group, exchange, sent, refused, partitions })
+    Ok(Admitted { group, member_id, exchange, sent, refused, partitions })
 }
 
 async fn acknowledge_only(call: &Call, group: &str, command: Exchange) -> Borrowed {
@@ -199,6 +200,7 @@ pub(in crate::apis) async fn share_fetch(
     let bytes_max =
         (request.max_bytes.min(call.burst_bytes()).max(0) as u64).min(call.services.memory.fetch_bytes_max() as u64);
     let wish = Wish {
+        elsewhere: Vec::new(),
         records_max: if request.max_bytes > 0 { request.max_records.into() } else { 0 },
         is_exact: mode == RECORD_LIMIT_MODE,
         bytes_min: bytes_max.min(request.min_bytes.max(0) as u64),
@@ -252,11 +254,14 @@ async fn fetch(
     wish: Wish,
     is_new: bool,
 ) -> Result<BTreeMap<Named, fetched::PartitionData>, Close> {
-    let Admitted { group, exchange, sent, mut refused, partitions } = admitted;
+    let Admitted { group, member_id, exchange, sent, mut refused, partitions } = admitted;
     let found: Vec<PartitionId> = partitions.iter().filter_map(|(_, found)| found.clone().ok()).collect();
     let unbegun = begin(call, group, &found).await.err().filter(|it| !it.is(ResponseError::RequestTimedOut));
     let mut borrowed = match wish.records_max > 0 && !found.is_empty() {
-        true => borrow(call, group, &found, exchange, wish).await?,
+        true => {
+            borrow(call, group, &found, exchange, Wish { elsewhere: elsewhere(call, group, member_id, &found), ..wish })
+                .await?
+        }
         false => acknowledge_only(call, group, exchange).await,
     };
     refused.extend(sent.into_iter().zip(std::mem::take(&mut borrowed.acknowledged)));

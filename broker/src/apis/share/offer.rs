@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use sakia_records::{Rules, timestamps};
 use sakia_state::proto::{Offer, OfferedBatch};
 use sakia_state::settings::ShareSettings;
 use sakia_state::shares::Lending;
-use sakia_state::{Now, OffsetRange, PartitionId, State};
+use sakia_state::{Now, Offset, OffsetRange, PartitionId, State};
 use sakia_tiering::{Cover, Covered, ReadRequest, readable_bytes};
 use tokio::time::Instant;
 
@@ -116,15 +117,33 @@ impl<'plan> Planner<'plan> {
     }
 
     pub(super) fn offer(&self, (partition, cover): &(PartitionId, Cover)) -> Offer {
-        let offered = |Covered { offsets, batch, is_aborted }: &Covered| {
-            let shown = batch.as_ref().filter(|_| !(*is_aborted && self.settings.read_committed));
-            let data = shown.map(|(header, _)| header).filter(|header| !header.is_control() && header.record_count > 0);
-            OfferedBatch {
-                base: offsets.base.0,
-                end: offsets.end.0,
-                timestamp: data.map(|header| header.max_timestamp),
+        let mut batches = Vec::new();
+        for Covered { offsets, batch, is_aborted } in &cover.pieces {
+            let hidden = *is_aborted && self.settings.read_committed;
+            let mut base = offsets.base.0;
+            let mut reach = |end: i64, timestamp: Option<i64>| {
+                if base < end {
+                    let before = batches
+                        .pop_if(|last: &mut OfferedBatch| last.base >= offsets.base.0 && last.timestamp == timestamp);
+                    batches.push(OfferedBatch { base: before.map_or(base, |before| before.base), end, timestamp });
+                    base = end;
+                }
+            };
+            match batch.as_ref().filter(|(header, _)| !hidden && !header.is_control()) {
+                // A part of a compacted batch may hold no record, and librdkafka never acknowledges such a loan.
+                Some((header, bytes)) if header.record_count <= header.last_offset_delta => {
+                    for record in timestamps(bytes, Rules::default().decompressed_bytes_max) {
+                        // What does not decode is for the member to judge.
+                        let present = record.map_or(*offsets, |(offset, _)| OffsetRange::counted(Offset(offset), 1));
+                        reach(present.base.0, None);
+                        reach(present.end.0, Some(header.max_timestamp));
+                    }
+                }
+                Some((header, _)) => reach(offsets.end.0, Some(header.max_timestamp)),
+                None => {}
             }
-        };
-        Offer { partition: Some((*partition).into()), batches: cover.pieces.iter().map(offered).collect() }
+            reach(offsets.end.0, None);
+        }
+        Offer { partition: Some((*partition).into()), batches }
     }
 }

@@ -111,7 +111,8 @@ pub(in crate::apis) async fn alter(
             let partitions = asked.partitions.iter().map(|asked| {
                 let found =
                     topic.clone().and_then(|it| it.partition(asked.partition_index).ok_or_else(Failure::unknown_topic));
-                let start = |&it: &_| ShareStart { partition: Some(Into::into(it)), offset: asked.start_offset };
+                let start =
+                    |&it: &_| ShareStart { partition: Some(Into::into(it)), offset: asked.start_offset, bygone: None };
                 starts.extend(found.as_ref().map(start));
                 let Failure { code, message } = Failure::of(found);
                 let partition =

@@ -90,7 +90,7 @@ impl Draft {
         }
         let mut left = if self.now.cluster_ms <= exchange.lend_by_ms { exchange.records_max } else { 0 };
         for offer in &exchange.offers {
-            let lend = |queue: &mut Lending<'_>| queue.lend(&offer.batches, exchange, left, &mut outcome.loans);
+            let lend = |queue: &mut Lending<'_>| queue.lend(offer, exchange, left, &mut outcome.loans);
             left = self.with_queue(group, offer.partition.into(), lend)?.unwrap_or(left);
         }
         Ok(outcome::Kind::Share(outcome))

@@ -10,7 +10,7 @@ use super::Queue;
 use crate::limits::{Caps, Growth};
 use crate::proto::acknowledgement::Kind as Acknowledged;
 use crate::proto::share_run::Kind;
-use crate::proto::{Acknowledgement, Code, Exchange, Loan, OfferedBatch, QueueChanged, Refusal, ShareRun};
+use crate::proto::{Acknowledgement, Code, Exchange, Loan, Offer, QueueChanged, Refusal, ShareRun};
 use crate::settings::ShareSettings;
 use crate::{LeaderEpoch, Log, Now, Offset, OffsetRange, PartitionId, State};
 
@@ -191,17 +191,11 @@ impl Lending<'_> {
 
     /// Lends the first offered records that are free, and passes over those that cannot be delivered or are not due.
     /// It adds to the `loans` of the member's other partitions, and gives how many records the member may still have.
-    pub(super) fn lend(
-        &mut self,
-        batches: &[OfferedBatch],
-        to: &Exchange,
-        mut left: i64,
-        loans: &mut Vec<Loan>,
-    ) -> i64 {
+    pub(super) fn lend(&mut self, offer: &Offer, to: &Exchange, mut left: i64, loans: &mut Vec<Loan>) -> i64 {
         let partition = Some(self.partition.into());
         // While records go apart from others: how often they have been delivered, and how many more may go.
         let mut apart: Option<(u32, i64)> = None;
-        'batches: for batch in batches {
+        'batches: for batch in &offer.batches {
             if left <= 0 && batch.timestamp.is_some() {
                 break;
             }
@@ -246,7 +240,10 @@ impl Lending<'_> {
                 let room = if is_in_flight { i64::MAX } else { self.room() };
                 let piece = piece.first(allowed.min(room).min(if to.is_exact { left } else { i64::MAX }));
                 let acquire = ShareEvent::Acquire { member: to.member };
-                if piece.count() == 0 || !self.happen(ShareRun { session: to.session, ..piece }, acquire) {
+                if piece.count() == 0
+                    || !self
+                        .happen(ShareRun { session: to.session, leader_epoch: offer.leader_epoch, ..piece }, acquire)
+                {
                     continue;
                 }
                 left -= piece.count();
@@ -284,7 +281,7 @@ impl Lending<'_> {
 
     /// How many more records may be in flight. Kafka counts from the start offset, where a scheduled one may stay for days.
     ///
-    /// Clients do not acknowledge what an earlier leader lent, which Kafka frees at once. It stays locked here, and must
+    /// Clients do not acknowledge what was lent by a broker that is no longer their leader, and Kafka frees that at once. It stays locked here, and must
     /// not stop the partition meanwhile.
     fn room(&self) -> i64 {
         let Queue { end, in_flight, scheduled_runs, .. } = self.queue;
@@ -325,7 +322,7 @@ impl Lending<'_> {
             RecordState::Acquired { member, deadline_ms } => ShareRun {
                 member,
                 session: run.session,
-                leader_epoch: self.leader_epoch.0,
+                leader_epoch: run.leader_epoch,
                 time_ms: deadline_ms,
                 ..bare(Kind::Acquired)
             },

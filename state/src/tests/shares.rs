@@ -51,7 +51,11 @@ impl Shared {
 
     fn loan_of(&self, member: u64, records_max: i64, timestamps: impl IntoIterator<Item = i64>) -> Exchange {
         let batches = (0..).zip(timestamps).map(|(base, at)| OfferedBatch { base, end: base + 1, timestamp: Some(at) });
-        let offers = vec![Offer { partition: Some(self.partition.into()), batches: batches.collect() }];
+        let offers = vec![Offer {
+            partition: Some(self.partition.into()),
+            batches: batches.collect(),
+            leader_epoch: self.cluster.state.leader_epoch().0,
+        }];
         Exchange { member, session: member, offers, records_max, lend_by_ms: i64::MAX, ..Exchange::default() }
     }
 

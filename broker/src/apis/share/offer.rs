@@ -144,6 +144,9 @@ impl<'plan> Planner<'plan> {
             }
             reach(offsets.end.0, None);
         }
-        Offer { partition: Some((*partition).into()), batches }
+        let steering = self.call.steering(self.state, self.call.zone());
+        let leads = steering.leader(*partition).is_some_and(|it| it.member.nonce() == self.call.services.node.nonce());
+        let leader_epoch = if leads { self.state.leader_epoch().0 } else { -1 };
+        Offer { partition: Some((*partition).into()), batches, leader_epoch }
     }
 }

@@ -147,3 +147,16 @@ def test_a_consumer_does_not_wait_at_one_node_id_while_another_has_records(
         client.append("wide", b"x", partition=partition)
         assert [each.partition() for each in wait_for("the record", lambda: polled(consumer))] == [partition]
     broker.kill()
+
+
+def test_records_below_fetch_min_bytes_come_after_the_wait_at_each_node_id(
+    new_broker, directory, connect, new_consumer
+):
+    broker = new_broker(directory, node_ids=2).start()
+    client = connect(broker)
+    prepare(client)
+    client.create_topic("wide", 2)
+    for partition in (0, 1):
+        client.append("wide", b"x", partition=partition)
+    consumer, got = new_consumer(broker.address, "wide", {"fetch.min.bytes": 100_000}), []
+    wait_for("both records", lambda: got.extend(polled(consumer)) or len(got) == 2)

@@ -87,6 +87,25 @@ fn by_topic<T>(offsets: &Offsets, partition: impl Fn(i32, i64) -> T) -> BTreeMap
     topics
 }
 
+/// The replies about a consumer group and a share group have the same fields under different types.
+macro_rules! described {
+    ($reply:expr, $protocol:expr) => {{
+        let group = only($reply.groups)?;
+        check(group.error_code, group.error_message.as_deref())?;
+        let members = group.members.iter().map(|member| MemberDescription {
+            id: member.member_id.to_string(),
+            client: member.client_id.to_string(),
+            host: member.client_host.to_string(),
+            partitions: (member.assignment.topic_partitions.iter())
+                .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
+                .collect(),
+        });
+        let state = group.group_state.to_string();
+        let assignor = group.assignor_name.to_string();
+        Ok(GroupDescription { state, protocol: $protocol, assignor, members: members.collect() })
+    }};
+}
+
 impl Cluster {
     pub fn group(&mut self, name: &str) -> Group<'_> {
         Group { cluster: self, id: group_id(name) }
@@ -162,41 +181,12 @@ impl Group<'_> {
 
     async fn describe_consumer_group(&mut self) -> Result<GroupDescription, Error> {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]);
-        self.ask(&request, |reply| {
-            let group = only(reply.groups)?;
-            check(group.error_code, group.error_message.as_deref())?;
-            let members = group.members.iter().map(|member| MemberDescription {
-                id: member.member_id.to_string(),
-                client: member.client_id.to_string(),
-                host: member.client_host.to_string(),
-                partitions: (member.assignment.topic_partitions.iter())
-                    .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
-                    .collect(),
-            });
-            let state = group.group_state.to_string();
-            let assignor = group.assignor_name.to_string();
-            Ok(GroupDescription { state, protocol: "consumer", assignor, members: members.collect() })
-        })
-        .await
+        self.ask(&request, |reply| described!(reply, "consumer")).await
     }
 
     async fn describe_share_group(&mut self) -> Result<GroupDescription, Error> {
-        self.ask(&ShareGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]), |reply| {
-            let group = only(reply.groups)?;
-            check(group.error_code, group.error_message.as_deref())?;
-            let members = group.members.iter().map(|member| MemberDescription {
-                id: member.member_id.to_string(),
-                client: member.client_id.to_string(),
-                host: member.client_host.to_string(),
-                partitions: (member.assignment.topic_partitions.iter())
-                    .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic_name.to_string(), index)))
-                    .collect(),
-            });
-            let state = group.group_state.to_string();
-            let assignor = group.assignor_name.to_string();
-            Ok(GroupDescription { state, protocol: SHARE, assignor, members: members.collect() })
-        })
-        .await
+        let request = ShareGroupDescribeRequest::default().with_group_ids(vec![self.id.clone()]);
+        self.ask(&request, |reply| described!(reply, SHARE)).await
     }
 
     async fn describe_classic_group(&mut self) -> Result<Option<GroupDescription>, Error> {

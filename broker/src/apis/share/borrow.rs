@@ -25,7 +25,6 @@ const LEND_WITHIN_MS: i64 = 10_000;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an attempt that came to nothing and changed nothing.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-
 /// A fetch that waits for a time looks this often, as wall time can step and a topic's mode can change.
 const TIMER_MS_MAX: u64 = 500;
 /// Before a client is sent on to its other sessions. It keeps one that does not go there from spinning.
@@ -171,16 +170,19 @@ pub(super) async fn borrow(
             call.loans.lock().push(memory);
             return Ok(borrowed);
         }
-        borrowed.covers.clear();
+        let is_stuck = has_tried && services.node.state().slot() == state.slot();
+        let would_lend = |queue: &Lending<'_>| {
+            services.claims.leaves_any(group, queue) && has_bytes(std::slice::from_ref(queue), wish.bytes_min)
+        };
         for partition in wish.elsewhere.iter().filter(|partition| state.topic_of(**partition).is_some()) {
             // One that the group has not begun must be fetched soon as well.
-            let Some(queue) = lending(partition).filter(|queue| !services.claims.leaves_any(group, queue)) else {
-                sleep(MOVE_ON_PAUSE).await;
+            let Some(queue) = lending(partition).filter(|queue| !would_lend(queue)) else {
+                sleep(if is_stuck { RETRY_PAUSE } else { MOVE_ON_PAUSE }).await;
                 return Ok(borrowed);
             };
             changes_in_ms = changes_in_ms.into_iter().chain(queue.changes_in_ms()).min();
         }
-        let is_stuck = has_tried && services.node.state().slot() == state.slot();
+        borrowed.covers.clear();
         drop((memory, queues));
         drop(state);
         let timer = if is_stuck {

@@ -7,7 +7,7 @@
 //! | `authorize` | the questions that a handler asks of the ACLs |
 //! | `commands` | the one way by which a command leaves, with its author |
 //! | `trims` | which trims go into the audit trail |
-//! | `polls` | which waiting fetches a commit wakes |
+//! | `polls` | how long fetches wait, and which of them a commit wakes |
 //! | `claims` | which members of a share group go on waiting |
 //! | `held_back` | the producers that their own windows hold back |
 //! | `steering` | which brokers a client is shown |
@@ -54,6 +54,7 @@ pub(crate) use self::close::Close;
 pub(crate) use self::commands::{COMMAND_TIMEOUT, timed_out};
 pub(crate) use self::fetch_session::Wanted;
 pub(crate) use self::memory::{Loan, Memory, Pool, WORK_BYTES_FREE};
+pub(crate) use self::polls::{READ_TIMEOUT, SCHEDULE_INTERVAL_MS, wait_deadline};
 pub(crate) use self::services::Services;
 pub(crate) use self::share_session::{CLOSING_EPOCH, Named, OPENING_EPOCH, SessionRequest};
 

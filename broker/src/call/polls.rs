@@ -2,11 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_state::{PartitionId, State};
 use sakia_wal::Node;
 use tokio::sync::Notify;
+use tokio::time::Instant;
+
+const WAIT_MAX: Duration = Duration::from_secs(300);
+/// A read that takes longer goes on in the background, and the next one finds its bytes.
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(3);
+/// A fetch that waits for a time looks this often, as wall time can step and a topic's mode can change.
+pub(crate) const SCHEDULE_INTERVAL_MS: u64 = 500;
+
+/// Until when a fetch that begins now may wait.
+pub(crate) fn wait_deadline(max_wait_ms: i32) -> Instant {
+    Instant::now() + Duration::from_millis(max_wait_ms.max(0) as u64).min(WAIT_MAX)
+}
 
 #[derive(Default)]
 pub(crate) struct Polls(Mutex<Waiting>);

@@ -281,8 +281,8 @@ impl Lending<'_> {
 
     /// How many more records may be in flight. Kafka counts from the start offset, where a scheduled one may stay for days.
     ///
-    /// Clients do not acknowledge what was lent by a broker that is no longer their leader, and Kafka frees that at once. It stays locked here, and must
-    /// not stop the partition meanwhile.
+    /// Clients do not acknowledge what was lent by a broker that is no longer their leader, and Kafka frees that at once.
+    /// It stays locked here, and must not stop the partition meanwhile.
     fn room(&self) -> i64 {
         let Queue { end, in_flight, scheduled_runs, .. } = self.queue;
         if self.is_scheduled || scheduled_runs > 0 {

@@ -151,25 +151,23 @@ impl Apply for ShareFact {
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         let id = self.group_id.as_str();
         let holder = state.group(id).ok_or_else(|| ApplyError::missing(id))?.holder(id);
-        let mut change = |partition: PartitionId, change: &dyn Fn(Queue) -> Option<Queue>| {
-            let changed = change(state.queue(id, partition).cloned().unwrap_or_default());
-            state.shares.set(&(id.into(), partition), changed.map(|queue| (queue, holder)));
+        let mut change = |partition: PartitionId, change: &dyn Fn(&mut Queue)| {
+            let mut queue = state.queue(id, partition).cloned().unwrap_or_default();
+            change(&mut queue);
+            state.shares.set(&(id.into(), partition), Some((queue, holder)));
         };
         match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
-            Kind::Changed(changed) => change(changed.partition.into(), &|mut queue| {
+            Kind::Changed(changed) => change(changed.partition.into(), &|queue| {
                 changed.runs.iter().for_each(|run| queue.paint(*run));
                 queue.end = Offset(changed.end);
                 queue.totals = changed.totals.unwrap_or_default();
                 queue.bygone = changed.bygone;
-                Some(queue)
             }),
             Kind::Started(started) => started.starts.iter().for_each(|start| {
-                change(start.partition.into(), &|before| {
-                    let mut queue = Queue::default();
+                change(start.partition.into(), &|queue| {
+                    queue.totals = std::mem::take(queue).totals;
                     queue.end = Offset(start.offset);
-                    queue.totals = before.totals;
                     queue.bygone = start.bygone;
-                    Some(queue)
                 });
             }),
             Kind::Deleted(deleted) => {

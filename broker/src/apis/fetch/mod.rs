@@ -18,13 +18,8 @@ use sakia_tiering::{Read, ReadError};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::plan::{Part, PerTopic, Plan};
-use crate::call::{Call, Close, Wanted};
+use crate::call::{Call, Close, READ_TIMEOUT, SCHEDULE_INTERVAL_MS, Wanted, wait_deadline};
 
-const WAIT_MAX: Duration = Duration::from_secs(300);
-/// A read that takes longer goes on in the background, and the consumer's next fetch finds its bytes.
-const READ_TIMEOUT: Duration = Duration::from_secs(3);
-/// A fetch that waits for a batch to be due looks this often, as wall time can step and the topic's mode can change.
-const SCHEDULE_INTERVAL_MS: u64 = 500;
 const READS_AT_ONCE: usize = 64;
 const STORAGE_ERROR_VERSION: i16 = 6;
 
@@ -115,7 +110,7 @@ struct Polled {
 async fn long_poll(call: &Call, request: &FetchRequest, wanted: &[Wanted], first: usize) -> Polled {
     let services = &call.services;
     let node = &call.services.node;
-    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    let deadline = wait_deadline(request.max_wait_ms);
     let room = plan::bytes_max(call, request);
     // The timestamp for which the timer is set.
     let mut pending_ms = None;

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::offer::Planner;
-use crate::call::{COMMAND_TIMEOUT, Call, Close, Services, timed_out};
+use crate::call::{COMMAND_TIMEOUT, Call, Close, SCHEDULE_INTERVAL_MS, Services, timed_out};
 
 /// A command that the sequencer gets later than this lends nothing. After an outage, many such would use up the
 /// deliveries of the same records.
@@ -25,8 +25,6 @@ const LEND_WITHIN_MS: i64 = 10_000;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an attempt that came to nothing and changed nothing.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// A fetch that waits for a time looks this often, as wall time can step and a topic's mode can change.
-const TIMER_MS_MAX: u64 = 500;
 /// Before a client is sent on to its other sessions. It keeps one that does not go there from spinning.
 const MOVE_ON_PAUSE: Duration = Duration::from_millis(1);
 
@@ -188,7 +186,7 @@ pub(super) async fn borrow(
         let timer = if is_stuck {
             Some(RETRY_PAUSE)
         } else {
-            changes_in_ms.map(|ms| Duration::from_millis(ms.min(TIMER_MS_MAX)))
+            changes_in_ms.map(|ms| Duration::from_millis(ms.min(SCHEDULE_INTERVAL_MS)))
         };
         tokio::select! {
             biased;

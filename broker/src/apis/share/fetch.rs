@@ -1,7 +1,6 @@
 //! ShareFetch and ShareAcknowledge. A slow store gives an empty fetch, and a time-out only for the acknowledgements.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use sakia_auth::{Operation, Resource};
 use sakia_protocol::later::{
@@ -16,14 +15,13 @@ use sakia_state::limits::GROUP_ID_BYTES_MAX;
 use sakia_state::proto::acknowledgement::Kind;
 use sakia_state::proto::{Acknowledgement, Acknowledgements, Exchange, Loan};
 use sakia_state::{PartitionId, State};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 use uuid::Uuid;
 
 use super::borrow::{Borrowed, Wish, begin, borrow, elsewhere, exchange};
 use crate::apis::groups::check_share_group;
-use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest};
+use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest, wait_deadline};
 
-const WAIT_MAX: Duration = Duration::from_secs(300);
 const MEMBER_ID_BYTES_MAX: usize = 36;
 const RECORD_LIMIT_MODE: i64 = 1;
 
@@ -205,7 +203,7 @@ pub(in crate::apis) async fn share_fetch(
         is_exact: mode == RECORD_LIMIT_MODE,
         bytes_min: bytes_max.min(request.min_bytes.max(0) as u64),
         bytes_max,
-        deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX),
+        deadline: wait_deadline(request.max_wait_ms),
     };
     let asked = Asked {
         group: request.group_id.as_ref(),

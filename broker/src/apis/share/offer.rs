@@ -10,10 +10,8 @@ use sakia_state::{Now, Offset, OffsetRange, PartitionId, State};
 use sakia_tiering::{Cover, Covered, ReadRequest, readable_bytes};
 use tokio::time::Instant;
 
-use crate::call::{Call, Claim, Loan};
+use crate::call::{Call, Claim, Loan, READ_TIMEOUT};
 
-/// A read that takes longer goes on in the background, and the next attempt finds its bytes.
-const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// Records that have been read wait no longer than this for others.
 const MORE_TIMEOUT: Duration = Duration::from_millis(200);
 /// So many offsets that may not be due are looked at in one go.

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Context;
 use futures::future::BoxFuture;
 use rustix::time::{ClockId, clock_gettime};
+use sakia_state::proto::{Actor, Member, Process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -85,4 +86,10 @@ fn watch_signals(exit_code_on_second: Option<u8>) -> anyhow::Result<Cancellation
         });
     }
     Ok(stop)
+}
+
+/// A subcommand that holds a bucket's credentials, as the audit trail names it.
+pub fn actor(command: &str) -> Actor {
+    let process = Some(Process { host: name(), ..Process::default() });
+    Actor::process(command, &Member { process, ..Member::default() })
 }

@@ -71,6 +71,7 @@ enum Command {
     Cluster(commands::cluster::Command),
     Topic(topic::Topic),
     Group(group::Group),
+    Cut(commands::cut::Command),
     User(user::User),
     Acl(acl::Acl),
     Quota(commands::quota::Quota),
@@ -91,6 +92,9 @@ enum Command {
     Verify(archive::verify::Verify),
     #[command(mut_args(archive::hide_unused))]
     Restore(archive::restore::Restore),
+    #[command(mut_args(archive::hide_unused))]
+    Fork(Box<archive::fork::Fork>),
+    Pin(archive::pin::Pin),
     #[command(mut_args(commands::bench::keep_local))]
     Bench(Box<commands::bench::Bench>),
     #[command(mut_args(archive::hide_unused))]
@@ -121,6 +125,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Cluster(cluster) => cluster.run().await,
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
+            Command::Cut(cut) => cut.run().await,
             Command::User(user) => user.run().await,
             Command::Acl(acl) => acl.run().await,
             Command::Quota(quota) => quota.run().await,
@@ -137,6 +142,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Audit(audit) => audit.run().await,
             Command::Verify(verify) => verify.run().await,
             Command::Restore(restore) => restore.run().await,
+            Command::Fork(fork) => fork.run().await,
+            Command::Pin(pin) => pin.run().await,
             Command::Bench(bench) => bench.run().await,
             Command::Export(export) => export.run().await,
             Command::Completions(completions) => completions.run(Cli::command()),

@@ -1,4 +1,4 @@
-//! The WAL's store, from the address that the cluster has recorded; and moving the WAL to another.
+//! The stores of the WAL and of a fork's parents, from the addresses that the cluster has recorded; and moving the WAL to another.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use sakia_state::FORMAT_VERSION;
 use sakia_state::proto::{Member, Process, WalMoved};
 use sakia_store::{Location, MemoryStore, OpenOptions, Store, StoreError};
 use sakia_wal::Host;
-use sakia_wal::bucket::WalStores;
+use sakia_wal::bucket::{ParentStores, WalStores};
 use sakia_wal::journal::{Journal, View};
+use sakia_wal::proto::Parent;
 
 use crate::host::{self, ThisHost};
 
@@ -40,7 +41,8 @@ impl Access {
         let recorded =
             moved.store.parse().map_err(|reason| StoreError::Refused(format!("{:?}: {reason}", moved.store)))?;
         let given = self.profile.clone().filter(|_| is_present && self.moving_to.as_ref() != Some(moved));
-        let profile = given.or(Some(moved.profile.clone()).filter(|it| !it.is_empty()));
+        let profile =
+            given.or(Some(moved.profile.clone()).filter(|it| !it.is_empty())).or(self.options.profile.clone());
         let location = self.instead.clone().filter(|_| is_present).unwrap_or(recorded);
         Ok((location, OpenOptions { profile, is_wal: true, ..self.options.clone() }))
     }
@@ -70,6 +72,35 @@ impl WalStores for Access {
 
     fn home(&self) -> String {
         self.home.as_ref().map(address).unwrap_or_default()
+    }
+
+    fn parents(&self) -> Option<Arc<dyn ParentStores>> {
+        Some(Arc::new(Parents { sse_kms_key: self.options.sse_kms_key.clone() }))
+    }
+}
+
+struct Parents {
+    /// That of this process's own store. It is no use in another account.
+    sse_kms_key: Option<String>,
+}
+
+#[async_trait::async_trait]
+impl ParentStores for Parents {
+    async fn open(&self, parent: &Parent, to_write: bool) -> Result<(Arc<dyn Store>, Box<dyn WalStores>), StoreError> {
+        let location: Location = parent.store.parse().map_err(StoreError::Refused)?;
+        let profile = Some(parent.profile.clone()).filter(|name| !name.is_empty());
+        let shares_key = to_write && profile.is_none() && matches!(location, Location::S3 { .. });
+        let sse_kms_key = self.sse_kms_key.clone().filter(|_| shares_key);
+        let options = OpenOptions { sse_kms_key, profile, read_only: !to_write, ..OpenOptions::default() };
+        let wal = Access {
+            options: OpenOptions { read_only: true, sse_kms_key: None, ..options.clone() },
+            ..Access::default()
+        };
+        let store = match sakia_store::exists(&location, &options).await {
+            Ok(false) => Arc::new(MemoryStore::default()),
+            _ => sakia_store::open(&location, &options).await?,
+        };
+        Ok((store, Box::new(wal)))
     }
 }
 

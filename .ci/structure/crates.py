@@ -13,6 +13,7 @@ ORDER = [
     "sakia-load",
     "sakia-broker",
     "sakia-import",
+    "sakia-rewind",
     "sakia-registry",
     "sakia-client",
     "sakia-groups",

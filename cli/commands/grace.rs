@@ -12,7 +12,7 @@ use crate::output;
 
 const LEFT: &str = "sakia.grace.ms";
 
-/// Show or end the seven days in which nothing in a restored copy expires or is compacted
+/// Show or end the seven days in which nothing in a restored copy, a fork or an undeleted topic expires
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia grace show

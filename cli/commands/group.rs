@@ -8,11 +8,13 @@ use sakia_client::{
     Cluster, EARLIEST, Error, Isolation, LATEST, Offsets, Partition, SHARE, ShareOffsets, Start, Topic,
 };
 use sakia_protocol::ResponseError;
+use sakia_protocol::rewind::CutTopic;
 
 use super::arguments::{group_name, start};
 use super::config::{Config, OneGroup};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
+use super::rewind::{live_topics, stable_offsets};
 use crate::output;
 
 /// List, describe, configure, rewind and delete consumer groups and share groups
@@ -76,6 +78,7 @@ Examples:
   sakia group reset-offsets billing --to earliest --dry-run
   sakia group reset-offsets billing --topic orders --to 2026-01-31T12:00:00Z
   sakia group reset-offsets billing --topic orders --partition 2 --shift -100
+  sakia group reset-offsets billing --to-cut before-deploy
   sakia group reset-offsets workers --share --topic jobs --to earliest")]
 struct Reset {
     /// The group to move; with --topic it may be new
@@ -83,8 +86,12 @@ struct Reset {
     group: String,
 
     /// earliest, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m)
-    #[arg(long, value_name = "START", value_parser = start, required_unless_present = "shift")]
+    #[arg(long, value_name = "START", value_parser = start, required_unless_present_any = ["shift", "to_cut"])]
     to: Option<Start>,
+
+    /// Move to this cut's ends or, where a transaction was open at it, to that one's first offset
+    #[arg(long, value_name = "NAME[@EPOCH]", conflicts_with_all = ["to", "shift"])]
+    to_cut: Option<String>,
 
     /// Move each offset by this much; a negative count goes back
     #[arg(long, value_name = "COUNT", allow_negative_numbers = true, conflicts_with = "to")]
@@ -319,8 +326,14 @@ impl Reset {
             false => self.topic.iter().collect(),
         };
         let mut new = Offsets::new();
-        for topic in topics {
-            new.extend(self.plan(cluster, kind, topic, &old).await?);
+        if let Some(reference) = self.to_cut.as_ref().filter(|_| !topics.is_empty()) {
+            for topic in live_topics(cluster, reference, topics.into_iter().cloned().collect()).await? {
+                new.extend(self.plan_to_cut(cluster, &topic).await?);
+            }
+        } else {
+            for topic in topics {
+                new.extend(self.plan(cluster, kind, topic, &old).await?);
+            }
         }
         if new.is_empty() {
             bail!("group {name:?} has no {} to move; give --topic and --to", kind.offset_noun());
@@ -374,12 +387,44 @@ impl Reset {
         ))
     }
 
-    /// The new offsets in one topic. A shift leaves out the partitions that have no offset.
-    async fn plan(&self, cluster: &mut Cluster, kind: Kind, name: &str, old: &Offsets) -> Result<Offsets, Error> {
-        let mut topic = cluster.topic(name, false).await?;
+    async fn chosen(&self, cluster: &mut Cluster, name: &str) -> Result<(Topic, Vec<i32>), Error> {
+        let topic = cluster.topic(name, false).await?;
         self.partition.iter().try_for_each(|&index| topic.require(index))?;
         let chosen = |index: &i32| self.partition.is_empty() || self.partition.contains(index);
-        let partitions: Vec<_> = topic.leaders.keys().copied().filter(chosen).collect();
+        let partitions = topic.leaders.keys().copied().filter(chosen).collect();
+        Ok((topic, partitions))
+    }
+
+    /// The group is to read all that the cut lacks, which is the whole of a partition that was added since.
+    async fn plan_to_cut(&self, cluster: &mut Cluster, cut: &CutTopic) -> anyhow::Result<Offsets> {
+        let name = &cut.name;
+        let (mut topic, partitions) = self.chosen(cluster, name).await?;
+        let stable = stable_offsets(cut);
+        let mut new = Offsets::new();
+        for (index, start) in cluster.offsets(&mut topic, EARLIEST, Isolation::Uncommitted, &partitions).await? {
+            let at_cut = |offsets: &[i64]| offsets.get(index as usize).copied().unwrap_or_default();
+            let offset = at_cut(&stable).max(at_cut(&cut.starts));
+            if offset < start {
+                bail!(
+                    "the cut is at offset {offset} of partition {index} of {name}, and all before {start} has been \
+                     deleted since; --to earliest moves to what is left"
+                );
+            }
+            if offset < at_cut(&cut.ends) {
+                output::note(&format!(
+                    "A transaction was open at the cut in partition {index} of {name}. So that nothing is skipped, the \
+                     group goes to offset {offset} and not to {}, and may read some records of the cut again.",
+                    at_cut(&cut.ends)
+                ));
+            }
+            new.insert((name.clone(), index), offset);
+        }
+        Ok(new)
+    }
+
+    /// The new offsets in one topic. A shift leaves out the partitions that have no offset.
+    async fn plan(&self, cluster: &mut Cluster, kind: Kind, name: &str, old: &Offsets) -> Result<Offsets, Error> {
+        let (mut topic, partitions) = self.chosen(cluster, name).await?;
         let ends = kind.ends(cluster, &mut topic, &partitions).await?;
         let mut offsets =
             async |time_ms| cluster.offsets(&mut topic, time_ms, Isolation::Uncommitted, &partitions).await;

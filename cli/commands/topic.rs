@@ -1,4 +1,4 @@
-//! `sakia topic`: creates, lists, describes, configures and deletes topics.
+//! `sakia topic`: creates, lists, describes, configures, deletes and undeletes topics.
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
@@ -14,10 +14,11 @@ use super::config::{Config, OneTopic};
 use super::connect::Connect;
 use super::consent::{Consent, counted};
 use super::tally;
+use super::undelete::{self, Undelete};
 use crate::output;
 use crate::settings::values;
 
-/// Create, list, describe, configure and delete topics
+/// Create, list, describe, configure, delete and undelete topics
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia topic create orders --partitions 6
@@ -56,8 +57,14 @@ enum Action {
     },
 
     /// List the topics
-    #[command(after_help = "Example:\n  sakia topic list --bootstrap kafka.example.com:9092")]
-    List,
+    #[command(after_help = "Examples:
+  sakia topic list --bootstrap kafka.example.com:9092
+  sakia topic list --deleted")]
+    List {
+        /// List the deleted topics that can come back, and those that are on their way
+        #[arg(long)]
+        deleted: bool,
+    },
 
     /// Show a topic's replication factor, partitions, offsets and settings
     #[command(after_help = "Example:\n  sakia topic describe orders")]
@@ -86,6 +93,8 @@ enum Action {
         #[command(flatten)]
         consent: Consent,
     },
+
+    Undelete(Undelete),
 }
 
 impl Topic {
@@ -104,7 +113,9 @@ impl Topic {
                     Ok(()) => output::line(&format!("created topic {topic}")),
                 }
             }
-            Action::List => list(cluster).await,
+            Action::List { deleted: false } => list(cluster).await,
+            Action::List { deleted: true } => undelete::list(cluster).await,
+            Action::Undelete(undelete) => undelete.run(cluster).await,
             Action::Describe { topic, all } => describe(cluster, &topic, all).await,
             Action::Config(config) => config.run(cluster).await,
             Action::Delete { topic, if_exists, consent } => {

@@ -207,7 +207,7 @@ impl Settings {
     }
 
     pub fn wal_access_to_read(&self) -> Access {
-        let options = OpenOptions { read_only: true, ..OpenOptions::default() };
+        let options = OpenOptions { read_only: true, ..self.open_options() };
         Access { options, profile: self.wal_profile.clone(), instead: self.wal_store.clone(), ..Access::default() }
     }
 

@@ -27,12 +27,15 @@ pub struct FloorFacts {
     pub floor_slot: u64,
     /// The audit chain holds every administrative change of the entries below this slot.
     pub audited_below: u64,
+    /// A state after this entry may be waiting for its pin, and none after an earlier one is.
+    pub pin_wanted_at: u64,
 }
 
 /// The number of the floor that may name the checkpoint (R5): floors are consecutive, rise, stay out of the window,
-/// and let no entry go whose changes the audit chain lacks.
+/// let no entry go whose changes the audit chain lacks, and pass no state that is yet to be pinned.
 pub fn checkpoint_floor_admission(facts: FloorFacts) -> Option<u64> {
-    if facts.slot <= facts.floor_slot || facts.slot > facts.audited_below || facts.time_ms > facts.window_start_ms {
+    let limit = facts.audited_below.min(facts.pin_wanted_at);
+    if facts.slot <= facts.floor_slot || facts.slot > limit || facts.time_ms > facts.window_start_ms {
         return None;
     }
     facts.floor_number.checked_add(1)

@@ -64,7 +64,7 @@ impl Audit {
         Usage::new("waiting-audit-bytes", self.waiting_bytes, WAITING_BYTES_MAX)
     }
 
-    fn last_sequence(&self) -> u64 {
+    pub(crate) fn last_sequence(&self) -> u64 {
         self.waiting.last().map_or(self.tip.events, |event| event.sequence)
     }
 

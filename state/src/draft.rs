@@ -151,6 +151,11 @@ impl Draft {
         Draft { caps, ..self }
     }
 
+    /// The state before the entry.
+    pub(crate) fn base(&self) -> &State {
+        &self.base
+    }
+
     /// The limits in force.
     pub(crate) fn caps(&self) -> Caps {
         self.caps.in_force(&self.state)

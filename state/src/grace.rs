@@ -6,7 +6,7 @@
 //! | the mark of | says |
 //! |---|---|
 //! | topic 0 | the topics up to the id `clean_end` are in grace until `horizon_ms`, which the first broker fills in |
-//! | another topic | that topic has left the grace period. The mark goes with the topic |
+//! | another topic | that topic has left the grace period, or was undeleted and has its own until `horizon_ms` |
 
 use crate::audit::{Details, change};
 use crate::draft::{DONE, Decision, Halt};
@@ -72,11 +72,17 @@ impl State {
         Some(left_ms).filter(|left_ms| *left_ms > 0)
     }
 
-    /// Whether the topic came with the copy, and still keeps all its records.
+    /// The same for a topic, if it came with the copy or was undeleted, and still keeps all its records.
+    pub fn topic_grace_left_ms(&self, topic: TopicId, now_ms: i64) -> Option<i64> {
+        match self.mark(topic) {
+            Some(own) => Some(own.horizon_ms?.saturating_sub(now_ms.max(self.time_ms))).filter(|left_ms| *left_ms > 0),
+            None if topic.0 <= self.mark(WHOLE_COPY)?.clean_end.cast_unsigned() => self.grace_left_ms(now_ms),
+            None => None,
+        }
+    }
+
     pub fn is_in_grace(&self, topic: TopicId, now_ms: i64) -> bool {
-        self.grace_left_ms(now_ms).is_some()
-            && self.mark(WHOLE_COPY).is_some_and(|mark| topic.0 <= mark.clean_end.cast_unsigned())
-            && self.mark(topic).is_none()
+        self.topic_grace_left_ms(topic, now_ms).is_some()
     }
 
     /// The mark of a copy that no broker has served yet.
@@ -102,6 +108,12 @@ impl Draft {
 
     pub(crate) fn decide_grace(&mut self, command: &Compacted) -> Decision {
         let Now { cluster_ms, wall_ms, .. } = self.now;
+        if command.ends_grace() {
+            let has_own =
+                |topic: &TopicId| self.state.mark(*topic).is_some() && self.state.is_in_grace(*topic, cluster_ms);
+            let undeleted: Vec<TopicId> = self.state.topics().map(|topic| topic.id).filter(has_own).collect();
+            undeleted.into_iter().try_for_each(|topic| self.mark_topic(topic, None))?;
+        }
         let Some(mark) = self.state.mark(WHOLE_COPY).filter(|_| self.state.grace_left_ms(cluster_ms).is_some()) else {
             return DONE;
         };
@@ -122,9 +134,17 @@ impl Draft {
         let kept = |it: TopicSettings| (it.delete, it.compact, it.retention_ms, it.retention_bytes);
         let has_changed = self.state.topic(topic).is_some_and(|topic| kept(topic.settings) != kept(before));
         if has_changed && self.state.is_in_grace(topic, self.state.time_ms) {
-            let partition = Some(place_of_mark(topic).into());
-            self.record(fact::Kind::Compacted(Compacted { partition, ..Compacted::default() }))?;
+            self.mark_topic(topic, None)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn begin_grace_of(&mut self, topic: TopicId) -> Result<(), Halt> {
+        self.mark_topic(topic, Some(self.state.time_ms.saturating_add(GRACE_MS)))
+    }
+
+    fn mark_topic(&mut self, topic: TopicId, horizon_ms: Option<i64>) -> Result<(), Halt> {
+        let partition = Some(place_of_mark(topic).into());
+        self.record(fact::Kind::Compacted(Compacted { partition, clean_end: 0, horizon_ms }))
     }
 }

@@ -159,6 +159,14 @@ pub enum ObjectId {
 }
 
 impl ObjectId {
+    /// An entry's is its own slot.
+    pub fn birth(self) -> u64 {
+        match self {
+            ObjectId::Entry(slot) => slot.0,
+            ObjectId::Upload(name) | ObjectId::Segment(name) => name.birth,
+        }
+    }
+
     /// An entry has a slot instead.
     pub fn name(self) -> Option<ObjectName> {
         match self {

@@ -12,6 +12,7 @@
 //! | [`limits`] | how much the state may hold, and who is refused when it is full |
 //! | `replay`, `copy` | a state from entries or a checkpoint, and the state of a restored copy |
 //! | `grace` | the days in which nothing in a restored copy expires |
+//! | `pins` | which earlier states must be kept, and a state with only some of its topics |
 //! | the others | one subject each, with its schema under `proto/` |
 
 mod audit;
@@ -19,8 +20,10 @@ mod clock;
 mod cluster;
 mod compaction;
 mod copy;
+mod cuts;
 mod draft;
 mod features;
+mod forks;
 pub mod format;
 mod grace;
 pub mod groups;
@@ -30,6 +33,7 @@ pub mod limits;
 mod logs;
 mod members;
 mod now;
+mod pins;
 mod producers;
 mod quotas;
 mod replay;
@@ -46,6 +50,7 @@ pub mod tiering;
 mod topic_name;
 mod topics;
 mod transactions;
+mod undeletes;
 
 /// Commands, facts and checkpoint records, generated from `proto/`.
 #[allow(clippy::large_enum_variant)]
@@ -66,6 +71,7 @@ pub use limits::REPLICATION_FACTOR_MAX;
 pub use logs::{Extent, Extents, Log, Source, WalSource};
 pub use members::Membership;
 pub use now::{CLOCK_TOLERANCE_MS, Now};
+pub use pins::WantedPin;
 pub use producers::Window;
 pub use quotas::{Allowance, Traffic};
 pub use sakia_kernels::command::Turn;
@@ -73,8 +79,8 @@ pub use settings::{TopicCodec, TopicSettings};
 pub use steering::{NODE_IDS_MAX, NodeIds, Placement, Steering, mix};
 pub use subject::{ApplyError, Founding};
 pub use topic_name::{check_topic_name, is_internal_topic};
-pub use topics::Topic;
 pub use topics::replication::describe_factors;
+pub use topics::{TOPIC_DELETE_ACTION, Topic};
 pub use transactions::{ANY_PRODUCER, Transaction, UNRECORDED_WAITS_MAX, Visibility};
 
 use self::subject::Subject;
@@ -113,6 +119,7 @@ subjects! {
     quotas: quotas::Quotas,
     settings: settings::Settings,
     topics: topics::Topics,
+    undeletes: undeletes::Undeletes,
     logs: logs::Logs,
     producers: producers::Producers,
     transactions: transactions::Transactions,
@@ -123,4 +130,6 @@ subjects! {
     security: security::Security,
     imports: imports::Imports,
     schemas: schemas::Schemas,
+    cuts: cuts::Cuts,
+    forks: forks::Forks,
 }

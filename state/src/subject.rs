@@ -77,6 +77,8 @@ pub struct Founding {
     pub settings: Option<BTreeMap<String, String>>,
     pub topics: Vec<TopicRecord>,
     pub logs: Vec<LogRecord>,
+    /// It is a fork: it keeps the source's logs, with their extents in the source's objects.
+    pub shares_logs: bool,
 }
 
 /// A fact or record that does not fit the state. The journal is damaged, or from a newer release.

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,13 @@ pytest.register_assert_rewrite("harness")
 
 from harness.broker import Broker, Sakia  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.forks import WRITTEN  # noqa: E402
 from harness.imports import KAFKA, Importer, Source  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.registry import WITH_REGISTRY, Registry  # noqa: E402
+from harness.rewind import EAGER, Operator  # noqa: E402
 from harness.shares import Worker, prepare  # noqa: E402
+from harness.storage import STILL, wait_tiered  # noqa: E402
 from harness.stores import Bucket, Directory, Minio  # noqa: E402
 from harness.tap import Tap  # noqa: E402
 from harness.workload import Workload  # noqa: E402
@@ -144,6 +148,23 @@ def broker(new_broker, directory, request):
 
 
 @pytest.fixture
+def serve(sakia, new_broker):
+    """Starts a broker whose jobs run often, and gives its operator. That of a fork must reach its `parent` too."""
+
+    def start(store, parent=None, **settings):
+        broker = new_broker(store, **{**EAGER, **settings})
+        broker.environment = {**(parent or store).environment, **store.environment}
+        return Operator(sakia, broker.start(), store)
+
+    return start
+
+
+@pytest.fixture
+def new_directory(tmp_path):
+    return lambda name: Directory(tmp_path / name)
+
+
+@pytest.fixture
 def registry(broker):
     return Registry.of(broker)
 
@@ -236,3 +257,28 @@ def importer(new_importer, source):
 def here(importer, connect):
     """A raw connection to the broker that imports."""
     return connect(importer.broker)
+
+
+@pytest.fixture
+def child(store, new_directory):
+    """An empty store of the same kind as `store`."""
+    return replace(store, prefix="child") if isinstance(store, Bucket) else new_directory("child")
+
+
+@pytest.fixture
+def write_parent(serve, connect):
+    """Leaves a stopped cluster whose topic "orders" has `WRITTEN`."""
+
+    def write(store, **settings):
+        broker = serve(store, **settings).broker
+        connect(broker).create_topic("orders", 1, {"max.message.bytes": "2000000"})
+        connect(broker).append("orders", WRITTEN[0])
+        wait_tiered(broker, "orders")
+        assert broker.stop() == 0
+        broker.settings |= STILL
+        client = connect(broker.start())
+        for value in WRITTEN[1:]:
+            client.append("orders", value)
+        assert broker.stop() == 0
+
+    return write

@@ -10,14 +10,17 @@ import pytest
 from fixtures.schemas import served_schemas
 from fixtures.shares import HOLDER
 from harness import kinds
-from harness.archive import verify
+from harness.archive import pins, restore, verify, verify_cut
 from harness.batches import batch, now_ms
 from harness.contents import audit_trail, served
 from harness.logins import ADMIN, ADMIN_PASSWORD, Session, secured
 from harness.registry import WITH_REGISTRY, Registry, avro
+from harness.rewind import Operator
 from harness.shares import ACCEPT, DEAD_LETTERS, ShareError, Worker, configure, wait_progress
 from harness.storage import STILL, inspect
 from harness.stores import Directory
+from harness.transactor import read_committed
+from harness.wait import wait_for
 from harness.wire import Error
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -59,9 +62,9 @@ def check(sakia, new_broker, path):
     assert verify(sakia, store, *(trust if store.keys("manifest") else ()))["verdict"] == "sound"
     assert audit_trail(sakia, store) == expected(path)["audit"]
     broker = start(new_broker, store)
-    assert_serves(broker, path)
-
     with Session(broker.address).login() as admin:
+        wait_for("an undelete under way to end", lambda: admin.topics() >= expected(path)["served"]["topics"].keys())
+        assert_serves(broker, path)
         end = admin.offset("orders")
         assert admin.append("orders", b"from this release") == end
     assert broker.stop() == 0
@@ -139,6 +142,20 @@ def test_its_share_group_has_the_locks_counts_and_dead_letters_that_it_had(sakia
         assert admin.values("dead") == [b"0", b"4", b"5"]
 
 
+def test_its_cuts_and_pins_stand_and_its_pinned_cut_is_restored(sakia, new_broker, new_directory):
+    store, copy = unpack(FIXTURES / "format-2/rewound", sakia.directory), new_directory("copy")
+    assert sorted(name.split("-")[0] for name in pins(sakia, store)) == ["cut", "fork", "undelete"]
+    assert verify_cut(sakia, store, "kept")["verdict"] == "sound"
+    assert restore(sakia, store, copy, "--at-cut", "kept")["aborted_transactions"] == ["open"]
+    with Session(start(new_broker, copy).address).login() as admin:
+        found = {topic: read_committed(admin, topic) for topic in admin.topics()}
+    assert found == {"orders": [b"first in orders"], "gone": [b"first in gone"]}
+    operator = Operator(sakia, start(new_broker, store), store).login(ADMIN)
+    assert operator.cuts() == {"daily@2": "history", "daily@3": "history", "kept@1": "pinned"}
+    assert [each["name"] for each in operator.ask("cut list")["definitions"]] == ["daily"]
+
+
+@pytest.mark.timeout(600)
 def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(sakia, tmp_path):
     stores = [unpack(FIXTURES / name, tmp_path) for name in STORES]
     advice = "see 'A fixture' in CONTRIBUTING.md"
@@ -153,5 +170,5 @@ def test_the_fixtures_hold_this_format_and_every_kind_of_object_fact_and_record(
 def test_this_release_can_write_a_fixture(sakia, new_broker, need, tmp_path):
     need("faketime")
     subprocess.run([FIXTURES / "write", tmp_path / "new/fixture", "--sakia", sakia.binary], check=True)
-    for name in ("whole", "collected", "restored", "moved"):
+    for name in ("whole", "collected", "restored", "moved", "rewound", "forked"):
         check(sakia, new_broker, tmp_path / "new/fixture" / name)

@@ -18,6 +18,7 @@
 | `fleet`    | `sakia fleet`, Zenoh's Python client and Chromium                    |
 | `imports`  | `sakia import`, and its source: a second Sakia or a real Kafka       |
 | `registry` | a schema registry's REST API, and small schemas for it               |
+| `rewind`   | the commands for cuts, forks and undelete; letting garbage go        |
 | `contents` | all that a cluster serves, as plain values                           |
 | `kinds`    | the kinds of object and fact that the format has, and that stores do |
 

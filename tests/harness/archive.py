@@ -1,4 +1,4 @@
-"""Running `sakia verify` and `sakia restore`, and the policies under which the docs say that they work."""
+"""Running the commands that need no broker, and the policies under which the docs say that they work."""
 
 import json
 import re
@@ -28,6 +28,23 @@ def restore(sakia: Sakia, source: Store, target: Store, *flags: str, code: int =
     """The report, or the message if there is none."""
     arguments = ["restore", "--store", source.url, "--into", target.url, *flags]
     return _report(sakia, arguments, {**target.environment, **source.environment, **variables}, code)
+
+
+def fork(sakia: Sakia, parent: Store, child: Store, *flags: str, code: int = 0, **variables: str) -> Any:
+    """The report, or the message if there is none."""
+    arguments = ["fork", "--store", parent.url, "--into", child.url, *flags]
+    return _report(sakia, arguments, {**child.environment, **parent.environment, **variables}, code)
+
+
+def verify_cut(sakia: Sakia, store: Store, name: str, code: int = 0) -> Any:
+    """The report, or the message if there is none."""
+    return _report(sakia, ["cut", "verify", name, "--store", store.url], store.environment, code)
+
+
+def pins(sakia: Sakia, store: Store) -> dict[str, Any]:
+    """By name."""
+    listed = _report(sakia, ["pin", "list", "--store", store.url], store.environment, 0)
+    return {each["name"]: each for each in listed["pins"]}
 
 
 def records(bootstrap: str, topic: str, partitions: int = 1) -> list[tuple[int | None, int | None, bytes | None]]:

@@ -55,8 +55,10 @@ def anywhere(store: Store, content: bytes) -> bool:
     while True:
         try:
             return any(content in store.read(key) for key in store.keys())  # noqa: SIM118
-        except ClientError as error:
+        except FileNotFoundError:
             # Its content may have moved to an object that the listing lacks.
+            continue
+        except ClientError as error:
             if error.response["Error"]["Code"] != "NoSuchKey":
                 raise
 

@@ -11,14 +11,19 @@ T = TypeVar("T")
 DEADLINE_S = 60.0
 
 
-def wait_for(what: str, probe: Callable[[], T | None], deadline_s: float = DEADLINE_S) -> T:
+def wait_for(what: str, probe: Callable[[], T | None], deadline_s: float = DEADLINE_S, pause_s: float = 0.03) -> T:
     """Calls `probe` until it returns something true, and returns that."""
     end = time.monotonic() + deadline_s
     while not (result := probe()):
         if time.monotonic() > end:
             raise TimeoutError(f"waited {deadline_s:g} s for {what}")
-        time.sleep(0.03)
+        time.sleep(pause_s)
     return result
+
+
+def poll(what: str, probe: Callable[[], T | None]) -> T:
+    """`wait_for` with a costly probe, such as a command, which would otherwise keep a core busy."""
+    return wait_for(what, probe, pause_s=0.3)
 
 
 def finish(what: str, work: Callable[[], object], deadline_s: float = DEADLINE_S) -> None:

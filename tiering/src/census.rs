@@ -3,10 +3,11 @@
 //! It runs beside the first requests and delays none. It lists each folder once, as one sweep does.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use sakia_state::ObjectId;
 use sakia_store::{Part, Scope};
 use sakia_wal::Finding;
@@ -37,6 +38,7 @@ impl Tiers {
         let mut lacking: BTreeMap<ObjectId, u64> = partly_paged.chain(state.objects().live()).collect();
         // The state cannot name these, so they are counted.
         let mut unlisted = state.objects().wholly_paged();
+        let mut listings = vec![bucket.walk_parents()];
         for folder in [keys::JOURNAL, keys::WAL, keys::SEGMENTS] {
             let inside = lacking.keys().map(|object| keys::object(*object)).filter(|key| key.starts_with(folder));
             let Some(mut after) = inside.min() else { continue };
@@ -44,7 +46,11 @@ impl Tiers {
             if folder == keys::SEGMENTS && unlisted > 0 {
                 after.clear();
             }
-            let mut listing = bucket.walk_in(Scope::folder(folder).after(after));
+            // What a detach has copied so far would be counted twice.
+            let own = bucket.walk_in(Scope::folder(folder).after(after));
+            listings.push(own.try_filter(|it| ready(bucket.parent_of(&it.key).is_none())).boxed());
+        }
+        for mut listing in listings {
             while let Some(listed) = listing.try_next().await.ok()? {
                 if let Some(Key::Object(object)) = Key::parse(&listed.key) {
                     unlisted = unlisted.saturating_sub((state.objects().paged_bytes(object) == u64::MAX).into());

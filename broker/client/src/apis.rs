@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use sakia_protocol::import::ImportRequest;
 use sakia_protocol::protocol::Request;
 use sakia_protocol::registry::RegistryRequest;
+use sakia_protocol::rewind::RewindRequest;
 use sakia_protocol::{later, messages};
 
 /// A request that this client can fill in.
@@ -36,6 +37,11 @@ impl Api for ImportRequest {
 }
 
 impl Api for RegistryRequest {
+    const SUPPORTED: RangeInclusive<i16> = 0..=0;
+    const IS_ADVERTISED: bool = false;
+}
+
+impl Api for RewindRequest {
     const SUPPORTED: RangeInclusive<i16> = 0..=0;
     const IS_ADVERTISED: bool = false;
 }

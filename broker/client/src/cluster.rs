@@ -190,7 +190,8 @@ impl Cluster {
         Ok(response)
     }
 
-    pub(crate) async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+    /// Sends a request once to any broker. If that is [`Error::Unavailable`], it may yet have been served.
+    pub async fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
         let mut connection = self.take_any_connection().await?;
         let response = connection.call(request).await?;
         self.keep_connection(connection);

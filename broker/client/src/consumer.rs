@@ -172,16 +172,32 @@ impl Consumer {
         Ok(deleted)
     }
 
+    /// From now on reads only these offsets of these partitions. The consumer must not follow.
+    pub fn read_only(&mut self, offsets: BTreeMap<i32, Range<i64>>, isolation: Isolation) {
+        self.abandon_fetches();
+        self.unread = offsets;
+        self.options.isolation = isolation;
+    }
+
     /// Gives the records of the next reply to `deliver`, each with its partition. When following, a reply may have none.
     ///
     /// It breaks when every partition is at its end, or when `deliver` does.
     pub async fn poll(
         &mut self,
+        deliver: impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Error> {
+        self.poll_batches(|_, _, _| true, deliver).await
+    }
+
+    /// As [`Consumer::poll`], but `admit` first sees each batch, markers too, and says whether its records are wanted.
+    pub async fn poll_batches(
+        &mut self,
+        mut admit: impl FnMut(i32, &Header, &[u8]) -> bool,
         mut deliver: impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Error> {
         let mut retry = self.cluster.retry();
         while self.options.follow || !self.unread.values().all(Range::is_empty) {
-            match self.attempt(&mut deliver).await {
+            match self.attempt(&mut admit, &mut deliver).await {
                 Ok(ControlFlow::Continue(Progress::None)) if !self.options.follow => {
                     retry.after(Error::Unavailable("the broker has more records but sends none".to_owned())).await?;
                 }
@@ -197,6 +213,7 @@ impl Consumer {
 
     async fn attempt(
         &mut self,
+        admit: &mut impl FnMut(i32, &Header, &[u8]) -> bool,
         deliver: &mut impl FnMut(i32, &Record<'_>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<(), Progress>, Error> {
         if self.options.follow && self.refreshed.elapsed() >= REFRESH_INTERVAL {
@@ -223,9 +240,11 @@ impl Consumer {
                 return Err(Error::Fatal(format!("offset {offset} of partition {partition} was deleted unread")));
             }
             outcome = outcome.and(check_topic::<FetchRequest>(&self.topic.name, data.error_code, None));
-            let flow = read_partition(data, unread, &mut |record| deliver(partition, record)).map_err(|error| {
-                Error::Fatal(format!("cannot read partition {partition} at offset {}: {error}", unread.start))
-            })?;
+            let admit = |header: &Header, batch: &[u8]| admit(partition, header, batch);
+            let flow =
+                read_partition(data, unread, admit, &mut |record| deliver(partition, record)).map_err(|error| {
+                    Error::Fatal(format!("cannot read partition {partition} at offset {}: {error}", unread.start))
+                })?;
             if flow.is_break() {
                 return Ok(ControlFlow::Break(()));
             } else if unread.start > offset {
@@ -287,10 +306,11 @@ enum Progress {
     Some,
 }
 
-/// Delivers the records within `unread` that are neither markers nor aborted, and moves `unread` past what it saw.
+/// Delivers the admitted records within `unread` that are neither markers nor aborted, and moves `unread` past all it saw.
 pub(crate) fn read_partition(
     data: &PartitionData,
     unread: &mut Range<i64>,
+    mut admit: impl FnMut(&Header, &[u8]) -> bool,
     deliver: &mut impl FnMut(&Record<'_>) -> ControlFlow<()>,
 ) -> Result<ControlFlow<()>, BatchError> {
     let mut aborts: BTreeSet<_> =
@@ -306,11 +326,12 @@ pub(crate) fn read_partition(
         while aborts.first().is_some_and(|&(first_offset, _)| first_offset < header.end_offset()) {
             aborting.extend(aborts.pop_first().map(|(_, producer)| producer));
         }
+        let is_admitted = admit(&header, batch);
         if header.is_control() {
             if Marker::read(batch)?.is_some_and(|marker| marker.outcome == Outcome::Abort) {
                 aborting.remove(&header.producer_id);
             }
-        } else if !(header.is_transactional() && aborting.contains(&header.producer_id)) {
+        } else if is_admitted && !(header.is_transactional() && aborting.contains(&header.producer_id)) {
             for record in sakia_records::records(batch, DECOMPRESSED_BYTES_MAX) {
                 let record = record?;
                 if unread.contains(&record.offset) {

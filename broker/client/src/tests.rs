@@ -212,7 +212,7 @@ fn read(bytes: Vec<u8>, aborted_at: Option<i64>, mut unread: Range<i64>) -> Resu
     let data =
         PartitionData::default().with_records(Some(bytes.into())).with_aborted_transactions(aborted_at.map(abort));
     let mut offsets = Vec::new();
-    let flow = read_partition(&data, &mut unread, &mut |record| {
+    let flow = read_partition(&data, &mut unread, |_, _| true, &mut |record| {
         offsets.push(record.offset);
         ControlFlow::Continue(())
     });

@@ -5,7 +5,7 @@
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`later`] | the versions of the share APIs that the crate lacks |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
-//! | [`import`], [`registry`] | Sakia's own APIs, for `sakia import` and `sakia schema` |
+//! | [`import`], [`registry`], [`rewind`] | Sakia's own APIs, for its commands |
 //! | `own` | their keys, and how they are framed |
 //! | [`config_source`] | the numbers for where a setting comes from |
 //! | `failure` | an error code with its message |
@@ -19,6 +19,7 @@ mod names;
 mod own;
 pub mod registry;
 pub mod reply;
+pub mod rewind;
 
 pub use failure::{Failure, text};
 pub use guard::later;

@@ -6,6 +6,7 @@ use kafka_protocol::protocol::Request;
 
 use crate::import::ImportRequest;
 use crate::registry::RegistryRequest;
+use crate::rewind::RewindRequest;
 
 /// Kafka's name for an API, whether or not it is served.
 pub fn api_name(key: i16) -> String {
@@ -21,6 +22,7 @@ pub fn api_name(key: i16) -> String {
         94 => "UnregisterController",
         ImportRequest::KEY => "Import",
         RegistryRequest::KEY => "Registry",
+        RewindRequest::KEY => "Rewind",
         _ => {
             return ApiKey::try_from(key)
                 .map_or_else(|_| format!("an unknown API (key {key})"), |it| format!("{it:?}"));

@@ -8,6 +8,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Req
 
 use crate::import::{ImportRequest, ImportResponse};
 use crate::registry::{self, RegistryRequest, RegistryResponse};
+use crate::rewind::{RewindRequest, RewindResponse};
 
 /// Far above Kafka's keys.
 pub const FIRST_OWN_KEY: i16 = 10_000;
@@ -20,6 +21,11 @@ impl Request for ImportRequest {
 impl Request for RegistryRequest {
     const KEY: i16 = FIRST_OWN_KEY + 1;
     type Response = RegistryResponse;
+}
+
+impl Request for RewindRequest {
+    const KEY: i16 = FIRST_OWN_KEY + 2;
+    type Response = RewindResponse;
 }
 
 macro_rules! on_the_wire {
@@ -64,4 +70,6 @@ on_the_wire! {
     ImportResponse, header version 0, at most i32::MAX as usize;
     RegistryRequest, header version 1, at most registry::BODY_BYTES_MAX;
     RegistryResponse, header version 0, at most i32::MAX as usize;
+    RewindRequest, header version 1, at most 256 << 10, or "name fewer topics";
+    RewindResponse, header version 0, at most i32::MAX as usize;
 }

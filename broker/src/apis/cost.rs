@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_protocol::later;
 use sakia_protocol::messages::*;
+use sakia_protocol::rewind::{Action, RewindRequest};
+use sakia_state::proto::CutName;
 use sakia_state::settings::Overrides;
 use sakia_state::{REPLICATION_FACTOR_MAX, State, Topic, TopicId};
 
@@ -29,6 +31,8 @@ const NAMED_BYTES: usize = 1024;
 const SETTINGS_BYTES: usize = 8192;
 /// A replica's id in the list of all and in that of those in sync, as structures and encoded.
 const REPLICA_BYTES: usize = 16;
+/// A start and an end, as structures and encoded.
+const CUT_PARTITION_BYTES: usize = 40;
 const OFFSET_BYTES_MAX: usize = 10_000;
 
 /// How the memory of a reply is counted.
@@ -174,6 +178,19 @@ pub(super) fn all_quotas<R>(_: &R, _: i16, state: &State) -> usize {
 
 pub(super) fn all_acls<R>(_: &R, _: i16, state: &State) -> usize {
     state.acls().iter().map(|acl| NAMED_BYTES + 3 * (acl.principal.len() + acl.resource_name.len())).sum()
+}
+
+/// A cut that is being taken has at most the partitions that there are.
+pub(super) fn cuts(request: &RewindRequest, _: i16, state: &State) -> usize {
+    let bytes = |partitions: usize| NAMED_BYTES + partitions * CUT_PARTITION_BYTES;
+    match request.action() {
+        Action::TakeCut => state.topics().map(|topic| bytes(topic.partitions as usize)).sum(),
+        Action::ShowCut => {
+            let cut = CutName::parse(&request.name).ok().and_then(|name| state.cuts_named(&name).next_back());
+            cut.iter().flat_map(|cut| &cut.topics).map(|topic| bytes(topic.ends.len())).sum()
+        }
+        _ => state.cuts().count() * NAMED_BYTES,
+    }
 }
 
 pub(super) fn all_users<R>(_: &R, _: i16, state: &State) -> usize {

@@ -30,6 +30,7 @@ mod quorum;
 mod quotas;
 mod registry;
 mod replicas;
+mod rewind;
 mod row;
 mod sasl;
 mod share;

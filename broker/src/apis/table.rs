@@ -12,6 +12,7 @@ use sakia_protocol::import::ImportRequest;
 use sakia_protocol::later::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
 use sakia_protocol::messages::*;
 use sakia_protocol::registry::RegistryRequest;
+use sakia_protocol::rewind::RewindRequest;
 use sakia_state::Traffic;
 
 use super::cost::ReplyCost::{BoundedByHandler, Foreseen, LikeRequest};
@@ -20,7 +21,7 @@ use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
     acls, cluster, configs, features, fetch, groups, import, log_dirs, metadata, offsets, produce, producers, quorum,
-    quotas, registry, replicas, sasl, share, topics, transactions, users, versions,
+    quotas, registry, replicas, rewind, sasl, share, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -178,4 +179,6 @@ pub(super) static APIS: &[Api] = &[
         access: [Describe on Topic, Write on Topic, Delete on Topic, AlterConfigs on Topic, Alter on Cluster,
             AlterConfigs on Cluster],
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: registry::registry),
+    api!(RewindRequest 0..=0, access: [Describe on Topic, Describe on Cluster, Alter on Cluster],
+        cost: (PLAIN, Foreseen(cost::cuts), Unmetered), InTurn: rewind::rewind),
 ];

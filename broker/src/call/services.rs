@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use sakia_auth::{Authenticator, Authorizer};
 use sakia_import::Importer;
 use sakia_registry::{Registry, Turns, Validator};
+use sakia_rewind::Rewinder;
 use sakia_state::State;
 use sakia_tiering::{Jobs, Tiers};
 use sakia_wal::Node;
@@ -28,6 +29,7 @@ pub(crate) struct Services {
     pub groups: Arc<Groups>,
     pub importer: Arc<Importer>,
     pub registry: Registry,
+    pub rewinder: Arc<Rewinder>,
     /// For the large bodies of requests to the registry's port, and for those of its replies.
     pub large_requests: Turns,
     pub large_replies: Turns,
@@ -58,6 +60,7 @@ impl Services {
         let recent = Arc::new(RecentState::new(&node));
         Services {
             groups: Groups::new(&node),
+            rewinder: Rewinder::new(&node, Arc::clone(&jobs)),
             importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), config.security.authorizes)),
             registry: Registry::new(&node, config.outside_registry.is_some()),
             large_requests: Turns::new(4, 1),

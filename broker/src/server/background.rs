@@ -32,6 +32,7 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
     let swept = Arc::clone(services);
     node.spawn_until_stopped(async move { swept.validator.sweep().await });
     services.importer.start();
+    services.rewinder.start();
     node.spawn_until_stopped(expire(Arc::clone(node)));
     node.spawn_until_stopped(recheck_damage(Arc::clone(&services.tiers)));
 }

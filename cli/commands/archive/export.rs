@@ -32,6 +32,7 @@ const GRACE: Duration = Duration::from_secs(10);
 
 Examples:
   sakia export --store s3://logs/prod --topic orders --into ./lake
+  sakia export --store s3://logs/prod --topic orders,refunds --into ./lake --to-cut nightly
   sakia export --store s3://logs/prod --topic orders,refunds --into s3://lake/kafka --value-format json --follow"
 )]
 pub struct Export {
@@ -56,6 +57,10 @@ pub struct Export {
     /// How new files are compressed
     #[arg(long, value_name = "CODEC", default_value = "zstd", ignore_case = true, help_heading = HEADING)]
     compression: Compression,
+
+    /// Export what was committed at this cut. A later run into the same place adds the rest
+    #[arg(long, value_name = "NAME[@EPOCH]", conflicts_with = "follow", help_heading = HEADING)]
+    to_cut: Option<String>,
 
     /// Keep adding new records until SIGINT or SIGTERM
     #[arg(short, long, help_heading = HEADING)]
@@ -161,6 +166,7 @@ impl Export {
         };
         Request {
             topics: self.topic.iter().map(|name| name.trim().to_owned()).collect(),
+            cut: self.to_cut.clone(),
             key_format: self.key_format.map(format),
             value_format: self.value_format.map(format),
             compression: match self.compression {

@@ -1,8 +1,10 @@
-//! The commands that work on the bucket alone, and what they share: their stores, progress and exit codes.
+//! The commands that work on the bucket alone, and what they share: their stores and exit codes.
 
+mod detach;
 pub mod export;
+pub mod fork;
 mod keys;
-mod progress;
+pub mod pin;
 pub mod restore;
 mod selection;
 mod target;
@@ -11,15 +13,17 @@ pub mod verify;
 use std::sync::Arc;
 
 use clap::{Arg, Args};
-use sakia_archive::{Archive, ArchiveError};
+use sakia_archive::{Archive, ArchiveError, Available};
 use sakia_store::{Location, OpenOptions, Store};
 use sakia_wal::bucket::BucketError;
 
-use self::progress::Bar;
+pub(super) use self::selection::time;
 use self::target::Target;
+use super::progress::Bar;
 use crate::exit::Exit;
 use crate::host::ThisHost;
-use crate::logging;
+use crate::{logging, output};
+
 use crate::settings::Flags;
 use crate::wal::Access;
 
@@ -57,10 +61,22 @@ async fn open_to_read(location: &Location) -> Result<Arc<dyn Store>, ArchiveErro
     Ok(sakia_store::open(location, &OpenOptions { read_only: true, ..OpenOptions::default() }).await?)
 }
 
-async fn open_archive(location: &Location, wal: &Access) -> Result<Archive, ArchiveError> {
+pub(super) async fn open_archive(location: &Location, wal: &Access) -> Result<Archive, ArchiveError> {
     let archive = Archive::open(open_to_read(location).await?, Arc::new(ThisHost)).await?;
     archive.bucket().find_wal(wal).await?;
     Ok(archive)
+}
+
+/// Adds to a moment that is outside the history which moments are inside.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    let Some(ArchiveError::OutsideHistory(Available { first, last })) = error.downcast_ref() else { return error };
+    anyhow::anyhow!(
+        "{error:#}, which reaches from {} (entry {}) until now; the last entry is {}, of {}",
+        output::time(first.1),
+        first.0,
+        last.0,
+        output::time(last.1)
+    )
 }
 
 /// Gives a failure its exit code: 1 if the store is damaged, and 2 for anything else.

@@ -7,24 +7,28 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use sakia_archive::restore::{Dropped, Plan, PlannedTopic, Request, Restored};
-use sakia_archive::{Archive, ArchiveError, Available, Progress};
-use sakia_store::{Location, MemoryStore, ObjectLock, OldVersions, OpenOptions, Store, StoreError};
+use sakia_archive::{Archive, ArchiveError, Progress};
+use sakia_store::{Location, Lock, ObjectLock, OldVersions, StoreError};
 use sakia_wal::bucket::BucketError;
 use uuid::Uuid;
 
-use super::selection::{What, When};
+use super::selection::{self, What, When};
 use super::verify::range_fields;
-use super::{Bar, DAMAGE, Source, Target, keys, open_to_read, with_exit_code};
+use super::{Bar, DAMAGE, Source, Target, explain, keys, open_to_read, with_exit_code};
 use crate::commands::tree::{Fields, Node, fields, print};
 use crate::exit::Exit;
 use crate::host::ThisHost;
 use crate::output::{self, time};
 use crate::wal::Access;
 
+/// About what a restore uses at once. Freed pages that the allocator keeps would add a third.
+pub(super) const BUFFER_BYTES: u64 = 200 << 20;
+
 /// Copy a cluster, as it is or as it was, into a new store that a broker can serve; needs no broker
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   sakia restore --store s3://logs/prod --into s3://logs/restored --at '15m ago'
+  sakia restore --store s3://logs/prod --into s3://logs/restored --at-cut nightly
   sakia restore --store s3://logs/prod --into ./clean --topic orders --exclude-key poison --dry-run
   sakia restore --store s3://logs/prod --into s3://vault/2026-12 --sign-key restore.key --lock-days 30")]
 pub struct Restore {
@@ -44,6 +48,10 @@ pub struct Restore {
 
     #[command(flatten)]
     when: When,
+
+    /// Ignore what was written to a versioned bucket from this time on, as after objects were overwritten
+    #[arg(long, value_name = "TIME", value_parser = selection::time)]
+    versions_before: Option<(i64, String)>,
 
     #[command(flatten)]
     what: What,
@@ -89,6 +97,7 @@ impl Restore {
     }
 
     async fn restore(&self, progress: Arc<dyn Progress>) -> anyhow::Result<Fields> {
+        crate::allocator::trim_above(BUFFER_BYTES).context("cannot start threads")?;
         let (location, wal) = self.source.start()?;
         let into = &self.target.into;
         let options = self.target.options();
@@ -98,7 +107,9 @@ impl Restore {
         let topics = self.what.topic.iter().cloned().collect();
         let excludes: Node = filters.describe().collect();
         let mut request = Request {
-            moment: self.when.moment(),
+            moment: None,
+            cut: self.when.at_cut.clone(),
+            is_fork: false,
             topics,
             filters,
             salvage: self.salvage,
@@ -120,13 +131,18 @@ impl Restore {
         let without_wal = request.without_wal;
         let source_id = source.cluster_id();
         let restoring = || format!("cannot restore {location} into {into}");
-        let plan = Plan::new(Arc::new(source), self.peek_at_target().await?, request, progress.as_ref())
-            .await
-            .with_context(restoring)?;
+        let source = Arc::new(source);
+        request.moment = self.when.moment(&source).await.with_context(restoring)?;
+        let plan =
+            Plan::new(source, self.target.peek().await?, request, progress.as_ref()).await.with_context(restoring)?;
         let mut restored = None;
         if !self.dry_run {
             let target = sakia_store::open(into, &options).await?;
-            let done = restored.insert(plan.run(target, lock.as_ref(), &progress).await.with_context(restoring)?);
+            let done = restored.insert(
+                plan.run(target, lock.as_ref().map(|lock| lock as &dyn Lock), &progress)
+                    .await
+                    .with_context(restoring)?,
+            );
             done.unmatched.iter().for_each(|filter| progress.warn(&format!("no record was left out for {filter}")));
         }
         let dropped = restored.as_ref().map_or(plan.dropped(), |restored| &restored.dropped).to_vec();
@@ -166,7 +182,7 @@ impl Restore {
                 "the store held another cluster earlier; to restore that, add --versions-before {founded}"
             ));
         });
-        let before_ms = self.when.versions_before_ms();
+        let before_ms = self.versions_before.as_ref().map(|(time_ms, _)| *time_ms);
         let options = OldVersions { before_ms, found: Box::new(found), succeeds_another };
         let versioned =
             if self.no_old_versions { None } else { sakia_store::open_with_old_versions(location, options).await? };
@@ -186,7 +202,7 @@ impl Restore {
         let found = source.bucket().find_wal(&Access { is_lost: self.without_wal, ..wal.clone() }).await;
         match found {
             Ok(None) if self.without_wal => bail!("--without-wal is for a cluster with a WAL store, and this has none"),
-            Ok(Some(_)) if self.when.versions_before_ms().is_some() => {
+            Ok(Some(_)) if self.versions_before.is_some() => {
                 bail!("--versions-before cannot set a WAL store back; add --without-wal, which restores a checkpoint")
             }
             Ok(_) => Ok(false),
@@ -209,15 +225,6 @@ impl Restore {
         }
     }
 
-    /// Opens the target without making it.
-    async fn peek_at_target(&self) -> anyhow::Result<Arc<dyn Store>> {
-        match &self.target.into {
-            Location::Directory(path) if !path.try_exists()? => Ok(Arc::new(MemoryStore::default())),
-            Location::Directory(path) if !path.is_dir() => Err(anyhow!("--into {} is not a directory", path.display())),
-            into => Ok(sakia_store::open(into, &OpenOptions { read_only: true, ..self.target.options() }).await?),
-        }
-    }
-
     fn copy_fields(&self, restored: Restored) -> Fields {
         let excluded = |(topic, records): &(String, u64)| fields! { topic: topic.as_str(), records: *records };
         fields! {
@@ -235,24 +242,17 @@ impl Restore {
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         match error.downcast_ref() {
-            Some(ArchiveError::OutsideHistory(Available { first, last })) => with_exit_code(anyhow!(
-                "{error:#}, which reaches from {} (entry {}) until now; the last entry is {}, of {}",
-                time(first.1),
-                first.0,
-                last.0,
-                time(last.1)
-            )),
             Some(ArchiveError::Bucket(BucketError::Damaged { .. })) if !self.salvage => {
                 let remedy = "or restore into a new target: with --versions-before if it was overwritten in a versioned \
                               bucket, or else with --salvage, which lists what it drops";
                 Exit { code: DAMAGE, error: Some(anyhow!("{error:#}, {remedy}")) }.into()
             }
-            _ => with_exit_code(error),
+            _ => with_exit_code(explain(error)),
         }
     }
 }
 
-fn topic_fields(topic: &PlannedTopic) -> Fields {
+pub(super) fn topic_fields(topic: &PlannedTopic) -> Fields {
     fields! { topic: topic.name.as_str(), partitions: topic.partitions, offsets: topic.offsets, size_bytes: Node::Bytes(topic.bytes) }
 }
 

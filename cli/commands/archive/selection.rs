@@ -1,9 +1,11 @@
 //! How a restore's moment and filters are written.
 
+use std::sync::Arc;
+
 use clap::Args;
 use jiff::Timestamp;
-use sakia_archive::Moment;
 use sakia_archive::restore::{Filters, Scope};
+use sakia_archive::{Archive, ArchiveError, Moment, RecordName};
 use sakia_state::Offset;
 use sakia_wal::Host;
 
@@ -12,28 +14,33 @@ use crate::settings::values;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Moment [default: the journal's end]")]
+#[group(multiple = false)]
 pub(super) struct When {
     /// A time with its zone, such as 2026-12-25T09:30:00Z or "2026-12-25 10:30+01:00", or "15m ago"
-    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "at_entry")]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     at: Option<(i64, String)>,
 
     /// The state after this entry of the journal
     #[arg(long, value_name = "N")]
     at_entry: Option<u64>,
 
-    /// Ignore what was written to a versioned bucket from this time on, as after objects were overwritten
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    versions_before: Option<(i64, String)>,
+    /// The state at this cut, with the cut's topics; NAME alone is the newest of that name
+    #[arg(long, value_name = "NAME[@EPOCH]")]
+    pub at_cut: Option<String>,
+
+    /// The state just before this record became visible
+    #[arg(long, value_name = "TOPIC:PARTITION:N")]
+    before_record: Option<RecordName>,
 }
 
 impl When {
-    pub(super) fn versions_before_ms(&self) -> Option<i64> {
-        self.versions_before.as_ref().map(|(time_ms, _)| *time_ms)
-    }
-
-    pub(super) fn moment(&self) -> Option<(Moment, String)> {
+    /// With the words that named it. `None` for a cut too.
+    pub(super) async fn moment(&self, source: &Arc<Archive>) -> Result<Option<(Moment, String)>, ArchiveError> {
+        if let Some(record) = &self.before_record {
+            return Ok(Some((record.moment_before(source).await?, format!("before {record}"))));
+        }
         let at = self.at.clone().map(|(time_ms, text)| (Moment::TimeMs(time_ms), text));
-        at.or(self.at_entry.map(|slot| (Moment::Entry(slot), slot.to_string())))
+        Ok(at.or(self.at_entry.map(|slot| (Moment::Entry(slot), slot.to_string()))))
     }
 }
 
@@ -92,7 +99,7 @@ impl What {
     }
 }
 
-fn time(text: &str) -> Result<(i64, String), &'static str> {
+pub(in crate::commands) fn time(text: &str) -> Result<(i64, String), &'static str> {
     Ok((time_ms(text, ThisHost.now_ms())?, text.to_owned()))
 }
 

@@ -1,8 +1,10 @@
-//! The flags that say where a restore or an export writes.
+//! The flags that say where a restore, a fork or an export writes.
 
-use anyhow::ensure;
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
 use clap::Args;
-use sakia_store::{Location, OpenOptions};
+use sakia_store::{Location, MemoryStore, OpenOptions, Store};
 
 use crate::settings::values;
 use crate::wal::overlap;
@@ -31,6 +33,15 @@ impl Target {
             profile: self.into_profile.clone(),
             may_lag: true,
             ..OpenOptions::default()
+        }
+    }
+
+    /// Opens the target without making it.
+    pub(super) async fn peek(&self) -> anyhow::Result<Arc<dyn Store>> {
+        match &self.into {
+            Location::Directory(path) if !path.try_exists()? => Ok(Arc::new(MemoryStore::default())),
+            Location::Directory(path) if !path.is_dir() => Err(anyhow!("--into {} is not a directory", path.display())),
+            into => Ok(sakia_store::open(into, &OpenOptions { read_only: true, ..self.options() }).await?),
         }
     }
 

@@ -44,6 +44,34 @@ pub struct Verify {
     /// Print JSON, with sizes in bytes and times in milliseconds
     #[arg(long, help_heading = "Options")]
     json: bool,
+
+    #[arg(skip)]
+    cut: Option<String>,
+}
+
+/// Read every record of a cut and test it; needs no broker. Exits 0 if sound, 1 on damage, 2 if it could not tell
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  sakia cut verify nightly --store s3://logs/prod")]
+pub struct VerifyCut {
+    #[command(flatten)]
+    source: Source,
+
+    /// NAME alone is the newest of that name
+    #[arg(value_name = "NAME[@EPOCH]", help_heading = "Arguments")]
+    cut: String,
+
+    /// Print JSON, with sizes in bytes and times in milliseconds
+    #[arg(long, help_heading = "Options")]
+    json: bool,
+}
+
+impl VerifyCut {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let VerifyCut { source, cut, json } = self;
+        Verify { source, quick: false, topic: Vec::new(), expect_tip: None, trust_key: None, json, cut: Some(cut) }
+            .run()
+            .await
+    }
 }
 
 /// A script passes a tip as `"$(cat tip.txt)"`, with whatever byte-order mark that file has.
@@ -66,6 +94,7 @@ impl Verify {
         let request = Request {
             quick: self.quick,
             topics: self.topic.iter().cloned().collect(),
+            cut: self.cut.clone(),
             expected_tip: self.expect_tip,
             trusted_key: self.trust_key.as_deref().map(keys::read_public).transpose()?,
         };
@@ -101,6 +130,7 @@ impl Verify {
         let damage = |(key, damage): (String, Damage)| {
             fields! {
                 key: key,
+                parent: damage.parent,
                 reason: damage.reason,
                 lost: Node::table(damage.lost, range_fields),
                 more_may_be_lost: damage.hides_more,
@@ -135,6 +165,7 @@ impl Verify {
     fn conclusion(&self, verdict: Verdict) -> String {
         let others = if self.topic.is_empty() { "" } else { " Other topics' objects were not read." };
         match verdict {
+            Verdict::Sound if self.cut.is_some() => "The cut is sound.".into(),
             Verdict::Sound if self.quick => format!("The metadata is sound. The records were not read.{others}"),
             Verdict::Sound if self.topic.is_empty() => "The store is sound.".into(),
             Verdict::Sound => format!("The journal and the chosen topics are sound.{others}"),

@@ -1,5 +1,6 @@
 //! `sakia consume`: prints a topic's records, one a line.
 
+mod cut;
 mod share;
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -8,7 +9,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use sakia_client::{Consumer, ConsumerOptions, Isolation, Member, Start};
-use sakia_records::Record;
+use sakia_records::{Header, Record};
 use sakia_schema::Side;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -29,6 +30,7 @@ Examples:
   sakia consume orders --from 10m --follow --format json
   sakia consume orders --decode
   sakia consume orders --partition 2 --from 1500 --max 10
+  sakia consume orders --to-cut nightly
   sakia consume orders --group billing --follow
   sakia consume jobs --share workers")]
 pub struct Consume {
@@ -38,6 +40,10 @@ pub struct Consume {
     /// beginning, latest, an offset, a time (2026-01-31T12:00:00Z), or how long ago (10m) [default: beginning]
     #[arg(long, value_name = "START", value_parser = start)]
     from: Option<Start>,
+
+    /// Stop at this cut, and leave out the transactions that were open at it unless reading uncommitted
+    #[arg(long, value_name = "NAME[@EPOCH]", conflicts_with_all = ["follow", "group", "share"])]
+    to_cut: Option<String>,
 
     /// Read only this partition
     #[arg(short, long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(0..))]
@@ -92,6 +98,9 @@ impl Consume {
     pub async fn run(self) -> anyhow::Result<()> {
         if let Some(group) = &self.share {
             return share::run(&self, group).await;
+        }
+        if let Some(reference) = &self.to_cut {
+            return cut::run(&self, reference).await;
         }
         let start = self.from.unwrap_or(Start::Beginning);
         let follow = self.follow || start == Start::Latest;
@@ -210,11 +219,20 @@ impl<'a> Printer<'a> {
 
     /// Prints the records of one reply, and breaks when there are to be no more.
     async fn print_next(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>, sakia_client::Error> {
+        self.print_next_of(consumer, |_, _, _| true).await
+    }
+
+    /// The same for the batches that are admitted.
+    async fn print_next_of(
+        &mut self,
+        consumer: &mut Consumer,
+        admit: impl FnMut(i32, &Header, &[u8]) -> bool,
+    ) -> Result<ControlFlow<()>, sakia_client::Error> {
         if self.flow().is_break() {
             return Ok(ControlFlow::Break(()));
         }
         let polled = consumer
-            .poll(|partition, record| {
+            .poll_batches(admit, |partition, record| {
                 self.print(partition, record, None);
                 self.flow()
             })

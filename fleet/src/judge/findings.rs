@@ -54,6 +54,8 @@ const FAULTS: &[Fault] = &[
         remedy: "The broker's log names the transactional id. Raise that producer's transaction.timeout.ms.",
     },
     DEAD_LETTERS_WAITING,
+    Fault { id: "fork-unpinned", remedy: "Run sakia fork detach at once, before the parent deletes what is shared." },
+    Fault { id: "rewind-failing", remedy: "The broker's log names the cut, the topic or the parent, and the cause." },
     Fault {
         id: "settings-unapplied",
         remedy: "Apply the setting with `sakia cluster config set`, or remove it from the broker's settings.",
@@ -61,8 +63,16 @@ const FAULTS: &[Fault] = &[
 ];
 
 /// These are worth knowing, and fail nothing.
-const NOTES: &[&str] =
-    &["cluster-new", "copy-kept", "importing", "store-straggling", "names-withheld", "producer-held-back"];
+const NOTES: &[&str] = &[
+    "cluster-new",
+    "copy-kept",
+    "fork-attached",
+    "pin-old",
+    "importing",
+    "store-straggling",
+    "names-withheld",
+    "producer-held-back",
+];
 
 /// The id of every finding that a broker may report.
 pub fn finding_ids() -> impl Iterator<Item = &'static str> {

@@ -14,7 +14,7 @@ groups:
         annotations: {summary: "No broker of {{ $labels.job }} is the sequencer, so nothing can be written."}
       - alert: SakiaFinding
         # The doctor only notes the others.
-        expr: sakia_finding{id!~"cluster-new|copy-kept|importing|store-straggling|names-withheld|producer-held-back"} == 1
+        expr: sakia_finding{id!~"cluster-new|copy-kept|fork-attached|pin-old|importing|store-straggling|names-withheld|producer-held-back"} == 1
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} reports {{ $labels.id }}."}
       - alert: SakiaBrokerDown

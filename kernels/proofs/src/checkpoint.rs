@@ -12,6 +12,11 @@ fn any_hold() -> Option<HistoryHold> {
     if any() { Some(HistoryHold { start_ms: any(), until_ms: any() }) } else { None }
 }
 
+pub fn any_floor() -> FloorFacts {
+    let ((slot, floor_slot, floor_number), (time_ms, window_start_ms), (audited_below, pin_wanted_at)) = any();
+    FloorFacts { slot, time_ms, window_start_ms, floor_number, floor_slot, audited_below, pin_wanted_at }
+}
+
 fn history_window_start_is_the_latest_time_that_window_and_hold_allow() {
     let (now_ms, window_ms, time_ms): (i64, i64, i64) = any();
     let hold = any_hold();
@@ -31,14 +36,14 @@ fn history_window_start_does_not_move_under_a_hold() {
 }
 
 fn checkpoint_floor_admission_keeps_floors_consecutive_rising_and_out_of_the_window() {
-    let ((slot, floor_slot, audited_below), (time_ms, window_start_ms)) = any();
-    let facts = FloorFacts { slot, time_ms, window_start_ms, floor_number: any(), floor_slot, audited_below };
+    let facts = any_floor();
     let last_entry_let_go = wide(facts.slot) - 1;
     let audited = last_entry_let_go < wide(facts.audited_below);
+    let may_go = audited & (last_entry_let_go < wide(facts.pin_wanted_at));
     let rise = wide(facts.slot) - wide(facts.floor_slot);
     let age_ms = wide(facts.window_start_ms) - wide(facts.time_ms);
     let number = checkpoint_floor_admission(facts);
-    assert_eq!(number.is_some(), (rise >= 1) & (age_ms >= 0) & audited & (facts.floor_number < u64::MAX));
+    assert_eq!(number.is_some(), (rise >= 1) & (age_ms >= 0) & may_go & (facts.floor_number < u64::MAX));
     assert!(number.is_none_or(|number| wide(number) - wide(facts.floor_number) == 1));
 }
 

@@ -17,7 +17,7 @@ proofs!(
 );
 
 /// Any life that a state can hold: only an object that has ended, and is not fenced yet, is marked as released.
-fn any_life() -> ObjectLife {
+pub fn any_life() -> ObjectLife {
     let life = ObjectLife { birth: any(), fence: any(), live_bytes: any(), released: any() };
     assume(is_sound(life));
     life
@@ -27,7 +27,7 @@ fn is_sound(life: ObjectLife) -> bool {
     !life.released | ((life.live_bytes == 0) & (life.birth >= life.fence))
 }
 
-fn any_event() -> LifeEvent {
+pub fn any_event() -> LifeEvent {
     let amount = any();
     any_of(&[
         LifeEvent::Commit { bytes: amount },

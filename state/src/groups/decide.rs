@@ -215,6 +215,19 @@ impl Draft {
         DONE
     }
 
+    /// Gives a group its offsets in a topic that has been undeleted, unless its id is a share group's by now.
+    pub(crate) fn bring_offsets_back(
+        &mut self,
+        CarryOffsets { group_id: id, offsets }: &CarryOffsets,
+    ) -> Result<(), Halt> {
+        if self.state.check_group_kind(id, false).is_err() {
+            return Ok(());
+        }
+        let committed = OffsetsCommitted { offsets: offsets.clone(), producer_id: None };
+        self.state.admit_offsets(id, Holder::default(), &committed, &self.caps())?;
+        self.record_group(id, group_fact::Kind::OffsetsCommitted(committed))
+    }
+
     fn delete_offsets(&mut self, id: &str, delete: &DeleteOffsets) -> Decision {
         self.state.check_group_kind(id, false)?;
         let Group { roster, offsets, .. } = self.state.group(id).ok_or_else(not_found)?;

@@ -64,6 +64,11 @@ impl Offsets {
         self.committed.len() + self.pending.len()
     }
 
+    /// How many commits there have been.
+    pub(crate) fn commits(&self) -> u64 {
+        self.last_sequence
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -103,7 +103,7 @@ impl State {
 
     /// Whether retention and compaction must leave the topic alone.
     pub fn keeps_all(&self, topic: TopicId, now_ms: i64) -> bool {
-        self.is_imported(topic) || self.is_in_grace(topic, now_ms)
+        self.is_imported(topic) || self.is_undeleting(topic) || self.is_in_grace(topic, now_ms)
     }
 }
 

@@ -21,7 +21,8 @@ impl ImportedPart {
     /// Whether it continues its log exactly, so that there is neither a gap nor a duplicate.
     fn fits(&self, state: &State, segment: Option<ObjectId>) -> bool {
         let partition = PartitionId::from(self.partition);
-        let Some(log) = state.log(partition).filter(|_| state.is_following(partition.topic)) else { return false };
+        let takes_parts = state.is_following(partition.topic) || state.is_undeleting(partition.topic);
+        let Some(log) = state.log(partition).filter(|_| takes_parts) else { return false };
         let Ok(extent) = self.extent.map(Extent::try_from).transpose() else { return false };
         let base = Offset(self.base_offset);
         let may_skip = log.end == Offset(0) || state.import_plan().skip_expired();

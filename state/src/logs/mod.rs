@@ -208,6 +208,11 @@ impl Logs {
         self.release(&Arc::new(page));
     }
 
+    pub(crate) fn forget_pages(&mut self) {
+        std::mem::take(&mut self.dropped).values().for_each(|page| self.objects.release(page));
+        self.objects.forget_paged();
+    }
+
     /// Counts an extent that a checkpoint brings. Its object's life is in other records.
     fn recount(&mut self, extent: &Extent) {
         extent.stored().into_iter().for_each(|(object, length)| self.objects.hold(object, length));
@@ -243,6 +248,12 @@ impl State {
     /// The logs that have ever been written.
     pub fn logs(&self) -> impl Iterator<Item = (PartitionId, &Log)> {
         self.logs.written.iter().map(|(partition, log)| (*partition, log.as_ref()))
+    }
+
+    /// How many bytes of the bucket a topic's records take.
+    pub fn stored_bytes(&self, topic: TopicId) -> u64 {
+        let logs = self.logs.written.range(PartitionId::all_of(topic));
+        logs.flat_map(|(_, log)| log.extents.iter()).map(|extent| extent.stored_bytes()).sum()
     }
 
     pub fn untiered(&self) -> Untiered {

@@ -48,6 +48,11 @@ impl Objects {
         self.held.iter().map(|(object, bytes)| (*object, *bytes))
     }
 
+    /// The objects that the state can name: all but those that lie wholly in pages.
+    pub fn named(&self) -> impl Iterator<Item = ObjectId> {
+        self.held.keys().copied().chain(self.partly_paged().filter_map(|it| it.segment.map(ObjectId::Segment)))
+    }
+
     /// How many segments lie wholly in pages.
     pub fn wholly_paged(&self) -> u64 {
         self.paged.whole_count()
@@ -107,11 +112,20 @@ impl Objects {
 
     /// The extent is now inside a page. Its object is as alive as it was.
     pub(super) fn page_out(&mut self, extent: &Extent) -> Result<(), ApplyError> {
-        let ((object, bytes), (name, length)) = extent
+        self.note_paged(extent)?;
+        extent.stored().into_iter().for_each(|(object, bytes)| self.unhold(object, bytes));
+        Ok(())
+    }
+
+    pub(super) fn forget_paged(&mut self) {
+        self.paged = Paged::default();
+    }
+
+    pub(crate) fn note_paged(&mut self, extent: &Extent) -> Result<(), ApplyError> {
+        let ((_, bytes), (name, length)) = extent
             .stored()
             .zip(extent.segment())
             .ok_or_else(|| ApplyError(format!("{extent:?} cannot be paged out")))?;
-        self.unhold(object, bytes);
         self.paged.add(name, length, bytes);
         Ok(())
     }

@@ -119,6 +119,15 @@ impl Draft {
         DONE
     }
 
+    /// Gives a group its queue in a topic that has been undeleted, unless its id is another kind of group's by now.
+    pub(crate) fn bring_queue_back(&mut self, queue: &ShareFact) -> Result<(), Halt> {
+        if self.state.check_group_kind(&queue.group_id, true).is_ok() {
+            self.start(&queue.group_id, Holder::default(), ShareStarts::default())?;
+            self.record(fact::Kind::Share(queue.clone()))?;
+        }
+        Ok(())
+    }
+
     /// The records are finished and their letters appended in one entry, or neither.
     pub(crate) fn append_dead_letters(&mut self, append: &Append, letters: &DeadLetters) -> Decision {
         let DeadLetters { group_id: id, partition, runs } = letters;

@@ -116,6 +116,16 @@ impl State {
         })
     }
 
+    /// The queues in `source`, as the facts that give them to `topic` with nothing lent.
+    pub(crate) fn queues_as(&self, source: TopicId, topic: TopicId) -> impl Iterator<Item = ShareFact> {
+        Shares::records(self).filter_map(move |record| {
+            let record::Kind::Share(mut fact) = record else { return None };
+            let Some(Kind::Changed(changed)) = &mut fact.kind else { return None };
+            changed.partition.as_mut().filter(|it| it.topic == source.0)?.topic = topic.0;
+            Some(without_loans(fact))
+        })
+    }
+
     /// A copy's log may end earlier than its source's did, and the records that take those offsets must be delivered.
     pub(crate) fn fit_queues_to_logs(&mut self) {
         for (key, it) in &self.shares.queues.clone() {
@@ -202,20 +212,22 @@ impl Subject for Shares {
 
 impl Restore for ShareFact {
     /// A copy has no members, so what was lent is available.
-    const IN_COPY: InCopy<Self> = InCopy::Changed(|mut fact, _, _| {
-        if let Some(Kind::Changed(changed)) = &mut fact.kind {
-            for run in changed.runs.iter_mut().filter(|run| run.kind() == share_run::Kind::Acquired) {
-                *run = ShareRun {
-                    kind: share_run::Kind::Available.into(),
-                    deliveries: run.deliveries,
-                    ..ShareRun::of(run.offsets())
-                };
-            }
-        }
-        Some(fact)
-    });
+    const IN_COPY: InCopy<Self> = InCopy::Changed(|fact, _, _| Some(without_loans(fact)));
 
     fn restore(self, state: &mut State) -> Result<(), ApplyError> {
         self.apply(state)
     }
+}
+
+fn without_loans(mut fact: ShareFact) -> ShareFact {
+    if let Some(Kind::Changed(changed)) = &mut fact.kind {
+        for run in changed.runs.iter_mut().filter(|run| run.kind() == share_run::Kind::Acquired) {
+            *run = ShareRun {
+                kind: share_run::Kind::Available.into(),
+                deliveries: run.deliveries,
+                ..ShareRun::of(run.offsets())
+            };
+        }
+    }
+    fact
 }

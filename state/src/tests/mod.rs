@@ -2,6 +2,7 @@
 
 mod appends;
 mod audit;
+mod cuts;
 mod damage;
 mod delivery;
 mod extents;
@@ -24,6 +25,7 @@ mod steering;
 mod topics;
 mod transactions;
 mod trim;
+mod undeletes;
 
 use prost::Message;
 
@@ -57,6 +59,14 @@ impl Cluster {
         let mut cluster = Cluster::default();
         let topic = cluster.create("t", N as i32, settings).unwrap();
         (cluster, std::array::from_fn(|index| PartitionId::new(topic, index as i32)))
+    }
+
+    /// The same at the newest format.
+    fn newest_with_topic() -> (Cluster, [PartitionId; 1]) {
+        let mut cluster = Cluster::default();
+        cluster.take_over(&member(1, 1, ""));
+        let topic = cluster.create("t", 1, &[]).unwrap();
+        (cluster, [PartitionId::new(topic, 0)])
     }
 
     /// Makes an entry, whose stored facts must replay, and whose state's records must restore, to the draft's state.

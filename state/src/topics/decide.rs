@@ -41,33 +41,7 @@ impl Decide for CreateTopic {
     const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
 
     fn decide(&self, draft: &mut Draft) -> Decision {
-        check_topic_name(&self.name)?;
-        let topics = &draft.state.topics;
-        if topics.by_name.contains_key(self.name.as_str()) {
-            return Err(Refusal::new(Code::TopicAlreadyExists, format!("topic '{}' already exists", self.name)).into());
-        }
-        let uuid = self.uuid.as_slice().try_into().map(u128::from_be_bytes);
-        if !uuid.is_ok_and(|uuid| uuid > 1 && !topics.by_uuid.contains_key(&uuid)) {
-            return Err(Refusal::new(Code::InvalidRequest, "the topic id is reserved or in use").into());
-        }
-        let caps = draft.caps();
-        let creator = Holder::from(self.holder).at_format(draft.state.format());
-        let holder = creator.or_named(&self.name);
-        if !caps.topics.admits(&topics.count, holder, 1, Growth::Newcomer) {
-            return Err(caps.topics.refusal(Code::PolicyViolation).into());
-        }
-        topics.check_partitions(holder, 0, self.partitions, caps.partitions)?;
-        Scope::Topic.check(&self.settings)?;
-        TopicSettings::check(&self.settings, draft.state.cluster_overrides())?;
-        let record = TopicRecord {
-            id: topics.last_id + 1,
-            name: self.name.clone(),
-            uuid: self.uuid.clone(),
-            partitions: self.partitions,
-            settings: self.settings.clone(),
-            holder: creator.into(),
-            replication_factors: draft.state.factors_of_new_topic(self.replication_factor)?,
-        };
+        let record = draft.new_topic(self)?;
         draft.record(fact::Kind::TopicCreated(record.clone()))?;
         Ok(outcome::Kind::Topic(record))
     }
@@ -93,6 +67,41 @@ impl Decide for GrowTopic {
 }
 
 impl Draft {
+    /// The record of a topic, if it may be created.
+    pub(crate) fn new_topic(&self, create: &CreateTopic) -> Result<TopicRecord, Refusal> {
+        check_topic_name(&create.name)?;
+        let topics = &self.state.topics;
+        if topics.by_name.contains_key(create.name.as_str()) {
+            return Err(Refusal::new(Code::TopicAlreadyExists, format!("topic '{}' already exists", create.name)));
+        }
+        if self.state.undeletes().any(|undelete| undelete.name() == create.name) {
+            let reason = format!("topic '{}' is being undeleted; see: sakia topic list --deleted", create.name);
+            return Err(Refusal::new(Code::TopicAlreadyExists, reason));
+        }
+        let uuid = create.uuid.as_slice().try_into().map(u128::from_be_bytes);
+        if !uuid.is_ok_and(|uuid| uuid > 1 && !topics.by_uuid.contains_key(&uuid)) {
+            return Err(Refusal::new(Code::InvalidRequest, "the topic id is reserved or in use"));
+        }
+        let caps = self.caps();
+        let creator = Holder::from(create.holder).at_format(self.state.format());
+        let holder = creator.or_named(&create.name);
+        if !caps.topics.admits(&topics.count, holder, 1, Growth::Newcomer) {
+            return Err(caps.topics.refusal(Code::PolicyViolation));
+        }
+        topics.check_partitions(holder, 0, create.partitions, caps.partitions)?;
+        Scope::Topic.check(&create.settings)?;
+        TopicSettings::check(&create.settings, self.state.cluster_overrides())?;
+        Ok(TopicRecord {
+            id: topics.last_id + 1,
+            name: create.name.clone(),
+            uuid: create.uuid.clone(),
+            partitions: create.partitions,
+            settings: create.settings.clone(),
+            holder: creator.into(),
+            replication_factors: self.state.factors_of_new_topic(create.replication_factor)?,
+        })
+    }
+
     pub(crate) fn grow_topic(&mut self, grow: GrowTopic) -> Decision {
         let topic = self.state.topic(TopicId(grow.topic)).ok_or_else(unknown_topic)?;
         self.state.topics.check_partitions(

@@ -15,6 +15,9 @@ use crate::settings::{Overrides, Scope, TopicSettings, differences};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
 use crate::{ApplyError, PartitionId, State, TopicId};
 
+/// The audit trail is what says which topics have been deleted, and when.
+pub const TOPIC_DELETE_ACTION: &str = "topic.delete";
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Topics {
     by_id: OrdMap<TopicId, Arc<Topic>>,
@@ -85,6 +88,18 @@ impl Topics {
         self.by_uuid.insert(topic.uuid, topic.id);
         self.by_id.insert(topic.id, Arc::new(topic));
         Ok(())
+    }
+
+    /// A topic that is not visible is found only by its number.
+    pub(crate) fn set_visible(&mut self, id: TopicId, is_visible: bool) {
+        let Some(topic) = self.by_id.get(&id) else { return };
+        if is_visible {
+            self.by_name.insert(Arc::clone(&topic.name), id);
+            self.by_uuid.insert(topic.uuid, id);
+        } else {
+            self.by_name.remove(&topic.name);
+            self.by_uuid.remove(&topic.uuid);
+        }
     }
 
     /// The cluster's defaults have changed.
@@ -194,8 +209,11 @@ impl Apply for TopicConfigured {
 }
 
 impl Apply for DeleteTopic {
-    const AUDIT: Describe<Self> =
-        Some(|deleted, before, _| change("topic.delete", before.topic_name(deleted.topic), Details::new()));
+    const AUDIT: Describe<Self> = Some(|deleted, before, _| {
+        let action =
+            if before.is_undeleting(TopicId(deleted.topic)) { "topic.undelete.cancel" } else { TOPIC_DELETE_ACTION };
+        change(action, before.topic_name(deleted.topic), Details::new())
+    });
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
         state.topic(TopicId(self.topic)).ok_or_else(|| ApplyError::missing(self))?;

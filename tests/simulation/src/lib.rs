@@ -10,6 +10,7 @@
 //! | `moves` | an operator who moves the WAL from store to store |
 //! | `copy` | brokers on a copy of the live store: a restored one, or one that is then emptied, cut short or overwritten |
 //! | `import` | a second cluster, which imports the first |
+//! | `rewind` | cuts, undeletes, and forks with brokers of their own |
 //! | `clients` | the load, over the Kafka protocol |
 //! | `judge` | what was promised and what was stored, and the checks on both |
 //! | `story` | one run from start to end |
@@ -24,6 +25,7 @@ mod logs;
 mod moves;
 mod plan;
 mod process;
+mod rewind;
 mod run;
 mod story;
 mod supervisor;

@@ -67,6 +67,15 @@ pub enum Sabotage {
     CacheMissingSlots,
     /// R16: a producer is evicted however lately it has written.
     EvictFresh,
+    /// R8: collectors see no pin in a floor.
+    HidePins,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct RewindPlan {
+    pub cuts: bool,
+    pub undeletes: bool,
+    pub forks: u64,
 }
 
 /// A share group, which reads every topic that producers write to.
@@ -152,6 +161,7 @@ pub struct Plan {
     /// Of the topic that they write to.
     pub(crate) validation_mode: &'static str,
     pub(crate) queue: QueuePlan,
+    pub(crate) rewind: RewindPlan,
 }
 
 impl Plan {
@@ -222,12 +232,24 @@ impl Plan {
                 copies_records: dice.percent(60),
                 schedules: dice.percent(60),
             },
+            rewind: RewindPlan {
+                cuts: dice.percent(40),
+                undeletes: dice.percent(30),
+                forks: dice.pick(&[0, 0, 0, 1, 2]),
+            },
         }
     }
 
     /// Of the cluster that imports this one. Only its brokers, its store and its faults count.
     pub(crate) fn of_importer(&self) -> Plan {
         Plan { held_percent: 0, memory_bytes: 64 << 20, ..Plan::new(!self.seed) }
+    }
+
+    /// Of a fork or a restored copy of this cluster. Only its brokers, its store and its faults count.
+    pub(crate) fn of_descendant(&self, seed: u64) -> Plan {
+        let plan = Plan::new(seed);
+        let Plan { memory_bytes, compression, .. } = *self;
+        Plan { brokers: plan.brokers.min(2), held_percent: 0, wal_store: None, memory_bytes, compression, ..plan }
     }
 
     /// A plan whose faults lead to where a rule matters. The rule is still kept.
@@ -238,6 +260,7 @@ impl Plan {
             Sabotage::DeleteTakeovers => vec![Fault::SequencerSleeps],
             Sabotage::HideFloors => vec![Fault::CandidateSleeps, Fault::FollowerSleeps],
             Sabotage::DeleteBeforeFloor => vec![Fault::FollowerSleeps],
+            Sabotage::HidePins => vec![Fault::SequencerSleeps, Fault::Crash],
             Sabotage::CacheMissingSlots => vec![Fault::CutOneWay],
         };
         let plan = Plan::new(seed);
@@ -273,6 +296,7 @@ impl Plan {
             is_imported: false,
             registrars: 0,
             queue: QueuePlan { sharers: 0, ..plan.queue },
+            rewind: RewindPlan { forks: (sabotage == Sabotage::HidePins).into(), ..RewindPlan::default() },
             ..plan
         }
     }

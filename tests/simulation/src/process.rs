@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use sakia_archive::Progress;
 use sakia_state::limits::Caps;
 use sakia_wal::Host;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,11 @@ impl Process {
 
     #[expect(clippy::disallowed_methods, reason = "this is what Host::spawn stands on")]
     pub fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.govern(task));
+    }
+
+    /// Makes a task one of this process, wherever it is polled. It gives `None` if it does not come to its end.
+    pub fn govern<F: Future>(&self, task: F) -> impl Future<Output = Option<F::Output>> + use<F> {
         let process = self.clone();
         let ended = self.life.ended.clone();
         let mut task = AssertUnwindSafe(Box::pin(task)).catch_unwind();
@@ -61,10 +67,10 @@ impl Process {
             gate.tasks += 1;
             gate.tasks
         };
-        tokio::spawn(ended.run_until_cancelled_owned(poll_fn(move |context| {
+        let gated = poll_fn(move |context| {
             let Process { name, run, life } = &process;
             if process.has_ended() {
-                return Poll::Ready(());
+                return Poll::Ready(None);
             }
             let mut gate = life.gate.lock();
             if gate.pauses > 0 {
@@ -75,13 +81,15 @@ impl Process {
             drop(gate);
             if run.polled() > POLLS_AT_ONE_TIME_MAX {
                 run.fail(Check::Stuck, format_args!("{name} spins without waiting"));
-                return Poll::Ready(());
+                return Poll::Ready(None);
             }
             logs::speak_as(name);
             task.poll_unpin(context).map(|result| {
                 run.demand(result.is_ok(), Check::Broke, format_args!("{name} panicked"));
+                result.ok()
             })
-        })));
+        });
+        ended.run_until_cancelled_owned(gated).map(Option::flatten)
     }
 
     /// Stops every task where it is, until as many calls of [`Process::resume`].
@@ -153,6 +161,15 @@ impl Host for Process {
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.start(task);
     }
+}
+
+/// The terminal of a command.
+pub(crate) struct Unwatched;
+
+impl Progress for Unwatched {
+    fn begin(&self, _: &str, _: u64) {}
+    fn advance(&self, _: u64) {}
+    fn warn(&self, _: &str) {}
 }
 
 /// Any broker's clock may be off by a second. One clock of a run may be off by years.

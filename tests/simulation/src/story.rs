@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{OptionFuture, join, join_all, join3};
+use futures::future::{OptionFuture, join, join_all, join4};
 use sakia_broker::Broker;
 use sakia_state::FORMAT_VERSION;
 use sakia_wal::bucket::{Bucket, BucketError};
@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
 use crate::surroundings::FaultyStore;
 use crate::world::World;
-use crate::{copy, faults, import, moves};
+use crate::{copy, faults, import, moves, rewind};
 
 /// How long each step may take once nothing is wrong any more.
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -72,7 +72,7 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     world.outside.start(faults::torment(Arc::clone(world)));
     let moving = world.plan.moves_wal.then(|| moves::keep_moving(Arc::clone(world)));
     let importing = OptionFuture::from(target.map(|target| import::follow(world, target)));
-    let beside = join3(OptionFuture::from(hog), OptionFuture::from(moving), importing);
+    let beside = join4(OptionFuture::from(hog), OptionFuture::from(moving), importing, rewind::among_faults(world));
     let mut load = Box::pin(async { join(load(world), beside).await.0 });
     let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();
@@ -104,6 +104,7 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     if let Some(queue) = &queue {
         in_time(world, "the share group's last record", queue.drain(world)).await?;
     }
+    in_time(world, "the end of the pins", rewind::finish(world)).await?;
     if let Some(weather) = world.plan.bad_day {
         in_time(world, "the end of the store's bad day", bystander::sit_out(world, weather, places[0])).await?;
     }

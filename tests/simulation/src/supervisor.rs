@@ -26,7 +26,8 @@ const FOUNDING_SETTING: &str = "log.preallocate";
 impl World {
     pub async fn supervise(self: Arc<Self>, position: usize) {
         let run = &self.run;
-        let role = if self.source.is_some() { "target" } else { "broker" };
+        let role =
+            if self.source.is_some() { "target" } else { ["broker", "child", "grandchild"][self.ancestors.len()] };
         let mut machine = 0;
         for life in 0.. {
             machine += u32::from(run.dice.percent(30));
@@ -115,8 +116,8 @@ impl World {
         *instance.broker.lock() = Some(Arc::clone(&broker));
         broker.joined().await?;
         // A broker that is held to format 1 founds a cluster with no settings.
-        let is_set =
-            self.plan.held_percent > 0 || broker.node().state().cluster_overrides().contains_key(FOUNDING_SETTING);
+        let is_set = self.ancestors.last().unwrap_or(self).plan.held_percent > 0
+            || broker.node().state().cluster_overrides().contains_key(FOUNDING_SETTING);
         self.run.demand(is_set, Check::Lost, format_args!("a broker serves without the founding settings"));
         instance.serves_clients.cancel();
         Err(broker.node().failed().await)

@@ -37,6 +37,10 @@ pub(crate) struct World {
     pub healed: CancellationToken,
     /// The cluster that this one imports.
     pub source: Option<Arc<World>>,
+    /// The clusters whose moment this one began with, nearest first. It need not share anything with them.
+    pub ancestors: Vec<Arc<World>>,
+    /// Cancelled when their stores are gone, as far as this cluster can tell.
+    pub orphaned: CancellationToken,
     pub positions: Mutex<Vec<Option<Arc<Instance>>>>,
 }
 
@@ -66,8 +70,18 @@ impl Instance {
 
 impl World {
     pub fn new(run: &Arc<Run>, plan: Plan, source: Option<Arc<World>>) -> Arc<World> {
+        Arc::new(World { source, ..World::of(run, plan) })
+    }
+
+    /// Its store is empty until [`Witness::found`].
+    pub fn descendant(self: &Arc<Self>) -> Arc<World> {
+        let ancestors = [self].into_iter().chain(&self.ancestors).cloned().collect();
+        Arc::new(World { ancestors, ..World::of(&self.run, self.plan.of_descendant(self.run.dice.roll())) })
+    }
+
+    fn of(run: &Arc<Run>, plan: Plan) -> World {
         let store_tells_time = run.dice.percent(50);
-        Arc::new(World {
+        World {
             run: Arc::clone(run),
             outside: Process::new(run, "outside"),
             witness: Mutex::new(Witness::new(run)),
@@ -87,8 +101,23 @@ impl World {
             healed: CancellationToken::new(),
             positions: Mutex::new(vec![None; plan.brokers]),
             plan,
-            source,
-        })
+            source: None,
+            ancestors: Vec::new(),
+            orphaned: CancellationToken::new(),
+        }
+    }
+
+    /// How its forks name its store.
+    pub fn address(&self) -> String {
+        format!("generation-{}", self.ancestors.len())
+    }
+
+    /// An entry of the history, or one that has just left it. Half of the time it is close to the floor.
+    pub fn any_late_slot(&self) -> u64 {
+        let witness = self.witness.lock();
+        let (floor, last) = (witness.floor().0, witness.state().slot().0);
+        let end = if self.run.dice.percent(50) { last.min(floor + 3) } else { last };
+        self.run.dice.within(floor.saturating_sub(2).max(1)..end + 1)
     }
 
     pub fn zone_of(&self, position: usize) -> usize {

@@ -32,20 +32,25 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "batches refused for room",
         "batches refused for their schemas",
         "batches sent after their abort",
+        "brokers killed in an undelete",
         "candidates put to sleep",
         "clusters founded with a WAL store",
         "committed records lent",
         "committed records read",
         "connections throttled",
         "copies served",
+        "cuts with open transactions",
         "days of stragglers",
         "dead letters of exhausted records",
         "dead letters of rejected records",
+        "deleted topics brought back",
         "entries of a mixed cluster",
         "faults of the WAL store",
         "faults of the main store",
         "first batches refused",
         "floors",
+        "forks detached",
+        "forks of forks",
         "grace periods ended",
         "graceful stops",
         "idempotent retries",
@@ -62,6 +67,9 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "old brokers shut out",
         "outages for everyone",
         "peer messages repeated",
+        "periodic cuts",
+        "pinned cuts restored after their history",
+        "pins below the floor",
         "producers evicted",
         "punctual deliveries",
         "reassignments",
@@ -85,6 +93,7 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
         "topics deleted",
         "transactional ids evicted",
         "trims",
+        "undecided records hidden in a copy",
         "upgrades",
         "upgrades refused",
         "uploads",
@@ -155,6 +164,11 @@ fn breaking_r5_by_deleting_before_the_floor_gives_a_stale_no() {
 #[test]
 fn breaking_r6_by_caching_a_missing_slot_gives_a_stale_no() {
     is_noticed(Sabotage::CacheMissingSlots, &[Check::StaleNo]);
+}
+
+#[test]
+fn breaking_r8_by_collecting_as_if_there_were_no_pins_leaves_a_fork_dangling() {
+    is_noticed(Sabotage::HidePins, &[Check::Dangling]);
 }
 
 #[test]

@@ -6,3 +6,12 @@ pub trait Progress: Send + Sync {
     fn advance(&self, bytes: u64);
     fn warn(&self, message: &str);
 }
+
+/// For work that goes on beside the step that is shown.
+pub(crate) struct Unwatched;
+
+impl Progress for Unwatched {
+    fn begin(&self, _: &str, _: u64) {}
+    fn advance(&self, _: u64) {}
+    fn warn(&self, _: &str) {}
+}

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_archive::{Archive, ArchiveError, Progress, Span};
+use sakia_state::proto::Cut;
 use sakia_state::{Log, Now, Offset, OffsetRange, PartitionId, State, Topic};
 use sakia_store::Store;
 use sakia_tiering::{HeldBy, WatermarkSearch};
 use sakia_wal::journal::View;
 use tokio_util::sync::CancellationToken;
 
+use crate::cut::Bounds;
 use crate::exported::{Added, Exported};
 use crate::folder::{self, Folder, Place};
+use crate::footer::Chain;
 use crate::format::Format;
 use crate::pass::{Goal, Output, Pass};
 use crate::request::Request;
@@ -24,6 +27,8 @@ pub struct Export {
     archive: Arc<Archive>,
     output: Output,
     view: View,
+    /// Otherwise the view is the state at a cut, and stays so.
+    is_live: bool,
     topics: Vec<Exported>,
 }
 
@@ -36,22 +41,37 @@ impl Export {
         progress: &dyn Progress,
     ) -> Result<Export, ArchiveError> {
         progress.begin("reading the journal", 0);
-        let view = archive.head().await?;
+        let (cut, view_at_cut) = match &request.cut {
+            Some(reference) => find_cut(&archive, reference, progress).await.map(|(cut, view)| (Some(cut), view))?,
+            None => (None, None),
+        };
+        let head = archive.head().await?;
+        let is_live = view_at_cut.is_none();
+        let view = view_at_cut.unwrap_or_else(|| head.clone());
         let state = Arc::clone(&view.state);
-        let topics: Vec<_> = request.topics.iter().map(|name| find(&state, name)).collect::<Result<_, _>>()?;
+        let topics = request.topics.iter().map(|name| match &cut {
+            Some(cut) => Bounds::find(cut, name, &state, &head.state).map(|(topic, bounds)| (topic, Some(bounds))),
+            None => find(&state, name).map(|topic| (topic, None)),
+        });
+        let topics: Vec<_> = topics.collect::<Result<_, _>>()?;
         progress.begin("reading the target", 0);
         let target = target.await.map_err(folder::in_target)?;
         let (folder, formats) = Folder::open(target, &**archive.host(), request).await?;
         let writer = format!("{:032x}", archive.host().random_u128());
         let output = Output { folder: Arc::new(folder), formats, compression: request.compression, writer };
-        let mut export = Export { archive: Arc::new(archive), output, view, topics: Vec::new() };
-        for topic in topics {
-            export.topics.push(export.resume(topic, progress).await?);
+        let mut export = Export { archive: Arc::new(archive), output, view, is_live, topics: Vec::new() };
+        for (topic, bounds) in topics {
+            export.topics.push(export.resume(topic, bounds, progress).await?);
         }
         Ok(export)
     }
 
-    async fn resume(&self, topic: &Topic, progress: &dyn Progress) -> Result<Exported, ArchiveError> {
+    async fn resume(
+        &self,
+        topic: &Topic,
+        bounds: Option<Bounds>,
+        progress: &dyn Progress,
+    ) -> Result<Exported, ArchiveError> {
         self.output.folder.claim(self.archive.cluster_id(), topic).await?;
         let found = self.output.folder.survey(&topic.name).await?;
         let mut exported = Exported {
@@ -60,31 +80,37 @@ impl Export {
             missed: found.missed,
             unstable_offsets: 0,
             id: topic.id,
-            next: found.next.into_iter().map(|(partition, next)| (partition, Offset(next))).collect(),
+            bounds,
+            next: found.next.into_iter().map(|(chain, next)| (chain, Offset(next))).collect(),
             watermarks: BTreeMap::new(),
         };
-        let follow = async |(partition, offset)| {
-            let place = Place { topic: Arc::clone(&topic.name), partition };
-            self.output.folder.follow(&place, offset).await.map(|footers| (partition, footers))
+        let follow = async |(chain, offset)| {
+            let place = Place { topic: Arc::clone(&topic.name), chain };
+            self.output.folder.follow(&place, offset).await.map(|footers| (chain, footers))
         };
         let mut chains = stream::iter(found.unmarked).map(follow).buffered(FOOTERS_READ_AT_ONCE);
-        while let Some((partition, footers)) = chains.try_next().await? {
-            footers.iter().for_each(|footer| exported.take(partition, footer, &self.output.writer, progress));
+        while let Some((chain, footers)) = chains.try_next().await? {
+            footers.iter().for_each(|footer| exported.take(chain, footer, &self.output.writer, progress));
         }
         Ok(exported)
     }
 
-    /// Exports all that was committed before the call, unless it is stopped. After an error it may be called again.
+    /// Exports all that was committed before the call or at the cut, unless it is stopped. After an error it may be
+    /// called again.
     pub async fn catch_up(&mut self, progress: &dyn Progress, stop: &CancellationToken) -> Result<(), ArchiveError> {
         self.refresh().await?;
-        let mut goals = loop {
+        let ends = loop {
             match self.goals().await {
                 Err(overtaken @ ArchiveError::Overtaken { .. }) => self.recover(overtaken).await?,
                 goals => break goals?,
             }
         };
         loop {
-            goals.retain(|goal| self.topics[goal.topic].next(goal.partition.index) < goal.end);
+            let unfinished = |goal: &Goal| {
+                let (chain, end) = self.topics[goal.topic].unfinished(goal.chain.partition, goal.end)?;
+                Some(Goal { chain, end, ..*goal })
+            };
+            let goals: Vec<_> = ends.iter().filter_map(unfinished).collect();
             if goals.is_empty() || stop.is_cancelled() {
                 return Ok(());
             }
@@ -123,11 +149,13 @@ impl Export {
     }
 
     async fn refresh(&mut self) -> Result<(), ArchiveError> {
-        self.view = self.archive.head_after(self.view.clone()).await?;
+        if self.is_live {
+            self.view = self.archive.head_after(self.view.clone()).await?;
+        }
         self.topics.iter().try_for_each(|exported| exported.topic(&self.view.state).map(drop))
     }
 
-    /// The view must be newer than all that is known of the target, which another export may be writing.
+    /// Those of the main chains. A live view must be newer than all that is known of the target, which another export may be writing.
     async fn goals(&mut self) -> Result<Vec<Goal>, ArchiveError> {
         let state = &self.view.state;
         let now = state.now_by(self.archive.host().now_ms());
@@ -136,7 +164,14 @@ impl Export {
             exported.unstable_offsets = 0;
             for index in 0..exported.topic(state)?.partitions {
                 let log = exported.log(state, index)?;
-                let next = exported.next(index);
+                let chain = Chain::main(index);
+                let next = exported.next(chain);
+                if let Some(bounds) = exported.bounds.as_ref().filter(|it| exported.is_beyond(it, index, log)) {
+                    return Err(ArchiveError::Refused(format!(
+                        "partition {index} of {} has already been exported beyond cut {}; choose another --into",
+                        exported.name, bounds.cut
+                    )));
+                }
                 if next > log.end() {
                     return Err(ArchiveError::Refused(format!(
                         "partition {index} of {} ends at offset {}, but has been exported up to {next}, so the store \
@@ -146,13 +181,14 @@ impl Export {
                     )));
                 }
                 let partition = PartitionId { topic: exported.id, index };
-                let mut end = log.last_stable_offset();
+                let cut_end = exported.bounds.as_ref().map(|bounds| bounds.end(index));
+                let mut end = cut_end.unwrap_or_else(|| log.last_stable_offset());
                 if state.is_scheduled(partition) {
                     let search = exported.watermarks.entry(index).or_insert(WatermarkSearch::at(next));
                     end = end.min(delivery_watermark(&self.archive, partition, log, search, now).await?);
                 }
-                exported.unstable_offsets += log.end().abs_diff(end);
-                goals.push(Goal { topic, partition, end });
+                exported.unstable_offsets += cut_end.unwrap_or(log.end()).abs_diff(end);
+                goals.push(Goal { topic, chain, end });
             }
         }
         Ok(goals)
@@ -176,6 +212,22 @@ async fn delivery_watermark(
         {}
     }
     Ok(search.advance(log, now).offset)
+}
+
+/// A cut, and the state at it if that can still be had.
+async fn find_cut(
+    archive: &Archive,
+    reference: &str,
+    progress: &dyn Progress,
+) -> Result<(Cut, Option<View>), ArchiveError> {
+    match archive.at_cut(reference).await {
+        Err(ArchiveError::Refused(_)) => {
+            let cut = archive.cut(reference).await?;
+            progress.warn("the cut has left the history, so what compaction has removed since is not exported");
+            Ok((cut, None))
+        }
+        found => found.map(|at| (at.cut, Some(at.view))),
+    }
 }
 
 fn find<'state>(state: &'state State, name: &str) -> Result<&'state Topic, ArchiveError> {

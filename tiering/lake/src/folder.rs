@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use crate::footer::{Footer, Missed};
+use crate::footer::{Chain, Deferred, Footer, Missed};
 use crate::format::Formats;
 use crate::parquet::{footer_length, read_footer};
 use crate::request::Request;
@@ -52,11 +52,11 @@ struct Origin {
     topic_id: String,
 }
 
-/// The folder of one partition.
+/// One chain, in the folder of its partition.
 #[derive(Debug, Clone)]
 pub(crate) struct Place {
     pub topic: Arc<str>,
-    pub partition: i32,
+    pub chain: Chain,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -70,34 +70,41 @@ enum Name {
 /// What the listing of a topic's folder shows.
 #[derive(Default)]
 pub(crate) struct Survey {
-    pub next: BTreeMap<i32, i64>,
-    /// The start of a partition's last file, if no mark lies beyond it.
-    pub unmarked: BTreeMap<i32, i64>,
+    pub next: BTreeMap<Chain, i64>,
+    /// The start of a chain's last file, if no mark lies beyond it.
+    pub unmarked: BTreeMap<Chain, i64>,
     pub missed: BTreeSet<Missed>,
 }
 
 impl Place {
     /// A folder called `partition` would override the column's type in DuckDB, and clash with it in pyarrow.
     fn key(&self, name: Name) -> String {
+        let chain = self.chain.deferred.map(|it| format!("-{}-{:020}", it.producer_id, it.end_offset));
+        let chain = chain.unwrap_or_default();
         let name = match name {
-            Name::File(start) => format!("{start:020}.parquet"),
-            Name::Next(start) => format!("_next-{start:020}"),
+            Name::File(start) => format!("{start:020}{chain}.parquet"),
+            Name::Next(start) => format!("_next-{start:020}{chain}"),
             Name::Missed(first, end) => format!("_missed-{first:020}-{end:020}"),
         };
-        format!("{}/part={}/{name}", folder_of(&self.topic), self.partition)
+        format!("{}/part={}/{name}", folder_of(&self.topic), self.chain.partition)
     }
 
     /// The inverse of [`Place::key`].
-    fn parse(topic: &Arc<str>, key: &str) -> Option<(i32, Name)> {
+    fn parse(topic: &Arc<str>, key: &str) -> Option<(Chain, Name)> {
         let (partition, name) = key.split_once("/part=")?.1.split_once('/')?;
-        let name = match name.split('-').collect::<Vec<_>>()[..] {
-            [file] => Name::File(file.strip_suffix(".parquet")?.parse().ok()?),
-            ["_next", start] => Name::Next(start.parse().ok()?),
-            ["_missed", first, end] => Name::Missed(first.parse().ok()?, end.parse().ok()?),
-            _ => return None,
+        let words: Vec<_> = name.trim_end_matches(".parquet").split('-').collect();
+        let (name, rest) = match &words[..] {
+            ["_missed", first, end, rest @ ..] => (Name::Missed(first.parse().ok()?, end.parse().ok()?), rest),
+            ["_next", start, rest @ ..] => (Name::Next(start.parse().ok()?), rest),
+            [start, rest @ ..] => (Name::File(start.parse().ok()?), rest),
+            [] => return None,
         };
-        let place = Place { topic: Arc::clone(topic), partition: partition.parse().ok()? };
-        (place.key(name) == key).then_some((place.partition, name))
+        let deferred = match rest {
+            [producer, end] => Some(Deferred { producer_id: producer.parse().ok()?, end_offset: end.parse().ok()? }),
+            _ => None,
+        };
+        let place = Place { topic: Arc::clone(topic), chain: Chain { partition: partition.parse().ok()?, deferred } };
+        (place.key(name) == key).then_some((place.chain, name))
     }
 }
 
@@ -202,23 +209,23 @@ impl Folder {
         let mut survey = Survey::default();
         let mut listing = self.0.walk(&folder_of(topic));
         while let Some(listed) = listing.try_next().await.map_err(in_target)? {
-            let Some((partition, name)) = Place::parse(topic, &listed.key) else { continue };
+            let Some((chain, name)) = Place::parse(topic, &listed.key) else { continue };
             let (greatest, start) = match name {
                 Name::File(start) => (&mut survey.unmarked, start),
                 Name::Next(start) => (&mut survey.next, start),
                 Name::Missed(first_offset, end_offset) => {
-                    survey.missed.insert(Missed { partition, first_offset, end_offset });
+                    survey.missed.insert(Missed { partition: chain.partition, first_offset, end_offset });
                     continue;
                 }
             };
-            greatest.entry(partition).and_modify(|known| *known = start.max(*known)).or_insert(start);
+            greatest.entry(chain).and_modify(|known| *known = start.max(*known)).or_insert(start);
         }
-        survey.unmarked.retain(|partition, start| survey.next.get(partition).is_none_or(|next| next <= start));
+        survey.unmarked.retain(|chain, start| survey.next.get(chain).is_none_or(|next| next <= start));
         survey.next.extend(&survey.unmarked);
         Ok(survey)
     }
 
-    /// Offers a file, and gives the footers of those that the partition then has from its start on.
+    /// Offers a file, and gives the footers of those that the chain then has from its start on.
     pub(crate) async fn commit(&self, place: &Place, footer: Footer, file: Bytes) -> Result<Vec<Footer>, ArchiveError> {
         let key = place.key(Name::File(footer.start_offset));
         if self.create(&key, file).await? == Created::Stored {
@@ -252,10 +259,13 @@ impl Folder {
         tail.map(|tail| read_footer(&tail).filter(is_sound).ok_or_else(|| unreadable(&key))).transpose()
     }
 
-    /// What was missed is stored before anyone can go past the file, so no crash hides it.
+    /// What was missed or deferred is stored before anyone can go past the file, so no crash hides it.
     async fn mark(&self, place: &Place, footer: &Footer) -> Result<(), ArchiveError> {
-        if let Some(missed) = footer.missed(place.partition) {
+        if let Some(missed) = footer.missed(place.chain.partition) {
             self.create(&place.key(Name::Missed(missed.first_offset, missed.end_offset)), Bytes::new()).await?;
+        }
+        for (chain, start) in footer.deferred_chains(place.chain.partition) {
+            self.create(&Place { chain, ..place.clone() }.key(Name::Next(start)), Bytes::new()).await?;
         }
         self.create(&place.key(Name::Next(footer.end_offset)), Bytes::new()).await?;
         if footer.start_offset > 0 {

@@ -86,6 +86,11 @@ impl Draft {
         if self.rows.memory_bytes() >= ROW_GROUP_BYTES { self.write_rows().map_err(cannot_encode) } else { Ok(()) }
     }
 
+    /// Notes that a batch of this producer's open transaction is left out.
+    pub(crate) fn defer(&mut self, producer_id: i64, offset: i64) {
+        self.footer.deferred.entry(producer_id).or_insert(offset);
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.footer.records == 0
     }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::exported::Exported;
 use crate::folder::{Folder, Place};
-use crate::footer::Footer;
+use crate::footer::{Chain, Footer};
 use crate::format::Formats;
 use crate::parquet::{Draft, FILE_BYTES, is_outsize};
 use crate::request::Compression;
@@ -34,12 +34,12 @@ pub(crate) struct Output {
     pub writer: String,
 }
 
-/// Where a partition is to be exported to.
+/// Where a chain is to be exported to. A pass has one goal for each partition, at most.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Goal {
     /// An index into the export's topics.
     pub topic: usize,
-    pub partition: PartitionId,
+    pub chain: Chain,
     pub end: Offset,
 }
 
@@ -102,11 +102,12 @@ impl<'job> Pass<'job> {
         let mut spans = Vec::new();
         for goal in goals {
             let exported = &self.topics[goal.topic];
-            let log = exported.log(state, goal.partition.index)?;
-            let base = exported.next(goal.partition.index);
+            let log = exported.log(state, goal.chain.partition)?;
+            let base = exported.next(goal.chain);
             // Retention may have passed a goal that was set by an earlier state.
-            let goal = Goal { end: goal.end.max(log.start()), ..*goal };
-            spans.extend(Span::of(goal.partition, log, OffsetRange { base, end: goal.end }));
+            let is_fixed = exported.bounds.is_some() || goal.chain.deferred.is_some();
+            let goal = if is_fixed { *goal } else { Goal { end: goal.end.max(log.start()), ..*goal } };
+            spans.extend(Span::of(self.partition(goal), log, OffsetRange { base, end: goal.end }));
             plans.push((goal, log, base));
         }
         self.progress.begin("exporting", spans.iter().map(Span::bytes).sum());
@@ -118,10 +119,15 @@ impl<'job> Pass<'job> {
         Ok(())
     }
 
+    fn partition(&self, goal: Goal) -> PartitionId {
+        PartitionId { topic: self.topics[goal.topic].id, index: goal.chain.partition }
+    }
+
     async fn read_partition(&mut self, goal: Goal, log: &Log, start: Offset, mut parts: Parts<'_>) -> Result<(), Halt> {
-        let mut reached = start.max(log.start());
+        let partition = self.partition(goal);
+        let mut reached = start.max(log.start()).min(goal.end);
         let mut draft = self.draft(goal, start, reached)?;
-        let is_next = |read: &Result<Part, _>| !matches!(read, Ok(part) if part.span.partition != goal.partition);
+        let is_next = |read: &Result<Part, _>| !matches!(read, Ok(part) if part.span.partition != partition);
         while let Some(read) = self.stop.run_until_cancelled(parts.as_mut().next_if(is_next)).await.ok_or(Halt::Quit)? {
             let part = match read.and_then(|part| Ok(part.whole()?)) {
                 Ok(part) => part,
@@ -142,7 +148,7 @@ impl<'job> Pass<'job> {
         self.upload(goal, draft, goal.end).await
     }
 
-    /// Adds the committed records from `first` on.
+    /// Adds the chain's committed records from `first` on.
     async fn read_part(
         &mut self,
         goal: Goal,
@@ -155,10 +161,22 @@ impl<'job> Pass<'job> {
         let damaged = |reason: &dyn std::fmt::Display| {
             BucketError::damaged(&part.span.object().map(keys::object).unwrap_or_default(), reason)
         };
-        for (header, batch) in part.batches().filter(|(header, _)| !header.is_control() && aborts.of(header).is_none())
-        {
+        for (header, batch) in part.batches().filter(|(header, _)| !header.is_control()) {
             if self.stop.is_cancelled() {
                 return Err(Halt::Quit);
+            }
+            let producer_id = header.is_transactional().then_some(header.producer_id);
+            if goal.chain.deferred.is_some_and(|deferred| Some(deferred.producer_id) != producer_id) {
+                continue;
+            }
+            if let Some((bounds, producer_id)) = self.topics[goal.topic].bounds.as_ref().zip(producer_id)
+                && bounds.was_open(goal.chain.partition, producer_id, Offset(header.end_offset()))
+            {
+                draft.defer(producer_id, header.base_offset.max(first.0));
+                continue;
+            }
+            if aborts.of(&header).is_some() {
+                continue;
             }
             let mut left = offsets_of(&header).into();
             for record in records(&batch, Rules::default().decompressed_bytes_max) {
@@ -190,7 +208,7 @@ impl<'job> Pass<'job> {
         Offset(first_offset): Offset,
     ) -> Result<Draft, ArchiveError> {
         let footer = Footer { start_offset, first_offset, writer: self.output.writer.clone(), ..Footer::default() };
-        Draft::new(self.output.formats, self.output.compression, goal.partition.index, footer)
+        Draft::new(self.output.formats, self.output.compression, goal.chain.partition, footer)
     }
 
     /// Sends a file on its way, once the file before it is known to end where this one starts.
@@ -198,17 +216,17 @@ impl<'job> Pass<'job> {
         let (footer, file) = draft.finish(end_offset.0)?;
         let bytes = file.len();
         while let Some(newest) = self.uploads.back()
-            && (newest.goal.partition == goal.partition
+            && (self.partition(newest.goal) == self.partition(goal)
                 || self.uploads.len() >= UPLOADS_MAX
                 || self.uploads.iter().map(|upload| upload.bytes).sum::<usize>() + bytes > FILE_BYTES)
         {
             self.wait_for_oldest().await?;
         }
         let exported = &self.topics[goal.topic];
-        if exported.next(goal.partition.index) != Offset(footer.start_offset) {
+        if exported.next(goal.chain) != Offset(footer.start_offset) {
             return Err(Halt::Quit);
         }
-        let place = Place { topic: Arc::clone(&exported.name), partition: goal.partition.index };
+        let place = Place { topic: Arc::clone(&exported.name), chain: goal.chain };
         let folder = Arc::clone(&self.output.folder);
         let footers = self.archive.spawn(async move { folder.commit(&place, footer, file).await }).boxed();
         self.uploads.push_back(Upload { goal, bytes, footers });
@@ -218,7 +236,7 @@ impl<'job> Pass<'job> {
     async fn wait_for_oldest(&mut self) -> Result<(), ArchiveError> {
         let Some(Upload { goal, footers, .. }) = self.uploads.pop_front() else { return Ok(()) };
         for footer in footers.await? {
-            self.topics[goal.topic].take(goal.partition.index, &footer, &self.output.writer, self.progress);
+            self.topics[goal.topic].take(goal.chain, &footer, &self.output.writer, self.progress);
         }
         Ok(())
     }

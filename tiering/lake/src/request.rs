@@ -7,6 +7,8 @@ use crate::format::Format;
 #[derive(Debug, Clone)]
 pub struct Request {
     pub topics: BTreeSet<String>,
+    /// `NAME[@EPOCH]` of the cut at which to stop.
+    pub cut: Option<String>,
     /// `None` is as the target has it, and binary in a new one.
     pub key_format: Option<Format>,
     pub value_format: Option<Format>,

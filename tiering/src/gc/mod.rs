@@ -19,11 +19,12 @@ use sakia_store::StoreError;
 use sakia_wal::Node;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::Key;
-use sakia_wal::journal::Floor;
+use sakia_wal::journal::{Floor, Pins};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::fence::Fencer;
 pub use self::kept::Kept;
+use self::kept::Pinned;
 use self::sweep::Sweeper;
 use crate::trouble::{Collection, Troubles};
 
@@ -47,6 +48,9 @@ struct Collector {
 struct Bounds {
     window_start_ms: i64,
     audited_below: Slot,
+    /// Of the state that these are from.
+    slot: Slot,
+    wanted_pins: Vec<(String, Slot)>,
 }
 
 pub(crate) async fn run(node: Arc<Node>, troubles: Arc<Troubles>, interval: Duration) {
@@ -91,11 +95,20 @@ impl Collector {
         let now_ms = self.node.now().cluster_ms;
         let Ok(state) = self.node.barrier().await else { return Ok(false) };
         let slot = state.slot();
-        let bounds = Bounds { window_start_ms: state.history_start_ms(now_ms), audited_below: state.audited_below() };
+        let bounds = Bounds {
+            window_start_ms: state.history_start_ms(now_ms),
+            audited_below: state.audited_below(),
+            slot,
+            wanted_pins: state.wanted_pins().map(|pin| (pin.name(), pin.slot())).collect(),
+        };
         self.fencer.step(&self.node, &state).await;
         drop(state);
         self.lacks_checkpoint = false;
-        if self.kept.as_ref().is_none_or(|kept| kept.floor < slot) {
+        if self
+            .kept
+            .as_ref()
+            .is_none_or(|kept| kept.floor.checkpoint < slot || kept.floor < self.node.journal().known_floor())
+        {
             self.raise_floor(bounds).await?;
         }
         self.slot_before = slot;
@@ -109,7 +122,9 @@ impl Collector {
     async fn raise_floor(&mut self, bounds: Bounds) -> Result<(), BucketError> {
         let node = Arc::clone(&self.node);
         let journal = node.journal();
-        let floor = journal.read_floor().await?;
+        let pins = journal.read_pins().await?;
+        let floor = pins.floor;
+        let pinned = Pinned::read(journal, &pins, self.kept.as_ref()).await?;
         let mut slots = journal.list_checkpoints().await?;
         slots.sort_unstable();
         // Under traffic the node writes checkpoints unasked. These are for the last few entries.
@@ -120,36 +135,48 @@ impl Collector {
             tracing::warn!(%error, "could not write a checkpoint");
         }
         slots.retain(|slot| *slot > floor.checkpoint);
-        if let Some(next) = self.publish_floor(floor, &slots, bounds).await? {
-            metrics::gauge!("sakia_floor_slot").set(next.floor.0 as f64);
-            let before = self.kept.take();
-            let next = self.kept.insert(next);
-            let Some(before) = before.filter(|before| before.floor == floor.checkpoint) else {
-                self.sweeper.sweep_soon();
-                return Ok(());
-            };
-            if next.time_ms.saturating_sub(before.time_ms) > PAGED_IN_NAMED_MS {
-                self.sweeper.sweep_soon();
-            }
-            let passed = next.passed_since(&before).chain(slots.into_iter().map(Key::Checkpoint));
-            return delete(&node, passed.filter(|key| next.lets_go(*key)))
-                .await
-                .inspect_err(|_| self.sweeper.sweep_soon());
+        let mut followed = Ok(());
+        if floor.number > 0 && self.kept.as_ref().is_none_or(|kept| kept.floor != floor) {
+            followed = Kept::read_with(journal, floor, pinned.clone()).await.map(|kept| self.follow(kept));
         }
-        if floor.number > 0 && self.kept.as_ref().is_none_or(|kept| kept.floor != floor.checkpoint) {
-            self.kept = Some(Kept::read(journal, floor.checkpoint).await?);
+        // A later floor mends one whose checkpoint is damaged.
+        let Some(next) = self.publish_floor(&pins, pinned, &slots, bounds).await? else { return followed };
+        metrics::gauge!("sakia_floor_slot").set(next.floor.checkpoint.0 as f64);
+        let before = self.kept.take();
+        let next = self.kept.insert(next);
+        let Some(before) = before.filter(|before| before.floor == floor && floor.checkpoint > Slot(0)) else {
+            self.sweeper.sweep_soon();
+            return Ok(());
+        };
+        if next.time_ms.saturating_sub(before.time_ms) > PAGED_IN_NAMED_MS {
             self.sweeper.sweep_soon();
         }
-        Ok(())
+        let passed = next.passed_since(&before).chain(slots.into_iter().map(Key::Checkpoint));
+        delete(&node, passed.filter(|key| next.lets_go(*key))).await.inspect_err(|_| self.sweeper.sweep_soon())
+    }
+
+    /// Takes a floor that this collector did not publish. One that only adds a pin makes no garbage.
+    fn follow(&mut self, kept: Kept) {
+        let only_adds =
+            |before: &Kept| before.floor.checkpoint == kept.floor.checkpoint && !kept.has_released_since(before);
+        if !self.kept.as_ref().is_some_and(only_adds) {
+            self.sweeper.sweep_soon();
+        }
+        self.kept = Some(kept);
     }
 
     /// Makes the newest of `slots` that has left the history window, and reads back whole, the next floor (R5).
     async fn publish_floor(
         &self,
-        floor: Floor,
+        pins: &Pins,
+        pinned: Pinned,
         slots: &[Slot],
-        Bounds { window_start_ms, audited_below }: Bounds,
+        Bounds { window_start_ms, audited_below, slot, wanted_pins }: Bounds,
     ) -> Result<Option<Kept>, BucketError> {
+        let floor = pins.floor;
+        // A cut that the barrier missed is of its slot or a later one. For a state that is gone it is too late.
+        let unmade = wanted_pins.iter().filter(|(name, slot)| *slot >= floor.checkpoint && pins.named(name).is_none());
+        let pin_wanted_at = unmade.map(|(_, slot)| *slot).fold(slot, Slot::min).0;
         let journal = self.node.journal();
         let admit = |slot: Slot, time_ms| {
             checkpoint_floor_admission(FloorFacts {
@@ -159,6 +186,7 @@ impl Collector {
                 floor_number: floor.number,
                 floor_slot: floor.checkpoint.0,
                 audited_below: audited_below.0,
+                pin_wanted_at,
             })
         };
         let mut old_enough = 0;
@@ -170,10 +198,12 @@ impl Collector {
             }
         }
         for &slot in slots[..old_enough].iter().rev() {
-            if let Some(kept) = sound(Kept::read(journal, slot).await)?
+            if let Some(mut kept) =
+                sound(Kept::read_with(journal, Floor { checkpoint: slot, ..floor }, pinned.clone()).await)?
                 && let Some(number) = admit(slot, kept.time_ms)
             {
-                return Ok(journal.publish_floor(Floor { number, checkpoint: slot }).await?.then_some(kept));
+                kept.floor.number = number;
+                return Ok(journal.publish_floor(kept.floor).await?.then_some(kept));
             }
         }
         Ok(None)

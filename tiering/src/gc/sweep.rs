@@ -204,9 +204,9 @@ impl Sweep {
             Some(Key::Object(object)) => fencer.notice(&node.state(), object),
             Some(key @ (Key::Member(nonce) | Key::Probe(nonce))) => self.strays.push((nonce, key)),
             // A part of a failed checkpoint of the journal's last entry waits for a later floor.
-            Some(Key::CheckpointPart(part)) => {
-                let at_rest = kept.filter(|kept| kept.floor == node.state().slot());
-                if at_rest.is_some_and(|kept| part.birth == kept.floor.next().0 && !kept.lists_part(part)) {
+            Some(Key::CheckpointPart(part) | Key::Snapshot(part)) => {
+                let at_rest = kept.filter(|kept| kept.floor.checkpoint == node.state().slot());
+                if at_rest.is_some_and(|kept| part.birth == kept.floor.checkpoint.next().0 && !kept.lists_part(part)) {
                     fencer.want_entry();
                 }
             }

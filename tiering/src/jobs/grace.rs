@@ -31,7 +31,9 @@ impl Tiers {
     /// `None` outside a grace period.
     pub fn grace(&self, state: &State) -> Option<Grace> {
         let now = self.node.now();
-        let left_ms = state.grace_left_ms(now.cluster_ms)?;
+        // The period that ends first is the one to hear of.
+        let of_topics = state.topics().filter_map(|topic| state.topic_grace_left_ms(topic.id, now.cluster_ms));
+        let left_ms = of_topics.chain(state.grace_left_ms(now.cluster_ms)).min()?;
         let kept = |topic| state.topic(topic).filter(|_| state.is_in_grace(topic, now.cluster_ms));
         let overdue = |(partition, log): (PartitionId, _)| {
             let settings = kept(partition.topic).map(|topic| topic.settings).filter(|settings| settings.delete)?;
@@ -68,7 +70,7 @@ fn report(state: &State, grace: Option<Grace>, findings: &Findings) {
     let hours = left_ms / HOUR_MS;
     let evidence = || {
         format!(
-            "nothing in this restored copy expires for {hours} more hours, or until sakia grace end; {overdue_bytes} \
+            "nothing that was restored or undeleted expires for {hours} more hours, or until sakia grace end; {overdue_bytes} \
              bytes in its {topics} topics are past their retention"
         )
     };

@@ -203,12 +203,13 @@ impl World {
             }
             Some(Key::Checkpoint(slot)) => slot >= window[0].state.slot(),
             Some(Key::Member(nonce)) => last.member(nonce).is_some(),
-            Some(Key::CheckpointPart(_) | Key::Probe(_)) => false,
+            Some(Key::CheckpointPart(_) | Key::Snapshot(_) | Key::Probe(_)) => false,
             Some(
                 Key::Cluster
                 | Key::Restore
                 | Key::Manifest
                 | Key::Secret
+                | Key::Detached
                 | Key::Audit(_)
                 | Key::Floor(_)
                 | Key::Move(_)

@@ -8,6 +8,7 @@ mod crashes;
 mod delivery;
 mod local;
 mod pages;
+mod pins;
 mod reads;
 mod recompression;
 mod replacing;

@@ -10,7 +10,8 @@ use sakia_store::{Part, Store, StoreError};
 
 use super::frame::Kind;
 use super::keys::{self, Key};
-use super::moves::{PUT_TIMEOUT, WalStores};
+use super::moves::PUT_TIMEOUT;
+use super::stores::WalStores;
 use super::{Bucket, BucketError};
 use crate::proto::{ClusterBody, MoveBody};
 

@@ -28,6 +28,7 @@ pub enum Kind {
     Manifest = 11,
     Secret = 12,
     Move = 13,
+    Detached = 14,
 }
 
 /// Why bytes are not an object that this release can use.

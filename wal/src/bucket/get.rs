@@ -37,7 +37,8 @@ impl GetStats {
 impl Bucket {
     /// Reads unchecked bytes, with a time-out and a few quick retries.
     pub async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
-        self.get_at(&self.site_of(key), key, part).await
+        let part = &part;
+        self.read_through(key, |site| async move { self.get_at(&site, key, part.clone()).await }).await
     }
 
     pub(super) async fn get_at(&self, site: &Site, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {

@@ -8,6 +8,8 @@ pub const CLUSTER: &str = sakia_store::CLUSTER_KEY;
 pub const RESTORE: &str = "restore";
 pub const MANIFEST: &str = "manifest";
 pub const SECRET: &str = "secret";
+/// Only a fork has it.
+pub const DETACHED: &str = "detached";
 /// Only a WAL store has it.
 pub const OWNER: &str = "owner";
 pub const MOVES: &str = "moves";
@@ -20,6 +22,7 @@ pub const AUDIT: &str = "audit";
 pub const MEMBERS: &str = "members";
 pub const PROBES: &str = "probes";
 const RELEASED: &str = "released";
+const PINNED: &str = "pinned";
 
 /// Self-hosted stores list a flat million slowly.
 pub(crate) const ENTRIES_PER_FOLDER: u64 = 1000;
@@ -113,9 +116,12 @@ pub enum Key {
     Restore,
     Manifest,
     Secret,
+    Detached,
     Object(ObjectId),
     Checkpoint(Slot),
     CheckpointPart(ObjectName),
+    /// The state that a pin keeps.
+    Snapshot(ObjectName),
     Floor(u64),
     Audit(u64),
     Member(u64),
@@ -136,9 +142,11 @@ impl Key {
             RESTORE => Key::Restore,
             MANIFEST => Key::Manifest,
             SECRET => Key::Secret,
+            DETACHED => Key::Detached,
             JOURNAL => Key::Object(ObjectId::Entry(Slot(number?))),
             WAL => Key::Object(ObjectId::Upload(name_in(last)?)),
             SEGMENTS => Key::Object(ObjectId::Segment(name_in(last)?)),
+            CHECKPOINTS if key.contains(PINNED) => Key::Snapshot(name_in(last)?),
             CHECKPOINTS => number.map(|slot| Key::Checkpoint(Slot(slot))).or(name_in(last).map(Key::CheckpointPart))?,
             FLOORS => Key::Floor(number?),
             AUDIT => Key::Audit(number?),
@@ -156,9 +164,11 @@ impl Key {
             Key::Restore => RESTORE.into(),
             Key::Manifest => MANIFEST.into(),
             Key::Secret => SECRET.into(),
+            Key::Detached => DETACHED.into(),
             Key::Object(id) => object(id),
             Key::Checkpoint(slot) => checkpoint(slot),
             Key::CheckpointPart(name) => checkpoint_part(name),
+            Key::Snapshot(name) => named(&format!("{CHECKPOINTS}/{PINNED}"), name),
             Key::Floor(number) => floor(number),
             Key::Audit(number) => audit(number),
             Key::Member(nonce) => member(nonce),

@@ -9,11 +9,13 @@ mod kinds;
 mod listing;
 mod members;
 mod moves;
+mod parents;
 mod put;
 mod reader;
 mod scattered;
 mod secret;
 mod sites;
+mod stores;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,13 +29,15 @@ use sakia_state::{FORMAT_VERSION, Slot, State};
 use tokio::time::sleep;
 
 use self::frame::{Flaw, Kind, Opened, Payload};
+pub use self::moves::Move;
 pub(crate) use self::moves::PUT_TIMEOUT as MOVE_PUT_TIMEOUT;
-pub use self::moves::{Move, WalStores};
+use self::parents::Lineage;
 pub use self::put::PutOutcome;
 pub use self::reader::Reader;
 pub use self::scattered::{SHARED_BYTES_MIN, Scattered};
 pub(crate) use self::sites::Site;
 use self::sites::Sites;
+pub use self::stores::{ParentStores, WalStores};
 use crate::Host;
 use crate::findings::Findings;
 use crate::proto::ClusterBody;
@@ -58,7 +62,9 @@ pub enum BucketError {
         "object {key} needs format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade Sakia"
     )]
     TooNew { key: String, version: u32 },
-    #[error("the store holds a restore that has not finished; run the same `sakia restore` again to resume it")]
+    #[error(
+        "the store holds a restore that has not finished; run the same `sakia restore` or `sakia fork` again to resume it"
+    )]
     Unfinished,
     #[error(
         "the WAL was moved to another store at entry {slot}; start again, and if that ends here too, repeat the \
@@ -91,6 +97,7 @@ impl Flaw {
 pub struct Bucket {
     sites: RwLock<Arc<Sites>>,
     cluster_id: u128,
+    lineage: Lineage,
     /// The newest format that is read.
     format_max: u32,
     backoff: Backoff,
@@ -108,8 +115,9 @@ impl Bucket {
             return Ok(None);
         };
         let opened = frame::open(&object, Kind::Cluster).and_then(|opened| opened.payload(&object).map(|_| opened));
-        let cluster_id = opened.and_then(|opened| opened.cluster_id()).map_err(|flaw| flaw.at(keys::CLUSTER))?;
-        Ok(Some(Bucket { cluster_id, ..unnamed }))
+        let read = opened.and_then(|opened| Ok((opened.cluster_id()?, opened.body::<ClusterBody>()?)));
+        let (cluster_id, body) = read.map_err(|flaw| flaw.at(keys::CLUSTER))?;
+        Ok(Some(Bucket { cluster_id, lineage: Lineage::new(body.parents), ..unnamed }))
     }
 
     /// Opens the cluster that one object belongs to, for a store with no `cluster`. `None` means no such object.
@@ -126,6 +134,7 @@ impl Bucket {
         Bucket {
             sites: RwLock::new(Arc::new(Sites { main: Site::new(store, false), stretches: Vec::new() })),
             cluster_id,
+            lineage: Lineage::default(),
             format_max: FORMAT_VERSION,
             backoff: Backoff::default(),
             read_attempts: READ_ATTEMPTS,
@@ -176,7 +185,11 @@ impl Bucket {
             }
             // A new id on top of old records would hide their loss.
             if !new.has_any(keys::JOURNAL).await? && !new.has_any(keys::SEGMENTS).await? {
-                let object = new.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: host.now_ms() });
+                let object = new.seal(
+                    Vec::new(),
+                    Kind::Cluster,
+                    &ClusterBody { created_ms: host.now_ms(), parents: Vec::new() },
+                );
                 new.put_within(keys::CLUSTER, &[object], START_PUT_TIMEOUT).await?;
             }
             let missing =
@@ -240,13 +253,14 @@ impl Bucket {
         Ok(frame::seal(payload, kind, self.cluster_id, state.format(), body))
     }
 
-    /// Checks the metadata at the end of `tail`, and that the object is this cluster's.
+    /// Checks the metadata at the end of `tail`, and that the object is this cluster's or a parent's.
     pub fn unseal(&self, tail: &Bytes, kind: Kind) -> Result<Opened, Flaw> {
         let opened = frame::open(tail, kind)?;
         if opened.envelope.reader_version > self.format_max {
             return Err(Flaw::TooNew(opened.envelope.reader_version));
         }
-        if opened.envelope.cluster_id != self.cluster_id.to_be_bytes()[..] {
+        let cluster_id = &opened.envelope.cluster_id[..];
+        if cluster_id != self.cluster_id.to_be_bytes() && !self.lineage.admits(kind, cluster_id) {
             return Err("it belongs to another cluster".into());
         }
         Ok(opened)

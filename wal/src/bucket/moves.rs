@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use sakia_state::proto::WalMoved;
 use sakia_state::{ObjectId, Slot, State};
@@ -15,27 +14,11 @@ use sakia_store::{AwayStore, Store, StoreError, Tariff};
 use super::frame::Kind;
 use super::keys::{self, Key};
 use super::sites::{Site, Sites, Stretch};
+use super::stores::WalStores;
 use super::{Bucket, BucketError, PutOutcome};
 use crate::proto::MoveBody;
 
 pub(crate) const PUT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Turns the address in a move into a store (R13).
-#[async_trait]
-pub trait WalStores: Send + Sync {
-    /// `is_present` says that the WAL has not moved on. A store that does not exist is given as an empty one.
-    async fn open(&self, moved: &WalMoved, is_present: bool) -> Result<Arc<dyn Store>, StoreError>;
-
-    /// Where the present store is looked for, if a reader has been given another place than the recorded one.
-    fn instead_of(&self, _moved: &WalMoved) -> Option<String> {
-        None
-    }
-
-    /// The main store's address, as a move records it. A process that only reads needs none.
-    fn home(&self) -> String {
-        String::new()
-    }
-}
 
 /// A recorded move.
 #[derive(Debug, Clone, PartialEq)]
@@ -61,8 +44,10 @@ impl Bucket {
         Ok(moves)
     }
 
-    /// Opens the WAL's stores, before the journal is read. After [`BucketError::WalMissing`], the rest can still be read.
+    /// Opens the WAL's stores, and the way to any parents, before the journal is read. After
+    /// [`BucketError::WalMissing`], the rest can still be read.
     pub async fn find_wal(&self, stores: &dyn WalStores) -> Result<Option<Move>, BucketError> {
+        self.find_parents(stores).await?;
         let mut moves = self.read_moves().await?;
         let mut stretches = Vec::new();
         for (index, Move { slot, to, is_released }) in moves.iter().enumerate() {

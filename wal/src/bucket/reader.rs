@@ -77,7 +77,10 @@ impl Reader<'_> {
         {
             return Ok(Some(part));
         }
-        let Some(body) = self.bucket.store_of(&self.key).stream(&self.key, self.awaited.clone()).await? else {
+        let key = &self.key;
+        let awaited = &self.awaited;
+        let stream = self.bucket.read_through(key, |site| async move { site.store.stream(key, awaited.clone()).await });
+        let Some(body) = stream.await? else {
             return Ok(None);
         };
         Ok(Some(self.first_of(body).await?.unwrap_or_default()))

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use prost::Message;
-use sakia_state::Audit;
 use sakia_state::proto::{AuditEvent, AuditTip};
+use sakia_state::{Audit, Slot};
 
 use super::Journal;
 use crate::bucket::BucketError;
@@ -105,6 +105,22 @@ impl Journal {
         }
         damage.reverse();
         Ok(damage)
+    }
+
+    /// The events of the entries after `slot`, newest first. It reads no more of the chain than holds those.
+    pub async fn audit_after(&self, audit: &Audit, slot: Slot) -> Result<Vec<AuditEvent>, BucketError> {
+        let mut events: Vec<AuditEvent> = audit.waiting().cloned().collect();
+        events.reverse();
+        for number in (1..=audit.tip().objects).rev() {
+            if events.last().is_some_and(|oldest| oldest.slot <= slot.0) {
+                break;
+            }
+            let link = self.read_link(number).await?;
+            let link = link.ok_or_else(|| BucketError::damaged(&keys::audit(number), "it is missing"))?;
+            events.extend(link.body.events.into_iter().rev());
+        }
+        events.retain(|event| event.slot > slot.0);
+        Ok(events)
     }
 
     /// The next object may be stored and not yet recorded. Anything else under its key would stop the chain.

@@ -15,7 +15,8 @@ use sakia_state::{Slot, State};
 
 use super::{Journal, View};
 use crate::bucket::frame::{Kind, sha256};
-use crate::bucket::{BucketError, PutOutcome, keys};
+use crate::bucket::keys::{self, Key};
+use crate::bucket::{BucketError, PutOutcome};
 use crate::proto::{CheckpointBody, PartBody};
 
 /// Parts end where their content says, so a change in one record leaves the other parts as they were.
@@ -130,6 +131,24 @@ impl Journal {
         previous: &Parts,
         new_name: impl FnMut() -> ObjectName,
     ) -> Result<Parts, BucketError> {
+        self.write_state(None, view, previous, new_name).await
+    }
+
+    /// Stores `view` for a pin of `slot`. Until the pin stands, it is kept only while no floor has passed that slot.
+    ///
+    /// It cannot be an ordinary checkpoint: as a floor it would not list the parts that the sequencer's next one reuses.
+    pub async fn write_snapshot(&self, view: &View, slot: Slot, nonce: u64) -> Result<ObjectName, BucketError> {
+        let name = ObjectName { birth: slot.next().0, nonce, counter: 0 };
+        self.write_state(Some(name), view, &Parts::default(), part_names(slot, nonce)).await.map(|_| name)
+    }
+
+    async fn write_state(
+        &self,
+        name: Option<ObjectName>,
+        view: &View,
+        previous: &Parts,
+        new_name: impl FnMut() -> ObjectName,
+    ) -> Result<Parts, BucketError> {
         let Written { by_digest: previous, logs: earlier } = std::mem::take(&mut *previous.0.lock());
         let state = &view.state;
         let mut writer =
@@ -140,10 +159,15 @@ impl Journal {
         }
         writer.write(state.records(), |record| logs.is_none() || !record.is_log()).await?;
         let PartWriter { parts, payload, .. } = writer;
-        let key = keys::checkpoint(state.slot());
+        let key = name.map_or(Key::Checkpoint(state.slot()), Key::Snapshot).text();
         let hash = Bytes::copy_from_slice(&view.hash);
-        let body = CheckpointBody { slot: state.slot().0, writer: view.writer, hash, parts, time_ms: state.time_ms() };
-        let object = self.bucket.seal_state(state, payload, Kind::Checkpoint, &body).map_err(|flaw| flaw.at(&key))?;
+        let body =
+            CheckpointBody { slot: state.slot().0, writer: view.writer, hash, parts, time_ms: state.time_ms(), name };
+        let object = match name {
+            // A state from before the format that brought pins can be pinned too.
+            Some(_) if body.needs().format > state.format() => self.bucket.seal(payload, Kind::Checkpoint, &body),
+            _ => self.bucket.seal_state(state, payload, Kind::Checkpoint, &body).map_err(|flaw| flaw.at(&key))?,
+        };
         self.put_new(&key, object).await?;
         let by_digest = body.parts.into_iter().filter_map(|part| Some((part.digest, part.name?))).collect();
         Ok(Parts(Mutex::new(Written { by_digest, logs })))
@@ -173,9 +197,16 @@ impl Journal {
     }
 
     pub async fn read_checkpoint(&self, slot: Slot) -> Result<View, BucketError> {
-        let key = keys::checkpoint(slot);
+        Ok(self.read_state(Key::Checkpoint(slot)).await?.0)
+    }
+
+    /// Reads a checkpoint or a pin's snapshot, and also gives the names of its parts.
+    pub async fn read_state(&self, named: Key) -> Result<(View, Vec<ObjectName>), BucketError> {
+        let key = named.text();
         let read = self.bucket.read::<CheckpointBody>(&key, Kind::Checkpoint).await?;
         let (body, last_payload) = read.ok_or_else(|| BucketError::damaged(&key, "it is missing"))?;
+        let is_named = named == body.name.map_or(Key::Checkpoint(Slot(body.slot)), Key::Snapshot);
+        let parts = body.parts.iter().filter_map(|part| part.name).collect();
         let mut state = State::default();
         let mut payloads = stream::iter(body.parts).map(|part| self.read_part(part)).buffered(PARTS_READ_AT_ONCE);
         while let Some(payload) = payloads.try_next().await? {
@@ -184,8 +215,8 @@ impl Journal {
         }
         restore(&mut state, last_payload, &key)?;
         match body.hash.as_ref().try_into() {
-            Ok(hash) if body.slot == slot.0 && state.slot() == slot => {
-                Ok(View { state: Arc::new(state), writer: body.writer, hash })
+            Ok(hash) if is_named && state.slot().0 == body.slot => {
+                Ok((View { state: Arc::new(state), writer: body.writer, hash }, parts))
             }
             _ => Err(BucketError::damaged(&key, "it is not the checkpoint that its name says")),
         }
@@ -198,6 +229,15 @@ impl Journal {
             Some(_) => Err(BucketError::damaged(&key, "it is not the part that its checkpoint lists")),
             None => Err(BucketError::damaged(&key, "it is missing")),
         }
+    }
+}
+
+/// For the parts of a state at `slot` that a process other than the sequencer writes.
+pub(super) fn part_names(slot: Slot, nonce: u64) -> impl FnMut() -> ObjectName {
+    let mut counter = 0;
+    move || {
+        counter += 1;
+        ObjectName { birth: slot.next().0, nonce, counter }
     }
 }
 

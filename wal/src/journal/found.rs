@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_state::State;
-use sakia_state::proto::ObjectName;
 
-use super::checkpoint::Parts;
+use super::checkpoint::{Parts, part_names};
 use super::{Floor, Journal, View};
 use crate::bucket::frame::Kind;
 use crate::bucket::{BucketError, keys};
@@ -16,12 +15,7 @@ impl Journal {
     /// Stores a takeover entry with no facts in the slot of `state`, a floor there, and last the checkpoint.
     ///
     /// Entry and floor have the same bytes on every attempt, so only the checkpoint can meet another's.
-    pub async fn found(
-        &self,
-        state: State,
-        previous_hash: Bytes,
-        new_name: impl FnMut() -> ObjectName,
-    ) -> Result<(), BucketError> {
+    pub async fn found(&self, state: State, previous_hash: Bytes, nonce: u64) -> Result<(), BucketError> {
         let slot = state.slot();
         let key = keys::entry(slot);
         let body = EntryBody {
@@ -35,10 +29,10 @@ impl Journal {
         let object = self.bucket.seal_state(&state, Vec::new(), Kind::Entry, &body).map_err(|flaw| flaw.at(&key))?;
         let hash = self.bucket.unseal(&object, Kind::Entry).map_err(|flaw| flaw.at(&key))?.hash();
         self.put_new(&key, object).await?;
-        if !self.publish_floor(Floor { number: 1, checkpoint: slot }).await? {
+        if !self.publish_floor(Floor { number: 1, checkpoint: slot, pins: 0 }).await? {
             return Err(BucketError::damaged(&keys::floor(1), "it exists already, with other bytes"));
         }
         let view = View { state: Arc::new(state), writer: body.writer, hash };
-        self.write_checkpoint(&view, &Parts::default(), new_name).await.map(drop)
+        self.write_checkpoint(&view, &Parts::default(), part_names(slot, nonce)).await.map(drop)
     }
 }

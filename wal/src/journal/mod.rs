@@ -6,6 +6,7 @@ mod entry;
 mod floor;
 mod found;
 mod moving;
+mod pins;
 mod replay;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use self::audit::AuditDamage;
 pub(crate) use self::entry::Proposal;
 pub use self::entry::{Entry, View};
 pub use self::floor::Floor;
+pub use self::pins::{PinRefused, Pins};
 use crate::bucket::Bucket;
 
 /// A reader of one cluster's journal.

@@ -28,7 +28,7 @@ impl Journal {
             let floor = self.read_floor().await?;
             let mut slots = self.list_checkpoints().await?;
             let mut flaw = None;
-            let mut found = (floor.number == 0).then(View::default);
+            let mut found = (floor.checkpoint == Slot(0)).then(View::default);
             while let Some(index) = latest_checkpoint_index(slots.len(), |at| slots[at].0, floor.checkpoint.0, u64::MAX)
             {
                 match self.read_checkpoint(slots.swap_remove(index)).await {

@@ -153,7 +153,7 @@ async fn a_running_node_stops_at_an_entry_that_is_too_new() {
 
 #[test]
 fn a_newer_writers_object_is_read_if_it_asks_for_no_newer_reader() {
-    let body = ClusterBody { created_ms: 7 };
+    let body = ClusterBody { created_ms: 7, parents: Vec::new() };
     let mut object = frame::seal(Vec::new(), Kind::Cluster, 1, FORMAT_VERSION, &body).to_vec();
     let trailer = object.len() - TRAILER_BYTES;
     object[trailer + 7] += 1;

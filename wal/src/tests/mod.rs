@@ -117,8 +117,10 @@ impl JournalBuilder {
     }
 
     fn floor(&self, number: u64, checkpoint: u64) {
-        self.store
-            .set(&keys::floor(number), self.bucket.seal(Vec::new(), Kind::Floor, &FloorBody { number, checkpoint }));
+        self.store.set(
+            &keys::floor(number),
+            self.bucket.seal(Vec::new(), Kind::Floor, &FloorBody { number, checkpoint, ..FloorBody::default() }),
+        );
     }
 
     /// Makes the present slot the first floor, and deletes the entries below it other than takeovers.

@@ -13,7 +13,7 @@ async fn the_newest_floor_is_found_by_galloping_and_checked_again_with_one_get()
     for number in 1..=5000_u64 {
         builder.floor(number, number * 10);
         if number < 70 || number % 499 == 0 {
-            let newest = Ok(Floor { number, checkpoint: Slot(number * 10) });
+            let newest = Ok(Floor { number, checkpoint: Slot(number * 10), pins: 0 });
             assert_eq!(warm.read_floor().await, newest);
             world.store.reset();
             assert_eq!(warm.read_floor().await, newest);

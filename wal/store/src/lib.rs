@@ -8,6 +8,7 @@ mod directory;
 mod fitness;
 #[cfg(feature = "stores")]
 mod location;
+mod lock;
 mod memory;
 #[cfg(feature = "stores")]
 mod metered;
@@ -35,6 +36,7 @@ pub use backoff::Backoff;
 pub use fitness::{Finding, Fitness, Verdict, exists, harmful_lifecycle, prepare};
 #[cfg(feature = "stores")]
 pub use location::{Location, OpenOptions};
+pub use lock::Lock;
 pub use memory::MemoryStore;
 #[cfg(feature = "stores")]
 pub use open::{open, open_with_old_versions};

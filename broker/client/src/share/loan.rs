@@ -44,7 +44,7 @@ impl Loan {
             let mut unread = offsets(&lent[0]).start..offsets(&lent[lent.len() - 1]).end;
             // A reply has whole batches, of which other members may hold the rest.
             let batches = fetch_response::PartitionData::default().with_records(records.clone());
-            let flow = read_partition(&batches, &mut unread, &mut |record| {
+            let flow = read_partition(&batches, &mut unread, |_, _| true, &mut |record| {
                 let range = lent.get(lent.partition_point(|range| range.last_offset < record.offset));
                 let range = range.filter(|range| range.first_offset <= record.offset);
                 range.map_or(ControlFlow::Continue(()), |range| deliver(*partition, record, range.delivery_count))

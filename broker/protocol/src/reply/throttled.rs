@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use crate::import::ImportResponse;
 use crate::later::Later;
 use crate::registry::RegistryResponse;
+use crate::rewind::RewindResponse;
 
 /// A response cannot be sent without it, so none leaves its client to guess why the connection is not read.
 pub trait Throttled {
@@ -48,5 +49,5 @@ throttled! {
     AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse DescribeShareGroupOffsetsResponse
     ShareAcknowledgeResponse ShareFetchResponse ShareGroupDescribeResponse ShareGroupHeartbeatResponse;
     without:
-    DescribeQuorumResponse ImportResponse RegistryResponse SaslAuthenticateResponse SaslHandshakeResponse
+    DescribeQuorumResponse ImportResponse RegistryResponse RewindResponse SaslAuthenticateResponse SaslHandshakeResponse
 }

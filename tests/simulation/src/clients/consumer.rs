@@ -20,9 +20,13 @@ const EARLIEST: i64 = -2;
 /// A position in one partition.
 pub(crate) struct Reader {
     pub place: Place,
-    /// The place's own, or that of an import of it.
+    /// The place's own, or that of a copy of it.
     pub topic_id: Uuid,
     pub position: i64,
+    /// From here on, a copy has records and markers of its own.
+    pub end: i64,
+    /// The producer and the first offset of each transaction that a copy has aborted, however it ended in the original.
+    pub undecided: Vec<(i64, i64)>,
     pub read_committed: bool,
     pub bytes_max: i32,
     /// The records that an application would have been given, with their offsets.
@@ -31,7 +35,16 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(place: Place, position: i64, read_committed: bool) -> Self {
-        Reader { place, topic_id: place.topic.id, position, read_committed, bytes_max: 1 << 20, delivered: Vec::new() }
+        Reader {
+            place,
+            topic_id: place.topic.id,
+            position,
+            end: i64::MAX,
+            undecided: Vec::new(),
+            read_committed,
+            bytes_max: 1 << 20,
+            delivered: Vec::new(),
+        }
     }
 
     /// Fetches once. `None` is a failure that may pass.
@@ -82,6 +95,11 @@ impl Reader {
         let mut was_empty = false;
         for batch in batches(&bytes) {
             let (header, batch) = batch?;
+            if header.base_offset >= self.end {
+                client.world.ledger.lock().passed_over(place, self.position..self.end);
+                self.position = self.position.max(self.end);
+                break;
+            }
             verify_checksum(batch)?;
             check_codec(client, header.codec());
             let end = header.end_offset();
@@ -97,10 +115,13 @@ impl Reader {
                 self.step(client, header.base_offset, Cell::Marker { producer_id, commit: outcome == Outcome::Commit });
             } else if !header.is_control() {
                 let hidden = header.is_transactional() && aborting.contains(&header.producer_id);
+                let is_undecided = header.is_transactional()
+                    && self.undecided.iter().any(|(id, first)| *id == header.producer_id && *first < end);
+                client.demand(hidden || !is_undecided, Check::Isolation, format_args!("a copy shows {place} to {end}"));
                 for record in records(batch, usize::MAX >> 1) {
                     let record = record?;
                     if record.offset >= self.position {
-                        self.deliver(client, &record, hidden);
+                        self.deliver(client, &record, hidden, is_undecided);
                     }
                 }
             }
@@ -117,10 +138,12 @@ impl Reader {
         self.position = offset + 1;
     }
 
-    fn deliver(&mut self, client: &Client, record: &Record<'_>, hidden: bool) {
+    fn deliver(&mut self, client: &Client, record: &Record<'_>, hidden: bool, is_undecided: bool) {
         let (value, transaction) = examine(client, self.place, record);
         self.step(client, record.offset, Cell::Record(value));
-        if let Some(transaction) = transaction.filter(|_| self.read_committed) {
+        if is_undecided {
+            client.world.run.count("undecided records hidden in a copy");
+        } else if let Some(transaction) = transaction.filter(|_| self.read_committed) {
             client.world.run.count(if hidden { "aborted records hidden" } else { "committed records read" });
             client.world.ledger.lock().judged(transaction, if hidden { Verdict::Aborted } else { Verdict::Committed });
         }

@@ -140,6 +140,15 @@ impl Queue {
             str::from_utf8(record.headers().find(|header| header.key == key.as_bytes())?.value?).ok()
         };
         let source = (header("topic")?, header("partition")?.parse().ok()?);
+        // A record that was waiting for its letter at the moment of an undelete gets one in the new topic's name too.
+        let undelete = world.witness.lock().undelete_as(source.0);
+        if let Some(undelete) = undelete {
+            let offset = header("offset")?.parse().ok()?;
+            let moment = world.witness.lock().state_at(undelete.slot);
+            let partition = moment.partition_named(&undelete.source_name, source.1)?;
+            let (_, queue) = moment.queues(SHARE_GROUP).find(|(it, _)| *it == partition)?;
+            return Some(queue.dying().any(|run| (run.base..run.end).contains(&offset)));
+        }
         let place = *self.places.iter().find(|place| (place.topic.name, place.index) == source)?;
         let item = Item { place, offset: header("offset")?.parse().ok()? };
         let is_rejected = header("message")?.contains("rejected");

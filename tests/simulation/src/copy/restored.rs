@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::StoreCopy;
 use crate::conditions::STORES;
 use crate::judge::SHARE_GROUP;
+use crate::process::Unwatched;
 use crate::run::Check;
 use crate::world::World;
 
@@ -40,14 +41,6 @@ impl WalStores for CopiedWal {
     async fn open(&self, _: &WalMoved, is_present: bool) -> Result<Arc<dyn Store>, StoreError> {
         Ok(if is_present && self.is_lost { Arc::<MemoryStore>::default() } else { self.store.clone() })
     }
-}
-
-struct Unwatched;
-
-impl Progress for Unwatched {
-    fn begin(&self, _: &str, _: u64) {}
-    fn advance(&self, _: u64) {}
-    fn warn(&self, _: &str) {}
 }
 
 pub(super) async fn serve_through_grace(world: &Arc<World>) {

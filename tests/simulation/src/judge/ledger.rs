@@ -1,6 +1,6 @@
 //! What clients sent and what they were told. Every record is unique, so any two accounts of it can be compared.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -80,6 +80,15 @@ pub(crate) enum Verdict {
     CommitAsked,
     Committed,
     Aborted,
+}
+
+/// Each partition's end in a cut, and the first offsets of the transactions that were open in it.
+pub(crate) type CutOffsets = BTreeMap<Place, (i64, BTreeSet<i64>)>;
+
+/// What clients had been told by some time.
+pub(crate) struct Acknowledged {
+    ends: Vec<(Place, i64)>,
+    transactions: Vec<Verdict>,
 }
 
 struct Record {
@@ -219,6 +228,45 @@ impl Ledger {
                 let detail = format_args!("{place} at {offset} outlives the tombstone at {newest_offset}");
                 self.run.demand(!is_present(offset), Check::Phantom, detail);
             }
+        }
+    }
+
+    pub fn acknowledged(&self, places: &[Place]) -> Acknowledged {
+        let ends = places.iter().map(|place| (*place, self.end(*place))).collect();
+        Acknowledged { ends, transactions: self.transactions.clone() }
+    }
+
+    /// For each committed transaction with records in a cut's partitions, whether the cut has each of those.
+    fn committed_in(&self, cut: &CutOffsets) -> BTreeMap<usize, BTreeSet<bool>> {
+        let mut firsts = BTreeMap::new();
+        let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+        for Record { sent, offset, .. } in &self.records {
+            let transaction = sent.transaction.filter(|it| self.transactions[*it] == Verdict::Committed);
+            if let (Some(transaction), Some(offset), Some((end, open))) = (transaction, offset, cut.get(&sent.place)) {
+                let first = firsts.entry((transaction, sent.place)).or_insert(offset);
+                found.entry(transaction).or_default().insert(offset < end && !open.contains(first));
+            }
+        }
+        found
+    }
+
+    pub fn check_cut_holds(&self, cut: &CutOffsets, before: &Acknowledged) {
+        for (place, known) in &before.ends {
+            let is_held = cut.get(place).is_none_or(|(end, _)| end >= known);
+            self.run.demand(is_held, Check::Lost, format_args!("a cut of {place} ends before {known}"));
+        }
+        for (transaction, found) in self.committed_in(cut) {
+            let is_held = !found.contains(&false) || before.transactions.get(transaction) != Some(&Verdict::Committed);
+            self.run.demand(is_held, Check::Lost, format_args!("a cut lacks transaction {transaction}"));
+        }
+    }
+
+    pub fn check_cut_splits_nothing(&self, cut: &CutOffsets) {
+        for (transaction, found) in self.committed_in(cut) {
+            self.run.demand(found.len() == 1, Check::Isolation, format_args!("a cut splits transaction {transaction}"));
+        }
+        if cut.values().any(|(_, open)| !open.is_empty()) {
+            self.run.count("cuts with open transactions");
         }
     }
 

@@ -180,3 +180,29 @@ fn a_record_is_accepted_or_has_one_dead_letter() {
     assert_eq!(ended(Ack::Reject, Answer::Taken, 1), []);
     assert_eq!(ended(Ack::Reject, Answer::Taken, 2), [Check::Duplicate]);
 }
+
+#[test]
+fn a_cut_holds_what_was_acknowledged_and_all_of_a_transaction_or_none() {
+    let judge = |ends: [i64; 2], open: [&[i64]; 2], is_acknowledged: bool| {
+        failures(Policy::Keep, |ledger, first| {
+            let places = [first, Place { index: 1, ..first }];
+            let nothing = ledger.acknowledged(&places);
+            let transaction = ledger.begin();
+            for place in places {
+                let value = ledger.send(Sent { place, transaction: Some(transaction), ..ledger.sent(0).unwrap() });
+                ledger.found(place, 0, Cell::Record(value));
+            }
+            ledger.judged(transaction, Verdict::CommitAsked);
+            ledger.judged(transaction, Verdict::Committed);
+            let cut = [0, 1].map(|at| (places[at], (ends[at], open[at].iter().copied().collect()))).into();
+            ledger.check_cut_holds(&cut, &if is_acknowledged { ledger.acknowledged(&places) } else { nothing });
+            ledger.check_cut_splits_nothing(&cut);
+        })
+    };
+    assert_eq!(judge([2, 2], [&[], &[]], true), []);
+    assert_eq!(judge([1, 0], [&[0], &[]], false), []);
+    assert_eq!(judge([0, 0], [&[], &[]], true), [Check::Lost]);
+    assert_eq!(judge([1, 1], [&[0], &[0]], true), [Check::Lost]);
+    assert_eq!(judge([1, 0], [&[], &[]], false), [Check::Isolation]);
+    assert_eq!(judge([1, 1], [&[0], &[]], false), [Check::Isolation]);
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sakia_records::Header;
 use sakia_state::format::Format;
-use sakia_state::proto::{Record, ShareFact, ShareRun, Waited, fact, share_fact};
+use sakia_state::proto::{Record, ShareFact, ShareRun, Undelete, Waited, fact, share_fact};
 use sakia_state::{ObjectId, PartitionId, Slot, State};
 use sakia_store::{Created, Listed};
 use sakia_tiering::segment::{page_range, read_page};
@@ -16,6 +16,7 @@ use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::FloorBody;
 
 use super::loans::Loans;
+use super::pins::{Pins, Snapshot};
 use super::schemas::check_levels;
 use super::{Item, Place};
 use crate::conditions::store_at;
@@ -25,6 +26,8 @@ pub(crate) struct Witness {
     run: Arc<Run>,
     /// Those that lie in the store where they belong.
     objects: BTreeMap<String, Bytes>,
+    /// Those that a fork has found in its parents, until it detaches.
+    shared: BTreeMap<String, Bytes>,
     /// By store: owners, probes, and the copies of the moves' entries and records.
     others: BTreeMap<(usize, String), Bytes>,
     /// The store that each move chose.
@@ -32,6 +35,7 @@ pub(crate) struct Witness {
     /// By slot, from 0.
     history: Vec<View>,
     floor: Slot,
+    pins: Pins,
     /// The partitions for which the audit trail names someone who deleted records.
     audited_trims: BTreeSet<PartitionId>,
     /// Each with its producer and its first sequence.
@@ -55,7 +59,7 @@ impl Witness {
         while let Some(extent) = extents.pop() {
             objects.extend(extent.stored().map(|(object, _)| object));
             if let Some(page) = extent.page()
-                && let Some(index) = self.objects.get(&keys::object(page.object()))
+                && let Some(index) = self.find(&keys::object(page.object()))
             {
                 let range = page_range(page);
                 let listed = read_page(&extent, &index[range.start as usize..range.end as usize]);
@@ -71,16 +75,66 @@ impl Witness {
         Witness {
             run: Arc::clone(run),
             objects: BTreeMap::new(),
+            shared: BTreeMap::new(),
             others: BTreeMap::new(),
             moves: BTreeMap::new(),
             history: vec![View::default()],
             floor: Slot(0),
+            pins: Pins::default(),
             audited_trims: BTreeSet::new(),
             skipped: BTreeSet::new(),
             loans: Loans::default(),
             wall_lead_ms: 0,
             writes: 0,
         }
+    }
+
+    /// Begins with the store of a fork or a restored copy, and the state that its journal starts from.
+    pub fn found(&mut self, objects: BTreeMap<String, Bytes>, view: View, shared: BTreeMap<String, Bytes>) {
+        self.floor = view.state.slot();
+        self.history = vec![view; self.floor.0 as usize + 1];
+        self.objects = objects;
+        self.shared = shared;
+        self.check_references();
+    }
+
+    fn find(&self, key: &str) -> Option<&Bytes> {
+        self.objects.get(key).or_else(|| self.shared.get(key))
+    }
+
+    pub fn floor(&self) -> Slot {
+        self.floor
+    }
+
+    pub fn pin_names(&self) -> Vec<String> {
+        self.pins.names().cloned().collect()
+    }
+
+    pub fn was_pinned(&self, name: &str) -> bool {
+        self.pins.ever.contains(name)
+    }
+
+    /// The objects of this store that a pin keeps.
+    pub fn kept_by(&self, pin: &str) -> BTreeMap<String, Bytes> {
+        let kept = self.objects.iter().filter(|(key, _)| self.pins.keeps(pin, key));
+        kept.map(|(key, object)| (key.clone(), object.clone())).collect()
+    }
+
+    /// The pins that nothing wants any more, and what only those that are gone have needed.
+    pub fn left_of_pins(&self) -> Vec<&String> {
+        let wanted: Vec<String> = self.state().wanted_pins().map(|pin| pin.name()).collect();
+        let is_kept = |key: Key| match key {
+            Key::Snapshot(name) | Key::CheckpointPart(name) if name.birth > self.floor.0 => true,
+            _ => self.is_needed(key) || self.pins.excuse(key),
+        };
+        let stored = self.pins.released.iter().filter(|key| self.objects.contains_key(*key));
+        let objects = stored.filter(|key| !Key::parse(key).is_some_and(is_kept));
+        self.pins.names().filter(|name| !wanted.contains(name)).chain(objects).collect()
+    }
+
+    /// The last undelete that was begun under a name.
+    pub fn undelete_as(&self, name: &str) -> Option<Undelete> {
+        self.history.iter().rev().find_map(|view| view.state.undeletes().find(|it| it.name() == name)).cloned()
     }
 
     fn view(&self) -> View {
@@ -184,7 +238,8 @@ impl Witness {
             Some(Key::Object(ObjectId::Entry(_))) => entry_in(&object).iter().for_each(|entry| self.append(entry)),
             Some(Key::Object(ObjectId::Upload(_))) => self.run.count("uploads"),
             Some(Key::Object(ObjectId::Segment(_))) => self.run.count("segments"),
-            Some(Key::Floor(_)) => self.raise_floor(&object),
+            Some(Key::Floor(_)) => self.follow_floor(&object),
+            Some(Key::Detached) => self.check_detached(),
             Some(Key::Released(slot)) => self.check_release(slot),
             _ => {}
         }
@@ -203,7 +258,12 @@ impl Witness {
             ObjectId::Upload(name) => (slot.next()..=end).contains(&Slot(name.birth)),
             ObjectId::Segment(_) => false,
         };
-        let is_needed = self.floor < end || self.history[self.floor.0 as usize].state.objects().live().any(is_there);
+        let pinned = self.pins.keys().filter_map(|key| match Key::parse(key)? {
+            Key::Object(object) => Some((object, 0)),
+            _ => None,
+        });
+        let at_floor = self.history[self.floor.0 as usize].state.objects();
+        let is_needed = self.floor < end || at_floor.live().chain(pinned).any(is_there);
         self.run.demand(!is_needed, Check::Dangling, format_args!("the store of move {slot} is released too soon"));
         self.run.count("WAL stores released");
     }
@@ -297,10 +357,43 @@ impl Witness {
         }
     }
 
+    /// A fork's own store has all that its history and its pins refer to.
+    fn check_detached(&mut self) {
+        for key in std::mem::take(&mut self.shared).into_keys().filter(|key| !self.objects.contains_key(key)) {
+            let refers_to = |object| self.history[self.floor.0 as usize].state.live_bytes(object) > 0;
+            let is_needed = self.pins.need(&key) || matches!(Key::parse(&key), Some(Key::Object(it)) if refers_to(it));
+            self.run.demand(!is_needed, Check::Dangling, format_args!("a fork detaches without {key}"));
+        }
+    }
+
+    /// A floor either rises or changes one pin. A new pin finds all that it is to keep, and no floor has let that go.
+    fn follow_floor(&mut self, object: &Bytes) {
+        let body: FloorBody = frame::open(object, Kind::Floor).and_then(|opened| opened.body()).unwrap_or_default();
+        if body.pins_floor == body.number {
+            let detail = format_args!("floor {} changes both its pins and its checkpoint", body.number);
+            self.run.demand(body.checkpoint == self.floor.0, Check::Dangling, detail);
+        } else {
+            self.raise_floor(Slot(body.checkpoint));
+        }
+        let added = self.pins.added_by(&body).map(|pin| {
+            let read = Snapshot::read(pin.snapshot.unwrap_or_default(), &self.objects);
+            self.run.demand(read.is_some(), Check::Dangling, format_args!("{} has no snapshot", pin.name));
+            let mut snapshot = read.unwrap_or_default();
+            for key in self.referents(&snapshot.state).into_iter().map(Key::Object) {
+                let is_kept = self.find(&key.text()).is_some() && (pin.slot >= self.floor.0 || self.is_needed(key));
+                self.run.demand(is_kept, Check::Dangling, format_args!("{} is too late for {key:?}", pin.name));
+                snapshot.keys.insert(key.text());
+            }
+            self.run.count(if pin.slot < self.floor.0 { "pins below the floor" } else { "pins" });
+            (pin.name.clone(), snapshot)
+        });
+        let added = added.collect();
+        let state = self.state();
+        self.pins.follow(&self.run, &body, added, &state);
+    }
+
     /// A floor rises, and names a stored checkpoint from before the history window (R5).
-    fn raise_floor(&mut self, object: &Bytes) {
-        let body = frame::open(object, Kind::Floor).and_then(|opened| opened.body::<FloorBody>());
-        let floor = Slot(body.unwrap_or_default().checkpoint);
+    fn raise_floor(&mut self, floor: Slot) {
         let is_old = |view: &View| view.state.time_ms() + view.state.history_ms() <= self.run.latest_ms();
         let is_sound = floor > self.floor
             && self.history.get(floor.0 as usize).is_some_and(is_old)
@@ -348,6 +441,8 @@ impl Witness {
                 for fact in &entry.body.facts {
                     if let Some(fact::Kind::Share(ShareFact { group_id, kind })) = &fact.kind
                         && let Some(share_fact::Kind::Changed(change)) = kind
+                        // A topic that comes back brings its delivery counts with it.
+                        && !self.state().is_undeleting(PartitionId::from(change.partition).topic)
                     {
                         let lock_ms = i64::from(view.state.share_settings(group_id).lock_ms);
                         self.loans.record(&self.run, change, view.state.time_ms() + lock_ms);
@@ -389,15 +484,16 @@ impl Witness {
         }
     }
 
-    /// Whether some state from the floor on depends on a key. A member's key can be published again.
+    /// Whether some state from the floor on, or a pin, depends on a key. A member's key can be published again.
     fn is_needed(&self, key: Key) -> bool {
         let mut reachable = self.history.iter().skip(self.floor.0 as usize);
         match key {
+            _ if self.pins.need(&key.text()) => true,
             Key::Object(ObjectId::Entry(slot)) if slot >= self.floor => true,
             Key::Object(ObjectId::Entry(slot)) if self.state().takeovers().any(|takeover| takeover == slot) => true,
             Key::Object(object) => reachable.any(|view| view.state.live_bytes(object) > 0),
             Key::Checkpoint(slot) => slot >= self.floor,
-            Key::Cluster | Key::Floor(_) | Key::Audit(_) | Key::Move(_) | Key::Released(_) => true,
+            Key::Cluster | Key::Detached | Key::Floor(_) | Key::Audit(_) | Key::Move(_) | Key::Released(_) => true,
             _ => false,
         }
     }
@@ -412,11 +508,12 @@ impl Witness {
         let state = self.state();
         let referents = self.referents(&state);
         let is_wanted = |key| match key {
+            _ if self.pins.excuse(key) => true,
             Key::Object(ObjectId::Entry(slot)) => slot == state.slot() || state.takeovers().any(|it| it == slot),
             Key::Object(segment @ ObjectId::Segment(_)) => referents.contains(&segment),
             Key::Checkpoint(slot) => slot == state.slot(),
             Key::Member(nonce) => state.member(nonce).is_some(),
-            Key::Cluster | Key::Floor(_) | Key::Audit(_) | Key::Move(_) | Key::Released(_) => true,
+            Key::Cluster | Key::Detached | Key::Floor(_) | Key::Audit(_) | Key::Move(_) | Key::Released(_) => true,
             _ => false,
         };
         self.objects.keys().map(String::as_str).filter(|key| !Key::parse(key).is_some_and(is_wanted)).collect()
@@ -428,7 +525,7 @@ impl Witness {
         for object in self.referents(&state) {
             let key = keys::object(object);
             let detail = format_args!("state {} refers to {key}", state.slot());
-            self.run.demand(self.objects.contains_key(&key) && state.live_bytes(object) > 0, Check::Dangling, detail);
+            self.run.demand(self.find(&key).is_some() && state.live_bytes(object) > 0, Check::Dangling, detail);
         }
     }
 

@@ -11,8 +11,11 @@ use futures::StreamExt;
 use futures::stream;
 use parking_lot::Mutex;
 use sakia_state::proto::WalMoved;
-use sakia_store::{Created, Pages, Part, Scope, Space, Store, StoreDate, StoreError};
-use sakia_wal::bucket::{WalStores, keys};
+use sakia_store::{Created, MemoryStore, Pages, Part, Scope, Space, Store, StoreDate, StoreError};
+use sakia_wal::bucket::frame::{self, Kind};
+use sakia_wal::bucket::keys::{self, Key};
+use sakia_wal::bucket::{Bucket, ParentStores, WalStores};
+use sakia_wal::proto::{FloorBody, Parent};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -20,9 +23,11 @@ use crate::conditions::{Ambush, Spell, Target, Weather, store_at};
 use crate::judge::entry_in;
 use crate::plan::{Fault, Sabotage};
 use crate::process::Process;
+use crate::run::Check;
 use crate::world::World;
 
 const DISK_BYTES: u64 = 1 << 40;
+const SNAPSHOT_DELAY_MS_MAX: u64 = 12_000;
 const MISSING_SLOT_CACHED_FOR: Duration = Duration::from_secs(2);
 const FLOOR_HELD_BACK_FOR: Duration = Duration::from_secs(20);
 
@@ -42,12 +47,23 @@ enum Fate {
     Conflict,
 }
 
+/// What a process is to the cluster whose store it uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Own,
+    /// It is a fork's, and only reads.
+    Reader,
+    /// It makes or releases the pin of a fork.
+    Pinner,
+}
+
 #[derive(Clone)]
 pub(crate) struct FaultyStore {
     world: Arc<World>,
     process: Process,
     position: usize,
     store: usize,
+    role: Role,
     missing_since: Arc<Mutex<BTreeMap<String, Instant>>>,
 }
 
@@ -62,6 +78,7 @@ impl FaultyStore {
             process: process.clone(),
             position,
             store: 0,
+            role: Role::Own,
             missing_since: Arc::default(),
         }
     }
@@ -69,6 +86,28 @@ impl FaultyStore {
     /// The same process's way to another store.
     pub fn beside(&self, store: usize) -> Self {
         FaultyStore { store, ..self.clone() }
+    }
+
+    pub fn in_role(self, role: Role) -> Self {
+        FaultyStore { role, ..self }
+    }
+
+    /// A fork never writes to its parent's objects, and never deletes one.
+    fn check_role(&self, key: &str, folders: &[&str]) {
+        let may = self.role == Role::Own || (self.role == Role::Pinner && folders.iter().any(|it| key.starts_with(it)));
+        let detail = format_args!("{} changes {key} in a parent", self.process.name);
+        self.world.run.demand(may, Check::Dangling, detail);
+    }
+
+    /// A floor as it would be with no pins, if that is the sabotage.
+    fn without_pins(&self, key: &str, object: Bytes) -> Bytes {
+        let hides = self.world.plan.sabotage == Some(Sabotage::HidePins) && self.role == Role::Own;
+        let stripped = || {
+            let opened = frame::open(&object, Kind::Floor).ok()?;
+            let body = FloorBody { pins: Vec::new(), ..opened.body().ok()? };
+            Some(Bucket::of(Arc::new(self.clone()), opened.cluster_id().ok()?).seal(Vec::new(), Kind::Floor, &body))
+        };
+        (hides && key.starts_with(keys::FLOORS)).then(stripped).flatten().unwrap_or(object)
     }
 
     fn weather(&self) -> Option<Weather> {
@@ -185,6 +224,23 @@ impl WalStores for FaultyStore {
     async fn open(&self, moved: &WalMoved, _: bool) -> Result<Arc<dyn Store>, StoreError> {
         Ok(Arc::new(self.beside(store_at(&moved.store))))
     }
+
+    fn parents(&self) -> Option<Arc<dyn ParentStores>> {
+        Some(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl ParentStores for FaultyStore {
+    async fn open(&self, parent: &Parent, to_write: bool) -> Result<(Arc<dyn Store>, Box<dyn WalStores>), StoreError> {
+        let ancestors = self.world.ancestors.iter().filter(|_| !self.world.orphaned.is_cancelled());
+        let Some(world) = ancestors.chain([&self.world]).find(|it| it.address() == parent.store) else {
+            return Ok((Arc::<MemoryStore>::default(), Box::new(self.clone())));
+        };
+        let role = if to_write { Role::Pinner } else { Role::Reader };
+        let store = FaultyStore::new(world, &self.process, self.position).in_role(role);
+        Ok((Arc::new(store.clone()), Box::new(store)))
+    }
 }
 
 #[async_trait]
@@ -196,6 +252,13 @@ impl Store for FaultyStore {
     }
 
     async fn create(&self, key: &str, bytes: Bytes) -> Result<Created, StoreError> {
+        self.check_role(key, &[keys::FLOORS, keys::CHECKPOINTS, keys::PROBES]);
+        // A floor races a pin only while its snapshot is on its way. The key decides, so that a hedge is no faster.
+        if let Some(Key::Snapshot(name)) = Key::parse(key).filter(|_| !self.world.healed.is_cancelled())
+            && name.nonce.is_multiple_of(4)
+        {
+            sleep(Duration::from_millis(name.nonce % SNAPSHOT_DELAY_MS_MAX)).await;
+        }
         let holds_records = [keys::WAL, keys::SEGMENTS].iter().any(|folder| key.starts_with(folder));
         if holds_records && self.weather() == Some(Weather::Full) {
             sleep(self.leg(Fate::Refused)).await;
@@ -231,7 +294,7 @@ impl Store for FaultyStore {
             self.world.run.trace(&self.process.name, format_args!("GET {key}: {}", object.is_some()));
             object
         });
-        Ok(object.await?.map(|object| cut(&object, &part)))
+        Ok(object.await?.map(|object| cut(&self.without_pins(key, object), &part)))
     }
 
     /// In bad weather the keys lie behind empty pages, as they do behind a versioned bucket's delete markers.
@@ -257,6 +320,7 @@ impl Store for FaultyStore {
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
+        keys.iter().for_each(|key| self.check_role(key, &[keys::PROBES]));
         let name = Arc::clone(&self.process.name);
         let mut keys = keys.to_vec();
         if self.world.plan.sabotage == Some(Sabotage::DeleteTakeovers) {

@@ -86,9 +86,11 @@ pub async fn read(store: Arc<dyn Store>, wal: &dyn WalStores, key: &str) -> Resu
     };
     // What the main store holds can be read with no WAL store.
     let mut found = get(store).await?;
-    if let (None, Some(bucket), Key::Object(ObjectId::Entry(_) | ObjectId::Upload(_))) = (&found, &bucket, parsed) {
+    if let (None, Some(bucket), Key::Object(object)) = (&found, &bucket, parsed)
+        && (bucket.is_attached() || !matches!(object, ObjectId::Segment(_)))
+    {
         bucket.find_wal(wal).await?;
-        found = get(bucket.store_of(key)).await?;
+        found = bucket.get(key, Part::Whole).await?;
     }
     let object = found.ok_or_else(|| ArchiveError::Refused(format!("there is no object {key}")))?;
     let schemas = DescriptorPool::decode(SCHEMAS).map_err(|error| ArchiveError::Refused(error.to_string()))?;
@@ -147,7 +149,7 @@ impl Reader {
         let payload = match key {
             Key::Object(ObjectId::Segment(_)) => self.segment(&opened.body().unwrap_or_default(), bytes),
             Key::Object(_) => Payload::Batches(self.batches(bytes, 0)),
-            Key::Checkpoint(_) | Key::CheckpointPart(_) => Payload::Records(self.records(bytes)),
+            Key::Checkpoint(_) | Key::CheckpointPart(_) | Key::Snapshot(_) => Payload::Records(self.records(bytes)),
             _ => Payload::Other,
         };
         Frame { envelope_hash: opened.hash(), envelope: opened.envelope, body, payload }

@@ -32,6 +32,12 @@ pub async fn read(journal: &Journal) -> Result<Summary, BucketError> {
     for name in FOLDERS {
         folders.push(list(journal.bucket(), name, &state, &mut unseen).await?);
     }
+    let mut inherited = journal.bucket().walk_parents();
+    while let Some(listed) = inherited.try_next().await? {
+        if let Some(Key::Object(object)) = Key::parse(&listed.key) {
+            unseen.remove(&object);
+        }
+    }
     if !unseen.is_empty() {
         // A running cluster may have replaced and collected them during the listing.
         let later = journal.catch_up(view, |_| ()).await?.state;

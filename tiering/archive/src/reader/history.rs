@@ -74,7 +74,7 @@ impl Archive {
     }
 
     /// It needs nothing of the journal beyond the moment but the next entry, so later damage is no obstacle.
-    pub(crate) async fn view_at(&self, moment: Moment) -> Result<View, ArchiveError> {
+    pub async fn view_at(&self, moment: Moment) -> Result<View, ArchiveError> {
         let is_future = matches!(moment, Moment::TimeMs(time_ms) if time_ms > self.host.now_ms());
         let moment = match moment {
             Moment::TimeMs(wall_ms) => {
@@ -103,7 +103,7 @@ impl Archive {
     }
 
     /// The newest view that can be reached, whatever is damaged.
-    async fn last_sound_view(&self) -> Result<View, BucketError> {
+    pub(crate) async fn last_sound_view(&self) -> Result<View, BucketError> {
         let mut last = self.start_before(Moment::Entry(u64::MAX)).await?.unwrap_or_default();
         match self.journal.catch_up(last.clone(), |view| last = view.clone()).await {
             Ok(_) | Err(BucketError::Damaged { .. }) => Ok(last),
@@ -112,11 +112,11 @@ impl Archive {
     }
 
     /// The slots from which a replay can start, oldest first. Slot 0 is the empty cluster.
-    async fn starts(&self) -> Result<Vec<Slot>, BucketError> {
+    pub(super) async fn starts(&self) -> Result<Vec<Slot>, BucketError> {
         let floor = self.journal.read_floor().await?;
         let first = if self.has_old_versions { Slot(0) } else { floor.checkpoint };
         let mut slots = self.journal.list_checkpoints_from(first).await?;
-        if floor.number == 0 {
+        if floor.checkpoint == Slot(0) {
             slots.push(Slot(0));
         }
         slots.sort_unstable();

@@ -3,16 +3,20 @@
 //!
 //! | module | holds |
 //! |---|---|
+//! | `cuts` | the state at a cut, or just before a topic's deletion |
 //! | `history` | the state at the journal's end, or at an earlier moment |
 //! | `wall_time` | which time of the cluster a wall time is |
 //! | `piece` | an extent cut into ranges of bytes, each of which can be tested alone |
 //! | `pages` | the extents that lie in index objects |
 //! | `scan` | reading many extents in order, in bounded memory |
+//! | `stamp` | the entry that made a record visible |
 
+mod cuts;
 mod history;
 mod pages;
 mod piece;
 mod scan;
+mod stamp;
 mod wall_time;
 
 use std::sync::Arc;
@@ -28,10 +32,12 @@ use sakia_wal::bucket::{Bucket, BucketError};
 use sakia_wal::journal::Journal;
 use tokio::sync::Mutex;
 
+pub use self::cuts::AtCut;
 pub use self::history::Moment;
 pub(crate) use self::pages::{ANY_BIRTH, Unpaged};
 pub(crate) use self::piece::{CUT_SHORT, PIECE_BYTES, Piece};
 pub use self::piece::{Part, Span};
+pub use self::stamp::{RecordName, Stamp, Transaction};
 use crate::error::{ArchiveError, MISSING};
 
 /// How many objects of a folder are asked for the cluster's id before giving up on it.
@@ -87,12 +93,12 @@ impl Archive {
     }
 
     pub(crate) fn of(bucket: Bucket, host: Arc<dyn Host>) -> Archive {
-        Archive {
-            journal: Journal::new(Arc::new(bucket.with_long_timeouts().with_jitter(&*host))),
-            host,
-            kept: Mutex::default(),
-            has_old_versions: false,
-        }
+        Archive::sharing(Arc::new(bucket.with_long_timeouts().with_jitter(&*host)), host)
+    }
+
+    /// For a process that has the bucket open already, as a broker does.
+    pub fn sharing(bucket: Arc<Bucket>, host: Arc<dyn Host>) -> Archive {
+        Archive { journal: Journal::new(bucket), host, kept: Mutex::default(), has_old_versions: false }
     }
 
     /// Says that the store also gives deleted objects.
@@ -104,7 +110,7 @@ impl Archive {
         self.bucket().cluster_id()
     }
 
-    pub(crate) fn journal(&self) -> &Journal {
+    pub fn journal(&self) -> &Journal {
         &self.journal
     }
 
@@ -141,10 +147,10 @@ impl Archive {
                 Err(BucketError::Damaged { .. }) => return Ok(false),
                 read => read?,
             };
-            if floor.number == 0 || kept.as_ref().is_some_and(|kept| kept.floor == floor.checkpoint) {
+            if floor.number == 0 || kept.as_ref().is_some_and(|kept| kept.floor == floor) {
                 return Ok(false);
             }
-            match Kept::read(&self.journal, floor.checkpoint).await {
+            match Kept::read(&self.journal, floor, kept.as_ref()).await {
                 Ok(newer) => return Ok(kept.insert(newer).lets_go(key)),
                 // With the floor's own checkpoint damaged, nothing can show that the object was rightly taken.
                 Err(BucketError::Damaged { .. }) if unreadable.replace(floor) == Some(floor) => return Ok(false),

@@ -5,25 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use sakia_state::ObjectId;
 use sakia_tiering::ranges::{self, Gaps, Wanted, plan_gets};
 use sakia_tiering::segment::{Index, index_range};
 use sakia_wal::bucket::keys::Key;
+use tokio::sync::Semaphore;
 
 use super::{ANY_BIRTH, Archive, PIECE_BYTES, Part, Piece, Span, Unpaged};
 use crate::error::{ArchiveError, MISSING};
 
-/// A window ends with the piece that fills it, so these bound the memory of a scan at about 40 MiB, or 100 with the
-/// largest WAL extents.
-const WINDOW_BYTES: u64 = PIECE_BYTES;
 const WINDOWS_AT_ONCE: usize = 4;
-const GETS_PER_WINDOW: usize = 8;
+/// A window ends with the piece that fills it, so large WAL extents make for fewer windows at once.
+const BYTES_AHEAD_MAX: u32 = 48 << 20;
+/// A window has one GET in flight for so many of its bytes.
+const BYTES_PER_GET: u64 = 512 << 10;
 const SHARED_GET_BYTES_MAX: u64 = 1 << 20;
 /// What a piece costs beyond its bytes.
 const PIECE_OVERHEAD_BYTES: u64 = 512;
-const INDEXES_AHEAD: usize = 2;
+const INDEXES_AHEAD: usize = 8;
 
 type Read = Result<Part, ArchiveError>;
 
@@ -38,24 +39,37 @@ type Fetched = Result<Option<Bytes>, ArchiveError>;
 impl Archive {
     /// Gives each span as one or more parts, in order. Damage is in a part; an error leaves its span unread.
     pub fn scan(self: &Arc<Self>, spans: Vec<Span>) -> BoxStream<'static, Read> {
+        self.scan_in_windows(spans, PIECE_BYTES)
+    }
+
+    /// As [`Archive::scan`]. Larger windows are faster, and take more memory.
+    pub(crate) fn scan_in_windows(self: &Arc<Self>, spans: Vec<Span>, window_bytes: u64) -> BoxStream<'static, Read> {
         let planner = Arc::clone(self);
         let loader = Arc::clone(self);
         let steps =
             self.unpage(spans, ANY_BIRTH).map(move |span| Arc::clone(&planner).plan(span)).buffered(INDEXES_AHEAD);
-        let windows = stream::unfold(steps.flat_map(stream::iter).boxed().fuse(), |mut steps| async {
+        let windows = stream::unfold(steps.flat_map(stream::iter).boxed().fuse(), move |mut steps| async move {
             let mut window = Vec::new();
             let mut bytes = 0;
-            while bytes < WINDOW_BYTES
+            while bytes < window_bytes
                 && let Some(step) = steps.next().await
             {
                 let location = if let Step::Fetch(piece) = &step { piece.location() } else { None };
                 bytes += PIECE_OVERHEAD_BYTES + location.map_or(0, |(_, range)| range.end - range.start);
                 window.push(step);
             }
-            (!window.is_empty()).then_some((window, steps))
+            (!window.is_empty()).then_some(((window, bytes), steps))
         });
-        let loads = windows.map(move |window| loader.spawn(Arc::clone(&loader).load(window)));
-        loads.buffered(WINDOWS_AT_ONCE).flat_map(stream::iter).boxed()
+        let memory = Arc::new(Semaphore::new(BYTES_AHEAD_MAX as usize));
+        let admitted = windows.then(move |(window, bytes)| {
+            let room = Arc::clone(&memory).acquire_many_owned(bytes.min(BYTES_AHEAD_MAX.into()) as u32);
+            room.map(|room| (window, room))
+        });
+        let gets_at_once = window_bytes.div_ceil(BYTES_PER_GET) as usize;
+        let loads = admitted.map(move |(window, room)| {
+            loader.spawn(Arc::clone(&loader).load(window, gets_at_once)).map(|reads| (reads, room))
+        });
+        loads.buffered(WINDOWS_AT_ONCE).flat_map(|(reads, _room)| stream::iter(reads)).boxed()
     }
 
     async fn plan(self: Arc<Self>, span: Unpaged) -> Vec<Step> {
@@ -75,7 +89,7 @@ impl Archive {
         }
     }
 
-    async fn load(self: Arc<Self>, window: Vec<Step>) -> Vec<Read> {
+    async fn load(self: Arc<Self>, window: Vec<Step>, gets_at_once: usize) -> Vec<Read> {
         let mut wanted: BTreeMap<ObjectId, Wanted<usize>> = BTreeMap::new();
         for (at, step) in window.iter().enumerate() {
             if let Step::Fetch(piece) = step
@@ -91,7 +105,7 @@ impl Archive {
             }
         }
         let mut fetched: BTreeMap<usize, Fetched> =
-            stream::iter(gets).buffer_unordered(GETS_PER_WINDOW).flat_map(stream::iter).collect().await;
+            stream::iter(gets).buffer_unordered(gets_at_once).flat_map(stream::iter).collect().await;
         let finish = |(at, step)| match step {
             Step::Done(read) => read,
             Step::Fetch(piece) => Ok(match fetched.remove(&at).unwrap_or(Ok(Some(Bytes::new())))? {

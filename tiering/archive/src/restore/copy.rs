@@ -1,35 +1,26 @@
 //! Writing the parts of a restore as new segments, in the order of their partitions and offsets.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use sakia_records::{Marker, Outcome, empty_batch};
 use sakia_state::proto::{ExtentRecord, ObjectName};
 use sakia_state::{Extent, Log, ObjectId, Offset, OffsetRange, PartitionId};
 use sakia_tiering::aborts::Aborts;
 use sakia_tiering::segment::{SectionWriter, SegmentWriter};
-use sakia_wal::bucket::frame::sha256;
 use sakia_wal::bucket::{BucketError, keys};
 
 use super::feed::Feed;
 use super::filters::Selector;
-use super::{Dropped, Plan, Restored, put};
+use super::upload::{Uploaded, Uploader};
+use super::{Dropped, Plan, Restored, unsound};
 use crate::error::ArchiveError;
-use crate::manifest::Digests;
 use crate::progress::Progress;
 use crate::reader::{Archive, Part, Span};
 use crate::verify::lost;
 
-/// Large enough that brokers do not merge it again, and small enough that three fit in memory.
-const SEGMENT_BYTES: u64 = 28 << 20;
+/// Large enough that brokers do not merge it again, and small enough that several fit in memory.
+const SEGMENT_BYTES: u64 = 20 << 20;
 const SECTIONS_PER_SEGMENT_MAX: usize = 2048;
-const UPLOADS_AT_ONCE: usize = 2;
-
-/// A stored segment's key, bytes and SHA-256.
-type Upload = BoxFuture<'static, Result<(String, Bytes, [u8; 32]), ArchiveError>>;
 
 pub(super) struct Copier<'job> {
     pub plan: &'job Plan,
@@ -37,39 +28,28 @@ pub(super) struct Copier<'job> {
     pub progress: &'job dyn Progress,
     pub name: ObjectName,
     pub sections: &'job mut Vec<(PartitionId, ExtentRecord)>,
-    /// Of the segments written, if the copy is to be signed.
-    pub digests: &'job mut Digests,
     pub restored: &'job mut Restored,
 }
 
 impl Copier<'_> {
-    pub(super) async fn copy(mut self, spans: Vec<Span>) -> Result<(), ArchiveError> {
+    pub(super) async fn copy(mut self, spans: Vec<Span>) -> Result<Uploaded, ArchiveError> {
         let plan = self.plan;
         let total = spans.iter().map(Span::bytes).sum();
         self.progress.begin("copying", total);
         let mut feed = Feed::new(&plan.source, &plan.state, plan.view.clone(), spans);
-        let mut uploads = VecDeque::new();
-        let mut spare = Vec::new();
+        let mut uploader = Uploader::new(self.target, plan.request.signing_key.is_some());
         let mut next = feed.next().await?;
         while next.is_some() {
-            let buffer = std::mem::take(&mut spare);
+            let buffer = uploader.buffer().await?;
             let bytes = SEGMENT_BYTES.min(total) as usize;
             let mut segment = SegmentWriter::in_buffer(buffer, &plan.state, bytes, SECTIONS_PER_SEGMENT_MAX);
             for _ in 0..SECTIONS_PER_SEGMENT_MAX {
                 let Some(first) = next.take_if(|part| fits(segment.bytes(), part)) else { break };
                 next = self.write_section(&mut segment, first, &mut feed).await?;
             }
-            if uploads.len() == UPLOADS_AT_ONCE
-                && let Some(oldest) = uploads.pop_front()
-            {
-                spare = self.wait_for(oldest).await?;
-            }
-            uploads.push_back(self.upload(segment)?);
+            self.upload(segment, &mut uploader)?;
         }
-        for upload in uploads {
-            self.wait_for(upload).await?;
-        }
-        Ok(())
+        uploader.finish().await
     }
 
     /// Writes parts of one partition while they fit, and gives the next.
@@ -178,30 +158,17 @@ impl Copier<'_> {
         Ok(excluded)
     }
 
-    fn upload(&mut self, segment: SegmentWriter<'_>) -> Result<Upload, ArchiveError> {
+    fn upload(&mut self, segment: SegmentWriter<'_>, uploader: &mut Uploader) -> Result<(), ArchiveError> {
         self.name.counter += 1;
         let (object, replacements) =
             segment.seal(self.target.bucket(), self.name).map_err(|refusal| ArchiveError::Refused(refusal.message))?;
-        let object = sakia_store::joined(&object);
-        self.sections.extend(replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))));
-        let target = Arc::clone(self.target);
-        let key = keys::object(ObjectId::Segment(self.name));
-        let is_signed = self.plan.request.signing_key.is_some();
-        let upload = async move {
-            let digest = if is_signed { sha256(&object) } else { [0; 32] };
-            put(target.bucket(), &key, object.clone()).await.map(|()| (key, object, digest))
-        };
-        Ok(self.target.spawn(upload).boxed())
-    }
-
-    /// Gives the segment's buffer for the next, unless the store still holds it. An allocator may keep a freed one
-    /// resident and yet not use it again.
-    async fn wait_for(&mut self, upload: Upload) -> Result<Vec<u8>, ArchiveError> {
-        let (key, object, digest) = upload.await?;
-        let length = object.len() as u64;
-        self.restored.written_bytes += length;
-        self.digests.extend(self.plan.request.signing_key.as_ref().map(|_| (key, (length, digest))));
-        Ok(object.try_into_mut().map(Vec::from).unwrap_or_default())
+        let mut spans = Vec::new();
+        for (partition, extent) in replacements.iter().filter_map(|it| Some((it.partition.into(), it.output?))) {
+            self.sections.push((partition, extent));
+            spans.push(Span::whole(partition, &Arc::new(extent.try_into().map_err(unsound)?)));
+        }
+        uploader.start(ObjectId::Segment(self.name), sakia_store::joined(&object), spans);
+        Ok(())
     }
 }
 

@@ -12,6 +12,9 @@ use sakia_wal::journal::View;
 use crate::error::ArchiveError;
 use crate::reader::{Archive, Part, Span};
 
+/// A scan then reads a whole segment ahead, and needs half the GETs for narrow sections.
+const WINDOW_BYTES: u64 = 8 << 20;
+
 /// A partition, and the offset in it below which all is done.
 pub(super) type Cursor = (PartitionId, Offset);
 
@@ -42,7 +45,7 @@ impl<'job> Feed<'job> {
             archive,
             state,
             newest: view,
-            parts: archive.scan(spans.clone()),
+            parts: archive.scan_in_windows(spans.clone(), WINDOW_BYTES),
             spans,
             cursor: None,
             overtaken_at: None,
@@ -78,7 +81,7 @@ impl<'job> Feed<'job> {
         if spans.iter().filter_map(Span::object).any(|object| keys::object(object) == key) {
             return Err(ArchiveError::Overtaken { key });
         }
-        self.parts = self.archive.scan(spans.clone());
+        self.parts = self.archive.scan_in_windows(spans.clone(), WINDOW_BYTES);
         self.spans = spans;
         Ok(())
     }

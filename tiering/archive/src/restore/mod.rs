@@ -6,6 +6,8 @@
 //! | `salvage`, `undecided` | the same from a store that is damaged |
 //! | `without_wal` | the same when the WAL store is lost |
 //! | `feed`, `filters`, `copy` | reading the records, leaving some out, and writing them as segments |
+//! | `fork` | a copy that shares its source's objects |
+//! | `upload` | storing the segments, and reading them back |
 //! | `resume` | what an interrupted attempt left in the target |
 //!
 //! The `restore` marker is stored first and `cluster` last, after the copy has been verified. Brokers refuse a store
@@ -14,10 +16,12 @@
 mod copy;
 mod feed;
 mod filters;
+mod fork;
 mod plan;
 mod resume;
 mod salvage;
 mod undecided;
+mod upload;
 mod without_wal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +32,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use sakia_state::proto::{ExtentRecord, LogRecord, ObjectName, extent_record};
 use sakia_state::{Founding, PartitionId, State, Topic};
-use sakia_store::{ObjectLock, Store};
+use sakia_store::{Lock, Store};
 use sakia_wal::bucket::frame::{Kind, sha256};
 use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::bucket::{Bucket, BucketError, PutOutcome};
@@ -36,9 +40,11 @@ use sakia_wal::proto::{ClusterBody, RestoreBody};
 
 use self::copy::Copier;
 pub use self::filters::{Excluded, Filters, Scope};
+pub use self::fork::ForkRequest;
 pub use self::plan::{Plan, PlannedTopic};
+use self::upload::Uploaded;
 use crate::error::ArchiveError;
-use crate::manifest::{self, Digests, SigningKey};
+use crate::manifest::{self, SigningKey};
 use crate::progress::Progress;
 use crate::reader::{Archive, Moment};
 use crate::verify::{self, Lost, Tip, Verdict};
@@ -51,6 +57,10 @@ const DAY_MS: i64 = 24 * 3600 * 1000;
 pub struct Request {
     /// With the words that named it, as "15m ago" is another moment when the command is repeated. `None` for the last.
     pub moment: Option<(Moment, String)>,
+    /// In place of a moment: `NAME` or `NAME@EPOCH`.
+    pub cut: Option<String>,
+    /// The plan is for [`Plan::fork`].
+    pub is_fork: bool,
     /// Empty for all.
     pub topics: BTreeSet<String>,
     pub filters: Filters,
@@ -96,7 +106,7 @@ impl Plan {
     pub async fn run(
         &self,
         target: Arc<dyn Store>,
-        lock: Option<&ObjectLock>,
+        lock: Option<&dyn Lock>,
         progress: &Arc<dyn Progress>,
     ) -> Result<Restored, ArchiveError> {
         let (target, marker) = self.begin(target).await?;
@@ -105,16 +115,17 @@ impl Plan {
             Restored { cluster_id: bucket.cluster_id(), dropped: self.dropped.clone(), ..Restored::default() };
         restored.unmatched = self.request.filters.by_content().collect();
         self.copy_secret(bucket, progress.as_ref()).await?;
-        let mut digests = Digests::new();
-        let state = match target.journal().list_checkpoints().await?.first() {
-            Some(slot) => {
-                let state = target.journal().read_checkpoint(*slot).await.map_err(unsound)?.state;
-                restored.reused_bytes = state.objects().live().map(|(_, bytes)| bytes).sum();
-                State::clone(&state)
-            }
-            None => self.write(&target, &marker, &mut digests, &mut restored, progress.as_ref()).await?,
-        };
+        let (state, Uploaded { bytes, mut digests, read_back }) =
+            match target.journal().list_checkpoints().await?.first() {
+                Some(slot) => {
+                    let state = target.journal().read_checkpoint(*slot).await.map_err(unsound)?.state;
+                    restored.reused_bytes = state.objects().live().map(|(_, bytes)| bytes).sum();
+                    (State::clone(&state), Uploaded::default())
+                }
+                None => self.write(&target, &marker, &mut restored, progress.as_ref()).await?,
+            };
         restored.format = state.format();
+        restored.written_bytes = bytes;
         if restored.reused_bytes > 0 {
             restored.unmatched.clear();
         }
@@ -125,14 +136,15 @@ impl Plan {
         let mut stored =
             resume::clear(bucket, |key| resume::is_unused(&state, key) || matches!(key, Key::Probe(_))).await?;
 
-        let report = verify::verify(&target, &verify::Request::default(), progress).await;
+        let report = verify::verify_rest(&target, &verify::Request::default(), read_back, progress).await;
         if report.verdict() != Verdict::Sound {
             let damage = report.damage.iter().map(|(key, damage)| format!("{key}: {}", damage.reason));
             return Err(unsound(damage.chain(report.unread).next().unwrap_or_default()));
         }
         restored.tip = report.tip.map(|(tip, _)| tip);
 
-        let cluster = bucket.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: marker.began_ms });
+        let cluster =
+            bucket.seal(Vec::new(), Kind::Cluster, &ClusterBody { created_ms: marker.began_ms, parents: Vec::new() });
         if let Some(key) = &self.request.signing_key {
             digests.insert(keys::CLUSTER.into(), (cluster.len() as u64, sha256(&cluster)));
             put(bucket, keys::MANIFEST, manifest::sign(bucket, key, digests, progress.as_ref()).await?).await?;
@@ -195,17 +207,16 @@ impl Plan {
         &self,
         target: &Arc<Archive>,
         marker: &RestoreBody,
-        digests: &mut Digests,
         restored: &mut Restored,
         progress: &dyn Progress,
-    ) -> Result<State, ArchiveError> {
+    ) -> Result<(State, Uploaded), ArchiveError> {
         let (mut sections, cursor) = resume::reusable(target.bucket(), &self.spans).await?;
         restored.reused_bytes = sections.iter().map(|(_, extent)| length(extent)).sum();
         let slot = self.state.slot();
         let nonce = target.host().random();
         let name = ObjectName { birth: slot.0, nonce, counter: 0 };
-        let copier = Copier { plan: self, target, progress, name, sections: &mut sections, digests, restored };
-        copier.copy(feed::after(&self.spans, cursor).collect()).await?;
+        let copier = Copier { plan: self, target, progress, name, sections: &mut sections, restored };
+        let uploaded = copier.copy(feed::after(&self.spans, cursor).collect()).await?;
 
         let mut extents: BTreeMap<PartitionId, Vec<ExtentRecord>> = BTreeMap::new();
         sections.into_iter().for_each(|(partition, extent)| extents.entry(partition).or_default().push(extent));
@@ -223,15 +234,11 @@ impl Plan {
             settings: None,
             topics: self.state.topics().map(Topic::record).collect(),
             logs: logs.collect(),
+            shares_logs: false,
         };
         let state = self.state.refounded(founding).map_err(|error| self.unfit(error))?;
-        let mut part = ObjectName { birth: slot.next().0, ..name };
-        let new_name = || {
-            part.counter += 1;
-            part
-        };
-        target.journal().found(state.clone(), marker.hash.clone(), new_name).await.map_err(unsound)?;
-        Ok(state)
+        target.journal().found(state.clone(), marker.hash.clone(), nonce).await.map_err(unsound)?;
+        Ok((state, uploaded))
     }
 }
 

@@ -12,14 +12,14 @@ use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::frame::sha256;
 use sakia_wal::bucket::keys;
 use sakia_wal::journal::View;
-use sakia_wal::proto::RestoreBody;
+use sakia_wal::proto::{Pin, RestoreBody};
 
 use super::salvage::Salvage;
 use super::without_wal::WithoutWal;
 use super::{Dropped, Request, resume, undecided};
 use crate::error::ArchiveError;
 use crate::progress::Progress;
-use crate::reader::{Archive, Moment, Span};
+use crate::reader::{Archive, AtCut, Moment, Span};
 use crate::verify::{self, Report, Walk, lost};
 
 /// A cautious guess at how long a restore takes: a fixed part, and a rate.
@@ -32,6 +32,8 @@ pub struct Plan {
     pub(super) request: Request,
     /// The source at the moment that is copied.
     pub(super) view: View,
+    /// A pin that keeps that view.
+    pub(super) cover: Option<Pin>,
     /// The copy's slot, topics and log bounds.
     pub(super) state: State,
     pub(super) spans: Vec<Span>,
@@ -68,6 +70,7 @@ impl Plan {
             source,
             request,
             view: View::default(),
+            cover: None,
             state: State::default(),
             spans: Vec::new(),
             uncommitted: BTreeMap::new(),
@@ -87,24 +90,31 @@ impl Plan {
         progress.begin("reading the journal", 0);
         if plan.request.salvage {
             plan.salvage(progress).await?
-        } else if plan.request.without_wal {
+        } else if plan.request.without_wal && plan.request.cut.is_none() {
             plan.copy_without_wal().await?
         } else {
             plan.copy().await?
         }
         if let Some(name) = plan.request.topics.iter().find(|name| plan.state.topic_named(name).is_none()) {
+            if let Some(cut) = &plan.request.cut {
+                return Err(ArchiveError::Refused(format!("the cut {cut} has no topic {name:?}")));
+            }
             return Err(ArchiveError::Refused(format!(
                 "the cluster had no topic {name:?} at entry {}; if it had been deleted by then, give an earlier --at",
                 plan.view.state.slot()
             )));
         }
         plan.request.filters.check(&plan.state).map_err(ArchiveError::Refused)?;
-        plan.warn_if_overtaken(progress).await;
+        if plan.cover.is_none() && !plan.request.is_fork {
+            plan.warn_if_overtaken(progress).await;
+        }
         Ok(plan)
     }
 
     async fn copy(&mut self) -> Result<(), ArchiveError> {
+        let kept = self.kept_view().await?;
         self.view = match (&self.unfinished, &self.request.moment) {
+            _ if kept.is_some() => kept.unwrap_or_default(),
             (Some((_, marker)), _) => match self.source.view_at(Moment::Entry(marker.slot)).await {
                 Ok(view) if view.hash == marker.hash[..] => view,
                 Ok(_) | Err(ArchiveError::OutsideHistory(_)) => {
@@ -122,6 +132,23 @@ impl Plan {
         self.state = self.chosen(&self.view.state)?;
         self.spans = spans_of(&self.state);
         Ok(())
+    }
+
+    /// The view that an interrupted fork has pinned, or else that of the cut.
+    async fn kept_view(&mut self) -> Result<Option<View>, ArchiveError> {
+        if let Some((cluster_id, _)) = self.unfinished.as_ref().filter(|_| self.request.is_fork)
+            && let Some(pin) = self.source.journal().read_pins().await?.named(&Pin::name_for_fork(*cluster_id))
+        {
+            return self.source.pinned_view(self.cover.insert(pin.clone())).await.map(Some);
+        }
+        let Some(reference) = &self.request.cut else { return Ok(None) };
+        let resumed = self.unfinished.as_ref().filter(|_| self.resumes()).map(|(_, marker)| marker.slot);
+        let AtCut { cut, view, pin } = self.source.at_cut_of(reference, resumed).await?;
+        self.cover = pin;
+        if cut.has_all_topics || self.cover.is_some() {
+            return Ok(Some(view));
+        }
+        self.source.narrowed(&view, &cut.topics.into_iter().map(|topic| topic.name).collect()).await.map(Some)
     }
 
     async fn copy_without_wal(&mut self) -> Result<(), ArchiveError> {
@@ -151,7 +178,9 @@ impl Plan {
         let mut salvage = Salvage::default();
         let mut stranded = None;
         let mut broken_at = None;
-        if let Some((moment, _)) = self.request.moment {
+        if let Some(view) = self.kept_view().await? {
+            self.view = view;
+        } else if let Some((moment, _)) = self.request.moment {
             self.view = source.view_at(moment).await?;
         } else {
             let request = verify::Request { quick: true, ..Default::default() };
@@ -243,11 +272,14 @@ impl Plan {
     }
 
     pub(crate) fn marker(&self) -> RestoreBody {
-        let Request { moment, topics, filters, salvage, signing_key, lock_days, without_wal } = &self.request;
+        let Request { moment, topics, filters, salvage, signing_key, lock_days, without_wal, cut, is_fork } =
+            &self.request;
         let moment = moment.as_ref().map(|(_, text)| text);
         let key = signing_key.as_ref().map(|key| key.public());
         let mut request = format!("{:?}", (moment, topics, filters, salvage, key, lock_days));
         request.extend(without_wal.then_some(" without the WAL"));
+        request.extend(cut.iter().map(|cut| format!(" at the cut {cut}")));
+        request.extend(is_fork.then_some(" as a fork"));
         RestoreBody {
             source_cluster_id: Bytes::copy_from_slice(&self.source.cluster_id().to_be_bytes()),
             slot: self.view.state.slot().0,

@@ -85,7 +85,8 @@ pub(super) async fn segment_bodies(
     is_wanted: impl Fn(u64) -> bool,
     notes: &mut Vec<String>,
 ) -> Result<Vec<SegmentBody>, BucketError> {
-    let mut keys: Vec<String> = archive.bucket().walk(keys::SEGMENTS).map_ok(|it| it.key).try_collect().await?;
+    let listing = archive.bucket().walk_parents().chain(archive.bucket().walk(keys::SEGMENTS));
+    let mut keys: BTreeSet<String> = listing.map_ok(|it| it.key).try_collect().await?;
     keys.retain(|key| matches!(Key::parse(key), Some(Key::Object(ObjectId::Segment(name))) if is_wanted(name.birth)));
     let read = async |key: String| archive.bucket().read_body::<SegmentBody>(&key, Kind::Segment).await;
     let mut reads = stream::iter(keys).map(read).buffered(SEGMENTS_READ_AT_ONCE);
@@ -151,7 +152,7 @@ impl Salvage {
         self.last = self.last.max((state.slot(), state.time_ms()));
         state.topics().for_each(|topic| self.add_topic(topic.record()));
         let mut damaged = Vec::new();
-        for (partition, log) in state.logs() {
+        for (partition, log) in state.logs().filter(|(partition, _)| !state.is_undeleting(partition.topic)) {
             let salvaged = self.logs.entry(partition).or_default();
             let mut rest = OffsetRange { base: log.start(), end: log.end() };
             let stable = log.last_stable_offset();
@@ -277,6 +278,7 @@ impl Salvage {
             settings: self.settings.clone().map(|(_, settings)| settings),
             topics: self.topics.values().cloned().collect(),
             logs: self.logs.iter().map(log).collect(),
+            shares_logs: false,
         }
     }
 }

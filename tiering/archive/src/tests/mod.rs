@@ -4,7 +4,9 @@ mod damage;
 mod markers;
 mod overtaken;
 mod pages;
+mod read_back;
 mod restoring;
+mod stamps;
 mod streaming;
 
 use std::collections::BTreeMap;

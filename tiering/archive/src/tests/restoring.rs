@@ -23,7 +23,7 @@ async fn a_restore_that_is_cut_off_after_any_object_resumes_to_the_same_copy() {
     let folders = [keys::RESTORE, keys::SEGMENTS, keys::JOURNAL, keys::FLOORS, keys::CHECKPOINTS];
     let order: Vec<_> =
         folders.iter().flat_map(|it| objects.iter().filter(move |(key, _)| key.starts_with(it))).collect();
-    assert_eq!((order.len(), objects.len()), (7, 8));
+    assert_eq!((order.len(), objects.len()), (8, 9));
     let prefixes = (1..=order.len()).map(|count| order[..count].to_vec());
     // Uploads overlap, so a later segment can be stored without an earlier one.
     for stored in prefixes.chain([vec![order[0], order[1], order[3]]]) {
@@ -31,7 +31,7 @@ async fn a_restore_that_is_cut_off_after_any_object_resumes_to_the_same_copy() {
         let resumed = restored(&world, source.clone(), &target, Default::default()).await.unwrap();
         assert_eq!(resumed.reused_bytes > 0, stored.len() > 1);
         assert!(resumed.reused_bytes + resumed.written_bytes < 80_000_000, "{resumed:?}");
-        assert_eq!((objects_of(target.as_ref()).len(), contents(&world, target).await), (7, expected.clone()));
+        assert_eq!((objects_of(target.as_ref()).len(), contents(&world, target).await), (8, expected.clone()));
     }
 }
 

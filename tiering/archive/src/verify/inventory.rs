@@ -11,6 +11,7 @@ use sakia_wal::bucket::keys::{self, Key};
 
 use super::object::Subject;
 use super::paged::Paged;
+use super::pinned::Pinned;
 use super::walk::{MISSING_NAMED_MAX, Walk};
 use super::{Report, Request};
 use crate::error::MISSING;
@@ -51,6 +52,11 @@ pub(super) async fn take(
     for &object in of_history.chain(kept).chain(&dropped).filter(|object| !was_walked(object)) {
         wanted.entry(object).or_insert_with(|| subject(object));
     }
+    let mut pinned = Pinned::read_all(archive, report).await?;
+    let tests_pinned = |object: &ObjectId| request.topics.is_empty() && !tested.contains(object) && !was_walked(object);
+    for object in pinned.iter().flat_map(|it| it.objects.named()).filter(tests_pinned) {
+        wanted.entry(object).or_insert_with(|| subject(object));
+    }
     wanted.retain(|object, _| !tested.contains(object));
 
     report.unreferenced_objects = 0;
@@ -59,15 +65,25 @@ pub(super) async fn take(
     let mut others = Vec::new();
     let mut floors = BTreeSet::new();
     let mut last_birth = 0;
-    for listed in list(archive, walk, &wanted, report).await? {
+    let mut own = list(archive, walk, &wanted, report).await?;
+    // An object that a detach has copied is still read from its parent.
+    own.retain(|listed| archive.bucket().parent_of(&listed.key).is_none());
+    let inherited: Vec<Listed> = archive.bucket().walk_parents().try_collect().await?;
+    for (listed, is_own) in own.into_iter().map(|it| (it, true)).chain(inherited.into_iter().map(|it| (it, false))) {
         let key = Key::parse(&listed.key);
         let mut test = |key| others.push(Subject { key, size: Some(listed.size), spans: Vec::new() });
         let is_referenced = match key {
             Some(Key::Object(object)) => {
                 last_birth = last_birth.max(object.name().map_or(0, |name| name.birth));
+                let is_pinned = pinned.iter_mut().fold(false, |is_pinned, it| it.note_listed(object) | is_pinned);
+                if is_pinned && state.live_bytes(object) == 0 && tests_pinned(&object) {
+                    wanted.entry(object).or_insert_with(|| subject(object));
+                }
                 wanted.entry(object).and_modify(|subject| subject.size = Some(listed.size));
                 paged.sizes.extend((state.objects().paged_bytes(object) > 0).then_some((object, listed.size)));
                 state.live_bytes(object) > 0
+                    || is_pinned
+                    || !is_own
                     || walk.referenced.contains_key(&object)
                     || was_walked(&object)
                     || takeovers.contains(&object)
@@ -78,13 +94,15 @@ pub(super) async fn take(
                 (!request.quick).then(|| test(key));
                 true
             }
-            Some(key @ (Key::Restore | Key::Manifest | Key::Secret | Key::Move(_) | Key::Released(_))) => {
+            Some(
+                key @ (Key::Restore | Key::Manifest | Key::Secret | Key::Detached | Key::Move(_) | Key::Released(_)),
+            ) => {
                 test(key);
                 true
             }
             Some(key @ Key::Member(nonce)) => state.member(nonce).map(|_| test(key)).is_some(),
             // These were read with their checkpoints, or by following their chain.
-            Some(Key::Cluster | Key::CheckpointPart(_) | Key::Audit(_)) => true,
+            Some(Key::Cluster | Key::CheckpointPart(_) | Key::Snapshot(_) | Key::Audit(_)) => true,
             Some(Key::Probe(_)) | None => false,
         };
         let facts = ArchiveFacts {
@@ -95,6 +113,11 @@ pub(super) async fn take(
         if restore_archive_reconcile(facts) == Reconciled::Exclude {
             report.unreferenced(listed.key, listed.size);
         }
+    }
+    for pinned in
+        pinned.iter().filter(|_| !report.notes.iter().any(|note| note == SEARCHED_IN_PART)).collect::<Vec<_>>()
+    {
+        pinned.check_all_listed(archive, report).await?;
     }
     match archive.check_birth(walk.next, last_birth).await {
         Err(BucketError::Damaged { key, reason }) => report.damaged(&key, reason).hides_more = true,

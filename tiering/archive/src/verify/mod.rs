@@ -7,15 +7,18 @@
 //! | `paged` | what the state refers to through pages |
 //! | `object`, `indexes` | every byte of one object |
 //! | `chunk`, `skim` | the same for a large object, as its bytes arrive |
+//! | `pinned`, `cut` | what pins keep, and a fork's pins in its parents; one cut alone |
 //! | `signed` | the bucket against its signed manifest |
 //! | `outcome`, `report` | what was found, in one object and in all |
 
 mod chunk;
+mod cut;
 pub(crate) mod indexes;
 mod inventory;
 mod object;
 mod outcome;
 mod paged;
+mod pinned;
 mod report;
 mod signed;
 pub(crate) mod skim;
@@ -30,7 +33,8 @@ use sakia_state::{ObjectId, Offset, OffsetRange, PartitionId, Slot, State};
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::{self, Key};
 
-use self::object::{Subject, Tester};
+use self::object::Subject;
+pub(crate) use self::object::Tester;
 use self::paged::{Paged, birth_of};
 use self::report::shortened;
 pub use self::report::{Damage, Lost, Report, Tip, Verdict};
@@ -50,21 +54,38 @@ pub struct Request {
     pub quick: bool,
     /// Empty for all.
     pub topics: BTreeSet<String>,
+    /// Reads this cut, and nothing else.
+    pub cut: Option<String>,
     pub expected_tip: Option<Tip>,
     /// The Ed25519 key that must have signed the store's manifest.
     pub trusted_key: Option<[u8; 32]>,
 }
 
 pub async fn verify(archive: &Arc<Archive>, request: &Request, progress: &Arc<dyn Progress>) -> Report {
+    verify_rest(archive, request, BTreeSet::new(), progress).await
+}
+
+/// Tests only the metadata of the segments that this process has `read_back` with [`Tester::flaw_of`].
+pub(crate) async fn verify_rest(
+    archive: &Arc<Archive>,
+    request: &Request,
+    read_back: BTreeSet<ObjectId>,
+    progress: &Arc<dyn Progress>,
+) -> Report {
     let mut report = Report { cluster_id: Some(archive.cluster_id()), ..Report::default() };
     let mut verification = Verification {
         archive,
         request,
         progress,
         walk: Walk::new(archive, request, progress.as_ref()),
+        tester: Tester::new(archive, request.quick, read_back, progress),
         tested: BTreeSet::new(),
     };
-    if let Err(error) = verification.all(&mut report).await {
+    let verified = match &request.cut {
+        Some(reference) => cut::check(archive, reference, progress.as_ref(), &mut report).await,
+        None => verification.all(&mut report).await,
+    };
+    if let Err(error) = verified {
         // Damage that ends the verification leaves the rest unread, but the verdict is then certain.
         report.failed(error);
     }
@@ -72,6 +93,12 @@ pub async fn verify(archive: &Arc<Archive>, request: &Request, progress: &Arc<dy
         && let Err(error) = signed::check(archive, key, request.quick, progress.as_ref(), &mut report).await
     {
         report.failed(error);
+    }
+    if let Err(error) = pinned::check_parents(archive, &mut report).await {
+        report.failed(error);
+    }
+    for (key, damage) in &mut report.damage {
+        damage.parent = archive.bucket().parent_of(key).map(|parent| parent.store.clone()).or(damage.parent.take());
     }
     report
 }
@@ -81,6 +108,7 @@ struct Verification<'job> {
     request: &'job Request,
     progress: &'job Arc<dyn Progress>,
     walk: Walk<'job>,
+    tester: Arc<Tester>,
     tested: BTreeSet<ObjectId>,
 }
 
@@ -170,11 +198,10 @@ impl Verification<'_> {
     }
 
     async fn test(&mut self, subjects: Vec<Subject>, state: &State, report: &mut Report) -> Option<ArchiveError> {
-        let tester = Tester::new(self.archive, self.request.quick, self.progress);
         let start = |subject: Subject| {
             let key = subject.key;
             let has_records = !subject.spans.is_empty();
-            self.archive.spawn(Arc::clone(&tester).test(subject)).map(move |outcome| (key, has_records, outcome))
+            self.archive.spawn(Arc::clone(&self.tester).test(subject)).map(move |outcome| (key, has_records, outcome))
         };
         let mut tests = stream::iter(subjects).map(start).buffer_unordered(OBJECTS_AT_ONCE);
         let mut overtaken = None;

@@ -1,6 +1,6 @@
 //! Testing one object: its frame, every byte of its payload, and the extents that lie in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use super::chunk::{Chunk, chunks};
 use super::outcome::Outcome;
 use crate::error::{ArchiveError, MISSING};
-use crate::progress::Progress;
+use crate::progress::{Progress, Unwatched};
 use crate::reader::{Archive, CUT_SHORT, PIECE_BYTES, Piece, Span};
 
 /// A chunk counts as a piece, so up to 16 are read at once.
@@ -62,23 +62,47 @@ pub(super) struct Subject {
     pub spans: Vec<Span>,
 }
 
-pub(super) struct Tester {
+pub(crate) struct Tester {
     archive: Arc<Archive>,
     quick: bool,
+    /// Segments whose payload and sections have been tested already. Their metadata ties those to the journal.
+    read_back: BTreeSet<ObjectId>,
     progress: Arc<dyn Progress>,
     memory: Semaphore,
 }
 
 impl Tester {
-    pub(super) fn new(archive: &Arc<Archive>, quick: bool, progress: &Arc<dyn Progress>) -> Arc<Tester> {
+    pub(super) fn new(
+        archive: &Arc<Archive>,
+        quick: bool,
+        read_back: BTreeSet<ObjectId>,
+        progress: &Arc<dyn Progress>,
+    ) -> Arc<Tester> {
         let archive = Arc::clone(archive);
         let progress = Arc::clone(progress);
-        Arc::new(Tester { archive, quick, progress, memory: Semaphore::new(BYTES_IN_FLIGHT_MAX as usize) })
+        let memory = Semaphore::new(BYTES_IN_FLIGHT_MAX as usize);
+        Arc::new(Tester { archive, quick, read_back, progress, memory })
+    }
+
+    pub(crate) fn unwatched(archive: &Arc<Archive>) -> Arc<Tester> {
+        Tester::new(archive, false, BTreeSet::new(), &(Arc::new(Unwatched) as _))
+    }
+
+    /// Tests every byte of a segment that no journal refers to yet. `spans` must be all its sections.
+    pub(crate) async fn flaw_of(
+        self: Arc<Self>,
+        segment: ObjectId,
+        size: u64,
+        spans: Vec<Span>,
+    ) -> Result<Option<String>, ArchiveError> {
+        Ok(self.test(Subject { key: Key::Object(segment), size: Some(size), spans }).await?.flaw)
     }
 
     pub(super) async fn test(self: Arc<Self>, subject: Subject) -> Result<Outcome, ArchiveError> {
         let Subject { key, size, spans } = subject;
-        let small = size.filter(|size| *size <= PIECE_BYTES && !self.quick);
+        let was_read = matches!(key, Key::Object(object) if self.read_back.contains(&object));
+        let quick = self.quick || was_read;
+        let small = size.filter(|size| *size <= PIECE_BYTES && !quick);
         let _memory = self.memory.acquire_many(small.unwrap_or(0) as u32).await;
         let mut outcome = Outcome::default();
         let Some(Frame { opened, whole }) = read_frame(&self.archive, key, small.is_some()).await? else {
@@ -97,7 +121,7 @@ impl Tester {
         if let Some(Err(reason)) = opened.as_ref().map(|opened| check_metadata(key, opened, size, &spans)) {
             outcome.note(reason);
         }
-        let pieces = self.pieces(spans, size, &mut outcome).await?;
+        let pieces = self.pieces(spans, size, quick, &mut outcome).await?;
         let payload_length = opened.as_ref().map_or(0, |opened| opened.envelope.payload_length.min(size.unwrap_or(0)));
         outcome.bytes = opened.as_ref().map_or(0, |opened| opened.metadata.len() as u64);
         let checksum = match (whole, key) {
@@ -107,7 +131,10 @@ impl Tester {
                 self.progress.advance(whole.len() as u64);
                 Some(crc32c(&payload))
             }
-            (None, _) if self.quick => None,
+            (None, _) if quick => {
+                self.progress.advance(if was_read { payload_length } else { 0 });
+                None
+            }
             (None, key) => Some(self.test_in_chunks(key, chunks(pieces, payload_length), &mut outcome).await?),
         };
         if opened.zip(checksum).is_some_and(|(opened, checksum)| opened.envelope.payload_checksum != checksum) {
@@ -121,6 +148,7 @@ impl Tester {
         &self,
         spans: Vec<Span>,
         size: Option<u64>,
+        quick: bool,
         outcome: &mut Outcome,
     ) -> Result<Vec<(Range<u64>, Piece)>, ArchiveError> {
         let mut pieces = Vec::new();
@@ -132,7 +160,7 @@ impl Tester {
                 _ if restore_archive_reconcile(facts) != Reconciled::Keep => {
                     outcome.add_part(&whole.span.lost(CUT_SHORT))
                 }
-                _ if self.quick => {}
+                _ if quick => {}
                 Some(section) => {
                     let bytes = self.archive.fetch(section.object(), index_range(section)).await?.ok_or(MISSING);
                     match bytes.and_then(|bytes| Index::read(whole.span.offsets, section, &bytes)) {

@@ -48,6 +48,8 @@ pub struct Damage {
     pub lost: Vec<Lost>,
     /// What else is lost cannot be known, as it was written nowhere else.
     pub hides_more: bool,
+    /// Of a fork: the store in which the damage lies, unless it is its own.
+    pub parent: Option<String>,
 }
 
 /// Offsets of one partition.

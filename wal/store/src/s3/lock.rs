@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::sdk::failure;
 use super::{Bucket, folder};
-use crate::{Location, OpenOptions, StoreError};
+use crate::{Location, Lock, OpenOptions, StoreError};
 
 const PERMISSION: &str = "s3:PutObjectRetention";
 
@@ -38,8 +38,11 @@ impl ObjectLock {
             _ => Err(unfit()),
         }
     }
+}
 
-    pub async fn lock(&self, key: &str, until_ms: i64) -> Result<(), StoreError> {
+#[async_trait::async_trait]
+impl Lock for ObjectLock {
+    async fn lock(&self, key: &str, until_ms: i64) -> Result<(), StoreError> {
         let retention = ObjectLockRetention::builder()
             .mode(ObjectLockRetentionMode::Compliance)
             .retain_until_date(DateTime::from_millis(until_ms));
@@ -48,8 +51,7 @@ impl ObjectLock {
         locked.map(drop).map_err(|error| failure(&format!("lock {key}"), PERMISSION, &error))
     }
 
-    /// Creates an object that is locked from its first moment. If the key is taken, it changes nothing.
-    pub async fn create(&self, key: &str, bytes: Bytes, until_ms: i64) -> Result<(), StoreError> {
+    async fn create(&self, key: &str, bytes: Bytes, until_ms: i64) -> Result<(), StoreError> {
         let request = (self.client.put_object().bucket(&self.bucket).key(format!("{}{key}", self.prefix)))
             .if_none_match("*")
             .object_lock_mode(ObjectLockMode::Compliance)

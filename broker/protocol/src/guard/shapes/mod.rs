@@ -11,6 +11,7 @@ mod transactions;
 use super::shape::{Api, Field, api, bytes, int32, string, structs};
 use crate::import::ImportRequest;
 use crate::registry::RegistryRequest;
+use crate::rewind::RewindRequest;
 
 pub(super) use groups::{ASSIGNMENT, SUBSCRIPTION};
 pub(super) use replies::REPLIES;
@@ -25,7 +26,11 @@ const TOPIC_PARTITIONS: Field = structs("topics", &[string("name"), int32("parti
 pub(super) const BY_SUBJECT: &[&[Api]] =
     &[data::APIS, groups::APIS, shares::APIS, transactions::APIS, admin::APIS, security::APIS, OWN];
 
-const OWN: &[Api] = &[api::<ImportRequest>(&[bytes("body")]), api::<RegistryRequest>(&[bytes("body")])];
+const OWN: &[Api] = &[
+    api::<ImportRequest>(&[bytes("body")]),
+    api::<RegistryRequest>(&[bytes("body")]),
+    api::<RewindRequest>(&[bytes("body")]),
+];
 
 pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
     BY_SUBJECT.iter().copied().flatten()

@@ -17,6 +17,7 @@ from pathlib import Path
 from benches.matrix import (
     bill,
     compaction,
+    copies,
     footprint,
     imports,
     keeps_up,
@@ -57,6 +58,9 @@ ROWS: dict[str, Callable[[Context], Iterator[Figure]]] = {
     "stored": bill.stored,
     "compaction": compaction.compaction,
     "import": imports.imports,
+    "restore": copies.restore,
+    "restore-s3": copies.restore_modelled,
+    "fork": copies.fork,
     "schemas": schemas.schemas,
     "queues": queues.queues,
     "librdkafka": modelled.many_partitions,
@@ -68,7 +72,7 @@ ROWS: dict[str, Callable[[Context], Iterator[Figure]]] = {
 #: `stored` takes 20 minutes, so it runs only when it is named.
 DEFAULT_ROWS = [row for row in ROWS if row != "stored"]
 ROOT = Path(__file__).parents[2]
-DISK_BYTES = 20 * GIB
+DISK_BYTES = 32 * GIB
 
 
 def main() -> int:
@@ -88,7 +92,7 @@ def main() -> int:
     if not 0.001 <= options.scale <= 1:
         parser.error("--scale is from 0.001 to 1")
     if shutil.disk_usage(tempfile.gettempdir()).free < DISK_BYTES * options.scale:
-        parser.error(f"{tempfile.gettempdir()} needs 20 GiB free; name another directory in TMPDIR")
+        parser.error(f"{tempfile.gettempdir()} needs {DISK_BYTES // GIB} GiB free; name another directory in TMPDIR")
     out = (options.out or ROOT / "target/capacity").resolve()
     out.mkdir(parents=True, exist_ok=True)
     # So that the servers are stopped and their data removed.

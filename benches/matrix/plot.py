@@ -20,7 +20,8 @@ MISSED = "#d55e00"
 #: The colour and the dashes of each line, so that they differ in grey too.
 STROKES = [(MET, "none"), ("#009e73", "7 4"), (MISSED, "2 3"), ("#882255", "9 3 2 3")]
 MODELLED = (
-    "keeps-up, ack, zones, window, express, express-java, express-bill, cost, bill, queues, librdkafka and memory"
+    "keeps-up, ack, zones, window, express, express-java, express-bill, cost, bill, restore-s3, queues, "
+    "librdkafka and memory"
 )
 CENTRED = 'text-anchor="middle"'
 

@@ -134,7 +134,7 @@ class Testbed(ExitStack):
         with ExitStack() as stack:
             parent = _tmpfs() if in_memory else None
             self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory("", "sakia-capacity-", parent)))
-            self._sakia = Sakia(context.binary, self.directory)
+            self.sakia = Sakia(context.binary, self.directory)
             self.bucket: Store = Directory(self.directory / "store")
             if not on_directory:
                 minio = stack.enter_context(closing(Minio("minio", self.directory)))
@@ -151,10 +151,7 @@ class Testbed(ExitStack):
         minio = stack.enter_context(closing(Minio("minio", Path(home))))
         self._wal_model = stack.enter_context(closing(Relay(self._context, "s3-model", minio.address, *EXPRESS_MODEL)))
         bucket = Bucket.create(minio.address).through(self._wal_model.address)
-        (self.directory / "aws").write_text(
-            f"[profile wal]\nendpoint_url = http://{bucket.via}\nregion = {REGION}\n"
-            f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
-        )
+        self.write_profile("wal", bucket)
         self._wal_settings = {
             "wal_store": bucket.url,
             "wal_profile": "wal",
@@ -162,8 +159,16 @@ class Testbed(ExitStack):
         }
         return bucket
 
+    def write_profile(self, name: str, bucket: Store) -> str:
+        """Writes the AWS profile that reaches a bucket, and gives the file."""
+        (self.directory / "aws").write_text(
+            f"[profile {name}]\nendpoint_url = {bucket.environment['AWS_ENDPOINT_URL']}\nregion = {REGION}\n"
+            f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+        )
+        return str(self.directory / "aws")
+
     def broker(self, **settings: Setting) -> Broker:
-        broker = self.enter_context(closing(Broker(self._sakia, self.bucket, **self._wal_settings, **settings)))
+        broker = self.enter_context(closing(Broker(self.sakia, self.bucket, **self._wal_settings, **settings)))
         if self._wal_settings:
             broker.environment["AWS_CONFIG_FILE"] = str(self.directory / "aws")
         return broker.start()
@@ -210,8 +215,12 @@ class Testbed(ExitStack):
     ) -> Any:
         for name, value in flags.items():
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        return self.report("bench", *words, deadline_s=deadline_s, store=store)
+
+    def report(self, *words: str, deadline_s: float = TIMEOUT_S, store: Store | None = None) -> Any:
+        """What a command prints with `--json`."""
         environment = (store or self.bucket).environment
-        outcome = self._sakia.run("bench", *words, "--json", environment=environment, deadline_s=deadline_s)
+        outcome = self.sakia.run(*words, "--json", environment=environment, deadline_s=deadline_s)
         assert outcome.code == 0, outcome.stderr
         return json.loads(outcome.stdout)
 

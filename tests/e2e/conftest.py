@@ -61,7 +61,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed:
+    # After a test that has passed, its files are gone by the end of the teardown.
+    if report.failed and report.when != "teardown":
         report.sections += [(f"Captured log of {each}", each.log[-20_000:]) for each in item.stash.get(BROKERS, [])]
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"

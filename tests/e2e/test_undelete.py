@@ -79,6 +79,7 @@ def test_a_deleted_topic_comes_back_with_its_offsets_settings_and_groups(sakia, 
     reader = groups.ConfluentReader(operator.broker.address, "billing", ["orders"], {"auto.offset.reset": "latest"})
     cleanup.callback(reader.close)
     wait_for("the group to go on", lambda: reader.values[1:] == [b"unread", b"new"])
+    reader.close()
     assert verify(sakia, store)["verdict"] == "sound"
     operator.run("topic delete orders")
     wait_gone(store, b"the last one", b"unread")

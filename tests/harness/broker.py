@@ -202,7 +202,7 @@ class Broker:
         finally:
             for port in self._ports:
                 port.close()
-        assert "panicked at" not in self.log, f"{self} panicked"
+        assert "panicked at" not in self.log, f"{self} panicked:\n{self.log[-20_000:]}"
 
     def connect(self, client_id: str = "harness") -> Client:
         return Client(self.address, client_id)

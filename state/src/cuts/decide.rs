@@ -86,16 +86,11 @@ impl State {
         cut
     }
 
-    fn cuts_of(&self, name: &str) -> Vec<&Cut> {
-        self.cuts_named(&CutName { name: name.into(), epoch: 0 }).collect()
-    }
-
     /// The cuts that a definition counts. So it never lets go of one that was taken by hand, and one that has lost its
     /// `--pin` lets go of no backup (R17).
     fn cuts_by(&self, definition: &CutDefinition) -> Vec<&Cut> {
-        let mut cuts = self.cuts_of(&definition.name);
-        cuts.retain(|cut| cut.is_periodic && cut.pin == definition.pin);
-        cuts
+        let cuts = self.cuts_named(&CutName { name: definition.name.clone(), epoch: 0 });
+        cuts.filter(|cut| cut.is_periodic && cut.pin == definition.pin).collect()
     }
 
     /// The oldest of those, which it lets go once there are `more`.
@@ -141,7 +136,7 @@ impl Draft {
         if cut.pin {
             state.check_room_for_pin(expired.iter().filter(|cut| cut.pin).count())?;
         }
-        let epoch = state.cuts_of(&cut.name).last().map_or(0, |last| last.epoch).saturating_add(1);
+        let epoch = state.cuts.last_epoch(&cut.name).saturating_add(1);
         let cut = Cut { epoch, time_ms: state.time_ms, ..cut };
         let name = name_of(&cut);
         let expired = expired.into_iter().map(name_of).collect();

@@ -24,9 +24,20 @@ pub(crate) struct Cuts {
     /// By name and epoch.
     taken: OrdMap<(String, u64), Arc<Cut>>,
     definitions: OrdMap<String, Arc<CutDefinition>>,
+    /// The last epoch of each name that is still in use and whose newest cut was deleted. It is not given out again.
+    deleted_epochs: OrdMap<String, u64>,
 }
 
 impl Cuts {
+    fn newest_epoch(&self, name: &str) -> u64 {
+        let newest = self.taken.get_prev(&(name.to_owned(), u64::MAX));
+        newest.filter(|(key, _)| key.0 == name).map_or(0, |(key, _)| key.1)
+    }
+
+    fn last_epoch(&self, name: &str) -> u64 {
+        self.deleted_epochs.get(name).copied().unwrap_or_else(|| self.newest_epoch(name))
+    }
+
     pub(crate) fn usage(&self) -> [Usage; 3] {
         [
             Usage::new("cuts", self.taken.len(), CUTS_MAX),
@@ -73,7 +84,7 @@ impl Cut {
         format!("{}@{}", self.name, self.epoch)
     }
 
-    /// It has the slot too, since a name's epochs begin again once all its cuts are deleted.
+    /// It has the slot too, since a name's epochs begin again once it has no cut and no definition.
     pub fn pin_name(&self) -> String {
         format!("cut-{}-{}", self.full_name(), self.slot)
     }
@@ -134,12 +145,24 @@ impl Apply for CutFact {
     });
 
     fn apply(&self, state: &mut State) -> Result<(), ApplyError> {
-        let Cuts { taken, definitions } = &mut state.cuts;
-        match self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)? {
+        let cuts = &mut state.cuts;
+        let kind = self.kind.as_ref().ok_or_else(ApplyError::unknown_kind)?;
+        let (name, last_epoch) = match kind {
+            Kind::Taken(Cut { name, .. }) | Kind::Defined(CutDefinition { name, .. }) => (name, cuts.last_epoch(name)),
+            Kind::Deleted(CutName { name, epoch }) => (name, cuts.last_epoch(name).max(*epoch)),
+        };
+        let Cuts { taken, definitions, .. } = cuts;
+        match kind {
             Kind::Taken(cut) => drop(taken.insert((cut.name.clone(), cut.epoch), Arc::new(cut.clone()))),
             Kind::Defined(ended) if ended.every_ms == 0 => drop(definitions.remove(&ended.name)),
             Kind::Defined(new) => drop(definitions.insert(new.name.clone(), Arc::new(new.clone()))),
             Kind::Deleted(cut) => drop(taken.remove(&(cut.name.clone(), cut.epoch))),
+        }
+        let newest_epoch = cuts.newest_epoch(name);
+        if last_epoch > newest_epoch && (newest_epoch > 0 || cuts.definitions.contains_key(name)) {
+            cuts.deleted_epochs.insert(name.clone(), last_epoch);
+        } else {
+            cuts.deleted_epochs.remove(name);
         }
         Ok(())
     }
@@ -148,7 +171,8 @@ impl Apply for CutFact {
 impl Subject for Cuts {
     fn records(state: &State) -> impl Iterator<Item = record::Kind> + Send {
         let kinds = state.cuts().cloned().map(Kind::Taken).chain(state.cut_definitions().cloned().map(Kind::Defined));
-        kinds.map(|kind| record::Kind::Cut(CutFact { kind: Some(kind) }))
+        let deleted = state.cuts.deleted_epochs.iter().map(|(name, &epoch)| CutName { name: name.clone(), epoch });
+        kinds.chain(deleted.map(Kind::Deleted)).map(|kind| record::Kind::Cut(CutFact { kind: Some(kind) }))
     }
 
     /// A cut is how a deleted topic comes back.

@@ -78,3 +78,22 @@ fn at_the_limit_of_pins_a_new_one_is_refused_and_a_definition_still_replaces_its
     cluster.append(&[batch(at, 1)]);
     assert_eq!(cluster.epochs_later().last(), Some(&2));
 }
+
+#[test]
+fn an_epoch_is_not_given_out_again_while_its_name_is_in_use() {
+    let (mut cluster, [_]) = Cluster::newest_with_topic();
+    let delete = |name| cut_command::Kind::Delete(CutName::parse(name).unwrap());
+    let take = || cut_command::Kind::Take(definition("c", 0, 0, false));
+    for command in [take(), take(), delete("c@2"), take()] {
+        cluster.cut(command).unwrap();
+    }
+    assert_eq!(cluster.epochs_later(), [1, 3]);
+    for command in [cut_command::Kind::Define(definition("c", MINUTE_MS, 1, false)), delete("c@3"), delete("c@1")] {
+        cluster.cut(command).unwrap();
+    }
+    assert_eq!(cluster.epochs_later(), [4]);
+    for command in [delete("c@4"), delete("c"), take()] {
+        cluster.cut(command).unwrap();
+    }
+    assert_eq!(cluster.epochs_later(), [1]);
+}

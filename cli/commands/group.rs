@@ -327,7 +327,11 @@ impl Reset {
         };
         let mut new = Offsets::new();
         if let Some(reference) = self.to_cut.as_ref().filter(|_| !topics.is_empty()) {
-            for topic in live_topics(cluster, reference, topics.into_iter().cloned().collect()).await? {
+            let mut found = live_topics(cluster, reference, topics.iter().copied().cloned().collect()).await;
+            if self.topic.is_empty() && topics.len() > 1 {
+                found = found.context("cannot move the group in all its topics, of which --topic chooses some");
+            }
+            for topic in found? {
                 new.extend(self.plan_to_cut(cluster, &topic).await?);
             }
         } else {

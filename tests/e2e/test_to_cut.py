@@ -165,6 +165,17 @@ def test_records_that_were_deleted_since_the_cut_do_not_go_unnoticed(run, client
     assert values(lake) == [b"1", b"2"]
 
 
+def test_a_group_with_a_topic_that_the_cut_lacks_is_moved_only_in_chosen_topics(run, client, topic):
+    client.append(topic, b"0")
+    commit(client, "g", topic, 0)
+    run("cut", "take", "c")
+    run("topic", "undelete", topic, "--as", "before", "--at-cut", "c")
+    refusal = run("group", "reset-offsets", "g", "--to-cut", "c", code=1).stderr
+    assert '"before" is not in cut' in refusal and "--topic" in refusal
+    moved = run("group", "reset-offsets", "g", "--to-cut", "c", "--topic", topic)
+    assert moved.stdout.decode().splitlines()[1].split() == [topic, "0", "0", "1"]
+
+
 def test_a_cut_or_a_topic_that_does_not_fit_is_refused(run, client, topic, export, lake):
     def refusals(cut):
         return [

@@ -125,7 +125,7 @@ struct Define {
     #[arg(long, value_name = "DURATION", value_parser = period, required_unless_present = "stop")]
     every: Option<Duration>,
 
-    /// How many cuts of this name stay; older ones are deleted
+    /// How many of its periodic cuts stay. Those taken by hand, or before --pin was changed, are not counted
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     #[arg(required_unless_present = "stop")]
     keep: Option<u32>,

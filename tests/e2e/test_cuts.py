@@ -425,7 +425,8 @@ def test_verify_reads_every_record_of_a_cut_and_names_what_is_damaged(sakia, ser
     assert damage["key"] == segment
     assert damage["lost"] == [{"topic": "orders", "partition": 0, "first_offset": 0, "last_offset": 0}]
     assert verify_cut(sakia, store, "other")["verdict"] == "sound"
-    assert [each["key"] for each in verify(sakia, store, code=1)["damage"]] == [segment]
+    (pin,) = [name for name in pins(sakia, store) if name.startswith("cut-orders@")]
+    assert [(each["key"], each["harmed_pins"]) for each in verify(sakia, store, code=1)["damage"]] == [(segment, [pin])]
     assert "missing" in str(verify_cut(sakia, store, "missing", code=2))
 
 

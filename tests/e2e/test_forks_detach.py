@@ -118,9 +118,13 @@ def test_verify_names_a_parent_that_is_damaged_or_gone_and_a_detach_keeps_no_dam
     erase(store)
     outcome = sakia.run("verify", "--store", child.url, environment=child.environment)
     assert outcome.code == 1 and store.url in outcome.text, outcome.text
+    outcome = sakia.run("inspect", "--store", child.url, environment=child.environment)
+    assert f"is missing from the parent {store.url}" in outcome.stderr, outcome.text
     # Another cluster at the parent's address is no parent.
     write_parent(store)
     assert {each["parent"] for each in verify(sakia, child, code=1)["damage"]} == {store.url}
-    client = connect(serve(child, **STILL).broker)
+    broker = serve(child, **STILL).broker
+    client = connect(broker)
     assert client.try_fetch("orders", 0).error_code == Error.KAFKA_STORAGE_ERROR
+    wait_for("the log", lambda: any(segment in line and store.url in line for line in broker.log.splitlines()))
     assert client.append("orders", b"still writable") == 3

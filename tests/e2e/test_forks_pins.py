@@ -143,7 +143,8 @@ def test_a_parent_deletes_nothing_while_a_pins_snapshot_is_damaged_and_goes_on_o
     pin = fork(sakia, directory, new_directory("child"))["copy"]["pin"]
     (snapshot,) = directory.keys("checkpoints/pinned/")
     flip(directory, snapshot, b"orders")
-    assert [each["key"] for each in verify(sakia, directory, code=1)["damage"]] == [snapshot]
+    (damage,) = verify(sakia, directory, code=1)["damage"]
+    assert (damage["key"], damage["harmed_pins"]) == (snapshot, [pin])
     parent = serve(directory)
     parent.run("topic delete orders")
     parent.run("history set 300ms")
@@ -228,12 +229,27 @@ def test_a_pin_is_released_in_every_ancestor_and_a_detached_parent_is_all_that_a
     assert (len(pins(sakia, directory)), len(pins(sakia, middle))) == (2, 1)
 
     on_store(sakia, middle, "fork", "detach")
-    shutil.rmtree(directory.path)
+    away = directory.path.rename(directory.path.with_name("away"))
     assert verify(sakia, last)["verdict"] == "sound"
     operator = serve(last)
     assert values(operator.broker, "orders") == WRITTEN
-    operator.run("fork detach")
+    (pin,) = pins(sakia, middle)
+    remedy = f"sakia pin release {pin} --store {directory.url}"
+    for said in (operator.run("fork detach"), on_store(sakia, last, "fork", "detach")):
+        assert remedy in said and "are released" not in said, said
     assert pins(sakia, middle) == {}
+
+    away.rename(directory.path)
+    assert list(pins(sakia, directory)) == [pin]
+    assert "are released" in operator.run("fork detach")
+    assert pins(sakia, directory) == {}
+
+
+def test_a_pin_in_a_parent_that_has_stopped_shows_when_it_was_made(sakia, new_broker, directory, new_directory):
+    assert new_broker(directory).start().stop() == 0
+    before_ms = now_ms()
+    pin = fork(sakia, directory, new_directory("child"))["copy"]["pin"]
+    assert before_ms <= pins(sakia, directory)[pin]["created_ms"] <= now_ms()
 
 
 @pytest.mark.full

@@ -61,6 +61,7 @@ def test_damage_is_named_with_what_it_loses_and_what_was_not_read_is_not_vouched
         "parent": None,
         "reason": "a block fails its checksum",
         "lost": [{"topic": "old", "partition": 1, "first_offset": 0, "last_offset": 1}],
+        "harmed_pins": [],
         "more_may_be_lost": False,
     }
 

@@ -88,7 +88,7 @@ impl Tiers {
             let evidence = format!("{count} of the objects that hold records are missing or cut short");
             self.node.findings().raise(Finding::StoreTorn, evidence);
         }
-        read.into_iter().for_each(|(object, reason)| _ = self.troubles.report(object, reason));
+        read.into_iter().for_each(|(object, reason)| _ = self.troubles.report(bucket, object, reason));
         Some(())
     }
 }

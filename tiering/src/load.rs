@@ -112,7 +112,9 @@ impl Loader {
     /// Only a fresh state can tell a lost object from one that was rightly collected.
     pub(crate) async fn missing(&self, object: ObjectId) -> ReadError {
         match self.node.barrier().await {
-            Ok(fresh) if fresh.live_bytes(object) > 0 => self.troubles.report(object, "it is missing"),
+            Ok(fresh) if fresh.live_bytes(object) > 0 => {
+                self.troubles.report(self.node.bucket(), object, "it is missing")
+            }
             _ => ReadError::Unavailable,
         }
     }
@@ -121,7 +123,7 @@ impl Loader {
     pub(crate) fn damage(&self, object: ObjectId, reason: impl ToString) -> ReadError {
         // The copy may be at fault, or the object may be repaired: the next read asks the store again.
         self.local.forget(object);
-        let ObjectId::Entry(_) = object else { return self.troubles.report(object, reason) };
+        let ObjectId::Entry(_) = object else { return self.troubles.report(self.node.bucket(), object, reason) };
         // A collected slot can be filled again by a process that slept (R5), so here too only a fresh state can tell.
         let node = Arc::clone(&self.node);
         let troubles = Arc::clone(&self.troubles);
@@ -129,7 +131,7 @@ impl Loader {
         let error = ReadError::Damaged { key: keys::object(object), reason: reason.clone() };
         self.node.spawn_until_stopped(async move {
             if node.barrier().await.is_ok_and(|fresh| fresh.live_bytes(object) > 0) {
-                troubles.report(object, reason);
+                troubles.report(node.bucket(), object, reason);
             }
         });
         error

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use sakia_state::ObjectId;
-use sakia_wal::bucket::keys;
+use sakia_wal::bucket::{Bucket, keys};
 use tokio::time::{Instant, timeout_at};
 
 /// Damage beyond this is logged, and is listed when a read meets it again after there is room.
@@ -52,11 +52,17 @@ pub(crate) struct Troubles {
 
 impl Troubles {
     /// Tells the operator of a damaged object, and gives the error for the reader that met it.
-    pub(crate) fn report(&self, object: ObjectId, reason: impl ToString) -> ReadError {
+    pub(crate) fn report(&self, bucket: &Bucket, object: ObjectId, reason: impl ToString) -> ReadError {
         let key = keys::object(object);
         let reason = reason.to_string();
         metrics::counter!("sakia_damaged_reads_total").increment(1);
-        tracing::error!(key, reason, "an object is damaged; put it back from a backup or from an older version of it");
+        let parent = bucket.parent_of(&key).map(|parent| parent.store.as_str());
+        tracing::error!(
+            key,
+            parent,
+            reason,
+            "an object is damaged; put it back from a backup or from an older version of it"
+        );
         let mut damaged = self.damaged.lock();
         if damaged.len() < DAMAGED_MAX {
             let damage = || Damage { key: key.clone(), reason: reason.clone(), topics: Vec::new() };

@@ -207,13 +207,13 @@ pub struct Fork {
     pub entry: u64,
     #[prost(bool, tag = "3")]
     pub is_detaching: bool,
-    /// It needs no parent any more, and its pins are released.
+    /// It needs no parent any more, and its pins are released in the parents that were there.
     #[prost(bool, tag = "4")]
     pub is_detached: bool,
     /// About how much it reads from its parents. In a detach, what was left to copy when the answering broker last looked.
     #[prost(uint64, optional, tag = "5")]
     pub shared_bytes: Option<u64>,
-    /// What is wrong with a parent or its pin, or why a detach keeps failing.
+    /// What is wrong with a parent or its pin, why a detach keeps failing, or which pins a repeated one left.
     #[prost(string, optional, tag = "6")]
     pub trouble: Option<String>,
     /// Of its pin.

@@ -89,6 +89,7 @@ impl Rewinder {
             holder,
             slot: wanted.slot().0,
             created_ms: self.node.now().cluster_ms,
+            created_wall_ms: self.node.now().wall_ms,
             ..cover.cloned().unwrap_or_default()
         };
         let view = if cover.is_some() { Ok(View::default()) } else { self.view_for(wanted).await };

@@ -97,6 +97,10 @@ impl Rewinder {
                 if let Some(attached) = fork.as_mut().filter(|it| !it.is_detaching && !it.is_detached) {
                     attached.trouble = self.check_pins().await.unwrap_or_else(|error| Some(error.to_string()));
                 }
+                if let Some(detached) = fork.as_mut().filter(|it| it.is_detached && action == Action::DetachFork) {
+                    let released = self.archive.finish_detach(None, &actor).await;
+                    detached.trouble = released.unwrap_or_else(|error| Some(error.to_string()));
+                }
                 return Ok(RewindResponse { fork, ..RewindResponse::default() });
             }
         }

@@ -62,6 +62,11 @@ async fn ask_for_fork(cluster: &mut Cluster, action: Action) -> anyhow::Result<F
     ask(cluster, &request(action, "")).await?.fork.context(NO_FORK)
 }
 
+fn detached(pins_left: Option<String>) -> String {
+    let pins = pins_left.map_or_else(|| ", and its pins are released.".into(), |note| format!(". Note: {note}"));
+    format!("The fork needs no parent any more{pins}")
+}
+
 impl Detach {
     pub(super) async fn run(&self) -> anyhow::Result<()> {
         let bar = Bar::new();
@@ -79,8 +84,9 @@ impl Detach {
         let bucket = stored::open_main(store, &access.options).await?.with_long_timeouts();
         ensure!(bucket.parents().next().is_some(), NO_FORK);
         bucket.find_wal(&access).await?;
-        let copied = Archive::sharing(Arc::new(bucket), Arc::new(ThisHost)).detach(&host::actor("fork"), bar).await?;
-        Ok(format!("Copied {}. The fork needs no parent any more, and its pins are released.", ByteSize(copied)))
+        let archive = Archive::sharing(Arc::new(bucket), Arc::new(ThisHost));
+        let (copied, pins_left) = archive.detach(&host::actor("fork"), bar).await?;
+        Ok(format!("Copied {}. {}", ByteSize(copied), detached(pins_left)))
     }
 
     async fn by_brokers(&self, bar: &Bar) -> anyhow::Result<String> {
@@ -107,7 +113,8 @@ impl Detach {
             sleep(POLL_INTERVAL).await;
             fork = ask_for_fork(cluster, Action::ShowFork).await.context("the brokers go on detaching")?;
         }
-        Ok("The fork needs no parent any more, and its pins are released.".into())
+        // Only a fork that has detached looks for pins that are left.
+        Ok(detached(ask_for_fork(cluster, Action::DetachFork).await?.trouble))
     }
 }
 

@@ -72,7 +72,6 @@ async fn list(source: &Source, json: bool) -> anyhow::Result<()> {
     // With no broker the cluster's time stands still, and expiry comes that much later.
     let now = state.now_by(ThisHost.now_ms());
     for Cost { pin, .. } in &mut costs {
-        pin.created_ms = state.moment(pin.created_ms).wall_ms;
         pin.expires_ms = pin.expires_ms.map(|expires_ms| now.to_wall_ms(expires_ms));
     }
     let row = |Cost { pin, bytes, extra_bytes }: &Cost| {
@@ -80,7 +79,7 @@ async fn list(source: &Source, json: bool) -> anyhow::Result<()> {
             name: pin.name.as_str(),
             holder: pin.holder.as_str(),
             entry: pin.slot,
-            created_ms: Node::TimeMs(pin.created_ms),
+            created_ms: Node::TimeMs(pin.created_wall_ms),
             expires_ms: pin.expires_ms.map(Node::TimeMs),
             size_bytes: Node::Bytes(*bytes),
             extra_bytes: Node::Bytes(*extra_bytes),
@@ -112,6 +111,8 @@ async fn release(source: &Source, name: &str, consent: Consent) -> anyhow::Resul
     let actor = host::actor("pin");
     journal.release_pin(name, Some(&actor)).await?;
     // A fork of a fork has a pin in each ancestor.
-    archive.release_in_parents(name, &actor).await?;
+    if let Some(note) = archive.release_in_parents(name, &actor).await? {
+        output::note(&note);
+    }
     output::line(&format!("released pin {name}"))
 }

@@ -133,6 +133,7 @@ impl Verify {
                 parent: damage.parent,
                 reason: damage.reason,
                 lost: Node::table(damage.lost, range_fields),
+                harmed_pins: damage.pins.into_iter().collect::<Node>(),
                 more_may_be_lost: damage.hides_more,
             }
         };

@@ -81,13 +81,13 @@ impl Archive {
         Ok(Shared { objects, lost })
     }
 
-    /// A whole detach by this process alone. Gives how many bytes it copied.
-    pub async fn detach(&self, actor: &Actor, progress: &dyn Progress) -> Result<u64, ArchiveError> {
+    /// A whole detach by this process alone. Gives how many bytes it copied, and a note of pins that may be left.
+    pub async fn detach(&self, actor: &Actor, progress: &dyn Progress) -> Result<(u64, Option<String>), ArchiveError> {
         let mut copied = 0;
         loop {
             let shared = self.shared().await?;
             if shared.objects.is_empty() {
-                return self.finish_detach(Some(shared), actor).await.map(|()| copied);
+                return self.finish_detach(Some(shared), actor).await.map(|left| (copied, left));
             }
             progress.begin("copying", shared.bytes());
             copied += shared.bytes();
@@ -99,7 +99,7 @@ impl Archive {
     }
 
     /// Ends a detach once `shared` has nothing left to copy, and releases the pins.
-    pub async fn finish_detach(&self, shared: Option<Shared>, actor: &Actor) -> Result<(), ArchiveError> {
+    pub async fn finish_detach(&self, shared: Option<Shared>, actor: &Actor) -> Result<Option<String>, ArchiveError> {
         let bucket = self.bucket();
         if bucket.check_attached().await? {
             let shared = match shared {
@@ -124,27 +124,33 @@ impl Archive {
     }
 
     /// Releases the pins of this fork, or of one that was made of it.
-    pub async fn release_in_parents(&self, name: &str, actor: &Actor) -> Result<(), ArchiveError> {
+    ///
+    /// A parent that is gone may only have been moved or unmounted, with its pin, so it gives a note of those.
+    pub async fn release_in_parents(&self, name: &str, actor: &Actor) -> Result<Option<String>, ArchiveError> {
         let bucket = self.bucket();
+        let mut notes = Vec::new();
         for parent in bucket.parents() {
+            let remedy = format!("run: sakia pin release {name} --store {}", parent.store);
             let release = async {
-                if self.find_pin(parent, name).await? == Standing::Pinned
+                let standing = self.find_pin(parent, name).await?;
+                if standing == Standing::Pinned
                     && let Some(writable) = bucket.open_parent(parent, true).await?
                 {
                     sakia_store::probe(writable.store().as_ref(), self.host().random()).await?;
                     Journal::new(writable).release_pin(name, Some(actor)).await?;
                 }
-                Ok::<_, BucketError>(())
+                Ok::<_, BucketError>(standing)
             };
-            release.await.map_err(|error| {
+            let standing = release.await.map_err(|error| {
                 ArchiveError::Refused(format!(
-                    "nothing needs a pin in a parent any more, but it could not be released ({error}); run: \
-                     sakia pin release {name} --store {}",
-                    parent.store
+                    "nothing needs a pin in a parent any more, but it could not be released ({error}); {remedy}"
                 ))
             })?;
+            if standing == Standing::Gone {
+                notes.push(format!("the parent {} is gone; if it comes back with its pin, {remedy}", parent.store));
+            }
         }
-        Ok(())
+        Ok((!notes.is_empty()).then(|| notes.join("; ")))
     }
 
     pub async fn standing(&self, parent: &Parent) -> Result<Standing, BucketError> {

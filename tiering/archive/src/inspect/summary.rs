@@ -43,7 +43,11 @@ pub async fn read(journal: &Journal) -> Result<Summary, BucketError> {
         let later = journal.catch_up(view, |_| ()).await?.state;
         unseen.retain(|object| later.live_bytes(*object) > 0);
     }
-    let missing = |object| format!("object {} is missing, though a log refers to it", keys::object(object));
+    let missing = |object| {
+        let key = keys::object(object);
+        let place = journal.bucket().parent_of(&key).map(|parent| format!(" from the parent {}", parent.store));
+        format!("object {key} is missing{}, though a log refers to it", place.unwrap_or_default())
+    };
     Ok(Summary { topics: holdings(&state), state, floor, folders, damage: unseen.into_iter().map(missing).collect() })
 }
 

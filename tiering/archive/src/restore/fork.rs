@@ -169,6 +169,7 @@ impl Plan {
                 name: name.into(),
                 holder: fork.holder.clone(),
                 created_ms: *now_ms,
+                created_wall_ms: archive.host().now_ms(),
                 expires_ms: fork.pin_for_ms.map(|for_ms| now_ms.saturating_add(for_ms)),
                 ..cover.cloned().unwrap_or(Pin { slot: view.state.slot().0, ..Pin::default() })
             };

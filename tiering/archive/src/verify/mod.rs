@@ -97,6 +97,9 @@ pub(crate) async fn verify_rest(
     if let Err(error) = pinned::check_parents(archive, &mut report).await {
         report.failed(error);
     }
+    if let Err(error) = pinned::name_harmed(archive, &mut report).await {
+        report.failed(error);
+    }
     for (key, damage) in &mut report.damage {
         damage.parent = archive.bucket().parent_of(key).map(|parent| parent.store.clone()).or(damage.parent.take());
     }

@@ -60,6 +60,27 @@ impl Pinned {
     }
 }
 
+/// A backup or a fork can lose records that the cluster itself no longer has.
+pub(super) async fn name_harmed(archive: &Archive, report: &mut Report) -> Result<(), BucketError> {
+    if report.damage.is_empty() {
+        return Ok(());
+    }
+    for pin in archive.journal().read_pins().await?.all {
+        let snapshot = Key::Snapshot(pin.snapshot.unwrap_or_default());
+        let (state, own_key) = match archive.journal().read_state(snapshot).await {
+            Ok((view, _)) => (view.state, snapshot.text()),
+            Err(BucketError::Damaged { key, .. }) => (Default::default(), key),
+            Err(error) => return Err(error),
+        };
+        for (key, damage) in &mut report.damage {
+            if *key == own_key || matches!(Key::parse(key), Some(Key::Object(it)) if state.live_bytes(it) > 0) {
+                damage.pins.push(pin.name.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
 pub(super) async fn check_parents(archive: &Archive, report: &mut Report) -> Result<(), BucketError> {
     let bucket = archive.bucket();
     for parent in bucket.needed_parents().collect::<Vec<_>>() {

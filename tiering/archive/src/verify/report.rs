@@ -50,6 +50,8 @@ pub struct Damage {
     pub hides_more: bool,
     /// Of a fork: the store in which the damage lies, unless it is its own.
     pub parent: Option<String>,
+    /// The names of the pins that need the object.
+    pub pins: Vec<String>,
 }
 
 /// Offsets of one partition.

@@ -32,6 +32,8 @@ pub(crate) struct Witness {
     others: BTreeMap<(usize, String), Bytes>,
     /// The store that each move chose.
     moves: BTreeMap<Slot, usize>,
+    /// Late writes to a WAL store that had been released. They go when the operator deletes that store.
+    after_release: BTreeSet<String>,
     /// By slot, from 0.
     history: Vec<View>,
     floor: Slot,
@@ -78,6 +80,7 @@ impl Witness {
             shared: BTreeMap::new(),
             others: BTreeMap::new(),
             moves: BTreeMap::new(),
+            after_release: BTreeSet::new(),
             history: vec![View::default()],
             floor: Slot(0),
             pins: Pins::default(),
@@ -195,6 +198,12 @@ impl Witness {
         self.moves.range(..slot).next_back().map_or(0, |(_, store)| *store)
     }
 
+    /// The main store never is.
+    fn is_released(&self, store: usize) -> bool {
+        let mut uses = self.moves.iter().filter(|(_, to)| **to == store);
+        store != 0 && uses.all(|(slot, _)| self.objects.contains_key(&Key::Released(*slot).text()))
+    }
+
     pub fn get_in(&self, store: usize, key: &str) -> Option<Bytes> {
         if store == self.home_of(key) { self.get(key) } else { self.others.get(&(store, key.into())).cloned() }
     }
@@ -208,6 +217,9 @@ impl Witness {
     /// Nothing follows a move in the old store (R4), and the new one gets nothing from before it.
     pub fn create_in(&mut self, store: usize, who: &str, key: &str, object: Bytes) -> Created {
         if store == self.home_of(key) {
+            if self.is_released(store) && !self.objects.contains_key(key) {
+                self.after_release.insert(key.into());
+            }
             return self.create(who, key, object);
         }
         let is_move = keys::slot_in(key, keys::entry).is_some_and(|slot| self.moves.get(&slot) == Some(&store));
@@ -516,7 +528,8 @@ impl Witness {
             Key::Cluster | Key::Detached | Key::Floor(_) | Key::Audit(_) | Key::Move(_) | Key::Released(_) => true,
             _ => false,
         };
-        self.objects.keys().map(String::as_str).filter(|key| !Key::parse(key).is_some_and(is_wanted)).collect()
+        let keys = self.objects.keys().filter(|key| !self.after_release.contains(*key));
+        keys.map(String::as_str).filter(|key| !Key::parse(key).is_some_and(is_wanted)).collect()
     }
 
     /// Every object that the newest state refers to exists.

@@ -47,6 +47,8 @@ enum Fate {
     Conflict,
 }
 
+pub(crate) const PINNERS_READS_LOST: &str = "reads of a fork command lost";
+
 /// What a process is to the cluster whose store it uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -149,7 +151,12 @@ impl FaultyStore {
         sleep(self.leg(fate)).await;
         match fate {
             Fate::Refused => return Err(failure()),
-            Fate::Swallowed => return pending().await,
+            Fate::Swallowed => {
+                if self.role == Role::Pinner {
+                    self.world.run.count(PINNERS_READS_LOST);
+                }
+                return pending().await;
+            }
             Fate::Straggling => self.world.run.wait(1000..4500).await,
             _ => {}
         }

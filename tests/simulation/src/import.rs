@@ -84,8 +84,10 @@ pub(crate) async fn follow(source: &Arc<World>, target: &Arc<World>) {
     target.outside.start(faults::torment(Arc::clone(target)));
     run.wait(0..source.plan.faults_last.as_millis() as u64 / 2).await;
     let mut operator = client(source, target, "mover");
+    // The copy and its check keep to this rate, and must still fit in the time that a cutover has.
+    let limited = (60_000 * source.plan.large_batch_percent).max(200_000);
     let start = ImportRequest {
-        bytes_per_second: Some(run.dice.pick(&[0, 0, 200_000])),
+        bytes_per_second: Some(run.dice.pick(&[0, 0, limited])),
         skip_expired: Some(source.plan.trims || run.dice.percent(50)),
         ..request(Action::Start, &[])
     };

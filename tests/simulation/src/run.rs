@@ -142,6 +142,8 @@ pub(crate) struct Run {
     report: Mutex<Report>,
     /// The time of the last poll of any task, and how many there have been at that time.
     polls: Mutex<(Instant, u64)>,
+    /// By then every read that the store has swallowed has timed out.
+    lost_reads_end: Mutex<Instant>,
 }
 
 impl Run {
@@ -155,6 +157,7 @@ impl Run {
             clock_lead_ms: AtomicI64::new(0),
             report: Mutex::default(),
             polls: Mutex::new((started, 0)),
+            lost_reads_end: Mutex::new(started),
         }
     }
 
@@ -197,6 +200,16 @@ impl Run {
             // The reader may have gone, as `head` does.
             let _ = writeln!(std::io::stdout(), "{:9.3} {who:12} {what}", self.started.elapsed().as_secs_f64());
         }
+    }
+
+    pub fn lose_read(&self, timeout: Duration) {
+        let mut end = self.lost_reads_end.lock();
+        *end = (*end).max(Instant::now() + timeout);
+    }
+
+    /// A read that was lost before everything healed holds its caller up until it times out.
+    pub fn after_lost_reads(&self, limit: Duration) -> Duration {
+        limit + self.lost_reads_end.lock().saturating_duration_since(Instant::now())
     }
 
     pub fn count(&self, what: &'static str) {

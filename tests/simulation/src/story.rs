@@ -17,14 +17,12 @@ use crate::judge::Place;
 use crate::logs::Logs;
 use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
-use crate::surroundings::{FaultyStore, PINNERS_READS_LOST};
+use crate::surroundings::FaultyStore;
 use crate::world::World;
 use crate::{copy, faults, import, moves, rewind};
 
 /// How long each step may take once nothing is wrong any more.
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
-/// How long `sakia fork` waits for a listing that the store never answers.
-const COMMAND_READ_TIMEOUT: Duration = Duration::from_secs(240);
 const REST_TIMEOUT: Duration = Duration::from_secs(400);
 /// Several rounds of every background job.
 const QUIET: Duration = Duration::from_secs(16);
@@ -76,11 +74,8 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     let importing = OptionFuture::from(target.map(|target| import::follow(world, target)));
     let beside = join4(OptionFuture::from(hog), OptionFuture::from(moving), importing, rewind::among_faults(world));
     let mut load = Box::pin(async { join(load(world), beside).await.0 });
-    let mut early = timeout(world.plan.faults_last, &mut load).await;
+    let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();
-    if early.is_err() && world.run.report().counts.contains_key(PINNERS_READS_LOST) {
-        early = timeout(COMMAND_READ_TIMEOUT, &mut load).await;
-    }
     let Topics { mut places, mut counted, pipeline, queue } = match early {
         Ok(topics) => topics,
         Err(_) => in_time(world, "the clients' last requests", load).await?,
@@ -155,7 +150,7 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
 
 async fn in_time<T>(world: &World, what: &str, step: impl Future<Output = T>) -> Option<T> {
     world.run.trace("story", format_args!("waiting for {what}"));
-    let result = timeout(STEP_TIMEOUT, step).await.ok();
+    let result = timeout(world.run.after_lost_reads(STEP_TIMEOUT), step).await.ok();
     world.run.demand(result.is_some(), Check::Stuck, format_args!("{what} took over {STEP_TIMEOUT:?}"));
     result
 }

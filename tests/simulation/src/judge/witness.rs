@@ -190,18 +190,22 @@ impl Witness {
 
     /// Where the WAL was when the key's writer had read all before it.
     fn home_of(&self, key: &str) -> usize {
+        self.move_before(key).map_or(0, |(_, store)| store)
+    }
+
+    fn move_before(&self, key: &str) -> Option<(Slot, usize)> {
         let slot = match Key::parse(key) {
             Some(Key::Object(ObjectId::Entry(slot))) => slot,
             Some(Key::Object(ObjectId::Upload(name))) => Slot(name.birth),
             _ => Slot(0),
         };
-        self.moves.range(..slot).next_back().map_or(0, |(_, store)| *store)
+        self.moves.range(..slot).next_back().map(|(slot, store)| (*slot, *store))
     }
 
-    /// The main store never is.
-    fn is_released(&self, store: usize) -> bool {
-        let mut uses = self.moves.iter().filter(|(_, to)| **to == store);
-        store != 0 && uses.all(|(slot, _)| self.objects.contains_key(&Key::Released(*slot).text()))
+    /// The key belongs in a WAL store that brokers have stopped sweeping.
+    fn is_released(&self, key: &str) -> bool {
+        self.move_before(key)
+            .is_some_and(|(slot, store)| store != 0 && self.objects.contains_key(&Key::Released(slot).text()))
     }
 
     pub fn get_in(&self, store: usize, key: &str) -> Option<Bytes> {
@@ -217,7 +221,7 @@ impl Witness {
     /// Nothing follows a move in the old store (R4), and the new one gets nothing from before it.
     pub fn create_in(&mut self, store: usize, who: &str, key: &str, object: Bytes) -> Created {
         if store == self.home_of(key) {
-            if self.is_released(store) && !self.objects.contains_key(key) {
+            if self.is_released(key) && !self.objects.contains_key(key) {
                 self.after_release.insert(key.into());
             }
             return self.create(who, key, object);

@@ -64,7 +64,8 @@ async fn clear_pins(world: &Arc<World>) {
     for pin in pins.iter().filter(|pin| pin.starts_with("fork-")) {
         commands::release(world, pin).await;
     }
-    let _ = timeout(COLLECTION_TIMEOUT, until(|| world.witness.lock().left_of_pins().is_empty())).await;
+    let limit = world.run.after_lost_reads(COLLECTION_TIMEOUT);
+    let _ = timeout(limit, until(|| world.witness.lock().left_of_pins().is_empty())).await;
     let witness = world.witness.lock();
     let left = witness.left_of_pins();
     world.run.demand(left.is_empty(), Check::Leaked, format_args!("this is left of pins: {left:?}"));

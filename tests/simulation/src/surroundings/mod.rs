@@ -4,4 +4,4 @@ mod link;
 mod store;
 
 pub(crate) use link::FaultyLink;
-pub(crate) use store::{FaultyStore, PINNERS_READS_LOST, Role};
+pub(crate) use store::{FaultyStore, Role};

@@ -47,7 +47,9 @@ enum Fate {
     Conflict,
 }
 
-pub(crate) const PINNERS_READS_LOST: &str = "reads of a fork command lost";
+/// How long a broker waits for a page of a listing, and how long `sakia fork` may for any read.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+const PINNER_READ_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// What a process is to the cluster whose store it uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -146,14 +148,16 @@ impl FaultyStore {
         self.world.run.dice.millis(1..longest_ms + 1)
     }
 
-    async fn read<T>(&self, effect: impl FnOnce() -> T) -> Result<T, StoreError> {
+    async fn read<T>(&self, is_listing: bool, effect: impl FnOnce() -> T) -> Result<T, StoreError> {
         let fate = self.fate(false);
         sleep(self.leg(fate)).await;
         match fate {
             Fate::Refused => return Err(failure()),
             Fate::Swallowed => {
-                if self.role == Role::Pinner {
-                    self.world.run.count(PINNERS_READS_LOST);
+                match self.role {
+                    Role::Pinner => self.world.run.lose_read(PINNER_READ_TIMEOUT),
+                    _ if is_listing => self.world.run.lose_read(LISTING_TIMEOUT),
+                    _ => {}
                 }
                 return pending().await;
             }
@@ -295,7 +299,7 @@ impl Store for FaultyStore {
     }
 
     async fn get(&self, key: &str, part: Part) -> Result<Option<Bytes>, StoreError> {
-        let object = self.read(|| {
+        let object = self.read(false, || {
             let object = self.world.witness.lock().get_in(self.store, key);
             let object = if self.is_hidden(key, object.is_some()) { None } else { object };
             self.world.run.trace(&self.process.name, format_args!("GET {key}: {}", object.is_some()));
@@ -310,10 +314,10 @@ impl Store for FaultyStore {
             let Some((store, scope)) = listing else { return Ok(None) };
             if store.weather().is_some() && store.world.run.dice.percent(40) {
                 store.world.run.count("empty pages");
-                return Ok(Some((store.read(Vec::new).await?, Some((store, scope)))));
+                return Ok(Some((store.read(true, Vec::new).await?, Some((store, scope)))));
             }
             let mut listed =
-                store.read(|| store.world.witness.lock().list_in(store.store, scope.enclosing_folder())).await?;
+                store.read(true, || store.world.witness.lock().list_in(store.store, scope.enclosing_folder())).await?;
             listed.retain(|listed| scope.contains(&listed.key));
             listed.sort_by_cached_key(|_| store.world.run.dice.roll());
             Ok(Some((listed, None)))

@@ -106,7 +106,15 @@ impl Broker {
 
     /// Waits until this broker is a member, and the cluster has its settings and its history window.
     pub async fn joined(&self) -> Result<(), NodeError> {
-        self.set_up().await?;
+        // A node that has failed answers no command, so this must not wait for one then.
+        tokio::select! {
+            biased;
+            error = self.node().failed() => Err(error),
+            joined = async { self.set_up().await?; self.lengthen_history().await } => joined,
+        }
+    }
+
+    async fn lengthen_history(&self) -> Result<(), NodeError> {
         loop {
             self.node().joined().await?;
             let present_ms = self.node().state().history_ms();

@@ -111,6 +111,12 @@ fn the_quick_seeds_keep_every_guarantee_and_reach_the_hard_cases() {
     assert!(missed.is_empty(), "no quick seed had {missed:?}");
 }
 
+/// In this seed the WAL moves while the first sequencer's founding command is on its way.
+#[test]
+fn a_broker_that_fails_while_it_founds_the_cluster_ends() {
+    passes(51439);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let hashes: BTreeSet<u64> = (100..104)

@@ -37,7 +37,7 @@ pub struct BrokerConfig {
     pub loggers: Option<Arc<dyn Loggers>>,
 }
 
-/// What one client may take of a broker (R12). `docs/security.md` lists all the limits.
+/// What one client may take of a broker (R12). `docs/limits.md` lists all the limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConnectionLimits {
     pub connections_max: usize,

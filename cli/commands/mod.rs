@@ -21,6 +21,7 @@ pub mod import;
 pub mod init;
 pub mod inspect;
 pub mod install;
+pub mod keys;
 mod lines;
 mod offline;
 pub mod produce;

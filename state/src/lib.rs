@@ -42,6 +42,7 @@ pub mod security;
 mod sessions;
 pub mod settings;
 pub mod shares;
+pub mod signing;
 mod steering;
 mod subject;
 #[cfg(test)]

@@ -3,7 +3,6 @@
 mod detach;
 pub mod export;
 pub mod fork;
-mod keys;
 pub mod pin;
 pub mod restore;
 mod selection;

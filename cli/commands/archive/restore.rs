@@ -14,7 +14,8 @@ use uuid::Uuid;
 
 use super::selection::{self, What, When};
 use super::verify::range_fields;
-use super::{Bar, DAMAGE, Source, Target, explain, keys, open_to_read, with_exit_code};
+use super::{Bar, DAMAGE, Source, Target, explain, open_to_read, with_exit_code};
+use crate::commands::keys;
 use crate::commands::tree::{Fields, Node, fields, print};
 use crate::exit::Exit;
 use crate::host::ThisHost;
@@ -102,7 +103,7 @@ impl Restore {
         let into = &self.target.into;
         let options = self.target.options();
         self.target.check(&location)?;
-        let signing_key = self.sign_key.as_deref().map(keys::read_private).transpose()?;
+        let signing_key = self.sign_key.as_deref().map(|path| keys::read_private("--sign-key", path)).transpose()?;
         let filters = self.what.filters();
         let topics = self.what.topic.iter().cloned().collect();
         let excludes: Node = filters.describe().collect();

@@ -9,7 +9,8 @@ use sakia_archive::{Archive, ArchiveError, Progress};
 use sakia_store::Location;
 use uuid::Uuid;
 
-use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, keys, open_to_read, with_exit_code};
+use super::{Bar, COULD_NOT_TELL, DAMAGE, Source, open_to_read, with_exit_code};
+use crate::commands::keys;
 use crate::commands::tree::{Fields, Node, fields, print};
 use crate::exit::Exit;
 use crate::host::ThisHost;
@@ -96,7 +97,7 @@ impl Verify {
             topics: self.topic.iter().cloned().collect(),
             cut: self.cut.clone(),
             expected_tip: self.expect_tip,
-            trusted_key: self.trust_key.as_deref().map(keys::read_public).transpose()?,
+            trusted_key: self.trust_key.as_deref().map(|path| keys::read_public("--trust-key", path)).transpose()?,
         };
         let bar = Arc::new(Bar::new());
         let opened = async {

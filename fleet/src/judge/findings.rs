@@ -40,10 +40,10 @@ const FAULTS: &[Fault] = &[
         remedy: "See sakia import status. Mend the cause and run sakia import start, or give up with sakia import stop.",
     },
     Fault { id: "import-failing", remedy: "Check the source, and each broker's --import-from and --import-config." },
-    Fault { id: "limit-near", remedy: "The broker's log says who holds the most. See the limits in docs/security.md." },
+    Fault { id: "limit-near", remedy: "The broker's log says who holds the most. See docs/limits.md." },
     Fault {
         id: "limit-reached",
-        remedy: "The broker's log says who holds the most, and so is refused. See the limits in docs/security.md.",
+        remedy: "The broker's log says who holds the most, and so is refused. See docs/limits.md.",
     },
     Fault {
         id: "registry-unreachable",

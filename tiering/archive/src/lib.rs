@@ -24,6 +24,5 @@ mod tests;
 pub mod verify;
 
 pub use error::{ArchiveError, Available};
-pub use manifest::SigningKey;
 pub use progress::Progress;
 pub use reader::{Archive, AtCut, Moment, Part, RecordName, Span, Stamp, Transaction};

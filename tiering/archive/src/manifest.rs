@@ -6,8 +6,8 @@ use std::fmt::Write;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use ring::digest::{Context, SHA256};
-use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use sakia_kernels::worm::{Bits256, Signature, worm_signature_decision};
+use sakia_kernels::worm::{Signature, worm_signature_decision};
+use sakia_state::signing::{PublicKey, SigningKey, halves, is_signed};
 use sakia_store::{Part, StoreError};
 use sakia_wal::bucket::frame::Kind;
 use sakia_wal::bucket::{Bucket, BucketError, keys};
@@ -17,26 +17,11 @@ use crate::error::MISSING;
 use crate::progress::Progress;
 use crate::reader::PIECE_BYTES;
 
-/// Keeps the signature from passing for one of anything else that the key signs.
 const DOMAIN: &[u8] = b"sakia manifest 1\n";
 const OBJECTS_AT_ONCE: usize = 16;
 
 /// Each object's size and SHA-256, by key.
 pub(crate) type Digests = BTreeMap<String, (u64, [u8; 32])>;
-
-pub struct SigningKey(Ed25519KeyPair);
-
-impl SigningKey {
-    /// `None` if the DER is not an Ed25519 private key.
-    pub fn from_pkcs8(der: &[u8]) -> Option<SigningKey> {
-        // OpenSSL leaves the public half out, so there is nothing to check it against.
-        Ed25519KeyPair::from_pkcs8_maybe_unchecked(der).ok().map(SigningKey)
-    }
-
-    pub(crate) fn public(&self) -> &[u8] {
-        self.0.public_key().as_ref()
-    }
-}
 
 /// The manifest of all that the bucket holds and of `known`, which is believed and need not be stored yet.
 pub(crate) async fn sign(
@@ -53,17 +38,16 @@ pub(crate) async fn sign(
     for (key, (size, digest)) in known {
         let _ = writeln!(lines, "{} {size} {key}", hex::encode(digest));
     }
-    let signature = Bytes::copy_from_slice(key.0.sign(&[DOMAIN, lines.as_bytes()].concat()).as_ref());
-    let body = ManifestBody { public_key: Bytes::copy_from_slice(key.public()), signature };
+    let signature = key.sign(DOMAIN, lines.as_bytes()).into();
+    let body = ManifestBody { public_key: Bytes::copy_from_slice(&key.public()), signature };
     Ok(bucket.seal(lines.into_bytes(), Kind::Manifest, &body))
 }
 
 /// What the manifest lists, if `trusted` signed it.
-pub(crate) async fn read(bucket: &Bucket, trusted: &[u8; 32]) -> Result<Digests, BucketError> {
+pub(crate) async fn read(bucket: &Bucket, trusted: &PublicKey) -> Result<Digests, BucketError> {
     let manifest = bucket.read::<ManifestBody>(keys::MANIFEST, Kind::Manifest).await?;
     let signer = manifest.as_ref().map(|(body, lines)| {
-        let key = UnparsedPublicKey::new(&ED25519, &body.public_key);
-        let holds = key.verify(&[DOMAIN, lines].concat(), &body.signature).is_ok();
+        let holds = is_signed(&body.public_key, DOMAIN, lines, &body.signature);
         (halves(&body.public_key.as_ref().try_into().unwrap_or_default()), holds)
     });
     let reason = match worm_signature_decision(signer, halves(trusted)) {
@@ -117,9 +101,4 @@ async fn digest(
         progress.advance(bytes.len() as u64);
     }
     Ok(Some((key, (size, context.finish().as_ref().try_into().unwrap_or_default()))))
-}
-
-pub(crate) fn halves(bits: &[u8; 32]) -> Bits256 {
-    let half = |half: Option<&[u8; 16]>| half.map_or(0, |half| u128::from_be_bytes(*half));
-    (half(bits.first_chunk()), half(bits.last_chunk()))
 }

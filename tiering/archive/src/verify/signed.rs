@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use sakia_kernels::worm::{ObjectSet, ObjectSetFacts, worm_object_set_decision};
+use sakia_state::signing::halves;
 use sakia_wal::bucket::{BucketError, keys};
 
 use super::report::Report;
-use crate::manifest::{self, halves};
+use crate::manifest;
 use crate::progress::Progress;
 use crate::reader::Archive;
 

@@ -1,32 +1,27 @@
-//! The files that hold a manifest's keys, as `openssl genpkey` and `openssl pkey -pubout` write them.
+//! The files that hold Ed25519 keys, as `openssl genpkey` and `openssl pkey -pubout` write them.
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
-use sakia_archive::SigningKey;
+use sakia_state::signing::{PublicKey, SigningKey};
 
 /// What precedes the 32 bytes of an Ed25519 key in its SubjectPublicKeyInfo (RFC 8410).
 const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
-pub(super) fn read_private(path: &Path) -> anyhow::Result<SigningKey> {
+pub fn read_private(flag: &str, path: &Path) -> anyhow::Result<SigningKey> {
     let key = read::<PrivatePkcs8KeyDer>(path)
         .and_then(|der| SigningKey::from_pkcs8(der.secret_pkcs8_der()).context(OTHER_KIND));
     key.with_context(|| {
-        format!(
-            "--sign-key {} must be an Ed25519 private key from `openssl genpkey -algorithm ed25519`",
-            path.display()
-        )
+        format!("{flag} {} must be an Ed25519 private key from `openssl genpkey -algorithm ed25519`", path.display())
     })
 }
 
-pub(super) fn read_public(path: &Path) -> anyhow::Result<[u8; 32]> {
+pub fn read_public(flag: &str, path: &Path) -> anyhow::Result<PublicKey> {
     let key = read::<SubjectPublicKeyInfoDer>(path)
         .and_then(|der| der.strip_prefix(PUBLIC_PREFIX).and_then(|key| key.try_into().ok()).context(OTHER_KIND));
-    key.with_context(|| {
-        format!("--trust-key {} must be an Ed25519 public key from `openssl pkey -pubout`", path.display())
-    })
+    key.with_context(|| format!("{flag} {} must be an Ed25519 public key from `openssl pkey -pubout`", path.display()))
 }
 
 const OTHER_KIND: &str = "it is a key of another algorithm";

@@ -14,6 +14,7 @@ pub mod consume;
 pub mod cut;
 pub mod feature;
 pub mod fleet;
+pub mod governance;
 pub mod grace;
 pub mod group;
 pub mod history;

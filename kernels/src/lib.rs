@@ -7,6 +7,7 @@
 pub mod aborts;
 pub mod assignor;
 pub mod authz;
+pub mod break_glass;
 pub mod broker;
 pub mod checkpoint;
 pub mod clock;
@@ -17,6 +18,7 @@ pub mod cut;
 pub mod delivery;
 pub mod diskless;
 pub mod features;
+pub mod freeze;
 pub mod group;
 pub mod index;
 mod iterate;

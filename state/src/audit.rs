@@ -160,7 +160,8 @@ impl Draft {
     fn administer(&mut self, attributed: &Attributed) -> Decision {
         let command = attributed.command.as_deref().ok_or_else(Refusal::unsupported)?;
         let actor = attributed.actor.as_ref().ok_or_else(Refusal::unsupported)?;
-        self.authored = Some(Authored { routine: attributed.routine, changes: Vec::new() });
+        self.authored =
+            Some(Authored { principal: actor.principal.clone(), routine: attributed.routine, changes: Vec::new() });
         let decision = self.dispatch(command);
         let changes = self.authored.take().map_or_else(Vec::new, |authored| authored.changes);
         let outcome = decision?;

@@ -5,6 +5,7 @@ use sakia_kernels::producer::exact_epoch_successor;
 
 use crate::audit::{change, details, step};
 use crate::draft::{DONE, Decide, Decision};
+use crate::governance::Loss;
 use crate::proto::{
     Actor, ClusterRecord, Code, Member, Process, ReaderRaised, Refusal, SetHistory, WalMoved, fact, record,
 };
@@ -121,7 +122,11 @@ impl Decide for SetHistory {
             return Err(Refusal::new(Code::InvalidConfig, "the history window must be longer than zero").into());
         }
         let present = draft.state.history_ms();
-        if self.window_ms > present || (self.may_shorten && self.window_ms < present) {
+        let shortens = self.may_shorten && self.window_ms < present;
+        if shortens {
+            draft.spend_permit(Loss::History(self.window_ms))?;
+        }
+        if shortens || self.window_ms > present {
             draft.record(fact::Kind::HistorySet(*self))?;
         }
         DONE

@@ -15,7 +15,7 @@ impl State {
         self.imports().try_for_each(|(topic, _)| draft.abort_imported(topic.id))?;
         let left_out = self.topics().filter(|topic| !keep(topic)).map(|topic| topic.id);
         for topic in left_out.chain(self.undeletes().map(Undelete::topic_id)) {
-            draft.record(fact::Kind::TopicDeleted(DeleteTopic { topic: topic.0 }))?;
+            draft.record_in_copy(fact::Kind::TopicDeleted(DeleteTopic { topic: topic.0 }))?;
         }
         Ok(draft.finish().0)
     }
@@ -23,7 +23,7 @@ impl State {
     /// The state after one more entry, which moves logs' starts forward.
     pub fn trimmed(&self, trims: impl IntoIterator<Item = Trim>) -> Result<State, ApplyError> {
         let mut draft = Draft::new(self, self.time_ms);
-        trims.into_iter().try_for_each(|trim| draft.record(fact::Kind::Trimmed(trim)))?;
+        trims.into_iter().try_for_each(|trim| draft.record_in_copy(fact::Kind::Trimmed(trim)))?;
         Ok(draft.finish().0)
     }
 

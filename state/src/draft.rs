@@ -39,6 +39,7 @@ pub struct TimedOut {
 
 #[derive(Debug)]
 pub(crate) struct Authored {
+    pub principal: String,
     pub routine: bool,
     /// What the command's facts say in the audit trail.
     pub changes: Vec<AuditEvent>,
@@ -202,10 +203,16 @@ impl Draft {
     }
 
     /// The only way in which a decision changes the state. So a draft always equals a replay of its facts, holds none
-    /// that is newer than the cluster's format (R2), and misses no author's change in the audit trail.
+    /// that is newer than the cluster's format (R2), changes no frozen topic, and misses no author's change in the audit trail.
     pub(crate) fn record(&mut self, kind: fact::Kind) -> Result<(), Halt> {
+        self.state.check_freezes(&kind)?;
+        self.record_in_copy(kind)
+    }
+
+    /// For a state that is only read, or becomes another cluster's. No freeze keeps anything from being left out there.
+    pub(crate) fn record_in_copy(&mut self, kind: fact::Kind) -> Result<(), Halt> {
         kind.needs().max(each_fact!(&kind, |fact| fact.values_need())).check(self.state.format())?;
-        if let Some(Authored { routine, changes }) = &mut self.authored {
+        if let Some(Authored { routine, changes, .. }) = &mut self.authored {
             changes.extend(each_fact!(&kind, |fact| fact.audit(&self.state, *routine)));
         }
         each_fact!(&kind, |fact| fact.apply(&mut self.state))?;

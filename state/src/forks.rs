@@ -1,7 +1,8 @@
 //! How far a fork has come with detaching, and which changes of its own forks' pins the audit trail has.
 
 use crate::audit::{Details, change, details};
-use crate::draft::{DONE, Decide, Decision};
+use crate::draft::{DONE, Decide, Decision, Halt};
+use crate::governance::Loss;
 use crate::proto::fork_fact::{Kind, Phase};
 use crate::proto::{ForkFact, PinChanged, Refusal, command, fact, record};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};
@@ -39,6 +40,12 @@ impl Decide for ForkFact {
             Kind::PinChanged(changed) => changed.floor > draft.state.audited_floor(),
         };
         if is_new {
+            // The floor stands, whether or not its writer had a permit.
+            if let Some(Kind::PinChanged(PinChanged { name, is_released: true, .. })) = &self.kind
+                && let Err(Halt::Broken(error)) = draft.spend_permit(Loss::Pin(name))
+            {
+                return Err(error.into());
+            }
             draft.record(fact::Kind::Fork(self.clone()))?;
         }
         DONE

@@ -10,6 +10,7 @@
 
 use crate::audit::{Details, change};
 use crate::draft::{DONE, Decision, Halt};
+use crate::governance::Loss;
 use crate::proto::{AuditEvent, Compacted, Member, command, fact};
 use crate::{Draft, Now, PartitionId, State, TopicId, TopicSettings};
 
@@ -85,6 +86,12 @@ impl State {
         self.topic_grace_left_ms(topic, now_ms).is_some()
     }
 
+    /// Whoever changes what a topic keeps has decided that afresh, so the new settings apply at once.
+    pub(crate) fn change_ends_grace(&self, topic: TopicId, before: TopicSettings, after: TopicSettings) -> bool {
+        let kept = |it: TopicSettings| (it.delete, it.compact, it.retention_ms, it.retention_bytes);
+        kept(before) != kept(after) && self.is_in_grace(topic, self.time_ms)
+    }
+
     /// The mark of a copy that no broker has served yet.
     pub(crate) fn new_grace(&self) -> Compacted {
         let partition = Some(place_of_mark(WHOLE_COPY).into());
@@ -109,6 +116,7 @@ impl Draft {
     pub(crate) fn decide_grace(&mut self, command: &Compacted) -> Decision {
         let Now { cluster_ms, wall_ms, .. } = self.now;
         if command.ends_grace() {
+            self.spend_permit(Loss::Grace)?;
             let has_own =
                 |topic: &TopicId| self.state.mark(*topic).is_some() && self.state.is_in_grace(*topic, cluster_ms);
             let undeleted: Vec<TopicId> = self.state.topics().map(|topic| topic.id).filter(has_own).collect();
@@ -129,11 +137,8 @@ impl Draft {
         DONE
     }
 
-    /// Whoever changes what a topic keeps has decided that afresh, so the new settings apply at once.
     pub(crate) fn end_grace_if_changed(&mut self, topic: TopicId, before: TopicSettings) -> Result<(), Halt> {
-        let kept = |it: TopicSettings| (it.delete, it.compact, it.retention_ms, it.retention_bytes);
-        let has_changed = self.state.topic(topic).is_some_and(|topic| kept(topic.settings) != kept(before));
-        if has_changed && self.state.is_in_grace(topic, self.state.time_ms) {
+        if self.state.topic(topic).is_some_and(|it| self.state.change_ends_grace(topic, before, it.settings)) {
             self.mark_topic(topic, None)?;
         }
         Ok(())

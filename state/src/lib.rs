@@ -25,6 +25,7 @@ mod draft;
 mod features;
 mod forks;
 pub mod format;
+mod governance;
 mod grace;
 pub mod groups;
 mod ids;
@@ -65,6 +66,7 @@ pub use clock::CLOCK_SET_ACTION;
 pub use draft::{Draft, TimedOut};
 pub use features::{FORMAT_FEATURE, Feature};
 pub use format::FORMAT_VERSION;
+pub use governance::PermitStatus;
 pub use grace::GRACE_MS;
 pub use ids::{Epoch, LeaderEpoch, ObjectId, Offset, OffsetRange, PartitionId, Slot, TopicId};
 pub use imports::{IMPORTED_EPOCH_MAX, ImportedTail};
@@ -133,4 +135,5 @@ subjects! {
     schemas: schemas::Schemas,
     cuts: cuts::Cuts,
     forks: forks::Forks,
+    governance: governance::Governance,
 }

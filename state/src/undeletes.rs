@@ -70,6 +70,7 @@ impl State {
 impl Draft {
     fn begin_undelete(&mut self, undelete: &Undelete) -> Decision {
         let source = undelete.topic.clone().unwrap_or_default();
+        self.state.check_name_unfrozen(&source.name)?;
         self.state.check_room_for_pin(0)?;
         let TopicRecord { name, uuid, partitions, settings, holder, replication_factors, .. } = source;
         let mut topic =
@@ -82,6 +83,7 @@ impl Draft {
 
     fn finish_undelete(&mut self, FinishUndelete { topic, groups, queues }: &FinishUndelete) -> Decision {
         if self.state.is_undeleting(TopicId(*topic)) {
+            self.state.check_unfrozen(TopicId(*topic))?;
             self.record(fact::Kind::Undelete(UndeleteFact { kind: Some(Kind::Finished(*topic)) }))?;
             groups.iter().try_for_each(|group| self.bring_offsets_back(group))?;
             queues.iter().try_for_each(|queue| self.bring_queue_back(queue))?;

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use sakia_protocol::governance::GovernanceRequest;
 use sakia_protocol::import::ImportRequest;
 use sakia_protocol::protocol::Request;
 use sakia_protocol::registry::RegistryRequest;
@@ -29,6 +30,11 @@ impl Api for messages::FetchRequest {
         request.topics.iter_mut().flat_map(|topic| &mut topic.partitions).for_each(|it| it.last_fetched_epoch = -1);
         Some(request)
     }
+}
+
+impl Api for GovernanceRequest {
+    const SUPPORTED: RangeInclusive<i16> = 0..=0;
+    const IS_ADVERTISED: bool = false;
 }
 
 impl Api for ImportRequest {

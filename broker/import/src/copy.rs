@@ -65,7 +65,9 @@ impl Importer {
         let steering = state.steering(None);
         let mut partitions = BTreeSet::new();
         let mut brokers = BTreeSet::new();
-        for (topic, _) in state.imports().filter(|(topic, _)| state.is_following(topic.id)) {
+        for (topic, _) in
+            state.imports().filter(|(topic, _)| state.is_following(topic.id) && state.freeze_of(topic.id).is_none())
+        {
             for partition in (0..topic.partitions).filter_map(|index| topic.partition(index)) {
                 let owner = steering.leader(partition).map(|owner| owner.member.nonce());
                 partitions.extend((owner == Some(self.node.nonce())).then_some(partition));

@@ -42,12 +42,13 @@ impl Importer {
         let now = self.node.now();
         let is_promoted = import.phase() == Phase::Promoted;
         let unfit = survey.unfit.get(&topic.id).filter(|_| !is_promoted).map(ToString::to_string);
+        let frozen = state.check_unfrozen(topic.id).err().filter(|_| !is_promoted).map(|refusal| refusal.message);
         let mut status = TopicStatus {
             name: topic.name.to_string(),
             state: import.phase().name().into(),
             partitions: topic.partitions,
             lag: Some(0),
-            reason: Some(import.reason.clone()).filter(|reason| !reason.is_empty()).or(unfit),
+            reason: Some(import.reason.clone()).filter(|reason| !reason.is_empty()).or(unfit).or(frozen),
             promoted_at: import.promoted_at.clone(),
             ..TopicStatus::default()
         };

@@ -5,7 +5,7 @@
 //! | [`guard`] | the check of untrusted bytes before they are decoded |
 //! | [`later`] | the versions of the share APIs that the crate lacks |
 //! | [`reply`] | responses as frames, some of them spliced together so that nothing large is copied |
-//! | [`import`], [`registry`], [`rewind`] | Sakia's own APIs, for its commands |
+//! | [`governance`], [`import`], [`registry`], [`rewind`] | Sakia's own APIs, for its commands |
 //! | `own` | their keys, and how they are framed |
 //! | [`config_source`] | the numbers for where a setting comes from |
 //! | `failure` | an error code with its message |
@@ -13,6 +13,7 @@
 
 pub mod config_source;
 mod failure;
+pub mod governance;
 pub mod guard;
 pub mod import;
 mod names;

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 
+use crate::governance::GovernanceRequest;
 use crate::import::ImportRequest;
 use crate::registry::RegistryRequest;
 use crate::rewind::RewindRequest;
@@ -23,6 +24,7 @@ pub fn api_name(key: i16) -> String {
         ImportRequest::KEY => "Import",
         RegistryRequest::KEY => "Registry",
         RewindRequest::KEY => "Rewind",
+        GovernanceRequest::KEY => "Governance",
         _ => {
             return ApiKey::try_from(key)
                 .map_or_else(|_| format!("an unknown API (key {key})"), |it| format!("{it:?}"));

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, VersionRange};
 
+use crate::governance::{GovernanceRequest, GovernanceResponse};
 use crate::import::{ImportRequest, ImportResponse};
 use crate::registry::{self, RegistryRequest, RegistryResponse};
 use crate::rewind::{RewindRequest, RewindResponse};
@@ -26,6 +27,11 @@ impl Request for RegistryRequest {
 impl Request for RewindRequest {
     const KEY: i16 = FIRST_OWN_KEY + 2;
     type Response = RewindResponse;
+}
+
+impl Request for GovernanceRequest {
+    const KEY: i16 = FIRST_OWN_KEY + 3;
+    type Response = GovernanceResponse;
 }
 
 macro_rules! on_the_wire {
@@ -72,4 +78,6 @@ on_the_wire! {
     RegistryResponse, header version 0, at most i32::MAX as usize;
     RewindRequest, header version 1, at most 256 << 10, or "name fewer topics";
     RewindResponse, header version 0, at most i32::MAX as usize;
+    GovernanceRequest, header version 1, at most 256 << 10, or "name less";
+    GovernanceResponse, header version 0, at most i32::MAX as usize;
 }

@@ -91,6 +91,7 @@ impl Rewinder {
         }
         let Some(source) = source else { return Ok(()) };
         let state = self.node.state();
+        state.check_unfrozen(undelete.topic_id()).map_err(|refusal| failed(refusal.message))?;
         let left = source.logs.iter().filter_map(|&(partition, ref log)| {
             let end = state.log(partition)?.end();
             (end < log.end()).then(|| Wanted { partition, log, from: end.max(log.start()) })

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sakia_protocol::governance::GovernanceRequest;
 use sakia_protocol::later;
 use sakia_protocol::messages::*;
 use sakia_protocol::rewind::{Action, RewindRequest};
-use sakia_state::proto::CutName;
+use sakia_state::proto::{CutName, ProposalRecord, Step, step};
 use sakia_state::settings::Overrides;
 use sakia_state::{REPLICATION_FACTOR_MAX, State, Topic, TopicId};
 
@@ -191,6 +192,19 @@ pub(super) fn cuts(request: &RewindRequest, _: i16, state: &State) -> usize {
         }
         _ => state.cuts().count() * NAMED_BYTES,
     }
+}
+
+pub(super) fn governance(request: &GovernanceRequest, _: i16, state: &State) -> usize {
+    let scope = match &request.step {
+        Some(Step { kind: Some(step::Kind::Freeze(freeze)) }) => Some(freeze.scope()),
+        _ => None,
+    };
+    let frozen = scope.into_iter().flat_map(|scope| state.topics().filter(|topic| scope.covers(&topic.name)));
+    let offsets = |record: &ProposalRecord| record.permit().map_or(0, |permit| permit.offsets.len());
+    let proposals = state.proposals().filter(|_| request.lists_proposals);
+    frozen.map(|topic| NAMED_BYTES + topic.partitions as usize * CUT_PARTITION_BYTES).sum::<usize>()
+        + proposals.map(|record| SETTINGS_BYTES + 2 * offsets(record) * CUT_PARTITION_BYTES).sum::<usize>()
+        + state.freezes().filter(|_| request.lists_freezes).count() * 4 * NAMED_BYTES
 }
 
 pub(super) fn all_users<R>(_: &R, _: i16, state: &State) -> usize {

@@ -16,6 +16,7 @@ mod configs;
 mod cost;
 mod features;
 mod fetch;
+mod governance;
 mod grace;
 mod groups;
 mod history;

@@ -8,6 +8,7 @@
 //! | `cost` | the memory for each element of the request, how the reply's is counted, and which quota is charged |
 //! | `InTurn`, `Overlapping` or `Merged` | the handler, and its order among the requests of a connection |
 
+use sakia_protocol::governance::GovernanceRequest;
 use sakia_protocol::import::ImportRequest;
 use sakia_protocol::later::{DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest};
 use sakia_protocol::messages::*;
@@ -20,8 +21,8 @@ use super::cost::{self, COMMAND, COMMAND_PART, PLAIN, SECURITY_ENTRY};
 use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
-    acls, cluster, configs, features, fetch, groups, import, log_dirs, metadata, offsets, produce, producers, quorum,
-    quotas, registry, replicas, rewind, sasl, share, topics, transactions, users, versions,
+    acls, cluster, configs, features, fetch, governance, groups, import, log_dirs, metadata, offsets, produce,
+    producers, quorum, quotas, registry, replicas, rewind, sasl, share, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -181,4 +182,6 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, LikeRequest, Unmetered), InTurn: registry::registry),
     api!(RewindRequest 0..=0, access: [Describe on Topic, Describe on Cluster, Alter on Cluster],
         cost: (PLAIN, Foreseen(cost::cuts), Unmetered), InTurn: rewind::rewind),
+    api!(GovernanceRequest 0..=0, access: [Describe on Cluster, Alter on Cluster],
+        cost: (PLAIN, Foreseen(cost::governance), Unmetered), InTurn: governance::governance),
 ];

@@ -29,6 +29,9 @@ pub(super) async fn watch(services: Arc<Services>, admission: Admission) {
             metrics::gauge!("sakia_limit", "limit" => usage.name).set(usage.limit as f64);
             metrics::gauge!("sakia_limit_used", "limit" => usage.name).set(usage.used as f64);
         }
+        metrics::gauge!("sakia_approvers").set(state.policy().approvers.len() as f64);
+        let open = state.proposals().filter(|record| record.is_open(state.policy(), node.now().cluster_ms));
+        metrics::gauge!("sakia_open_proposals").set(open.count() as f64);
         all.retain(Usage::is_near);
         for (finding, is_reached) in [(Finding::LimitNear, false), (Finding::LimitReached, true)] {
             let found: Vec<_> = all.iter().filter(|it| it.is_reached() == is_reached).map(evidence).collect();

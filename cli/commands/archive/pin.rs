@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use sakia_archive::Archive;
 use sakia_archive::pins::Cost;
 use sakia_store::OpenOptions;
 use sakia_wal::Host;
+use sakia_wal::bucket::BucketError;
 
 use super::{Source, hide_unused, open_archive};
 use crate::commands::consent::Consent;
@@ -102,6 +103,16 @@ async fn release(source: &Source, name: &str, consent: Consent) -> anyhow::Resul
         "that pin is for the {}, and goes with it; use `sakia cut delete` or `sakia topic undelete --cancel`",
         pin.holder
     );
+    match async { anyhow::Ok(stored::replay(&stored::open(&location, &wal).await?).await?.state) }.await {
+        Ok(state) => {
+            let now_ms = state.now_by(ThisHost.now_ms()).cluster_ms;
+            state.check_pin_release(name, now_ms).map_err(|refusal| anyhow!(refusal.message))?;
+        }
+        // Nobody could propose anything there.
+        Err(error)
+            if matches!(error.downcast_ref(), Some(BucketError::Damaged { .. } | BucketError::WalMissing { .. })) => {}
+        Err(error) => return Err(error.context("cannot tell whether this needs an approved proposal")),
+    }
     sakia_store::probe(journal.bucket().store().as_ref(), rand::random()).await?;
     consent.ask(&format!(
         "Unless the fork in {} has been detached or discarded, it will lose up to {} of records as they leave this cluster.",

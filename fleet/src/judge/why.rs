@@ -8,7 +8,7 @@ use super::{Fault, Findings, Limits, exceeds, findings, queues, span};
 use crate::keys::clip;
 use crate::model::{Broker, Catalog, Fleet, Model};
 use crate::names::WITHHELD;
-use crate::report::documents::{Group, Role, Topic};
+use crate::report::documents::{Freeze, Group, Role, Topic};
 use crate::report::{Check, Diagnosis};
 
 const QUIET_AFTER: Duration = Duration::from_secs(60);
@@ -23,6 +23,8 @@ const GROUP_UNKNOWN: Fault =
     Fault { id: "group-unknown", remedy: "No consumer has joined it or committed to it. Check their group.id." };
 const BROKER_UNKNOWN: Fault =
     Fault { id: "broker-unknown", remedy: "Give a node id, address or host name that sakia fleet status shows." };
+const FROZEN: Fault =
+    Fault { id: "frozen", remedy: "It takes no writes until the freeze is cleared. See sakia freeze list." };
 const NO_WRITES: Fault =
     Fault { id: "no-writes", remedy: "Check that its producers run, reach an advertised address, and log no errors." };
 const TRANSACTION_OPEN: Fault = Fault { id: "transaction-open", remedy: data::TRANSACTION_OLD.remedy };
@@ -56,6 +58,10 @@ const TOPIC_STEPS: &[Step<Topic>] = &[
     (brokers::MISSING, |fleet, topic, _| among(fleet, &topic.leaders).map(brokers::missing).collect()),
     (brokers::NOT_READY, |fleet, topic, _| each(among(fleet, &topic.leaders), brokers::not_ready)),
     (brokers::THROTTLED, |fleet, topic, _| each(among(fleet, &topic.leaders), brokers::throttled)),
+    (FROZEN, |_, topic, _| {
+        let frozen = |it: &Freeze| format!("the freeze of {} holds from entry {}: {:?}", it.scope, it.slot, it.reason);
+        topic.freeze.as_ref().map(frozen).map(Findings::fault).unwrap_or_default()
+    }),
     (NO_WRITES, |_, topic, _| match topic.written_ago_ms {
         Some(ms) => Findings::either(exceeds(ms, QUIET_AFTER), format!("it was last written {} ago", span(ms))),
         None => Findings::fault("it holds no records"),

@@ -310,6 +310,16 @@ documents! {
         pub transaction: Option<Transaction>,
         /// The brokers to which clients with no zone are steered.
         pub leaders: Vec<i32>,
+        /// Null unless it is frozen.
+        pub freeze: Option<Freeze>,
+    }
+
+    pub struct Freeze {
+        /// The topic's name, or a prefix and `*`.
+        pub scope: String,
+        /// The entry from which it holds.
+        pub slot: u64,
+        pub reason: String,
     }
 
     pub struct Group {

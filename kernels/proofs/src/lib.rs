@@ -8,6 +8,7 @@
 mod aborts;
 mod assignor;
 mod authz;
+mod break_glass;
 mod broker;
 mod chains;
 mod checkpoint;
@@ -19,6 +20,7 @@ mod cut;
 mod delivery;
 mod diskless;
 mod features;
+mod freeze;
 mod group;
 mod index;
 mod journal;

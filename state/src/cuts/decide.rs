@@ -6,6 +6,7 @@ use sakia_kernels::cut::{CutSize, CutSizeFacts, cut_expired, cut_target_count_de
 
 use super::{CUTS_MAX, DEFINITIONS_MAX, PARTITIONS_MAX, check_name};
 use crate::draft::{DONE, Decide, Decision, Halt};
+use crate::governance::Loss;
 use crate::pins::WANTED_PINS_MAX;
 use crate::proto::cut_fact::Kind;
 use crate::proto::{
@@ -162,7 +163,17 @@ impl Draft {
             }
             _ => definition.check(&self.state)?,
         }
-        if present.is_none_or(|present| **present != *definition) {
+        // More frequent cuts, or those of other topics, push the pinned ones out as surely as a lower count does.
+        let keeps_all = present.is_some_and(|it| {
+            (it.pin, &it.topics) == (definition.pin, &definition.topics)
+                && it.keep <= definition.keep
+                && it.every_ms <= definition.every_ms
+        });
+        let is_new = present.is_none_or(|present| **present != *definition);
+        if definition.every_ms > 0 && definition.pin && !keeps_all && !self.state.cuts_by(definition).is_empty() {
+            self.spend_permit(Loss::Cuts(&CutName { name: definition.name.clone(), epoch: 0 }))?;
+        }
+        if is_new {
             self.record_cut(Kind::Defined(definition.clone()))?;
         }
         self.delete_cuts(self.state.expired_cuts(&definition.name, 0).into_iter().map(name_of).collect())
@@ -170,6 +181,7 @@ impl Draft {
 
     fn delete_cut(&mut self, name: &CutName) -> Decision {
         let cuts: Vec<CutName> = self.state.cuts_named(name).map(name_of).collect();
+        self.spend_permit(Loss::Cuts(name))?;
         if name.epoch == 0 && self.state.cuts.definitions.contains_key(&name.name) {
             self.record_cut(Kind::Defined(CutDefinition { name: name.name.clone(), ..CutDefinition::default() }))?;
         } else if cuts.is_empty() {

@@ -101,9 +101,17 @@ impl State {
         Err(Refusal::new(Code::PolicyViolation, reason))
     }
 
+    /// As [`State::check_writable`], for a change to the records, which a freeze refuses too.
+    pub fn check_takes_records(&self, topic: TopicId) -> Result<(), Refusal> {
+        self.check_unfrozen(topic).and_then(|()| self.check_writable(topic))
+    }
+
     /// Whether retention and compaction must leave the topic alone.
     pub fn keeps_all(&self, topic: TopicId, now_ms: i64) -> bool {
-        self.is_imported(topic) || self.is_undeleting(topic) || self.is_in_grace(topic, now_ms)
+        self.is_imported(topic)
+            || self.is_undeleting(topic)
+            || self.is_in_grace(topic, now_ms)
+            || self.freeze_of(topic).is_some()
     }
 }
 

@@ -22,7 +22,10 @@ impl ImportedPart {
     fn fits(&self, state: &State, segment: Option<ObjectId>) -> bool {
         let partition = PartitionId::from(self.partition);
         let takes_parts = state.is_following(partition.topic) || state.is_undeleting(partition.topic);
-        let Some(log) = state.log(partition).filter(|_| takes_parts) else { return false };
+        let Some(log) = state.log(partition).filter(|_| takes_parts && state.freeze_of(partition.topic).is_none())
+        else {
+            return false;
+        };
         let Ok(extent) = self.extent.map(Extent::try_from).transpose() else { return false };
         let base = Offset(self.base_offset);
         let may_skip = log.end == Offset(0) || state.import_plan().skip_expired();

@@ -200,6 +200,7 @@ impl State {
         all.extend(self.topics.usage(&caps));
         all.extend(self.security.usage());
         all.extend(self.cuts.usage().into_iter().chain([self.pin_usage()]));
+        all.extend(self.governance.usage(now_ms));
         all.extend(self.producers.usage(&caps, now_ms));
         all.extend(self.transactions.usage(&caps, now_ms));
         all.extend(self.groups.usage(&caps));

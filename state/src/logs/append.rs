@@ -38,6 +38,11 @@ impl Appending<'_> {
         let partition = PartitionId::new(batch.topic, batch.partition);
         let topic = self.state.topic_of(partition).ok_or(Code::UnknownTopicOrPartition)?;
         self.state.check_writable(topic.id).map_err(|refusal| refusal.code())?;
+        if self.state.freeze_of(topic.id).is_some()
+            && !batch.sequence.is_some_and(|it| self.state.has_batch(partition, &it, batch.record_count))
+        {
+            return Err(Code::PolicyViolation);
+        }
         let append_time = topic.settings.log_append_time;
         let end = self.ends.get(&partition).copied().or_else(|| self.state.log(partition).map(|log| log.end));
         let count = i64::from(batch.record_count);
@@ -77,17 +82,9 @@ impl Appending<'_> {
         base: Offset,
         scheduled: Result<(), Code>,
     ) -> Result<Option<Offset>, Code> {
-        let producers = &self.state.producers;
         let key = (sequence.producer_id, partition);
-        let window = self.windows.get(&key).or_else(|| producers.window(key.0, partition)).copied();
-        let facts = ProducerFacts {
-            window: window.filter(|window| !window.holds_only_skipped()).map(|window| window.batches),
-            history_complete: producers.history_complete(key.0) && !window.is_some_and(|it| it.skips_to(sequence)),
-            epoch: i16::try_from(sequence.epoch).map_err(|_| Code::InvalidRecord)?,
-            base_sequence: sequence.base_sequence,
-            last_offset_delta: count - 1,
-        };
-        let decision = producer_decision(facts);
+        let window = self.windows.get(&key).or_else(|| self.state.producers.window(key.0, partition)).copied();
+        let decision = self.state.place_in(window, sequence, count)?;
         if !matches!(decision, ProducerDecision::Duplicate { .. }) {
             self.state.transactions.admit(partition, sequence)?;
         }
@@ -141,6 +138,23 @@ impl Appending<'_> {
 }
 
 impl State {
+    fn place_in(&self, window: Option<Window>, sequence: &Sequence, count: i32) -> Result<ProducerDecision, Code> {
+        Ok(producer_decision(ProducerFacts {
+            window: window.filter(|window| !window.holds_only_skipped()).map(|window| window.batches),
+            history_complete: self.producers.history_complete(sequence.producer_id)
+                && !window.is_some_and(|it| it.skips_to(sequence)),
+            epoch: i16::try_from(sequence.epoch).map_err(|_| Code::InvalidRecord)?,
+            base_sequence: sequence.base_sequence,
+            last_offset_delta: count.saturating_sub(1),
+        }))
+    }
+
+    /// Whether a producer's batch is a retry of one that is stored.
+    pub fn has_batch(&self, partition: PartitionId, sequence: &Sequence, count: i32) -> bool {
+        let window = self.producers.window(sequence.producer_id, partition).copied();
+        matches!(self.place_in(window, sequence, count), Ok(ProducerDecision::Duplicate { .. }))
+    }
+
     /// Garbage collection may have taken the flush's upload (R9).
     pub(crate) fn is_fenced(&self, append: &Append) -> bool {
         append.upload.is_some_and(|name| !self.objects().accepts(ObjectId::Upload(name)))

@@ -26,6 +26,7 @@ pub use self::objects::Objects;
 pub use self::paged::PAGED_IN_NAMED_MS;
 use crate::audit::{change, details, step};
 use crate::draft::{Decide, Decision};
+use crate::governance::Loss;
 use crate::proto::{Aborted, Code, PartitionName, Refusal, Section, Trim, fact, outcome, record};
 use crate::subject::{Apply, Describe, Subject};
 use crate::topics::unknown_topic;
@@ -272,7 +273,7 @@ impl Decide for Trim {
     fn decide(&self, draft: &mut Draft) -> Decision {
         let partition = self.partition.into();
         let (topic, log) = draft.state.topic_of(partition).zip(draft.state.log(partition)).ok_or_else(unknown_topic)?;
-        draft.state.check_writable(topic.id)?;
+        draft.state.check_takes_records(topic.id)?;
         let facts = TrimFacts {
             requested: self.log_start,
             log_start: log.start.0,
@@ -291,6 +292,10 @@ impl Decide for Trim {
             }
             TrimDecision::Unchanged { log_start } => log_start,
             TrimDecision::Advance { log_start } => {
+                // Retention has no author, and only does what the settings say.
+                if draft.authored.is_some() {
+                    draft.spend_permit(Loss::Records(partition, log_start))?;
+                }
                 draft.record(fact::Kind::Trimmed(Trim { log_start, ..*self }))?;
                 log_start
             }

@@ -5,6 +5,7 @@ use prost::Message;
 
 use crate::Draft;
 use crate::draft::{Decide, Decision, Halt};
+use crate::governance::Loss;
 use crate::limits::{Growth, Holder};
 use crate::proto::{
     Code, DeleteVersions, Refusal, RegisterSchema, SchemaCommand, SchemaFact, SchemaOutcome, SchemaReference,
@@ -125,6 +126,9 @@ impl Draft {
     }
 
     fn delete_versions(&mut self, subject: &str, delete: &DeleteVersions) -> Decided {
+        if delete.permanently && delete.versions.iter().any(|it| self.state.schemas.version(subject, *it).is_some()) {
+            self.spend_permit(Loss::Subject(subject))?;
+        }
         // A later version may refer to an earlier one.
         for version in delete.versions.iter().rev() {
             let needs_it = |referrer: &&SchemaVersion| delete.permanently || !referrer.deleted;

@@ -20,6 +20,7 @@ use self::setting::invalid;
 pub use self::setting::{Origin, Overrides, Setting, SettingKind};
 use crate::audit::{Details, change, step};
 use crate::draft::{DONE, Decide, Decision};
+use crate::governance::Loss;
 use crate::limits::{Caps, GROUP_ID_BYTES_MAX, Growth, Holder, Tally, Usage};
 use crate::proto::setting_change::Operation;
 use crate::proto::{
@@ -155,6 +156,7 @@ impl Decide for ConfigureCluster {
             }
         }
         if settings != *draft.state.cluster_overrides() {
+            draft.spend_permit(Loss::ClusterSettings(&settings))?;
             let is_same =
                 ClusterSettings::read(&settings).offsets_retention_ms == draft.state.settings().offsets_retention_ms;
             let offsets_retention_changed_ms =

@@ -23,7 +23,7 @@ impl State {
             topic if topic.settings.compact => Err("is compacted"),
             topic if topic.settings.scheduled => Err("is scheduled"),
             topic if topic.settings.key_subject.or(topic.settings.value_subject).is_some() => Err("checks schemas"),
-            topic if self.check_writable(topic.id).is_err() => Err("takes no writes"),
+            topic if self.check_takes_records(topic.id).is_err() => Err("takes no writes"),
             topic => Ok(topic),
         }
     }

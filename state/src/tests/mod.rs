@@ -158,7 +158,7 @@ impl Cluster {
 
 /// Lets an administrative command in without its author, so that a test sees only the facts of its own subject.
 pub(crate) fn decide_unaudited(draft: &mut Draft, command: Kind) -> Outcome {
-    draft.authored = Some(Authored { routine: false, changes: Vec::new() });
+    draft.authored = Some(Authored { principal: String::new(), routine: false, changes: Vec::new() });
     let outcome = draft.decide(&command.into()).unwrap();
     draft.authored = None;
     outcome

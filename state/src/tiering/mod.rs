@@ -6,6 +6,7 @@ use sakia_kernels::checkpoint::{HistoryHold, history_window_start};
 
 use crate::audit::{Details, change, details};
 use crate::draft::{DONE, Decide, Decision, Halt};
+use crate::governance::Loss;
 pub use crate::logs::{Objects, PAGED_IN_NAMED_MS, Untiered};
 use crate::proto::{
     Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, record,
@@ -91,6 +92,9 @@ impl Draft {
             }),
         };
         if wanted != present {
+            if wanted.is_none() {
+                self.spend_permit(Loss::Hold)?;
+            }
             self.record_tiering(tiering_fact::Kind::Held(wanted.unwrap_or_default()))?;
         }
         DONE

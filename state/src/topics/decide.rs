@@ -3,6 +3,7 @@
 use super::{Topics, unknown_topic};
 use crate::check_topic_name;
 use crate::draft::{DONE, Decide, Decision};
+use crate::governance::Loss;
 use crate::limits::{Cap, Caps, Growth, Holder, Usage};
 use crate::proto::{
     Code, ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, fact, outcome,
@@ -52,6 +53,8 @@ impl Decide for DeleteTopic {
 
     fn decide(&self, draft: &mut Draft) -> Decision {
         draft.state.topic(TopicId(self.topic)).ok_or_else(unknown_topic)?;
+        draft.state.check_unfrozen(TopicId(self.topic))?;
+        draft.spend_permit(Loss::Topic(TopicId(self.topic)))?;
         draft.record(fact::Kind::TopicDeleted(*self))?;
         DONE
     }
@@ -126,6 +129,7 @@ impl Decide for ConfigureTopic {
             draft.state.check_writable(topic.id)?;
             TopicSettings::check(&settings, cluster)?;
             let before = topic.settings;
+            draft.spend_permit(Loss::TopicSettings(topic.id, &settings))?;
             draft.record(fact::Kind::TopicConfigured(TopicConfigured { topic: self.topic, settings }))?;
             draft.end_grace_if_changed(TopicId(self.topic), before)?;
         }

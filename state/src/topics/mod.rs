@@ -148,6 +148,11 @@ impl State {
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.topics.by_name.values().filter_map(|id| self.topic(*id))
     }
+
+    /// Those from this name on.
+    pub(crate) fn topics_from(&self, name: &str) -> impl Iterator<Item = &Topic> + use<'_> {
+        self.topics.by_name.range(Arc::<str>::from(name)..).filter_map(|(_, id)| self.topic(*id))
+    }
 }
 
 pub(crate) fn unknown_topic() -> Refusal {

@@ -203,7 +203,7 @@ impl Decide for AddToTransaction {
         if self.partitions.iter().any(|&partition| draft.state.topic_of(partition.into()).is_none()) {
             return Err(unknown_topic().into());
         }
-        self.partitions.iter().try_for_each(|partition| draft.state.check_writable(TopicId(partition.topic)))?;
+        self.partitions.iter().try_for_each(|partition| draft.state.check_takes_records(TopicId(partition.topic)))?;
         let new = self
             .partitions
             .iter()

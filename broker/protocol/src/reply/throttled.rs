@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::*;
 
+use crate::governance::GovernanceResponse;
 use crate::import::ImportResponse;
 use crate::later::Later;
 use crate::registry::RegistryResponse;
@@ -50,4 +51,5 @@ throttled! {
     ShareAcknowledgeResponse ShareFetchResponse ShareGroupDescribeResponse ShareGroupHeartbeatResponse;
     without:
     DescribeQuorumResponse ImportResponse RegistryResponse RewindResponse SaslAuthenticateResponse SaslHandshakeResponse
+    GovernanceResponse
 }

@@ -8,16 +8,17 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::protocol::StrBytes;
 use sakia_protocol::{Failure, ResponseError};
-use sakia_state::State;
 use sakia_state::format::Needs;
 use sakia_state::proto::setting_change::Operation as Edit;
 use sakia_state::proto::{ConfigureCluster, ConfigureGroup, ConfigureTopic, SettingChange, command};
 use sakia_state::settings::{DEAD_LETTER_TOPIC, SETTINGS_FORMAT};
+use sakia_state::{State, TopicId};
 
 use super::super::items::{ADMIN_ITEMS_MAX, once, repeated};
 use super::super::{grace, history};
 use super::{
-    BROKER, BROKER_LOGGER, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic, without_settings,
+    BROKER, BROKER_LOGGER, FREEZE, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic,
+    without_settings,
 };
 use crate::call::{Call, Close};
 
@@ -112,9 +113,7 @@ async fn alter(
             )?;
             let changes: Vec<_> = changes.into_iter().map(change).collect::<Result<_, _>>()?;
             let command = match kind {
-                TOPIC => {
-                    command::Kind::ConfigureTopic(ConfigureTopic { topic: topic(state, &name)?.id.0, replace, changes })
-                }
+                TOPIC => of_topic(state, topic(state, &name)?.id, changes, replace)?,
                 GROUP => command::Kind::ConfigureGroup(ConfigureGroup {
                     group: name.to_string(),
                     replace,
@@ -145,6 +144,23 @@ async fn alter(
     });
     // A mirror sends the settings of all its topics in one request.
     Ok(results.buffered(ADMIN_ITEMS_MAX).collect().await)
+}
+
+fn of_topic(
+    state: &State,
+    id: TopicId,
+    mut changes: Vec<SettingChange>,
+    replace: bool,
+) -> Result<command::Kind, Failure> {
+    // A tool that manages all settings sends this one back as it read it.
+    let shown = state.freeze_of(id).map(|freeze| freeze.scope().to_string()).unwrap_or_default();
+    if changes.extract_if(.., |change| change.name == FREEZE).any(|change| change.value != shown) {
+        return Err(Failure::new(
+            ResponseError::InvalidConfig,
+            format_args!("{FREEZE} is read-only; see: sakia freeze --help"),
+        ));
+    }
+    Ok(command::Kind::ConfigureTopic(ConfigureTopic { topic: id.0, replace, changes }))
 }
 
 fn of_cluster(state: &State, changes: Vec<SettingChange>, replace: bool) -> Result<command::Kind, Failure> {

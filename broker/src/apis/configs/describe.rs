@@ -17,7 +17,8 @@ use sakia_state::settings::{Origin, Overrides, Scope, Setting, SettingKind};
 
 use super::super::{grace, history};
 use super::{
-    BROKER, BROKER_LOGGER, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic, without_settings,
+    BROKER, BROKER_LOGGER, FREEZE, GROUP, TOPIC, check_node_id, guarded, invalid_request, loggers, topic,
+    without_settings,
 };
 use crate::call::{Call, Close};
 
@@ -57,7 +58,14 @@ fn describe(call: &Call, state: &State, resource: &DescribeConfigsResource) -> R
     let cluster = state.cluster_overrides();
     let of = |scope, own| entries(scope, own, cluster, |name| keys.contains(name));
     let mut described: Vec<Entry> = match resource.resource_type {
-        TOPIC => of(Scope::Topic, &topic(state, name)?.overrides).collect(),
+        TOPIC => {
+            let topic = topic(state, name)?;
+            let freeze = match state.freeze_of(topic.id) {
+                Some(freeze) => Some(plain(FREEZE, SettingKind::Word(&[]), freeze.scope(), SET_ON_TOPIC)),
+                None => keys.contains(FREEZE).then(|| plain(FREEZE, SettingKind::Word(&[]), "", DEFAULT)),
+            };
+            of(Scope::Topic, &topic.overrides).chain(freeze.map(|entry| entry.with_read_only(true))).collect()
+        }
         GROUP if name.is_empty() => return Err(invalid_request("a group's name must not be empty")),
         GROUP => of(Scope::Group, state.group_overrides(name)).collect(),
         // As in Kafka, the broker with no name has only what was set.

@@ -21,6 +21,9 @@ const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
 
+/// A topic's setting that only shows the scope of its freeze.
+const FREEZE: &str = "write.freeze";
+
 fn topic<'state>(state: &'state State, name: &str) -> Result<&'state Topic, Failure> {
     check_topic_name(name)?;
     let unknown = || Failure::new(ResponseError::UnknownTopicOrPartition, format_args!("topic {name} does not exist"));

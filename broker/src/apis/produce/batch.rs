@@ -7,7 +7,8 @@ use sakia_protocol::messages::produce_response::{BatchIndexAndErrorMessage, Part
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_records::{BatchError, Header, Heads, Refused, Rules, validate_noting};
 use sakia_registry::{Produced, Verdict};
-use sakia_state::{State, Topic, is_internal_topic};
+use sakia_state::proto::Sequence;
+use sakia_state::{PartitionId, State, Topic, is_internal_topic};
 use sakia_wal::NewBatch;
 
 use crate::call::Call;
@@ -74,6 +75,7 @@ pub(super) async fn admit(
         return Err(Failure::new(ResponseError::InvalidTopicException, reason).into());
     }
     state.check_writable(topic.id).map_err(Failure::from)?;
+    check_unfrozen(state, partition, &records)?;
     let says_transactional = Header::parse(&records).is_ok_and(|sent| sent.is_transactional());
     let mut heads = Heads::of(topic.settings.key_subject.is_some(), topic.settings.value_subject.is_some());
     let batch = validate_noting(records, &rules(call, topic), &mut heads)?;
@@ -89,6 +91,18 @@ pub(super) async fn admit(
         accept(verdict, verdicts)?;
     }
     Ok(NewBatch { partition, batch, joins_transaction: call.version >= TRANSACTIONS_2_VERSION })
+}
+
+/// A retry of a batch from before the freeze goes on to the sequencer, which gives it its offset.
+fn check_unfrozen(state: &State, partition: PartitionId, records: &[u8]) -> Result<(), Failure> {
+    let is_stored = |Header { producer_id, producer_epoch, base_sequence, record_count, .. }| {
+        let sequence = Sequence { producer_id, epoch: producer_epoch.into(), base_sequence, ..Sequence::default() };
+        state.has_batch(partition, &sequence, record_count)
+    };
+    match state.check_unfrozen(partition.topic) {
+        Err(refusal) if !Header::parse(records).is_ok_and(is_stored) => Err(refusal.into()),
+        _ => Ok(()),
+    }
 }
 
 fn accept(mut verdict: Verdict, verdicts: &mut Vec<Verdict>) -> Result<(), Rejection> {

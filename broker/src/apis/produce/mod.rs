@@ -112,6 +112,11 @@ pub(super) async fn produce(
                 metrics::histogram!("sakia_ack_seconds").record(received.elapsed());
             }
         }
+        let answers = responses.iter().flat_map(|topic| &topic.partition_responses);
+        if let count @ 1.. = answers.filter(|answer| answer.error_code == ResponseError::PolicyViolation.code()).count()
+        {
+            metrics::counter!("sakia_read_only_refusals_total").increment(count as u64);
+        }
         let recorded = skipped::record(&call, refused).await;
         // The client sends the batch again on a new connection, and so does not count on.
         recorded.map_err(|_| Close::because("a producer's first batch is refused, and that cannot be recorded"))?;
@@ -270,7 +275,11 @@ fn report(
         Ok(outcome) if outcome.code() == Code::InvalidTimestamp => {
             Failure { code: answer.error_code, message: answer.error_message } = out_of_schedule();
         }
-        Ok(outcome) => answer.error_code = outcome.code as i16,
+        Ok(outcome) => {
+            answer.error_code = outcome.code as i16;
+            let frozen = state.check_unfrozen(partition.topic).err().filter(|it| it.code == outcome.code);
+            answer.error_message = frozen.map(|refusal| text(refusal.message));
+        }
         Err(unknown) => Failure { code: answer.error_code, message: answer.error_message } = timed_out(unknown),
     }
 }

@@ -11,10 +11,11 @@ use sakia_state::proto::{BatchDescription, Sequence, SkipBatches, command};
 use crate::call::Call;
 
 /// Clients do not send a batch again after one of these, or after a denial.
-const FINAL: [ResponseError; 4] = [
+const FINAL: [ResponseError; 5] = [
     ResponseError::InvalidRecord,
     ResponseError::InvalidTimestamp,
     ResponseError::MessageTooLarge,
+    ResponseError::PolicyViolation,
     ResponseError::UnsupportedCompressionType,
 ];
 

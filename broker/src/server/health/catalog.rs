@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_fleet::clip;
-use sakia_fleet::report::documents::{Group, Import, Inventory, LISTED_MAX, Queues, Topic, TopicLag, Transaction};
+use sakia_fleet::report::documents::{
+    Freeze, Group, Import, Inventory, LISTED_MAX, Queues, Topic, TopicLag, Transaction,
+};
 use sakia_protocol::import::TopicStatus;
 use sakia_state::proto::group_header::Phase;
 use sakia_state::{Now, State, TopicId};
@@ -22,7 +24,7 @@ const PARTITIONS_STEERED_MAX: i32 = 1024;
 
 pub(super) struct Catalog {
     pub inventory: Inventory,
-    /// The largest.
+    /// The frozen ones, and then the largest.
     pub topics: Vec<Topic>,
     /// Those that have been falling behind for longest, then share groups that give up or repeat, then those with most lag.
     pub groups: Vec<Group>,
@@ -194,14 +196,18 @@ impl Surveyor {
 fn largest(state: &State, sizes: BTreeMap<TopicId, Topic>) -> Vec<Topic> {
     let mut sizes = Vec::from_iter(sizes);
     let steering = state.steering(None);
-    sizes.sort_by_key(|(_, topic)| Reverse(topic.wal_bytes + topic.remote_bytes));
+    sizes.sort_by_cached_key(|(id, topic)| {
+        Reverse((state.freeze_of(*id).is_some(), topic.wal_bytes + topic.remote_bytes))
+    });
     let named = |(id, sized): (TopicId, Topic)| {
         let topic = state.topic(id)?;
         let partitions = (0..topic.partitions.min(PARTITIONS_STEERED_MAX)).filter_map(|index| topic.partition(index));
         let leaders: BTreeSet<_> = partitions.filter_map(|it| steering.leader(it)).map(|it| it.node_id()).collect();
         let name = topic.name.to_string();
         let partitions = topic.partitions as u64;
-        Some(Topic { name, partitions, leaders: leaders.into_iter().collect(), ..sized })
+        let freeze = state.freeze_of(id);
+        let freeze = freeze.map(|it| Freeze { scope: it.scope().to_string(), slot: it.slot, reason: clip(&it.reason) });
+        Some(Topic { name, partitions, freeze, leaders: leaders.into_iter().collect(), ..sized })
     };
     sizes.into_iter().filter_map(named).take(LISTED_MAX).collect()
 }

@@ -9,6 +9,7 @@ mod shares;
 mod transactions;
 
 use super::shape::{Api, Field, api, bytes, int32, string, structs};
+use crate::governance::GovernanceRequest;
 use crate::import::ImportRequest;
 use crate::registry::RegistryRequest;
 use crate::rewind::RewindRequest;
@@ -30,6 +31,7 @@ const OWN: &[Api] = &[
     api::<ImportRequest>(&[bytes("body")]),
     api::<RegistryRequest>(&[bytes("body")]),
     api::<RewindRequest>(&[bytes("body")]),
+    api::<GovernanceRequest>(&[bytes("body")]),
 ];
 
 pub(super) fn apis() -> impl Iterator<Item = &'static Api> {

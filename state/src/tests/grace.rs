@@ -12,7 +12,7 @@ fn old(nonce: u64) -> Member {
 
 impl Cluster {
     /// A copy that was made a month ago, and that no process has opened.
-    fn restored(&self) -> Cluster {
+    pub(super) fn restored(&self) -> Cluster {
         let state = &self.state;
         let log = |(partition, log): (PartitionId, &Log)| LogRecord {
             partition: Some(partition.into()),
@@ -31,13 +31,13 @@ impl Cluster {
     }
 
     /// What a broker does when it has become the sequencer.
-    fn serve(&mut self, nonce: u64) {
+    pub(super) fn serve(&mut self, nonce: u64) {
         self.take_over(&member(nonce, nonce, ""));
         self.run(Kind::begin_grace()).unwrap();
     }
 
     /// Asks for the next record to expire, as a follower of any release does, and says whether it did.
-    fn expires(&mut self, partition: PartitionId) -> bool {
+    pub(super) fn expires(&mut self, partition: PartitionId) -> bool {
         let before = self.log(partition).start();
         let settings = self.state.topic_of(partition).unwrap().settings;
         let trim = Some(Trim { partition: Some(partition.into()), log_start: before.0 + 1 });
@@ -47,7 +47,7 @@ impl Cluster {
     }
 
     /// Offers a pass that has left no record, and says whether it was taken.
-    fn compacts(&mut self, partition: PartitionId) -> bool {
+    pub(super) fn compacts(&mut self, partition: PartitionId) -> bool {
         let extent = self.log(partition).extents()[0].clone();
         let replacement = Replacement {
             partition: Some(partition.into()),

@@ -8,7 +8,7 @@ use crate::proto::{
 };
 use crate::{Founding, IMPORTED_EPOCH_MAX, Offset, OffsetRange};
 
-fn importing() -> (Cluster, PartitionId) {
+pub(super) fn importing() -> (Cluster, PartitionId) {
     let mut cluster = Cluster::default();
     cluster.take_over(&member(1, 1, ""));
     let begin = BeginImport { create: Some(new_topic("t", 9, 1, &[("retention.ms", "1")])), ..BeginImport::default() };
@@ -16,18 +16,23 @@ fn importing() -> (Cluster, PartitionId) {
     (cluster, PartitionId::new(1, 0))
 }
 
-fn part(partition: PartitionId, base_offset: i64, offsets: std::ops::Range<i64>, log_start: i64) -> ImportedPart {
+pub(super) fn part(
+    partition: PartitionId,
+    base_offset: i64,
+    offsets: std::ops::Range<i64>,
+    log_start: i64,
+) -> ImportedPart {
     let extent = ExtentRecord { base_offset: offsets.start, count: offsets.end - offsets.start, ..Default::default() };
     let extent = (!offsets.is_empty()).then_some(extent);
     ImportedPart { partition: Some(partition.into()), base_offset, extent, log_start, ..ImportedPart::default() }
 }
 
-fn open(producer_id: i64, first_offset: i64) -> OpenImported {
+pub(super) fn open(producer_id: i64, first_offset: i64) -> OpenImported {
     OpenImported { producer: Some(ProducerIdentity { producer_id, epoch: 0 }), first_offset }
 }
 
 impl Cluster {
-    fn import(&mut self, mut part: ImportedPart) -> Result<bool, Code> {
+    pub(super) fn import(&mut self, mut part: ImportedPart) -> Result<bool, Code> {
         let segment = part.extent.map(|_| self.next_upload());
         let section = Section { segment, batches_length: 100, segment_length: 100, ..Section::default() };
         part.extent.iter_mut().for_each(|extent| extent.source = Some(extent_record::Source::Section(section)));
@@ -42,7 +47,7 @@ impl Cluster {
         self.run(Import::ChangePhase(import).into()).map(drop)
     }
 
-    fn promote(&mut self, force: bool, groups: Vec<CarryOffsets>) -> Result<(), Code> {
+    pub(super) fn promote(&mut self, force: bool, groups: Vec<CarryOffsets>) -> Result<(), Code> {
         self.run(Import::Promote(PromoteTopics { topics: vec![1], groups, leader_epoch: 40, force }).into()).map(drop)
     }
 }

@@ -1,14 +1,17 @@
 //! Every command of every test goes through [`Cluster::entry`], which also checks what holds for all of them.
 
 mod appends;
+mod approvals;
 mod audit;
 mod cuts;
 mod damage;
 mod delivery;
 mod extents;
 mod features;
+mod freezes;
 mod grace;
 mod groups;
+mod guard;
 mod imports;
 mod limits;
 mod members;

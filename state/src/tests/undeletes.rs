@@ -5,7 +5,7 @@ use crate::proto::{
 use crate::{GRACE_MS, TopicId};
 
 /// A cluster in which the topic "t" is on its way back as "u".
-fn undeleting() -> (Cluster, TopicId, TopicId) {
+pub(super) fn undeleting() -> (Cluster, TopicId, TopicId) {
     let (mut cluster, [at]) = Cluster::newest_with_topic();
     let topic = TopicRecord { name: "u".into(), uuid: vec![7; 16], ..cluster.state.topic(at.topic).unwrap().record() };
     let undelete = Undelete { topic: Some(topic), source_name: "t".into(), ..Undelete::default() };

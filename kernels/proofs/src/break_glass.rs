@@ -18,6 +18,8 @@ fn break_glass_admission_counts_each_approver_but_the_proposer_once() {
         assume(before.at(index).checked_add(counts.into()) == Some(before.at(index + 1)));
         counts
     });
+    // A row is assumed only once it is read, and the kernel need not read the proposer's.
+    assert!(proposer.is_none_or(|at| at >= others.len || !others.at(at)));
     let signs_own: bool = any();
     let has_signed = |index| others.at(index) | (signs_own & (proposer == Some(index)));
     let rightly =

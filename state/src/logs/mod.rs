@@ -25,7 +25,7 @@ pub use self::extents::Extents;
 pub use self::objects::Objects;
 pub use self::paged::PAGED_IN_NAMED_MS;
 use crate::audit::{change, details, step};
-use crate::draft::{Decide, Decision};
+use crate::draft::{Decide, Decision, Halt};
 use crate::governance::Loss;
 use crate::proto::{Aborted, Code, PartitionName, Refusal, Section, Trim, fact, outcome, record};
 use crate::subject::{Apply, Describe, Subject};
@@ -271,6 +271,19 @@ impl Decide for Trim {
     const IS_ADMINISTRATIVE: fn(&Self) -> bool = |_| true;
 
     fn decide(&self, draft: &mut Draft) -> Decision {
+        self.decide_if(draft, |draft, log_start| {
+            draft.spend_permit(Loss::Records(self.partition.into(), log_start)).map(drop)
+        })
+    }
+}
+
+impl Trim {
+    /// `allow` is asked before the start moves.
+    pub(crate) fn decide_if(
+        &self,
+        draft: &mut Draft,
+        allow: impl FnOnce(&mut Draft, i64) -> Result<(), Halt>,
+    ) -> Decision {
         let partition = self.partition.into();
         let (topic, log) = draft.state.topic_of(partition).zip(draft.state.log(partition)).ok_or_else(unknown_topic)?;
         draft.state.check_takes_records(topic.id)?;
@@ -292,10 +305,7 @@ impl Decide for Trim {
             }
             TrimDecision::Unchanged { log_start } => log_start,
             TrimDecision::Advance { log_start } => {
-                // Retention has no author, and only does what the settings say.
-                if draft.authored.is_some() {
-                    draft.spend_permit(Loss::Records(partition, log_start))?;
-                }
+                allow(draft, log_start)?;
                 draft.record(fact::Kind::Trimmed(Trim { log_start, ..*self }))?;
                 log_start
             }

@@ -67,7 +67,7 @@ impl Cluster {
         proposal
     }
 
-    fn trim(&mut self, at: PartitionId, log_start: i64) -> Result<(), Code> {
+    fn cut_off(&mut self, at: PartitionId, log_start: i64) -> Result<(), Code> {
         self.run(Kind::Trim(Trim { partition: Some(at.into()), log_start })).map(drop)
     }
 
@@ -138,13 +138,13 @@ fn each_partition_is_trimmed_once_up_to_its_offset_whatever_is_sent_again() {
     let send = |cluster: &mut Cluster| steps.clone().map(|step| cluster.run(step).map(drop));
     assert_eq!(send(&mut cluster), [Ok(()); 2]);
     cluster.append_one(batch(second, 1)).unwrap();
-    assert_eq!([(at, 6), (second, -1), (third, 1)].map(|(at, start)| cluster.trim(at, start)), [REFUSED; 3]);
-    assert_eq!([3, 3, 5].map(|start| cluster.trim(at, start)), [Ok(()), Ok(()), REFUSED]);
+    assert_eq!([(at, 6), (second, -1), (third, 1)].map(|(at, start)| cluster.cut_off(at, start)), [REFUSED; 3]);
+    assert_eq!([3, 3, 5].map(|start| cluster.cut_off(at, start)), [Ok(()), Ok(()), REFUSED]);
     assert_eq!(cluster.statuses(), [PermitStatus::Approved]);
-    cluster.trim(second, 4).unwrap();
+    cluster.cut_off(second, 4).unwrap();
 
     cluster.take_over(&member(2, 2, ""));
-    assert_eq!((send(&mut cluster), cluster.trim(at, 5)), ([Ok(()); 2], REFUSED));
+    assert_eq!((send(&mut cluster), cluster.cut_off(at, 5)), ([Ok(()); 2], REFUSED));
     cluster.now_ms += 30 * MINUTE_MS;
     cluster.propose(deletion());
     assert_eq!((cluster.statuses(), send(&mut cluster)), (vec![PermitStatus::Pending], [REFUSED; 2]));

@@ -59,9 +59,10 @@ impl Draft {
                 now.delete && (now.retention_ms, now.retention_bytes) == (expiry.retention_ms, expiry.retention_bytes)
             });
             let is_kept = self.state.keeps_all(PartitionId::from(trim.partition).topic, self.state.time_ms);
+            // Retention only does what the settings say, so it needs no permit.
             if unchanged
                 && !is_kept
-                && let Err(Halt::Broken(error)) = trim.decide(self)
+                && let Err(Halt::Broken(error)) = trim.decide_if(self, |_, _| Ok(()))
             {
                 return Err(error.into());
             }

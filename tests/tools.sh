@@ -3,6 +3,7 @@
 
 LAST_RELEASE=7ad00e7
 MINIO_VERSION=2025.01.20.14.49.07
+OPA_VERSION=1.17.0
 INFRA_TOOLS=(kubernetes-helm==4.2.0 opentofu==1.11.5 docker-compose==5.5.1)
 VENV=$PWD/target/venv
 
@@ -44,6 +45,13 @@ install_minio() {
     command -v minio >/dev/null && return
     local prefix=$PWD/target/minio-$MINIO_VERSION
     install_conda "$prefix" "minio-server==$MINIO_VERSION" && PATH=$PATH:$prefix/bin
+}
+
+# The same for `opa`, the Open Policy Agent.
+install_opa() {
+    command -v opa >/dev/null && return
+    local prefix=$PWD/target/opa-$OPA_VERSION
+    install_conda "$prefix" "opa==$OPA_VERSION" && PATH=$PATH:$prefix/bin
 }
 
 # Puts the pinned `helm`, `tofu` and `docker-compose` first on PATH. They check what is in infra/.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use sakia_auth::{Auth, DecoyKey, Listener, Mechanism, OauthConfig, SecurityConfig, tls};
+use sakia_auth::{Auth, DecoyKey, Listener, Mechanism, OauthConfig, OpaConfig, SecurityConfig, tls};
 use sakia_broker::{Broker, Protocol};
 use sakia_client::Address;
 use sakia_state::proto::Endpoint;
@@ -41,8 +41,10 @@ impl Ports {
     pub async fn open(settings: &Settings) -> anyhow::Result<Ports> {
         let options = &settings.security;
         let plans = plan(settings)?;
+        let has_auth = plans.iter().any(|plan| plan.auth != Auth::None);
         let config = SecurityConfig {
-            authorizes: plans.iter().any(|plan| plan.auth != Auth::None),
+            authorizes: has_auth || options.opa_url.is_some(),
+            opa: opa(options, has_auth)?,
             superusers: options.superuser.clone().map(|names| names.0).unwrap_or_default(),
             mechanisms: options.mechanisms(),
             reauth_interval: options.reauth_interval,
@@ -138,6 +140,10 @@ impl Ports {
             tracing::warn!(
                 "nobody can log in, as the cluster has no user; give --superuser NAME and {PASSWORD_VARIABLE}"
             );
+        } else if self.config.opa.is_some() {
+            if has_acls {
+                tracing::warn!("the cluster has ACLs, but this broker does not read them, as it has an --opa-url");
+            }
         } else if self.config.authorizes && !has_acls && self.config.superusers.is_empty() {
             tracing::warn!("everything is denied, as the cluster has no ACL; give --superuser NAME");
         } else if !self.config.authorizes && has_acls {
@@ -184,7 +190,7 @@ pub(super) fn exposure(
         _ if bound.ip().to_canonical().is_loopback() => None,
         Auth::None if config.authorizes => Some(
             "listening beyond loopback with no authentication: whoever reaches this port is User:ANONYMOUS, and may \
-             do all that the ACLs allow that user",
+             do all that the ACLs or the policy allow that user",
         ),
         Auth::None => Some(
             "listening beyond loopback with no authentication: whoever reaches this port can read, write and delete \
@@ -196,6 +202,22 @@ pub(super) fn exposure(
         ),
         _ => None,
     }
+}
+
+fn opa(options: &SecuritySettings, has_auth: bool) -> anyhow::Result<Option<OpaConfig>> {
+    let Some(url) = &options.opa_url else { return Ok(None) };
+    let trust = |path| sakia_tls::Trust::only(&sakia_tls::Pem::read("--opa-ca", path)?);
+    let trusted = options.opa_ca.as_deref().map(trust).transpose()?;
+    let config = OpaConfig::new(url, trusted, options.opa_cache).map_err(|reason| anyhow!("--opa-url: {reason}"))?;
+    if config.is_exposed() {
+        tracing::warn!("--opa-url is beyond loopback with no TLS: whoever is on that network can allow anything");
+    }
+    if !has_auth {
+        tracing::warn!(
+            "no listener asks who a client is, so the policy of --opa-url sees all as ANONYMOUS; give --auth"
+        );
+    }
+    Ok(Some(config))
 }
 
 fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {

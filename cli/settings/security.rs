@@ -77,6 +77,18 @@ pub struct SecuritySettings {
     /// The authorities to trust for --oauth-jwks-url, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub oauth_ca: Option<PathBuf>,
+
+    /// The rule of an Open Policy Agent that decides in place of ACLs: http://HOST:8181/v1/data/kafka/authz/allow
+    #[arg(long, value_name = "URL", value_parser = values::word)]
+    pub opa_url: Option<String>,
+
+    /// For how long its answers are used, and so how long a changed policy may take to hold
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::opa_cache)]
+    pub opa_cache: Duration,
+
+    /// The authorities to trust for --opa-url, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub opa_ca: Option<PathBuf>,
 }
 
 impl SecuritySettings {
@@ -92,6 +104,7 @@ impl SecuritySettings {
             oauth == [true; 3] || (oauth == [false; 3] && !self.mechanisms().contains(&Mechanism::OauthBearer)),
             "OAUTHBEARER needs all of --oauth-jwks-url, --oauth-issuer and --oauth-audience"
         );
+        ensure!(self.opa_ca.is_none() || self.opa_url.is_some(), "--opa-ca is given, but no --opa-url");
         let for_sasl = oauth[0] || self.sasl_mechanisms.is_some() || self.reauth_interval.is_some();
         ensure!(
             !for_sasl || auths.contains(&Auth::Sasl),

@@ -121,6 +121,11 @@ pub fn interval(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|&duration| duration >= Duration::from_millis(1)).ok_or("write at least 1ms")
 }
 
+pub fn opa_cache(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+    Some(duration(text)?).filter(|duration| allowed.contains(duration)).ok_or("write from 1s to 24h")
+}
+
 pub fn auth(text: &str) -> Result<Auth, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "none" => Ok(Auth::None),

@@ -26,6 +26,7 @@ pub mod journal;
 pub mod local;
 pub mod lookup;
 pub mod offset_allocator;
+pub mod opa;
 pub mod pin;
 pub mod produce;
 pub mod producer;

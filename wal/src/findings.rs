@@ -54,6 +54,7 @@ findings! {
     LimitNear: "limit-near",
     LimitReached: "limit-reached",
     NamesWithheld: "names-withheld",
+    OpaFailing: "opa-failing",
     ProducerHeldBack: "producer-held-back",
     RegistryUnreachable: "registry-unreachable",
     TransactionsTimingOut: "transactions-timing-out",

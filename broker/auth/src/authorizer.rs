@@ -1,4 +1,4 @@
-//! What the ACLs allow a principal.
+//! What the ACLs, or an Open Policy Agent in their place, allow a principal.
 
 use std::sync::Arc;
 
@@ -6,18 +6,21 @@ use sakia_protocol::{Failure, ResponseError};
 pub use sakia_state::proto::{AclOperation as Operation, ResourceType};
 use sakia_state::security::{Asker, CLUSTER_NAME, USER_PREFIX};
 
+use crate::opa::{Action, Opa};
 use crate::refusals::LogLimit;
-use crate::{Cluster, SecurityConfig};
+use crate::{Cluster, Inquiry, Listener, RequestHeader, SecurityConfig};
 
 /// How much of a resource's name is logged.
 const NAME_BYTES_MAX: usize = 256;
 
 /// Who asks, and from where.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Principal<'a> {
     /// `User:NAME`, or `User:ANONYMOUS` with no login.
     pub name: &'a str,
     pub host: &'a str,
+    /// From [`Authorizer::inquiry`]. Where OPA decides, only a superuser is allowed anything without one.
+    pub inquiry: Option<&'a Inquiry>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +57,8 @@ impl<'a> Resource<'a> {
 
 pub struct Authorizer {
     /// Otherwise everyone may do everything.
-    uses_acls: bool,
+    authorizes: bool,
+    opa: Option<Arc<Opa>>,
     superusers: Vec<String>,
     cluster: Arc<dyn Cluster>,
     denials: LogLimit,
@@ -63,22 +67,44 @@ pub struct Authorizer {
 impl Authorizer {
     pub fn new(config: &SecurityConfig, cluster: Arc<dyn Cluster>) -> Self {
         let superusers = config.superusers.iter().map(|user| format!("{USER_PREFIX}{user}")).collect();
-        Authorizer { uses_acls: config.authorizes, superusers, cluster, denials: LogLimit::default() }
+        let opa = config.opa.clone().map(|server| Arc::new(Opa::new(server, Arc::clone(&cluster))));
+        Authorizer { authorizes: config.authorizes, opa, superusers, cluster, denials: LogLimit::default() }
     }
 
-    /// No ACL can refuse this principal anything.
+    /// For a request that OPA decides. Its handler must run in [`Inquiry::run`].
+    pub fn inquiry(
+        &self,
+        principal: Principal<'_>,
+        listener: &Listener,
+        header: impl FnOnce() -> RequestHeader,
+    ) -> Option<Inquiry> {
+        let opa = self.opa.as_ref().filter(|_| !self.is_unrestricted(principal))?;
+        Some(Inquiry::new(opa, principal, listener, header()))
+    }
+
+    /// No ACL or policy can refuse this principal anything.
     pub fn is_unrestricted(&self, principal: Principal<'_>) -> bool {
-        !self.uses_acls || self.superusers.iter().any(|name| name == principal.name)
+        !self.authorizes || self.superusers.iter().any(|name| name == principal.name)
     }
 
     /// A "no" is not logged: see [`Authorizer::deny`].
     pub fn allows(&self, principal: Principal<'_>, operation: Operation, resource: Resource<'_>) -> bool {
         let (resource_type, name) = resource.parts();
-        !self.uses_acls || self.cluster.state().acls().allow(self.asker(principal), operation, resource_type, name)
+        if self.opa.is_some() {
+            return self.policy_allows(principal, Action { operation, resource_type, name: Some(name) });
+        }
+        !self.authorizes || self.cluster.state().acls().allow(self.asker(principal), operation, resource_type, name)
     }
 
     pub fn allows_on_some_topic(&self, principal: Principal<'_>, operation: Operation) -> bool {
+        if self.opa.is_some() {
+            return self.policy_allows(principal, Action { operation, resource_type: ResourceType::Topic, name: None });
+        }
         self.cluster.state().acls().allow_some(self.asker(principal), operation, ResourceType::Topic)
+    }
+
+    fn policy_allows(&self, principal: Principal<'_>, action: Action<'_>) -> bool {
+        principal.inquiry.map_or_else(|| self.is_unrestricted(principal), |inquiry| inquiry.allows(action))
     }
 
     /// The value of an `authorized_operations` field: a bit for each operation that is allowed.
@@ -103,10 +129,13 @@ impl Authorizer {
         let failure = Failure::new(error, format_args!("this user is not allowed {operation:?} on {subject}"));
 
         let (resource_type, name) = resource.parts();
+        if principal.inquiry.is_some_and(|it| !it.logs_denial(Action { operation, resource_type, name: Some(name) })) {
+            return failure;
+        }
         let operation = format!("{operation:?}");
         let resource = format!("{resource_type:?}");
         if let Some(unlogged) = self.denials.take() {
-            let Principal { name: principal, host: client } = principal;
+            let Principal { name: principal, host: client, .. } = principal;
             let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
             tracing::warn!(principal, client, operation, resource, name, unlogged, "a request was denied");
         }

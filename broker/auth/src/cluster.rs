@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use sakia_state::State;
 
 /// The users and ACLs as one broker knows them, with its clock and its randomness (R13).
@@ -16,6 +17,12 @@ pub trait Cluster: Send + Sync {
 
     /// As [`Cluster::catch_up`], but it does not wait if that was done less than a second ago.
     async fn ensure_recent(&self) -> bool;
+
+    /// The task ends when the broker does.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Tells the operator that the Open Policy Agent has given no decision.
+    fn report_opa_failure(&self, evidence: &str);
 
     fn now_ms(&self) -> i64;
 

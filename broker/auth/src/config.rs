@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use crate::{DecoyKey, Mechanism, OauthConfig};
+use crate::{DecoyKey, Mechanism, OauthConfig, OpaConfig};
 
 #[derive(Debug, Clone, Default)]
 pub struct SecurityConfig {
-    /// ACLs decide. Otherwise everyone may do everything.
+    /// ACLs or OPA decide. Otherwise everyone may do everything.
     pub authorizes: bool,
+    /// It decides in place of the ACLs.
+    pub opa: Option<OpaConfig>,
     /// Names, without `User:`.
     pub superusers: Vec<String>,
     pub mechanisms: Vec<Mechanism>,

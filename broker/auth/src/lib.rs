@@ -3,6 +3,7 @@
 //! | module | holds |
 //! |---|---|
 //! | `authorizer` | what the ACLs allow a principal |
+//! | `opa` | asking an Open Policy Agent in their place |
 //! | `session` | how far one connection is with logging in, and which requests that admits |
 //! | `http` | a login by an `Authorization` header |
 //! | `authenticator` | the server's side of each SASL mechanism |
@@ -24,6 +25,7 @@ mod http;
 mod jwks;
 mod jwt;
 mod listener;
+mod opa;
 pub mod outbound;
 mod refusals;
 pub mod sasl;
@@ -40,6 +42,7 @@ pub use config::SecurityConfig;
 pub use http::{Authorization, HttpLogin, HttpRefusal};
 pub use jwks::OauthConfig;
 pub use listener::{Auth, Listener};
+pub use opa::{Inquiry, OpaConfig, RequestHeader, Unanswered};
 pub use refusals::Refusals;
 pub use sasl::Mechanism;
 pub use sasl::decoy::DecoyKey;

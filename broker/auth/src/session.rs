@@ -78,7 +78,7 @@ impl Session {
     }
 
     pub fn principal(&self) -> Principal<'_> {
-        Principal { name: self.principal.get().map_or(ANONYMOUS, String::as_str), host: &self.host }
+        Principal { name: self.principal.get().map_or(ANONYMOUS, String::as_str), host: &self.host, inquiry: None }
     }
 
     pub fn is_anonymous(&self) -> bool {

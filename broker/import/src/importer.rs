@@ -29,8 +29,8 @@ pub struct Importer {
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) source: Arc<Source>,
-    /// Whether ACLs have any effect here.
-    pub(crate) has_logins: bool,
+    /// If ACLs have no effect here, what this broker has or lacks.
+    pub(crate) acls_unread: Option<&'static str>,
     pub(crate) statuses: Mutex<Arc<[TopicStatus]>>,
     /// By the topics that are to be promoted.
     pub(crate) looks: Mutex<BTreeMap<Vec<TopicId>, Look>>,
@@ -46,14 +46,14 @@ impl Importer {
         tiers: &Arc<Tiers>,
         jobs: Arc<Jobs>,
         source: Option<SourceConfig>,
-        has_logins: bool,
+        acls_unread: Option<&'static str>,
     ) -> Self {
         Importer {
             source: Source::new(source, Arc::clone(node.host()), jobs.job_bytes() as usize / 2).into(),
             node: Arc::clone(node),
             tiers: Arc::clone(tiers),
             jobs,
-            has_logins,
+            acls_unread,
             statuses: Mutex::default(),
             looks: Mutex::default(),
         }

@@ -120,8 +120,8 @@ impl Importer {
             .map(|it| format!("{:?} {:?} from {:?} on {:?}", it.permission(), it.principal, it.host, it.resource_name));
         notes
             .extend(listed(unfit).map(|unfit| format!("these ACLs could never match here, and are left out: {unfit}")));
-        if !acls.is_empty() && !self.has_logins {
-            notes.push("this broker has no --auth, so the source's ACLs keep nobody from reading the copy".into());
+        if let Some(cause) = self.acls_unread.filter(|_| !acls.is_empty()) {
+            notes.push(format!("this broker {cause}, so the source's ACLs keep nobody from reading the copy"));
         }
         Ok(Some(acls))
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use sakia_auth::{Operation, Resource, ResourceType};
+use sakia_auth::{Operation, Resource, ResourceType, SecurityConfig};
 use sakia_protocol::messages::create_acls_response::AclCreationResult;
 use sakia_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
 use sakia_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
@@ -78,8 +78,14 @@ impl Filter {
 
 fn authorize(call: &Call, operation: Operation) -> Result<(), Failure> {
     call.authorize(operation, Resource::Cluster)?;
-    let disabled = || Failure::new(ResponseError::SecurityDisabled, "this broker reads no ACLs; start it with --auth");
-    if call.services.config.security.authorizes { Ok(()) } else { Err(disabled()) }
+    let reason = match &call.services.config.security {
+        SecurityConfig { opa: Some(_), .. } => {
+            "this broker reads no ACLs, as the Open Policy Agent of --opa-url decides"
+        }
+        SecurityConfig { authorizes: false, .. } => "this broker reads no ACLs; start it with --auth",
+        _ => return Ok(()),
+    };
+    Err(Failure::new(ResponseError::SecurityDisabled, reason))
 }
 
 /// The failure, or error code 0, of each ACL.

@@ -103,13 +103,14 @@ pub(super) async fn describe_topic_partitions(
     request: DescribeTopicPartitionsRequest,
 ) -> Result<DescribeTopicPartitionsResponse, Close> {
     let state = call.services.node.barrier().await?;
+    let visible =
+        || state.topics().map(|topic| &*topic.name).filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
+    if request.topics.is_empty() {
+        call.ask_ahead(|| visible().for_each(drop)).await;
+    }
     let layout = Layout::new(&call, &state)?;
     let names: BTreeSet<&str> = match request.topics.is_empty() {
-        true => state
-            .topics()
-            .map(|topic| &*topic.name)
-            .filter(|name| call.may(Operation::Describe, Resource::Topic(name)))
-            .collect(),
+        true => visible().collect(),
         false => request.topics.iter().map(|topic| topic.name.as_str()).collect(),
     };
     let (from_name, from_index) =

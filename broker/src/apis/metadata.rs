@@ -49,19 +49,35 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
         // A list of all topics says "no" to every other name.
         None => Ok(node.barrier().await?),
     };
+    let operations_on =
+        |name: &str| call.authorized_operations(request.include_topic_authorized_operations, Resource::Topic(name));
+    let cluster_operations =
+        call.authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster);
+    let ask_about = |name: &str| {
+        if call.may(Operation::Describe, Resource::Topic(name)) {
+            operations_on(name);
+        }
+    };
     let mut refused = BTreeMap::new();
     let may_create = request.allow_auto_topic_creation && call.services.auto_creates_topics(&node.state());
     if let (Ok(state), Some(asked), true) = (&fresh, &asked, may_create) {
+        call.ask_ahead(|| {
+            let names = asked.iter().filter_map(|it| match it.1.is_nil() {
+                true => Some(name_in(it)),
+                false => lookup(state, it).ok().map(|topic| &*topic.name),
+            }).await;
+            names.for_each(ask_about);
+        });
         refused = create_missing(&call, state, asked).await;
     }
 
     let state = node.state();
+    if asked.is_none() {
+        call.ask_ahead(|| state.topics().for_each(|topic| ask_about(&topic.name))).await;
+    }
     let layout = Layout::new(&call, &state)?;
-    let describe = |topic: &Topic| {
-        let operations =
-            call.authorized_operations(request.include_topic_authorized_operations, Resource::Topic(&topic.name));
-        describe(&state, &layout, topic).with_topic_authorized_operations(operations)
-    };
+    let describe =
+        |topic: &Topic| describe(&state, &layout, topic).with_topic_authorized_operations(operations_on(&topic.name));
     let unknown = |(name, id): &Asked, failure: Failure| {
         let code = match name.as_ref().filter(|_| id.is_nil()) {
             _ if failure.is(ResponseError::TopicAuthorizationFailed) => failure.code,
@@ -102,9 +118,7 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
         .with_cluster_id(Some(cluster_id(&call)))
         .with_controller_id(layout.controller())
         .with_topics(topics)
-        .with_cluster_authorized_operations(
-            call.authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
-        ))
+        .with_cluster_authorized_operations(cluster_operations))
 }
 
 fn lookup<'state>(state: &'state State, asked: &Asked) -> Result<&'state Topic, Failure> {

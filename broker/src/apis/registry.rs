@@ -8,5 +8,7 @@ use crate::call::{Call, Close};
 pub(super) async fn registry(call: Call, request: RegistryRequest) -> Result<RegistryResponse, Close> {
     let authorizer = &call.services.authorizer;
     let caller = Caller { authorizer, principal: call.principal(), holder: call.holder(), actor: call.actor() };
-    Ok(response(call.services.registry.answer(&caller, &request).await))
+    let answer = call.services.registry.answer(&caller, &request).await;
+    call.begin_acting()?;
+    Ok(response(answer))
 }

@@ -11,10 +11,9 @@ pub(super) async fn rewind(call: Call, request: RewindRequest) -> Result<RewindR
     let answered = async {
         match Action::try_from(request.action) {
             // A cut's offsets in a topic tell no more than ListOffsets does.
-            Ok(Action::ShowCut) if !request.topics.is_empty() => request
-                .topics
-                .iter()
-                .try_for_each(|topic| call.authorize(Operation::Describe, Resource::Topic(topic)))?,
+            Ok(Action::ShowCut) if !request.topics.is_empty() => {
+                call.authorize_all(Operation::Describe, request.topics.iter().map(|topic| Resource::Topic(topic)))?
+            }
             Ok(Action::ListCuts | Action::ShowCut | Action::ListDeleted | Action::ShowUndelete | Action::ShowFork) => {
                 call.authorize(Operation::Describe, Resource::Cluster)?
             }

@@ -154,7 +154,7 @@ pub(super) async fn in_turn<R: Request, T: Reply, F: Future<Output = Result<T, C
     cover(&call, &cost, loan, frame).await
 }
 
-/// The second half gives `None` for a request that takes no response.
+/// The second half gives `None` for a request that takes no response. It asks only what the first half has asked.
 pub(super) async fn overlapping<R, T, First, Second>(
     call: Call,
     body: Bytes,
@@ -177,8 +177,8 @@ where
     }))
 }
 
-/// The handler gives a response for each request, in their order.
-pub(super) async fn merged<R: Request<Response: Reply>, F: Future<Output = Vec<R::Response>>>(
+/// The handler gives a response for each request, in their order. It asks within [`Call::run_until_answered`].
+pub(super) async fn merged<R: Request<Response: Reply>, F: Future<Output = Result<Vec<R::Response>, Close>>>(
     bodies: Vec<(Call, Bytes)>,
     cost: ReplyCost<R>,
     handler: fn(Vec<(Call, R)>) -> F,
@@ -195,7 +195,8 @@ pub(super) async fn merged<R: Request<Response: Reply>, F: Future<Output = Vec<R
     let Some(first) = calls.first() else { return Ok(None) };
     let loan = prepare(first, foreseen_bytes).await?;
     let mut frames = Rope::default();
-    for (call, response) in calls.iter().zip(handler(requests).await) {
+    for (call, response) in calls.iter().zip(handler(requests).await?) {
+        call.begin_acting()?;
         frames.append(call.encode(response)?.unwrap_or_default());
     }
     cover(first, &cost, loan, Some(frames)).await

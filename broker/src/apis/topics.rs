@@ -48,16 +48,17 @@ pub(super) async fn create_topics(call: Call, request: CreateTopicsRequest) -> R
                 ));
             }
             call.authorize_on_cluster_or(Operation::Create, &topic.name)?;
-            create(call, state, &topic, request.validate_only).await
+            let shows_settings = call.may(Operation::DescribeConfigs, Resource::Topic(&topic.name));
+            Ok((create(call, state, &topic, request.validate_only).await?, shows_settings))
         };
         match created.await {
-            Ok(record) if !call.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
+            Ok((record, false)) => {
                 let hidden =
                     if call.version >= SETTINGS_VERSION { ResponseError::TopicAuthorizationFailed.code() } else { 0 };
                 let result = result.with_topic_id(Uuid::from_slice(&record.uuid).unwrap_or_default());
                 result.with_error_message(None).with_topic_config_error_code(hidden)
             }
-            Ok(record) => {
+            Ok((record, true)) => {
                 let settings = topic_settings(state, &record.settings).map(|entry| {
                     let config = CreatableTopicConfigs::default().with_name(entry.name).with_value(entry.value);
                     config.with_config_source(entry.config_source)

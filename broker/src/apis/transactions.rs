@@ -89,6 +89,8 @@ pub(super) async fn add_partitions(
         return Ok(response.with_error_code(denied.code));
     }
     within_admin_limit(request.transactions.len())?;
+    let ids = || request.transactions.iter().map(|it| Resource::TransactionalId(&it.transactional_id));
+    call.ask_ahead(|| ids().for_each(|id| _ = call.may(Operation::Write, id))).await;
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default().with_topic_results(add(&call, &transaction).await?);
         response.results_by_transaction.push(result.with_transactional_id(transaction.transactional_id));

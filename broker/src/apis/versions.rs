@@ -44,6 +44,7 @@ pub(super) async fn api_versions(
 
 fn software(name: &str, version: &str) -> Software {
     Software {
+        named: Some((format!("{name:.256}"), format!("{version:.256}"))),
         is_librdkafka: librdkafka_release(name, version).is_some(),
         sees_aliases: wants_aliases(name, version),
         reads_only_replicas: !FOLLOW_TO_ANY_BROKER.iter().any(|part| name.contains(part) || version.contains(part)),

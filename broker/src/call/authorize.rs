@@ -23,16 +23,16 @@ pub(crate) fn find_topic<'state>(state: &'state State, name: &str, id: Uuid) -> 
 
 impl Call {
     pub(crate) fn principal(&self) -> Principal<'_> {
-        self.client.session.principal()
+        Principal { inquiry: self.inquiry.as_deref(), ..self.client.session.principal() }
     }
 
     /// For whom what this client creates counts against the limits. A user cannot pass for another by its client id.
     pub(crate) fn holder(&self) -> Holder {
-        let Principal { name, host } = self.principal();
+        let Principal { name, host, .. } = self.principal();
         if self.client.session.is_anonymous() { Holder::client(&self.client_id, host) } else { Holder::user(name) }
     }
 
-    /// No ACL can refuse this client anything.
+    /// No ACL or policy can refuse this client anything.
     pub(crate) fn is_unrestricted(&self) -> bool {
         self.services.authorizer.is_unrestricted(self.principal())
     }
@@ -57,6 +57,20 @@ impl Call {
             return Ok(());
         }
         Err(self.services.authorizer.deny(self.principal(), operation, resource))
+    }
+
+    /// As [`Call::authorize`] for each, up to the first denial. An Open Policy Agent is asked about all in one round.
+    pub(crate) fn authorize_all<'a>(
+        &self,
+        operation: Operation,
+        resources: impl IntoIterator<Item = Resource<'a>>,
+    ) -> Result<(), Failure> {
+        let mut resources = resources.into_iter();
+        let result = resources.try_for_each(|resource| self.authorize(operation, resource));
+        if self.is_in_doubt() {
+            resources.for_each(|resource| _ = self.may(operation, resource));
+        }
+        result
     }
 
     /// As [`Call::authorize`] for a topic, which the same operation on the cluster allows too.

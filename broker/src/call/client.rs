@@ -34,6 +34,8 @@ pub(crate) struct Client {
 /// What is known of the software that a client names in ApiVersions. So it is alike on all of the client's connections.
 #[derive(Default)]
 pub(crate) struct Software {
+    /// Its name and version.
+    pub named: Option<(String, String)>,
     pub is_librdkafka: bool,
     pub sees_aliases: bool,
     /// It follows a preferred read replica only to a listed one.

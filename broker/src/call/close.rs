@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use sakia_auth::Unanswered;
 use sakia_wal::OutcomeUnknown;
 
 /// The connection must close, for this reason. It is the one answer that tells a client nothing definite.
@@ -11,6 +12,12 @@ pub(crate) struct Close(pub String);
 impl Close {
     pub(crate) fn because(reason: impl Display) -> Self {
         Close(reason.to_string())
+    }
+}
+
+impl From<Unanswered> for Close {
+    fn from(Unanswered(reason): Unanswered) -> Self {
+        Close(reason)
     }
 }
 

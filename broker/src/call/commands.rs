@@ -60,6 +60,7 @@ impl Services {
 impl Call {
     /// Has a client's command decided. It waits for as long as the store is away.
     pub(crate) async fn send(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
+        self.wait_to_act().await?;
         let is_commit = offset_commit(&command).is_some();
         let command = self.with_author(command);
         if is_commit { self.services.groups.commit(command).await } else { self.services.node.execute(command).await }
@@ -67,6 +68,7 @@ impl Call {
 
     /// As [`Call::send`], with a time-out, and with a refusal as Kafka reports it.
     pub(crate) async fn execute(&self, command: command::Kind) -> Result<outcome::Kind, Failure> {
+        self.wait_to_act().await.map_err(timed_out)?;
         self.admit_mutation(&self.services.node.state(), &command)?;
         await_outcome(self.send(command)).await
     }
@@ -81,6 +83,7 @@ impl Call {
         if !validate_only {
             return self.execute(command).await;
         }
+        self.wait_to_act().await.map_err(timed_out)?;
         self.admit_mutation(state, &command)?;
         let (outcome, _) = self.services.node.rehearse(state, &self.with_author(command)).map_err(timed_out)?;
         Ok(outcome.into_result()?)
@@ -88,6 +91,7 @@ impl Call {
 
     /// Moves a log's start from `log_start`, which has passed a barrier, up to `requested`. Gives the new start.
     pub(crate) async fn trim(&self, partition: PartitionId, log_start: Offset, requested: i64) -> Result<i64, Failure> {
+        self.wait_to_act().await.map_err(timed_out)?;
         let Services { node, tiers, trim_runs, .. } = &*self.services;
         let run = trim_runs.of(partition, log_start, &self.actor());
         let attribute = if run.is_routine() { command::Kind::routinely_by } else { command::Kind::by };

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sakia_auth::Cluster;
 use sakia_state::State;
-use sakia_wal::Node;
+use sakia_wal::{Finding, Node};
 use tokio::time::Instant;
 
 const AGE_MAX: Duration = Duration::from_millis(900);
@@ -66,6 +67,14 @@ impl Cluster for RecentState {
             });
         }
         true
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.node.spawn_until_stopped(task);
+    }
+
+    fn report_opa_failure(&self, evidence: &str) {
+        self.node.findings().raise(Finding::OpaFailing, evidence);
     }
 
     fn now_ms(&self) -> i64 {

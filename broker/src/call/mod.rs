@@ -5,6 +5,7 @@
 //! | `services` | the parts of the broker that all requests use |
 //! | `client`, `fetch_session`, `share_session` | what lasts for as long as a connection does |
 //! | `authorize` | the questions that a handler asks of the ACLs |
+//! | `inquiry` | how a handler runs when an Open Policy Agent answers them |
 //! | `commands` | the one way by which a command leaves, with its author |
 //! | `trims` | which trims go into the audit trail |
 //! | `polls` | how long fetches wait, and which of them a commit wakes |
@@ -25,6 +26,7 @@ mod commands;
 mod fetch_session;
 mod freshness;
 mod held_back;
+mod inquiry;
 mod memory;
 mod polls;
 mod services;
@@ -39,7 +41,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use sakia_auth::{Operation, ResourceType};
+use sakia_auth::{Inquiry, Operation, ResourceType};
 use sakia_protocol::messages::ResponseHeader;
 use sakia_protocol::protocol::{Request, StrBytes};
 use sakia_protocol::reply::Reply;
@@ -94,6 +96,8 @@ pub(crate) struct Call {
     /// When it passed the login check.
     pub admitted: Instant,
     pub permissions: Permissions,
+    /// Its questions, if an Open Policy Agent decides them.
+    pub inquiry: Option<Arc<Inquiry>>,
     pub quota: Quota,
     /// Under [`Quota::Requests`], the `throttle_time_ms` for the response.
     pub throttle_ms: i32,

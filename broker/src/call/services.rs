@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sakia_auth::{Authenticator, Authorizer};
+use sakia_auth::{Authenticator, Authorizer, SecurityConfig};
 use sakia_import::Importer;
 use sakia_registry::{Registry, Turns, Validator};
 use sakia_rewind::Rewinder;
@@ -58,10 +58,15 @@ impl Services {
         memory: Memory,
     ) -> Self {
         let recent = Arc::new(RecentState::new(&node));
+        let acls_unread = match &config.security {
+            SecurityConfig { opa: Some(_), .. } => Some("has an --opa-url"),
+            SecurityConfig { authorizes: false, .. } => Some("has no --auth"),
+            _ => None,
+        };
         Services {
-            groups: Groups::new(&node),
+            groups: Groups::new(&node, config.security.opa.is_none()),
             rewinder: Rewinder::new(&node, Arc::clone(&jobs)),
-            importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), config.security.authorizes)),
+            importer: Arc::new(Importer::new(&node, &tiers, jobs, config.import.clone(), acls_unread)),
             registry: Registry::new(&node, config.outside_registry.is_some()),
             large_requests: Turns::new(4, 1),
             large_replies: Turns::new(16, 4),

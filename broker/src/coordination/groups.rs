@@ -25,6 +25,8 @@ const LOADED_MAX: usize = Caps::FULL.groups.limit + Caps::FULL.groups.reserve;
 
 pub(crate) struct Groups {
     pub(super) node: Arc<Node>,
+    /// Otherwise an Open Policy Agent decides what a pattern matches.
+    uses_acls: bool,
     pub outage: Outage,
     /// As of the last survey.
     pub lags: Mutex<Series>,
@@ -48,9 +50,10 @@ struct LoadedGroup {
 
 impl Groups {
     /// Run [`Groups::survey`] next.
-    pub(crate) fn new(node: &Arc<Node>) -> Arc<Groups> {
+    pub(crate) fn new(node: &Arc<Node>, uses_acls: bool) -> Arc<Groups> {
         Arc::new(Groups {
             node: Arc::clone(node),
+            uses_acls,
             outage: Outage::default(),
             lags: Mutex::default(),
             groups: Mutex::default(),
@@ -151,13 +154,12 @@ impl Groups {
         if groups.len() >= LOADED_MAX && state.group(id).is_none() {
             return Err(ResponseError::CoordinatorLoadInProgress.into());
         }
+        let coordinator = Coordinator::load(id, Now { at: Instant::now(), state: &state }).created_by(asker);
         let loaded = Arc::new(LoadedGroup {
             id: id.into(),
             asker,
             session: self.session(&state),
-            coordinator: Mutex::new(Some(
-                Coordinator::load(id, Now { at: Instant::now(), state: &state }).created_by(asker),
-            )),
+            coordinator: Mutex::new(Some(if self.uses_acls { coordinator } else { coordinator.without_acls() })),
             wake: Notify::new(),
         });
         groups.insert(Arc::clone(&loaded.id), Arc::clone(&loaded));

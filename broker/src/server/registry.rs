@@ -12,7 +12,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use sakia_auth::{ANONYMOUS, Auth, HttpLogin, HttpRefusal, Principal};
+use sakia_auth::{ANONYMOUS, Auth, HttpLogin, HttpRefusal, Principal, RequestHeader, Unanswered};
+use sakia_protocol::protocol::Request as _;
 use sakia_protocol::registry::{BODY_BYTES_MAX, RegistryRequest, RegistryResponse};
 use sakia_registry::error::{ApiError, BAD_REQUEST, NO_LOGIN, NOT_JSON, TOO_LARGE, UNAVAILABLE};
 use sakia_registry::{CONTENT_TYPE, Caller, Turn, response};
@@ -105,7 +106,7 @@ impl Exchange<'_> {
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<(Vec<u8>, Option<Turn>), ApiError> {
-        let Connection { services, ticket, host, .. } = self.connection;
+        let Connection { services, ticket, listener, host, .. } = self.connection;
         let user = self.log_in(&request).await?;
         let client_id = text_of(&request, &header::USER_AGENT).to_owned();
         let holder = user.as_deref().map_or_else(|| Holder::client("", host), Holder::user);
@@ -118,9 +119,24 @@ impl Exchange<'_> {
         ticket.confirm();
         self.confirm_acls().await?;
         let actor = Actor { principal: name.clone(), host: host.clone(), client_id };
+        let authorizer = &services.authorizer;
+        let principal = Principal { name: &name, host, inquiry: None };
+        // A policy sees the request as it would had it come by the Kafka port.
+        let inquiry = authorizer.inquiry(principal, listener, || RequestHeader {
+            client_id: actor.client_id.clone(),
+            api_key: RegistryRequest::KEY,
+            api_version: 0,
+            header_version: 1,
+            software: None,
+        });
         let caller =
-            Caller { authorizer: &services.authorizer, principal: Principal { name: &name, host }, holder, actor };
-        let body = services.registry.answer(&caller, &request).await?;
+            Caller { authorizer, principal: Principal { inquiry: inquiry.as_ref(), ..principal }, holder, actor };
+        let answer = || services.registry.answer(&caller, &request);
+        let unanswered = |Unanswered(reason)| ApiError::new(UNAVAILABLE, format_args!("Not decided: {reason}"));
+        let body = match &inquiry {
+            Some(inquiry) => Box::pin(inquiry.run(answer)).await.map_err(unanswered)??,
+            None => answer().await?,
+        };
         let busy = || ApiError::new(UNAVAILABLE, "Too many large replies are waiting to be read; try again");
         let turn = (body.len() > BODY_BYTES_FREE).then(|| services.large_replies.try_take(holder).ok_or_else(busy));
         Ok((body, turn.transpose()?))

@@ -43,6 +43,12 @@ pub(super) async fn begin(reader: &mut Reader<'_, impl AsyncRead + Unpin>, frame
     let (call, body) = open(call, api, bytes)?;
     reader.ticket.identify(&call)?;
     match api.handler {
+        Handler::InTurn(handler) if call.inquiry.is_some() => {
+            in_turn(call.clone(), Box::pin(call.run_handler(handler, body)))
+        }
+        Handler::Overlapping(handler) if call.inquiry.is_some() => {
+            Ok(Begun { answer: call.clone().run_handler(handler, body).await?, call, overlaps: true })
+        }
         Handler::InTurn(handler) => in_turn(call.clone(), handler(call, body)),
         Handler::Overlapping(handler) => Ok(Begun { answer: handler(call.clone(), body).await?, call, overlaps: true }),
         Handler::Merged(handler) => {
@@ -87,6 +93,7 @@ async fn admit<S>(reader: &mut Reader<'_, S>, frame: Frame) -> Result<(Call, Opt
         correlation_id,
         admitted: Instant::now(),
         permissions: &[],
+        inquiry: None,
         quota: Quota::Unmetered,
         throttle_ms: 0,
         loans: Arc::new(Mutex::new(frame.loans)),
@@ -102,6 +109,9 @@ fn open(mut call: Call, api: &Api, mut bytes: Bytes) -> Result<(Call, Bytes), Cl
     // A copy, since a slice would keep the whole frame alive for as long as the id is.
     call.client_id = header.client_id.map(|id| id.to_string()).unwrap_or_default().into();
     call.permissions = api.access.permissions();
+    if api.access.login_step() == RequestKind::Other {
+        call.begin_inquiry(api.key, header_version);
+    }
     call.quota = api.quota;
     if let Quota::Requests(_) = api.quota {
         call.throttle_ms = call.throttle(bytes.len());

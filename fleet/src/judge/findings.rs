@@ -46,6 +46,10 @@ const FAULTS: &[Fault] = &[
         remedy: "The broker's log says who holds the most, and so is refused. See docs/limits.md.",
     },
     Fault {
+        id: "opa-failing",
+        remedy: "Check the Open Policy Agent, its log and its policy, and the broker's --opa-url. See docs/opa.md.",
+    },
+    Fault {
         id: "registry-unreachable",
         remedy: "Check that registry, and each broker's --registry-url and --registry-config.",
     },

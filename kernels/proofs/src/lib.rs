@@ -27,6 +27,7 @@ mod journal;
 mod local;
 mod lookup;
 mod offset_allocator;
+mod opa;
 mod pin;
 mod produce;
 mod producer;

@@ -72,6 +72,7 @@ impl Coordinator {
             self.put(GroupMember { session_timeout_ms, ..GroupMember::clone(member) });
         }
         self.renew_session(&member_id, now.at);
+        caller.matched.iter().for_each(|matched| self.note_matched(&member_id, &caller.restricted_as, matched));
         self.watch_topics(now);
 
         // A client sends everything again after any error.

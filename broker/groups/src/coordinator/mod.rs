@@ -60,6 +60,8 @@ pub struct Caller {
     pub client_host: String,
     /// The principal whose ACLs limit what its pattern matches; empty if none do.
     pub restricted_as: String,
+    /// The topics that match [`Coordinator::pattern_to_match`], and that it may describe.
+    pub matched: Option<Vec<sakia_state::TopicId>>,
     pub version: i16,
     /// Makes a member's id, if it needs one.
     pub random: u128,

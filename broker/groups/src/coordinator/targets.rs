@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sakia_protocol::messages::ConsumerGroupHeartbeatRequest;
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::group_header::Kind;
 use sakia_state::proto::{AclOperation, ConsumerPart, GroupMember, ResourceType, SubscribedTopic, Subscriptions};
@@ -28,7 +29,12 @@ pub(super) struct Topics {
     matches: BTreeMap<(String, String), Vec<TopicId>>,
     listed: (u64, LeaderEpoch),
     acls: Acls,
+    /// Where ACLs do not decide: for each pattern and principal, the member whose heartbeats say what it matches, and
+    /// what they last said. It is one member, since a policy may tell two apart, and they would then never settle.
+    told: Option<BTreeMap<(String, String), Told>>,
 }
+
+type Told = (String, Vec<TopicId>);
 
 /// Whether the targets must be made again when `member` takes the place of `previous`.
 pub(super) fn wants_differ(previous: Option<&GroupMember>, member: &GroupMember) -> bool {
@@ -47,7 +53,48 @@ fn matching(state: &State, pattern: &str, asker: Asker<'_>) -> Vec<TopicId> {
     state.topics().filter(wanted).map(|topic| topic.id).collect()
 }
 
+fn watched_by(member: &GroupMember) -> Option<(String, String)> {
+    let consumer = member.consumer.as_ref().filter(|consumer| !consumer.pattern.is_empty())?;
+    Some((consumer.pattern.clone(), consumer.pattern_principal.clone()))
+}
+
 impl Coordinator {
+    /// Members' heartbeats say what their patterns match, and the ACLs do not. Until one has, they keep their targets.
+    pub fn without_acls(mut self) -> Self {
+        let mut targets = BTreeMap::<_, BTreeSet<TopicId>>::new();
+        for member in self.roster.members() {
+            if let Some((watched, consumer)) = watched_by(member).zip(member.consumer.as_ref()) {
+                targets.entry(watched).or_default().extend(consumer.target.iter().map(|it| TopicId(it.topic)));
+            }
+        }
+        let told = targets.into_iter().map(|(watched, topics)| (watched, (String::new(), Vec::from_iter(topics))));
+        self.topics.told = Some(told.collect());
+        self
+    }
+
+    /// The pattern whose topics this heartbeat is to bring, in [`Caller::matched`](super::Caller::matched).
+    pub fn pattern_to_match(&self, request: &ConsumerGroupHeartbeatRequest, principal: &str) -> Option<String> {
+        let kept = || Some(watched_by(self.roster.member(&request.member_id)?)?.0);
+        let pattern = request.subscribed_topic_regex.as_ref().map(ToString::to_string).or_else(kept)?;
+        let watched = (pattern, principal.to_owned());
+        let teller = self.topics.told.as_ref()?.get(&watched).and_then(|(teller, _)| self.roster.member(teller));
+        let other_tells = teller.is_some_and(|it| {
+            let is_present = it.consumer.as_ref().is_some_and(|consumer| consumer.epoch >= 0);
+            it.id != request.member_id.as_str() && is_present && watched_by(it).as_ref() == Some(&watched)
+        });
+        (!other_tells && !watched.0.is_empty()).then_some(watched.0)
+    }
+
+    pub(super) fn note_matched(&mut self, member_id: &str, principal: &str, matched: &[TopicId]) {
+        let watched = self.roster.member(member_id).and_then(|member| watched_by(member));
+        if let Some((told, watched)) = self.topics.told.as_mut().zip(watched.filter(|it| it.1 == principal)) {
+            let mut matched = matched.to_vec();
+            matched.sort_unstable();
+            self.outdated |= told.get(&watched).is_none_or(|(_, before)| *before != matched);
+            told.insert(watched, (member_id.into(), matched));
+        }
+    }
+
     pub(super) fn check_pattern(&self, pattern: &str) -> Result<(), Failure> {
         if pattern.is_empty() || self.counts.patterns.count(pattern) > 0 {
             return Ok(());
@@ -127,16 +174,23 @@ impl Coordinator {
     }
 
     fn subscriptions(&mut self, state: &State) -> Subscriptions {
-        let Topics { matches, listed, acls, .. } = &mut self.topics;
+        let Topics { matches, listed, acls, told, .. } = &mut self.topics;
         let same_topics = std::mem::replace(listed, state.topic_list_version()) == state.topic_list_version();
         let same_acls = std::mem::replace(acls, state.acls().clone()).is_clone_of(state.acls());
         let mut known = std::mem::take(matches);
-        known.retain(|(_, principal), _| same_topics && (same_acls || principal.is_empty()));
+        known.retain(|(_, principal), _| same_topics && (principal.is_empty() || (same_acls && told.is_none())));
         // Members with one pattern and one principal have the same topics, which go by the first of their hosts.
         for (pattern, principal, host) in self.counts.watchers.keys() {
             let asker = Asker { principal, host: host.trim_start_matches('/'), superuser: principal.is_empty() };
-            let find = |key: &_| known.remove(key).unwrap_or_else(|| matching(state, pattern, asker));
+            let find = |key: &_| match told.as_ref().filter(|_| !asker.superuser) {
+                Some(told) => told.get(key).map(|(_, topics)| topics.clone()).unwrap_or_default(),
+                None => known.remove(key).unwrap_or_else(|| matching(state, pattern, asker)),
+            };
             matches.entry((pattern.clone(), principal.clone())).or_insert_with_key(find);
+        }
+        if let Some(told) = told {
+            told.retain(|watched, _| matches.contains_key(watched));
+            matches.values_mut().for_each(|topics| topics.retain(|topic| state.topic(*topic).is_some()));
         }
         let matched = matches.values().flatten().filter_map(|&id| Some(&*state.topic(id)?.name));
         let names: BTreeSet<&str> = self.counts.topics.keys().map(String::as_str).chain(matched).collect();

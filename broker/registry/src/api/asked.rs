@@ -141,6 +141,10 @@ impl Asked<'_> {
         if subject.starts_with(":.") || subject.contains(char::is_control) || matches!(subject, "." | "..") {
             return fail(BAD_SUBJECT, "A subject is not . or .., has no control characters, and names no context");
         }
+        // The request is run again once the Open Policy Agent has answered, and this error is thrown away.
+        if self.caller.principal.inquiry.is_some_and(|inquiry| !inquiry.begin_acting()) {
+            return fail(UNAVAILABLE, "The Open Policy Agent has not answered yet");
+        }
         let basis = self.schemas().basis(subject, change.references());
         let holder = self.caller.holder.into();
         let command =

@@ -64,6 +64,10 @@ fn pin(asked: &Asked<'_>, given: Vec<SchemaReference>) -> Result<Vec<SchemaRefer
     if given.len() > REFERENCES_MAX {
         return refuse(format!("it has more than the limit of {REFERENCES_MAX} references"));
     }
+    if asked.caller.principal.inquiry.is_some() {
+        // So that the Open Policy Agent is asked about all in one round.
+        given.iter().for_each(|reference| _ = asked.may_read(&reference.subject));
+    }
     let mut pinned: Vec<SchemaReference> = Vec::new();
     for mut reference in given {
         asked.authorize(Operation::Describe, &reference.subject)?;

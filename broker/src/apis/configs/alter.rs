@@ -102,6 +102,10 @@ async fn alter(
 ) -> Result<Vec<(i8, StrBytes, Failure)>, Close> {
     let state = call.services.node.barrier().await?;
     let repeats = repeated(alterations.iter().map(|(kind, name, _)| (*kind, name.clone())));
+    // Those beyond the first that are under way would be asked about only after commands have left.
+    call.ask_ahead(|| {
+        alterations.iter().for_each(|(kind, name, _)| _ = call.may(Operation::AlterConfigs, guarded(*kind, name)));
+    }).await;
     let state = &state;
     let repeats = &repeats;
     let results = stream::iter(alterations).map(|(kind, name, changes)| async move {

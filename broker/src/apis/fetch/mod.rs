@@ -26,6 +26,7 @@ const STORAGE_ERROR_VERSION: i16 = 6;
 pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<FetchReply, Close> {
     request.max_bytes = request.max_bytes.min(call.burst_bytes());
     let new_id = (call.services.node.host().random() >> 33).max(1) as i32;
+    call.begin_acting()?;
     let begun = call.client.fetches.lock().begin(&request, new_id, &call.services.memory);
     let (mut wanted, first) = match begun {
         Ok(begun) => begun,
@@ -36,6 +37,7 @@ pub(super) async fn fetch(call: Call, mut request: FetchRequest) -> Result<Fetch
             });
         }
     };
+    call.ask_ahead_about(Operation::Read, || wanted.iter().map(|it| (it.name.as_str(), it.id))).await;
     let Polled { state, fresh, failures } = long_poll(&call, &request, &wanted, first).await;
     let mut plan = Plan::new(&call, &request, &wanted, first, plan::bytes_max(&call, &request), &state);
     let (granted, loan) = call.services.memory.borrow_for_reply(plan.bytes_max as usize).await;

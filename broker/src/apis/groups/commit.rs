@@ -66,26 +66,31 @@ impl Offered<'_> {
 ///
 /// A consumer that commits without waiting sends many in the time of one PUT. Taken singly they would pile up, with its
 /// heartbeats behind them, until its session ended.
-pub(in crate::apis) async fn offset_commits(requests: Vec<(Call, OffsetCommitRequest)>) -> Vec<OffsetCommitResponse> {
+pub(in crate::apis) async fn offset_commits(
+    requests: Vec<(Call, OffsetCommitRequest)>,
+) -> Result<Vec<OffsetCommitResponse>, Close> {
     fn sender(request: &OffsetCommitRequest) -> impl PartialEq {
         (&request.group_id, &request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch)
     }
     let mut responses = Vec::new();
     for same in requests.chunk_by(|(_, earlier), (_, later)| sender(earlier) == sender(later)) {
         let (call, first) = &same[0];
-        let command = CommitOffsets {
-            member_id: first.member_id.to_string(),
-            instance_id: first.group_instance_id.as_deref().map(Into::into),
-            generation: first.generation_id_or_member_epoch,
-            ..CommitOffsets::default()
+        let run = || {
+            let command = CommitOffsets {
+                member_id: first.member_id.to_string(),
+                instance_id: first.group_instance_id.as_deref().map(Into::into),
+                generation: first.generation_id_or_member_epoch,
+                ..CommitOffsets::default()
+            };
+            let mut offered = Vec::new();
+            same.iter().for_each(|(_, request)| offered.extend(offered_in(request)));
+            let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
+            commit(call, &first.group_id, command, offered, knows_epochs)
         };
-        let mut offered = Vec::new();
-        same.iter().for_each(|(_, request)| offered.extend(offered_in(request)));
-        let knows_epochs = call.version >= MEMBER_EPOCH_VERSION;
-        let mut codes = commit(call, &first.group_id, command, offered, knows_epochs).await.into_iter();
+        let mut codes = call.run_until_answered(run).await?.into_iter();
         responses.extend(same.iter().map(|(_, request)| response_to(request, &mut codes)));
     }
-    responses
+    Ok(responses)
 }
 
 fn offered_in(request: &OffsetCommitRequest) -> impl Iterator<Item = Offered<'_>> {

@@ -62,10 +62,14 @@ pub(in crate::apis) async fn list_groups(call: Call, request: ListGroupsRequest)
         |filter: &BTreeSet<String>, name: &str| filter.is_empty() || filter.contains(&name.to_ascii_lowercase());
     let steering = state.steering(None);
     let node_id = state.member(node.nonce()).map(|member| member.node_id());
-    let own = state.groups().filter(|(id, _)| steering.coordinator(id).map(|owner| owner.node_id()) == node_id);
-    let sees_all = call.may(Operation::Describe, Resource::Cluster);
-    let own = own.filter(|(id, _)| sees_all || call.may(Operation::Describe, Resource::Group(id)));
-    let groups = own.filter_map(|(id, group)| {
+    let visible = || {
+        let own = state.groups().filter(|(id, _)| steering.coordinator(id).map(|owner| owner.node_id()) == node_id);
+        let call = &call;
+        let sees_all = call.may(Operation::Describe, Resource::Cluster);
+        own.filter(move |(id, _)| sees_all || call.may(Operation::Describe, Resource::Group(id)))
+    };
+    call.ask_ahead(|| visible().for_each(drop)).await;
+    let groups = visible().filter_map(|(id, group)| {
         let state = state_name(&group.roster);
         let kind = type_name(group.roster.header.kind());
         (passes(&states, state) && passes(&types, kind)).then(|| {
@@ -185,9 +189,8 @@ async fn describe_modern(
         let consumers = roster.members().filter_map(|member| member.consumer.as_ref());
         let topics: BTreeSet<_> =
             consumers.flat_map(|it| it.assigned.iter().chain(&it.target)).map(|it| it.topic).collect();
-        for topic in topics.into_iter().filter_map(|topic| state.topic(TopicId(topic))) {
-            call.authorize(Operation::Describe, Resource::Topic(&topic.name))?;
-        }
+        let topics = topics.into_iter().filter_map(|topic| state.topic(TopicId(topic)));
+        call.authorize_all(Operation::Describe, topics.map(|topic| Resource::Topic(&topic.name)))?;
         Ok(modern::DescribedGroup::default()
             .with_group_state(text(state_name(roster)))
             .with_group_epoch(roster.header.generation)

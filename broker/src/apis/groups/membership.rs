@@ -1,16 +1,17 @@
 //! The requests of both rebalance protocols and of share groups' members, which the group's state machine answers.
 
 use sakia_auth::{Operation, Resource};
-use sakia_groups::{Awaited, Caller, Coordinator, Now};
+use sakia_groups::{Awaited, Caller, Coordinator, Now, Pattern};
 use sakia_protocol::messages::leave_group_request::MemberIdentity;
 use sakia_protocol::messages::leave_group_response::MemberResponse;
 use sakia_protocol::messages::*;
 use sakia_protocol::{Failure, ResponseError};
+use sakia_state::TopicId;
 use sakia_state::limits::GROUP_ID_BYTES_MAX;
 
 use super::check_share_group;
 use crate::apis::items::within_admin_limit;
-use crate::call::{Call, Close};
+use crate::call::{Call, Close, timed_out};
 
 const BATCHED_LEAVE_VERSION: i16 = 3;
 const NULL_PROTOCOL_VERSION: i16 = 7;
@@ -22,6 +23,7 @@ fn caller(call: &Call) -> Caller {
         client_host: format!("/{}", call.client.session.host),
         version: call.version,
         restricted_as: if call.is_unrestricted() { String::new() } else { call.principal().name.into() },
+        matched: None,
         random: call.services.node.host().random_u128(),
     }
 }
@@ -36,12 +38,31 @@ fn coordinate<T>(
         let rule = format_args!("a group id has 1 to {GROUP_ID_BYTES_MAX} bytes");
         return Err(Failure::new(ResponseError::InvalidGroupId, rule));
     }
+    call.begin_acting().map_err(timed_out)?;
     call.services.groups.with(id, call.holder(), act)
+}
+
+/// A coordinator cannot ask an Open Policy Agent, so a member's heartbeat brings it what the member's pattern matches.
+fn match_pattern(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Option<Vec<TopicId>> {
+    let id = request.group_id.as_str();
+    if call.inquiry.is_none()
+        || request.member_epoch < 0
+        || !(1..=GROUP_ID_BYTES_MAX).contains(&id.len())
+        || !call.may(Operation::Read, Resource::Group(id))
+    {
+        return None;
+    }
+    let wanted = |group: &mut Coordinator, _: Now<'_>| Ok(group.pattern_to_match(request, call.principal().name));
+    let pattern = Pattern::of_topics(&call.services.groups.with(id, call.holder(), wanted).ok()??).ok()?;
+    let state = call.services.node.state();
+    let matched = state.topics().filter(|topic| pattern.matches(&topic.name));
+    Some(matched.filter(|it| call.may(Operation::Describe, Resource::Topic(&it.name))).map(|it| it.id).collect())
 }
 
 /// Takes the request with it, and returns its memory: a rebalance may last minutes, and must not starve producers.
 async fn answer<R, T>(call: &Call, request: R, awaited: Result<Awaited<T>, Failure>) -> Result<T, Failure> {
     drop(request);
+    call.begin_acting().map_err(timed_out)?;
     call.loans.lock().clear();
     awaited?.await.unwrap_or_else(|_| Err(ResponseError::NotCoordinator.into()))
 }
@@ -99,15 +120,16 @@ pub(in crate::apis) async fn leave_group(call: Call, request: LeaveGroupRequest)
 async fn serve_heartbeat<R>(
     call: &Call,
     request: R,
+    matched: Option<Vec<TopicId>>,
     names: fn(&R) -> (&GroupId, &Option<Vec<TopicName>>),
     act: impl FnOnce(&mut Coordinator, &R, &Caller, Now<'_>) -> Result<Awaited<ConsumerGroupHeartbeatResponse>, Failure>,
 ) -> ConsumerGroupHeartbeatResponse {
     let (group_id, topics) = names(&request);
     let awaited = (call.authorize(Operation::Read, Resource::Group(group_id)))
+        .and_then(|()| call.authorize_all(Operation::Describe, topics.iter().flatten().map(|it| Resource::Topic(it))))
         .and_then(|()| {
-            topics.iter().flatten().try_for_each(|it| call.authorize(Operation::Describe, Resource::Topic(it)))
-        })
-        .and_then(|()| coordinate(call, group_id, |group, now| act(group, &request, &caller(call), now)));
+            coordinate(call, group_id, |group, now| act(group, &request, &Caller { matched, ..caller(call) }, now))
+        });
     // A copy, since a slice would keep the whole frame alive.
     let group_id = group_id.to_string();
     answer(call, request, awaited).await.unwrap_or_else(|failure| {
@@ -123,9 +145,11 @@ pub(in crate::apis) async fn consumer_group_heartbeat(
     call: Call,
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Close> {
+    let matched = match_pattern(&call, &request);
     Ok(serve_heartbeat(
         &call,
         request,
+        matched,
         |it| (&it.group_id, &it.subscribed_topic_names),
         Coordinator::consumer_heartbeat,
     )
@@ -143,9 +167,14 @@ pub(in crate::apis) async fn share_group_heartbeat(
         let Failure { code, message } = failure.in_group(&request.group_id);
         return Ok(ShareGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message));
     }
-    let served =
-        serve_heartbeat(&call, request, |it| (&it.group_id, &it.subscribed_topic_names), Coordinator::share_heartbeat)
-            .await;
+    let served = serve_heartbeat(
+        &call,
+        request,
+        None,
+        |it| (&it.group_id, &it.subscribed_topic_names),
+        Coordinator::share_heartbeat,
+    )
+    .await;
     let assignment = served.assignment.map(|assigned| {
         let topics = assigned.topic_partitions.into_iter();
         let topics =

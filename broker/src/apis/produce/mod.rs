@@ -46,14 +46,11 @@ pub(super) async fn produce(
     call: Call,
     request: ProduceRequest,
 ) -> Result<impl Future<Output = Result<Option<ProduceResponse>, Close>>, Close> {
-    // The frame's memory goes with its records, until they are stored.
-    let memory = std::mem::take(&mut *call.loans.lock());
     let received = Instant::now();
     let waiting = request.transactional_id.as_ref().and_then(|id| call.waits_for_store(id));
     let node = &call.services.node;
     let partitions = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let ahead = call.client.partitions_ahead.borrow(partitions).await;
-    call.loans.lock().push(ahead);
     call.services.room_for_records().await;
     call.confirm_user().await?;
 
@@ -79,6 +76,9 @@ pub(super) async fn produce(
             }
         }
     }
+    call.begin_acting()?;
+    // The frame's memory goes with its records, until they are stored.
+    let memory = std::mem::replace(&mut *call.loans.lock(), vec![ahead]);
     let Admitted { mut batches, places, mut responses, mut refused, mut monotonic, verdicts, .. } = admitted;
     verdicts.into_iter().for_each(|verdict| call.services.validator.report(&verdict, call.actor()));
     detach(&mut batches, memory.iter().flatten().map(|loan| loan.num_permits()).sum());

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::borrow::{Borrowed, Wish, begin, borrow, elsewhere, exchange};
 use crate::apis::groups::check_share_group;
-use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest, wait_deadline};
+use crate::call::{CLOSING_EPOCH, Call, Close, Named, OPENING_EPOCH, SessionRequest, timed_out, wait_deadline};
 
 const MEMBER_ID_BYTES_MAX: usize = 36;
 const RECORD_LIMIT_MODE: i64 = 1;
@@ -111,6 +111,7 @@ async fn admit<'request>(
     let mut state = node.state();
     let (added, forgotten) = change.unwrap_or_default();
     let request = SessionRequest { group, member_id, epoch: asked.epoch, added, forgotten };
+    call.begin_acting().map_err(timed_out)?;
     let (mut exchange, mut fetched) = call.client.shares.lock().advance(request, node, &call.services.memory)?;
     fetched.retain(|_| is_fetch && asked.epoch != CLOSING_EPOCH);
 
@@ -123,6 +124,12 @@ async fn admit<'request>(
         is_fresh = fresh.is_ok();
         state = fresh.unwrap_or(state);
     }
+    call.ask_ahead(|| {
+        let named = fetched.iter().chain(asked.acknowledged.keys());
+        let topics = named.filter_map(|(topic, _)| state.topic_with_uuid(topic.as_u128()));
+        topics.for_each(|topic| _ = call.may(Operation::Read, Resource::Topic(&topic.name)));
+    })
+    .await;
     // Only a fresh state may say "no" (R6).
     let locate = |named| {
         locate(call, &state, named).map_err(|it| if is_fresh { it } else { ResponseError::NotLeaderOrFollower.into() })
@@ -257,6 +264,7 @@ async fn fetch(
     let unbegun = begin(call, group, &found).await.err().filter(|it| !it.is(ResponseError::RequestTimedOut));
     let mut borrowed = match wish.records_max > 0 && !found.is_empty() {
         true => {
+            call.ask_ahead(|| drop(elsewhere(call, group, member_id, &found))).await;
             borrow(call, group, &found, exchange, Wish { elsewhere: elsewhere(call, group, member_id, &found), ..wish })
                 .await?
         }

@@ -117,6 +117,7 @@ impl Rig {
             client_id: "client".into(),
             client_host: "host".into(),
             restricted_as: String::new(),
+            matched: None,
             version,
             random: self.requests,
         }

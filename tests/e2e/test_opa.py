@@ -459,7 +459,7 @@ def test_authorized_operations_are_the_policys_and_acls_are_off(sakia, broker, a
         return sakia.run(*words, environment=login)
 
     assert run("cut", "list").code == 0
-    assert "not allowed Alter" in run("cut", "create", "mine").text
+    assert "not allowed Alter" in run("cut", "take", "mine").text
 
 
 @by_owner

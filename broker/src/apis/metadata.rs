@@ -65,9 +65,10 @@ pub(super) async fn metadata(call: Call, request: MetadataRequest) -> Result<Met
             let names = asked.iter().filter_map(|it| match it.1.is_nil() {
                 true => Some(name_in(it)),
                 false => lookup(state, it).ok().map(|topic| &*topic.name),
-            }).await;
+            });
             names.for_each(ask_about);
-        });
+        })
+        .await;
         refused = create_missing(&call, state, asked).await;
     }
 

@@ -242,18 +242,20 @@ pub(super) async fn list_transactions(
     let states: BTreeSet<&str> = request.state_filters.iter().map(|name| name.as_str()).collect();
     let producers: BTreeSet<i64> = request.producer_id_filters.iter().map(|id| **id).collect();
     let started_before = node.now().cluster_ms.saturating_sub(request.duration_filter);
-    let listed = (state.transactions())
-        .filter(|it| steering.owner(it.producer.producer_id.cast_unsigned()).map(|owner| owner.node_id()) == own_id)
-        .filter(|it| states.is_empty() || states.contains(state_name(it)))
-        .filter(|it| producers.is_empty() || producers.contains(&it.producer.producer_id))
-        .filter(|it| request.duration_filter < 0 || it.started_ms < started_before)
-        .filter(|it| pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.id)))
-        .filter(|it| call.may(Operation::Describe, Resource::TransactionalId(&it.id)))
-        .map(|it| {
-            let listed =
-                list_transactions_response::TransactionState::default().with_transactional_id(text(&it.id).into());
-            listed.with_producer_id(it.producer.producer_id.into()).with_transaction_state(state_name(it).into())
-        });
+    let visible = || {
+        (state.transactions())
+            .filter(|it| steering.owner(it.producer.producer_id.cast_unsigned()).map(|owner| owner.node_id()) == own_id)
+            .filter(|it| states.is_empty() || states.contains(state_name(it)))
+            .filter(|it| producers.is_empty() || producers.contains(&it.producer.producer_id))
+            .filter(|it| request.duration_filter < 0 || it.started_ms < started_before)
+            .filter(|it| pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.id)))
+            .filter(|it| call.may(Operation::Describe, Resource::TransactionalId(&it.id)))
+    };
+    call.ask_ahead(|| visible().for_each(drop)).await;
+    let listed = visible().map(|it| {
+        let listed = list_transactions_response::TransactionState::default().with_transactional_id(text(&it.id).into());
+        listed.with_producer_id(it.producer.producer_id.into()).with_transaction_state(state_name(it).into())
+    });
     let unknown = states.iter().filter(|name| !STATES.contains(name)).map(text).collect();
     Ok(ListTransactionsResponse::default()
         .with_transaction_states(listed.collect())

@@ -68,7 +68,6 @@ fn write(name: &str) -> Action<'_> {
 
 impl Rig {
     fn allowing(topics: &[&str]) -> Rig {
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1/data/allow", silent.local_addr().unwrap());
         let cluster = Arc::<Idle>::default();

@@ -105,7 +105,8 @@ async fn alter(
     // Those beyond the first that are under way would be asked about only after commands have left.
     call.ask_ahead(|| {
         alterations.iter().for_each(|(kind, name, _)| _ = call.may(Operation::AlterConfigs, guarded(*kind, name)));
-    }).await;
+    })
+    .await;
     let state = &state;
     let repeats = &repeats;
     let results = stream::iter(alterations).map(|(kind, name, changes)| async move {

@@ -452,7 +452,9 @@ def test_authorized_operations_are_the_policys_and_acls_are_off(sakia, broker, a
 
     described = admin.call("DescribeAcls", 3, **acl_filter())
     assert described.error_code == Refused.SECURITY_DISABLED and "--opa-url" in described.error_message
-    assert errors_in(admin.call("CreateAcls", 3, creations=[acl("user", "Read Topic t")])) == {Refused.SECURITY_DISABLED}
+    assert errors_in(admin.call("CreateAcls", 3, creations=[acl("user", "Read Topic t")])) == {
+        Refused.SECURITY_DISABLED
+    }
 
     def run(*words):
         login = {"SAKIA_BOOTSTRAP": broker.address, "SAKIA_USERNAME": "user", "SAKIA_PASSWORD": password_of("user")}

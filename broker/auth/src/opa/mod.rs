@@ -41,7 +41,7 @@ const SINGLES_PER_TURN: usize = 8;
 const QUESTIONS_PER_QUERY: usize = 1000;
 const TURNS_MAX: usize = 32;
 const TURNS_PER_CLIENT_MAX: usize = 4;
-/// For all the turns that one list of questions takes. It is shorter than clients' own time-outs.
+/// For all the turns that one list of questions takes. A long list gets a second more for each query.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Opa {
@@ -66,8 +66,9 @@ impl Opa {
 
     /// An answer to each question, in any order. Those that were had before a failure stay in the cache.
     async fn answers(&self, context: &Context, questions: Vec<Question>) -> Result<Vec<(Key, Answer)>, Unanswered> {
-        let answers = timeout(WAIT_TIMEOUT, self.ask_in_turns(context, questions)).await;
-        let too_slow = |_| Fault::new(format!("a request has waited {} s", WAIT_TIMEOUT.as_secs()));
+        let limit = WAIT_TIMEOUT + Duration::from_secs((questions.len() / QUESTIONS_PER_QUERY) as u64);
+        let answers = timeout(limit, self.ask_in_turns(context, questions)).await;
+        let too_slow = |_| Fault::new(format!("a request has waited {} s", limit.as_secs()));
         answers.map_err(too_slow).flatten().map_err(|fault| self.fail(&fault.reason))
     }
 

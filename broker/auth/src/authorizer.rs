@@ -6,7 +6,7 @@ use sakia_protocol::{Failure, ResponseError};
 pub use sakia_state::proto::{AclOperation as Operation, ResourceType};
 use sakia_state::security::{Asker, CLUSTER_NAME, USER_PREFIX};
 
-use crate::opa::{Action, Opa};
+use crate::opa::{Action, Context, Opa};
 use crate::refusals::LogLimit;
 use crate::{Cluster, Inquiry, Listener, RequestHeader, SecurityConfig};
 
@@ -79,7 +79,7 @@ impl Authorizer {
         header: impl FnOnce() -> RequestHeader,
     ) -> Option<Inquiry> {
         let opa = self.opa.as_ref().filter(|_| !self.is_unrestricted(principal))?;
-        Some(Inquiry::new(opa, principal, listener, header()))
+        Some(Inquiry::new(opa, Context::new(principal.name, principal.host, listener, header())))
     }
 
     /// No ACL or policy can refuse this principal anything.

@@ -43,14 +43,7 @@ impl OauthConfig {
         if url.password().is_some() {
             return Err("a JWKS is public, so its URL takes no password".into());
         }
-        let trust = trusted.unwrap_or_else(Trust::system);
-        if url.scheme() == "https" && trust.is_empty() {
-            return Err("there is no authority to trust; name one with --oauth-ca".into());
-        }
-        let build = || -> anyhow::Result<_> {
-            Ok(outbound::client(&url, sakia_tls::client_config(trust, None)?, FETCH_TIMEOUT)?)
-        };
-        let client = build().map_err(|error| format!("cannot set up TLS: {error:#}"))?;
+        let client = outbound::trusting(&url, trusted, "--oauth-ca", FETCH_TIMEOUT)?;
         Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
     }
 }

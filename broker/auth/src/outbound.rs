@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Response, Url, redirect};
 use rustls::ClientConfig;
+use sakia_tls::Trust;
 
 pub(crate) fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
@@ -15,6 +16,16 @@ pub(crate) fn is_local(url: &Url) -> bool {
 pub fn client(url: &Url, tls: ClientConfig, timeout: Duration) -> reqwest::Result<Client> {
     let builder = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none()).timeout(timeout);
     if is_local(url) { builder.no_proxy() } else { builder }.build()
+}
+
+/// As [`client`], with no certificate of its own. `trusted` comes from `flag`, in place of the system's authorities.
+pub(crate) fn trusting(url: &Url, trusted: Option<Trust>, flag: &str, timeout: Duration) -> Result<Client, String> {
+    let trust = trusted.unwrap_or_else(Trust::system);
+    if url.scheme() == "https" && trust.is_empty() {
+        return Err(format!("there is no authority to trust; name one with {flag}"));
+    }
+    let build = || -> anyhow::Result<_> { Ok(client(url, sakia_tls::client_config(trust, None)?, timeout)?) };
+    build().map_err(|error| format!("cannot set up TLS: {error:#}"))
 }
 
 /// `None` as soon as more than `bytes_max` have arrived.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::input::Key;
 
 /// Twice what one request may ask, so that no single request pushes out all that others use.
-const ANSWERS_MAX: usize = 2 * super::inquiry::QUESTIONS_MAX;
+const ANSWERS_MAX: usize = 2 * super::QUESTIONS_MAX;
 
 #[derive(Clone, Copy)]
 pub(super) struct Answer {

@@ -4,10 +4,11 @@ use std::hash::{Hash, Hasher};
 use std::net::Ipv6Addr;
 
 use ring::digest::{self, SHA256};
+use sakia_state::proto::{AclOperation as Operation, ResourceType};
 use sakia_state::security::USER_PREFIX;
 use serde_json::{Value, json};
 
-use crate::{Auth, Listener, Operation, Principal, ResourceType};
+use crate::{Auth, Listener};
 
 /// A digest of all that a question says, so that a long name takes no more of the cache than a short one.
 pub(super) type Key = [u8; 32];
@@ -34,7 +35,7 @@ struct Request {
 }
 
 /// What the questions of one request have in common.
-pub(super) struct Context {
+pub(crate) struct Context {
     request: Request,
     hashed: Digest,
 }
@@ -87,7 +88,7 @@ impl Digest {
 }
 
 impl Context {
-    pub fn new(principal: Principal<'_>, listener: &Listener, header: RequestHeader) -> Context {
+    pub fn new(principal: &str, host: &str, listener: &Listener, header: RequestHeader) -> Context {
         let protocol = match (listener.auth, listener.tls().is_some()) {
             (Auth::Sasl, true) => "SASL_SSL",
             (Auth::Sasl, false) => "SASL_PLAINTEXT",
@@ -96,8 +97,7 @@ impl Context {
         };
         // Kafka names a listener in capitals, and by default after its protocol.
         let listener = if listener.name.is_empty() { protocol } else { &listener.name }.to_ascii_uppercase();
-        let request =
-            Request { principal: principal.name.into(), host: principal.host.into(), listener, protocol, header };
+        let request = Request { principal: principal.into(), host: host.into(), listener, protocol, header };
         Context { hashed: Digest::of(&request), request }
     }
 

@@ -19,11 +19,8 @@ use tokio::task::{unconstrained, yield_now};
 use tokio::time::Instant;
 
 use super::input::{Action, Context, Key, Question};
-use super::{Answer, Opa, QUESTIONS_PER_QUERY, RequestHeader};
-use crate::{Listener, Principal};
+use super::{Answer, Opa, QUESTIONS_MAX, QUESTIONS_PER_QUERY};
 
-/// As many as a request may have elements.
-pub(super) const QUESTIONS_MAX: usize = 250_000;
 /// Each run learns the answers on which its next questions depend. Few handlers need more than three.
 const RUNS_MAX: usize = 32;
 /// Nothing has a longer name, and one is denied without asking.
@@ -69,9 +66,8 @@ impl Progress {
 }
 
 impl Inquiry {
-    pub(crate) fn new(opa: &Arc<Opa>, principal: Principal<'_>, listener: &Listener, header: RequestHeader) -> Inquiry {
-        let context = Arc::new(Context::new(principal, listener, header));
-        Inquiry { opa: Arc::clone(opa), context, progress: Mutex::default() }
+    pub(crate) fn new(opa: &Arc<Opa>, context: Context) -> Inquiry {
+        Inquiry { opa: Arc::clone(opa), context: Arc::new(context), progress: Mutex::default() }
     }
 
     pub(crate) fn allows(&self, action: Action<'_>) -> bool {

@@ -24,14 +24,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use self::cache::{Answer, Cache};
-pub(crate) use self::input::Action;
 pub use self::input::RequestHeader;
-use self::input::{Context, Key, Question};
+pub(crate) use self::input::{Action, Context};
+use self::input::{Key, Question};
 pub use self::inquiry::{Inquiry, Unanswered};
 use self::server::Fault;
 pub use self::server::OpaConfig;
 use crate::Cluster;
 
+/// Of one request. It may have as many elements.
+const QUESTIONS_MAX: usize = 250_000;
 /// Up to so many questions go one by one, as the plugin sends them, so that each has its line in OPA's decision log.
 const SINGLES_MAX: usize = 100;
 /// The same for a server that withholds its Query API.

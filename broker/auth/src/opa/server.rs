@@ -69,14 +69,7 @@ impl OpaConfig {
         if trusted.is_some() && rule_url.scheme() != "https" {
             return Err("--opa-ca is given, so it must be https://".into());
         }
-        let trust = trusted.unwrap_or_else(Trust::system);
-        if rule_url.scheme() == "https" && trust.is_empty() {
-            return Err("there is no authority to trust; name one with --opa-ca".into());
-        }
-        let build = || -> anyhow::Result<_> {
-            Ok(outbound::client(&rule_url, sakia_tls::client_config(trust, None)?, CALL_TIMEOUT)?)
-        };
-        let client = build().map_err(|error| format!("cannot set up TLS: {error:#}"))?;
+        let client = outbound::trusting(&rule_url, trusted, "--opa-ca", CALL_TIMEOUT)?;
         Ok(OpaConfig { client, rule_url, query_url, query, lifetime })
     }
 

@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::advance;
 
 use super::*;
-use crate::{Auth, Listener, Operation, Principal, ResourceType};
+use crate::{Auth, Listener, Operation, ResourceType};
 
 const LIFETIME: Duration = Duration::from_secs(30);
 
@@ -50,16 +50,12 @@ struct Rig {
     _silent: std::net::TcpListener,
 }
 
-fn principal(host: &str) -> Principal<'_> {
-    Principal { name: "User:alice", host, inquiry: None }
-}
-
 fn header() -> RequestHeader {
     RequestHeader { client_id: "app".into(), api_key: 0, api_version: 9, header_version: 2, software: None }
 }
 
 fn context(host: &str) -> Context {
-    Context::new(principal(host), &Listener::new("outside".into(), Auth::Sasl, None), header())
+    Context::new("User:alice", host, &Listener::new("outside".into(), Auth::Sasl, None), header())
 }
 
 fn write(name: &str) -> Action<'_> {
@@ -82,7 +78,7 @@ impl Rig {
     }
 
     fn inquiry(&self) -> Inquiry {
-        Inquiry::new(&self.opa, principal("::1"), &Listener::new("outside".into(), Auth::Sasl, None), header())
+        Inquiry::new(&self.opa, context("::1"))
     }
 
     /// `None` if the request has to wait.
@@ -160,9 +156,9 @@ fn the_cache_is_bounded_and_keeps_what_is_in_use() {
     let cache = Cache::new(LIFETIME);
     let now = Instant::now();
     let key = |number: usize| std::array::from_fn(|index| (number >> (index % 8 * 8)) as u8);
-    for number in 0..=2 * inquiry::QUESTIONS_MAX {
+    for number in 0..=2 * QUESTIONS_MAX {
         cache.put(key(number), Answer { allowed: true, asked: now });
-        if number == inquiry::QUESTIONS_MAX {
+        if number == QUESTIONS_MAX {
             assert!(cache.get(&key(0), now).is_some());
         }
     }

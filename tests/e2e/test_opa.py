@@ -462,6 +462,8 @@ def test_authorized_operations_are_the_policys_and_acls_are_off(sakia, broker, a
 
     assert run("cut", "list").code == 0
     assert "not allowed Alter" in run("cut", "take", "mine").text
+    assert run("freeze", "list").code == 0
+    assert "not allowed Alter" in run("freeze", "set", "--topic", "t", "--reason", "mine").text
 
 
 @by_owner

@@ -5,7 +5,7 @@ use sakia_kernels::producer::exact_epoch_successor;
 
 use crate::audit::{change, details, step};
 use crate::draft::{DONE, Decide, Decision};
-use crate::governance::Loss;
+use crate::loss::Loss;
 use crate::proto::{
     Actor, ClusterRecord, Code, Member, Process, ReaderRaised, Refusal, SetHistory, WalMoved, fact, record,
 };

@@ -2,7 +2,7 @@
 
 use crate::audit::{Details, change, details};
 use crate::draft::{DONE, Decide, Decision, Halt};
-use crate::governance::Loss;
+use crate::loss::Loss;
 use crate::proto::fork_fact::{Kind, Phase};
 use crate::proto::{ForkFact, PinChanged, Refusal, command, fact, record};
 use crate::subject::{Apply, Describe, InCopy, Restore, Subject};

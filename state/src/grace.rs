@@ -10,7 +10,7 @@
 
 use crate::audit::{Details, change};
 use crate::draft::{DONE, Decision, Halt};
-use crate::governance::Loss;
+use crate::loss::Loss;
 use crate::proto::{AuditEvent, Compacted, Member, command, fact};
 use crate::{Draft, Now, PartitionId, State, TopicId, TopicSettings};
 

@@ -12,6 +12,7 @@
 //! | [`limits`] | how much the state may hold, and who is refused when it is full |
 //! | `replay`, `copy` | a state from entries or a checkpoint, and the state of a restored copy |
 //! | `grace` | the days in which nothing in a restored copy expires |
+//! | `loss`, `governance` | the ways to destroy data, and the freezes and approvals that stop them |
 //! | `pins` | which earlier states must be kept, and a state with only some of its topics |
 //! | the others | one subject each, with its schema under `proto/` |
 
@@ -32,6 +33,7 @@ mod ids;
 mod imports;
 pub mod limits;
 mod logs;
+mod loss;
 mod members;
 mod now;
 mod pins;

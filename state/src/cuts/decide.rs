@@ -6,7 +6,7 @@ use sakia_kernels::cut::{CutSize, CutSizeFacts, cut_expired, cut_target_count_de
 
 use super::{CUTS_MAX, DEFINITIONS_MAX, PARTITIONS_MAX, check_name};
 use crate::draft::{DONE, Decide, Decision, Halt};
-use crate::governance::Loss;
+use crate::loss::Loss;
 use crate::pins::WANTED_PINS_MAX;
 use crate::proto::cut_fact::Kind;
 use crate::proto::{

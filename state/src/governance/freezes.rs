@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use sakia_kernels::freeze::{FreezeScope, LogChange, freeze_refuses, freeze_scope_decision};
 
-use super::{Governance, Loss, check_reason, invalid, refused};
+use super::{Governance, check_reason, invalid, refused};
 use crate::draft::{DONE, Decision};
 use crate::limits::Usage;
+use crate::loss::Loss;
 use crate::proto::governance_fact::Kind;
 use crate::proto::{
     CutDefinition, Freeze, Frozen, ImportFact, Refusal, Signature, TopicScope, fact, import_fact, outcome,

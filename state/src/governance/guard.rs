@@ -6,33 +6,12 @@ use sakia_kernels::break_glass::{PermitStatus, select_break_glass_candidate};
 
 use super::refused;
 use crate::draft::Halt;
+use crate::loss::Loss;
 use crate::proto::governance_fact::Kind;
 use crate::proto::permit::Action;
-use crate::proto::{CutName, Freeze, Permit, Policy, ProposalRecord, ProposalStep, Refusal};
+use crate::proto::{Permit, ProposalRecord, ProposalStep, Refusal};
 use crate::settings::{Overrides, Scope};
-use crate::{Draft, PartitionId, State, Topic, TopicId, TopicSettings};
-
-/// What a command is about to do, which destroys data or lets it be destroyed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Loss<'a> {
-    Topic(TopicId),
-    /// Up to this log start.
-    Records(PartitionId, i64),
-    /// The settings that it is to have.
-    TopicSettings(TopicId, &'a Overrides),
-    ClusterSettings(&'a Overrides),
-    /// A shorter window.
-    History(i64),
-    Hold,
-    /// These cuts are deleted, or may be pushed out sooner.
-    Cuts(&'a CutName),
-    Pin(&'a str),
-    Grace,
-    /// Versions of this subject are deleted for good.
-    Subject(&'a str),
-    Freeze(&'a Freeze),
-    Policy(&'a Policy),
-}
+use crate::{Draft, State, Topic, TopicSettings};
 
 impl TopicSettings {
     /// Whether a record could go sooner under these. Each setting counts by itself, even while the cleanup policy makes

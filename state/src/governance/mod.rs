@@ -21,7 +21,6 @@ use std::sync::Arc;
 use imbl::OrdMap;
 pub use sakia_kernels::break_glass::PermitStatus;
 
-pub(crate) use self::guard::Loss;
 use crate::draft::{Decide, Decision, Halt};
 use crate::limits::Usage;
 use crate::proto::governance_command::{self, Request};

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use prost::Message;
 use sakia_kernels::break_glass::{PermitFacts, PermitStatus, break_glass_admission, break_glass_consumption_decision};
 
-use super::{Governance, Loss, check_reason, invalid, refused};
+use super::{Governance, check_reason, invalid, refused};
 use crate::draft::{DONE, Decision};
 use crate::limits::Usage;
+use crate::loss::Loss;
 use crate::proto::governance_fact::Kind;
 use crate::proto::{Permit, Policy, Proposal, ProposalRecord, ProposalStep, Refusal, Signature, TopicScope};
 use crate::{Draft, State};

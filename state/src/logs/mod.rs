@@ -26,7 +26,7 @@ pub use self::objects::Objects;
 pub use self::paged::PAGED_IN_NAMED_MS;
 use crate::audit::{change, details, step};
 use crate::draft::{Decide, Decision, Halt};
-use crate::governance::Loss;
+use crate::loss::Loss;
 use crate::proto::{Aborted, Code, PartitionName, Refusal, Section, Trim, fact, outcome, record};
 use crate::subject::{Apply, Describe, Subject};
 use crate::topics::unknown_topic;

@@ -5,8 +5,8 @@ use prost::Message;
 
 use crate::Draft;
 use crate::draft::{Decide, Decision, Halt};
-use crate::governance::Loss;
 use crate::limits::{Growth, Holder};
+use crate::loss::Loss;
 use crate::proto::{
     Code, DeleteVersions, Refusal, RegisterSchema, SchemaCommand, SchemaFact, SchemaOutcome, SchemaReference,
     SchemaVersion, StoredSchema, SubjectRules, fact, outcome, schema_command, schema_fact,

@@ -20,8 +20,8 @@ use self::setting::invalid;
 pub use self::setting::{Origin, Overrides, Setting, SettingKind};
 use crate::audit::{Details, change, step};
 use crate::draft::{DONE, Decide, Decision};
-use crate::governance::Loss;
 use crate::limits::{Caps, GROUP_ID_BYTES_MAX, Growth, Holder, Tally, Usage};
+use crate::loss::Loss;
 use crate::proto::setting_change::Operation;
 use crate::proto::{
     ClusterConfigured, Code, ConfigureCluster, ConfigureGroup, GroupConfigured, Refusal, SetHistory, SetUpCluster,

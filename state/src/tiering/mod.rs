@@ -6,8 +6,8 @@ use sakia_kernels::checkpoint::{HistoryHold, history_window_start};
 
 use crate::audit::{Details, change, details};
 use crate::draft::{DONE, Decide, Decision, Halt};
-use crate::governance::Loss;
 pub use crate::logs::{Objects, PAGED_IN_NAMED_MS, Untiered};
+use crate::loss::Loss;
 use crate::proto::{
     Code, Expire, Fence, Hold, HoldHistory, Refusal, TieringCommand, TieringFact, TieringRecord, fact, record,
     tiering_command, tiering_fact, tiering_record,

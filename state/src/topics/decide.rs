@@ -3,8 +3,8 @@
 use super::{Topics, unknown_topic};
 use crate::check_topic_name;
 use crate::draft::{DONE, Decide, Decision};
-use crate::governance::Loss;
 use crate::limits::{Cap, Caps, Growth, Holder, Usage};
+use crate::loss::Loss;
 use crate::proto::{
     Code, ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic, Refusal, TopicConfigured, TopicRecord, fact, outcome,
 };

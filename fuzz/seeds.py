@@ -16,10 +16,11 @@ from harness import schemas
 from harness.batches import CODECS, CONTROL, TRANSACTIONAL, Record, batch
 from harness.broker import Broker, Sakia
 from harness.groups import HandMember, commit, subscription
-from harness.logins import Session, secured
+from harness.logins import Session
 from harness.shares import ACCEPT, DEAD_LETTERS, REJECT, RELEASE, Worker, numbers, prepare
 from harness.storage import LATEST_TIERED
 from harness.stores import Directory
+from harness.tokens import create, expire, with_tokens
 from harness.transactor import Transactor
 from harness.wait import wait_for
 
@@ -29,8 +30,16 @@ SAMPLES = {"string": "name", "bytes": b"bytes", "records": b"records"}
 LOGINS = [
     b"alice\0alice\0password",
     b"n,a=a=2Cb=3D,n=a=2Cb=3D,r=nonce,tokenauth=false",
+    b"n,,n=AAECAwQFBgcICQoLDA0ODw,r=nonce,x=y,tokenauth=true",
     b"c=biws,r=nonce,x=extension,p=cHJvb2Y=",
     b"n,a=alice,\1auth=Bearer e30.e30.c2ln\1key=value\1\1",
+]
+JWT_CLAIMS = {"iss": "issuer", "aud": ["kafka", "other"], "sub": "alice", "exp": 2000, "nbf": 999.5}
+JWKS = [
+    {"kty": "RSA", "kid": "k", "use": "sig", "alg": "RS256", "n": "AP" + "_" * 341 + "=", "e": "AQAB"},
+    {"kty": "EC", "kid": "k", "crv": "P-256", "x": "A" * 43, "y": "A" * 43},
+    {"kty": "OKP", "crv": "Ed25519", "x": "A" * 43},
+    {"kty": "oct", "k": "AAAA"},
 ]
 RECORDING = [
     {"zrec": 1, "selectors": ["sakia/**"], "base": "sakia", "captured_at": "2026-01-31T09:00:00Z"},
@@ -139,6 +148,14 @@ def schemas_with_records() -> Iterator[bytes]:
         yield seed(2, draft | JSON_KEYWORDS, JSON_PART, order, json.dumps(order | {"x-a": "2026-01-31"}).encode())
 
 
+def bearer_tokens() -> Iterator[bytes]:
+    """A header, claims and a JWKS; and a whole token."""
+    for algorithm in ("EdDSA", "RS256", "PS512", "ES256", "HS256"):
+        for more in ({}, {"kid": "k", "typ": "JWT"}, {"crit": ["exp"], "jwk": JWKS[1], "x5c": ["AA"]}):
+            yield "\0".join(map(json.dumps, [{"alg": algorithm, **more}, JWT_CLAIMS, {"keys": JWKS}])).encode()
+    yield b"eyJhbGciOiJFZERTQSIsImtpZCI6ImsifQ.eyJleHAiOjF9.AA"
+
+
 def _use_everything(client: Session) -> None:
     client.create_topic("events", 2, {"retention.ms": "86400000"})
     client.create_topic("gone", 1, {"cleanup.policy": "compact"})
@@ -159,6 +176,9 @@ def _use_everything(client: Session) -> None:
     worker.outcome({0: REJECT, 2: ACCEPT, 3: RELEASE})
     client.try_delete_records("events", 1)
     client.add_user("alice", "Read Topic events")
+    for period_ms in (60_000, -1):
+        expire(client, create(client, "alice").hmac, period_ms)
+    create(client)
     rate = {"key": "producer_byte_rate", "value": 1e6}
     client.call(
         "AlterClientQuotas", 1, entries=[{"entity": [{"entity_type": "user", "entity_name": None}], "ops": [rate]}]
@@ -184,7 +204,7 @@ def objects(binary: Path) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         store = Directory(Path(scratch, "store"))
         with closing(Broker(Sakia(binary, Path(scratch)), store, tier_interval="100ms")) as broker:
-            with Session(secured(broker).start().address) as client:
+            with Session(with_tokens(broker).start().address) as client:
                 _use_everything(client.login())
                 wait_for("a segment", lambda: client.try_list_offset("events", LATEST_TIERED, version=9).offset >= 0)
                 wait_for("a checkpoint", lambda: store.keys("checkpoints") and store.keys("audit"))
@@ -208,6 +228,7 @@ def objects(binary: Path) -> Iterator[bytes]:
 def main(binary: Path, corpus: Path) -> None:
     seeds = {"request": list(requests()), "batch": list(batches()), "bucket": list(objects(binary))}
     seeds["schema"] = list(schemas_with_records())
+    seeds["jwt"] = list(bearer_tokens())
     recording = "".join(json.dumps(row) + "\n" for row in RECORDING)
     seeds |= {"sasl": LOGINS, "zrec": [recording.encode(), recording.replace("\n", "\r\n").encode("utf-8-sig")]}
     for target, inputs in seeds.items():

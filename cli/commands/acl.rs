@@ -76,7 +76,7 @@ struct Rule {
     #[arg(value_name = "USER", value_parser = principal)]
     principal: String,
 
-    /// read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write, cluster-action or all
+    /// read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write, cluster-action, create-tokens, describe-tokens or all
     #[arg(short, long, value_name = "LIST", value_delimiter = ',', value_parser = operation)]
     operation: Vec<AclOperation>,
 
@@ -102,6 +102,14 @@ struct Resources {
     #[arg(long, value_name = "NAME")]
     transactional_id: Vec<String>,
 
+    /// A delegation token's id, or * for all; may be repeated
+    #[arg(long, value_name = "ID")]
+    delegation_token: Vec<String>,
+
+    /// A user as the owner of delegation tokens, or * for all; may be repeated
+    #[arg(long, value_name = "USER", value_parser = token_owner)]
+    user_principal: Vec<String>,
+
     /// The cluster itself
     #[arg(long)]
     cluster: bool,
@@ -121,6 +129,8 @@ impl Resources {
             (ResourceType::Topic, &self.topic),
             (ResourceType::Group, &self.group),
             (ResourceType::TransactionalId, &self.transactional_id),
+            (ResourceType::DelegationToken, &self.delegation_token),
+            (ResourceType::User, &self.user_principal),
         ];
         let named = kinds.into_iter().flat_map(|(kind, names)| {
             names.iter().map(move |name| (kind as i8, pattern_type as i8, Some(name.clone().into())))
@@ -165,7 +175,10 @@ impl Acl {
 
 async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> anyhow::Result<Vec<[String; 7]>> {
     let patterns = rule.resources.patterns(PatternType::Literal);
-    ensure!(!patterns.is_empty(), "name a resource with --topic, --group, --transactional-id or --cluster");
+    ensure!(
+        !patterns.is_empty(),
+        "name a resource with --topic, --group, --transactional-id, --delegation-token, --user-principal or --cluster"
+    );
     ensure!(!rule.operation.is_empty(), "name what is meant with --operation");
     ensure!(
         !has_spaced_subject(&rule.principal),
@@ -211,7 +224,10 @@ async fn create(cluster: &mut Cluster, rule: Rule, permission: Permission) -> an
 /// Whether any request needs this operation on this type of resource.
 fn applies(operation: AclOperation, kind: ResourceType) -> bool {
     use AclOperation::*;
-    use ResourceType::{Cluster, Group, Topic, TransactionalId};
+    use ResourceType::{Cluster, Group, Topic, TransactionalId, User};
+    if kind == User {
+        return matches!(operation, All | CreateTokens | DescribeTokens);
+    }
     matches!(
         (operation, kind),
         (All | Describe, _)
@@ -334,7 +350,12 @@ fn row(
     ]
 }
 
-fn principal(text: &str) -> Result<String, &'static str> {
+/// As a resource, a user is named with its `User:`, and all of them by a bare `*`.
+fn token_owner(text: &str) -> Result<String, &'static str> {
+    principal(text).map(|owner| if &owner[USER_PREFIX.len()..] == "*" { "*".into() } else { owner })
+}
+
+pub(super) fn principal(text: &str) -> Result<String, &'static str> {
     let prefixed =
         text.split_at_checked(USER_PREFIX.len()).filter(|(prefix, _)| prefix.eq_ignore_ascii_case(USER_PREFIX));
     if text.split_once(':').is_some_and(|(kind, _)| kind.eq_ignore_ascii_case("Group")) {

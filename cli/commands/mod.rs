@@ -35,6 +35,7 @@ mod suggestion;
 mod tally;
 #[cfg(test)]
 mod tests;
+pub mod token;
 pub mod topic;
 mod tree;
 mod undelete;

@@ -55,7 +55,7 @@ enum Action {
     #[command(after_help = "Example:\n  sakia user list")]
     List,
 
-    /// Delete a user and close its connections; its ACLs stay
+    /// Delete a user, close its connections and end its delegation tokens; its ACLs stay
     #[command(after_help = "Example:\n  sakia user delete alice")]
     Delete {
         /// The user to delete

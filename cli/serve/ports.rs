@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use sakia_auth::delegation::DelegationConfig;
 use sakia_auth::{Auth, DecoyKey, Listener, Mechanism, OauthConfig, OpaConfig, SecurityConfig, tls};
 use sakia_broker::{Broker, Protocol};
 use sakia_client::Address;
@@ -50,6 +51,7 @@ impl Ports {
             reauth_interval: options.reauth_interval,
             decoy_key: DecoyKey::default(),
             oauth: oauth(options)?,
+            delegation: delegation(options, &plans)?,
         };
         let superuser_password =
             secret("--superuser-password-file", options.superuser_password_file.as_deref(), PASSWORD_VARIABLE)?;
@@ -220,6 +222,22 @@ fn opa(options: &SecuritySettings, has_auth: bool) -> anyhow::Result<Option<OpaC
     Ok(Some(config))
 }
 
+fn delegation(options: &SecuritySettings, plans: &[Plan]) -> anyhow::Result<Option<DelegationConfig>> {
+    let file = options.delegation_token_secret_file.as_deref();
+    let Some(secret) = secret("--delegation-token-secret-file", file, "SAKIA_DELEGATION_TOKEN_SECRET")? else {
+        return Ok(None);
+    };
+    anyhow::ensure!(
+        plans.iter().any(|plan| plan.auth == Auth::Sasl && plan.protocol == Protocol::Kafka)
+            && options.mechanisms().iter().any(|it| matches!(it, Mechanism::Scram(_))),
+        "a secret for delegation tokens is given, but they log in with SCRAM, which no listener takes; add --auth sasl, \
+         and have a SCRAM mechanism among --sasl-mechanisms"
+    );
+    let config =
+        DelegationConfig::new(&secret, options.delegation_token_max_lifetime, options.delegation_token_expiry_time);
+    config.map(Some).map_err(|reason| anyhow!("the secret for delegation tokens is too short: {reason}"))
+}
+
 fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {
     let (Some(url), Some(issuer), Some(audience)) =
         (&options.oauth_jwks_url, &options.oauth_issuer, &options.oauth_audience)
@@ -229,6 +247,6 @@ fn oauth(options: &SecuritySettings) -> anyhow::Result<Option<OauthConfig>> {
     let trust = |path| sakia_tls::Trust::only(&sakia_tls::Pem::read("--oauth-ca", path)?);
     let trusted = options.oauth_ca.as_deref().map(trust).transpose()?;
     let expected = [issuer, audience, &options.oauth_user_claim].map(String::clone);
-    let config = OauthConfig::new(url, trusted, expected, options.oauth_jwks_refresh);
+    let config = OauthConfig::new(url, trusted, expected, options.oauth_jwks_refresh, options.oauth_jwks_max_age);
     config.map(Some).map_err(|reason| anyhow!("--oauth-jwks-url: {reason}"))
 }

@@ -74,6 +74,10 @@ pub struct SecuritySettings {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::interval)]
     pub oauth_jwks_refresh: Duration,
 
+    /// For how long the keys that were fetched last still work while the issuer is away
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::interval)]
+    pub oauth_jwks_max_age: Duration,
+
     /// The authorities to trust for --oauth-jwks-url, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub oauth_ca: Option<PathBuf>,
@@ -89,6 +93,18 @@ pub struct SecuritySettings {
     /// The authorities to trust for --opa-url, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub opa_ca: Option<PathBuf>,
+
+    /// Turns on delegation tokens: a file with the secret that all brokers share, or else SAKIA_DELEGATION_TOKEN_SECRET
+    #[arg(long, value_name = "FILE")]
+    pub delegation_token_secret_file: Option<PathBuf>,
+
+    /// For how long a delegation token holds after it is created or renewed
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::interval)]
+    pub delegation_token_expiry_time: Duration,
+
+    /// The age past which no renewal takes a delegation token
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = values::interval)]
+    pub delegation_token_max_lifetime: Duration,
 }
 
 impl SecuritySettings {

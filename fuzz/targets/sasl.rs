@@ -1,4 +1,5 @@
-//! The messages of PLAIN, SCRAM and OAUTHBEARER. What is accepted must account for the bytes that were sent.
+//! The messages of PLAIN, SCRAM with and without a delegation token, and OAUTHBEARER. What is accepted must account for
+//! the bytes that were sent.
 #![no_main]
 
 // By its path, since `sakia-auth` would bring TLS and an HTTP client into this build.
@@ -14,6 +15,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert_eq!([first.header, first.bare].concat().as_bytes(), data);
         let name = first.user.replace('=', "=3D").replace(',', "=2C");
         assert!(first.bare.starts_with(&format!("n={name},r={}", first.nonce)));
+        let mut extensions = first.bare.split(',').skip(2);
+        assert_eq!(first.is_token, extensions.any(|it| it.to_ascii_lowercase() == "tokenauth=true"));
     }
     if let Ok(last) = messages::client_final(data) {
         assert!(data.starts_with(format!("{},p=", last.without_proof).as_bytes()));

@@ -20,6 +20,7 @@ use crate::{ApplyError, Draft, Slot, State, TopicId};
 const WAITING_BYTES_MAX: usize = 64 << 20;
 /// Room beyond that for all but what applications do by themselves, so that an operator can still act.
 const RESERVE_BYTES: usize = WAITING_BYTES_MAX / 4;
+const AUTOMATIC_ACTIONS: [&str; 5] = ["records.delete", "offsets.set", "token.create", "token.renew", "token.shorten"];
 /// A client chooses its id, and one request can make thousands of events.
 const CLIENT_ID_BYTES_MAX: usize = 256;
 
@@ -165,7 +166,7 @@ impl Draft {
         let decision = self.dispatch(command);
         let changes = self.authored.take().map_or_else(Vec::new, |authored| authored.changes);
         let outcome = decision?;
-        let is_automatic = changes.iter().all(|change| matches!(&*change.action, "records.delete" | "offsets.set"));
+        let is_automatic = changes.iter().all(|change| AUTOMATIC_ACTIONS.contains(&&*change.action));
         let bytes_max = WAITING_BYTES_MAX + if is_automatic { 0 } else { RESERVE_BYTES };
         if !changes.is_empty() && self.state.audit.waiting_bytes >= bytes_max {
             let reason = "too many changes wait to be copied to audit/; see the sequencer's log, and try again";

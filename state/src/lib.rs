@@ -51,6 +51,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 pub mod tiering;
+mod tokens;
 mod topic_name;
 mod topics;
 mod transactions;
@@ -133,6 +134,7 @@ subjects! {
     tiering: tiering::Tiering,
     compaction: compaction::Compaction,
     security: security::Security,
+    tokens: tokens::Tokens,
     imports: imports::Imports,
     schemas: schemas::Schemas,
     cuts: cuts::Cuts,

@@ -8,7 +8,7 @@ import pytest
 
 from harness.batches import batch
 from harness.client import fetch_fields, fetched, produce_fields, produced
-from harness.denials import G, T, X, guarded_apis
+from harness.denials import OWNER, G, T, X, guarded_apis
 from harness.groups import commit, committed
 from harness.logins import (
     ADMIN,
@@ -26,6 +26,7 @@ from harness.logins import (
 )
 from harness.net import HOST
 from harness.relay import Relay
+from harness.tokens import create, with_tokens
 from harness.transactor import Transactor
 from harness.wait import wait_for
 from harness.wire import Error, api_key, frame, request_header
@@ -35,12 +36,13 @@ DENIALS = {
     "Group": Refused.GROUP,
     "Cluster": Refused.CLUSTER,
     "TransactionalId": Refused.TRANSACTIONAL_ID,
+    "User": Refused.TOKEN,
 }
 
 
 @pytest.fixture
 def broker(new_broker, directory):
-    return secured(new_broker(directory)).start()
+    return with_tokens(new_broker(directory)).start()
 
 
 @pytest.fixture
@@ -60,7 +62,7 @@ def new_user(broker, admin, cleanup):
 @pytest.fixture
 def apis(admin):
     """The name, row and versions of every API that is advertised, the handshake's two aside."""
-    table = guarded_apis(admin.create_topic(T).topic_id)
+    table = guarded_apis(admin.create_topic(T).topic_id, create(admin, owner=OWNER).hmac)
     admin.append(T, b"secret-value")
     assert commit(admin, G, T, 1) == Error.NONE
     Transactor(admin, X, 2)
@@ -91,8 +93,12 @@ def test_every_api_is_refused_before_a_login_and_denied_without_grants(broker, a
                     stranger.send(api, version, **row.fields)
                     assert stranger.is_closed_unanswered()
 
+            if version < row.since:
+                continue
             response = nobody.call(api, version, **row.fields)
-            if row.hides or not row.grants or (api == "DescribeLogDirs" and version < 3):
+            if row.refusal:
+                assert errors_in(response) == {row.refusal}
+            elif row.hides or not row.grants or (api == "DescribeLogDirs" and version < 3):
                 assert not errors_in(response) and "secret" not in str(response.to_dict())
             elif api == "AddPartitionsToTxn" and version >= 4:
                 assert errors_in(response) == {Refused.CLUSTER}
@@ -109,7 +115,7 @@ def test_every_api_needs_each_of_its_grants_and_no_other(apis, admin, new_user):
     for api, row, versions in apis:
         print(api)
         version = 3 if api == "AddPartitionsToTxn" else versions[-1]
-        user = new_user(api, "All Topic *", "All Group *", "All TransactionalId *", "All Cluster")
+        user = new_user(api, "All Topic *", "All Group *", "All TransactionalId *", "All User *", "All Cluster")
         for grant in row.grants:
             # These on the cluster stand in for the same on a topic or group.
             also = [f"{grant.split()[0]} Cluster", "ClusterAction Cluster"] if "Cluster" not in grant else []

@@ -15,7 +15,7 @@ def assert_closed_with(broker, sent, *words):
 
 
 def test_the_log_says_for_which_request_a_connection_was_closed(broker, client, topic):
-    assert_closed_with(broker, frame(request_header(38, 1)), "CreateDelegationToken version 1", "not served")
+    assert_closed_with(broker, frame(request_header(71, 0)), "GetTelemetrySubscriptions version 0", "not served")
     assert_closed_with(broker, frame(request_header(4, 0)), "LeaderAndIsr version 0")
     assert_closed_with(broker, frame(request_header(api_key("Metadata"), 99)), "Metadata version 99", "0 to 13")
     assert_closed_with(broker, frame(request_header(api_key("ListOffsets"), 1)), "ListOffsets version 1", "replica_id")

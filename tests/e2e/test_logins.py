@@ -267,6 +267,17 @@ def test_a_withdrawn_key_stops_working_with_no_new_one_in_sight(new_broker, dire
     wait_for("the key to go", lambda: session(broker).try_login("", token, "OAUTHBEARER").error_code == Refused.LOGIN)
 
 
+def test_keys_past_their_maximum_age_judge_no_token_until_the_issuer_is_back(new_broker, directory, session, issuer):
+    broker = secured(new_broker(directory, oauth_jwks_max_age="1ms", **issuer.settings)).start()
+    session(broker).login("", token := issuer.token("user"), "OAUTHBEARER")
+    issuer.status = 503
+    with pytest.raises(ConnectionError):
+        session(broker).try_login("", token, "OAUTHBEARER")
+    wait_for("the reason", lambda: "--oauth-jwks-max-age" in broker.stderr)
+    issuer.status = 200
+    session(broker).login("", token, "OAUTHBEARER")
+
+
 def test_no_secret_is_stored_logged_or_shown(new_broker, directory, session, issuer, sakia):
     broker = secured(new_broker(directory, log_level="trace", **issuer.settings)).start()
     stored, token = credential("user", password_of("user")), issuer.token("user")

@@ -9,9 +9,11 @@ from test_replicas import create
 
 from harness.batches import CODECS, codecs_in
 from harness.client import EARLIEST
+from harness.logins import Session
 from harness.programs import PROGRAMS, installed, java_client
 from harness.shares import DEAD_LETTERS, numbers, prepare
 from harness.tap import Tap
+from harness.tokens import with_tokens
 from harness.transactor import Transactor, read_committed
 from harness.wire import api_key
 
@@ -55,8 +57,8 @@ def assert_copied_once(client, printed):
 def java(need):
     need("javac")
     classpath = java_client()
-    return lambda *arguments: lines(
-        "java", "-XX:TieredStopAtLevel=1", "-cp", classpath, PROGRAMS / "Check.java", *arguments
+    return lambda *arguments, program="Check.java": lines(
+        "java", "-XX:TieredStopAtLevel=1", "-cp", classpath, PROGRAMS / program, *arguments
     )
 
 
@@ -96,6 +98,17 @@ def test_the_java_share_consumer_with_renewal_a_strict_limit_and_lag(java, broke
     assert (first, after_reset) == (b"0:1,1:1,2:1", b"4:1,5:1")
     assert sorted(b",".join(later).split(b",")) == [b"1:1", b"1:2", b"3:1", b"4:1", b"5:1"]
     assert client.offset("dead") == 1
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_the_java_client_with_delegation_tokens(java, new_broker, directory, mechanism):
+    broker = with_tokens(new_broker(directory)).start()
+    with Session(broker.address).login() as admin:
+        admin.create_topic("t")
+        admin.add_user("alice", "Write Topic t", "Read Topic t", "Read Group g")
+        admin.add_user("scheduler", "CreateTokens User User:alice")
+        assert java(broker.address, mechanism, program="Tokens.java") == [b"first", b"renewed", b"refused"]
+        assert admin.values("t") == [b"first", b"renewed"]
 
 
 def test_a_kafkajs_pipeline(need, broker, client):

@@ -4,6 +4,7 @@ import struct
 import uuid
 
 import pytest
+from test_delegation_tokens import TOKEN_APIS
 from test_groups_versions import GROUP_APIS
 from test_logins import SECURITY_APIS
 from test_quotas import QUOTA_APIS
@@ -247,7 +248,9 @@ def test_nothing_else_is_advertised_but_old_produce_versions(client):
     advertised = {each.api_key: (each.min_version, each.max_version) for each in client.call("ApiVersions", 0).api_keys}
     exercised = {
         api_key(api): (lowest, highest)
-        for api, (lowest, highest, _) in (APIS | GROUP_APIS | SECURITY_APIS | QUOTA_APIS | SHARE_APIS).items()
+        for api, (lowest, highest, _) in (
+            APIS | GROUP_APIS | SECURITY_APIS | QUOTA_APIS | SHARE_APIS | TOKEN_APIS
+        ).items()
     }
     # Some librdkafka releases compress only if Produce is advertised from version 0.
     assert advertised == exercised | {api_key("Produce"): (0, 13)}

@@ -1,7 +1,7 @@
 """For every API: a request, and the grants that Kafka demands for it.
 
-The requests are about the topic "secret-topic", the groups "secret-group" and "secret-share", and the transactional id
-"secret-txn".
+The requests are about the topic "secret-topic", the groups "secret-group" and "secret-share", the transactional id
+"secret-txn", and a delegation token of "secret-owner".
 """
 
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from uuid import UUID
 from harness.batches import batch
 from harness.client import LATEST, MIB, TOPIC
 from harness.groups import offsets_of, subscription
-from harness.logins import acl, acl_filter, credential
+from harness.logins import Refused, acl, acl_filter, credential
 from harness.shares import ACCEPT, starts_of
 
 T, G, S, X = "secret-topic", "secret-group", "secret-share", "secret-txn"
+OWNER = "secret-owner"
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,13 @@ class Guarded:
     grants: tuple[str, ...] = ()
     #: It answers with a list, from which it must leave this name out, and with no error.
     hides: str | None = None
+    #: Older versions need no grant.
+    since: int = 0
+    #: What anyone gets, with or without grants.
+    refusal: int | None = None
 
 
-def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
+def guarded_apis(topic_id: UUID, hmac: bytes = b"") -> dict[str, Guarded]:
     """The handshake's two APIs are not among them."""
     member: dict[str, Any] = {"group_id": G, "member_id": "m"}
     producer: dict[str, Any] = {"transactional_id": X, "producer_id": 1 << 40, "producer_epoch": 0}
@@ -144,6 +149,16 @@ def guarded_apis(topic_id: UUID) -> dict[str, Guarded]:
         "DeleteAcls": needs("Alter Cluster", filters=[acl_filter(principal_filter="User:other")]),
         "DescribeUserScramCredentials": needs("Describe Cluster", users=None),
         "AlterUserScramCredentials": needs("Alter Cluster", upsertions=[credential("other", "password")]),
+        # Before version 3 it names no owner, and a token of one's own needs no grant.
+        "CreateDelegationToken": Guarded(
+            {"owner_principal_type": "User", "owner_principal_name": "other"},
+            ("CreateTokens User User:other",),
+            since=3,
+        ),
+        "DescribeDelegationToken": needs(f"DescribeTokens User User:{OWNER}", hides=OWNER, owners=None),
+        # No grant lets anyone but a token's owner and renewers change it.
+        "RenewDelegationToken": Guarded({"hmac": hmac}, refusal=Refused.TOKEN_OWNER_MISMATCH),
+        "ExpireDelegationToken": Guarded({"hmac": hmac}, refusal=Refused.TOKEN_OWNER_MISMATCH),
         "UpdateFeatures": needs(
             "Alter Cluster", feature_updates=[{"feature": "sakia.format", "max_version_level": 2, "upgrade_type": 1}]
         ),

@@ -22,8 +22,8 @@ OPERATIONS = {
     for number, name in enumerate(
         ["Any", "All", "Read", "Write", "Create", "Delete", "Alter", "Describe", "ClusterAction", "DescribeConfigs"], 1
     )
-} | {"AlterConfigs": 11, "IdempotentWrite": 12}
-RESOURCES = {"Topic": 2, "Group": 3, "Cluster": 4, "TransactionalId": 5}
+} | {"AlterConfigs": 11, "IdempotentWrite": 12, "CreateTokens": 13, "DescribeTokens": 14}
+RESOURCES = {"Topic": 2, "Group": 3, "Cluster": 4, "TransactionalId": 5, "DelegationToken": 6, "User": 7}
 ANY, MATCH, LITERAL, PREFIXED = 1, 2, 3, 4
 DENY, ALLOW = 2, 3
 
@@ -37,6 +37,13 @@ class Refused(IntEnum):
     TRANSACTIONAL_ID = 53
     SECURITY_DISABLED = 54
     LOGIN = 58
+    TOKENS_DISABLED = 61
+    TOKEN_NOT_FOUND = 62
+    TOKEN_OWNER_MISMATCH = 63
+    TOKEN_REQUEST_NOT_ALLOWED = 64
+    TOKEN = 65
+    TOKEN_EXPIRED = 66
+    INVALID_PRINCIPAL_TYPE = 67
     RESOURCE_NOT_FOUND = 91
     DUPLICATE_RESOURCE = 92
     UNACCEPTABLE_CREDENTIAL = 93
@@ -124,7 +131,10 @@ class Session(Client):
             return self.say(f"n,,\x01auth=Bearer {secret}\x01\x01".encode())
         # kafka-python leaves the escaping of the name to its caller.
         scram = ScramClient(user.replace("=", "=3D").replace(",", "=2C"), secret, mechanism)
-        if (challenge := self.say(scram.first_message())).error_code:
+        return self.exchange(scram, scram.first_message())
+
+    def exchange(self, scram: ScramClient, first: bytes) -> Any:
+        if (challenge := self.say(first)).error_code:
             return challenge
         scram.process_server_first_message(bytes(challenge.auth_bytes))
         if not (last := self.say(scram.final_message())).error_code:

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sakia_state::proto::{ScramMechanism, Verifier};
+use sakia_state::security::USER_PREFIX;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -11,7 +12,7 @@ use crate::jwks::Jwks;
 use crate::sasl::decoy::Decoys;
 use crate::sasl::scram::{self, ScramServer};
 use crate::sasl::{Identity, Rejected, messages};
-use crate::{Cluster, Mechanism, Refusals, SecurityConfig};
+use crate::{Cluster, Mechanism, Refusals, SecurityConfig, delegation};
 
 /// With a slow store, a login goes by the replica as it is.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,12 +33,16 @@ pub struct Authenticator {
 pub(crate) enum Exchange {
     Opening,
     ScramProof(Box<ScramServer>, Candidate),
+    /// With the id of a delegation token.
+    TokenProof(Box<ScramServer>, String),
 }
 
 pub(crate) enum Step {
     Challenge(Exchange, Vec<u8>),
     /// With the server's last message.
     Proved(Identity, Vec<u8>),
+    /// The same for the owner of a delegation token, with the token's id.
+    Delegated(Identity, Vec<u8>, String),
 }
 
 /// The user that a client says it is. One that does not exist goes through the same motions, against a decoy.
@@ -96,14 +101,39 @@ impl Authenticator {
 
     pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<Identity, Rejected> {
         let (candidate, verifier) = Candidate::find(self, user.into(), None).await;
-        let _turn = self.hashers.acquire().await;
         let password = password.to_owned();
-        let accepted = tokio::task::spawn_blocking(move || scram::accepts(&verifier, &password)).await;
-        candidate.conclude(accepted.map_err(|_| Rejected::Undecided("the broker is stopping"))?)
+        candidate.conclude(self.hash(move || scram::accepts(&verifier, &password)).await?)
     }
 
     pub(crate) async fn check_token(&self, token: &str) -> Result<Identity, Rejected> {
         self.jwks.as_ref().ok_or("this broker takes no tokens")?.check(token, &*self.cluster).await
+    }
+
+    /// Whom a delegation token logs in, and for how long unless it is renewed. `None` once it has ended.
+    pub(crate) fn token_owner(&self, id: &str) -> Option<Identity> {
+        let state = self.cluster.state();
+        let token = state.token(id)?;
+        let left = Duration::from_millis(token.left_ms(self.cluster.now().cluster_ms)?);
+        Some(Identity { user: token.owner.strip_prefix(USER_PREFIX)?.into(), valid_for: Some(left) })
+    }
+
+    /// An id cannot be guessed, so an unknown one needs no decoy.
+    async fn token_verifier(&self, id: &str, mechanism: ScramMechanism) -> Result<Verifier, Rejected> {
+        let config = self.config.delegation.as_ref().ok_or("this broker has no secret for delegation tokens")?;
+        let cluster = &*self.cluster;
+        let fresh = timeout(BARRIER_TIMEOUT, cluster.catch_up()).await == Ok(true);
+        let hmac = match cluster.state().token(id).filter(|token| token.left_ms(cluster.now().cluster_ms).is_some()) {
+            Some(token) => config.hmac_of(cluster.id(), token).ok_or(delegation::OTHER_SECRET)?,
+            None if fresh => return Err("the delegation token is unknown, or has expired".into()),
+            None => return Err(Rejected::Undecided("the store is away, so the tokens may be out of date")),
+        };
+        let random = cluster.random_u128();
+        self.hash(move || scram::new_verifier(mechanism, &delegation::password(&hmac), random)).await
+    }
+
+    async fn hash<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejected> {
+        let _turn = self.hashers.acquire().await;
+        tokio::task::spawn_blocking(work).await.map_err(|_| Rejected::Undecided("the broker is stopping"))
     }
 
     pub(crate) async fn step(
@@ -118,8 +148,18 @@ impl Authenticator {
                 let last_message = server.finish(message)?;
                 Ok(Step::Proved(candidate.conclude(last_message.is_some())?, last_message.unwrap_or_default()))
             }
+            (Exchange::TokenProof(server, id), _) => {
+                let last_message = server.finish(message)?.ok_or("the delegation token's HMAC is wrong")?;
+                let owner = self.token_owner(&id).ok_or(Rejected::Undecided("the token ended during the login"))?;
+                Ok(Step::Delegated(owner, last_message, id))
+            }
             (Exchange::Opening, Mechanism::Scram(mechanism)) => {
                 let first = messages::client_first(message)?;
+                if first.is_token {
+                    let verifier = self.token_verifier(&first.user, mechanism).await?;
+                    let (server, challenge) = ScramServer::new(&first, verifier, cluster.random_u128());
+                    return Ok(Step::Challenge(Exchange::TokenProof(Box::new(server), first.user), challenge));
+                }
                 let (candidate, verifier) = Candidate::find(self, first.user.clone(), Some(mechanism)).await;
                 let (server, challenge) = ScramServer::new(&first, verifier, cluster.random_u128());
                 Ok(Step::Challenge(Exchange::ScramProof(Box::new(server), candidate), challenge))

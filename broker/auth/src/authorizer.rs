@@ -29,6 +29,10 @@ pub enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
     TransactionalId(&'a str),
+    /// By its id.
+    DelegationToken(&'a str),
+    /// `User:NAME`, as the owner of delegation tokens.
+    User(&'a str),
 }
 
 impl<'a> Resource<'a> {
@@ -38,6 +42,8 @@ impl<'a> Resource<'a> {
             Resource::Topic(name) => (ResourceType::Topic, name),
             Resource::Group(name) => (ResourceType::Group, name),
             Resource::TransactionalId(name) => (ResourceType::TransactionalId, name),
+            Resource::DelegationToken(id) => (ResourceType::DelegationToken, id),
+            Resource::User(principal) => (ResourceType::User, principal),
         }
     }
 
@@ -51,6 +57,8 @@ impl<'a> Resource<'a> {
             Resource::Topic(_) => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
             Resource::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Resource::TransactionalId(_) => &[Write, Describe],
+            Resource::DelegationToken(_) => &[Describe],
+            Resource::User(_) => &[CreateTokens, DescribeTokens],
         }
     }
 }
@@ -125,6 +133,8 @@ impl Authorizer {
             Resource::TransactionalId(_) => {
                 (ResponseError::TransactionalIdAuthorizationFailed, "this transactional id")
             }
+            Resource::DelegationToken(_) => (ResponseError::DelegationTokenAuthorizationFailed, "this token"),
+            Resource::User(_) => (ResponseError::DelegationTokenAuthorizationFailed, "that user"),
         };
         let failure = Failure::new(error, format_args!("this user is not allowed {operation:?} on {subject}"));
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use sakia_state::State;
+use sakia_state::{Now, State};
 
 /// The users and ACLs as one broker knows them, with its clock and its randomness (R13).
 #[async_trait]
@@ -24,7 +24,9 @@ pub trait Cluster: Send + Sync {
     /// Tells the operator that the Open Policy Agent has given no decision.
     fn report_opa_failure(&self, evidence: &str);
 
-    fn now_ms(&self) -> i64;
+    fn now(&self) -> Now;
+
+    fn id(&self) -> u128;
 
     fn random_u128(&self) -> u128;
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::delegation::DelegationConfig;
 use crate::{DecoyKey, Mechanism, OauthConfig, OpaConfig};
 
 #[derive(Debug, Clone, Default)]
@@ -18,4 +19,6 @@ pub struct SecurityConfig {
     /// A broker with a SASL listener must be given the cluster's.
     pub decoy_key: DecoyKey,
     pub oauth: Option<OauthConfig>,
+    /// Without it, delegation tokens are off.
+    pub delegation: Option<DelegationConfig>,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reqwest::Url;
+use sakia_kernels::oauth::{JwksAdmission, JwksFacts, KeyFetch, jwks_cache_admission};
 use sakia_tls::Trust;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -17,6 +18,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// However many made-up key ids arrive, the issuer is asked no more often than this.
 const FETCH_INTERVAL_MIN: Duration = Duration::from_secs(2);
 const JWKS_BYTES_MAX: usize = 1 << 20;
+const NO_KEY: &str = "the token's key is not known or is past --oauth-jwks-max-age, and the JWKS cannot be fetched";
 
 #[derive(Debug, Clone)]
 pub struct OauthConfig {
@@ -24,6 +26,7 @@ pub struct OauthConfig {
     client: reqwest::Client,
     expected: Expected,
     refresh: Duration,
+    age_max: Duration,
 }
 
 impl OauthConfig {
@@ -33,6 +36,7 @@ impl OauthConfig {
         trusted: Option<Trust>,
         [issuer, audience, user_claim]: [String; 3],
         refresh: Duration,
+        age_max: Duration,
     ) -> Result<OauthConfig, String> {
         let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
         if url.scheme() != "https" && !(url.scheme() == "http" && outbound::is_local(&url)) {
@@ -44,21 +48,21 @@ impl OauthConfig {
             return Err("a JWKS is public, so its URL takes no password".into());
         }
         let client = outbound::trusting(&url, trusted, "--oauth-ca", FETCH_TIMEOUT)?;
-        Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh })
+        Ok(OauthConfig { url, client, expected: Expected { issuer, audience, user_claim }, refresh, age_max })
     }
 }
 
 pub(crate) struct Jwks {
     config: OauthConfig,
-    /// They stay while the issuer is away.
-    keys: Mutex<Arc<[Key]>>,
+    /// With when their fetch began. While the issuer is away they serve up to their maximum age.
+    keys: Mutex<Option<(Instant, Arc<[Key]>)>>,
     /// When the last fetch began, and whether it succeeded. Held during a fetch.
     fetched: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 impl Jwks {
     pub(crate) fn new(config: OauthConfig) -> Jwks {
-        Jwks { config, keys: Mutex::new(Arc::new([])), fetched: Default::default() }
+        Jwks { config, keys: Mutex::default(), fetched: Default::default() }
     }
 
     pub(crate) async fn keep_fresh(&self) {
@@ -70,16 +74,24 @@ impl Jwks {
 
     pub(crate) async fn check(&self, token: &str, cluster: &dyn Cluster) -> Result<Identity, Rejected> {
         let token = jwt::parse(token)?;
-        let keys = || Arc::clone(&self.keys.lock());
-        let verify = || token.verify(&keys(), &self.config.expected, cluster.now_ms());
-        let mut verdict = verify();
-        if verdict.is_none() && token.may_need_other_than(&keys()) {
-            if !self.refresh().await {
-                return Err(Rejected::Undecided("the token's key is not known, and the JWKS cannot be fetched"));
-            }
-            verdict = verify();
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+        let mut fetch = KeyFetch::NotTried;
+        loop {
+            let (began, keys) = self.keys.lock().clone().unzip();
+            let keys = keys.unwrap_or_default();
+            let verdict = token.verify(&keys, &self.config.expected, cluster.now().wall_ms);
+            fetch = match jwks_cache_admission(JwksFacts {
+                age_ms: began.map(|began| millis(began.elapsed())),
+                age_max_ms: millis(self.config.age_max),
+                has_key: verdict.is_some() || !token.may_need_other_than(&keys),
+                fetch,
+            }) {
+                JwksAdmission::Judge => return Ok(verdict.ok_or("no key of the issuer has signed the token")??),
+                JwksAdmission::Undecided => return Err(Rejected::Undecided(NO_KEY)),
+                JwksAdmission::Fetch if self.refresh().await => KeyFetch::Succeeded,
+                JwksAdmission::Fetch => KeyFetch::Failed,
+            };
         }
-        Ok(verdict.ok_or("no key of the issuer has signed the token")??)
     }
 
     /// Waits for a fetch that began after this call, which serves all who wait. Says whether it succeeded.
@@ -100,7 +112,7 @@ impl Jwks {
         metrics::counter!("sakia_jwks_fetches_total", "outcome" => if result.is_ok() { "ok" } else { "failed" })
             .increment(1);
         match result {
-            Ok(keys) => *self.keys.lock() = keys.into(),
+            Ok(keys) => *self.keys.lock() = Some((began, keys.into())),
             Err(error) if worked_before => {
                 let remedy = sakia_tls::remedy(error.as_ref(), "--oauth-ca");
                 tracing::warn!(error = format!("{error:#}"), remedy, "cannot fetch the keys at --oauth-jwks-url")

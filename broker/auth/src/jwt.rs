@@ -12,14 +12,13 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Header, Validation};
+use sakia_kernels::oauth::{ClaimFacts, OauthSession, oauth_session_admission};
 use sakia_state::security::{PRINCIPAL_BYTES_MAX, USER_PREFIX};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::sasl::Identity;
 
-/// The issuer's clock may be this far ahead of ours.
-const SKEW_MS: f64 = 30_000.0;
 const NOT_A_JWT: &str = "the token is not a signed JWT";
 const OTHER_ALGORITHM: &str = "the token is not signed with RSA, ECDSA on P-256 or P-384, or Ed25519";
 const OTHER_ISSUER: &str = "the token is of another issuer";
@@ -136,14 +135,15 @@ impl Token<'_> {
 }
 
 fn identity(claims: &Value, user_claim: &str, now_ms: i64) -> Result<Identity, &'static str> {
-    let ms_until = |seconds: &Value| seconds.as_f64().map(|seconds| seconds * 1000.0 - now_ms as f64);
-    if claims.get("nbf").is_some_and(|start| ms_until(start).is_none_or(|wait_ms| wait_ms > SKEW_MS)) {
-        return Err("the token is not valid yet");
-    }
-    let left_ms = claims.get("exp").and_then(ms_until).ok_or("the token has no expiry")? as u64;
-    if left_ms == 0 {
-        return Err("the token has expired");
-    }
+    // A start that is no number never comes.
+    let start_ms = claims.get("nbf").map(|start| start.as_f64().map_or(i64::MAX, |it| (it * 1000.0).ceil() as i64));
+    let expiry_ms = claims["exp"].as_f64().map(|seconds| (seconds * 1000.0).floor() as i64);
+    let left_ms = match oauth_session_admission(ClaimFacts { now_ms, start_ms, expiry_ms }) {
+        OauthSession::HoldsFor { left_ms } => left_ms,
+        OauthSession::NotYetValid => return Err("the token is not valid yet"),
+        OauthSession::NoExpiry => return Err("the token has no expiry"),
+        OauthSession::Expired => return Err("the token has expired"),
+    };
     let fits = |user: &&str| (1..=PRINCIPAL_BYTES_MAX - USER_PREFIX.len()).contains(&user.len());
     let user = claims[user_claim].as_str().filter(fits).ok_or("the token names no user")?;
     Ok(Identity { user: user.into(), valid_for: Some(Duration::from_millis(left_ms)) })

@@ -8,6 +8,7 @@
 //! | `http` | a login by an `Authorization` header |
 //! | `authenticator` | the server's side of each SASL mechanism |
 //! | [`sasl`] | the mechanisms, the parsers of their messages, SCRAM's arithmetic, and decoys for unknown users |
+//! | [`delegation`] | the secret of delegation tokens, and their HMACs |
 //! | `jwt`, `jwks` | checking a bearer token, and keeping its issuer's keys |
 //! | [`outbound`] | the HTTP client for an issuer or another registry |
 //! | [`tls`] | TLS for a listener, which follows its files |
@@ -21,6 +22,7 @@ mod authenticator;
 mod authorizer;
 mod cluster;
 mod config;
+pub mod delegation;
 mod http;
 mod jwks;
 mod jwt;

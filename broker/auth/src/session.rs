@@ -7,15 +7,17 @@ use parking_lot::Mutex;
 use sakia_kernels::authz::{AdmissionFacts, AuthAdmission, LoginPhase, RequestKind, request_auth_admission};
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::security::USER_PREFIX;
-use tokio::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
 use crate::authenticator::{Exchange, Step};
 use crate::refusals::count_login;
 use crate::sasl::{Identity, Rejected};
-use crate::{Auth, Authenticator, Listener, Mechanism, Principal};
+use crate::{Auth, Authenticator, Listener, Mechanism, Principal, delegation};
 
 pub const ANONYMOUS: &str = "User:ANONYMOUS";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Where a method gives a reason as its error, the connection must close.
 pub struct Session {
@@ -26,6 +28,8 @@ pub struct Session {
     /// A renewal must prove the same one.
     principal: OnceLock<String>,
     progress: Mutex<Progress>,
+    /// Told of each login with a delegation token.
+    delegated: Notify,
 }
 
 struct Progress {
@@ -37,6 +41,8 @@ struct Progress {
     /// When the connection was made, its renewal began, or its login succeeded.
     since: Instant,
     lifetime: Duration,
+    /// The id of the delegation token, if the last login was with one.
+    token: Option<String>,
 }
 
 /// The answer to a SASL message that was accepted.
@@ -73,7 +79,8 @@ impl Session {
             host,
             authenticator,
             principal,
-            progress: Progress { phase, mechanism: None, exchange, bare: false, since, lifetime }.into(),
+            progress: Progress { phase, mechanism: None, exchange, bare: false, since, lifetime, token: None }.into(),
+            delegated: Notify::new(),
         }
     }
 
@@ -88,6 +95,16 @@ impl Session {
     /// The principal's name without `User:`.
     pub fn user(&self) -> &str {
         &self.principal().name[USER_PREFIX.len()..]
+    }
+
+    pub fn has_delegation_token(&self) -> bool {
+        self.progress.lock().token.is_some()
+    }
+
+    /// The login was with the password of one of the cluster's users.
+    pub fn has_password(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.token.is_none() && progress.mechanism.is_some_and(|it| it != Mechanism::OauthBearer)
     }
 
     pub fn phase(&self) -> LoginPhase {
@@ -129,16 +146,38 @@ impl Session {
         }
     }
 
-    /// Makes sure that the ACLs are recent, and that the user still exists. A request that has waited calls it again.
+    /// Makes sure that the ACLs are recent, and that the user or the delegation token still exists. A request that has
+    /// waited calls it again.
     pub async fn confirm_user(&self) -> Result<(), &'static str> {
         if !self.authenticator.has_recent_acls().await {
             return Err("the store is away, so the ACLs may be out of date");
         }
-        let has_password = self.progress.lock().mechanism.is_some_and(|it| it != Mechanism::OauthBearer);
-        if has_password && self.authenticator.cluster.state().verifiers(self.user()).is_empty() {
+        if self.has_password() && self.authenticator.cluster.state().verifiers(self.user()).is_empty() {
             return Err("the user has been deleted");
         }
-        Ok(())
+        self.confirm_token()
+    }
+
+    fn confirm_token(&self) -> Result<(), &'static str> {
+        let progress = self.progress.lock();
+        let Some(id) = &progress.token else { return Ok(()) };
+        let cluster = &self.authenticator.cluster;
+        if cluster.state().token(id).and_then(|token| token.left_ms(cluster.now().cluster_ms)).is_some() {
+            return Ok(());
+        }
+        delegation::count("session_end");
+        Err("the delegation token has ended")
+    }
+
+    /// Ends when the session's delegation token has, whether or not a request is being served. Without one, never.
+    pub async fn token_ended(&self) -> &'static str {
+        self.delegated.notified().await;
+        loop {
+            sleep(TOKEN_CHECK_INTERVAL).await;
+            if let Err(reason) = self.confirm_token() {
+                return reason;
+            }
+        }
     }
 
     /// SaslHandshake. After any failure but an illegal state, the connection closes.
@@ -174,15 +213,17 @@ impl Session {
             return Ok(Err(Failure::new(ResponseError::IllegalSaslState, "no SASL login is under way")));
         };
         let exchange = std::mem::replace(&mut self.progress.lock().exchange, Exchange::Opening);
-        let rejected = match self.authenticator.step(exchange, mechanism, message).await {
+        let logged_in = match self.authenticator.step(exchange, mechanism, message).await {
             Ok(Step::Challenge(exchange, challenge)) => {
                 self.progress.lock().exchange = exchange;
                 return Ok(Ok(Authenticated { message: challenge, lifetime: None }));
             }
-            Ok(Step::Proved(identity, message)) => match self.log_in(mechanism, identity) {
-                Ok(lifetime) => return Ok(Ok(Authenticated { message, lifetime })),
-                Err(rejected) => rejected,
-            },
+            Ok(Step::Proved(identity, message)) => self.log_in(mechanism, identity, message, None),
+            Ok(Step::Delegated(owner, message, id)) => self.log_in(mechanism, owner, message, Some(id)),
+            Err(rejected) => Err(rejected),
+        };
+        let rejected = match logged_in {
+            Ok(authenticated) => return Ok(Ok(authenticated)),
             Err(rejected) => rejected,
         };
         self.progress.lock().phase = LoginPhase::Failed;
@@ -190,17 +231,30 @@ impl Session {
         Ok(Err(Failure::new(ResponseError::SaslAuthenticationFailed, format_args!("Authentication failed: {told}"))))
     }
 
-    fn log_in(&self, mechanism: Mechanism, identity: Identity) -> Result<Option<Duration>, Rejected> {
+    fn log_in(
+        &self,
+        mechanism: Mechanism,
+        identity: Identity,
+        message: Vec<u8>,
+        token: Option<String>,
+    ) -> Result<Authenticated, Rejected> {
         let principal = format!("{USER_PREFIX}{}", identity.user);
         if *self.principal.get_or_init(|| principal.clone()) != principal {
             return Err(Rejected::Invalid("a connection cannot change its user"));
         }
-        let lifetime = identity.valid_for.into_iter().chain(self.authenticator.config.reauth_interval).min();
+        let reauth_interval = self.authenticator.config.reauth_interval;
+        let lifetime = identity.valid_for.into_iter().chain(reauth_interval).min();
         let mut progress = self.progress.lock();
         progress.phase = LoginPhase::LoggedIn;
         progress.since = Instant::now();
-        progress.lifetime = lifetime.unwrap_or(Duration::MAX);
+        // A delegation token's expiry can move, so the state says when that session ends.
+        progress.lifetime = if token.is_some() { reauth_interval } else { lifetime }.unwrap_or(Duration::MAX);
+        if token.is_some() {
+            delegation::count("login");
+            self.delegated.notify_one();
+        }
+        progress.token = token;
         count_login(&self.listener, mechanism.name(), "ok");
-        Ok(lifetime)
+        Ok(Authenticated { message, lifetime })
     }
 }

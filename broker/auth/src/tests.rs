@@ -4,8 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use sakia_state::proto::{ScramMechanism, Verifier};
+use sakia_state::proto::{DelegationToken, ScramMechanism, Verifier};
 
+use super::delegation::{self, DelegationConfig};
 use super::refusals::LogLimit;
 use super::sasl::messages::{bearer, client_first, plain};
 use super::sasl::scram::{self, ScramServer};
@@ -15,7 +16,8 @@ fn verifier(mechanism: ScramMechanism, password: &str, salt: &[u8]) -> Verifier 
     scram::verifier(mechanism.into(), 4096, salt, &salted_password(mechanism, password, salt, 4096))
 }
 
-const SAMPLES: [&[u8]; 6] = [
+const SAMPLES: [&[u8]; 7] = [
+    b"n,,n=AAECAwQFBgcICQoLDA0ODw,r=nonce,x=y,tokenauth=true",
     b"user\0user\0password",
     b"n,a=u=2C,n=u=2C,r=nonce,tokenauth=false",
     b"c=biws,r=n00000000000000000000000000000000,p=AAAA",
@@ -44,6 +46,26 @@ proptest! {
     fn any_name_arrives_as_it_was_sent(user in "[,=a2C3Dé]{1,8}") {
         let (_, first) = ScramClient::new(ScramMechanism::Sha256, &user, "nonce".into());
         prop_assert_eq!(client_first(&first).unwrap().user, user);
+    }
+
+    #[test]
+    fn only_the_extension_makes_a_name_the_id_of_a_token(name in "(,|=|a|r=|tokenauth=true){1,6}", is_token: bool) {
+        let begin = if is_token { ScramClient::with_token } else { ScramClient::new };
+        let (_, message) = begin(ScramMechanism::Sha512, &name, "tokenauth=true".into());
+        let first = client_first(&message).unwrap();
+        prop_assert_eq!((first.user, first.is_token), (name, is_token));
+    }
+
+    #[test]
+    fn a_token_has_its_hmac_only_with_its_own_secret_and_cluster(random: u128, cluster_id: u128, other: u128) {
+        let config = |secret: &str| DelegationConfig::new(&secret.repeat(32), Duration::MAX, Duration::MAX).unwrap();
+        let id = delegation::new_id(random);
+        prop_assert!(id.len() == 22 && !id.starts_with('-'));
+        let hmac = config("a").hmac(cluster_id, &id);
+        let token = DelegationToken { id, digest: delegation::digest_of(&hmac), ..DelegationToken::default() };
+        prop_assert_eq!(config("a").hmac_of(cluster_id, &token), Some(hmac));
+        prop_assert_eq!(config("b").hmac_of(cluster_id, &token), None);
+        prop_assert_eq!(config("a").hmac_of(other, &token).is_some(), other == cluster_id);
     }
 }
 
@@ -85,9 +107,7 @@ fn nobody_acts_as_another_and_nothing_unsupported_is_passed_over() {
     for message in [&b"b\0a\0p"[..], b"\0a\0", b"\0a\0p\0", b"\0\xff\0p"] {
         assert!(plain(message).is_err(), "{message:?}");
     }
-    for message in
-        ["n,a=b,n=a,r=n", "p=tls-unique,,n=a,r=n", "n,,m=x,n=a,r=n", "n,,n=a=2,r=n", "n,,n=a,r=n,tokenauth=true"]
-    {
+    for message in ["n,a=b,n=a,r=n", "p=tls-unique,,n=a,r=n", "n,,m=x,n=a,r=n", "n,,n=a=2,r=n"] {
         assert!(client_first(message.as_bytes()).is_err(), "{message}");
     }
     assert_eq!(bearer(b"n,a=u,\x01x=y\x01auth=bearer t\x01\x01"), Ok((Some("u".into()), "t")));

@@ -22,6 +22,12 @@ pub enum Login {
         user: String,
         password: String,
     },
+    /// A delegation token, with its HMAC in base64.
+    Delegated {
+        mechanism: ScramMechanism,
+        id: String,
+        hmac: String,
+    },
     /// Gives a bearer token, or says why it cannot. It is called at each login, since tokens expire and are replaced.
     Token(Box<dyn Fn() -> Result<String, String> + Send + Sync>),
 }
@@ -31,7 +37,7 @@ impl Login {
     pub(crate) async fn perform(&self, transport: &mut Transport, host: &dyn Host) -> Result<Option<Duration>, Error> {
         let mechanism = match self {
             Login::Plain { .. } => Mechanism::Plain,
-            Login::Scram { mechanism, .. } => Mechanism::Scram(*mechanism),
+            Login::Scram { mechanism, .. } | Login::Delegated { mechanism, .. } => Mechanism::Scram(*mechanism),
             Login::Token(_) => Mechanism::OauthBearer,
         };
         let address = transport.address().clone();
@@ -52,8 +58,10 @@ impl Login {
                 let token = read_token().map_err(Error::Fatal)?;
                 authenticate(transport, format!("n,,\x01auth=Bearer {}\x01\x01", token.trim()).into()).await?
             }
-            Login::Scram { mechanism, user, password } => {
-                let (client, first) = ScramClient::new(*mechanism, user, format!("{:032x}", host.random_u128()));
+            Login::Scram { mechanism, user, password } | Login::Delegated { mechanism, id: user, hmac: password } => {
+                let begin =
+                    if matches!(self, Login::Scram { .. }) { ScramClient::new } else { ScramClient::with_token };
+                let (client, first) = begin(*mechanism, user, format!("{:032x}", host.random_u128()));
                 let unproved = || Error::Fatal(format!("{address} did not prove that it knows this user"));
                 let (challenge, _) = authenticate(transport, first).await?;
                 let (proof, expected) = client.answer(&challenge, password).ok_or_else(unproved)?;

@@ -210,3 +210,7 @@ pub(super) fn governance(request: &GovernanceRequest, _: i16, state: &State) -> 
 pub(super) fn all_users<R>(_: &R, _: i16, state: &State) -> usize {
     state.users().count() * NAMED_BYTES
 }
+
+pub(super) fn all_tokens<R>(_: &R, _: i16, state: &State) -> usize {
+    state.tokens().flat_map(|token| token.principals()).map(|name| 2 * (ELEMENT_BYTES + name.len())).sum()
+}

@@ -38,6 +38,7 @@ mod share;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod topics;
 mod transactions;
 mod users;

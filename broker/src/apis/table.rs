@@ -22,7 +22,7 @@ use super::row::OtherVersions::{self, RefuseAll, RefuseOlder};
 use super::row::{Access, Api, Handler, api};
 use super::{
     acls, cluster, configs, features, fetch, governance, groups, import, log_dirs, metadata, offsets, produce,
-    producers, quorum, quotas, registry, replicas, rewind, sasl, share, topics, transactions, users, versions,
+    producers, quorum, quotas, registry, replicas, rewind, sasl, share, tokens, topics, transactions, users, versions,
 };
 use crate::call::Quota::{AutoCreations, Mutations, Replies, Requests, Unmetered};
 
@@ -161,6 +161,15 @@ pub(super) static APIS: &[Api] = &[
         cost: (PLAIN, Foreseen(cost::all_users), Unmetered), InTurn: users::describe_users),
     api!(AlterUserScramCredentialsRequest 0..=0, access: [Alter on Cluster],
         cost: (SECURITY_ENTRY, LikeRequest, Unmetered), InTurn: users::alter_users),
+    // Delegation tokens
+    api!(CreateDelegationTokenRequest 1..=3, access: [CreateTokens on User],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: tokens::create),
+    api!(RenewDelegationTokenRequest 1..=2, access: [],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: tokens::renew),
+    api!(ExpireDelegationTokenRequest 1..=2, access: [],
+        cost: (PLAIN, LikeRequest, Unmetered), InTurn: tokens::expire),
+    api!(DescribeDelegationTokenRequest 1..=3, access: [Describe on DelegationToken, DescribeTokens on User],
+        cost: (PLAIN, Foreseen(cost::all_tokens), Unmetered), InTurn: tokens::describe),
     // ACLs
     api!(DescribeAclsRequest 1..=3, access: [Describe on Cluster],
         cost: (PLAIN, Foreseen(cost::all_acls), Unmetered), InTurn: acls::describe_acls),

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sakia_auth::Cluster;
-use sakia_state::State;
+use sakia_state::{Now, State};
 use sakia_wal::{Finding, Node};
 use tokio::time::Instant;
 
@@ -77,8 +77,12 @@ impl Cluster for RecentState {
         self.node.findings().raise(Finding::OpaFailing, evidence);
     }
 
-    fn now_ms(&self) -> i64 {
-        self.node.now().wall_ms
+    fn now(&self) -> Now {
+        self.node.now()
+    }
+
+    fn id(&self) -> u128 {
+        self.node.bucket().cluster_id()
     }
 
     fn random_u128(&self) -> u128 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sakia_state::State;
 use sakia_state::limits::Usage;
-use sakia_state::proto::{ExpireProducers, ExpireTransactions, command};
+use sakia_state::proto::{ExpireProducers, ExpireTransactions, SweepTokens, command, token_command};
 use sakia_tiering::Tiers;
 use sakia_wal::Node;
 use tokio::time::{Instant, sleep};
@@ -34,6 +34,7 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
     services.importer.start();
     services.rewinder.start();
     node.spawn_until_stopped(expire(Arc::clone(node)));
+    node.spawn_until_stopped(sweep_tokens(Arc::clone(node)));
     node.spawn_until_stopped(recheck_damage(Arc::clone(&services.tiers)));
 }
 
@@ -62,6 +63,20 @@ async fn expire(node: Arc<Node>) {
             if node.is_sequencer() && matches!(node.rehearse(&node.state(), &command), Ok((_, true))) {
                 let _ = node.submit_unhurried(command).await;
             }
+        }
+    }
+}
+
+/// The sequencer notes that delegation tokens have expired, and later forgets them.
+async fn sweep_tokens(node: Arc<Node>) {
+    loop {
+        sleep(EXPIRY_INTERVAL).await;
+        if !node.is_sequencer() || node.state().tokens().next().is_none() {
+            continue;
+        }
+        let sweep = token_command::Kind::Sweep(SweepTokens {}).into();
+        if matches!(node.rehearse(&node.state(), &sweep), Ok((_, true))) {
+            let _ = node.submit_unhurried(sweep).await;
         }
     }
 }

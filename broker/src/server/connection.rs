@@ -97,7 +97,11 @@ impl Connection {
                 written = &mut writing => written,
             }
         });
-        let served = client.stopwatch.time(&**services.node.host(), work).await;
+        let served = tokio::select! {
+            biased;
+            served = client.stopwatch.time(&**services.node.host(), work) => served,
+            reason = client.session.token_ended() => Err(Close::because(reason)),
+        };
         // The members of a broker that stops are still at work, and may acknowledge through another.
         if !services.closing.is_cancelled() {
             client.shares.lock().end(&services.node);

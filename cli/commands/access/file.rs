@@ -235,6 +235,12 @@ impl ClientFile {
         mechanism.map_err(|known| self.refusal(MECHANISM, format_args!("{fault}; {known}")))
     }
 
+    /// Whether the file's user and password are a delegation token's id and HMAC.
+    pub(super) fn has_delegation_token(&self) -> bool {
+        let value = self.get(JAAS).and_then(jaas::parse).and_then(|mut jaas| jaas.options.remove("tokenauth"));
+        value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
     /// The user and the password, as far as the file gives them.
     pub(super) fn credentials(&self) -> anyhow::Result<(Option<String>, Option<String>)> {
         self.check_login(&[])?;
@@ -246,8 +252,8 @@ impl ClientFile {
         if !matches!(jaas.module.as_str(), "PlainLoginModule" | "ScramLoginModule") {
             return Err(self.refusal(JAAS, "must name PlainLoginModule or ScramLoginModule"));
         }
-        if jaas.options.get("tokenauth").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Err(self.refusal(JAAS, "has tokenauth, and delegation tokens are not supported"));
+        if self.has_delegation_token() && self.mechanism().is_ok_and(|it| !matches!(it, Mechanism::Scram(_))) {
+            return Err(self.refusal(JAAS, "has tokenauth, and delegation tokens need a SCRAM mechanism"));
         }
         Ok((jaas.options.remove("username"), jaas.options.remove("password")))
     }

@@ -37,6 +37,10 @@ pub(super) struct AccessFlags {
     #[arg(long, global = true, value_name = "NAME", env = "SAKIA_USERNAME")]
     username: Option<String>,
 
+    /// Log in with this delegation token, whose HMAC is in SAKIA_PASSWORD or --password-file
+    #[arg(long, global = true, value_name = "ID", env = "SAKIA_TOKEN_ID")]
+    token_id: Option<String>,
+
     /// A file that holds the password
     #[arg(long, global = true, value_name = "FILE", env = "SAKIA_PASSWORD_FILE")]
     password_file: Option<PathBuf>,
@@ -119,7 +123,13 @@ impl AccessFlags {
     }
 
     fn login(&self, file: &ClientFile) -> anyhow::Result<Option<Login>> {
-        let user = self.username.clone().filter(|name| !name.is_empty());
+        let [user, token_id] = [&self.username, &self.token_id].map(|it| it.clone().filter(|it| !it.is_empty()));
+        ensure!(
+            user.is_none() || token_id.is_none(),
+            "give --username or --token-id, not both; each is a variable too"
+        );
+        let is_delegated = token_id.is_some() || (user.is_none() && file.has_delegation_token());
+        let user = user.or(token_id);
         let mechanism = match (self.mechanism, &user) {
             (Some(mechanism), _) => mechanism,
             (None, Some(_)) => {
@@ -133,7 +143,7 @@ impl AccessFlags {
                 return Ok(None);
             }
         };
-        if mechanism == Mechanism::OauthBearer {
+        if mechanism == Mechanism::OauthBearer && !(is_delegated && user.is_some()) {
             let is_given = token(self.oauth_token_file.as_ref())?.is_some();
             return token_login(if is_given { self.oauth_token_file.clone() } else { file.token_file()? }).map(Some);
         }
@@ -145,7 +155,7 @@ impl AccessFlags {
         })?;
         let password = password.or(file_password.filter(|_| file_user.is_none_or(|name| name == user)));
         let password = password.context("the user needs a password, in SAKIA_PASSWORD or --password-file")?;
-        Ok(Some(password_login(mechanism, user, password)))
+        password_login(mechanism, user, password, is_delegated).map(Some)
     }
 }
 
@@ -174,14 +184,16 @@ fn login_of(file: &ClientFile) -> anyhow::Result<Login> {
     let (user, password) = file.credentials()?;
     let (user, password) =
         user.zip(password).context("--import-config: give a user and a password in sasl.jaas.config")?;
-    Ok(password_login(mechanism, user, password))
+    password_login(mechanism, user, password, file.has_delegation_token())
 }
 
-fn password_login(mechanism: Mechanism, user: String, password: String) -> Login {
-    match mechanism {
+fn password_login(mechanism: Mechanism, user: String, password: String, is_delegated: bool) -> anyhow::Result<Login> {
+    Ok(match mechanism {
+        Mechanism::Scram(mechanism) if is_delegated => Login::Delegated { mechanism, id: user, hmac: password },
         Mechanism::Scram(mechanism) => Login::Scram { mechanism, user, password },
+        _ if is_delegated => bail!("a delegation token needs --mechanism SCRAM-SHA-256 or SCRAM-SHA-512"),
         _ => Login::Plain { user, password },
-    }
+    })
 }
 
 fn token_login(path: Option<PathBuf>) -> anyhow::Result<Login> {

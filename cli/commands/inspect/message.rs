@@ -15,8 +15,9 @@ pub fn message(message: &DynamicMessage) -> Node {
     }
     // A zero is not stored, but it is a value like any other.
     let shown = descriptor.fields().filter(|field| message.has_field(field) || !field.supports_presence());
-    // With a verifier's salt and keys, guesses at the password could be tested.
-    let shown = shown.filter(|field| descriptor.full_name() != "sakia.state.Verifier" || field.kind() != Kind::Bytes);
+    // With a verifier's salt and keys, or a token's digest, guesses at the password or the secret could be tested.
+    let tests_guesses = matches!(descriptor.full_name(), "sakia.state.Verifier" | "sakia.state.DelegationToken");
+    let shown = shown.filter(|field| !tests_guesses || field.kind() != Kind::Bytes);
     let mut fields: Fields =
         shown.map(|field| (field.name().to_owned().into(), value(&message.get_field(&field), &field.kind()))).collect();
     if message.unknown_fields().next().is_some() {

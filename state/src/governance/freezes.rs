@@ -156,6 +156,7 @@ impl State {
             | Cut(_)
             | Undelete(_)
             | Fork(_)
+            | Token(_)
             | Governance(_) => Ok(()),
         }
     }

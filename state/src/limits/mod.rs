@@ -125,6 +125,7 @@ pub struct Caps {
     /// Subjects with a config or a mode count too.
     pub schema_versions: Cap,
     pub schema_bytes: Cap,
+    pub tokens: Cap,
     /// See [`Caps::untiered_extents_max`].
     pub untiered_extents_per_broker: u64,
     /// How many extents a page lists.
@@ -150,6 +151,7 @@ impl Caps {
         share_records: Cap::new("share-records", 2_000_000),
         schema_versions: Cap::new("schema-versions", 100_000),
         schema_bytes: Cap::new("schema-bytes", 128 << 20),
+        tokens: Cap::new("delegation-tokens", 50_000),
         untiered_extents_per_broker: 65_536,
         page_extents: 32,
         small_section_bytes: 128 << 10,
@@ -199,6 +201,7 @@ impl State {
         ));
         all.extend(self.topics.usage(&caps));
         all.extend(self.security.usage());
+        all.push(self.tokens.usage(&caps, now_ms));
         all.extend(self.cuts.usage().into_iter().chain([self.pin_usage()]));
         all.extend(self.governance.usage(now_ms));
         all.extend(self.producers.usage(&caps, now_ms));

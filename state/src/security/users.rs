@@ -77,6 +77,9 @@ impl Draft {
         if !change.deleted.is_empty() || !change.stored.iter().all(|new| present.contains(new)) {
             self.record_security(security_fact::Kind::UserChanged(change.clone()))?;
         }
+        if self.state.verifiers(&change.name).is_empty() && !change.deleted.is_empty() {
+            self.revoke_tokens(&change.name)?;
+        }
         DONE
     }
 }

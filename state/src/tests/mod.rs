@@ -25,6 +25,7 @@ mod sessions;
 mod settings;
 mod shares;
 mod steering;
+mod tokens;
 mod topics;
 mod transactions;
 mod trim;

@@ -1,4 +1,6 @@
 use jsonwebtoken::EncodingKey;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::json;
 
@@ -106,4 +108,56 @@ fn a_jwks_may_have_a_byte_order_mark() {
 fn a_string_in_the_header_is_never_parsed_as_json() {
     let header = json!({"$serde_json::private::RawValue": "[[["});
     assert_eq!(user_of(&token(header, json!({})), &[jwk(json!({}))]), Ok("alice".into()));
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let words = prop::sample::select(vec!["issuer", "kafka", "alice", "", "EdDSA", "k", "OKP", "RSA", "AA=="]);
+    let plain = prop_oneof![
+        Just(Value::Null),
+        words.prop_map(Value::from),
+        (NOW_S - 100..NOW_S + 100).prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        any::<u64>().prop_map(Value::from),
+    ];
+    plain.prop_recursive(2, 4, 2, |inner| prop::collection::vec(inner, 0..3).prop_map(Value::from))
+}
+
+fn any_changes(names: &'static [&'static str]) -> impl Strategy<Value = Value> {
+    prop::collection::vec((prop::sample::select(names), any_json()), 0..3).prop_map(Value::from_iter)
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(9), failure_persistence: None, cases: 1000, ..Config::default() })]
+
+    #[test]
+    fn a_signed_token_is_accepted_exactly_if_its_claims_hold(changes in any_changes(&["iss", "aud", "sub", "exp", "nbf"])) {
+        let claims = with(json!({"iss": "issuer", "aud": "kafka", "sub": "alice", "exp": NOW_S + 60}), &changes);
+        let audiences = claims["aud"].as_array().cloned().unwrap_or(vec![claims["aud"].clone()]);
+        let holds = claims["iss"] == "issuer"
+            && audiences.iter().all(Value::is_string)
+            && audiences.contains(&json!("kafka"))
+            && claims["exp"].as_f64().is_some_and(|end| end > NOW_S as f64)
+            && claims.get("nbf").is_none_or(|start| start.as_f64().is_some_and(|it| it <= NOW_S as f64 + 30.0));
+        let expected = claims["sub"].as_str().filter(|user| holds && !user.is_empty());
+        let user = user_of(&token(json!({}), changes), &[jwk(json!({}))]).ok();
+        prop_assert_eq!(user.as_deref(), expected);
+    }
+
+    #[test]
+    fn no_header_or_key_gives_another_user(
+        header in any_changes(&["alg", "kid", "typ", "jwk", "crit", "x5c"]),
+        key in any_changes(&["kty", "crv", "kid", "x", "n", "e", "use", "alg"]),
+    ) {
+        let user = user_of(&token(header, json!({})), &[jwk(key)]).ok();
+        prop_assert!(user.is_none_or(|user| user == "alice"));
+    }
+
+    #[test]
+    fn a_changed_token_is_refused(at: prop::sample::Index, removed in 0..3usize, inserted in "[A-Da-d0_.=é-]{0,3}") {
+        let signed = token(json!({}), json!({}));
+        let mut changed = signed.clone();
+        let at = at.index(signed.len());
+        changed.replace_range(at..signed.len().min(at + removed), &inserted);
+        prop_assert_eq!(user_of(&changed, &[jwk(json!({}))]).is_ok(), changed == signed);
+    }
 }

@@ -6,6 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 type Parsed<T> = Result<T, &'static str>;
 
 const NONCE_BYTES_MAX: usize = 512;
+pub(crate) const TOKEN_EXTENSION: &str = "tokenauth=true";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct ClientFirst<'a> {
@@ -15,6 +16,8 @@ pub(crate) struct ClientFirst<'a> {
     pub bare: &'a str,
     pub user: String,
     pub nonce: &'a str,
+    /// `user` is the id of a delegation token.
+    pub is_token: bool,
 }
 
 pub(crate) struct ClientFinal<'a> {
@@ -48,11 +51,9 @@ pub(crate) fn client_first(message: &[u8]) -> Parsed<ClientFirst<'_>> {
     if !(1..=NONCE_BYTES_MAX).contains(&nonce.len()) || !nonce.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err("a SCRAM nonce is 1 to 512 printable characters");
     }
-    if attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")) {
-        return Err("delegation tokens are not supported");
-    }
+    let is_token = attributes.any(|extension| extension.eq_ignore_ascii_case(TOKEN_EXTENSION));
     same_user(acting_as.as_deref(), &user)?;
-    Ok(ClientFirst { header: &message[..message.len() - bare.len()], bare, user, nonce })
+    Ok(ClientFirst { header: &message[..message.len() - bare.len()], bare, user, nonce, is_token })
 }
 
 pub(crate) fn client_final(message: &[u8]) -> Parsed<ClientFinal<'_>> {

@@ -119,7 +119,16 @@ pub struct ScramClient {
 impl ScramClient {
     /// Gives the first message too. `nonce` is printable, has no comma, and is never used again.
     pub fn new(mechanism: ScramMechanism, user: &str, nonce: String) -> (ScramClient, Vec<u8>) {
-        let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+        ScramClient::opening(mechanism, user, nonce, "")
+    }
+
+    /// As [`ScramClient::new`], for a delegation token. Its password is its HMAC in base64.
+    pub fn with_token(mechanism: ScramMechanism, id: &str, nonce: String) -> (ScramClient, Vec<u8>) {
+        ScramClient::opening(mechanism, id, nonce, &format!(",{}", messages::TOKEN_EXTENSION))
+    }
+
+    fn opening(mechanism: ScramMechanism, user: &str, nonce: String, extensions: &str) -> (ScramClient, Vec<u8>) {
+        let bare = format!("n={},r={nonce}{extensions}", user.replace('=', "=3D").replace(',', "=2C"));
         let first = format!("n,,{bare}").into();
         (ScramClient { mechanism, nonce, bare }, first)
     }

@@ -48,6 +48,8 @@ throttled! {
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
     OffsetForLeaderEpochResponse ProduceResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse
     AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse DescribeShareGroupOffsetsResponse
+    CreateDelegationTokenResponse DescribeDelegationTokenResponse ExpireDelegationTokenResponse
+    RenewDelegationTokenResponse
     ShareAcknowledgeResponse ShareFetchResponse ShareGroupDescribeResponse ShareGroupHeartbeatResponse;
     without:
     DescribeQuorumResponse ImportResponse RegistryResponse RewindResponse SaslAuthenticateResponse SaslHandshakeResponse

@@ -1,4 +1,4 @@
-//! Authentication, credentials, ACLs and quotas.
+//! Authentication, credentials, delegation tokens, ACLs and quotas.
 
 use kafka_protocol::messages::*;
 
@@ -15,6 +15,8 @@ const ACL: &[Field] = &[
     int8("permission_type"),
 ];
 
+const PRINCIPAL: &[Field] = &[string("principal_type"), string("principal_name")];
+
 pub(super) const APIS: &[Api] = &[
     api::<SaslHandshakeRequest>(&[string("mechanism")]),
     api::<SaslAuthenticateRequest>(&[bytes("auth_bytes")]),
@@ -26,6 +28,15 @@ pub(super) const APIS: &[Api] = &[
             &[string("name"), int8("mechanism"), int32("iterations"), bytes("salt"), bytes("salted_password")],
         ),
     ]),
+    api::<CreateDelegationTokenRequest>(&[
+        string("owner_principal_type").since(3),
+        string("owner_principal_name").since(3),
+        structs("renewers", PRINCIPAL),
+        int64("max_lifetime_ms"),
+    ]),
+    api::<RenewDelegationTokenRequest>(&[bytes("hmac"), int64("renew_period_ms")]),
+    api::<ExpireDelegationTokenRequest>(&[bytes("hmac"), int64("expiry_time_period_ms")]),
+    api::<DescribeDelegationTokenRequest>(&[structs("owners", PRINCIPAL)]),
     api::<DescribeAclsRequest>(ACL),
     api::<CreateAclsRequest>(&[structs("creations", ACL)]),
     api::<DeleteAclsRequest>(&[structs("filters", ACL)]),

@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let name = first.user.replace('=', "=3D").replace(',', "=2C");
         assert!(first.bare.starts_with(&format!("n={name},r={}", first.nonce)));
         let mut extensions = first.bare.split(',').skip(2);
-        assert_eq!(first.is_token, extensions.any(|it| it.to_ascii_lowercase() == "tokenauth=true"));
+        assert_eq!(first.is_token, extensions.any(|it| it.eq_ignore_ascii_case("tokenauth=true")));
     }
     if let Ok(last) = messages::client_final(data) {
         assert!(data.starts_with(format!("{},p=", last.without_proof).as_bytes()));

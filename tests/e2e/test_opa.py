@@ -14,11 +14,12 @@ from harness.client import TOPIC, fetch_fields, fetched, produce_fields, produce
 from harness.clients import confluent_consumer, confluent_deliver, confluent_poll, confluent_producer
 from harness.fleet import ask_until, at, findings
 from harness.groups import committed, offsets_of
-from harness.logins import OPERATIONS, Refused, Session, acl, acl_filter, errors_in, password_of, secured
+from harness.logins import OPERATIONS, Refused, Session, acl, acl_filter, errors_in, password_of
 from harness.net import HOST, Port
 from harness.opa import BY_GRANTS, Opa
 from harness.registry import WITH_REGISTRY, Registry, avro, referring
 from harness.shares import ACCEPT, Worker, partitions_in, prepare
+from harness.tokens import with_tokens
 from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
@@ -51,7 +52,7 @@ def opa(new_opa, request):
 @pytest.fixture
 def broker(new_broker, directory, opa, request):
     cache = getattr(request, "param", LONG)
-    return secured(new_broker(directory, opa_url=opa.url, opa_cache=cache, **WITH_REGISTRY)).start()
+    return with_tokens(new_broker(directory, opa_url=opa.url, opa_cache=cache, **WITH_REGISTRY)).start()
 
 
 @pytest.fixture

@@ -42,7 +42,9 @@ fn config(call: &Call) -> Result<&DelegationConfig, Failure> {
 }
 
 fn log_refusal(call: &Call, reason: &str) {
-    call.services.authenticator.refusals.request_refused(call.principal().host, reason);
+    if call.begin_acting().is_ok() {
+        call.services.authenticator.refusals.request_refused(call.principal().host, reason);
+    }
 }
 
 /// These responses have no room for a message, so it goes to the log.
@@ -195,6 +197,7 @@ pub(super) async fn describe(
                 || call.may(Operation::DescribeTokens, Resource::User(&token.owner))
                 || call.may(Operation::Describe, Resource::DelegationToken(&token.id)))
     };
+    call.ask_ahead(|| state.tokens().filter(is_shown).for_each(drop)).await;
     let tokens: Vec<_> = state.tokens().filter(is_shown).map(|token| description(&call, config, token)).collect();
     if tokens.iter().any(|token| token.hmac.is_empty()) {
         log_refusal(&call, delegation::OTHER_SECRET);

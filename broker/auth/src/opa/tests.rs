@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join};
-use sakia_state::State;
+use sakia_state::{Now, State};
 use tokio::task::yield_now;
 use tokio::time::advance;
 
@@ -35,7 +35,11 @@ impl Cluster for Idle {
     fn report_opa_failure(&self, evidence: &str) {
         panic!("{evidence}");
     }
-    fn now_ms(&self) -> i64 {
+    fn now(&self) -> Now {
+        Now::default()
+    }
+
+    fn id(&self) -> u128 {
         0
     }
     fn random_u128(&self) -> u128 {

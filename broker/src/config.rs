@@ -8,6 +8,7 @@ use sakia_auth::SecurityConfig;
 use sakia_import::SourceConfig;
 use sakia_state::proto::Member;
 use sakia_state::settings::Overrides;
+use sakia_wal::journal::AuditSigner;
 
 use crate::Loggers;
 
@@ -34,6 +35,7 @@ pub struct BrokerConfig {
     pub import: Option<SourceConfig>,
     /// The registry against which topics validate, if it is not the cluster's own.
     pub outside_registry: Option<Arc<sakia_registry::Client>>,
+    pub audit_signer: Option<AuditSigner>,
     pub loggers: Option<Arc<dyn Loggers>>,
 }
 

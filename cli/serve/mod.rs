@@ -146,6 +146,7 @@ async fn start(
     };
     let outside_registry =
         settings.registry_url.as_deref().map(reach).transpose().context("--registry-url")?.map(Arc::new);
+    let audit_signer = commands::audit::signer(&settings.audit)?;
     // A slip in these must not leave a cluster behind that was founded without them.
     if let Some(given) = &settings.wal_store {
         crate::wal::destination(&settings.store, Some(given), settings.wal_profile.as_deref())?;
@@ -180,6 +181,7 @@ async fn start(
         limits: settings.limits.claim(),
         import,
         outside_registry,
+        audit_signer,
         loggers: Some(Arc::new(log)),
         security: kafka.security(&bucket).await?,
     };

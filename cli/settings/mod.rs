@@ -3,6 +3,7 @@
 //! To add a setting, add its field, and run `REGENERATE=1 cargo test -p sakia settings::reference`. That writes its row in
 //! `docs/configuration.md` and its entry in the chart's schema.
 
+mod audit;
 mod cluster;
 mod file;
 mod fleet;
@@ -27,6 +28,7 @@ use sakia_client::Address;
 use sakia_state::settings::Overrides;
 use sakia_store::{Location, OpenOptions, Tariff};
 
+pub use self::audit::AuditSettings;
 pub use self::cluster::{command_to_apply, keeps_less};
 pub use self::fleet::{FleetSettings, is_wildcard, read_zenoh_config};
 pub use self::listeners::{ListenerOptions, NamedListener};
@@ -62,6 +64,9 @@ pub struct Settings {
 
     #[command(flatten)]
     pub security: SecuritySettings,
+
+    #[command(flatten)]
+    pub audit: AuditSettings,
 
     /// The address for other brokers
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]

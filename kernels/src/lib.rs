@@ -6,6 +6,7 @@
 
 pub mod aborts;
 pub mod assignor;
+pub mod audit;
 pub mod authz;
 pub mod break_glass;
 pub mod broker;

@@ -21,6 +21,12 @@ const WAITING_BYTES_MAX: usize = 64 << 20;
 /// Room beyond that for all but what applications do by themselves, so that an operator can still act.
 const RESERVE_BYTES: usize = WAITING_BYTES_MAX / 4;
 const AUTOMATIC_ACTIONS: [&str; 5] = ["records.delete", "offsets.set", "token.create", "token.renew", "token.shorten"];
+/// Refusals are recorded only below this, so that they never keep a change out.
+const REFUSALS_WAITING_BYTES_MAX: usize = WAITING_BYTES_MAX / 2;
+/// The format that brought signatures, and events with no change.
+pub const AUDIT_NOTES_FORMAT: u32 = 2;
+/// A broker has begun to sign on top of objects that no trusted signature covered.
+pub const AUDIT_ACCEPT_ACTION: &str = "audit.accept";
 /// A client chooses its id, and one request can make thousands of events.
 const CLIENT_ID_BYTES_MAX: usize = 256;
 
@@ -57,6 +63,12 @@ impl Audit {
         self.waiting.iter().map(Arc::as_ref)
     }
 
+    /// Those of them after the one numbered `sequence`.
+    pub fn waiting_after(&self, sequence: u64) -> impl Iterator<Item = &Arc<AuditEvent>> {
+        let first = sequence.saturating_sub(self.tip.events).try_into().unwrap_or(usize::MAX);
+        (first..self.waiting.len()).filter_map(|index| self.waiting.get(index))
+    }
+
     pub fn waiting_bytes(&self) -> usize {
         self.waiting_bytes
     }
@@ -65,7 +77,7 @@ impl Audit {
         Usage::new("waiting-audit-bytes", self.waiting_bytes, WAITING_BYTES_MAX)
     }
 
-    pub(crate) fn last_sequence(&self) -> u64 {
+    pub fn last_sequence(&self) -> u64 {
         self.waiting.last().map_or(self.tip.events, |event| event.sequence)
     }
 
@@ -145,6 +157,7 @@ impl Decide for AuditCommand {
     fn decide(&self, draft: &mut Draft) -> Decision {
         match self.kind.as_ref().ok_or_else(Refusal::unsupported)? {
             audit_command::Kind::Attributed(attributed) => draft.administer(attributed),
+            audit_command::Kind::Noted(event) => draft.note(event),
             audit_command::Kind::Copied(tip) => {
                 // Otherwise another sequencer has reported the same object first.
                 if draft.state.audit.is_followed_by(tip) {
@@ -174,6 +187,17 @@ impl Draft {
         }
         self.record_audit(actor, changes)?;
         Ok(outcome)
+    }
+
+    fn note(&mut self, event: &AuditEvent) -> Decision {
+        // Any other action would tell of a change that was not made.
+        let actor = event.actor.as_ref().filter(|_| event.is_refusal() || event.action == AUDIT_ACCEPT_ACTION);
+        let actor = actor.ok_or_else(Refusal::unsupported)?;
+        if event.is_refusal() && self.state.audit.waiting_bytes >= REFUSALS_WAITING_BYTES_MAX {
+            return Err(Refusal::new(Code::PolicyViolation, "too many events wait to be copied to audit/").into());
+        }
+        self.record_audit(actor, vec![event.clone()])?;
+        DONE
     }
 
     pub(crate) fn record_audit(&mut self, actor: &Actor, changes: Vec<AuditEvent>) -> Result<(), Halt> {

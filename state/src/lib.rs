@@ -11,11 +11,13 @@
 //! | `now` | one moment, in the cluster's time and in wall time |
 //! | [`limits`] | how much the state may hold, and who is refused when it is full |
 //! | `replay`, `copy` | a state from entries or a checkpoint, and the state of a restored copy |
+//! | `attempts` | which refused commands go into the audit trail |
 //! | `grace` | the days in which nothing in a restored copy expires |
 //! | `loss`, `governance` | the ways to destroy data, and the freezes and approvals that stop them |
 //! | `pins` | which earlier states must be kept, and a state with only some of its topics |
 //! | the others | one subject each, with its schema under `proto/` |
 
+mod attempts;
 mod audit;
 mod clock;
 mod cluster;
@@ -64,7 +66,7 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"));
 }
 
-pub use audit::Audit;
+pub use audit::{AUDIT_ACCEPT_ACTION, AUDIT_NOTES_FORMAT, Audit};
 pub use clock::CLOCK_SET_ACTION;
 pub use draft::{Draft, TimedOut};
 pub use features::{FORMAT_FEATURE, Feature};

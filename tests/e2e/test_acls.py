@@ -26,6 +26,7 @@ from harness.logins import (
 )
 from harness.net import HOST
 from harness.relay import Relay
+from harness.storage import inspect
 from harness.tokens import create, with_tokens
 from harness.transactor import Transactor
 from harness.wait import wait_for
@@ -80,7 +81,7 @@ def bits(*operations):
     return {OPERATIONS[operation] for operation in operations}
 
 
-def test_every_api_is_refused_before_a_login_and_denied_without_grants(broker, apis, new_user):
+def test_every_api_is_refused_before_a_login_and_denied_without_grants(sakia, broker, directory, apis, new_user):
     nobody = new_user("nobody")
     slot = broker.metric("sakia_journal_slot")
     for api, row, versions in apis:
@@ -108,7 +109,9 @@ def test_every_api_is_refused_before_a_login_and_denied_without_grants(broker, a
     with Session(broker.address) as stranger:
         stranger.socket.sendall(frame(request_header(api_key("Produce"), 0) + b"\0\1" + bytes(8)))
         assert stranger.is_closed_unanswered()
-    assert broker.metric("sakia_journal_slot") == slot
+    for key in sorted(directory.keys("journal/"))[int(slot) :]:
+        for fact in inspect(sakia, directory, key)["body"]["facts"]:
+            assert "settled" in fact or fact["audited"]["action"].startswith("refused."), fact
 
 
 def test_every_api_needs_each_of_its_grants_and_no_other(apis, admin, new_user):

@@ -63,6 +63,12 @@ def test_a_real_admin_client_is_refused_until_another_person_has_approved(sakia,
     events = json.loads(on_store(sakia, directory, "audit", "--json"))["events"]
     steps = [(it["action"], it["details"].get("signer")) for it in events if it["resource"] == last]
     assert steps == [("approval.propose", "alice"), ("approval.approve", "bob"), ("approval.spend", None)]
+    refused = [it for it in events if it["action"].startswith("refused.")]
+    assert {(it["action"], it["resource"]) for it in refused} == {
+        ("refused.topic.delete", "prod.orders"),
+        ("refused.approval.approve", deletion),
+    }
+    assert "sakia approval propose delete-topic" in refused[0]["details"]["reason"]
     spent, deleted = events[-2:]
     assert (deleted["action"], deleted["slot"]) == ("topic.delete", spent["slot"])
     assert verify(sakia, directory)["verdict"] == "sound"

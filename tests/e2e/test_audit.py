@@ -2,6 +2,7 @@
 
 import json
 
+from harness.audit import wait_chained
 from harness.batches import now_ms
 from harness.client import TOPIC
 from harness.groups import HandMember, commit
@@ -24,10 +25,6 @@ def trail(sakia, store, *arguments):
 
 def changes(events):
     return [(each["action"], each["resource"], each["details"]) for each in events]
-
-
-def wait_chained(sakia, store):
-    wait_for("the chain to hold every event", lambda: trail(sakia, store)[-1]["chained"])
 
 
 def test_every_kind_of_change_outlives_its_entry(sakia, new_broker, bucket, connect):

@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import KafkaError
 from test_acls import DENIALS, apis, denial_of  # noqa: F401
 
+from harness.audit import refusals
 from harness.batches import batch
 from harness.certificates import Authority
 from harness.client import TOPIC, fetch_fields, fetched, produce_fields, produced
@@ -505,3 +506,18 @@ def test_a_mistaken_setting_is_named(new_broker, directory, settings, reason):
     broker.settings |= {name: value.format(broker.http_address) for name, value in settings.items()}
     refused = broker.refused_start()
     assert refused.code != 0 and reason in refused.text and "hunter2" not in refused.text
+
+
+def test_the_audit_trail_has_each_final_refusal_once(sakia, broker, directory, admin, new_user):
+    for topic in ("own", "other"):
+        admin.create_topic(topic)
+    user = new_user("alice", "Delete Topic own", "Describe Topic own")
+    # In the second request, the answer about "other" is at hand and that about "own" is not.
+    for topics in (["other"], ["other", "own"]):
+        user.call("DeleteTopics", 5, topic_names=topics, timeout_ms=30_000)
+    assert admin.try_describe("own").error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert Registry.of(broker).login("alice").try_call("DELETE", "/subjects/own-value")[0] == 404
+    assert broker.stop() == 0
+    assert [(it["action"], it["resource"]) for it in refusals(sakia, directory)] == [
+        ("refused.topic.delete", "other")
+    ] * 2

@@ -84,11 +84,15 @@ class Sakia:
         return Sakia(Path("bash"), self.directory).run("-c", command, environment={**environment, "PATH": path})
 
     def spawn(
-        self, *arguments: str, environment: Mapping[str, str], stderr: int | None = None
+        self,
+        *arguments: str,
+        environment: Mapping[str, str],
+        stderr: int | None = None,
+        stdout: int = subprocess.DEVNULL,
     ) -> subprocess.Popen[bytes]:
-        """Starts a command whose output is of no interest, and does not wait for it."""
+        """Starts a command, and does not wait for it."""
         command, variables = [str(self.binary), *arguments], _environment(environment)
-        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr, cwd=self.directory, env=variables)
+        return subprocess.Popen(command, stdout=stdout, stderr=stderr, cwd=self.directory, env=variables)
 
 
 class Broker:

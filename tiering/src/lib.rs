@@ -49,6 +49,7 @@ mod trouble;
 mod watermarks;
 mod zone;
 
+pub use background::AuditCopier;
 pub use cover::{Cover, Covered};
 pub use gc::Kept;
 pub use jobs::{JobLimits, Jobs, Loan, overdue_bytes};

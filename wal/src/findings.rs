@@ -31,6 +31,7 @@ macro_rules! findings {
 }
 
 findings! {
+    AuditUnsigned: "audit-unsigned",
     ClockWrong: "clock-wrong",
     JournalTimeOff: "journal-time-off",
     ClusterNew: "cluster-new",

@@ -18,6 +18,7 @@
 //! | `replica` | this process's copy of the state, barriers, and checking that the store keeps what it held |
 //! | [`journal`] | entries, floors, checkpoints and replay; all that a reader with no broker needs |
 //! | [`bucket`] | keys, the frame around every object, and creates that find out their own outcome |
+//! | `refusals` | which refused requests get an event in the audit trail |
 //! | `findings` | what an operator should hear of |
 //!
 //! Time, randomness and tasks ([`Host`]), the store and the [`PeerLink`] are all passed in (R13).
@@ -37,6 +38,7 @@ mod link;
 mod member;
 mod node;
 mod outage;
+mod refusals;
 mod replica;
 mod room;
 mod sequencer;

@@ -79,10 +79,12 @@ impl Importer {
     pub(crate) async fn execute(&self, command: import_command::Kind, actor: &Actor) -> Result<(), Error> {
         let command = command::Kind::from(command);
         let command = if command.is_administrative() { command.by(actor.clone()) } else { command };
+        let attempt = command.attempt(&self.node.state());
         let (mut outcome, changes) = self.node.rehearse(&self.node.state(), &command).map_err(unsettled)?;
         if changes {
             outcome = self.node.submit(command).await.map_err(unsettled)?;
         }
+        self.node.note_outcome(attempt, &outcome).await;
         outcome.into_result().map(drop).map_err(|refusal| Error::Fatal(refusal.message))
     }
 

@@ -76,8 +76,14 @@ impl Filter {
     }
 }
 
-fn authorize(call: &Call, operation: Operation) -> Result<(), Failure> {
-    call.authorize(operation, Resource::Cluster)?;
+/// `change` is the action in the audit trail, for a request that does more than look.
+fn authorize(call: &Call, change: Option<&str>) -> Result<(), Failure> {
+    match change {
+        Some(action) => {
+            call.authorize(Operation::Alter, Resource::Cluster).inspect_err(call.refused(action, "cluster"))?
+        }
+        None => call.authorize(Operation::Describe, Resource::Cluster)?,
+    }
     let reason = match &call.services.config.security {
         SecurityConfig { opa: Some(_), .. } => {
             "this broker reads no ACLs, as the Open Policy Agent of --opa-url decides"
@@ -105,7 +111,7 @@ async fn execute<'a>(
 
 pub(super) async fn create_acls(call: Call, request: CreateAclsRequest) -> Result<CreateAclsResponse, Close> {
     within_admin_limit(request.creations.len())?;
-    let allowed = authorize(&call, Operation::Alter);
+    let allowed = authorize(&call, Some("acl.create"));
     let checked = request.creations.iter().map(|creation| {
         allowed.clone()?;
         let acl = Acl {
@@ -131,7 +137,7 @@ pub(super) async fn create_acls(call: Call, request: CreateAclsRequest) -> Resul
 
 pub(super) async fn describe_acls(call: Call, request: DescribeAclsRequest) -> Result<DescribeAclsResponse, Close> {
     let response = DescribeAclsResponse::default().with_error_message(None);
-    let filter = match authorize(&call, Operation::Describe).and_then(|()| filter_in!(request)) {
+    let filter = match authorize(&call, None).and_then(|()| filter_in!(request)) {
         Ok(filter) => filter,
         Err(Failure { code, message }) => return Ok(response.with_error_code(code).with_error_message(message)),
     };
@@ -154,7 +160,7 @@ pub(super) async fn describe_acls(call: Call, request: DescribeAclsRequest) -> R
 
 pub(super) async fn delete_acls(call: Call, request: DeleteAclsRequest) -> Result<DeleteAclsResponse, Close> {
     within_admin_limit(request.filters.len())?;
-    let allowed = authorize(&call, Operation::Alter);
+    let allowed = authorize(&call, Some("acl.delete"));
     let state = call.services.node.barrier().await?;
     let mut selected = Vec::new();
     let mut room = ADMIN_ITEMS_MAX;

@@ -18,7 +18,8 @@ pub(super) async fn update_features(
     request: UpdateFeaturesRequest,
 ) -> Result<UpdateFeaturesResponse, Close> {
     within_admin_limit(request.feature_updates.len())?;
-    let mut result = call.authorize(Operation::Alter, Resource::Cluster);
+    let mut result =
+        call.authorize(Operation::Alter, Resource::Cluster).inspect_err(call.refused("feature.upgrade", "cluster"));
     if result.is_ok() {
         let updates = request.feature_updates.iter().map(|row| level_update(row, call.version)).collect();
         let command = command::Kind::UpdateFeatures(UpdateFeatures { updates });

@@ -4,7 +4,7 @@ use sakia_auth::{Operation, Resource};
 use sakia_protocol::Failure;
 use sakia_protocol::governance::{GovernanceRequest, GovernanceResponse};
 use sakia_state::proto::governance_command::{Kind, Request};
-use sakia_state::proto::{outcome, step};
+use sakia_state::proto::{Step, outcome, step};
 
 use crate::call::{Call, Close, timed_out};
 
@@ -24,7 +24,11 @@ async fn answer(call: &Call, request: GovernanceRequest) -> Result<GovernanceRes
         Some(Some(step::Kind::Withdraw(_))) if signature.is_some() => Operation::Describe,
         Some(_) => Operation::Alter,
     };
-    call.authorize(operation, Resource::Cluster)?;
+    let allowed = call.authorize(operation, Resource::Cluster);
+    match step.as_ref().and_then(Step::attempt) {
+        Some((action, resource)) => allowed.inspect_err(call.refused(action, &resource))?,
+        None => allowed?,
+    }
     let node = &call.services.node;
     let cluster_id = node.bucket().cluster_id().to_be_bytes().to_vec();
     let mut frozen = None;

@@ -169,7 +169,7 @@ pub(super) async fn delete_records(call: Call, request: DeleteRecordsRequest) ->
 }
 
 async fn trim(call: &Call, state: Option<&State>, topic: &str, index: i32, offset: i64) -> Result<i64, Failure> {
-    call.authorize(Operation::Delete, Resource::Topic(topic))?;
+    call.authorize(Operation::Delete, Resource::Topic(topic)).inspect_err(call.refused("records.delete", topic))?;
     let (state, partition, log) = fresh_log(state, topic, index)?;
     if !state.is_scheduled(partition) {
         return call.trim(partition, log.start(), offset).await;

@@ -95,7 +95,8 @@ fn entry(mut quota: Quota) -> EntryData {
 
 pub(super) async fn alter(call: Call, request: AlterClientQuotasRequest) -> Result<AlterClientQuotasResponse, Close> {
     within_admin_limit(request.entries.len())?;
-    let allowed = call.authorize(Operation::AlterConfigs, Resource::Cluster);
+    let allowed =
+        call.authorize(Operation::AlterConfigs, Resource::Cluster).inspect_err(call.refused("quota.set", "cluster"));
     let node = &call.services.node;
     // What a removal means depends on the format, which may just have risen (R6).
     let needs_barrier = request.validate_only || node.state().format() < FORMAT_VERSION;

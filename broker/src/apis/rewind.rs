@@ -8,6 +8,9 @@ use tokio::time::timeout;
 use crate::call::{COMMAND_TIMEOUT, Call, Close, timed_out};
 
 pub(super) async fn rewind(call: Call, request: RewindRequest) -> Result<RewindResponse, Close> {
+    let may_alter = |action, resource| {
+        call.authorize(Operation::Alter, Resource::Cluster).inspect_err(call.refused(action, resource))
+    };
     let answered = async {
         match Action::try_from(request.action) {
             // A cut's offsets in a topic tell no more than ListOffsets does.
@@ -17,7 +20,13 @@ pub(super) async fn rewind(call: Call, request: RewindRequest) -> Result<RewindR
             Ok(Action::ListCuts | Action::ShowCut | Action::ListDeleted | Action::ShowUndelete | Action::ShowFork) => {
                 call.authorize(Operation::Describe, Resource::Cluster)?
             }
-            _ => call.authorize(Operation::Alter, Resource::Cluster)?,
+            Ok(Action::TakeCut) => may_alter("cut.take", &request.name)?,
+            Ok(Action::DefineCut) => may_alter("cut.define", &request.name)?,
+            Ok(Action::DeleteCut) => may_alter("cut.delete", &request.name)?,
+            Ok(Action::Undelete) => may_alter("topic.undelete", &request.name)?,
+            Ok(Action::CancelUndelete) => may_alter("topic.undelete.cancel", &request.name)?,
+            Ok(Action::DetachFork) => may_alter("fork.detach", "cluster")?,
+            Err(_) => call.authorize(Operation::Alter, Resource::Cluster)?,
         }
         let answer = timeout(COMMAND_TIMEOUT, call.services.rewinder.answer(&request, call.actor()));
         answer.await.map_err(|_| timed_out(sakia_wal::OutcomeUnknown))?

@@ -15,6 +15,7 @@ use sakia_protocol::messages::{
 };
 use sakia_protocol::{Failure, ResponseError, text};
 use sakia_state::State;
+use sakia_state::TOPIC_DELETE_ACTION;
 use sakia_state::proto::{DeleteTopic, GrowTopic, Refusal, TopicRecord, command, outcome};
 use uuid::Uuid;
 
@@ -131,20 +132,27 @@ pub(super) async fn delete_topics(call: Call, request: DeleteTopicsRequest) -> R
                 return Err(Failure::new(ResponseError::InvalidRequest, "give either a topic's name or its id"));
             }
             let name = asked.0.as_ref().map_or("", |name| name);
-            let topic = match find_topic(state, name, asked.1) {
+            let found = find_topic(state, name, asked.1);
+            let refused = call.refused(TOPIC_DELETE_ACTION, found.clone().map_or(name, |topic| &topic.name));
+            let topic = match found {
                 found if call.may(Operation::Delete, Resource::Cluster) => found?,
                 Ok(topic) if asked.0.is_none() && call.may(Operation::Delete, Resource::Topic(&topic.name)) => topic,
-                _ => call.authorized_topic(Operation::Describe, state, name, asked.1)?,
+                _ => call.authorized_topic(Operation::Describe, state, name, asked.1).inspect_err(|failure| {
+                    if failure.is(ResponseError::TopicAuthorizationFailed) {
+                        refused(failure);
+                    }
+                })?,
             };
             result.name = Some(text(&topic.name).into());
             result.topic_id = Uuid::from_u128(topic.uuid);
-            call.authorize_on_cluster_or(Operation::Delete, &topic.name)?;
+            call.authorize_on_cluster_or(Operation::Delete, &topic.name).inspect_err(&refused)?;
             if !state.settings().may_delete_topics {
                 let error = match call.version {
                     ..DELETION_DISABLED_VERSION => ResponseError::InvalidRequest,
                     _ => ResponseError::TopicDeletionDisabled,
                 };
-                return Err(Failure::new(error, "the cluster's setting delete.topic.enable is false"));
+                return Err(Failure::new(error, "the cluster's setting delete.topic.enable is false"))
+                    .inspect_err(refused);
             }
             call.execute(command::Kind::DeleteTopic(DeleteTopic { topic: topic.id.0 })).await
         };

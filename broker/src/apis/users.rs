@@ -59,7 +59,8 @@ pub(super) async fn alter_users(
     request: AlterUserScramCredentialsRequest,
 ) -> Result<AlterUserScramCredentialsResponse, Close> {
     within_admin_limit(request.deletions.len() + request.upsertions.len())?;
-    let allowed = call.authorize(Operation::Alter, Resource::Cluster);
+    let allowed =
+        call.authorize(Operation::Alter, Resource::Cluster).inspect_err(call.refused("user.change", "cluster"));
     let mut changes = BTreeMap::<String, UserChange>::new();
     for deletion in &request.deletions {
         changes.entry(deletion.name.to_string()).or_default().deleted.push(deletion.mechanism.into());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sakia_protocol::{Failure, ResponseError};
 use sakia_state::proto::{
-    Actor, CommitOffsets, CreateTopic, GroupCommand, Outcome, Refusal, command, group_command, outcome,
+    Actor, AuditEvent, CommitOffsets, CreateTopic, GroupCommand, Outcome, Refusal, command, group_command, outcome,
 };
 use sakia_state::{Offset, PartitionId, State};
 use sakia_wal::OutcomeUnknown;
@@ -117,6 +117,16 @@ impl Call {
     pub(crate) fn actor(&self) -> Actor {
         let principal = self.principal();
         Actor { principal: principal.name.into(), host: principal.host.into(), client_id: self.client_id.to_string() }
+    }
+
+    /// For `inspect_err` on a check of this broker's own. The audit trail gets the refusal as an attempt at `action`.
+    pub(crate) fn refused(&self, action: &str, resource: &str) -> impl Fn(&Failure) {
+        move |failure| {
+            let attempt = AuditEvent::attempt(&self.actor(), action, resource);
+            if self.inquiry.as_deref().is_none_or(|inquiry| inquiry.records_refusal(action, &attempt.resource)) {
+                self.services.node.note_denial(attempt, failure.message.as_deref().unwrap_or_default());
+            }
+        }
     }
 
     /// A commit from outside its group has succeeded. Only one that moved an offset, and so was recorded, begins a routine.

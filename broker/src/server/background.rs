@@ -33,6 +33,7 @@ pub(super) fn start(services: &Arc<Services>, admission: &Admission) {
     node.spawn_until_stopped(async move { swept.validator.sweep().await });
     services.importer.start();
     services.rewinder.start();
+    node.spawn_until_stopped(Arc::clone(node).keep_noting_refusal_counts());
     node.spawn_until_stopped(expire(Arc::clone(node)));
     node.spawn_until_stopped(sweep_tokens(Arc::clone(node)));
     node.spawn_until_stopped(recheck_damage(Arc::clone(&services.tiers)));

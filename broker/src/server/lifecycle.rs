@@ -9,7 +9,7 @@ use sakia_auth::sasl::scram;
 use sakia_auth::{Auth, Listener};
 use sakia_state::proto::{SetHistory, SetUpCluster, UserChange, command, security_command};
 use sakia_state::settings::SETTINGS_FORMAT;
-use sakia_tiering::{JobLimits, Jobs, LocalTier, Tiers};
+use sakia_tiering::{AuditCopier, JobLimits, Jobs, LocalTier, Tiers};
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, Node, NodeConfig, NodeError, PeerLink};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -47,6 +47,7 @@ pub enum Protocol {
 }
 
 pub struct Broker {
+    audit_copier: AuditCopier,
     pub(super) services: Arc<Services>,
     admission: Admission,
     arrivals: Arc<Arrivals>,
@@ -81,8 +82,8 @@ impl Broker {
         let node = Node::start(node_config, host, bucket, link, Arc::clone(&local) as _).await?;
         let tiers = Tiers::new(Arc::clone(&node), local, memory.loading_bytes());
         let jobs = Jobs::new(&tiers, config.tier_interval, JobLimits::new(memory.job_bytes()));
-        jobs.start();
         let broker = Arc::new(Broker {
+            audit_copier: jobs.start_signing(config.audit_signer.clone()),
             admission: Admission::new(config.limits),
             arrivals: Arc::new(Arrivals::new(memory.request_bytes() / 4)),
             services: Arc::new(Services::new(config, node, tiers, jobs, memory)),
@@ -235,7 +236,12 @@ impl Broker {
         self.services.closing.cancel();
         self.connections.close();
         let answered = timeout(STOP_STEP_TIMEOUT, self.connections.wait()).await.is_ok();
-        if timeout(STOP_STEP_TIMEOUT, self.node().leave()).await.is_err() || !answered {
+        let leave = async {
+            self.node().note_refusal_counts().await;
+            let _ = timeout(STOP_STEP_TIMEOUT / 2, self.audit_copier.finish()).await;
+            self.node().leave().await;
+        };
+        if timeout(STOP_STEP_TIMEOUT, leave).await.is_err() || !answered {
             tracing::warn!("stopping with work unfinished; none of it was acknowledged");
         }
         if !alone {

@@ -28,6 +28,10 @@ const FAULTS: &[Fault] = &[
         id: "copy-expiring",
         remedy: "Raise the retention of the topics that you want to keep, and upgrade any broker of an earlier release.",
     },
+    Fault {
+        id: "audit-unsigned",
+        remedy: "Give every broker the key. Then check the trail with sakia audit, and accept it as docs/audit.md says.",
+    },
     Fault { id: "store-torn", remedy: "Run sakia verify. Copy a running cluster with sakia restore." },
     Fault { id: "store-changed", remedy: "Find what deleted or replaced the store's objects, and run sakia verify." },
     Fault { id: "store-expires", remedy: "Remove the rule, or keep it off the store's prefix. Then run sakia verify." },

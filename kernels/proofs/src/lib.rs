@@ -7,6 +7,7 @@
 
 mod aborts;
 mod assignor;
+mod audit;
 mod authz;
 mod break_glass;
 mod broker;

@@ -91,6 +91,7 @@ impl World {
             tier_interval: self.plan.tier_interval,
             history: Some(self.plan.history),
             founding_settings: [(FOUNDING_SETTING.into(), "true".into())].into(),
+            audit_signer: None,
             loggers: None,
             default_partitions: 1,
             auto_create_topics: false,

@@ -20,8 +20,10 @@ use sakia_wal::Node;
 use sakia_wal::bucket::BucketError;
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::journal::{Floor, Pins};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+pub(crate) use self::audit::Copier;
 use self::fence::Fencer;
 pub use self::kept::Kept;
 use self::kept::Pinned;
@@ -53,9 +55,10 @@ struct Bounds {
     wanted_pins: Vec<(String, Slot)>,
 }
 
-pub(crate) async fn run(node: Arc<Node>, troubles: Arc<Troubles>, interval: Duration) {
+pub(crate) async fn run(node: Arc<Node>, troubles: Arc<Troubles>, copier: Arc<Mutex<Copier>>, interval: Duration) {
     let finished = || *troubles.collection.lock() = Some(Collection { finished_at: Instant::now(), error: None });
-    node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), interval));
+    node.spawn_until_stopped(audit::copy_for_ever(Arc::clone(&node), Arc::clone(&copier), interval));
+    node.spawn_until_stopped(audit::review_for_ever(Arc::clone(&node), copier));
     loop {
         let epoch = node.when(|state| state.is_sequencer(node.nonce()).then(|| state.epoch())).await;
         let fencer = Fencer::default();

@@ -1,6 +1,7 @@
 //! The tiers, the jobs and garbage collection, on real nodes.
 
 mod audit;
+mod audit_signed;
 mod census;
 mod collection;
 mod compaction;

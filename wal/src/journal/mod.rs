@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::audit::AuditDamage;
+pub use self::audit::{AuditDamage, AuditSeal, AuditSigner, TipName, next_audit_events, read_audit_body};
 pub(crate) use self::entry::Proposal;
 pub use self::entry::{Entry, View};
 pub use self::floor::Floor;

@@ -1,11 +1,13 @@
 //! A running member of a cluster. It only puts the parts together and passes calls on to them.
 
+mod audit;
 mod tasks;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use sakia_state::format::Format;
 use sakia_state::proto::{
     BatchOutcome, DeadLetters, Depart, Drain, Member, ObjectName, Outcome, Process, StoreWaits, command, outcome,
@@ -27,6 +29,7 @@ use crate::link::{DECLINED, PeerCache, PeerLink};
 use crate::member::LocalMember;
 use crate::outage::OutageWatch;
 use crate::proto::{CacheRead, CachedBytes, PeerReply, PeerRequest, peer_reply, peer_request};
+use crate::refusals::Refusals;
 use crate::replica::Replica;
 use crate::room::Room;
 use crate::sequencer::SequencerDriver;
@@ -66,6 +69,7 @@ pub struct Node {
     writer: Writer,
     waits: Arc<Waits>,
     room: Arc<Room>,
+    refusals: Mutex<Refusals>,
     background_linger: Option<Duration>,
     link: Arc<dyn PeerLink>,
     peer_cache: OnceLock<Weak<dyn PeerCache>>,
@@ -107,6 +111,7 @@ impl Node {
             writer: Writer::new(outbox.clone(), uploader.clone()),
             waits: Arc::default(),
             room: Arc::new(Room::new(replica.clone())),
+            refusals: Mutex::new(Refusals::new()),
             background_linger: put_budget.map(|_| BACKGROUND_LINGER),
             peer_cache: OnceLock::new(),
             replica,
@@ -375,9 +380,16 @@ impl Node {
 
     /// Has a command decided once, and gives its outcome when this process's state holds it.
     ///
-    /// One that changes nothing, a refusal included, costs a barrier and no PUT. The call waits for as long as the
-    /// store is away, so callers set a time-out; the command may still be applied after it.
+    /// One that changes nothing costs a barrier and no PUT. So does a refusal, unless the audit trail is to have it. The
+    /// call waits for as long as the store is away, so callers set a time-out; the command may still be applied after it.
     pub async fn execute(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
+        let attempt = command.attempt(&self.state());
+        let outcome = self.decide(command).await?;
+        self.note_outcome(attempt, &outcome).await;
+        Ok(outcome)
+    }
+
+    async fn decide(&self, command: command::Kind) -> Result<Outcome, OutcomeUnknown> {
         if let (_, false) = self.rehearse(&self.state(), &command)?
             && let (outcome, false) = self.rehearse(&*self.barrier().await?, &command)?
         {

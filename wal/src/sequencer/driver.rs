@@ -1,5 +1,6 @@
 //! The sequencer's I/O: commands and heartbeats come in, and entries go to the store and then to the followers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -7,8 +8,8 @@ use futures::future::{OptionFuture, join_all};
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use sakia_state::limits::Caps;
-use sakia_state::proto::Process;
-use sakia_state::{Epoch, ObjectId, Slot};
+use sakia_state::proto::{AuditEvent, Process};
+use sakia_state::{Audit, Epoch, ObjectId, Slot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backlog::Decided;
@@ -42,6 +43,8 @@ pub(crate) struct SequencerDriver {
     feed: Mutex<Feed>,
     feed_grew: Signal,
     timeouts: Mutex<TimeoutLog>,
+    /// The audit events that this process has decided, by number, until the chain holds them.
+    own_events: Mutex<BTreeMap<u64, Arc<AuditEvent>>>,
 }
 
 impl SequencerDriver {
@@ -68,6 +71,7 @@ impl SequencerDriver {
             feed: Mutex::default(),
             feed_grew: Signal::default(),
             timeouts: Mutex::default(),
+            own_events: Mutex::default(),
         }
     }
 
@@ -163,6 +167,18 @@ impl SequencerDriver {
         Ok(())
     }
 
+    pub(crate) fn has_decided(&self, event: &AuditEvent) -> bool {
+        self.own_events.lock().get(&event.sequence).is_some_and(|own| **own == *event)
+    }
+
+    fn keep_own_events(&self, last_before: u64, audit: &Audit) {
+        let mut own = self.own_events.lock();
+        while own.first_key_value().is_some_and(|(sequence, _)| *sequence <= audit.tip().events) {
+            own.pop_first();
+        }
+        own.extend(audit.waiting_after(last_before).map(|event| (event.sequence, Arc::clone(event))));
+    }
+
     fn take_arrivals(&self) -> Arrivals {
         std::mem::take(&mut self.arrivals.lock())
     }
@@ -178,6 +194,7 @@ impl SequencerDriver {
         let timed_out = decided.draft.timed_out().to_vec();
         let proposal = view.propose(self.replica.bucket(), self.member.nonce(), decided.draft, decided.payload);
         let proposal = proposal.map_err(|flaw| flaw.at(&keys::entry(slot)))?;
+        self.keep_own_events(view.state.audit().last_sequence(), proposal.view.state.audit());
         let started = Instant::now();
         // Whoever asked for a barrier before this entry was first sent has passed one when it is applied (R6).
         let ticket = self.replica.barrier_ticket();

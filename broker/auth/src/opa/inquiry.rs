@@ -7,7 +7,7 @@
 //!
 //! A handler that waits is woken only once the answers that it holds and that have expired meanwhile are renewed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -51,6 +51,8 @@ struct Progress {
     in_doubt: bool,
     has_acted: bool,
     waiting_to_act: Vec<Waker>,
+    /// The attempts whose refusal the audit trail has been told of, by action and resource.
+    refused: BTreeSet<(String, String)>,
 }
 
 struct Held {
@@ -108,6 +110,12 @@ impl Inquiry {
         let progress = &mut *self.progress.lock();
         let is_new = |held: &mut Held| !std::mem::replace(&mut held.is_logged, true);
         !progress.in_doubt && progress.held.get_mut(&self.context.key_of(action)).is_none_or(is_new)
+    }
+
+    /// Whether a refusal is final, and no earlier run has told the audit trail of it.
+    pub fn records_refusal(&self, action: &str, resource: &str) -> bool {
+        let progress = &mut *self.progress.lock();
+        !progress.in_doubt && progress.refused.insert((action.into(), resource.into()))
     }
 
     /// Some "no" of this run was only for now.

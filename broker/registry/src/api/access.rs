@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sakia_auth::{Operation, Resource};
-use sakia_state::proto::{SchemaVersion, StoredSchema};
+use sakia_state::proto::{AuditEvent, SchemaVersion, StoredSchema};
 use uuid::Uuid;
 
 use super::asked::{Asked, Caller, Stop, fail};
@@ -42,6 +42,17 @@ impl Asked<'_> {
         }
         authorizer.deny(principal, operation, resource);
         fail(DENIED, format_args!("This user is not allowed {operation:?} on {:.1200}", name()))
+    }
+
+    /// For `inspect_err` on a check of the ACLs. The audit trail gets the denial as an attempt at `action`.
+    pub fn refused(&self, action: &str, subject: &str) -> impl Fn(&Stop) {
+        move |stop| {
+            if let Stop::Failed(error) = stop
+                && self.caller.principal.inquiry.is_none_or(|inquiry| inquiry.records_refusal(action, subject))
+            {
+                self.node.note_denial(AuditEvent::attempt(&self.caller.actor, action, subject), &error.message);
+            }
+        }
     }
 
     /// `sakia schema import` says so, and then neither the mode nor the level binds it.

@@ -33,7 +33,7 @@ pub struct Caller<'a> {
 }
 
 pub(super) struct Asked<'a> {
-    pub node: &'a Node,
+    pub node: &'a Arc<Node>,
     pub worker: &'a Worker,
     /// A turn is needed to gather or to hold a parsed schema.
     pub parsing: &'a Turns,

@@ -6,8 +6,13 @@ use sakia_state::proto::{DeleteVersions, schema_command};
 use super::asked::{Answer, Asked, Stop, fail, json};
 use crate::error::{SUBJECT_DELETED, SUBJECT_NOT_DELETED, VERSION_DELETED, VERSION_NOT_DELETED};
 
+fn authorize(asked: &Asked<'_>, subject: &str) -> Result<(), Stop> {
+    let action = if asked.flag("permanent") { "schema.purge" } else { "schema.delete" };
+    asked.authorize(Operation::Delete, subject).inspect_err(asked.refused(action, subject))
+}
+
 pub(super) async fn subject(asked: &Asked<'_>, subject: &str) -> Answer {
-    asked.authorize(Operation::Delete, subject)?;
+    authorize(asked, subject)?;
     let all = asked.versions(subject, |_| true)?;
     let live: Vec<_> = asked.live(subject).collect();
     let chosen = match (asked.flag("permanent"), live.is_empty()) {
@@ -32,7 +37,7 @@ pub(super) async fn subject(asked: &Asked<'_>, subject: &str) -> Answer {
 }
 
 pub(super) async fn version(asked: &Asked<'_>, subject: &str, version: &str) -> Answer {
-    asked.authorize(Operation::Delete, subject)?;
+    authorize(asked, subject)?;
     let is_permanent = asked.flag("permanent");
     let is_numbered = version.parse::<u32>().is_ok();
     let found = asked.version(subject, version, is_permanent || is_numbered)?;

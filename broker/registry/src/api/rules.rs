@@ -91,10 +91,11 @@ pub(super) async fn delete(asked: &Asked<'_>, part: Part, subject: &str) -> Answ
 }
 
 fn authorize_change(asked: &Asked<'_>, part: Part, subject: &str) -> Result<(), Stop> {
-    match subject {
-        "" => asked.authorize_on_cluster(Operation::AlterConfigs)?,
-        _ => asked.authorize(Operation::AlterConfigs, subject)?,
-    }
+    let allowed = match subject {
+        "" => asked.authorize_on_cluster(Operation::AlterConfigs),
+        _ => asked.authorize(Operation::AlterConfigs, subject),
+    };
+    allowed.inspect_err(asked.refused("schema.configure", subject))?;
     if part == Part::Mode || asked.is_import()? { Ok(()) } else { asked.check_writable(subject) }
 }
 

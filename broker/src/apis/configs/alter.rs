@@ -111,7 +111,13 @@ async fn alter(
     let repeats = &repeats;
     let results = stream::iter(alterations).map(|(kind, name, changes)| async move {
         let altered = async {
-            call.authorize(Operation::AlterConfigs, guarded(kind, &name))?;
+            let refused = match kind {
+                TOPIC => call.refused("topic.configure", &name),
+                GROUP => call.refused("group.configure", &name),
+                _ => call.refused("cluster.configure", "cluster"),
+            };
+            let allowed = call.authorize(Operation::AlterConfigs, guarded(kind, &name));
+            if validate_only { allowed } else { allowed.inspect_err(refused) }?;
             once(
                 repeats.contains(&(kind, name.clone()))
                     || !repeated(changes.iter().map(|change| change.0.clone())).is_empty(),

@@ -18,7 +18,8 @@ pub(in crate::apis) async fn delete_groups(
 ) -> Result<DeleteGroupsResponse, Close> {
     within_admin_limit(request.groups_names.len())?;
     let results = distinct(request.groups_names).into_iter().map(async |id| {
-        let deleted = match call.authorize(Operation::Delete, Resource::Group(&id)) {
+        let allowed = call.authorize(Operation::Delete, Resource::Group(&id));
+        let deleted = match allowed.inspect_err(call.refused("group.delete", &id)) {
             Ok(()) => call.execute(GroupCommand::of(&id, group_command::Kind::DeleteGroup(DeleteGroup {}))).await,
             Err(denied) => Err(denied),
         };
@@ -38,11 +39,12 @@ pub(in crate::apis) async fn offset_delete(
 }
 
 async fn delete_offsets(call: &Call, request: &OffsetDeleteRequest) -> Result<Vec<OffsetDeleteResponseTopic>, Failure> {
-    call.authorize(Operation::Delete, Resource::Group(&request.group_id))?;
+    let refused = call.refused("offsets.delete", &request.group_id);
+    call.authorize(Operation::Delete, Resource::Group(&request.group_id)).inspect_err(&refused)?;
     let denials: Vec<_> = request
         .topics
         .iter()
-        .map(|topic| call.authorize(Operation::Read, Resource::Topic(&topic.name)).err())
+        .map(|topic| call.authorize(Operation::Read, Resource::Topic(&topic.name)).inspect_err(&refused).err())
         .collect();
     let state = call.services.node.barrier().await.map_err(unavailable)?;
 

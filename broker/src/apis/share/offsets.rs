@@ -88,7 +88,8 @@ fn describe_group(
 
 /// The state from which to find the topics of a change.
 async fn prepare(call: &Call, operation: Operation, id: &str) -> Result<std::sync::Arc<State>, Failure> {
-    call.authorize(operation, Resource::Group(id))?;
+    let action = if operation == Operation::Delete { "offsets.delete" } else { "offsets.set" };
+    call.authorize(operation, Resource::Group(id)).inspect_err(call.refused(action, id))?;
     if id.is_empty() {
         return Err(Failure::new(ResponseError::InvalidGroupId, "the group id is empty"));
     }

@@ -61,6 +61,7 @@ async fn start() -> Arc<Broker> {
         tier_interval: Duration::from_secs(60),
         history: None,
         founding_settings: Default::default(),
+        audit_signer: None,
         loggers: None,
         default_partitions: 1,
         auto_create_topics: false,

@@ -16,6 +16,7 @@ use sakia_tiering::segment::{page_range, read_page};
 use sakia_wal::bucket::frame::{self, Flaw, Kind, Opened};
 use sakia_wal::bucket::keys::Key;
 use sakia_wal::bucket::{Bucket, WalStores};
+use sakia_wal::journal::read_audit_body;
 use sakia_wal::proto::{Envelope, SectionBody, SectionIndex, SegmentBody};
 use tokio::time::timeout;
 
@@ -142,6 +143,10 @@ impl Reader {
             self.note(flaw);
         }
         if let Err(flaw) = key.check_name(&opened) {
+            self.note(flaw);
+        } else if let Key::Audit(_) = key
+            && let Err(flaw) = read_audit_body(&opened)
+        {
             self.note(flaw);
         }
         let body = self.message(body_name, &opened.envelope.body);

@@ -174,7 +174,7 @@ impl<'job> WithoutWal<'job> {
         let mut note = |event: AuditEvent| {
             let change =
                 format!("gone: {} {:?} {:?}, of entry {}", event.action, event.resource, event.details, event.slot);
-            events.extend((event.slot > slot.0).then_some((event.sequence, change)));
+            events.extend((event.slot > slot.0 && !event.is_refusal()).then_some((event.sequence, change)));
         };
         self.newest.audit().waiting().cloned().for_each(&mut note);
         self.archive.journal().read_audit(None, note).await?;

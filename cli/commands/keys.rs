@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
 use sakia_state::signing::{PublicKey, SigningKey};
@@ -29,6 +29,8 @@ const OTHER_KIND: &str = "it is a key of another algorithm";
 fn read<T: PemObject>(path: &Path) -> anyhow::Result<T> {
     let text = sakia_text::decode(&std::fs::read(path)?)?;
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
+    let count = lines.iter().filter(|line| line.starts_with("-----BEGIN ")).count();
+    ensure!(count <= 1, "it holds {count} keys or certificates; give each key a file of its own");
     match (
         T::from_pem_slice(lines.join("\n").as_bytes()),
         lines.iter().find_map(|line| line.strip_prefix("-----BEGIN ")),

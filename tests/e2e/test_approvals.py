@@ -235,7 +235,9 @@ def test_bad_input_is_refused_with_its_reason_and_names_stay_text(sakia, serve, 
     operator = serve(directory, **STILL)
     connect(operator.broker).create_topic("orders")
     make_keys(sakia.directory, "alice", "bob")
+    (sakia.directory / "both.pub").write_text("".join(it.read_text() for it in sakia.directory.glob("*.pub")))
     for flags, reason in [
+        ("--approver alice=both.pub --approver bob=bob.pub", "2 keys"),
         (approvers("alice"), "one approver more"),
         ("--approver alice=alice.pub --approver bob=alice.pub", "no other has"),
         ("--approver alice=alice.pub --approver alice=bob.pub", "twice"),
@@ -253,7 +255,9 @@ def test_bad_input_is_refused_with_its_reason_and_names_stay_text(sakia, serve, 
         ("configure-topic orders --delete retension.ms", "retension.ms"),
         ("configure-cluster retention.ms=1", "retention.ms"),
         ("delete-cut nightly", "no cut nightly"),
-        ("purge-schema orders-value", "no subject"),
+        ("purge-schema orders-value", "no soft-deleted version"),
+        ("release-hold", "no hold"),
+        ("delete-records orders --before 0=0,0=1", "twice"),
         ("clear-freeze --topic orders", "no freeze"),
     ]:
         assert reason in operator.refusal(f"approval propose {action} --reason why --key alice.key"), action
@@ -261,6 +265,7 @@ def test_bad_input_is_refused_with_its_reason_and_names_stay_text(sakia, serve, 
     assert "no proposal 0000abcd" in operator.refusal("approval approve abcd --key bob.key")
     assert statuses(operator) == {}
 
-    printed = operator.run(f"approval approve {propose(operator, 'release-hold')} --key bob.key")
+    printed = operator.run(f"approval approve {propose(operator, 'shorten-history 10m')} --key bob.key")
+    assert "It shortens the history window: 1h -> 10m." in printed
     printed += operator.run("approval list") + on_store(sakia, directory, "audit")
     assert "\x1b" not in printed and "\nlice" not in printed

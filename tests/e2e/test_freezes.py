@@ -15,6 +15,7 @@ from harness.clients import confluent_deliver, confluent_producer
 from harness.fleet import ask_until, at, findings
 from harness.imports import spans, wait_copied
 from harness.logins import Session, secured
+from harness.registry import avro
 from harness.rewind import COMPACTED, EAGER, Operator, begin_transaction, values
 from harness.settings import alter, try_alter
 from harness.storage import STILL, inspect, wait_tiered
@@ -107,6 +108,32 @@ def test_every_way_to_write_or_delete_is_refused_and_all_else_goes_on(sakia, ser
     assert "legal hold" in json.dumps(report)
 
 
+def test_a_transactional_producer_that_is_refused_aborts_and_goes_on_afterwards(serve, connect, directory):
+    operator = serve(directory, **STILL)
+    connect(operator.broker).create_topic("orders")
+    (producer := begin_transaction(operator.broker.address, "first", "orders")).commit_transaction(DEADLINE_S)
+    operator.run("freeze set --topic orders --reason why")
+    for _ in range(2):
+        producer.begin_transaction()
+        producer.produce("orders", b"refused")
+        with pytest.raises(KafkaException) as raised:
+            producer.commit_transaction(DEADLINE_S)
+        assert raised.value.args[0].txn_requires_abort()
+        producer.abort_transaction(DEADLINE_S)
+    operator.run("freeze clear --topic orders")
+    producer.begin_transaction()
+    producer.produce("orders", b"again")
+    producer.commit_transaction(DEADLINE_S)
+    assert records(operator.broker.address, "orders") == [(0, 0, b"first"), (0, 2, b"again")]
+
+
+def test_the_schemas_of_frozen_records_are_not_deleted_for_good(sakia, broker, registry, directory, topic):
+    registry.register("events-value", avro(id="long"))
+    Operator(sakia, broker, directory).run(f"freeze set --topic {topic} --reason why")
+    registry.call("DELETE", "/subjects/events-value")
+    assert registry.error("DELETE", "/subjects/events-value?permanent=true") == 42205
+
+
 def test_retention_and_compaction_stop_while_tiering_goes_on_and_catch_up_afterwards(sakia, serve, connect, directory):
     operator = serve(directory)
     client = connect(operator.broker)
@@ -193,6 +220,8 @@ def test_bad_input_is_refused_with_its_reason_and_a_reason_stays_text(sakia, ser
         ("set --topic orders --reason ' '", "blank"),
         (f"set --topic orders --reason {'x' * 1025}", "1024"),
         ("set --topic orders --reason why --key absent.key", "absent.key"),
+        ("clear --topic 'ord*'", "--prefix"),
+        ("set --prefix 'a b' --reason why", "no topic can have"),
         ("clear --topic orders", "no freeze of orders"),
     ]:
         assert reason in operator.refusal(f"freeze {command}"), command

@@ -46,4 +46,7 @@ pub struct GovernanceResponse {
     pub policy: Option<Policy>,
     #[prost(message, repeated, tag = "11")]
     pub proposals: Vec<ProposalRecord>,
+    /// The guarded prefixes that no topic has.
+    #[prost(string, repeated, tag = "12")]
+    pub unused_prefixes: Vec<String>,
 }

@@ -3,10 +3,13 @@
 use sakia_auth::{Operation, Resource};
 use sakia_protocol::Failure;
 use sakia_protocol::governance::{GovernanceRequest, GovernanceResponse};
+use sakia_state::format::Needs;
 use sakia_state::proto::governance_command::{Kind, Request};
 use sakia_state::proto::{Step, outcome, step};
 
 use crate::call::{Call, Close, timed_out};
+
+const NEEDS: Needs = Needs { format: 2, what: "a freeze or an approver" };
 
 pub(super) async fn governance(call: Call, request: GovernanceRequest) -> Result<GovernanceResponse, Close> {
     Ok(answer(&call, request).await.unwrap_or_else(|Failure { code, message }| GovernanceResponse {
@@ -33,6 +36,10 @@ async fn answer(call: &Call, request: GovernanceRequest) -> Result<GovernanceRes
     let cluster_id = node.bucket().cluster_id().to_be_bytes().to_vec();
     let mut frozen = None;
     let state = if step.is_some() {
+        // Or the refusal would name a field of the command.
+        if node.state().format() < NEEDS.format {
+            NEEDS.check(node.barrier().await.map_err(timed_out)?.format())?;
+        }
         let command = Kind::Request(Request { step, signature, cluster_id: cluster_id.clone() });
         if let outcome::Kind::Frozen(outcome) = call.execute(command.into()).await? {
             frozen = Some(outcome);
@@ -42,6 +49,7 @@ async fn answer(call: &Call, request: GovernanceRequest) -> Result<GovernanceRes
         node.barrier().await.map_err(timed_out)?
     };
     let now = node.now();
+    let prefixes = state.policy().prefixes.iter().filter(|_| lists_proposals);
     Ok(GovernanceResponse {
         cluster_id,
         cluster_ms: now.cluster_ms,
@@ -51,6 +59,7 @@ async fn answer(call: &Call, request: GovernanceRequest) -> Result<GovernanceRes
         permit: permit.map(|permit| state.complete_permit(&permit)).transpose()?,
         freezes: state.freezes().filter(|_| lists_freezes).cloned().collect(),
         policy: lists_proposals.then(|| state.policy().clone()),
+        unused_prefixes: prefixes.filter(|prefix| state.topics_with_prefix(prefix).next().is_none()).cloned().collect(),
         proposals: state.proposals().filter(|_| lists_proposals).cloned().collect(),
         ..GovernanceResponse::default()
     })

@@ -70,7 +70,10 @@ impl Follower {
         if audit.last_sequence() < self.after {
             let missing = BucketError::damaged(&keys::audit(audit.tip().objects + 1), "it is missing");
             let ends = audit.last_sequence();
-            return Err(missing).context(format!("the trail ends at event {ends}, before event {}", self.after));
+            return Err(missing).context(format!(
+                "the trail ends at event {ends}, before event {}; --after is wrong, or else",
+                self.after
+            ));
         }
         for event in self.journal.audit_since(audit, self.after).await? {
             if event.time_ms >= self.since_ms {

@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 use sakia_client::Cluster;
 use sakia_protocol::governance::{GovernanceRequest, GovernanceResponse};
 use sakia_state::PermitStatus;
+use sakia_state::proto::permit::Action::{ConfigureTopic, DeleteRecords, DeleteTopic};
 use sakia_state::proto::{Permit, Policy, Proposal, ProposalRecord, governance_command, step};
 use sakia_state::signing::SigningKey;
 use sakia_store::{Location, OpenOptions};
@@ -142,7 +143,7 @@ impl Approval {
                     .ask("This drops all approvers, so nothing is guarded. Running brokers stall for some seconds.")?;
                 let reset = governance_command::Kind::Reset(true).into();
                 offline::commit(journal.bucket(), reset, "approval", self.connect.timeout).await?;
-                return output::line("the cluster has no approvers");
+                return list(GovernanceResponse::default(), self.json);
             }
             Action::Propose { proposed, reason, key } => {
                 let (reason, key) = reason.zip(key).context("a proposal needs --reason and your --key")?;
@@ -183,8 +184,12 @@ async fn propose(
         ask(cluster, &GovernanceRequest { permit: Some(permit), ..GovernanceRequest::default() }).await?.permit;
     let id = rand::random();
     let reply = take(cluster, step::Kind::Propose(Proposal { id, permit, reason }), Some(key)).await?;
-    let missing = find(&reply, id)?.missing_approvals(&reply.policy.clone().unwrap_or_default());
-    let others = counted(missing, "other approver");
+    let (record, policy) = (find(&reply, id)?, reply.policy.clone().unwrap_or_default());
+    let is_of_topic = |it: &&Permit| matches!(it.action(), DeleteTopic | DeleteRecords | ConfigureTopic);
+    if let Some(permit) = record.permit().filter(is_of_topic).filter(|it| !policy.guards(&it.name)) {
+        output::note(&format!("Topic {} is not guarded, so this needs no permit.", permit.name));
+    }
+    let others = counted(record.missing_approvals(&policy), "other approver");
     output::note(&format!("{others} must now run: sakia approval approve {id:08x} --key FILE"));
     Ok((id, reply))
 }
@@ -206,6 +211,7 @@ async fn approve(
     );
     output::note(&format!("{} gives the reason: {:?}", proposer(record), proposal.reason));
     permit.terms().iter().for_each(|(name, value)| output::note(&format!("  {name}: {value}")));
+    permit.effects.iter().for_each(|effect| output::note(&format!("It {effect}.")));
     consent.ask(&format!("This approves {} on {}.", permit.action_name(), permit.target()))?;
     take(cluster, step::Kind::Approve(proposal), Some(key)).await
 }
@@ -230,6 +236,7 @@ fn shown(record: &ProposalRecord, reply: &GovernanceResponse) -> Fields {
         action: permit.action_name(),
         target: permit.target(),
         terms: permit.terms().into_iter().map(|(name, value)| (name.into(), value.into())).collect::<Fields>(),
+        effects: permit.effects.iter().map(String::as_str).collect::<Node>(),
         reason: reason,
         proposer: proposer(record),
         approved_by: record.approvals.iter().map(|approval| approval.signer.as_str()).collect::<Node>(),
@@ -239,6 +246,10 @@ fn shown(record: &ProposalRecord, reply: &GovernanceResponse) -> Fields {
 }
 
 fn list(mut reply: GovernanceResponse, json: bool) -> anyhow::Result<()> {
+    reply
+        .unused_prefixes
+        .iter()
+        .for_each(|prefix| output::note(&format!("No topic has the guarded prefix {prefix:?} yet.")));
     reply.proposals.sort_by_key(|record| record.expires_ms);
     let Policy { approvers, prefixes, approvals } = reply.policy.clone().unwrap_or_default();
     let approver = |(name, key): &(String, Vec<u8>)| fields! { name: name.as_str(), key: hex::encode(key) };

@@ -24,7 +24,7 @@ use super::keys;
 #[group(required = true, multiple = false)]
 struct Scope {
     /// This topic
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", value_parser = name)]
     topic: Option<String>,
 
     /// All topics whose names begin so, later ones too
@@ -38,7 +38,16 @@ struct Scope {
 
 /// An unset variable of a script must not stand for every topic.
 fn prefix(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("it is empty; see --help for how to name all topics") } else { Ok(text.into()) }
+    if text.is_empty() { Err("it is empty; see --help for how to name all topics") } else { name(text) }
+}
+
+/// Lists show a prefix with a `*`.
+fn name(text: &str) -> Result<String, &'static str> {
+    if text.contains('*') {
+        Err("no topic has a * in its name; give a prefix without it, to --prefix")
+    } else {
+        Ok(text.into())
+    }
 }
 
 impl From<Scope> for TopicScope {

@@ -168,7 +168,9 @@ impl Proposed {
         Ok(match self {
             Self::DeleteTopic { topic } => of(Action::DeleteTopic, &topic),
             Self::DeleteRecords { topic, before } => {
-                Permit { offsets: before.into_iter().collect(), ..of(Action::DeleteRecords, &topic) }
+                let permit = Permit { offsets: before.iter().copied().collect(), ..of(Action::DeleteRecords, &topic) };
+                ensure!(permit.offsets.len() == before.len(), "--before names a partition twice");
+                permit
             }
             Self::ConfigureTopic { topic, settings } => {
                 Permit { changes: settings.changes(), ..of(Action::ConfigureTopic, &topic) }

@@ -18,6 +18,8 @@ pub(super) fn of(fact: &Kind, before: &State) -> Vec<AuditEvent> {
         Kind::Configured(policy) => change("approval.configure", "cluster", policy.details()),
         Kind::Proposed(record) => record.proposal.as_ref().map_or_else(Vec::new, |proposal| {
             let mut terms = record.permit().map(|permit| permit.terms()).unwrap_or_default();
+            let effects = record.permit().map(|permit| permit.effects.join("; ")).filter(|it| !it.is_empty());
+            terms.extend(effects.map(|effects| ("effects".into(), effects)));
             terms.extend(details([
                 ("reason", &proposal.reason),
                 ("until_ms", &before.moment(record.expires_ms).wall_ms),

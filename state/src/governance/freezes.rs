@@ -179,14 +179,27 @@ impl Draft {
         if present.is_none() && self.state.governance.freeze_count() >= FREEZES_MAX {
             return Err(refused(format!("a cluster has at most {FREEZES_MAX} freezes; a prefix takes only one")).into());
         }
-        // A freeze stands as it was set. Only a signature can be added, with the reason that it signs.
-        if present.as_ref().is_none_or(|present| present.signature.is_none() && signature.is_some()) {
-            let (slot, wall_ms) =
-                present.as_ref().map_or((self.state.slot.0, self.now.wall_ms), |it| (it.slot, it.wall_ms));
-            let principal = self.authored.as_ref().map(|it| it.principal.clone()).unwrap_or_default();
-            self.record_governance(Kind::Frozen(Freeze { slot, wall_ms, principal, signature, ..wanted.clone() }))?;
-        }
-        let names = self.state.topics_from(&scope.name).map(|topic| &*topic.name).take_while(|name| scope.covers(name));
+        let set = match present.clone() {
+            None => {
+                let principal = self.authored.as_ref().map(|it| it.principal.clone()).unwrap_or_default();
+                Some(Freeze {
+                    slot: self.state.slot.0,
+                    wall_ms: self.now.wall_ms,
+                    principal,
+                    signature,
+                    ..wanted.clone()
+                })
+            }
+            // A freeze stands as it was set. Only a signature can be added.
+            Some(present) if present.signature.is_some() || signature.is_none() => None,
+            Some(present) if present.reason == wanted.reason => Some(Freeze { signature, ..present }),
+            Some(_) => {
+                return Err(invalid(format!("{scope} is frozen already; to sign that, give the same reason")).into());
+            }
+        };
+        set.into_iter().try_for_each(|freeze| self.record_governance(Kind::Frozen(freeze)))?;
+        let names =
+            self.state.topics_with_prefix(&scope.name).map(|topic| &*topic.name).take_while(|name| scope.covers(name));
         let covered = CutDefinition { topics: names.map(Into::into).collect(), ..CutDefinition::default() };
         let topics = if covered.topics.is_empty() { Vec::new() } else { self.state.as_cut(&covered).topics };
         let freeze = self.state.freeze(scope).cloned();

@@ -43,9 +43,14 @@ impl TopicSettings {
 }
 
 impl State {
-    fn guarded_topics(&self) -> impl Iterator<Item = &Topic> {
+    pub(super) fn guarded_topics(&self) -> impl Iterator<Item = &Topic> {
         let undeleted = self.undeletes().filter_map(|undelete| self.topic(undelete.topic_id()));
         self.topics().chain(undeleted).filter(|topic| self.policy().guards(&topic.name))
+    }
+
+    /// Those that only a grace period keeps from losing records.
+    pub(super) fn guarded_in_grace(&self) -> impl Iterator<Item = &Topic> {
+        self.guarded_topics().filter(|it| self.is_in_grace(it.id, self.time_ms) && !it.settings.keeps_for_ever())
     }
 
     /// Whether one set of the cluster's settings keeps less than another, of a guarded topic or of a later one.
@@ -83,9 +88,7 @@ impl State {
             Loss::Cuts(name) => (self.cuts_named(name).filter(|cut| cut.pin).flat_map(|cut| &cut.topics))
                 .any(|topic| policy.guards(&topic.name))
                 .then(|| Permit { id: name.epoch, ..Permit::of(Action::DeleteCut, &name.name) }),
-            Loss::Grace => (self.guarded_topics())
-                .any(|topic| self.is_in_grace(topic.id, self.time_ms) && !topic.settings.keeps_for_ever())
-                .then(|| Permit::of(Action::EndGrace, "")),
+            Loss::Grace => self.guarded_in_grace().next().map(|_| Permit::of(Action::EndGrace, "")),
             // By default a subject's name begins with its topic's.
             Loss::Subject(subject) => policy.guards(subject).then(|| Permit::of(Action::PurgeSchema, subject)),
             Loss::Freeze(freeze) => {
@@ -130,18 +133,25 @@ impl State {
             (it.action, it.id, it.is_prefix, &it.name) == (needed.action, needed.id, needed.is_prefix, &needed.name)
         };
         let status = |record: &ProposalRecord| record.status_of(part, self.policy(), now_ms);
+        let holds =
+            |record: &ProposalRecord| record.permit().is_some_and(|it| self.effects(it).as_ref() == Ok(&it.effects));
         let covers = |record: &ProposalRecord| record.permit().is_some_and(|permit| self.is_within(loss, permit));
         let near: Vec<&ProposalRecord> =
             self.proposals().filter(|it| it.permit().filter(is_for_it).is_some()).collect();
-        let expiry =
-            |at: usize| (status(near[at]) == PermitStatus::Approved && covers(near[at])).then_some(near[at].expires_ms);
+        let expiry = |at: usize| {
+            (status(near[at]) == PermitStatus::Approved && holds(near[at]) && covers(near[at]))
+                .then_some(near[at].expires_ms)
+        };
         if let Some(at) = select_break_glass_candidate(near.len(), expiry) {
             return Ok(Some(ProposalStep { id: near[at].id(), signature: None, part }));
         }
         let newest = near.into_iter().max_by_key(|record| record.expires_ms);
         let why = newest.map(|record| {
             let why = match status(record) {
-                _ if !covers(record) => "permits less than this",
+                PermitStatus::Approved | PermitStatus::Pending if !holds(record) => {
+                    "would now do other things than it says"
+                }
+                PermitStatus::Approved | PermitStatus::Pending if !covers(record) => "permits less than this",
                 PermitStatus::Approved | PermitStatus::Pending => "is not approved yet",
                 PermitStatus::Spent => "has been spent",
                 PermitStatus::Withdrawn => "was withdrawn",

@@ -6,10 +6,12 @@
 //! | `signatures` | what approvers sign |
 //! | `proposals` | the policy, and the steps of a proposal |
 //! | `permits` | what a proposal may ask for, and how that is shown |
+//! | `effects` | what a permit would do, which must not change once it is proposed |
 //! | `guard` | which losses need a permit, and spending it |
 //! | `audit` | all of it in the audit trail |
 
 mod audit;
+mod effects;
 mod freezes;
 mod guard;
 mod permits;
@@ -41,7 +43,7 @@ pub(crate) struct Governance {
     /// The last entry that cleared a freeze.
     cleared_at: Slot,
     policy: Arc<Policy>,
-    /// Each stays until it has expired, by when no signature of it is fresh. So none can be made or spent again.
+    /// Each stays until it has expired, by when its proposer's signature is stale. So no copy of that makes it again.
     proposals: OrdMap<u32, Arc<ProposalRecord>>,
 }
 

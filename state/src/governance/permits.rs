@@ -6,7 +6,7 @@ use super::invalid;
 use crate::audit::{Details, details};
 use crate::proto::permit::Action;
 use crate::proto::setting_change::Operation;
-use crate::proto::{ConfigureCluster, CutName, Permit, Policy, Refusal, SettingChange, TopicScope};
+use crate::proto::{Permit, Policy, Refusal, SettingChange, TopicScope};
 use crate::settings::Scope;
 use crate::{State, Topic};
 
@@ -45,7 +45,7 @@ impl Permit {
         }
     }
 
-    /// All else that an approver signs for.
+    /// What was asked for, besides the action and the target.
     pub fn terms(&self) -> BTreeMap<String, String> {
         let value = |change: &SettingChange| match change.operation() {
             Operation::Delete => "default".into(),
@@ -66,7 +66,7 @@ impl Permit {
 
 impl State {
     /// The permit as it must be proposed: with the number of what it names, with log ends for the offsets that it leaves
-    /// open, and with nothing that its action does not use.
+    /// open, with its effects, and with nothing that its action does not use.
     pub fn complete_permit(&self, asked: &Permit) -> Result<Permit, Refusal> {
         let action = Action::try_from(asked.action).map_err(|_| Refusal::unsupported())?;
         if asked.name.len() > NAME_BYTES_MAX {
@@ -80,30 +80,18 @@ impl State {
             let topic = self.topic_named(&asked.name).or_else(returning);
             topic.ok_or_else(|| invalid(format!("there is no topic {:?}", asked.name)))
         };
-        Ok(match action {
+        let permit = match action {
             Action::DeleteTopic => Permit { id: topic()?.id.0, ..named },
             Action::DeleteRecords => Permit { id: topic()?.id.0, offsets: self.offsets(topic()?, asked)?, ..named },
-            Action::ConfigureTopic => {
-                Scope::Topic.changed(&topic()?.overrides, self.cluster_overrides(), false, &asked.changes)?;
-                Permit { id: topic()?.id.0, changes: changes(Scope::Topic, asked)?, ..named }
-            }
+            Action::ConfigureTopic => Permit { id: topic()?.id.0, changes: changes(Scope::Topic, asked)?, ..named },
             Action::ConfigureCluster => {
-                let changes = changes(Scope::Cluster, asked)?;
-                ConfigureCluster { replace: false, changes: changes.clone() }.applied_to(self.cluster_overrides())?;
-                Permit { changes, ..unnamed }
-            }
-            Action::ShortenHistory if asked.window_ms <= 0 => {
-                return Err(invalid("a history window is longer than zero"));
+                Permit { last_topic: self.topics.last_id, changes: changes(Scope::Cluster, asked)?, ..unnamed }
             }
             Action::ShortenHistory => Permit { window_ms: asked.window_ms, ..unnamed },
             Action::ReleaseHold | Action::EndGrace => unnamed,
-            Action::DeleteCut => {
-                let name = CutName { name: asked.name.clone(), epoch: asked.id };
-                self.cuts_named(&name).next().ok_or_else(|| name.unknown())?;
-                Permit { id: asked.id, ..named }
-            }
-            Action::PurgeSchema if self.schemas.versions(&asked.name).next().is_none() => {
-                return Err(invalid(format!("there is no subject {:?}", asked.name)));
+            Action::DeleteCut => Permit { id: asked.id, ..named },
+            Action::PurgeSchema | Action::ReleasePin if asked.name.is_empty() => {
+                return Err(invalid("the name is empty"));
             }
             Action::PurgeSchema | Action::ReleasePin => named,
             Action::ClearFreeze => {
@@ -119,7 +107,8 @@ impl State {
                 policy.check()?;
                 Permit { policy: Some(policy), ..unnamed }
             }
-        })
+        };
+        Ok(Permit { effects: self.effects(&permit)?, ..permit })
     }
 
     fn offsets(&self, topic: &Topic, asked: &Permit) -> Result<BTreeMap<i32, i64>, Refusal> {

@@ -197,6 +197,7 @@ impl Draft {
             proposal,
             proposer,
             expires_ms,
+            slot: self.state.slot.0,
             ..Default::default()
         }))?;
         DONE

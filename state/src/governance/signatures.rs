@@ -6,7 +6,7 @@ use sakia_kernels::freeze::{SignatureFacts, SignatureVerdict, freeze_signature_d
 use super::refused;
 use crate::Draft;
 use crate::proto::governance_command::Request;
-use crate::proto::{Refusal, Signature, Statement, step};
+use crate::proto::{Proposal, Refusal, Signature, Statement, step};
 use crate::signing::{SigningKey, is_signed};
 
 const DOMAIN: &[u8] = b"sakia governance 1\n";
@@ -23,8 +23,12 @@ impl Draft {
     /// The request's signature with its signer's name, if it has one.
     pub(super) fn checked_signature(&self, request: &Request) -> Result<Option<Signature>, Refusal> {
         let Request { step, signature: Some(signature), cluster_id } = request.clone() else { return Ok(None) };
-        // Every other step names the one freeze or proposal that it is for.
-        let is_freeze = matches!(step.as_ref().and_then(|step| step.kind.as_ref()), Some(step::Kind::Freeze(_)));
+        let undone_slot = match step.as_ref().and_then(|step| step.kind.as_ref()) {
+            Some(step::Kind::Freeze(_)) => self.state.governance.cleared_at.0,
+            Some(step::Kind::Approve(Proposal { id, .. }) | step::Kind::Withdraw(id)) => self.state.proposal(*id)?.slot,
+            // A copy of one of these names a freeze or a proposal that has had its turn.
+            Some(step::Kind::Clear(_) | step::Kind::Configure(_) | step::Kind::Propose(_)) | None => 0,
+        };
         let statement = Statement { cluster_id, time_ms: signature.time_ms, slot: signature.slot, step };
         let signer = self.state.policy().approvers.iter().find(|(_, key)| **key == signature.key);
         let verdict = freeze_signature_decision(SignatureFacts {
@@ -33,7 +37,7 @@ impl Draft {
             signed_ms: signature.time_ms,
             now_ms: self.state.time_ms,
             seen_slot: signature.slot,
-            undone_slot: if is_freeze { self.state.governance.cleared_at.0 } else { 0 },
+            undone_slot,
             slot: self.state.slot.0,
         });
         Err(refused(match verdict {

@@ -127,6 +127,8 @@ impl Draft {
 
     fn delete_versions(&mut self, subject: &str, delete: &DeleteVersions) -> Decided {
         if delete.permanently && delete.versions.iter().any(|it| self.state.schemas.version(subject, *it).is_some()) {
+            // By default a subject's name is its topic's and a suffix. Frozen records must stay readable.
+            subject.rsplit_once('-').map_or(Ok(()), |(topic, _)| self.state.check_name_unfrozen(topic))?;
             self.spend_permit(Loss::Subject(subject))?;
         }
         // A later version may refer to an earlier one.

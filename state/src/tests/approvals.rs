@@ -151,6 +151,20 @@ fn each_partition_is_trimmed_once_up_to_its_offset_whatever_is_sent_again() {
 }
 
 #[test]
+fn a_late_approval_does_not_count_for_the_same_proposal_when_it_is_made_again() {
+    let (mut cluster, at) = Cluster::guarding(&["t"]);
+    let proposal = cluster.propose(trims(&[(0, 5)]));
+    cluster.now_ms += 29 * MINUTE_MS;
+    let approval = cluster.request(step::Kind::Approve(proposal.clone()), Some(BOB));
+    cluster.run(approval.clone()).unwrap();
+    cluster.cut_off(at, 1).unwrap();
+    cluster.now_ms += MINUTE_MS;
+    cluster.propose(deletion());
+    cluster.step(step::Kind::Propose(proposal), Some(ALICE)).unwrap();
+    assert_eq!((cluster.run(approval).map(drop), cluster.cut_off(at, 2)), (REFUSED, REFUSED));
+}
+
+#[test]
 fn a_permit_ends_when_it_expires_or_is_withdrawn_and_is_for_no_later_topic_of_that_name() {
     let (mut cluster, at) = Cluster::guarding(&["t"]);
     let withdrawn = cluster.permit(deletion());
@@ -179,6 +193,17 @@ fn the_policy_changes_only_as_permitted_and_that_ends_what_was_approved() {
     let wanted = policy(&[ALICE, BOB], &["t", "u"], 1);
     cluster.permit(deletion());
     cluster.permit(Permit { policy: Some(wanted.clone()), ..Permit::of(Action::ConfigureApprovals, "") });
+    let swapped =
+        Permit { policy: Some(policy(&[ALICE, STRANGER], &["u"], 1)), ..Permit::of(Action::ConfigureApprovals, "") };
+    assert_eq!(
+        cluster.state.complete_permit(&swapped).unwrap().effects,
+        [
+            r#"replaces the key of "person 1""#,
+            r#"removes the approver "person 2""#,
+            "stops guarding t*",
+            "begins to guard u*"
+        ]
+    );
     for other in [Policy::default(), policy(&[ALICE, STRANGER], &["t", "u"], 1), policy(&[ALICE, BOB], &["u"], 1)] {
         assert_eq!(cluster.step(step::Kind::Configure(other), None), REFUSED);
     }

@@ -133,6 +133,9 @@ fn an_import_and_an_undelete_wait_but_the_sources_transactions_can_be_aborted() 
 fn a_signed_freeze_takes_an_approver_to_clear_and_neither_step_can_be_replayed() {
     let (mut cluster, _) = Cluster::guarding(&["other"]);
     assert_eq!(cluster.step(step::Kind::Freeze(of("t")), Some(STRANGER)), Err(Code::PolicyViolation));
+    cluster.freeze("t");
+    let reworded = step::Kind::Freeze(Freeze { reason: "another".into(), ..of("t") });
+    assert_eq!(cluster.step(reworded, Some(ALICE)), Err(Code::InvalidRequest));
     let set = cluster.request(step::Kind::Freeze(of("t")), Some(ALICE));
     cluster.run(set.clone()).unwrap();
     cluster.step(step::Kind::Freeze(Freeze { reason: "another".into(), ..of("t") }), None).unwrap();

@@ -92,6 +92,33 @@ fn a_permit_for_settings_covers_no_more_than_its_approver_read() {
 }
 
 #[test]
+fn a_permit_is_void_once_the_same_words_would_destroy_more() {
+    let for_cluster = |words| Permit { changes: changes(words), ..Permit::of(Action::ConfigureCluster, "") };
+    let (mut cluster, _) = Cluster::guarding(&["t"]);
+    assert!(!cluster.guards(of_cluster("log.retention.ms=604800000")));
+    cluster.permit(for_cluster("log.retention.ms"));
+    assert!(!cluster.guards(of_cluster("log.retention.ms=604800000 log.retention.minutes=1")));
+    assert!(cluster.guards(of_cluster("log.retention.ms")));
+
+    assert!(!cluster.guards(of_topic("retention.ms=604800000")));
+    let effects = |cluster: &mut Cluster| cluster.permit(for_cluster("log.retention.ms")).permit.unwrap().effects;
+    assert_eq!(effects(&mut cluster), ["changes retention.ms: 604800000 -> 60000, for later topics"]);
+    assert!(!cluster.guards(of_topic("retention.ms")) && cluster.guards(of_cluster("log.retention.ms")));
+    assert_eq!(effects(&mut cluster), ["changes retention.ms: 604800000 -> 60000, for t and later topics"]);
+    cluster.create("t.later", 1, &[]).unwrap();
+    assert!(!cluster.guards(of_cluster("log.retention.ms")));
+
+    let take = |pin| Kind::from(cut_command::Kind::Take(CutDefinition { name: "c".into(), pin, ..Default::default() }));
+    let hold = |for_ms| Kind::from(tiering_command::Kind::Hold(HoldHistory { for_ms }));
+    assert!(cluster.state.complete_permit(&Permit::of(Action::ReleaseHold, "")).is_err());
+    assert!(!cluster.guards(take(false)) && !cluster.guards(hold(MINUTE_MS)));
+    cluster.permit(Permit::of(Action::DeleteCut, "c"));
+    cluster.permit(Permit::of(Action::ReleaseHold, ""));
+    assert!(!cluster.guards(take(true)) && !cluster.guards(hold(DAY_MS)));
+    assert!(cluster.guards(cut_command::Kind::Delete(CutName::parse("c").unwrap()).into()) && cluster.guards(hold(0)));
+}
+
+#[test]
 fn the_clusters_defaults_are_guarded_in_every_spelling_also_for_topics_to_come() {
     let (mut cluster, _) = Cluster::guarding(&["later"]);
     assert!(!cluster.guards(of_topic("retention.ms=1")));

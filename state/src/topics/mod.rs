@@ -149,9 +149,9 @@ impl State {
         self.topics.by_name.values().filter_map(|id| self.topic(*id))
     }
 
-    /// Those from this name on.
-    pub(crate) fn topics_from(&self, name: &str) -> impl Iterator<Item = &Topic> + use<'_> {
-        self.topics.by_name.range(Arc::<str>::from(name)..).filter_map(|(_, id)| self.topic(*id))
+    pub fn topics_with_prefix(&self, prefix: &str) -> impl Iterator<Item = &Topic> {
+        let from_there = self.topics.by_name.range(Arc::<str>::from(prefix)..);
+        from_there.take_while(move |(name, _)| name.starts_with(prefix)).filter_map(|(_, id)| self.topic(*id))
     }
 }
 

@@ -96,6 +96,19 @@ impl Draft {
         }
     }
 
+    /// librdkafka aborts a transaction whose first partition is refused, and is finished for good if it then hears that
+    /// none had begun. So the refusal leaves an empty one that has aborted.
+    fn refuse_as_aborted(&mut self, transaction: &Transaction, refusal: Refusal) -> Decision {
+        if matches!(transaction.status, TransactionStatus::Empty | TransactionStatus::Committed) {
+            let producer = transaction.producer;
+            let begun = TransactionExtended { producer_id: producer.producer_id, ..TransactionExtended::default() };
+            self.record(fact::Kind::TransactionExtended(begun))?;
+            let aborted = TransactionEnded { producer: Some(producer), commit: false, markers: Vec::new() };
+            self.record(fact::Kind::TransactionEnded(aborted))?;
+        }
+        Ok(outcome::Kind::Refused(refusal))
+    }
+
     fn write_markers(&mut self, transaction: &Transaction, commit: bool, bumps_epoch: bool) -> Result<(), Halt> {
         let marker = |&partition| {
             let offset = reserve_offsets(self.state.log(partition)?.end().0, 1)?.base;
@@ -203,7 +216,11 @@ impl Decide for AddToTransaction {
         if self.partitions.iter().any(|&partition| draft.state.topic_of(partition.into()).is_none()) {
             return Err(unknown_topic().into());
         }
-        self.partitions.iter().try_for_each(|partition| draft.state.check_takes_records(TopicId(partition.topic)))?;
+        let topics = || self.partitions.iter().map(|partition| TopicId(partition.topic));
+        if let Err(frozen) = topics().try_for_each(|topic| draft.state.check_unfrozen(topic)) {
+            return draft.refuse_as_aborted(&transaction.clone(), frozen);
+        }
+        topics().try_for_each(|topic| draft.state.check_writable(topic))?;
         let new = self
             .partitions
             .iter()

@@ -14,7 +14,7 @@ use crate::sasl::scram::{self, ScramServer};
 use crate::sasl::{Identity, Rejected, messages};
 use crate::{Cluster, Mechanism, Refusals, SecurityConfig, delegation};
 
-/// With a slow store, a login goes by the replica as it is.
+/// With a slow store, the challenge goes by the replica as it is.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(2);
 /// So many passwords are hashed at once, so that a flood of logins leaves the other cores to logged-in clients.
 const HASHERS_MAX: usize = 2;
@@ -48,7 +48,8 @@ pub(crate) enum Step {
 /// The user that a client says it is. One that does not exist goes through the same motions, against a decoy.
 pub(crate) struct Candidate {
     user: String,
-    exists: bool,
+    /// `None` if there is no such user.
+    verifier: Option<Verifier>,
     /// The state had passed a barrier, so a "no" is not stale (R6).
     fresh: bool,
 }
@@ -62,14 +63,21 @@ impl Candidate {
         // It is made for a real user too, so that both take as long.
         let decoy = decoys.verifier(&state, &user, mechanism);
         let verifier = found.cloned().unwrap_or(decoy);
-        (Candidate { exists: found.is_some(), user, fresh }, verifier)
+        (Candidate { verifier: found.cloned(), user, fresh }, verifier)
     }
 
-    fn conclude(self, is_proved: bool) -> Result<Identity, Rejected> {
-        match is_proved && self.exists {
-            true => Ok(Identity { user: self.user, valid_for: None }),
-            false if self.fresh => Err(Rejected::Credentials(self.exists.then_some(self.user))),
-            false => Err(Rejected::Undecided("the store is away, so the users may be out of date")),
+    /// A connection outlives its password, so a replica that trails must not let an old one in.
+    async fn conclude(self, is_proved: bool, cluster: &dyn Cluster) -> Result<Identity, Rejected> {
+        let Candidate { user, verifier, fresh } = self;
+        match &verifier {
+            Some(proved)
+                if is_proved
+                    && (fresh || (cluster.catch_up().await && cluster.state().verifiers(&user).contains(proved))) =>
+            {
+                Ok(Identity { user, valid_for: None })
+            }
+            _ if fresh => Err(Rejected::Credentials(verifier.map(|_| user))),
+            _ => Err(Rejected::Undecided("the store is away, so the users may be out of date")),
         }
     }
 }
@@ -102,7 +110,8 @@ impl Authenticator {
     pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<Identity, Rejected> {
         let (candidate, verifier) = Candidate::find(self, user.into(), None).await;
         let password = password.to_owned();
-        candidate.conclude(self.hash(move || scram::accepts(&verifier, &password)).await?)
+        let is_proved = self.hash(move || scram::accepts(&verifier, &password)).await?;
+        candidate.conclude(is_proved, &*self.cluster).await
     }
 
     pub(crate) async fn check_token(&self, token: &str) -> Result<Identity, Rejected> {
@@ -146,7 +155,8 @@ impl Authenticator {
         match (exchange, mechanism) {
             (Exchange::ScramProof(server, candidate), _) => {
                 let last_message = server.finish(message)?;
-                Ok(Step::Proved(candidate.conclude(last_message.is_some())?, last_message.unwrap_or_default()))
+                let identity = candidate.conclude(last_message.is_some(), cluster).await?;
+                Ok(Step::Proved(identity, last_message.unwrap_or_default()))
             }
             (Exchange::TokenProof(server, id), _) => {
                 let last_message = server.finish(message)?.ok_or("the delegation token's HMAC is wrong")?;

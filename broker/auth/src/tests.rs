@@ -1,16 +1,21 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use sakia_state::proto::{DelegationToken, ScramMechanism, Verifier};
+use sakia_state::proto::{
+    DelegationToken, Record, ScramMechanism, SecurityRecord, UserChange, Verifier, record, security_record,
+};
+use sakia_state::{Now, State};
 
 use super::delegation::{self, DelegationConfig};
 use super::refusals::LogLimit;
 use super::sasl::messages::{bearer, client_first, plain};
 use super::sasl::scram::{self, ScramServer};
-use super::{ScramClient, jwt, salted_password};
+use super::{Authenticator, Cluster, ScramClient, jwt, salted_password};
 
 fn verifier(mechanism: ScramMechanism, password: &str, salt: &[u8]) -> Verifier {
     scram::verifier(mechanism.into(), 4096, salt, &salted_password(mechanism, password, salt, 4096))
@@ -134,4 +139,62 @@ fn read_as_everything(bytes: &[u8]) {
         }
     }
     let _ = ScramClient::new(ScramMechanism::Sha256, "user", "nonce".into()).0.answer(bytes, "password");
+}
+
+/// A broker whose replica trails the journal, and whose barriers take `delay`. With none, they fail.
+struct Trailing {
+    replica: Mutex<Arc<State>>,
+    journal: Arc<State>,
+    delay: Option<Duration>,
+}
+
+#[async_trait::async_trait]
+impl Cluster for Trailing {
+    fn state(&self) -> Arc<State> {
+        self.replica.lock().clone()
+    }
+
+    async fn catch_up(&self) -> bool {
+        let Some(delay) = self.delay else { return false };
+        tokio::time::sleep(delay).await;
+        *self.replica.lock() = Arc::clone(&self.journal);
+        true
+    }
+
+    async fn ensure_recent(&self) -> bool {
+        self.catch_up().await
+    }
+
+    fn now(&self) -> Now {
+        self.state().moment(0)
+    }
+
+    fn id(&self) -> u128 {
+        0
+    }
+
+    fn random_u128(&self) -> u128 {
+        0
+    }
+
+    fn spawn(&self, _: futures::future::BoxFuture<'static, ()>) {}
+
+    fn report_opa_failure(&self, _: &str) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_store_delays_a_login_and_lets_no_old_password_in() {
+    let with_password = |password| {
+        let stored = vec![verifier(ScramMechanism::Sha256, password, b"salt")];
+        let user = security_record::Kind::User(UserChange { name: "user".into(), stored, deleted: Vec::new() });
+        let mut state = State::default();
+        state.restore(Record { kind: Some(record::Kind::Security(SecurityRecord { kind: Some(user) })) }).unwrap();
+        Arc::new(state)
+    };
+    let slow = Some(Duration::from_secs(5));
+    for (present, delay, is_let_in) in [("old", slow, true), ("new", slow, false), ("new", None, false)] {
+        let cluster = Trailing { replica: with_password("old").into(), journal: with_password(present), delay };
+        let login = Authenticator::new(&Default::default(), Arc::new(cluster)).check_password("user", "old").await;
+        assert_eq!(login.is_ok(), is_let_in, "{present} {delay:?}");
+    }
 }

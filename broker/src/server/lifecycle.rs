@@ -177,9 +177,19 @@ impl Broker {
 
     /// Serves one client as the first listener would, with no TLS and no login.
     pub fn connect(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + 'static, client_host: String) {
+        self.connect_with(stream, client_host, Auth::None);
+    }
+
+    /// As [`Broker::connect`], for a client that must say who it is.
+    pub fn connect_with(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        client_host: String,
+        auth: Auth,
+    ) {
         let name =
             self.services.config.member.endpoints.first().map(|first| first.listener.clone()).unwrap_or_default();
-        self.accept(stream, client_host, &Listener::new(name, Auth::None, None), Protocol::Kafka);
+        self.accept(stream, client_host, &Listener::new(name, auth, None), Protocol::Kafka);
     }
 
     /// Serves one client in the background, or closes the stream if this broker cannot.

@@ -138,6 +138,18 @@ fn inject(world: &Arc<World>, fault: Fault, victim: &Arc<Instance>) {
     }
 }
 
+/// For a while, one broker hears nothing from the others or from the store. Its clients still reach it.
+pub(crate) fn cut_off(world: &Arc<World>, position: usize) {
+    let length = world.run.dice.millis(1500..4000);
+    let weather = world.run.dice.pick(&[Weather::Slow, Weather::Refusing, Weather::Silent]);
+    world.run.trace("faults", format_args!("position {position} is cut off for {length:?}, {weather:?}"));
+    world.run.count("brokers cut off before a change of access");
+    isolate(world, position, length);
+    let spell = Spell { position, store: None, weather };
+    world.weather.lock().push(spell);
+    world.later(length, move |world| remove_one(&mut world.weather.lock(), &spell));
+}
+
 fn isolate(world: &Arc<World>, position: usize, length: Duration) {
     for other in 0..world.plan.brokers {
         cut(world, (other, position), length);

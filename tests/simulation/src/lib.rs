@@ -11,6 +11,7 @@
 //! | `copy` | brokers on a copy of the live store: a restored one, or one that is then emptied, cut short or overwritten |
 //! | `import` | a second cluster, which imports the first |
 //! | `rewind` | cuts, undeletes, and forks with brokers of their own |
+//! | `governance` | operators who freeze topics, and who destroy guarded data by permit |
 //! | `clients` | the load, over the Kafka protocol |
 //! | `judge` | what was promised and what was stored, and the checks on both |
 //! | `story` | one run from start to end |
@@ -19,6 +20,7 @@ mod clients;
 mod conditions;
 mod copy;
 mod faults;
+mod governance;
 mod import;
 mod judge;
 mod logs;

@@ -78,6 +78,14 @@ pub(crate) struct RewindPlan {
     pub forks: u64,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct GovernancePlan {
+    pub freezes: bool,
+    /// Operators who destroy guarded data. With none, there is no policy.
+    pub destroyers: u64,
+    pub guarded: &'static [&'static str],
+}
+
 /// A share group, which reads every topic that producers write to.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct QueuePlan {
@@ -162,6 +170,9 @@ pub struct Plan {
     pub(crate) validation_mode: &'static str,
     pub(crate) queue: QueuePlan,
     pub(crate) rewind: RewindPlan,
+    pub(crate) governance: GovernancePlan,
+    /// The brokers have ACLs, and some clients log in.
+    pub(crate) has_logins: bool,
 }
 
 impl Plan {
@@ -170,7 +181,7 @@ impl Plan {
         let percent = dice.pick(&[20, 50, 100]);
         let mut faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| dice.percent(percent)).collect();
         faults.push(dice.pick(&Fault::ALL));
-        Plan {
+        let plan = Plan {
             seed,
             sabotage: None,
             sought: Vec::new(),
@@ -237,19 +248,51 @@ impl Plan {
                 undeletes: dice.percent(30),
                 forks: dice.pick(&[0, 0, 0, 1, 2]),
             },
-        }
+            governance: GovernancePlan::default(),
+            has_logins: false,
+        };
+        plan.governed(&dice)
     }
 
-    /// Of the cluster that imports this one. Only its brokers, its store and its faults count.
+    fn governed(mut self, dice: &Dice) -> Plan {
+        // A cluster that is held to format 1 takes no freeze for most of its run.
+        let freezes = dice.percent(if self.held_percent == 0 { 55 } else { 15 });
+        self.governance = GovernancePlan {
+            freezes,
+            destroyers: dice.pick(if freezes { &[0, 1, 2, 3] } else { &[0, 0, 0, 0, 2] }),
+            guarded: dice.pick(&[&["vault"][..], &["va", "kept"], &["vault", "exp", "table"]]),
+        };
+        // A freeze is hardest on compaction and on transactions.
+        if freezes {
+            self.further_topics.retain(|(_, policy)| *policy != Policy::Compact);
+            self.further_topics.push(("table", Policy::Compact));
+            self.transactional_producers = self.transactional_producers.max(1);
+        }
+        // A broker with ACLs closes its connections while the store is away.
+        self.has_logins = self.bad_day.is_none() && dice.percent(35);
+        self
+    }
+
+    /// Of the cluster that imports this one. Only its brokers, its store, its faults and its freezes count.
     pub(crate) fn of_importer(&self) -> Plan {
-        Plan { held_percent: 0, memory_bytes: 64 << 20, ..Plan::new(!self.seed) }
+        let plan = Plan::new(!self.seed);
+        let governance = GovernancePlan { freezes: !self.seed.is_multiple_of(3), ..GovernancePlan::default() };
+        Plan { held_percent: 0, memory_bytes: 64 << 20, has_logins: self.has_logins, governance, ..plan }
     }
 
     /// Of a fork or a restored copy of this cluster. Only its brokers, its store and its faults count.
     pub(crate) fn of_descendant(&self, seed: u64) -> Plan {
         let plan = Plan::new(seed);
-        let Plan { memory_bytes, compression, .. } = *self;
-        Plan { brokers: plan.brokers.min(2), held_percent: 0, wal_store: None, memory_bytes, compression, ..plan }
+        let Plan { memory_bytes, compression, has_logins, .. } = *self;
+        Plan {
+            brokers: plan.brokers.min(2),
+            held_percent: 0,
+            wal_store: None,
+            memory_bytes,
+            compression,
+            has_logins,
+            ..plan
+        }
     }
 
     /// A plan whose faults lead to where a rule matters. The rule is still kept.
@@ -297,6 +340,8 @@ impl Plan {
             registrars: 0,
             queue: QueuePlan { sharers: 0, ..plan.queue },
             rewind: RewindPlan { forks: (sabotage == Sabotage::HidePins).into(), ..RewindPlan::default() },
+            governance: GovernancePlan::default(),
+            has_logins: false,
             ..plan
         }
     }

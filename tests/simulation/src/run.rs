@@ -65,6 +65,12 @@ pub enum Check {
     Leaked,
     /// The format rose unasked or past a member, or something was stored that the cluster's format lacks.
     Format,
+    /// A frozen topic gained or lost a record, or a freeze was not kept as it was set.
+    Frozen,
+    /// Something guarded was lost with no permit, or a permit was spent twice, unapproved or on nothing.
+    Unapproved,
+    /// A user was let in or served against the passwords or the ACLs.
+    Unauthorized,
     /// One wrong clock moved the journal's time.
     Time,
     /// Waiting for the store counted against a transaction's time-out, or other time did not.

@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
 use crate::surroundings::FaultyStore;
 use crate::world::World;
-use crate::{copy, faults, import, moves, rewind};
+use crate::{copy, faults, governance, import, moves, rewind};
 
 /// How long each step may take once nothing is wrong any more.
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -71,8 +71,10 @@ async fn tell(world: &Arc<World>, target: Option<&Arc<World>>) -> Option<()> {
     let hog = world.plan.crowded.then(|| hog::keep_littering(Arc::clone(world), littered.clone()));
     world.outside.start(faults::torment(Arc::clone(world)));
     let moving = world.plan.moves_wal.then(|| moves::keep_moving(Arc::clone(world)));
-    let importing = OptionFuture::from(target.map(|target| import::follow(world, target)));
-    let beside = join4(OptionFuture::from(hog), OptionFuture::from(moving), importing, rewind::among_faults(world));
+    let importing = target.map(|target| join(import::follow(world, target), governance::among_faults(target)));
+    let importing = OptionFuture::from(importing);
+    let operators = join(rewind::among_faults(world), governance::among_faults(world));
+    let beside = join4(OptionFuture::from(hog), OptionFuture::from(moving), importing, operators);
     let mut load = Box::pin(async { join(load(world), beside).await.0 });
     let early = timeout(world.plan.faults_last, &mut load).await;
     world.heal();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use sakia_auth::{Mechanism, SecurityConfig};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::proto::{self, Endpoint, Member};
 use sakia_state::{FORMAT_VERSION, Slot};
@@ -96,7 +97,12 @@ impl World {
             default_partitions: 1,
             auto_create_topics: false,
             limits: Default::default(),
-            security: Default::default(),
+            security: SecurityConfig {
+                authorizes: self.plan.has_logins,
+                superusers: vec!["ANONYMOUS".into()],
+                mechanisms: vec![Mechanism::Scram(proto::ScramMechanism::Sha256)],
+                ..SecurityConfig::default()
+            },
         }
     }
 

@@ -113,15 +113,28 @@ pub(crate) async fn reassign(client: &mut Client, place: Place) -> Option<()> {
 
 /// By id, so that a request which is held up cannot delete a later topic of the same name.
 pub(crate) async fn delete(client: &mut Client, id: Uuid) {
+    let state = client.world.witness.lock().state();
+    let name = state.topic_with_uuid(id.as_u128()).map_or("", |topic| &topic.name);
     let request = DeleteTopicsRequest::default().with_topics(vec![DeleteTopicState::default().with_topic_id(id)]);
     loop {
         let code = client.call(6, &request).await.and_then(|response| Some(response.responses.first()?.error_code));
         let handled = [RequestTimedOut, UnknownTopicId, UnknownTopicOrPartition];
-        match code.map(|code| client.error("delete topic", code, &handled)) {
+        let is_kept = || client.was_frozen(name) || client.was_guarded(name);
+        match code.map(|code| client.error_under("delete topic", code, &handled, is_kept)) {
+            Some(Some(PolicyViolation)) => {
+                client.world.run.count("deletions refused");
+                client.back_off().await;
+            }
             None | Some(Some(RequestTimedOut)) => client.back_off().await,
             _ => return client.world.run.count("topics deleted"),
         }
     }
+}
+
+pub(crate) fn trim_request(topic: &'static str, index: i32, offset: i64) -> DeleteRecordsRequest {
+    let part = DeleteRecordsPartition::default().with_partition_index(index).with_offset(offset);
+    let topic = DeleteRecordsTopic::default().with_name(TopicName(topic.into()));
+    DeleteRecordsRequest::default().with_topics(vec![topic.with_partitions(vec![part])])
 }
 
 pub(crate) async fn trim(mut client: Client, place: Place) {
@@ -132,16 +145,19 @@ pub(crate) async fn trim(mut client: Client, place: Place) {
         };
         let offset = client.dice().within(start.min(end) as u64..end as u64 + 1) as i64;
         client.world.ledger.lock().trim_asked(place, offset);
-        let part = DeleteRecordsPartition::default().with_partition_index(place.index).with_offset(offset);
-        let topic = DeleteRecordsTopic::default().with_name(TopicName(place.topic.name.into()));
-        let request = DeleteRecordsRequest::default().with_topics(vec![topic.with_partitions(vec![part])]);
-        if let Some(response) = client.call(2, &request).await
-            && let Some(answer) = response.topics.first().and_then(|topic| topic.partitions.first())
-            && client.error("delete records", answer.error_code, &[RequestTimedOut, NotLeaderOrFollower]).is_none()
+        let name = place.topic.name;
+        let Some(response) = client.call(2, &trim_request(name, place.index, offset)).await else { continue };
+        let Some(answer) = response.topics.first().and_then(|topic| topic.partitions.first()) else { continue };
+        let is_kept = || client.was_frozen(name) || client.was_guarded(name);
+        match client.error_under("delete records", answer.error_code, &[RequestTimedOut, NotLeaderOrFollower], is_kept)
         {
-            client.trace(format_args!("{place} is trimmed to {offset}"));
-            client.world.run.count("trims");
-            client.world.ledger.lock().trim_acknowledged(place, offset);
+            None => {
+                client.trace(format_args!("{place} is trimmed to {offset}"));
+                client.world.run.count("trims");
+                client.world.ledger.lock().trim_acknowledged(place, offset);
+            }
+            Some(PolicyViolation) => client.world.run.count("trims refused"),
+            Some(_) => {}
         }
     }
 }

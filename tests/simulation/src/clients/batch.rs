@@ -108,9 +108,13 @@ impl Batch {
             return Err(RequestTimedOut);
         };
         let (Batch { place, values, .. }, base) = (self, answer.base_offset);
-        if let Some(error) = client.error("produce", answer.error_code, &[&PASSING, expected].concat()) {
-            if error == KafkaStorageError {
-                client.world.run.count("batches refused for room");
+        let is_frozen = || client.was_frozen(place.topic.name);
+        if let Some(error) = client.error_under("produce", answer.error_code, &[&PASSING, expected].concat(), is_frozen)
+        {
+            match error {
+                KafkaStorageError => client.world.run.count("batches refused for room"),
+                PolicyViolation => client.world.run.count("batches refused by a freeze"),
+                _ => {}
             }
             client.demand(base == -1, Check::Phantom, format_args!("{error:?} came with offset {base}"));
             return Err(error);

@@ -14,7 +14,7 @@ use super::{Client, admin};
 use crate::judge::{Cell, Place, Policy, Value, Verdict};
 use crate::run::Check;
 
-const LATEST: i64 = -1;
+pub(super) const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
 /// A position in one partition.
@@ -58,15 +58,19 @@ impl Reader {
         Some(())
     }
 
-    /// As [`Reader::poll`], but moves on only if the log's start has.
-    pub async fn fetch(&mut self, client: &mut Client, wait_ms: i32) -> Option<PartitionData> {
+    pub fn request(&self, wait_ms: i32) -> FetchRequest {
         let Reader { place, position, .. } = *self;
         let part = (FetchPartition::default().with_partition(place.index).with_fetch_offset(position))
             .with_partition_max_bytes(self.bytes_max);
-        let request = (FetchRequest::default().with_max_wait_ms(wait_ms).with_min_bytes(1).with_session_epoch(-1))
+        (FetchRequest::default().with_max_wait_ms(wait_ms).with_min_bytes(1).with_session_epoch(-1))
             .with_isolation_level(self.read_committed.into())
-            .with_topics(vec![FetchTopic::default().with_topic_id(self.topic_id).with_partitions(vec![part])]);
-        let response = client.call(16, &request).await?;
+            .with_topics(vec![FetchTopic::default().with_topic_id(self.topic_id).with_partitions(vec![part])])
+    }
+
+    /// As [`Reader::poll`], but moves on only if the log's start has.
+    pub async fn fetch(&mut self, client: &mut Client, wait_ms: i32) -> Option<PartitionData> {
+        let Reader { place, position, .. } = *self;
+        let response = client.call(16, &self.request(wait_ms)).await?;
         let data = response.responses.first().and_then(|topic| topic.partitions.first());
         client.demand(data.is_some(), Check::Protocol, format_args!("a fetch reply is empty"));
         match client.error("fetch", data?.error_code, &[NotLeaderOrFollower, OffsetOutOfRange]) {
@@ -182,11 +186,15 @@ fn check_codec(client: &Client, codec: Codec) {
     }
 }
 
-async fn list_offset(client: &mut Client, place: Place, timestamp: i64, read_committed: bool) -> Option<i64> {
+pub(super) fn list_offsets_request(place: Place, timestamp: i64, read_committed: bool) -> ListOffsetsRequest {
     let part = ListOffsetsPartition::default().with_partition_index(place.index).with_timestamp(timestamp);
     let topic = ListOffsetsTopic::default().with_name(TopicName(place.topic.name.into())).with_partitions(vec![part]);
     let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-    let response = client.call(7, &request.with_isolation_level(read_committed.into())).await?;
+    request.with_isolation_level(read_committed.into())
+}
+
+async fn list_offset(client: &mut Client, place: Place, timestamp: i64, read_committed: bool) -> Option<i64> {
+    let response = client.call(7, &list_offsets_request(place, timestamp, read_committed)).await?;
     let answer = response.topics.first()?.partitions.first()?;
     if client.error("list offsets", answer.error_code, &[NotLeaderOrFollower]).is_some() {
         client.back_off().await;

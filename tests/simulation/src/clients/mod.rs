@@ -16,13 +16,14 @@ mod queue;
 pub(crate) mod schemas;
 mod sharer;
 mod transactional;
+mod users;
 mod wire;
 pub(crate) mod worker;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture, join_all, join3};
+use futures::future::{BoxFuture, OptionFuture, join_all, join4};
 
 use self::member::Member;
 use self::queue::Queue;
@@ -92,7 +93,9 @@ pub(crate) async fn load(world: &Arc<World>) -> Topics {
     }
     let racing = OptionFuture::from((plan.registrars > 0).then(|| schemas::race(world)));
     let sharing = OptionFuture::from((plan.queue.sharers > 0).then(|| queue::serve(world, places())));
-    let (_, checked, queue) = join3(join_all(clients), racing, sharing).await;
+    let logging_in = OptionFuture::from(plan.has_logins.then(|| users::serve(world)));
+    let (_, checked, queue, secret) = join4(join_all(clients), racing, sharing, logging_in).await;
+    topics.places.extend(secret);
     topics.queue = queue.flatten();
     topics.places.extend(topics.queue.as_ref().and_then(|queue| queue.scheduled));
     topics.places.extend(checked.flatten());

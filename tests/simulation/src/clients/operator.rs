@@ -67,18 +67,19 @@ pub(crate) async fn configure(mut client: Client) {
     }
 }
 
-/// Says whether the values were taken, if that is known. Format 1 takes none.
-pub(super) async fn alter(
-    client: &mut Client,
+pub(crate) fn alter_request(
     (kind, name): Resource,
     values: &[(&'static str, String)],
-) -> Option<bool> {
+) -> IncrementalAlterConfigsRequest {
     let changes = (values.iter())
         .map(|(setting, value)| AlterableConfig::default().with_name((*setting).into()).with_value(Some(text(value))));
     let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
-    let request =
-        IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(changes.collect())]);
-    let code = client.call(1, &request).await?.responses.first()?.error_code;
+    IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(changes.collect())])
+}
+
+/// Says whether the values were taken, if that is known. Format 1 takes none. None keeps less, so none needs a permit.
+pub(super) async fn alter(client: &mut Client, resource: Resource, values: &[(&'static str, String)]) -> Option<bool> {
+    let code = client.call(1, &alter_request(resource, values)).await?.responses.first()?.error_code;
     match client.error("configure", code, &[RequestTimedOut, UnsupportedVersion]) {
         Some(RequestTimedOut) => None,
         error => Some(error.is_none()),

@@ -105,6 +105,41 @@ async fn pipeline(client: &mut Client, unacknowledged: &mut VecDeque<Batch>) -> 
     Some(())
 }
 
+/// Whenever a freeze refuses its next batch, it sends its last one again, as if the acknowledgement had been lost.
+pub(crate) async fn repeat(mut client: Client, place: Place) {
+    let id = register(&mut client).await;
+    let writer = Some(client.dice().roll());
+    let batch_at = |client: &Client, base_sequence| {
+        let producer = Some(Producer { id, epoch: 0, base_sequence, transactional: false });
+        Batch::new(client, place, Author { writer, producer, transaction: None })
+    };
+    let attempt = async |client: &mut Client, batch: &Batch| {
+        client.call(VERSION, &batch.request()).await.map(|response| batch.settle(client, &response, &[]))
+    };
+    let mut sequence = 0;
+    let mut next = batch_at(&client, sequence);
+    let mut last = None;
+    while client.rest().await {
+        match (attempt(&mut client, &next).await, &last) {
+            (Some(Ok(())), _) => {
+                sequence += next.count();
+                last = Some(std::mem::replace(&mut next, batch_at(&client, sequence)));
+            }
+            (Some(Err(PolicyViolation)), Some(last)) => {
+                client.hang_up();
+                match attempt(&mut client, last).await {
+                    Some(Ok(())) => client.world.run.count("retries answered under a freeze"),
+                    outcome => {
+                        let detail = format_args!("a freeze refuses the retry of a stored batch");
+                        client.demand(outcome != Some(Err(PolicyViolation)), Check::Phantom, detail);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
 pub(crate) async fn plain(mut client: Client, places: Vec<Place>) {
     while client.rest().await {
         let place = client.dice().pick(&places);
@@ -125,4 +160,9 @@ pub(crate) async fn plain(mut client: Client, places: Vec<Place>) {
 pub(crate) async fn write_one(client: &mut Client, place: Place) -> bool {
     let batch = Batch::new(client, place, Author::default());
     batch.send_once(client, VERSION, &batch.request(), &[]).await.is_ok()
+}
+
+/// For a topic that may be deleted at any time.
+pub(crate) async fn write_unheeded(client: &mut Client, place: Place) {
+    client.call(VERSION, &Batch::of(client, place, Author::default(), 3).request()).await;
 }

@@ -78,6 +78,11 @@ impl Session {
             let code = client.call(3, &request).await.and_then(|response| {
                 Some(response.results_by_topic_v3_and_below.first()?.results_by_partition.first()?.partition_error_code)
             });
+            if code == Some(PolicyViolation.code()) {
+                client.error_under("add partition", code?, &[], || client.was_frozen(place.topic.name));
+                self.in_doubt = true;
+                return None;
+            }
             if let Some(added) = self.settles(client, "add partition", code).await {
                 return added.then_some(());
             }

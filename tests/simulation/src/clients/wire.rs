@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use sakia_auth::Auth;
 use sakia_protocol::ResponseError;
 use sakia_protocol::messages::{RequestHeader, ResponseHeader};
 use sakia_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::{sleep, timeout};
 
+use crate::judge::{guards, is_frozen};
 use crate::run::{Check, Dice};
 use crate::world::World;
 
@@ -25,6 +27,9 @@ pub(crate) struct Client {
     pub pinned: Option<usize>,
     /// Some wait long enough to hear what a sleeper says when it wakes.
     request_timeout: Duration,
+    auth: Auth,
+    /// The journal's last entry when it last sent a request with no other unanswered.
+    pub asked_at: u64,
     connection: Option<Connection>,
 }
 
@@ -45,6 +50,8 @@ impl Client {
             name: name.to_string(),
             pinned: None,
             request_timeout,
+            auth: Auth::None,
+            asked_at: 0,
             connection: None,
         }
     }
@@ -61,6 +68,11 @@ impl Client {
     /// It waits for as long as a broker may take.
     pub fn with_longest_timeout(self) -> Self {
         Client { request_timeout: Duration::from_secs(30), ..self }
+    }
+
+    /// It comes by a listener that wants a SASL login.
+    pub fn logging_in(self) -> Self {
+        Client { auth: Auth::Sasl, ..self.with_long_timeout() }
     }
 
     pub fn reaching(self, cluster: &Arc<World>) -> Self {
@@ -98,6 +110,37 @@ impl Client {
         Some(error)
     }
 
+    /// Whether a topic has been frozen at any time since the last request was sent.
+    pub fn was_frozen(&self, topic: &str) -> bool {
+        self.reached.witness.lock().has_held(self.asked_at, |state| is_frozen(state, topic))
+    }
+
+    /// As [`Client::was_frozen`], for a topic whose loss needs a permit.
+    pub fn was_guarded(&self, topic: &str) -> bool {
+        self.reached.witness.lock().has_held(self.asked_at, |state| guards(state.policy(), topic))
+    }
+
+    /// As [`Client::was_frozen`], for a cluster with approvers.
+    pub fn had_policy(&self) -> bool {
+        self.reached.witness.lock().has_held(self.asked_at, |state| !state.policy().approvers.is_empty())
+    }
+
+    /// As [`Client::error`], for a request that a freeze or a policy refuses, but only if `is_due` holds.
+    pub fn error_under(
+        &self,
+        what: &str,
+        code: i16,
+        handled: &[ResponseError],
+        is_due: impl FnOnce() -> bool,
+    ) -> Option<ResponseError> {
+        let refusal = ResponseError::PolicyViolation;
+        if code != refusal.code() {
+            return self.error(what, code, handled);
+        }
+        self.demand(is_due(), Check::StaleNo, format_args!("{what} is refused, with no freeze or policy against it"));
+        self.error(what, code, &[refusal])
+    }
+
     /// Rests between steps, at times moves to another broker, and says whether the load goes on.
     pub async fn rest(&mut self) -> bool {
         self.world.run.wait(1..self.world.plan.rest_ms).await;
@@ -121,8 +164,9 @@ impl Client {
         let instance = self.reached.instance(position)?;
         let broker = instance.serving()?;
         let name = self.name.clone();
+        let auth = self.auth;
         let (stream, served) = duplex(SOCKET_BYTES);
-        instance.process.start(async move { broker.connect(served, name) });
+        instance.process.start(async move { broker.connect_with(served, name, auth) });
         Some(Connection { stream, broker: Arc::clone(&instance.process.name), position, sent: 0, received: 0 })
     }
 
@@ -130,6 +174,9 @@ impl Client {
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> bool {
         self.connection = self.connection.take().or_else(|| self.connect());
         let Some(connection) = &mut self.connection else { return false };
+        if connection.sent == connection.received {
+            self.asked_at = self.reached.witness.lock().state().slot().0;
+        }
         connection.sent += 1;
         let header = (RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version))
             .with_correlation_id(connection.sent)

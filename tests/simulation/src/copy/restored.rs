@@ -8,8 +8,8 @@ use futures::future::OptionFuture;
 use sakia_archive::restore::{Plan, Request};
 use sakia_archive::{Archive, ArchiveError, Progress};
 use sakia_state::proto::{
-    Actor, Compacted, RegisterSchema, SchemaCommand, SchemaVersion, StoredSchema, WalMoved, command, schema_command,
-    share_run,
+    Actor, Compacted, RegisterSchema, SchemaCommand, SchemaVersion, StoredSchema, WalMoved, command,
+    governance_command, schema_command, share_run,
 };
 use sakia_state::{GRACE_MS, Offset, PartitionId, State};
 use sakia_store::{MemoryStore, Store, StoreError};
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::StoreCopy;
 use crate::conditions::STORES;
-use crate::judge::SHARE_GROUP;
+use crate::judge::{SHARE_GROUP, check_inherited, is_frozen};
 use crate::process::Unwatched;
 use crate::run::Check;
 use crate::world::World;
@@ -75,14 +75,25 @@ pub(super) async fn serve_through_grace(world: &Arc<World>) {
         }
         if clock_error_ms != 0 {
             run.count("grace periods with a wrong clock");
-        } else if !all_expired(&node.state()) {
+        } else if !all_expired(&node.state()) || node.state().freezes().next().is_some() {
             let expiry = async {
+                if !node.state().policy().approvers.is_empty() {
+                    let reset = command::Kind::from(governance_command::Kind::Reset(true));
+                    let _ = node.submit(reset.by(Actor::default())).await;
+                }
                 let _ = node.submit(command::Kind::end_grace().by(Actor::default())).await;
                 until(node, all_expired).await;
+                // Frozen topics get the time in which the others have expired.
+                if node.state().freezes().next().is_some() {
+                    sleep(SERVICE / 2).await;
+                }
             };
             let has_expired = timeout(EXPIRY_TIMEOUT, expiry).await.is_ok();
             run.demand(has_expired, Check::Leaked, format_args!("a copy keeps records after its grace period"));
             run.count("grace periods ended");
+            let state = node.state();
+            let frozen = |all: Kept| all.into_iter().filter(|(partition, _)| is_in_freeze(&state, *partition));
+            run.demand(frozen(kept(&state)).eq(frozen(restored)), Check::Frozen, format_args!("a frozen copy expires"));
         }
     }
     instances.iter().for_each(|instance| instance.process.kill());
@@ -131,10 +142,15 @@ fn kept(state: &State) -> Kept {
     all.filter(|(_, kept)| *kept != Default::default()).collect()
 }
 
+fn is_in_freeze(state: &State, partition: PartitionId) -> bool {
+    state.topic_of(partition).is_some_and(|topic| is_frozen(state, &topic.name))
+}
+
 fn all_expired(state: &State) -> bool {
     let expires = |partition: PartitionId| {
         let retention_ms = state.topic(partition.topic).and_then(|topic| topic.settings.retention_ms);
         retention_ms.is_some_and(|retention_ms| retention_ms < SERVICE.as_millis() as i64)
+            && !is_in_freeze(state, partition)
     };
     state.logs().all(|(partition, log)| !expires(partition) || log.start() == log.end())
 }
@@ -179,6 +195,7 @@ impl StoreCopy {
         let copy = Archive::open(self.store.clone(), host).await?.head().await?.state;
         let moment = witness.lock().state_at(plan.entry().unwrap_or_default().0);
         run.demand(versions(&copy) == versions(&moment), Check::Lost, format_args!("a copy has other schemas"));
+        check_inherited(run, &moment, &copy);
         let is_lent =
             |state: &State| state.queues(SHARE_GROUP).any(|(_, it)| it.runs_of(share_run::Kind::Acquired).count() > 0);
         let [here, there] = [&copy, &moment].map(|state| share_progress(state, &copy));

@@ -15,7 +15,10 @@ use sakia_wal::bucket::keys::{self, Key};
 use sakia_wal::journal::{Entry, View};
 use sakia_wal::proto::FloorBody;
 
+use super::access::Access;
+use super::freezes::{self, Change};
 use super::loans::Loans;
+use super::permits::Permits;
 use super::pins::{Pins, Snapshot};
 use super::schemas::check_levels;
 use super::{Item, Place};
@@ -43,6 +46,8 @@ pub(crate) struct Witness {
     /// Each with its producer and its first sequence.
     skipped: BTreeSet<(PartitionId, i64, i32)>,
     loans: Loans,
+    pub permits: Permits,
+    pub access: Access,
     /// The furthest that an entry's wall time has been ahead. A lone broker's wrong clock can be believed.
     wall_lead_ms: i64,
     /// Creates and deletes that changed something.
@@ -87,6 +92,8 @@ impl Witness {
             audited_trims: BTreeSet::new(),
             skipped: BTreeSet::new(),
             loans: Loans::default(),
+            permits: Permits::default(),
+            access: Access::default(),
             wall_lead_ms: 0,
             writes: 0,
         }
@@ -453,6 +460,10 @@ impl Witness {
                     format_args!("entry {} is {lead_ms} ms ahead", entry.body.slot),
                 );
                 self.check_trims(entry, &view.state);
+                let change = Change { entry, before: &self.state(), after: &view.state };
+                freezes::check_entry(&self.run, change, &|object| self.find(&keys::object(object)).cloned());
+                self.permits.check_entry(&self.run, change);
+                self.access.follow(change, self.run.now_ms());
                 self.wall_lead_ms = self.wall_lead_ms.max(view.state.wall_ms() - self.run.latest_ms());
                 for fact in &entry.body.facts {
                     if let Some(fact::Kind::Share(ShareFact { group_id, kind })) = &fact.kind
@@ -544,6 +555,11 @@ impl Witness {
             let detail = format_args!("state {} refers to {key}", state.slot());
             self.run.demand(self.find(&key).is_some() && state.live_bytes(object) > 0, Check::Dangling, detail);
         }
+    }
+
+    /// Whether something was true of some state from entry `since` on.
+    pub fn has_held(&self, since: u64, holds: impl Fn(&State) -> bool) -> bool {
+        self.history.iter().skip(since as usize).any(|view| holds(&view.state))
     }
 
     pub fn state_at(&self, slot: u64) -> Arc<State> {

@@ -14,9 +14,10 @@ use super::commands::{self, Made, Order};
 use super::moment::{KEPT, Stretch, stretches};
 use super::{COLLECTION_TIMEOUT, ask, clear_pins, request, until};
 use crate::clients::{Client, producer};
-use crate::faults;
+use crate::judge::check_inherited;
 use crate::run::Check;
 use crate::world::World;
+use crate::{faults, governance};
 
 /// Records, and the cluster whose clients wrote them.
 type Layer = (Arc<World>, Vec<Stretch>);
@@ -115,6 +116,8 @@ impl Child {
         wanted.retain(|name| cut.is_none_or(|cut| cut.topics.iter().any(|topic| topic.name == *name)));
         run.demand(names(&first) == wanted, Check::Lost, format_args!("{order:?} gives {:?}", names(&first)));
 
+        check_inherited(run, &moment, &first);
+
         let mut inherited = match elder {
             Some(elder) => elder.layers(&moment),
             None => vec![(Arc::clone(root), stretches(root, &moment))],
@@ -158,6 +161,9 @@ impl Child {
         let World { run, ancestors, .. } = &**world;
         let parent = &ancestors[0];
         world.outside.start(faults::torment(Arc::clone(world)));
+        if !governance::is_lifted(world) && run.dice.percent(50) {
+            world.outside.start(governance::keep_lifting(Arc::clone(world)));
+        }
         let healing = async {
             parent.healed.cancelled().await;
             world.heal();

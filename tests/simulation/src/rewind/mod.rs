@@ -22,7 +22,7 @@ use sakia_protocol::ResponseError::{self, KafkaStorageError, RequestTimedOut};
 use sakia_protocol::rewind::{Action, RewindRequest, RewindResponse};
 use tokio::time::{sleep, timeout};
 
-use self::moment::KEPT;
+pub(crate) use self::moment::KEPT;
 use crate::clients::Client;
 use crate::run::Check;
 use crate::world::World;
@@ -34,16 +34,21 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// Goes on until everything has healed, and then finishes what it has begun.
 pub(crate) async fn among_faults(world: &Arc<World>) {
     let plan = world.plan.rewind;
-    let can_begin = || {
-        let state = world.witness.lock().state();
-        state.format() > 1 && state.topic_named(KEPT).is_some()
-    };
-    if world.healed.run_until_cancelled(until(can_begin)).await.is_none() {
+    if !can_begin(world).await {
         return;
     }
     let cutting = OptionFuture::from(plan.cuts.then(|| cuts::keep_cutting(world)));
     let undeleting = OptionFuture::from(plan.undeletes.then(|| undelete::keep_undeleting(world)));
     join3(cutting, undeleting, forks::keep_forking(world)).await;
+}
+
+/// Waits for format 2 and the first topic, unless everything heals first.
+pub(crate) async fn can_begin(world: &World) -> bool {
+    let is_ready = || {
+        let state = world.witness.lock().state();
+        state.format() > 1 && state.topic_named(KEPT).is_some()
+    };
+    world.healed.run_until_cancelled(until(is_ready)).await.is_some()
 }
 
 /// A pinned cut must be whole after the history has passed it. Then every pin goes, and must leave nothing behind.
@@ -71,7 +76,7 @@ async fn clear_pins(world: &Arc<World>) {
     world.run.demand(left.is_empty(), Check::Leaked, format_args!("this is left of pins: {left:?}"));
 }
 
-async fn until(holds: impl Fn() -> bool) {
+pub(crate) async fn until(holds: impl Fn() -> bool) {
     while !holds() {
         sleep(WATCH_INTERVAL).await;
     }
@@ -81,7 +86,7 @@ fn request(action: Action, name: &str) -> RewindRequest {
     RewindRequest { action: action.into(), name: name.into(), ..RewindRequest::default() }
 }
 
-/// Asks until the answer is a success or one of `refusals`. An earlier attempt may yet take effect.
+/// Asks until the answer is a success or one of `refusals`, or a freeze or a policy refuses. An earlier attempt may yet take effect.
 async fn ask(
     client: &mut Client,
     request: &RewindRequest,
@@ -90,7 +95,11 @@ async fn ask(
     loop {
         if let Some(response) = client.call(0, request).await {
             let what = format!("{:?} {} {}", request.action(), request.name, response.error_message);
-            match client.error(&what, response.error_code as i16, &[refusals, &PASSING].concat()) {
+            let is_due = || match request.action() {
+                Action::Undelete => request.new_name.as_ref().is_some_and(|name| client.was_frozen(name)),
+                action => action == Action::DeleteCut && client.had_policy(),
+            };
+            match client.error_under(&what, response.error_code as i16, &[refusals, &PASSING].concat(), is_due) {
                 None => return Ok(response),
                 Some(error) if PASSING.contains(&error) => client.back_off().await,
                 Some(refusal) => return Err(refusal),

@@ -10,7 +10,7 @@ use crate::run::Check;
 use crate::world::World;
 
 /// The one topic that every run has.
-pub(super) const KEPT: &str = "kept";
+pub(crate) const KEPT: &str = "kept";
 
 #[derive(Clone)]
 pub(super) struct Stretch {

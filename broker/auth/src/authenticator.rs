@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sakia_state::proto::{ScramMechanism, Verifier};
 use sakia_state::security::USER_PREFIX;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 use crate::jwks::Jwks;
@@ -142,7 +142,9 @@ impl Authenticator {
 
     async fn hash<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejected> {
         let _turn = self.hashers.acquire().await;
-        tokio::task::spawn_blocking(work).await.map_err(|_| Rejected::Undecided("the broker is stopping"))
+        let (sender, receiver) = oneshot::channel();
+        self.cluster.spawn_blocking(Box::new(move || drop(sender.send(work()))));
+        receiver.await.map_err(|_| Rejected::Undecided("the broker is stopping"))
     }
 
     pub(crate) async fn step(

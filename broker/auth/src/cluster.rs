@@ -29,4 +29,7 @@ pub trait Cluster: Send + Sync {
     fn id(&self) -> u128;
 
     fn random_u128(&self) -> u128;
+
+    /// Runs long work where it holds up no task.
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
 }

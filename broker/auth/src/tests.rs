@@ -177,6 +177,10 @@ impl Cluster for Trailing {
         0
     }
 
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+
     fn spawn(&self, _: futures::future::BoxFuture<'static, ()>) {}
 
     fn report_opa_failure(&self, _: &str) {}

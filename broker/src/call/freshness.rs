@@ -88,4 +88,8 @@ impl Cluster for RecentState {
     fn random_u128(&self) -> u128 {
         self.node.host().random_u128()
     }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.node.host().spawn_blocking(work);
+    }
 }

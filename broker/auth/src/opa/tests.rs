@@ -42,6 +42,10 @@ impl Cluster for Idle {
     fn id(&self) -> u128 {
         0
     }
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+
     fn random_u128(&self) -> u128 {
         0
     }

@@ -15,11 +15,9 @@ use crate::clients::consumer::Reader;
 use crate::faults;
 use crate::judge::{Place, Policy};
 use crate::run::Check;
-use crate::world::World;
+use crate::world::{KEPT, World};
 
 const SOCKET_BYTES: usize = 8 << 20;
-/// The one topic that every run has.
-const KEPT: &str = "kept";
 /// A source that expires, compacts and deletes topics may give these reasons to stop, and no other.
 const EXCUSES: [&str; 5] =
     ["tombstone", "before they were copied", "no such topic", "created it again", "list of aborted ones"];

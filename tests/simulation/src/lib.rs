@@ -14,8 +14,10 @@
 //! | `governance` | operators who freeze topics, and who destroy guarded data by permit |
 //! | `clients` | the load, over the Kafka protocol |
 //! | `judge` | what was promised and what was stored, and the checks on both |
+//! | `audit` | the key of the audit chain, and the check of it |
 //! | `story` | one run from start to end |
 
+mod audit;
 mod clients;
 mod conditions;
 mod copy;

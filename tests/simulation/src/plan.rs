@@ -173,6 +173,7 @@ pub struct Plan {
     pub(crate) governance: GovernancePlan,
     /// The brokers have ACLs, and some clients log in.
     pub(crate) has_logins: bool,
+    pub(crate) signs_audit: bool,
 }
 
 impl Plan {
@@ -250,6 +251,7 @@ impl Plan {
             },
             governance: GovernancePlan::default(),
             has_logins: false,
+            signs_audit: false,
         };
         plan.governed(&dice)
     }
@@ -269,7 +271,8 @@ impl Plan {
             self.transactional_producers = self.transactional_producers.max(1);
         }
         // A broker with ACLs closes its connections while the store is away.
-        self.has_logins = self.bad_day.is_none() && dice.percent(35);
+        self.has_logins = self.bad_day.is_none() && dice.percent(if self.held_percent == 0 { 50 } else { 20 });
+        self.signs_audit = dice.percent(60);
         self
     }
 

@@ -71,6 +71,8 @@ pub enum Check {
     Unapproved,
     /// A user was let in or served against the passwords or the ACLs.
     Unauthorized,
+    /// The audit chain is not the journal's events, or lacks a signature.
+    Unsigned,
     /// One wrong clock moved the journal's time.
     Time,
     /// Waiting for the store counted against a transaction's time-out, or other time did not.

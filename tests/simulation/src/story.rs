@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::run::{Check, Report, Run};
 use crate::surroundings::FaultyStore;
 use crate::world::World;
-use crate::{copy, faults, governance, import, moves, rewind};
+use crate::{audit, copy, faults, governance, import, moves, rewind};
 
 /// How long each step may take once nothing is wrong any more.
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -247,5 +247,5 @@ async fn replay(world: &Arc<World>) -> Result<(), BucketError> {
     let state = journal.catch_up_cold(journal.newest_checkpoint().await?).await?.state;
     world.run.demand(state.slot() >= last, Check::Lost, format_args!("a cold replay ends at {}", state.slot()));
     world.witness.lock().check_replica("a cold replay", &state);
-    Ok(())
+    audit::check(world, &journal, &state).await
 }

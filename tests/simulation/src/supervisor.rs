@@ -1,9 +1,11 @@
 //! Starts a new broker process in a position whenever the last one ends, as an orchestrator would.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use sakia_auth::delegation::DelegationConfig;
 use sakia_auth::{Mechanism, SecurityConfig};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_state::proto::{self, Endpoint, Member};
@@ -14,6 +16,7 @@ use sakia_wal::{Host, NodeError};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::audit;
 use crate::import::source_config;
 use crate::moves::move_wal;
 use crate::process::Process;
@@ -21,6 +24,7 @@ use crate::run::Check;
 use crate::surroundings::{FaultyLink, FaultyStore};
 use crate::world::{Instance, World};
 
+const HOUR: Duration = Duration::from_secs(3600);
 /// It has no effect.
 const FOUNDING_SETTING: &str = "log.preallocate";
 
@@ -92,7 +96,7 @@ impl World {
             tier_interval: self.plan.tier_interval,
             history: Some(self.plan.history),
             founding_settings: [(FOUNDING_SETTING.into(), "true".into())].into(),
-            audit_signer: None,
+            audit_signer: audit::signer(self),
             loggers: None,
             default_partitions: 1,
             auto_create_topics: false,
@@ -101,6 +105,9 @@ impl World {
                 authorizes: self.plan.has_logins,
                 superusers: vec!["ANONYMOUS".into()],
                 mechanisms: vec![Mechanism::Scram(proto::ScramMechanism::Sha256)],
+                delegation: DelegationConfig::new(&"secret".repeat(6), HOUR, HOUR)
+                    .ok()
+                    .filter(|_| self.plan.has_logins),
                 ..SecurityConfig::default()
             },
         }

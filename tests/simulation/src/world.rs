@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_broker::Broker;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -15,6 +15,10 @@ use crate::judge::{Groups, Ledger, Schemas, Shares, Witness};
 use crate::plan::Plan;
 use crate::process::{Clocks, Process};
 use crate::run::Run;
+
+/// The one topic that every run has.
+pub(crate) const KEPT: &str = "kept";
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct World {
     pub run: Arc<Run>,
@@ -205,5 +209,20 @@ impl World {
     pub fn dissolve(&self) {
         self.positions.lock().clear();
         *self.witness.lock() = Witness::new(&self.run);
+    }
+}
+
+/// Waits for format 2 and the first topic, unless everything heals first.
+pub(crate) async fn can_begin(world: &World) -> bool {
+    let is_ready = || {
+        let state = world.witness.lock().state();
+        state.format() > 1 && state.topic_named(KEPT).is_some()
+    };
+    world.healed.run_until_cancelled(until(is_ready)).await.is_some()
+}
+
+pub(crate) async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        sleep(WATCH_INTERVAL).await;
     }
 }

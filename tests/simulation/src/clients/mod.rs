@@ -7,6 +7,7 @@ pub(crate) mod bystander;
 mod churn;
 pub(crate) mod consumer;
 pub(crate) mod hog;
+mod login;
 mod member;
 mod metered;
 pub(crate) mod offsets;

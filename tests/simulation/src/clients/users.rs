@@ -4,9 +4,7 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::future::{join, join_all};
-use ring::{digest, hmac};
+use futures::future::{join, join_all, join3};
 use sakia_protocol::ResponseError::*;
 use sakia_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
@@ -14,8 +12,8 @@ use sakia_protocol::messages::alter_user_scram_credentials_request::{
 use sakia_protocol::messages::create_acls_request::AclCreation;
 use sakia_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use sakia_protocol::messages::{
-    AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest, SaslAuthenticateRequest,
-    SaslHandshakeRequest,
+    AlterUserScramCredentialsRequest, CreateAclsRequest, CreateDelegationTokenRequest, DeleteAclsRequest,
+    ExpireDelegationTokenRequest,
 };
 use sakia_protocol::text;
 use sakia_records::batches;
@@ -23,6 +21,7 @@ use sakia_state::proto::{Acl, AclOperation, PatternType, Permission, ResourceTyp
 
 use super::batch::{Author, Batch};
 use super::consumer::{LATEST, Reader, list_offsets_request};
+use super::login::{log_in, log_in_with_token, salted_password};
 use super::{Client, admin, producer};
 use crate::faults;
 use crate::judge::{Place, Policy, Rules};
@@ -47,8 +46,8 @@ pub(super) async fn serve(world: &Arc<World>) -> Place {
             change_acl(&mut client, acl(user, AclOperation::All, TOPIC, Permission::Allow), true).await;
         }
         while client.rest().await {
-            match client.dice().percent(35) {
-                true => revoke_unseen(&mut client, place).await,
+            match client.dice().percent(25) {
+                true => revoke_unseen(&client, place).await,
                 false => administer(&mut client).await,
             };
             // It wakes the fetches that wait.
@@ -56,7 +55,13 @@ pub(super) async fn serve(world: &Arc<World>) -> Place {
         }
     };
     let users = USERS.map(|user| work(Client::new(world, user).logging_in(), place));
-    join(administering, join_all(users)).await;
+    let delegating = async {
+        let mut owner = Client::new(world, USERS[1]).logging_in();
+        while owner.rest().await {
+            delegate(&mut owner, place).await;
+        }
+    };
+    join3(administering, delegating, join_all(users)).await;
     place
 }
 
@@ -90,11 +95,12 @@ async fn administer(client: &mut Client) -> Option<()> {
 }
 
 /// Chance seldom has a broker miss just the entry that takes something away. So a user's broker is cut off first.
-async fn revoke_unseen(client: &mut Client, place: Place) -> Option<()> {
+async fn revoke_unseen(client: &Client, place: Place) -> Option<()> {
     let world = Arc::clone(&client.world);
     let dice = &world.run.dice;
-    let busy = [world.sequencer()?.position, client.position()?];
-    let others: Vec<usize> = (0..world.plan.brokers).filter(|position| !busy.contains(position)).collect();
+    let sequencer = world.sequencer()?.position;
+    let client = &mut Client::new(&world, &client.name).pinned_to(sequencer);
+    let others: Vec<usize> = (0..world.plan.brokers).filter(|position| *position != sequencer).collect();
     let position = (!others.is_empty()).then(|| dice.pick(&others))?;
     let user = dice.pick(&USERS[..2]);
     let salt = world.witness.lock().access.newest().salts.get(user).cloned()?;
@@ -107,7 +113,7 @@ async fn revoke_unseen(client: &mut Client, place: Place) -> Option<()> {
         for _ in 0..10 {
             victim.world.run.wait(100..400).await;
             if victim.position().is_some() {
-                use_topic(&mut victim, &mut reader, AclOperation::Read).await;
+                use_topic(&mut victim, &mut reader, AclOperation::Read, None).await;
             }
         }
     });
@@ -119,11 +125,6 @@ async fn revoke_unseen(client: &mut Client, place: Place) -> Option<()> {
     }
 }
 
-/// Stands for a password's hash, which is all that the protocol carries. So no seed spends its time on hashing.
-fn salted_password(salt: &[u8]) -> digest::Digest {
-    digest::digest(&digest::SHA256, salt)
-}
-
 /// Gives the user a new password, or deletes it. The new and the old one are tried at once on every broker.
 async fn change_user(client: &mut Client, user: &'static str, exists: bool) -> Option<()> {
     let salt = exists.then(|| client.dice().roll().to_be_bytes().repeat(2));
@@ -133,7 +134,7 @@ async fn change_user(client: &mut Client, user: &'static str, exists: bool) -> O
         Some(salt) => request.upsertions.push(
             (ScramCredentialUpsertion::default().with_name(user.into()).with_mechanism(mechanism))
                 .with_iterations(4096)
-                .with_salted_password(salted_password(salt).as_ref().to_vec().into())
+                .with_salted_password(salted_password(salt).into())
                 .with_salt(salt.clone().into()),
         ),
         None => {
@@ -186,41 +187,13 @@ async fn change_acl(client: &mut Client, acl: Acl, exists: bool) -> Option<()> {
 
 /// A change that is acknowledged is in the journal.
 fn acknowledged(client: &Client, code: i16, asked_ms: i64, holds: impl Fn(&Rules) -> bool) -> Option<()> {
-    client.error("change access", code, &[RequestTimedOut, ResourceNotFound]).is_none().then_some(())?;
+    client
+        .error("change access", code, &[RequestTimedOut, ResourceNotFound, DelegationTokenNotFound])
+        .is_none()
+        .then_some(())?;
     let is_stored = client.world.witness.lock().access.has_held(asked_ms, holds);
-    client.demand(is_stored, Check::Lost, format_args!("a change of a user or an ACL is not in the journal"));
+    client.demand(is_stored, Check::Lost, format_args!("a change of access is not in the journal"));
     Some(())
-}
-
-/// SCRAM-SHA-256, with the password that has this salt. A password works from its entry on, and until the next.
-async fn log_in(client: &mut Client, salt: Vec<u8>) -> Option<()> {
-    let began_ms = client.world.run.now_ms();
-    let user = client.name.clone();
-    let sign = |key: &[u8], message: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message);
-    let say = |message: String| SaslAuthenticateRequest::default().with_auth_bytes(message.into());
-    client.hang_up();
-    let response = client.call(1, &SaslHandshakeRequest::default().with_mechanism("SCRAM-SHA-256".into())).await?;
-    client.error("handshake", response.error_code, &[]);
-    let first = format!("n={user},r={:x}", client.dice().roll());
-    let response = client.call(2, &say(format!("n,,{first}"))).await?;
-    client.error("challenge", response.error_code, &[]);
-    let challenge = str::from_utf8(&response.auth_bytes).ok()?;
-    let last = format!("c=biws,{}", challenge.split(',').next()?);
-    let key = sign(salted_password(&salt).as_ref(), b"Client Key");
-    let stored_key = digest::digest(&digest::SHA256, key.as_ref());
-    let mask = sign(stored_key.as_ref(), format!("{first},{challenge},{last}").as_bytes());
-    let proof: Vec<u8> = key.as_ref().iter().zip(mask.as_ref()).map(|(key, mask)| key ^ mask).collect();
-    let response = client.call(2, &say(format!("{last},p={}", BASE64_STANDARD.encode(proof)))).await?;
-    let is_in = client.error("login", response.error_code, &[SaslAuthenticationFailed]).is_none();
-    let is_right = |rules: &Rules| (rules.salts.get(&user) == Some(&salt)) == is_in;
-    let is_right = client.world.witness.lock().access.has_held(began_ms, is_right);
-    let check = if is_in { Check::Unauthorized } else { Check::StaleNo };
-    client.demand(is_right, check, format_args!("a login that should end otherwise succeeds: {is_in}"));
-    client.world.run.count(if is_in { "logins" } else { "logins refused" });
-    if !is_in {
-        client.hang_up();
-    }
-    is_in.then_some(())
 }
 
 /// It stays on one connection for long, so that it sees what a broker does that has lost touch with the others.
@@ -233,7 +206,7 @@ async fn work(mut client: Client, place: Place) {
         known.extend(present.filter(|salt| !known.contains(salt)));
         if client.position().is_some() && client.dice().percent(92) {
             let operation = client.dice().pick(&OPERATIONS);
-            use_topic(&mut client, &mut reader, operation).await;
+            use_topic(&mut client, &mut reader, operation, None).await;
         } else if client.dice().percent(5) {
             client.hang_up();
             let is_served = client.call(7, &list_offsets_request(place, LATEST, false)).await.is_some();
@@ -245,7 +218,48 @@ async fn work(mut client: Client, place: Place) {
     }
 }
 
-async fn use_topic(client: &mut Client, reader: &mut Reader, operation: AclOperation) -> Option<()> {
+/// Lets a job work with a token of its user's, which runs out, is expired, or ends with that user.
+async fn delegate(owner: &mut Client, place: Place) -> Option<()> {
+    let world = Arc::clone(&owner.world);
+    let run = &world.run;
+    let salt = world.witness.lock().access.newest().salts.get(&owner.name).cloned()?;
+    log_in(owner, salt).await?;
+    let is_brief = run.dice.percent(30);
+    let request = CreateDelegationTokenRequest::default().with_max_lifetime_ms(if is_brief { 1500 } else { -1 });
+    let token = owner.call(3, &request).await?;
+    let handled = [RequestTimedOut, UnsupportedVersion, DelegationTokenAuthorizationFailed];
+    owner.error("create token", token.error_code, &handled).is_none().then_some(())?;
+    let mut job = Client::new(&world, &owner.name).logging_in();
+    log_in_with_token(&mut job, &token, is_brief).await?;
+    let position = job.position()?;
+    let mut reader = Reader::new(place, world.ledger.lock().end(place), false);
+    let working = async {
+        while job.position().is_some() && !world.healed.is_cancelled() {
+            run.wait(50..500).await;
+            use_topic(&mut job, &mut reader, AclOperation::Read, Some(&token.token_id)).await;
+        }
+    };
+    let ending = async {
+        world.healed.run_until_cancelled(run.wait(0..3000)).await.filter(|()| !is_brief)?;
+        if owner.position() != Some(position) && run.dice.percent(20) {
+            faults::cut_off(&world, position);
+        }
+        let asked_ms = run.now_ms();
+        let request =
+            ExpireDelegationTokenRequest::default().with_hmac(token.hmac.clone()).with_expiry_time_period_ms(-1);
+        let code = owner.call(2, &request).await?.error_code;
+        acknowledged(owner, code, asked_ms, |rules| !rules.has_token(&token.token_id))
+    };
+    join(working, ending).await.1
+}
+
+/// `token` is the id of the one that the client has logged in with.
+async fn use_topic(
+    client: &mut Client,
+    reader: &mut Reader,
+    operation: AclOperation,
+    token: Option<&str>,
+) -> Option<()> {
     let place = reader.place;
     let world = Arc::clone(&client.world);
     let user = client.name.clone();
@@ -277,16 +291,17 @@ async fn use_topic(client: &mut Client, reader: &mut Reader, operation: AclOpera
     };
     let error = answer.await;
     let witness = world.witness.lock();
-    let existed = witness.access.has_held(asked_ms - HEEDED_MS, |rules| rules.salts.contains_key(&user));
-    if error.is_none() && !witness.access.newest().salts.contains_key(&user) {
-        world.run.count("deleted users shut out");
+    let exists = |rules: &Rules| token.map_or(rules.salts.contains_key(&user), |id| rules.has_token(id));
+    let existed = witness.access.has_held(asked_ms - HEEDED_MS, exists);
+    if error.is_none() && !exists(witness.access.newest()) {
+        world.run.count(if token.is_some() { "sessions ended with their tokens" } else { "deleted users shut out" });
     }
     let is_allowed = match error? {
         None => true,
         Some(TopicAuthorizationFailed) => false,
         Some(_) => return None,
     };
-    client.demand(existed, Check::Unauthorized, format_args!("a user that was deleted is answered"));
+    client.demand(existed, Check::Unauthorized, format_args!("its user or its token has ended, and it is answered"));
     let is_right = |rules: &Rules| rules.allow(&user, operation, TOPIC) == is_allowed;
     let is_right = witness.access.has_held(served_ms - HEEDED_MS, is_right);
     let check = if is_allowed { Check::Unauthorized } else { Check::StaleNo };

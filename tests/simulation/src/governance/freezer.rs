@@ -12,9 +12,8 @@ use uuid::Uuid;
 use super::steps::{approvers, signed, take, take_by_permit, unsigned};
 use crate::clients::{Client, producer};
 use crate::judge::{Place, Policy, Topic, check_ends};
-use crate::rewind::{KEPT, until};
 use crate::run::Check;
-use crate::world::World;
+use crate::world::{KEPT, World, until};
 
 pub(super) async fn keep_freezing(world: &Arc<World>) {
     let uuid = world.witness.lock().state().topic_named(KEPT).map(|topic| topic.uuid);

@@ -17,8 +17,7 @@ use sakia_state::proto::Policy;
 
 use self::freezer::keep_freezing;
 use crate::clients::Client;
-use crate::rewind::{can_begin, until};
-use crate::world::World;
+use crate::world::{World, can_begin, until};
 
 /// Ends when everything has healed, and no freeze or policy is left.
 pub(crate) async fn among_faults(world: &Arc<World>) {

@@ -1,20 +1,52 @@
-//! The users and ACLs that the journal has had at each true time, and what they allow by Kafka's rules.
+//! The users, tokens and ACLs that the journal has had at each true time, and what they allow by Kafka's rules.
 
 use std::collections::BTreeMap;
 
-use sakia_state::proto::{Acl, AclOperation, PatternType, Permission, SecurityFact, fact, security_fact};
+use sakia_state::proto::{
+    Acl, AclOperation, DelegationToken, PatternType, Permission, SecurityFact, TokenFact, fact, security_fact,
+    token_fact,
+};
 
 use super::freezes::Change;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Rules {
     /// Each password has a salt of its own.
     pub salts: BTreeMap<String, Vec<u8>>,
     /// All are of topics, for any host.
     pub acls: Vec<Acl>,
+    /// Those that have not ended. None is renewed.
+    pub tokens: Vec<DelegationToken>,
 }
 
 impl Rules {
+    fn apply(&mut self, fact: &fact::Kind) {
+        match fact {
+            fact::Kind::Security(SecurityFact { kind: Some(kind) }) => match kind {
+                security_fact::Kind::AclsCreated(list) => self.acls.extend(list.acls.iter().cloned()),
+                security_fact::Kind::AclsDeleted(list) => self.acls.retain(|acl| !list.acls.contains(acl)),
+                security_fact::Kind::UserChanged(user) => match user.stored.first() {
+                    Some(verifier) => drop(self.salts.insert(user.name.clone(), verifier.salt.clone())),
+                    None => {
+                        self.salts.remove(&user.name);
+                        self.tokens.retain(|token| token.owner.strip_prefix("User:") != Some(&user.name));
+                    }
+                },
+            },
+            fact::Kind::Token(TokenFact { kind: Some(token_fact::Kind::Created(token)) }) => {
+                self.tokens.push(token.clone())
+            }
+            fact::Kind::Token(TokenFact { kind: Some(token_fact::Kind::Ended(id)) }) => {
+                self.tokens.retain(|it| it.id != *id)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_token(&self, id: &str) -> bool {
+        self.tokens.iter().any(|token| token.id == id)
+    }
+
     pub fn allow(&self, user: &str, operation: AclOperation, topic: &str) -> bool {
         let has = |permission, operations: &[AclOperation]| {
             self.acls.iter().any(|acl| {
@@ -56,17 +88,12 @@ impl Access {
 
     pub(super) fn follow(&mut self, change: Change<'_>, now_ms: i64) {
         for fact in change.facts() {
-            let fact::Kind::Security(SecurityFact { kind: Some(kind) }) = fact else { continue };
             let mut rules = self.newest().clone();
-            match kind {
-                security_fact::Kind::AclsCreated(list) => rules.acls.extend(list.acls.iter().cloned()),
-                security_fact::Kind::AclsDeleted(list) => rules.acls.retain(|acl| !list.acls.contains(acl)),
-                security_fact::Kind::UserChanged(user) => {
-                    rules.salts.remove(&user.name);
-                    rules.salts.extend(user.stored.first().map(|it| (user.name.clone(), it.salt.clone())));
-                }
+            rules.apply(fact);
+            rules.tokens.retain(|token| token.expiry_ms > change.after.time_ms());
+            if rules != *self.newest() {
+                self.0.push((now_ms, rules));
             }
-            self.0.push((now_ms, rules));
         }
     }
 }

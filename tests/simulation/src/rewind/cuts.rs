@@ -6,12 +6,12 @@ use std::sync::Arc;
 use sakia_protocol::ResponseError::ResourceNotFound;
 use sakia_protocol::rewind::{Action, Cut, RewindRequest};
 
-use super::moment::{KEPT, stretches};
+use super::moment::stretches;
 use super::{ask, request};
 use crate::clients::Client;
 use crate::judge::{CutOffsets, Place};
 use crate::run::Check;
-use crate::world::World;
+use crate::world::{KEPT, World};
 
 pub(super) const BY_HAND: [&str; 2] = ["first", "second"];
 const PERIODIC: &str = "periodic";

@@ -11,12 +11,12 @@ use sakia_state::proto::fork_fact::Phase;
 use tokio::time::timeout;
 
 use super::commands::{self, Made, Order};
-use super::moment::{KEPT, Stretch, stretches};
+use super::moment::{Stretch, stretches};
 use super::{COLLECTION_TIMEOUT, ask, clear_pins, request, until};
 use crate::clients::{Client, producer};
 use crate::judge::check_inherited;
 use crate::run::Check;
-use crate::world::World;
+use crate::world::{KEPT, World};
 use crate::{faults, governance};
 
 /// Records, and the cluster whose clients wrote them.

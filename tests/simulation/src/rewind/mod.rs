@@ -20,16 +20,14 @@ use std::time::Duration;
 use futures::future::{OptionFuture, join3};
 use sakia_protocol::ResponseError::{self, KafkaStorageError, RequestTimedOut};
 use sakia_protocol::rewind::{Action, RewindRequest, RewindResponse};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-pub(crate) use self::moment::KEPT;
 use crate::clients::Client;
 use crate::run::Check;
-use crate::world::World;
+use crate::world::{World, can_begin, until};
 
 const COLLECTION_TIMEOUT: Duration = Duration::from_secs(45);
 const PASSING: [ResponseError; 2] = [RequestTimedOut, KafkaStorageError];
-const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Goes on until everything has healed, and then finishes what it has begun.
 pub(crate) async fn among_faults(world: &Arc<World>) {
@@ -40,15 +38,6 @@ pub(crate) async fn among_faults(world: &Arc<World>) {
     let cutting = OptionFuture::from(plan.cuts.then(|| cuts::keep_cutting(world)));
     let undeleting = OptionFuture::from(plan.undeletes.then(|| undelete::keep_undeleting(world)));
     join3(cutting, undeleting, forks::keep_forking(world)).await;
-}
-
-/// Waits for format 2 and the first topic, unless everything heals first.
-pub(crate) async fn can_begin(world: &World) -> bool {
-    let is_ready = || {
-        let state = world.witness.lock().state();
-        state.format() > 1 && state.topic_named(KEPT).is_some()
-    };
-    world.healed.run_until_cancelled(until(is_ready)).await.is_some()
 }
 
 /// A pinned cut must be whole after the history has passed it. Then every pin goes, and must leave nothing behind.
@@ -74,12 +63,6 @@ async fn clear_pins(world: &Arc<World>) {
     let witness = world.witness.lock();
     let left = witness.left_of_pins();
     world.run.demand(left.is_empty(), Check::Leaked, format_args!("this is left of pins: {left:?}"));
-}
-
-pub(crate) async fn until(holds: impl Fn() -> bool) {
-    while !holds() {
-        sleep(WATCH_INTERVAL).await;
-    }
 }
 
 fn request(action: Action, name: &str) -> RewindRequest {

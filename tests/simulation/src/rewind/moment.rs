@@ -7,10 +7,7 @@ use crate::clients::Client;
 use crate::clients::consumer::Reader;
 use crate::judge::{Place, Policy, Topic};
 use crate::run::Check;
-use crate::world::World;
-
-/// The one topic that every run has.
-pub(crate) const KEPT: &str = "kept";
+use crate::world::{KEPT, World};
 
 #[derive(Clone)]
 pub(super) struct Stretch {

@@ -94,7 +94,7 @@ impl Loggers for Log {
         // This fails only once the subscriber is gone, and it lasts as long as the process.
         let _ = self.filter.reload(levels.filter());
         let to = level.unwrap_or(levels.root).name();
-        let Actor { principal, host, client_id } = by;
+        let Actor { principal, host, client_id, .. } = by;
         tracing::warn!(logger, to, principal, host, client_id, "a log level was changed");
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
-use sakia_client::{Access, Address, Cluster, Error};
+use sakia_client::{Access, Address, Cluster, Error, Login};
 
 use super::access::AccessFlags;
 use crate::host::ThisHost;
@@ -56,6 +56,14 @@ impl Connect {
             bootstrap.extend(DEFAULT_BOOTSTRAP.parse::<Address>());
         }
         Ok(self.loaded.get_or_init(|| Loaded { bootstrap, access }))
+    }
+
+    /// The user, if the login is with a password.
+    pub(super) fn user(&self) -> Result<Option<&str>, Error> {
+        Ok(match &self.load()?.access.login {
+            Some(Login::Plain { user, .. } | Login::Scram { user, .. }) => Some(user),
+            _ => None,
+        })
     }
 
     pub(super) async fn cluster(&self) -> Result<Cluster, Error> {

@@ -111,10 +111,10 @@ impl Token {
                 fields! { tokens: Node::Table(tokens.len(), Box::new(move |index| row(&tokens[index], show_hmac, json))) }
             }
             Action::Renew { id, period } => {
-                change(cluster, &id, true, period).await.context("cannot renew the token")?
+                change(cluster, self.connect.user()?, &id, true, period).await.context("cannot renew the token")?
             }
             Action::Expire { id, period } => {
-                change(cluster, &id, false, period).await.context("cannot expire the token")?
+                change(cluster, self.connect.user()?, &id, false, period).await.context("cannot expire the token")?
             }
         };
         tree::print(report, self.json)
@@ -122,6 +122,9 @@ impl Token {
 }
 
 fn user(text: &str) -> Result<StrBytes, &'static str> {
+    if text.contains(',') && !text.contains('=') {
+        return Err("give one user, and repeat the flag for another");
+    }
     Ok(principal(text)?.split_off(USER_PREFIX.len()).into())
 }
 
@@ -200,9 +203,21 @@ fn row(token: &DescribedDelegationToken, show_hmac: bool, json: bool) -> Fields 
 }
 
 /// The requests name a token by its HMAC, which must not be an argument. Whoever may change a token may look it up.
-async fn change(cluster: &mut Cluster, id: &str, renews: bool, period: Option<Duration>) -> anyhow::Result<Fields> {
-    let token = describe(cluster, Vec::new()).await?.into_iter().find(|token| token.token_id.as_str() == id);
-    let hmac = token.context("it has expired, or this user has none with that id; see: sakia token list")?.hmac;
+///
+/// With the user's name, the broker need not decide about everyone else's tokens.
+async fn change(
+    cluster: &mut Cluster,
+    user: Option<&str>,
+    id: &str,
+    renews: bool,
+    period: Option<Duration>,
+) -> anyhow::Result<Fields> {
+    let token = describe(cluster, Vec::from_iter(user.map(sakia_protocol::text)))
+        .await?
+        .into_iter()
+        .find(|token| token.token_id.as_str() == id);
+    let hmac =
+        token.context("it has expired, or this user is neither its owner nor a renewer; see: sakia token list")?.hmac;
     ensure!(!hmac.is_empty(), delegation::OTHER_SECRET);
     let expiry_ms = if renews {
         let request = RenewDelegationTokenRequest::default().with_hmac(hmac).with_renew_period_ms(millis(period));

@@ -136,7 +136,10 @@ async fn delete(cluster: &mut Cluster, name: &str, consent: Consent) -> anyhow::
         found => found?,
     };
     let credentials = counted(found.iter().map(|user| user.credential_infos.len()).sum(), "credential");
-    consent.ask(&format!("This deletes user {name}, with {credentials}, and closes its connections."))?;
+    consent.ask(&format!(
+        "This deletes user {name}, with {credentials}, and closes its connections. It also ends the delegation \
+         tokens that the user owns or has created."
+    ))?;
     let deletions = found.iter().flat_map(|user| &user.credential_infos).map(|info| {
         ScramCredentialDeletion::default().with_name(name.to_owned().into()).with_mechanism(info.mechanism)
     });

@@ -126,7 +126,12 @@ impl AuditEvent {
         let name = |text| clip(text, NAME_BYTES_MAX);
         let principal = clip(&actor.principal, DETAIL_BYTES_MAX);
         AuditEvent {
-            actor: Some(Actor { principal, host: name(&actor.host), client_id: name(&actor.client_id) }),
+            actor: Some(Actor {
+                principal,
+                host: name(&actor.host),
+                client_id: name(&actor.client_id),
+                token: actor.token.clone(),
+            }),
             action: format!("{REFUSED_PREFIX}{action}"),
             resource: name(resource),
             ..AuditEvent::default()

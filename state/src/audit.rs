@@ -123,7 +123,7 @@ impl Actor {
     /// A `sakia` command that holds the bucket's credentials, and so needs no login.
     pub fn process(command: &str, member: &Member) -> Actor {
         let host = member.process.as_ref().map(|process| process.host.clone()).unwrap_or_default();
-        Actor { principal: format!("Process:{command}"), host, client_id: String::new() }
+        Actor { principal: format!("Process:{command}"), host, ..Actor::default() }
     }
 }
 

@@ -128,7 +128,7 @@ impl Draft {
 
     fn audit_clock(&mut self, offset_ms: i64) -> Result<(), Halt> {
         let host = self.state.sequencer().map(|it| it.host.clone()).unwrap_or_default();
-        let actor = Actor { principal: "Process:serve".into(), host, client_id: String::new() };
+        let actor = Actor { principal: "Process:serve".into(), host, ..Actor::default() };
         self.record_audit(&actor, change(CLOCK_SET_ACTION, "cluster", details([("offset_ms", &offset_ms)])))
     }
 }

@@ -299,11 +299,16 @@ def test_the_commands_manage_tokens_and_log_in_with_one(broker, admin, sakia, tm
     )
     run("produce t --command-config client.properties")
     assert admin.values("t") == [b"v", b"v"]
+    run("topic config set t retention.ms=-1 --command-config client.properties")
+    events = run(f"audit --store {broker.settings['store']} --json")["events"]
+    assert [(it["principal"], it["token"]) for it in events if it["token"]] == [("User:alice", token_id)]
+    assert "refused.token.create" in [it["action"] for it in events]
+    assert "repeat the flag" in run("token create --renewer bob,maker", "alice", 2)
     assert "not one with a delegation token" in run("token list --command-config client.properties", code=1)
     assert "not both" in run(f"topic list --token-id {token_id}", "alice", 1)
     assert "SCRAM" in run(f"topic list --token-id {token_id} --mechanism PLAIN", code=1, SAKIA_PASSWORD=hmac)
 
-    assert "only its owner" in run(f"token expire {token_id}", ADMIN, 1)
+    assert "neither its owner nor a renewer" in run(f"token expire {token_id}", ADMIN, 1)
     assert run(f"token expire {token_id} --in 1h --json", "alice")["expires_ms"] < made["expires_ms"]
     assert run(f"token renew {token_id} --json", "maker") == {"id": token_id, "expires_ms": made["expires_ms"]}
     run(f"token expire {token_id}", "maker")

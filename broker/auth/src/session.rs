@@ -97,8 +97,9 @@ impl Session {
         &self.principal().name[USER_PREFIX.len()..]
     }
 
-    pub fn has_delegation_token(&self) -> bool {
-        self.progress.lock().token.is_some()
+    /// The id of the one with which it logged in.
+    pub fn delegation_token(&self) -> Option<String> {
+        self.progress.lock().token.clone()
     }
 
     /// The login was with the password of one of the cluster's users.

@@ -28,7 +28,7 @@ const NO_TIME: i64 = -1;
 /// A token must not renew itself, or make another.
 fn check_login(call: &Call) -> Result<(), Failure> {
     let session = &call.client.session;
-    if session.is_anonymous() || session.has_delegation_token() {
+    if session.is_anonymous() || session.delegation_token().is_some() {
         let reason = "a request about delegation tokens needs a login, and not one with such a token";
         return Err(Failure::new(ResponseError::DelegationTokenRequestNotAllowed, reason));
     }
@@ -43,7 +43,10 @@ fn config(call: &Call) -> Result<&DelegationConfig, Failure> {
 
 fn log_refusal(call: &Call, reason: &str) {
     if call.begin_acting().is_ok() {
-        call.services.authenticator.refusals.request_refused(call.principal().host, reason);
+        call.services
+            .authenticator
+            .refusals
+            .request_refused(call.principal().host, &format!("{}: {reason}", call.principal().name));
     }
 }
 
@@ -89,7 +92,8 @@ pub(super) async fn create(
         check_login(&call)?;
         let owner = format!("{owner_type}:{owner_name}");
         if owner != requester {
-            call.authorize(Operation::CreateTokens, Resource::User(&owner))?;
+            call.authorize(Operation::CreateTokens, Resource::User(&owner))
+                .inspect_err(call.refused("token.create", &owner))?;
         }
         if owner_type != USER || request.renewers.iter().any(|it| it.principal_type.as_str() != USER) {
             return Err(Failure::new(ResponseError::InvalidPrincipalType, "a token's owner and renewers are users"));

@@ -116,7 +116,12 @@ impl Call {
 
     pub(crate) fn actor(&self) -> Actor {
         let principal = self.principal();
-        Actor { principal: principal.name.into(), host: principal.host.into(), client_id: self.client_id.to_string() }
+        Actor {
+            principal: principal.name.into(),
+            host: principal.host.into(),
+            client_id: self.client_id.to_string(),
+            token: self.client.session.delegation_token().unwrap_or_default(),
+        }
     }
 
     /// For `inspect_err` on a check of this broker's own. The audit trail gets the refusal as an attempt at `action`.

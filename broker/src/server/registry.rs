@@ -118,7 +118,7 @@ impl Exchange<'_> {
         let (request, _turn) = timeout(BODY_TIMEOUT, self.read(request, holder)).await.map_err(too_slow)??;
         ticket.confirm();
         self.confirm_acls().await?;
-        let actor = Actor { principal: name.clone(), host: host.clone(), client_id };
+        let actor = Actor { principal: name.clone(), host: host.clone(), client_id, ..Actor::default() };
         let authorizer = &services.authorizer;
         let principal = Principal { name: &name, host, inquiry: None };
         // A policy sees the request as it would had it come by the Kafka port.

@@ -222,7 +222,7 @@ fn coverage(unsigned: &[RangeInclusive<u64>]) -> String {
 }
 
 fn event_fields(event: &AuditEvent, chained: bool) -> Fields {
-    let Actor { principal, host, client_id } = event.actor.clone().unwrap_or_default();
+    let Actor { principal, host, client_id, token } = event.actor.clone().unwrap_or_default();
     let details = event.details.iter().map(|(name, value)| (name.clone().into(), value.as_str().into()));
     fields! {
         sequence: event.sequence,
@@ -231,6 +231,7 @@ fn event_fields(event: &AuditEvent, chained: bool) -> Fields {
         principal: principal,
         host: host,
         client_id: client_id,
+        token: Some(token).filter(|id| !id.is_empty()),
         action: &*event.action,
         resource: &*event.resource,
         details: Node::Map(details.collect()),
@@ -240,7 +241,8 @@ fn event_fields(event: &AuditEvent, chained: bool) -> Fields {
 
 fn row(event: AuditEvent) -> [String; 7] {
     let time = output::time(event.time_ms);
-    let Actor { principal, host, .. } = event.actor.unwrap_or_default();
+    let Actor { principal, host, token, .. } = event.actor.unwrap_or_default();
+    let principal = if token.is_empty() { principal } else { format!("{principal} (token {token})") };
     let details: Vec<_> = event.details.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
     [event.sequence.to_string(), time, principal, host, event.action, event.resource, details.join(" ")]
 }

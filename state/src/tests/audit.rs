@@ -2,7 +2,7 @@ use super::*;
 use crate::proto::{self, Actor, AuditEvent, AuditTip, DeleteTopic, GrowTopic, audit_command, audit_record, record};
 
 fn alice() -> Actor {
-    Actor { principal: "User:alice".into(), host: "10.0.0.1".into(), client_id: "é".repeat(1000) }
+    Actor { principal: "User:alice".into(), host: "10.0.0.1".into(), client_id: "é".repeat(1000), ..Actor::default() }
 }
 
 fn copied(objects: u64, events: u64) -> Kind {

@@ -116,7 +116,7 @@ impl Tallies {
         tally.logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
         if tally.logged.len() < LOGGED_MAX && tally.logged.iter().all(|(logged, _)| *logged != producer) {
             tally.logged.push((producer.clone(), Instant::now()));
-            let Actor { principal, host: client, client_id } = producer;
+            let Actor { principal, host: client, client_id, .. } = producer;
             let topic = &*verdict.topic;
             tracing::warn!(
                 topic,

@@ -57,6 +57,7 @@ def test_of_all_denied_requests_those_that_destroy_or_administer_are_recorded(sa
             for action in ("acl.create", "acl.delete", "user.change", "feature.upgrade", "quota.set")
         ],
         *[("schema.purge", "orders-value"), ("cut.take", "nightly"), ("freeze.set", T)],
+        ("token.create", "User:other"),
     ]
     assert sorted(attempts(sakia, directory, len(expected))) == sorted(expected)
     for each in refusals(sakia, directory):

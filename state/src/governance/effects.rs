@@ -95,8 +95,9 @@ impl State {
                 "that is no shorter than the history window",
             ),
             Action::ReleaseHold => only(
-                (self.history_hold(self.time_ms))
-                    .map(|it| format!("ends a hold that would keep {} of history", span(it.until_ms - it.start_ms))),
+                (self.history_hold(self.time_ms)).map(|it| {
+                    format!("ends a hold that would keep {} of history", span(it.until_ms.saturating_sub(it.start_ms)))
+                }),
                 "the history window has no hold",
             ),
             Action::DeleteCut => {

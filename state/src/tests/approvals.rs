@@ -131,10 +131,9 @@ fn each_partition_is_trimmed_once_up_to_its_offset_whatever_is_sent_again() {
     let [second, third] = [1, 2].map(|index| PartitionId { index, ..at });
     cluster.append(&[batch(second, 4), batch(third, 4)]);
     let proposal = cluster.proposal(trims(&[(0, 5), (1, -1)]));
-    let steps = [
-        cluster.request(step::Kind::Propose(proposal.clone()), Some(ALICE)),
-        cluster.request(step::Kind::Approve(proposal), Some(BOB)),
-    ];
+    let proposing = cluster.request(step::Kind::Propose(proposal.clone()), Some(ALICE));
+    cluster.run(proposing.clone()).unwrap();
+    let steps = [proposing, cluster.request(step::Kind::Approve(proposal), Some(BOB))];
     let send = |cluster: &mut Cluster| steps.clone().map(|step| cluster.run(step).map(drop));
     assert_eq!(send(&mut cluster), [Ok(()); 2]);
     cluster.append_one(batch(second, 1)).unwrap();
@@ -147,7 +146,10 @@ fn each_partition_is_trimmed_once_up_to_its_offset_whatever_is_sent_again() {
     assert_eq!((send(&mut cluster), cluster.cut_off(at, 5)), ([Ok(()); 2], REFUSED));
     cluster.now_ms += 30 * MINUTE_MS;
     cluster.propose(deletion());
-    assert_eq!((cluster.statuses(), send(&mut cluster)), (vec![PermitStatus::Pending], [REFUSED; 2]));
+    assert_eq!(
+        (cluster.statuses(), send(&mut cluster)),
+        (vec![PermitStatus::Pending], [REFUSED, Err(Code::InvalidRequest)])
+    );
 }
 
 #[test]

@@ -111,6 +111,7 @@ fn a_permit_is_void_once_the_same_words_would_destroy_more() {
     let take = |pin| Kind::from(cut_command::Kind::Take(CutDefinition { name: "c".into(), pin, ..Default::default() }));
     let hold = |for_ms| Kind::from(tiering_command::Kind::Hold(HoldHistory { for_ms }));
     assert!(cluster.state.complete_permit(&Permit::of(Action::ReleaseHold, "")).is_err());
+    cluster.run(Kind::SetHistory(SetHistory { window_ms: MINUTE_MS, may_shorten: false })).unwrap();
     assert!(!cluster.guards(take(false)) && !cluster.guards(hold(MINUTE_MS)));
     cluster.permit(Permit::of(Action::DeleteCut, "c"));
     cluster.permit(Permit::of(Action::ReleaseHold, ""));

@@ -136,7 +136,10 @@ impl Motion {
     /// A loss that the permit covers has just been refused, and not for a freeze.
     pub fn check_refusal(&self, client: &Client, part: i32) {
         let id = self.proposal.id;
-        let has_stood = client.world.witness.lock().permits.has_stood(id, part, client.asked_at);
+        let has_stood = {
+            let permits = &client.world.witness.lock().permits;
+            permits.has_stood(id, part, client.asked_at) && !permits.is_overtaken(id)
+        };
         client.demand(!has_stood, Check::StaleNo, format_args!("the permit of {:?} does not work", self.proposal));
     }
 }

@@ -27,6 +27,7 @@ pub(crate) struct Permits {
     proposals: BTreeMap<u32, Account>,
 }
 
+#[derive(Default)]
 struct Account {
     proposal: Proposal,
     /// The proposer's too.
@@ -34,6 +35,10 @@ struct Account {
     /// The entry from which it had enough of them.
     approved_in: Option<u64>,
     is_void: bool,
+    /// What its topic kept when it was proposed, which is what its approvers read.
+    bytes_kept: u64,
+    /// Its topic's settings or its cuts have changed since, so its effects may have too.
+    is_overtaken: bool,
     spent: BTreeSet<i32>,
 }
 
@@ -68,6 +73,25 @@ impl Permits {
         })
     }
 
+    pub fn is_overtaken(&self, id: u32) -> bool {
+        self.proposals.get(&id).is_some_and(|account| account.is_overtaken)
+    }
+
+    fn note_overtaken(&mut self, fact: &fact::Kind) {
+        for account in self.proposals.values_mut() {
+            let Some(permit) = &account.proposal.permit else { continue };
+            account.is_overtaken |= match (permit.action(), fact) {
+                (Action::ConfigureTopic, fact::Kind::TopicConfigured(it)) => it.topic == permit.id,
+                (Action::DeleteCut, fact::Kind::Cut(CutFact { kind: Some(kind) })) => match kind {
+                    cut_fact::Kind::Taken(it) => it.name == permit.name,
+                    cut_fact::Kind::Defined(it) => it.name == permit.name,
+                    cut_fact::Kind::Deleted(it) => it.name == permit.name,
+                },
+                _ => false,
+            };
+        }
+    }
+
     /// The key, if it is an approver's who has signed this step.
     fn signer(&self, walk: &Walk<'_>, signature: Option<&Signature>, kind: step::Kind) -> Option<Vec<u8>> {
         let step = Step { kind: Some(kind) };
@@ -85,7 +109,10 @@ impl Permits {
         for fact in change.facts() {
             match fact {
                 fact::Kind::Governance(GovernanceFact { kind: Some(kind) }) => self.follow(&mut walk, kind),
-                other => walk.check_loss(other),
+                other => {
+                    walk.check_loss(other);
+                    self.note_overtaken(other);
+                }
             }
         }
         for (permit, ..) in walk.spent.iter().filter(|(.., is_claimed)| !is_claimed) {
@@ -132,7 +159,8 @@ impl Permits {
                 let proposal = record.proposal.clone().unwrap_or_default();
                 let key = self.signer(walk, record.proposer.as_ref(), step::Kind::Propose(proposal.clone()));
                 let keys = key.into_iter().collect();
-                let account = Account { proposal, keys, approved_in: None, is_void: false, spent: BTreeSet::new() };
+                let bytes_kept = walk.bytes_kept_by(TopicId(proposal.permit.as_ref().map_or(0, |it| it.id)));
+                let account = Account { proposal, keys, bytes_kept, ..Account::default() };
                 let is_new = self.proposals.insert(record.id(), account).is_none();
                 walk.demand(is_new, format_args!("makes proposal {} again", record.id()));
             }
@@ -154,7 +182,11 @@ impl Permits {
                 walk.demand(is_usable, format_args!("spends part {part} of {id}: unapproved, withdrawn or spent"));
                 let Some(account) = self.proposals.get_mut(id) else { return };
                 account.spent.insert(*part);
-                walk.spent.push((account.proposal.permit.clone().unwrap_or_default(), *part, false));
+                let permit = account.proposal.permit.clone().unwrap_or_default();
+                let is_as_read = permit.action() != Action::ConfigureTopic
+                    || walk.bytes_kept_by(TopicId(permit.id)) == account.bytes_kept;
+                walk.demand(is_as_read, format_args!("spends {id} on other settings than its approvers read"));
+                walk.spent.push((permit, *part, false));
                 let takeover = walk.change.before.takeovers().max();
                 if takeover.is_some_and(|slot| Some(slot.0) > account.approved_in) {
                     walk.run.count("permits spent after a takeover");
@@ -167,6 +199,11 @@ impl Permits {
 impl<'a> Walk<'a> {
     fn demand(&self, holds: bool, detail: std::fmt::Arguments<'_>) {
         self.run.demand(holds, Check::Unapproved, format_args!("entry {} {detail}", self.change.entry.body.slot));
+    }
+
+    fn bytes_kept_by(&self, topic: TopicId) -> u64 {
+        let settings = self.settings.get(&topic).copied().or(self.change.before.topic(topic).map(|it| &it.overrides));
+        bytes_kept(settings.and_then(|it| it.get(RETENTION_BYTES)))
     }
 
     /// A loss needs a permit that the entry has spent and no other loss has claimed. One permit can delete several cuts.
@@ -198,10 +235,10 @@ impl<'a> Walk<'a> {
             }
             fact::Kind::TopicConfigured(configured) => {
                 let topic = TopicId(configured.topic);
-                let old = self.settings.insert(topic, &configured.settings);
-                let old = old.or(change.before.topic(topic).map(|it| &it.overrides));
-                let new = bytes_kept(configured.settings.get(RETENTION_BYTES));
-                if is_guarded(topic) && new < bytes_kept(old.and_then(|it| it.get(RETENTION_BYTES))) {
+                let old = self.bytes_kept_by(topic);
+                self.settings.insert(topic, &configured.settings);
+                let new = self.bytes_kept_by(topic);
+                if is_guarded(topic) && new < old {
                     self.claim(Action::ConfigureTopic, "retention lowered by permit", |it, _| {
                         it.id == topic.0 && it.changes.iter().any(|it| bytes_kept(Some(&it.value)) <= new)
                     });

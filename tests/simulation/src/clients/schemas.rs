@@ -135,7 +135,11 @@ async fn delete(client: &mut Client, version: &Version) -> Option<()> {
         client.world.schemas.lock().deletion_asked(version, deletion);
         let (subject, number) = version;
         let target = format!("/subjects/{subject}/versions/{number}?permanent={}", deletion == Deletion::Permanent);
-        if ask(client, "DELETE", &target, &Value::Null, &[404]).await?.0 == 200 {
+        let (status, answer) = ask(client, "DELETE", &target, &Value::Null, &[404, 422]).await?;
+        let is_held =
+            deletion == Deletion::Permanent && subject.strip_suffix("-value").is_some_and(|it| client.was_frozen(it));
+        client.demand(status != 422 || is_held, Check::Protocol, format_args!("DELETE {target} gives {answer}"));
+        if status == 200 {
             client.world.run.count(what);
         }
     }

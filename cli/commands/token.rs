@@ -139,7 +139,7 @@ fn explain(code: i16) -> Result<(), Error> {
     let reason = ResponseError::try_from_code(code).map(|error| match error {
         DelegationTokenAuthDisabled => "the broker has no secret; give all brokers --delegation-token-secret-file",
         DelegationTokenRequestNotAllowed => "that needs a login, and not one with a delegation token",
-        DelegationTokenAuthorizationFailed => "no ACL allows this user create-tokens on the owner; see: sakia acl",
+        DelegationTokenAuthorizationFailed => "no ACL or OPA policy allows this user create-tokens on the owner",
         DelegationTokenOwnerMismatch => "only its owner and its renewers may do that",
         DelegationTokenNotFound | DelegationTokenExpired => "it has expired",
         UnsupportedVersion => "tokens need bucket format 2; to raise it, run: sakia feature upgrade",

@@ -223,7 +223,7 @@ def test_the_commands_log_in_and_manage_users_and_acls(site, sakia, tmp_path):
     assert [row[1:] for row in rows("user list") if row[0] == "bob"] == [[it, "5000"] for it in PASSWORDS[1:]]
     (tmp_path / "password").write_bytes("\ufeffbob's password\r\n".encode())
     bob = "--username bob --password-file password"
-    assert "no ACL allows" in run(f"produce foreign {bob}", trusting, b"one\n", code=1)
+    assert "no ACL or OPA policy allows" in run(f"produce foreign {bob}", trusting, b"one\n", code=1)
     run("acl allow bob --operation write,READ --topic for --group for --prefixed")
     run("acl deny User:bob --operation all --topic forbidden")
     assert rows("acl list bob --topic foreign") == [

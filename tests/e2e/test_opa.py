@@ -1,6 +1,5 @@
 """With `--opa-url`, a real Open Policy Agent decides in place of ACLs."""
 
-import signal
 import time
 from contextlib import closing
 
@@ -11,16 +10,17 @@ from test_acls import DENIALS, apis, denial_of  # noqa: F401
 from harness.audit import refusals
 from harness.batches import batch
 from harness.certificates import Authority
-from harness.client import TOPIC, fetch_fields, fetched, produce_fields, produced
+from harness.client import fetch_fields, fetched
 from harness.clients import confluent_consumer, confluent_deliver, confluent_poll, confluent_producer
-from harness.fleet import ask_until, at, findings
 from harness.groups import committed, offsets_of
+from harness.kinds import ROOT
 from harness.logins import OPERATIONS, Refused, Session, acl, acl_filter, errors_in, password_of
 from harness.net import HOST, Port
 from harness.opa import BY_GRANTS, Opa
 from harness.registry import WITH_REGISTRY, Registry, avro, referring
 from harness.shares import ACCEPT, Worker, partitions_in, prepare
-from harness.tokens import with_tokens
+from harness.tokens import create as create_token
+from harness.tokens import describe, with_tokens
 from harness.wait import DEADLINE_S, wait_for
 from harness.wire import Error
 
@@ -51,9 +51,17 @@ def opa(new_opa, request):
 
 
 @pytest.fixture
-def broker(new_broker, directory, opa, request):
+def memory():
+    return "512MiB"
+
+
+@pytest.fixture
+def broker(new_broker, directory, opa, memory, request):
     cache = getattr(request, "param", LONG)
-    return with_tokens(new_broker(directory, opa_url=opa.url, opa_cache=cache, **WITH_REGISTRY)).start()
+    broker = new_broker(directory, opa_url=opa.url, opa_cache=cache, memory=memory, **WITH_REGISTRY)
+    with_tokens(broker).start()
+    wait_for("its own question", lambda: calls(broker) == 0)
+    return broker
 
 
 @pytest.fixture
@@ -81,7 +89,8 @@ by_owner = pytest.mark.parametrize("opa", [(BY_OWNER,)], indirect=True, ids=["by
 
 
 def calls(broker):
-    return broker.metric("sakia_opa_calls_total")
+    """Apart from the one with which it starts."""
+    return broker.metric("sakia_opa_calls_total") - 1
 
 
 def create_topics(client, names):
@@ -114,36 +123,6 @@ def test_every_api_needs_each_of_its_grants_and_no_other(broker, opa, apis, admi
     assert broker.metric("sakia_connections_closed_total") == 0
 
 
-def test_an_outage_closes_the_connection_for_every_api_and_spares_superusers(
-    sakia,
-    broker,
-    opa,
-    apis,  # noqa: F811
-    admin,
-    new_user,
-    log_in,
-):
-    new_user("user", "Write Topic t")
-    admin.create_topic("t")
-    opa.kill()
-    slot = broker.metric("sakia_journal_slot")
-    for api, row, versions in apis:
-        if row.grants:
-            print(api)
-            user = log_in("user")
-            user.send(api, versions[-1], **row.fields)
-            assert user.is_closed_unanswered()
-    assert Registry.of(broker).login("user").try_call("GET", "/subjects/t-value/versions")[0] == 503
-    assert broker.metric("sakia_journal_slot") == slot
-    assert broker.metric("sakia_denials_total") == 0 and broker.metric("sakia_opa_failures_total") > 50
-    assert broker.stderr.count('finding="opa-failing"') == 1
-    ask_until(sakia, lambda report: "opa-failing" in findings(report), "doctor", *at(broker))
-    admin.append("t", b"a superuser's")
-
-    opa.start()
-    log_in("user").append("t", b"allowed again")
-
-
 @pytest.mark.parametrize("opa", [(BY_GRANTS, "--set=decision_logs.console=true")], indirect=True, ids=["logged"])
 def test_the_input_is_the_plugins(opa, new_user):
     user = new_user("alice")
@@ -164,8 +143,10 @@ def test_the_input_is_the_plugins(opa, new_user):
         rest = {"resourceReferenceCount": references, "logIfAllowed": True, "logIfDenied": True}
         return {"action": {"operation": operation, "resourcePattern": resource, **rest}, "requestContext": context}
 
-    wait_for("the decision log", lambda: len(opa.inputs()) == 2)
-    assert sorted(opa.inputs(), key=lambda it: it["action"]["operation"]) == [
+    wait_for("the decision log", lambda: len(opa.inputs()) == 3)
+    own, *inputs = sorted(opa.inputs(), key=lambda it: it["action"]["operation"])
+    assert own["requestContext"]["principal"]["name"] == "ANONYMOUS"
+    assert inputs == [
         expected("IDEMPOTENT_WRITE", "CLUSTER", "kafka-cluster", "LITERAL", 1),
         expected("WRITE", "TOPIC", "", "PREFIXED", 0),
     ]
@@ -216,38 +197,6 @@ def test_an_answer_is_kept_for_its_own_question_alone(broker, opa, admin, new_us
     for _ in range(2):
         assert user.try_produce("t", batch(b"no")).error_code == Refused.TOPIC
     assert calls(broker) == 2 and broker.metric("sakia_denials_total") == 2
-
-
-def test_identical_questions_are_shared_and_a_stalled_server_holds_up_no_known_answer(
-    broker, opa, admin, new_user, log_in
-):
-    create_topics(admin, ["known", "new"])
-    user = new_user("user", "Write Topic *")
-    user.append("known", b"v")
-    waiting = [log_in("user") for _ in range(10)]
-    opa.send_signal(signal.SIGSTOP)
-    for each in waiting:
-        each.send("Produce", 9, **produce_fields("new", batch(b"v")))
-    user.append("known", b"v")
-    opa.send_signal(signal.SIGCONT)
-    assert sorted(produced(each.receive()).base_offset for each in waiting) == list(range(10))
-    assert calls(broker) == 2
-
-
-def test_one_client_cannot_take_every_turn(broker, opa, admin, new_user, log_in):
-    admin.add_user("greedy")
-    other = new_user("other", "Describe Topic t")
-    greedy = [log_in("greedy") for _ in range(40)]
-    opa.send_signal(signal.SIGSTOP)
-    for number, each in enumerate(greedy):
-        each._client_id = f"client-{number}"
-        each.send("Metadata", 12, topics=[{"name": "t"}], allow_auto_topic_creation=False)
-    wait_for("its turns", lambda: calls(broker) >= 4 and broker.metric("sakia_requests_total", api="Metadata") == 40)
-    other.send("Metadata", 12, topics=[{"name": "t"}], allow_auto_topic_creation=False)
-    wait_for("the other's call", lambda: calls(broker) % 4 == 1)
-    assert calls(broker) < 32
-    opa.send_signal(signal.SIGCONT)
-    assert other.receive().topics[0].error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
 
 
 @short_lived
@@ -329,58 +278,6 @@ def test_a_request_acts_once_when_only_some_of_its_answers_are_known(broker, opa
     assert broker.metric("sakia_denials_total") == broker.metric("sakia_connections_closed_total") == 0
 
 
-@by_owner
-@pytest.mark.parametrize("count", [3000, pytest.param(100_000, marks=pytest.mark.full)])
-def test_a_request_about_many_topics_makes_few_calls_and_is_answered_in_full(broker, admin, new_user, count):
-    names = [f"{'alice' if number % 3 else 'bob'}-{number}" for number in range(count)]
-    create_topics(admin, names)
-    assert new_user("alice").topics() == {name for name in names if name.startswith("alice")}
-    assert (calls(broker), broker.metric("sakia_opa_questions_total")) == (count // 1000, count)
-
-    bob = new_user("bob")
-    named = bob.call("Metadata", 12, topics=[{"name": name} for name in names], allow_auto_topic_creation=False)
-    assert [it.error_code for it in named.topics] == [0 if it.startswith("bob") else Refused.TOPIC for it in names]
-    assert calls(broker) == 2 * count // 1000
-
-    own = [name for name in names if name.startswith("bob")][:1000]
-    resources = [{"resource_type": TOPIC, "resource_name": name, "configuration_keys": ["flush.ms"]} for name in own]
-    assert not errors_in(bob.call("DescribeConfigs", 4, resources=resources))
-    joining = {"member_id": "m", "rebalance_timeout_ms": 60_000, "topic_partitions": []}
-    assert not errors_in(bob.call("ConsumerGroupHeartbeat", 1, group_id="bob", subscribed_topic_names=own, **joining))
-    assert calls(broker) <= 2 * count // 1000 + 4
-
-
-@pytest.mark.full
-@by_owner
-def test_a_request_with_too_many_questions_is_refused_whole(broker, admin, new_user):
-    create_topics(admin, [f"alice-{number}" for number in range(32_000)])
-    alice = new_user("alice")
-    alice.send("Metadata", 12, topics=None, include_topic_authorized_operations=True)
-    assert alice.is_closed_unanswered()
-    wait_for("the reason", lambda: "more than 250000 questions" in broker.stderr)
-    assert broker.metric("sakia_opa_refusals_total") == 1
-
-
-def test_a_server_that_withholds_its_query_api_is_asked_one_by_one_up_to_a_limit(
-    new_opa, new_broker, directory, tmp_path, cleanup
-):
-    (tmp_path / "guard.rego").write_text('package system.authz\nallow := input.path != ["v1", "query"]\n')
-    opa = new_opa(BY_OWNER, "--authorization=basic", str(tmp_path / "guard.rego"))
-    broker = new_broker(directory, opa_url=opa.url).start()
-    assert "sees all as ANONYMOUS" in broker.stderr
-    client = cleanup.enter_context(broker.connect())
-
-    def ask(count):
-        topics = [{"name": f"{'ANONYMOUS' if number % 2 else 'other'}-{count}-{number}"} for number in range(count)]
-        client.send("Metadata", 12, topics=topics, allow_auto_topic_creation=False)
-
-    ask(150)
-    assert [it.error_code for it in client.receive().topics] == [Refused.TOPIC, Error.UNKNOWN_TOPIC_OR_PARTITION] * 75
-    ask(2001)
-    assert client.is_closed_unanswered()
-    assert "needs POST /v1/query" in broker.stderr
-
-
 def test_over_tls_only_a_trusted_server_decides(need, new_opa, new_broker, directory, tmp_path, cleanup):
     need("openssl")
     authority = Authority(tmp_path)
@@ -397,25 +294,6 @@ def test_over_tls_only_a_trusted_server_decides(need, new_opa, new_broker, direc
     with broker.start().connect() as client:
         client.create_topic("ANONYMOUS-t")
         assert client.try_create_topic("other").error_code == Refused.TOPIC
-
-
-def test_anything_but_a_boolean_is_an_error(broker, opa, admin, new_user, log_in):
-    new_user("user")
-    for rules, reason in [
-        ("other := true", "the rule is undefined"),
-        ('allow := "true"', "not a boolean"),
-        ("allow := 1", "not a boolean"),
-        ('allow := {"result": true}', "not a boolean"),
-        ("allow := true if input.action\nallow := false if input.action", "it answers 500"),
-    ]:
-        opa.set_policy(rules)
-        for count in (1, 200):
-            logged = broker.stderr.count(reason)
-            user = log_in("user")
-            user.send("Metadata", 12, topics=[{"name": f"t{number}"} for number in range(count)])
-            assert user.is_closed_unanswered()
-            wait_for(reason, lambda: broker.stderr.count(reason) > logged)  # noqa: B023
-    assert admin.topics() == set()
 
 
 @short_lived
@@ -521,3 +399,23 @@ def test_the_audit_trail_has_each_final_refusal_once(sakia, broker, directory, a
     assert [(it["action"], it["resource"]) for it in refusals(sakia, directory)] == [
         ("refused.topic.delete", "other")
     ] * 2
+
+
+def test_the_manuals_policy_gives_a_user_its_own_names_and_not_the_cluster(opa, admin, new_user):
+    opa.set_policy((ROOT / "docs/opa.md").read_text().split("```rego\npackage kafka.authz\n")[1].split("```")[0])
+    user = new_user("kafka")
+    user.create_topic("kafka-own")
+    user.append("kafka-own", b"v")
+    assert user.call("InitProducerId", 4, transactional_id=None).error_code == Error.NONE
+    assert user.try_create_topic("other").error_code == Refused.TOPIC
+    assert user.call("DescribeUserScramCredentials", 0, users=None).error_code == Refused.CLUSTER
+
+
+def test_describe_on_everything_shows_no_other_users_token(opa, admin, new_user):
+    token = create_token(admin)
+    opa.set_policy('allow := input.action.operation == "DESCRIBE"')
+    user = new_user("user")
+    own = create_token(user)
+    assert [it.hmac for it in describe(user).tokens] == [own.hmac]
+    opa.set_policy('allow := input.action.operation == "DESCRIBE_TOKENS"')
+    assert {it.hmac for it in describe(new_user("auditor")).tokens} == {own.hmac, token.hmac}

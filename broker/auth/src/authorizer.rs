@@ -76,6 +76,7 @@ impl Authorizer {
     pub fn new(config: &SecurityConfig, cluster: Arc<dyn Cluster>) -> Self {
         let superusers = config.superusers.iter().map(|user| format!("{USER_PREFIX}{user}")).collect();
         let opa = config.opa.clone().map(|server| Arc::new(Opa::new(server, Arc::clone(&cluster))));
+        opa.iter().for_each(|opa| cluster.spawn(Box::pin(Arc::clone(opa).probe())));
         Authorizer { authorizes: config.authorizes, opa, superusers, cluster, denials: LogLimit::default() }
     }
 

@@ -44,7 +44,7 @@ pub use config::SecurityConfig;
 pub use http::{Authorization, HttpLogin, HttpRefusal};
 pub use jwks::OauthConfig;
 pub use listener::{Auth, Listener};
-pub use opa::{Inquiry, OpaConfig, RequestHeader, Unanswered};
+pub use opa::{Inquiry, OpaConfig, RequestHeader, Unanswered, Waiter};
 pub use refusals::Refusals;
 pub use sasl::Mechanism;
 pub use sasl::decoy::DecoyKey;

@@ -52,9 +52,9 @@ pub fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
     let Some(code) = ResponseError::try_from_code(code) else { return Ok(()) };
     let fallback = match code {
         ResponseError::InvalidTopicException => "a topic's name is 1 to 249 letters, digits, '.', '_' and '-'",
-        ResponseError::TopicAuthorizationFailed => "no ACL allows this user that on the topic; see: sakia acl",
-        ResponseError::GroupAuthorizationFailed => "no ACL allows this user that on the group; see: sakia acl",
-        ResponseError::ClusterAuthorizationFailed => "no ACL allows this user that; see: sakia acl",
+        ResponseError::TopicAuthorizationFailed => "no ACL or OPA policy allows this user that on the topic",
+        ResponseError::GroupAuthorizationFailed => "no ACL or OPA policy allows this user that on the group",
+        ResponseError::ClusterAuthorizationFailed => "no ACL or OPA policy allows this user that",
         ResponseError::MessageTooLarge => "a batch is larger than the topic's max.message.bytes",
         ResponseError::InconsistentGroupProtocol => {
             "the group's members are not consumers that accept the range assignor; for a share group, give --share"

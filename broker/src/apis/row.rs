@@ -149,9 +149,9 @@ pub(super) async fn in_turn<R: Request, T: Reply, F: Future<Output = Result<T, C
     handler: fn(Call, R) -> F,
 ) -> Answer {
     let request: R = call.decode(body)?;
-    let loan = prepare(&call, cost.foreseen_bytes(&call, &request)).await?;
+    let is_covered = prepare(&call, cost.foreseen_bytes(&call, &request)).await?;
     let frame = call.encode(handler(call.clone(), request).await?)?;
-    cover(&call, &cost, loan, frame).await
+    cover(&call, &cost, is_covered, frame).await
 }
 
 /// The second half gives `None` for a request that takes no response. It asks only what the first half has asked.
@@ -173,7 +173,7 @@ where
     Ok(Box::pin(async move {
         let Some(response) = second_half.await? else { return Ok(None) };
         let frame = call.encode(response)?;
-        cover(&call, &cost, loan, frame).await
+        cover(&call, &cost, keep(&call, loan), frame).await
     }))
 }
 
@@ -193,32 +193,34 @@ pub(super) async fn merged<R: Request<Response: Reply>, F: Future<Output = Resul
         requests.push((call, request));
     }
     let Some(first) = calls.first() else { return Ok(None) };
-    let loan = prepare(first, foreseen_bytes).await?;
+    let is_covered = prepare(first, foreseen_bytes).await?;
     let mut frames = Rope::default();
     for (call, response) in calls.iter().zip(handler(requests).await?) {
         call.begin_acting()?;
         frames.append(call.encode(response)?.unwrap_or_default());
     }
-    cover(first, &cost, loan, Some(frames)).await
+    cover(first, &cost, is_covered, Some(frames)).await
 }
 
-/// Borrows the memory for a reply. A client can make its request wait for its turn, by not reading earlier replies,
-/// so one that needs any permission confirms its user now.
-async fn prepare(call: &Call, foreseen_bytes: usize) -> Result<Loan, Close> {
+/// Borrows the memory for a reply, and tells whether it took any. A client can make its request wait for its turn, by
+/// not reading earlier replies, so one that needs any permission confirms its user now.
+async fn prepare(call: &Call, foreseen_bytes: usize) -> Result<bool, Close> {
     let loan = call.services.memory.borrow_for_answer(foreseen_bytes).await?;
     if !call.permissions.is_empty() {
         call.confirm_user().await?;
     }
-    Ok(loan)
+    Ok(keep(call, loan))
+}
+
+/// Keeps a loan until the reply has been written, and tells whether there is one.
+fn keep(call: &Call, loan: Loan) -> bool {
+    loan.map(|loan| call.loans.lock().push(Some(loan))).is_some()
 }
 
 /// Counts a finished reply against the memory until it has been written, unless something counts it already.
-async fn cover<R>(call: &Call, cost: &ReplyCost<R>, mut loan: Loan, frame: Option<Rope>) -> Answer {
-    if loan.is_none() && !matches!(cost, ReplyCost::BoundedByHandler) {
-        loan = call.services.memory.cover_reply(frame.as_ref().map_or(0, Rope::len)).await?;
-    }
-    if loan.is_some() {
-        call.loans.lock().push(loan);
+async fn cover<R>(call: &Call, cost: &ReplyCost<R>, is_covered: bool, frame: Option<Rope>) -> Answer {
+    if !is_covered && !matches!(cost, ReplyCost::BoundedByHandler) {
+        keep(call, call.services.memory.cover_reply(frame.as_ref().map_or(0, Rope::len)).await?);
     }
     Ok(frame)
 }

@@ -199,7 +199,8 @@ pub(super) async fn describe(
             && asked.as_ref().is_none_or(|asked| token.principals().any(|it| asked.contains(it)))
             && (token.principals().any(|it| it == call.principal().name)
                 || call.may(Operation::DescribeTokens, Resource::User(&token.owner))
-                || call.may(Operation::Describe, Resource::DelegationToken(&token.id)))
+                // Policies often allow Describe on everything, and the HMAC is a password.
+                || (call.inquiry.is_none() && call.may(Operation::Describe, Resource::DelegationToken(&token.id))))
     };
     call.ask_ahead(|| state.tokens().filter(is_shown).for_each(drop)).await;
     let tokens: Vec<_> = state.tokens().filter(is_shown).map(|token| description(&call, config, token)).collect();

@@ -5,13 +5,56 @@
 //! [`Call::begin_acting`] or [`Call::ask_ahead`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use sakia_auth::{Inquiry, Operation, RequestHeader, Resource};
+use futures::future::BoxFuture;
+use sakia_auth::{Inquiry, Operation, RequestHeader, Resource, Unanswered, Waiter};
 use sakia_wal::OutcomeUnknown;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{Call, Close, find_topic};
+
+/// How long a request may wait for an answer while others wait for the memory that it holds.
+const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Keeps a request that waits for an answer from holding up those that need none (R16).
+struct Borrower<'call> {
+    call: &'call Call,
+    /// The loans after so many are the handler's.
+    own_loans: usize,
+}
+
+#[async_trait]
+impl Waiter for Borrower<'_> {
+    async fn wait(&self, mut answered: BoxFuture<'_, Result<(), Unanswered>>) -> Result<(), Unanswered> {
+        let Call { loans, services, .. } = self.call;
+        let memory = &services.memory;
+        if self.call.is_in_doubt() {
+            loans.lock().truncate(self.own_loans);
+        }
+        // The reply is built only once the answers are there.
+        let place = loans.lock().iter().position(|loan| memory.is_for_answer(loan));
+        let returned = place.and_then(|place| Some((place, loans.lock()[place].take()?.num_permits())));
+        loop {
+            if let Ok(result) = timeout(CROWDED_TIMEOUT, &mut answered).await {
+                break result?;
+            }
+            if loans.lock().iter().any(|loan| memory.is_wanted(loan)) {
+                return Err(Unanswered::for_limit("it waits for the Open Policy Agent, and others for its memory"));
+            }
+        }
+        if let Some((place, bytes)) = returned {
+            let unanswered = |Close(reason)| Unanswered(reason);
+            let loan = memory.borrow_for_answer(bytes).await.map_err(unanswered)?;
+            loans.lock()[place] = loan;
+            self.call.confirm_user().await.map_err(unanswered)?;
+        }
+        Ok(())
+    }
+}
 
 impl Call {
     pub(crate) fn begin_inquiry(&mut self, api_key: i16, header_version: i16) {
@@ -33,21 +76,18 @@ impl Call {
         body: Bytes,
     ) -> Result<T, Close> {
         let call = &self;
-        let own_loans = call.loans.lock().len();
-        let run = move || {
-            // What the last run borrowed for its reply has stood for its questions until now.
-            call.loans.lock().truncate(own_loans);
-            handler(call.clone(), body.clone())
-        };
-        call.run_until_answered(run).await?
+        call.run_until_answered(move || handler(call.clone(), body.clone())).await?
     }
 
     /// As [`Call::run_handler`], for one of several requests that are served together.
     pub(crate) async fn run_until_answered<F: Future>(&self, mut run: impl FnMut() -> F) -> Result<F::Output, Close> {
-        match &self.inquiry {
-            Some(inquiry) => Ok(Box::pin(inquiry.run(run)).await?),
-            None => Ok(run().await),
-        }
+        let Some(inquiry) = &self.inquiry else { return Ok(run().await) };
+        let borrower = Borrower { call: self, own_loans: self.loans.lock().len() };
+        let run = move || {
+            self.loans.lock().truncate(borrower.own_loans);
+            run()
+        };
+        Ok(Box::pin(inquiry.run(&borrower, run)).await?)
     }
 
     pub(super) fn is_in_doubt(&self) -> bool {

@@ -79,6 +79,10 @@ impl Pool {
         self.waiting.load(Ordering::SeqCst) > 0
     }
 
+    fn has_lent(&self, loan: &Loan) -> bool {
+        loan.as_ref().is_some_and(|loan| Arc::ptr_eq(loan.semaphore(), &self.free))
+    }
+
     /// Work that is larger than the pool takes all of it, and so runs alone.
     async fn borrow_for_work(&self, bytes: usize, what: &str) -> Result<Loan, Close> {
         if bytes <= WORK_BYTES_FREE {
@@ -136,6 +140,15 @@ impl Memory {
     /// Covers a reply other than a fetch's, from before it is built until it has been written.
     pub(crate) async fn borrow_for_answer(&self, bytes: usize) -> Result<Loan, Close> {
         self.answers.borrow_for_work(bytes, "a reply").await
+    }
+
+    pub(super) fn is_for_answer(&self, loan: &Loan) -> bool {
+        self.answers.has_lent(loan)
+    }
+
+    /// Somebody waits for the pool that this is from.
+    pub(super) fn is_wanted(&self, loan: &Loan) -> bool {
+        [&self.requests, &self.decoded, &self.replies].iter().any(|pool| pool.has_lent(loan) && pool.is_wanted())
     }
 
     /// Where a reply that a client can multiply at will is cut off.

@@ -134,7 +134,7 @@ impl Exchange<'_> {
         let answer = || services.registry.answer(&caller, &request);
         let unanswered = |Unanswered(reason)| ApiError::new(UNAVAILABLE, format_args!("Not decided: {reason}"));
         let body = match &inquiry {
-            Some(inquiry) => Box::pin(inquiry.run(answer)).await.map_err(unanswered)??,
+            Some(inquiry) => Box::pin(inquiry.run(&(), answer)).await.map_err(unanswered)??,
             None => answer().await?,
         };
         let busy = || ApiError::new(UNAVAILABLE, "Too many large replies are waiting to be read; try again");

@@ -51,6 +51,13 @@ impl Cache {
         (admission != CacheAdmission::Expired).then_some((*answer, renews))
     }
 
+    /// Lets the next request that uses one of these answers renew it.
+    pub fn end_renewal(&self, keys: &[Key]) {
+        for key in keys {
+            self.answers.lock().peek_mut(key).into_iter().for_each(|(_, renewing)| *renewing = false);
+        }
+    }
+
     /// It has expired, or is worth asking for again.
     pub fn is_aging(&self, asked: Instant, now: Instant) -> bool {
         self.admission(asked, now, false) != CacheAdmission::Use

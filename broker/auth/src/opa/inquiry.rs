@@ -6,6 +6,9 @@
 //! the request fails, and the client's retry finds the answers in the cache.
 //!
 //! A handler that waits is woken only once the answers that it holds and that have expired meanwhile are renewed.
+//!
+//! A long list needs room among the questions that all requests hold. Its run is thrown away with its questions, so that
+//! it waits for that room with nothing in hand.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -13,13 +16,16 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::{pending, poll};
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::{unconstrained, yield_now};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::input::{Action, Context, Key, Question};
-use super::{Answer, Opa, QUESTIONS_MAX, QUESTIONS_PER_QUERY};
+use super::{Answer, LIST_TIMEOUT, Opa, QUESTIONS_MAX, QUESTIONS_PER_QUERY};
 
 /// Each run learns the answers on which its next questions depend. Few handlers need more than three.
 const RUNS_MAX: usize = 32;
@@ -29,6 +35,23 @@ const NAME_BYTES_MAX: usize = 2048;
 /// Why a request cannot be decided. Its client must be told nothing that it would take as final.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unanswered(pub String);
+
+impl Unanswered {
+    pub fn for_limit(reason: &str) -> Unanswered {
+        metrics::counter!("sakia_opa_refusals_total").increment(1);
+        Unanswered(reason.into())
+    }
+}
+
+/// What a request does about the memory that it has borrowed, whenever it has to wait for OPA.
+#[async_trait]
+pub trait Waiter: Sync {
+    async fn wait(&self, answered: BoxFuture<'_, Result<(), Unanswered>>) -> Result<(), Unanswered> {
+        answered.await
+    }
+}
+
+impl Waiter for () {}
 
 pub struct Inquiry {
     opa: Arc<Opa>,
@@ -91,7 +114,7 @@ impl Inquiry {
                 let cached = if progress.in_doubt { None } else { self.opa.cache.get(&key, now) };
                 if let Some((answer, renews)) = cached {
                     progress.note_age(answer.asked);
-                    if renews && progress.aging.len() < QUESTIONS_PER_QUERY {
+                    if renews {
                         progress.aging.push(question.clone());
                     }
                 }
@@ -158,33 +181,70 @@ impl Inquiry {
     }
 
     /// Runs a handler until it gets through with no doubt.
-    pub async fn run<F: Future>(&self, handler: impl FnMut() -> F) -> Result<F::Output, Unanswered> {
+    pub async fn run<F: Future>(
+        &self,
+        waiter: &impl Waiter,
+        handler: impl FnMut() -> F,
+    ) -> Result<F::Output, Unanswered> {
         let mut handler = Some(handler);
+        let mut room = None;
         for _ in 0..RUNS_MAX {
             let Some(work) = handler.as_mut().map(|handler| handler()) else {
-                return Err(refuse("it needed another answer of the Open Policy Agent after it had begun to act"));
+                return Err(Unanswered::for_limit(
+                    "it needed another answer of the Open Policy Agent after it had begun to act",
+                ));
             };
-            {
+            let has_room_for = room.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+            let long_list = {
                 let mut work = pin!(work);
                 loop {
-                    let polled = self.poll(work.as_mut()).await?;
+                    let polled = self.poll(waiter, work.as_mut()).await?;
                     // It holds the request, whose memory a handler that has acted may give back.
                     handler.take_if(|_| self.progress.lock().has_acted);
+                    let long_list = self.forget_long_list(has_room_for);
                     match polled {
-                        _ if self.is_in_doubt() => break,
+                        _ if self.is_in_doubt() => break long_list,
                         Poll::Ready(output) => return Ok(output),
                         Poll::Pending => pending!(),
                     }
                 }
+            };
+            if let Some(questions) = long_list {
+                room = None;
+                let crowded = |_| {
+                    Unanswered::for_limit("other long lists for the Open Policy Agent have kept it waiting too long")
+                };
+                let entered = async {
+                    room = timeout(LIST_TIMEOUT, self.opa.room_for(&self.context, questions)).await.map_err(crowded)?;
+                    Ok(())
+                };
+                waiter.wait(Box::pin(entered)).await?;
             }
-            self.fetch_answers().await?;
+            self.fetch_answers(waiter).await?;
             self.progress.lock().in_doubt = false;
         }
-        Err(refuse(&format!("it asks the Open Policy Agent in more than {RUNS_MAX} rounds")))
+        Err(Unanswered::for_limit(&format!("it asks the Open Policy Agent in more than {RUNS_MAX} rounds")))
     }
 
-    async fn poll<F: Future>(&self, mut work: Pin<&mut F>) -> Result<Poll<F::Output>, Unanswered> {
-        let now = self.fetch_answers().await?;
+    /// If the run would wait with many more questions than it has room for, puts it in doubt and gives their number.
+    /// One that has acted asks about what its request or its session names, whose memory is counted already.
+    fn forget_long_list(&self, has_room_for: usize) -> Option<usize> {
+        let progress = &mut *self.progress.lock();
+        let questions = progress.held.len();
+        let is_long = questions > has_room_for + QUESTIONS_PER_QUERY;
+        if !is_long || !progress.has_unanswered || progress.has_acted || progress.has_too_many {
+            return None;
+        }
+        *progress = Progress { in_doubt: true, refused: std::mem::take(&mut progress.refused), ..Progress::default() };
+        Some(questions)
+    }
+
+    async fn poll<F: Future>(
+        &self,
+        waiter: &impl Waiter,
+        mut work: Pin<&mut F>,
+    ) -> Result<Poll<F::Output>, Unanswered> {
+        let now = self.fetch_answers(waiter).await?;
         self.progress.lock().polled_at = Some(now);
         let mut polled = poll!(work.as_mut());
         if polled.is_pending() && self.is_in_doubt() {
@@ -205,12 +265,14 @@ impl Inquiry {
     }
 
     /// Gives a time at which every question that is held has an answer that may be used.
-    async fn fetch_answers(&self) -> Result<Instant, Unanswered> {
+    async fn fetch_answers(&self, waiter: &impl Waiter) -> Result<Instant, Unanswered> {
         // While some answers are fetched, others may expire.
         for _ in 0..3 {
             let now = Instant::now();
             let Some(questions) = self.open_questions(now)? else { return Ok(now) };
-            let answers = Box::pin(self.opa.answers(&self.context, questions)).await?;
+            let mut answers = Vec::new();
+            let answered = async { self.opa.answers(&self.context, questions).await.map(|all| answers = all) };
+            waiter.wait(Box::pin(answered)).await?;
             let progress = &mut *self.progress.lock();
             for (key, answer) in answers {
                 progress.held.entry(key).and_modify(|held| held.answer = Some(answer));
@@ -230,7 +292,7 @@ impl Inquiry {
         if progress.has_too_many {
             let limit =
                 format!("it has more than {QUESTIONS_MAX} questions for the Open Policy Agent; send it in parts");
-            return Err(refuse(&limit));
+            return Err(Unanswered::for_limit(&limit));
         }
         let has_expired = |asked| self.opa.cache.has_expired(asked, now);
         if !progress.has_unanswered && !progress.oldest.is_some_and(has_expired) {
@@ -239,9 +301,4 @@ impl Inquiry {
         let is_open = |held: &&Held| held.answer.is_none_or(|answer| self.opa.cache.is_aging(answer.asked, now));
         Ok(Some(progress.held.values().filter(is_open).map(|held| held.question.clone()).collect()))
     }
-}
-
-fn refuse(reason: &str) -> Unanswered {
-    metrics::counter!("sakia_opa_refusals_total").increment(1);
-    Unanswered(reason.into())
 }

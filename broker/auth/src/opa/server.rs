@@ -30,18 +30,20 @@ pub(super) struct Fault {
     pub reason: String,
     /// The server is there, and does not offer this API.
     pub is_withheld: bool,
+    pub is_timeout: bool,
 }
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Fault {
         let remedy = sakia_tls::remedy(&error, "--opa-ca").map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        Fault::new(format!("{:#}{remedy}", anyhow::Error::from(error.without_url())))
+        let is_timeout = error.is_timeout();
+        Fault { is_timeout, ..Fault::new(format!("{:#}{remedy}", anyhow::Error::from(error.without_url()))) }
     }
 }
 
 impl Fault {
     pub fn new(reason: impl Into<String>) -> Fault {
-        Fault { reason: reason.into(), is_withheld: false }
+        Fault { reason: reason.into(), is_withheld: false, is_timeout: false }
     }
 }
 
@@ -90,7 +92,7 @@ impl OpaConfig {
         let (status, reply) = self.post(&self.query_url, body, questions.len()).await?;
         if matches!(status.as_u16(), 401 | 403 | 404 | 405) {
             let reason = format!("a long list needs POST /v1/query, which answers {status}");
-            return Err(Fault { reason, is_withheld: true });
+            return Err(Fault { is_withheld: true, ..Fault::new(reason) });
         }
         let answers = reply.as_ref().and_then(|reply| reply.pointer("/result/0/answers")?.as_object());
         (0..questions.len()).map(|index| decide(status, answers.map(|it| it.get(&index.to_string())))).collect()

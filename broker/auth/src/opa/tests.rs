@@ -1,4 +1,4 @@
-//! These need no server: the answers are put in the cache. `tests/e2e/test_opa.py` has a real one.
+//! These need no server: the answers are put in the cache. `tests/e2e/test_opa*.py` have a real one.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -10,13 +10,12 @@ use tokio::task::yield_now;
 use tokio::time::advance;
 
 use super::*;
-use crate::{Auth, Listener, Operation, ResourceType};
 
 const LIFETIME: Duration = Duration::from_secs(30);
 
-/// Counts the tasks that it is given, and runs none.
+/// Keeps the tasks that it is given, and runs none.
 #[derive(Default)]
-struct Idle(AtomicUsize);
+struct Idle(Mutex<Vec<BoxFuture<'static, ()>>>);
 
 #[async_trait]
 impl Cluster for Idle {
@@ -29,11 +28,11 @@ impl Cluster for Idle {
     async fn ensure_recent(&self) -> bool {
         true
     }
-    fn spawn(&self, _: BoxFuture<'static, ()>) {
-        self.0.fetch_add(1, SeqCst);
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.0.lock().push(task);
     }
     fn report_opa_failure(&self, evidence: &str) {
-        panic!("{evidence}");
+        assert!(evidence.contains("has answered none since"), "{evidence}");
     }
     fn now(&self) -> Now {
         Now::default()
@@ -92,7 +91,7 @@ impl Rig {
     /// `None` if the request has to wait.
     fn answer_at_once(&self, topic: &str) -> Option<bool> {
         let inquiry = self.inquiry();
-        inquiry.run(|| async { inquiry.allows(write(topic)) }).now_or_never().map(Result::unwrap)
+        inquiry.run(&(), || async { inquiry.allows(write(topic)) }).now_or_never().map(Result::unwrap)
     }
 }
 
@@ -107,8 +106,37 @@ async fn an_aging_answer_is_renewed_once_with_no_wait_and_an_expired_one_is_not_
         (step, None, 1),
     ] {
         advance(time).await;
-        assert_eq!((rig.answer_at_once("t"), rig.cluster.0.load(SeqCst)), (answer, renewals));
+        assert_eq!((rig.answer_at_once("t"), rig.cluster.0.lock().len()), (answer, renewals));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_of_a_long_list_is_renewed_and_again_after_a_failure() {
+    let topics: Vec<String> = (0..3 * QUESTIONS_PER_QUERY).map(|number| number.to_string()).collect();
+    let rig = Rig::allowing(&topics.iter().map(String::as_str).collect::<Vec<_>>());
+    advance(LIFETIME / 2).await;
+    rig.opa.is_silent.send_replace(true);
+    let inquiry = rig.inquiry();
+    assert!(inquiry.run(&(), || async { topics.iter().all(|topic| inquiry.allows(write(topic))) }).await.unwrap());
+    let renewal = rig.cluster.0.lock().pop().unwrap();
+    renewal.await;
+    let renews = |topic: &String| rig.opa.cache.get(&context("::1").key_of(write(topic)), Instant::now()).unwrap().1;
+    assert!(topics.iter().all(renews));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_list_waits_for_room_with_none_of_its_questions() {
+    let rig = Rig::allowing(&[]);
+    let all = rig.opa.room_for(&context("::2"), QUESTIONS_MAX).await;
+    let topics: Vec<String> = (0..=QUESTIONS_PER_QUERY).map(|number| number.to_string()).collect();
+    let inquiry = rig.inquiry();
+    let list = || async { topics.iter().filter(|topic| inquiry.allows(write(topic))).count() };
+    let mut listed = Box::pin(inquiry.run(&(), list));
+    assert!((&mut listed).now_or_never().is_none());
+    topics.iter().for_each(|topic| rig.learn(topic));
+    assert!((&mut listed).now_or_never().is_none());
+    drop(all);
+    assert_eq!(listed.await, Ok(topics.len()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,7 +150,7 @@ async fn nothing_acts_until_the_whole_list_has_its_answers() {
         }
         rig.learn(topic);
     };
-    inquiry.run(|| join(item("known"), item("new"))).await.unwrap();
+    inquiry.run(&(), || join(item("known"), item("new"))).await.unwrap();
     assert_eq!(*acted.lock(), ["known", "new"]);
 }
 
@@ -140,7 +168,7 @@ async fn a_handler_that_has_acted_is_not_run_again_and_its_result_is_not_used() 
         rig.learn("late");
         allowed
     };
-    assert!(inquiry.run(handler).await.is_err());
+    assert!(inquiry.run(&(), handler).await.is_err());
     assert_eq!(runs.load(SeqCst), 1);
 }
 
@@ -155,7 +183,7 @@ async fn a_run_in_doubt_is_not_allowed_by_a_second_way() {
         }
         rig.learn("first");
     };
-    inquiry.run(handler).await.unwrap();
+    inquiry.run(&(), handler).await.unwrap();
     assert_eq!(effects.load(SeqCst), 1);
 }
 

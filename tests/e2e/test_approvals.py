@@ -143,6 +143,9 @@ def test_an_administrator_who_wants_the_data_gone_finds_no_way(sakia, new_broker
     ):
         assert "is guarded" in lax.refusal(command), command
     assert lax.broker.stop() == 0
+    refused = {action.removeprefix("refused.") for action, *_ in lax.events("refused.")}
+    assert refused >= {"topic.delete", "records.delete", "history.set", "cut.delete", "freeze.clear", "schema.purge"}
+    assert lax.events("refused.cluster.configure")[-1][2] == "User:ANONYMOUS"
     assert "is guarded" in sakia.run("history", "set", "1s", "--store", directory.url).stderr
 
     admin = cleanup.enter_context(Session(broker.start().address)).login()

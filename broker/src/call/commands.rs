@@ -85,7 +85,12 @@ impl Call {
         }
         self.wait_to_act().await.map_err(timed_out)?;
         self.admit_mutation(state, &command)?;
-        let (outcome, _) = self.services.node.rehearse(state, &self.with_author(command)).map_err(timed_out)?;
+        let command = self.with_author(command);
+        let (outcome, _) = self.services.node.rehearse(state, &command).map_err(timed_out)?;
+        // A tool that tries a change first, as Sakia's own commands do, gives up after this refusal.
+        let mut attempt = command.attempt(state);
+        attempt.iter_mut().for_each(|it| _ = it.details.insert("validate_only".into(), "true".into()));
+        let _ = timeout(COMMAND_TIMEOUT, self.services.node.note_outcome(attempt, &outcome)).await;
         Ok(outcome.into_result()?)
     }
 

@@ -207,7 +207,8 @@ def test_memory_is_bounded_however_well_records_compress(sakia, client, topic, d
     for packed in (many, many, largest, largest, many):
         client.produce(topic, packed)
     exporter = Exporter(sakia, directory, lake, "--topic", topic, "--compression", compression)
-    assert exporter.peak_resident_bytes() < 256 * MIB
+    # Of the promised 256 MiB, that leaves more than twice what a release's code takes.
+    assert exporter.peak_data_bytes() < 200 * MIB
     assert exporter.report()["topics"][0]["records"] == 186
     found = query(lake, 'SELECT "offset", octet_length(value), key, headers', "ORDER BY 1")
     small, large = (5, None, []), (64 * MIB - 100, b"key", [{"key": b"a", "value": None}])

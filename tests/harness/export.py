@@ -52,8 +52,8 @@ class Exporter:
         assert outcome.code == 0, outcome.stderr
         return json.loads(outcome.stdout)
 
-    def peak_resident_bytes(self, deadline_s: float = DEADLINE_S) -> int:
-        return peak_resident_bytes(self._process, deadline_s)
+    def peak_data_bytes(self, deadline_s: float = DEADLINE_S) -> int:
+        return peak_resident_bytes(self._process, deadline_s, with_code=False)
 
     def close(self) -> None:
         self._process.kill()

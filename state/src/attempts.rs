@@ -101,7 +101,7 @@ fn settings(scope: Scope, changes: &[SettingChange]) -> Details {
         setting_change::Operation::Append => format!("+{}", change.value),
         setting_change::Operation::Subtract => format!("-{}", change.value),
     };
-    let known = changes.iter().filter(|change| scope.settings().iter().any(|setting| setting.name == change.name));
+    let known = changes.iter().filter(|change| scope.find(&change.name).is_some());
     known.map(|change| (change.name.clone(), asked(change))).collect()
 }
 

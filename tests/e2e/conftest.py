@@ -15,6 +15,7 @@ from harness.broker import Broker, Sakia  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.forks import WRITTEN  # noqa: E402
 from harness.imports import KAFKA, Importer, Source  # noqa: E402
+from harness.logins import Session  # noqa: E402
 from harness.proxy import Proxy  # noqa: E402
 from harness.registry import WITH_REGISTRY, Registry  # noqa: E402
 from harness.rewind import EAGER, Operator  # noqa: E402
@@ -173,6 +174,11 @@ def registry(broker):
 @pytest.fixture
 def connect(cleanup):
     return lambda broker, **options: cleanup.enter_context(broker.connect(**options))
+
+
+@pytest.fixture
+def session(cleanup):
+    return lambda broker: cleanup.enter_context(Session(broker.address))
 
 
 @pytest.fixture

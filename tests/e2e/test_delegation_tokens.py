@@ -35,11 +35,6 @@ def broker(new_broker, directory):
 
 
 @pytest.fixture
-def session(cleanup):
-    return lambda broker: cleanup.enter_context(Session(broker.address))
-
-
-@pytest.fixture
 def admin(broker, session):
     return session(broker).login()
 

@@ -34,11 +34,6 @@ def broker(new_broker, directory):
 
 
 @pytest.fixture
-def session(cleanup):
-    return lambda broker: cleanup.enter_context(Session(broker.address))
-
-
-@pytest.fixture
 def issuer(need, tmp_path, cleanup):
     need("openssl")
     return cleanup.enter_context(closing(Issuer(SigningKey(tmp_path))))

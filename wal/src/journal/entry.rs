@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sakia_kernels::journal::{ChainLink, ChainTip, chain_step};
-use sakia_state::{Draft, Slot, State};
+use sakia_state::{Draft, Slot, State, signing};
 
 use crate::bucket::Bucket;
 use crate::bucket::frame::{Flaw, Kind, Opened};
@@ -116,8 +116,5 @@ impl View {
 }
 
 fn halves(hash: &[u8]) -> Result<(u128, u128), Flaw> {
-    match hash.as_chunks() {
-        (&[high, low], []) => Ok((u128::from_be_bytes(high), u128::from_be_bytes(low))),
-        _ => Err("a hash is not 32 bytes".into()),
-    }
+    hash.try_into().map(signing::halves).map_err(|_| "a hash is not 32 bytes".into())
 }

@@ -7,11 +7,10 @@ use std::fmt;
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sakia_protocol::registry::{RegistryRequest, RegistryResponse};
-use sakia_schema::{REFERENCES_MAX, SCHEMA_BYTES_MAX, SchemaName};
+use sakia_schema::{Definition, REFERENCES_MAX, SCHEMA_BYTES_MAX, SchemaName};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::definition::Definition;
 use crate::documents::SchemaDocument;
 use crate::error::{ApiError, NO_SCHEMA};
 

@@ -5,14 +5,12 @@
 //! | `api` | Confluent's REST API, on the cluster's state |
 //! | `validation` | whether a batch may go into a topic that checks schemas |
 //! | `client`, `http` | asking any registry, and reaching one over HTTP |
-//! | `definition` | a schema with all that it refers to, and its parsing |
 //! | `turns` | who may do costly work next |
 //! | [`documents`] | the API's JSON |
 //! | [`error`] | its errors |
 
 mod api;
 mod client;
-mod definition;
 pub mod documents;
 pub mod error;
 mod http;
@@ -21,7 +19,6 @@ mod validation;
 
 pub use api::{Caller, LEVELS, MODES, Registry, response};
 pub use client::{Client, ClientError, Transport, segment};
-pub use definition::Definition;
 pub use http::{CONTENT_TYPE, HttpAccess, HttpCredentials};
 pub use turns::{Turn, Turns};
 pub use validation::{Produced, Validator, Verdict};

@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `format` | what a format does, and the limits |
 //! | `avro`, `protobuf`, `json` | one format each |
+//! | `definition` | a stored schema with all that it refers to, and its parsing |
 //! | `frame` | how a key or a value names its schema |
 //! | `plain` | a client's JSON as a value |
 //! | `text` | schemas that are written in JSON |
 
 mod avro;
+mod definition;
 mod format;
 mod frame;
 mod json;
@@ -16,6 +18,7 @@ mod plain;
 mod protobuf;
 mod text;
 
+pub use self::definition::Definition;
 pub use self::format::{
     BODY_BYTES_MAX, BODY_DEPTH_MAX, REFERENCES_MAX, Referenced, SCHEMA_BYTES_MAX, SCHEMA_DEPTH_MAX,
 };

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 use sakia_auth::Operation;
-use sakia_schema::{Kind, REFERENCES_MAX, Schema, plain_json};
+use sakia_schema::{Definition, Kind, REFERENCES_MAX, Schema, plain_json};
 use sakia_state::proto::{SchemaReference, SchemaVersion, StoredSchema};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::asked::{Asked, Stop};
-use crate::definition::Definition;
 use crate::documents::SchemaDocument;
 use crate::error::ApiError;
 use crate::turns::Turn;

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sakia_schema::SchemaName;
+use sakia_schema::{Definition, SchemaName};
 use sakia_wal::{Finding, Node};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::cache::Cache;
 use crate::client::{Client, ClientError};
-use crate::definition::Definition;
 use crate::documents::SchemaDocument;
 use crate::error::NO_SCHEMA;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sakia_schema::{Schema, SchemaName};
+use sakia_schema::{Definition, Schema, SchemaName};
 use sakia_state::State;
 use sakia_state::limits::Holder;
 use sakia_state::proto::StoredSchema;
@@ -13,7 +13,6 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::outside::{Freshness, Outage, Outside, TRUSTED_FOR};
 use crate::client::Client;
-use crate::definition::Definition;
 use crate::turns::Worker;
 
 /// The error says why the schema does not parse.

@@ -3,23 +3,24 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sakia_schema::{Kind, REFERENCES_MAX, Referenced, Schema, check_size, flattened_avro};
 use sakia_state::proto::{SchemaReference, StoredSchema};
 use sakia_state::schemas::Schemas;
+
+use crate::{Kind, REFERENCES_MAX, Referenced, Schema, check_size, flattened_avro};
 
 /// All that it takes to parse a schema.
 pub struct Definition {
     kind: Kind,
     text: String,
-    pub(crate) references: Vec<Referenced>,
+    pub references: Vec<Referenced>,
 }
 
 impl Definition {
-    pub(crate) fn in_state(schema: &StoredSchema, schemas: &Schemas) -> Result<Definition, String> {
+    pub fn in_state(schema: &StoredSchema, schemas: &Schemas) -> Result<Definition, String> {
         Definition::gather(schema, &|reference| schemas.at(reference).map(Arc::as_ref))
     }
 
-    pub(crate) fn gather<'a>(
+    pub fn gather<'a>(
         schema: &'a StoredSchema,
         find: &impl Fn(&SchemaReference) -> Option<&'a StoredSchema>,
     ) -> Result<Definition, String> {
@@ -61,12 +62,12 @@ impl Definition {
     }
 
     /// `None` unless it is Avro.
-    pub(crate) fn flattened(&self) -> Result<Option<String>, String> {
+    pub fn flattened(&self) -> Result<Option<String>, String> {
         (self.kind == Kind::Avro).then(|| flattened_avro(&self.text, &self.references)).transpose()
     }
 
     /// Parses another text of the same schema.
-    pub(crate) fn parse_text(&self, text: &str) -> Result<Schema, String> {
+    pub fn parse_text(&self, text: &str) -> Result<Schema, String> {
         Schema::parse(self.kind, text, &self.references)
     }
 }

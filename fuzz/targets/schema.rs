@@ -2,7 +2,10 @@
 //! schema, one that it may refer to, another version of it, a record in JSON, and a payload.
 #![no_main]
 
-use sakia_schema::{Kind, Referenced, Schema, flattened_avro};
+#[path = "../../broker/schema/src/typed/tests/fits.rs"]
+mod fits;
+
+use sakia_schema::{Datum, Field, Kind, Referenced, Schema, Type, flattened_avro};
 use serde::de::IgnoredAny;
 
 /// Each with the name of the schema that may be referred to.
@@ -29,6 +32,9 @@ fn check_texts(schema: &Schema, parse: impl Fn(&str) -> Result<Schema, String>) 
 fn read(schema: &Schema, payload: &[u8]) -> Option<String> {
     let _ = schema.record_name(payload);
     let is_valid = schema.validate(payload).is_ok();
+    if let Ok(typed) = schema.typed(payload) {
+        assert!(fits::fits(&typed.datum, typed.root), "{typed:?}");
+    }
     match schema.decode(payload) {
         Ok(json) => {
             assert!(is_valid || schema.kind() == Kind::Json, "{json}");

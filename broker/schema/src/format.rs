@@ -1,5 +1,7 @@
 //! What each of the three formats does, and the limits that they share (R12).
 
+use crate::typed::Typed;
+
 /// Of a schema's text, together with that of all that it refers to.
 pub const SCHEMA_BYTES_MAX: usize = 1 << 20;
 /// How deep a schema's text may nest.
@@ -49,6 +51,9 @@ pub(crate) trait Format: Sized + Send + Sync {
 
     /// The record as one line of JSON.
     fn decode(&self, payload: &[u8]) -> Result<String, String>;
+
+    /// The record as typed columns. Nothing is lost silently: the datum holds all of it, or `lacks` says what not.
+    fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String>;
 
     /// The payload for a record in JSON. `message` chooses among a Protobuf file's messages; the default is the first.
     fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, String>;

@@ -7,16 +7,22 @@
 //! | `definition` | a stored schema with all that it refers to, and its parsing |
 //! | `frame` | how a key or a value names its schema |
 //! | `plain` | a client's JSON as a value |
-//! | `text` | schemas that are written in JSON |
+//! | `text` | texts of JSON: schemas, and printed records |
+//! | `typed` | a record as typed columns, and their limits |
+//! | `decimal` | decimal numbers, without rounding |
+//! | `fault` | an error, and the field that it is in |
 
 mod avro;
+mod decimal;
 mod definition;
+mod fault;
 mod format;
 mod frame;
 mod json;
 mod plain;
 mod protobuf;
 mod text;
+mod typed;
 
 pub use self::definition::Definition;
 pub use self::format::{
@@ -25,6 +31,7 @@ pub use self::format::{
 use self::format::{BREAKS_MAX, Format};
 pub use self::frame::{Frame, SchemaName, Side, framed};
 pub use self::plain::plain_json;
+pub use self::typed::{Datum, FIELDS_DEPTH_MAX, FIELDS_MAX, Field, TYPED_BYTES_MAX, TYPED_VALUES_MAX, Type, Typed};
 
 /// Names in a reason come from a client, and can be as long as a schema.
 const REASON_BYTES_MAX: usize = 500;
@@ -141,6 +148,12 @@ impl Schema {
     pub fn decode(&self, payload: &[u8]) -> Result<String, String> {
         check_body(payload)?;
         each!(self, |it| it.decode(payload)).map_err(clip)
+    }
+
+    pub fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String> {
+        check_body(payload)?;
+        let typed = each!(self, |it| it.typed(payload)).map_err(clip)?;
+        Ok(Typed { lacks: typed.lacks.map(clip), ..typed })
     }
 
     pub fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, String> {

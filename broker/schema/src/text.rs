@@ -1,9 +1,36 @@
-//! Schemas that are written in JSON.
+//! Texts of JSON: schemas that are written in it, and records that are printed in it.
+
+use std::io;
 
 use serde_json::Value;
 
 use crate::format::SCHEMA_DEPTH_MAX;
 use crate::plain::plain_json;
+
+/// A buffer for JSON with a limit, since escapes and names can make it many times as long as its record.
+pub(crate) struct Capped {
+    pub(crate) bytes: Vec<u8>,
+    bytes_max: usize,
+}
+
+impl Capped {
+    pub(crate) fn new(bytes_max: usize) -> Capped {
+        Capped { bytes: Vec::new(), bytes_max }
+    }
+}
+
+impl io::Write for Capped {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + more.len() > self.bytes_max {
+            return Err(io::Error::other(format!("its JSON is longer than the limit of {} bytes", self.bytes_max)));
+        }
+        self.bytes.write(more)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
     if marks(text).any(|(_, depth, _)| depth > SCHEMA_DEPTH_MAX) {

@@ -6,11 +6,10 @@
 //! | `parse` | from a text to its types and its canonical form |
 //! | `resolve` | whether one schema reads what another wrote |
 //! | `read`, `write`, `scalar` | from a payload to JSON, and back |
-//! | `logical`, `digits` | decimals and UUIDs, and numbers as they were written |
-//! | `fault` | an error, and the field that it is in |
+//! | `logical`, `digits` | decimals, UUIDs and times, and numbers as they were written |
+//! | `typed` | records as typed columns |
 
 mod digits;
-mod fault;
 mod logical;
 mod name;
 mod parse;
@@ -19,24 +18,29 @@ mod resolve;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod types;
 mod write;
+
+use std::sync::OnceLock;
 
 pub(crate) use self::parse::flatten;
 use self::types::Types;
 use crate::format::{Format, Referenced};
 use crate::text::compact;
+use crate::typed::{Field, Typed};
 
 pub(crate) struct Avro {
     text: String,
     canonical: String,
     types: Types,
+    root: OnceLock<Result<Field, String>>,
 }
 
 impl Format for Avro {
     fn parse(text: &str, references: &[Referenced]) -> Result<Self, String> {
         let (types, canonical) = parse::parse(text, references)?;
-        Ok(Avro { text: compact(text), canonical, types })
+        Ok(Avro { text: compact(text), canonical, types, root: OnceLock::new() })
     }
 
     fn text(&self) -> &str {
@@ -71,6 +75,11 @@ impl Format for Avro {
 
     fn decode(&self, payload: &[u8]) -> Result<String, String> {
         read::decode(&self.types, payload)
+    }
+
+    fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String> {
+        let root = self.root.get_or_init(|| typed::root(&self.types)).as_ref().map_err(String::clone)?;
+        Ok(Typed { message: 0, root, datum: typed::datum(&self.types, root, payload)?, lacks: None })
     }
 
     fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {

@@ -1,6 +1,6 @@
 //! The names of records, enums and fixed types.
 
-use super::fault::{Outcome, fault};
+use crate::fault::{Outcome, fault};
 
 /// Every type in a namespace holds a copy of it, and every printed record repeats the names of its fields.
 const NAME_BYTES_MAX: usize = 512;

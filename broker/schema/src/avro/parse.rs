@@ -1,14 +1,14 @@
 //! From a schema's text to its types. The JSON is rewritten into its canonical form as it is read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sakia_records::crc32c;
 use serde_json::{Map, Value};
 
-use super::fault::{Outcome, fault};
 use super::logical::Logical;
 use super::name::{Name, check_length, check_simple};
 use super::types::{Field, Id, Members, Named, PRIMITIVES, Type, Types, check_finite};
+use crate::fault::{Outcome, fault};
 use crate::format::Referenced;
 use crate::text::parse_json;
 
@@ -27,7 +27,9 @@ struct Parser {
     defined: HashSet<Id>,
     /// If it is there, each named type's definition is moved into it, and a short mark stands wherever the type does.
     taken_out: Option<HashMap<Id, Value>>,
-    logical: HashMap<Id, Logical>,
+    logical: BTreeMap<Id, Logical>,
+    /// The ids of dates and times. Equal ones share an id, so that they add no pairs to a comparison.
+    times: Vec<Id>,
     /// Gives a primitive with a logical type an id of its own. Two definitions of a name may differ in their logical
     /// types, so only a pass without this can compare them.
     is_second_pass: bool,
@@ -111,8 +113,13 @@ impl Parser {
     fn annotate(&mut self, mut id: Id, object: &Object) -> Id {
         let Some(logical) = Logical::of(object) else { return id };
         if self.is_second_pass && id < PRIMITIVES.len() {
+            let is_same = |it: &&Id| self.table[**it] == self.table[id] && self.logical.get(it) == Some(&logical);
+            if let Some(same) = self.times.iter().find(is_same) {
+                return *same;
+            }
             self.table.push(self.table[id].clone());
             id = self.table.len() - 1;
+            self.times.extend(matches!(logical, Logical::Date | Logical::Time { .. }).then_some(id));
         }
         self.logical.insert(id, logical);
         id

@@ -6,9 +6,9 @@ use std::mem::discriminant;
 
 use serde_json::Value;
 
-use super::fault::{Outcome, fault};
 use super::scalar::not_finite;
 use super::types::{Field, Id, Members, Type, Types};
+use crate::fault::{Outcome, fault};
 use crate::format::BREAKS_MAX;
 
 /// A step compares two types, checks a value of a default, or looks up a field, an alias or a symbol.

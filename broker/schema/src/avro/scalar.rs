@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::fault::{Outcome, fault};
+use crate::fault::{Outcome, fault};
 
 /// A union takes the first branch that fits exactly, and only then one that fits loosely. All that `decode` prints
 /// fits exactly, so it never gains a field or loses a digit on the way back.

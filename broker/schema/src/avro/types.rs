@@ -1,16 +1,18 @@
 //! A schema as a flat table of types that refer to each other by index, so that a recursive type is finite.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Index;
 
 use serde_json::Value;
 
-use super::fault::{Outcome, fault};
-use super::logical::{Decimal, Logical};
+use super::logical::Logical;
 use super::name::Name;
+use crate::decimal::Decimal;
+use crate::fault::{Outcome, fault};
 
 pub(super) type Id = usize;
 
+pub(super) const NULL: Id = 0;
 /// Every table starts with these.
 pub(super) const PRIMITIVES: [Type; 8] =
     [Type::Null, Type::Boolean, Type::Int, Type::Long, Type::Float, Type::Double, Type::Bytes, Type::String];
@@ -18,7 +20,7 @@ pub(super) const PRIMITIVES: [Type; 8] =
 pub(super) struct Types {
     pub(super) table: Vec<Type>,
     pub(super) root: Id,
-    pub(super) logical: HashMap<Id, Logical>,
+    pub(super) logical: BTreeMap<Id, Logical>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -73,7 +75,7 @@ impl Types {
 
     pub(super) fn weight(&self) -> usize {
         self.table.capacity() * size_of::<Type>()
-            + self.logical.capacity() * size_of::<(Id, Logical)>()
+            + self.logical.len() * size_of::<(Id, Logical)>()
             + self.table.iter().map(Type::weight).sum::<usize>()
     }
 }

@@ -7,10 +7,11 @@ use serde_json::{Map, Value};
 use uuid::fmt::Hyphenated;
 
 use super::digits::{Digits, digits};
-use super::fault::{Outcome, deeper, fault};
-use super::logical::{Decimal, Logical, NO_NUMBER, UNSCALED, twos_complement};
+use super::logical::{Logical, twos_complement};
 use super::scalar::{Fit, bytes, double, float, not_finite};
 use super::types::{Field, Id, Members, Type, Types};
+use crate::decimal::{Decimal, NO_NUMBER, UNSCALED};
+use crate::fault::{Outcome, deeper, fault};
 use crate::format::BODY_BYTES_MAX;
 use crate::text::parse_json;
 
@@ -43,7 +44,8 @@ struct Writer<'a> {
 
 pub(super) fn encode(types: &Types, text: &str) -> Result<Vec<u8>, String> {
     let json = &parse_json(text)?;
-    let digits = if types.logical.is_empty() { Digits::new() } else { digits(text, json)? };
+    let has_decimals = types.logical.values().any(|it| matches!(it, Logical::Decimal(_)));
+    let digits = if has_decimals { digits(text, json)? } else { Digits::new() };
     let mut writer =
         Writer { types, digits, is_in_default: false, payload: Vec::new(), steps: 0, choices: HashMap::new() };
     if types.is_raw() {

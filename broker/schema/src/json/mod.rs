@@ -10,6 +10,7 @@
 //! | `scope`, `read`, `expansion` | from text to the graph: references, keywords, and the limits on its shape |
 //! | `record`, `work`, `rewrite`, `validator` | validation: the record's limits, counting the work, and boon |
 //! | `needs`, `rules`, `objects`, `compare` | compatibility: of one subschema's keywords, and of whole graphs |
+//! | `typed` | records as typed columns |
 
 mod compare;
 mod expansion;
@@ -25,6 +26,7 @@ mod rules;
 mod scope;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod validator;
 mod value;
 mod work;
@@ -37,6 +39,7 @@ use self::graph::Graph;
 use self::validator::Validator;
 use crate::format::{Format, Referenced};
 use crate::text::{compact, parse_json};
+use crate::typed::{Field, Typed};
 
 pub(crate) struct Json {
     text: String,
@@ -44,6 +47,7 @@ pub(crate) struct Json {
     graph: Graph,
     /// Compiled for the first record, since most schemas are only ever served and compared.
     validator: OnceLock<Result<Validator, String>>,
+    root: OnceLock<Result<(Field, typed::Plan), String>>,
 }
 
 impl Format for Json {
@@ -56,7 +60,7 @@ impl Format for Json {
         let mut graph = read::graph(&root, &documents)?;
         expansion::check(&mut graph)?;
         let title = root.get("title").and_then(Value::as_str).map(String::from);
-        Ok(Json { text: compact(text), title, graph, validator: OnceLock::new() })
+        Ok(Json { text: compact(text), title, graph, validator: OnceLock::new(), root: OnceLock::new() })
     }
 
     fn text(&self) -> &str {
@@ -92,6 +96,10 @@ impl Format for Json {
 
     fn decode(&self, payload: &[u8]) -> Result<String, String> {
         record::text(payload).map(compact)
+    }
+
+    fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String> {
+        typed::typed(self.root.get_or_init(|| typed::root(&self.graph)).as_ref().map_err(String::clone)?, payload)
     }
 
     fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {

@@ -7,27 +7,43 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Serialize
 use super::table::{Layout, Table};
 use super::wire::{Walk, Work};
 use crate::format::BODY_DEPTH_MAX;
-use crate::text::marks;
+use crate::text::{Capped, marks};
 
 pub(super) fn to_json(table: &Table, layout: &Layout, body: &[u8]) -> Result<String, String> {
     let message = read(&mut Walk::new(table, BODY_DEPTH_MAX, Work::limited()), layout, body, 1)?;
+    String::from_utf8(print(&message, usize::MAX)?).map_err(|error| error.to_string())
+}
+
+/// The message must have passed `check_anys`.
+pub(super) fn print(message: &DynamicMessage, bytes_max: usize) -> Result<Vec<u8>, String> {
     let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-    let mut serializer = serde_json::Serializer::new(Vec::new());
-    // The library's reasons can quote the record.
-    let no_json = |_| "a value of a well-known type, such as a Timestamp, has no form in JSON".to_owned();
-    message.serialize_with_options(&mut serializer, &options).map_err(no_json)?;
-    String::from_utf8(serializer.into_inner()).map_err(|error| error.to_string())
+    let mut json = Capped::new(bytes_max);
+    match message.serialize_with_options(&mut serde_json::Serializer::new(&mut json), &options) {
+        Ok(()) => Ok(json.bytes),
+        Err(error) if error.is_io() => Err(error.to_string()),
+        // The library's reasons can quote the record.
+        Err(_) => Err("a value of a well-known type, such as a Timestamp, has no form in JSON".into()),
+    }
+}
+
+pub(super) fn decode<'a>(
+    walk: &mut Walk<'a>,
+    layout: &'a Layout,
+    body: &[u8],
+    depth: usize,
+) -> Result<DynamicMessage, String> {
+    walk.check(layout, body, depth)?;
+    DynamicMessage::decode(layout.descriptor.clone(), body).map_err(|error| error.to_string())
 }
 
 fn read<'a>(walk: &mut Walk<'a>, layout: &'a Layout, body: &[u8], depth: usize) -> Result<DynamicMessage, String> {
-    walk.check(layout, body, depth)?;
-    let message = DynamicMessage::decode(layout.descriptor.clone(), body).map_err(|error| error.to_string())?;
+    let message = decode(walk, layout, body, depth)?;
     check_anys(walk, &message, depth)?;
     Ok(message)
 }
 
 /// The library unpacks each `Any` with no limit. They are sought in the message, since bytes can give one in pieces.
-fn check_anys(walk: &mut Walk, message: &DynamicMessage, depth: usize) -> Result<(), String> {
+pub(super) fn check_anys(walk: &mut Walk, message: &DynamicMessage, depth: usize) -> Result<(), String> {
     if message.descriptor().full_name() == "google.protobuf.Any" {
         let any: Any = message.transcode_to().map_err(|error| error.to_string())?;
         let name = any.type_url.rsplit('/').next().unwrap_or_default();

@@ -8,6 +8,7 @@
 //! | `compatibility` | which changes break a reader |
 //! | `indexes`, `table`, `wire` | which message a payload is, and whether it is valid |
 //! | `mapping` | records as JSON |
+//! | `typed` | records as typed columns |
 
 mod builtin;
 mod check;
@@ -25,6 +26,7 @@ mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod wire;
 
 use base64::Engine;
@@ -37,6 +39,7 @@ use self::print::{Order, print};
 use self::table::{Layout, Table};
 use self::wire::{Walk, Work};
 use crate::format::{BODY_DEPTH_MAX, Format, Referenced, SCHEMA_BYTES_MAX};
+use crate::typed::Typed;
 
 pub(crate) struct Protobuf {
     text: String,
@@ -122,6 +125,11 @@ impl Format for Protobuf {
     fn decode(&self, payload: &[u8]) -> Result<String, String> {
         let (layout, body) = self.open(payload)?;
         mapping::to_json(&self.table, layout, body)
+    }
+
+    fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String> {
+        let (layout, body) = self.open(payload)?;
+        typed::typed(&self.table, layout, body)
     }
 
     fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, String> {

@@ -1,10 +1,14 @@
 //! A pool's messages, laid out for walking records fast.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 
 use prost_reflect::prost_types::FieldDescriptorProto;
 use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
 use prost_reflect::{DescriptorPool, Kind, MessageDescriptor};
+
+use crate::typed::Field;
 
 /// What one step of a search costs, in the unit of `wire::Work`.
 const STEP_COST: usize = 8;
@@ -14,6 +18,8 @@ pub(super) struct Table {
     indexes: BTreeMap<String, usize>,
     /// The most that the library spends on finding and setting one field.
     pub(super) search_cost_max: usize,
+    /// What the roots of all layouts hold.
+    pub(super) roots_bytes: AtomicUsize,
 }
 
 pub(super) struct Layout {
@@ -25,6 +31,8 @@ pub(super) struct Layout {
     pub(super) cost: usize,
     /// The library searches the extensions one by one.
     pub(super) search_cost: usize,
+    /// The message as typed columns, once a record of it was asked for.
+    pub(super) root: OnceLock<Result<Box<Field>, String>>,
 }
 
 pub(super) struct Slot {
@@ -51,7 +59,7 @@ pub(super) enum Shape {
 impl Table {
     pub(super) fn new(pool: &DescriptorPool) -> Table {
         let indexes = pool.all_messages().enumerate().map(|(index, it)| (it.full_name().into(), index)).collect();
-        let mut table = Table { layouts: Vec::new(), indexes, search_cost_max: 0 };
+        let mut table = Table { layouts: Vec::new(), indexes, search_cost_max: 0, roots_bytes: AtomicUsize::new(0) };
         let longest_names: BTreeMap<String, usize> = pool
             .all_enums()
             .map(|it| (it.full_name().into(), it.values().map(|value| value.name().len()).max().unwrap_or(0)))
@@ -84,6 +92,7 @@ impl Table {
                 search_cost: extensions * STEP_COST,
                 slots,
                 descriptor: message,
+                root: OnceLock::new(),
             });
         }
         table
@@ -107,6 +116,13 @@ impl Table {
             (Kind::Bytes, _) => Shape::Bytes,
             _ => Shape::Varint,
         }
+    }
+}
+
+impl Slot {
+    /// An extension has the name that it has in JSON.
+    pub(super) fn is_extension(&self) -> bool {
+        self.name.starts_with('[')
     }
 }
 

@@ -14,8 +14,11 @@ const FIXED32: u64 = 5;
 
 const CUT_SHORT: &str = "the record ends inside a value";
 
-/// What is left for the library to spend on one record, in about bytes of memory. Time is counted in the same unit.
-pub(super) struct Work(u64);
+/// What the library may spend on one record, in about bytes of memory. Time is counted in the same unit.
+pub(super) struct Work {
+    spent: u64,
+    max: u64,
+}
 
 impl Work {
     const MAX: u64 = 256 << 20;
@@ -23,11 +26,19 @@ impl Work {
     const UNKNOWN_FIELD: usize = 256;
 
     pub(super) fn limited() -> Work {
-        Work(Work::MAX)
+        Work::up_to(Work::MAX)
     }
 
     pub(super) fn unlimited() -> Work {
-        Work(u64::MAX)
+        Work::up_to(u64::MAX)
+    }
+
+    pub(super) fn up_to(max: u64) -> Work {
+        Work { spent: 0, max }
+    }
+
+    pub(super) fn spent(&self) -> usize {
+        self.spent as usize
     }
 
     /// Encoding measures a value once for each message around it.
@@ -36,8 +47,10 @@ impl Work {
     }
 
     pub(super) fn spend(&mut self, cost: usize) -> Result<(), String> {
-        let over = || format!("converting it would take more than the limit of {} MiB", Work::MAX >> 20);
-        self.0 = self.0.checked_sub(cost as u64).ok_or_else(over)?;
+        self.spent = self.spent.saturating_add(cost as u64);
+        if self.spent > self.max {
+            return Err(format!("converting it would take more than the limit of {} MiB", self.max >> 20));
+        }
         Ok(())
     }
 }
@@ -45,6 +58,8 @@ impl Work {
 pub(super) struct Walk<'a> {
     pub(super) table: &'a Table,
     pub(super) work: Work,
+    /// The first field that is unknown or an extension, by its message and its number.
+    pub(super) unlisted: Option<(&'a Layout, u32)>,
     depth_max: usize,
     /// The numbers of the required fields that were met, in each message that is open.
     met: Vec<u32>,
@@ -54,7 +69,7 @@ pub(super) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub(super) fn new(table: &'a Table, depth_max: usize, work: Work) -> Walk<'a> {
-        Walk { table, work, depth_max, met: Vec::new(), path: Vec::new() }
+        Walk { table, work, unlisted: None, depth_max, met: Vec::new(), path: Vec::new() }
     }
 
     /// A whole record has the depth 1.
@@ -86,7 +101,11 @@ impl<'a> Walk<'a> {
             if wire_type == GROUP_END && group == Some(number) {
                 break;
             }
-            match layout.and_then(|it| it.slot(number)) {
+            let slot = layout.and_then(|it| it.slot(number));
+            if slot.is_none_or(Slot::is_extension) {
+                self.unlisted = self.unlisted.or(layout.map(|it| (it, number)));
+            }
+            match slot {
                 Some(slot) => self.field(slot, wire_type, rest, depth).inspect_err(|_| self.path.push(&slot.name))?,
                 None => {
                     self.work

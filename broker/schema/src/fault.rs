@@ -8,21 +8,21 @@ use crate::format::BODY_DEPTH_MAX;
 /// A longer path loses its start, so that the reason after it is not clipped.
 const PATH_FIELDS_MAX: usize = 8;
 
-pub(super) type Outcome<T = ()> = Result<T, Box<Fault>>;
+pub(crate) type Outcome<T = ()> = Result<T, Box<Fault>>;
 
-pub(super) struct Fault {
+pub(crate) struct Fault {
     reason: Cow<'static, str>,
     /// The innermost field comes first.
     fields: Vec<String>,
 }
 
 #[cold]
-pub(super) fn fault(reason: impl Into<Cow<'static, str>>) -> Box<Fault> {
+pub(crate) fn fault(reason: impl Into<Cow<'static, str>>) -> Box<Fault> {
     Box::new(Fault { reason: reason.into(), fields: Vec::new() })
 }
 
 /// The depth of what a record, an array or a map at `depth` holds.
-pub(super) fn deeper(depth: usize) -> Outcome<usize> {
+pub(crate) fn deeper(depth: usize) -> Outcome<usize> {
     match depth {
         ..BODY_DEPTH_MAX => Ok(depth + 1),
         _ => Err(fault(format!("it nests deeper than the limit of {BODY_DEPTH_MAX}"))),
@@ -31,7 +31,7 @@ pub(super) fn deeper(depth: usize) -> Outcome<usize> {
 
 impl Fault {
     #[cold]
-    pub(super) fn within(mut self: Box<Self>, field: &str) -> Box<Self> {
+    pub(crate) fn within(mut self: Box<Self>, field: &str) -> Box<Self> {
         if self.fields.len() <= PATH_FIELDS_MAX {
             self.fields.push(field.into());
         }

@@ -129,6 +129,34 @@ verify:
   resources:
     requests: {cpu: 500m, memory: 1Gi}
 
+# Runs `sakia export --follow`, under an identity of its own that reads the store and writes the target.
+export:
+  enabled: false
+  # s3://bucket/prefix, outside store.url.
+  into: ""
+  # The export exits if one of them does not exist.
+  topics: []
+  # iceberg or parquet.
+  format: iceberg
+  # binary, text, json or schema. If empty, as the target has it.
+  keyFormat: ""
+  valueFormat: ""
+  # The pause between rounds.
+  interval: 1m
+  # Other flags of docs/export.md, such as [--partition-by=hour].
+  args: []
+  # A Secret with a `token`. It turns on the Iceberg REST catalog, on port 8181 over plain HTTP, which requires that token.
+  catalogTokenSecret: ""
+  credentialsSecret: ""
+  # If the target's endpoint or keys are not the store's: the name of its AWS profile.
+  intoProfile: ""
+  # In place of wal.profileSecret, and with its files in the same folder. Its `config` also holds the profile intoProfile.
+  profileSecret: ""
+  serviceAccount:
+    annotations: {}
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+
 autoscaling:
   enabled: false
   minReplicas: 3
@@ -165,7 +193,7 @@ settleSeconds: 30
 terminationGracePeriodSeconds: 40
 priorityClassName: ""
 
-# For the brokers and the verify job alike.
+# For the brokers, the verify job and the export alike.
 nodeSelector: {}
 tolerations: []
 podLabels: {}

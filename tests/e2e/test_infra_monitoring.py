@@ -1,42 +1,21 @@
 """The alert rules and the dashboard: by promtool, and in a real Prometheus that scrapes a real broker."""
 
-import json
 import re
 import socket
 from contextlib import closing
-from urllib.parse import urlencode
-
-import yaml
 
 from harness.archive import DOCS, flip
 from harness.certificates import Authority, Issuer, SigningKey
-from harness.chart import CHART
-from harness.containers import INFRA, Container, tool
+from harness.chart import MONITORING, QUERIES, RULES, prometheus, selectors
+from harness.containers import INFRA, tool
 from harness.logins import ADMIN, Session, address_of
-from harness.net import HOST, Port, http_get
+from harness.net import HOST
 from harness.proxy import Faults
 from harness.shares import set_starts
 from harness.storage import wait_tiered
 from harness.wait import wait_for
 
-MONITORING = CHART / "monitoring"
-RULES = [
-    rule for group in yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"] for rule in group["rules"]
-]
-PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-QUERIES = [
-    target["expr"].replace("$job", "sakia").replace("$__rate_interval", "1m")
-    for panel in PANELS
-    for target in panel.get("targets", [])
-]
 KUBE_STATE_METRICS = ("kube_job_failed{", "kube_cronjob_created{", "kube_cronjob_status_last_successful_time{")
-
-
-def selectors(expression):
-    """Each metric that it names, with its matchers."""
-    bare = re.sub(r"\b(by|on) \(.*?\)|\[\w+\]|offset \w+|\b\w+\(", " ", expression)
-    words = re.findall(r"\b[a-z_]\w*(?:\{.*?\})?", bare)
-    return set(words) - {"and", "or", "unless", "group_left", "sum", "max", "min", "count", "group"}
 
 
 def test_promtool_accepts_the_rules_and_their_cases_pass(tmp_path):
@@ -126,19 +105,11 @@ def test_a_broker_has_each_metric_that_a_rule_or_a_panel_names(
     for _ in range(9):
         cleanup.enter_context(socket.create_connection((HOST, int(broker.address.split(":")[1]))))
 
-    web = cleanup.enter_context(closing(Port()))
-    scrape = {"job_name": "sakia", "scrape_interval": "500ms", "static_configs": [{"targets": [broker.http_address]}]}
-    (tmp_path / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [scrape]}))
-    flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=series", f"--web.listen-address={web}"]
-    cleanup.enter_context(Container("prometheus", flags, {}).serving("prometheus", str(web), "/-/ready", tmp_path))
-
-    def has_data(query):
-        status, body = http_get(str(web), f"/api/v1/query?{urlencode({'query': query})}")
-        assert status == 200, f"{query}: {body}"
-        return json.loads(body)["data"]["result"]
-
+    has_data = cleanup.enter_context(prometheus(tmp_path, broker.http_address, {"job_name": "sakia"}))
     named = {selector for rule in RULES for selector in selectors(rule["expr"])}
     assert {"up", "sakia_ready", 'sakia_jwks_fetches_total{outcome="failed"}'} <= named
     for query in [*sorted(selector for selector in named if not selector.startswith(KUBE_STATE_METRICS)), *QUERIES]:
-        wait_for(f"data for {query}", lambda query=query: has_data(query))
+        # test_infra_export.py asks a running export for the others.
+        if "export" not in query:
+            wait_for(f"data for {query}", lambda query=query: has_data(query.replace("$job", "sakia")))
     assert not has_data("sakia_no_such_metric")

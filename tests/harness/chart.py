@@ -1,21 +1,31 @@
-"""Renders the Helm chart, and makes containers of its manifests as Kubernetes would."""
+"""Renders the Helm chart, and makes containers of its manifests as Kubernetes would. Also its rules and dashboard."""
 
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import yaml
 
 from harness.containers import INFRA, Container, tool
+from harness.net import Port, http_get
 
 CHART = INFRA / "chart"
 NAMESPACE = "streams"
 #: The values that have no default.
 LEAST = {"image": {"repository": "registry.example.com/sakia"}, "store": {"url": "s3://logs/prod"}}
 ZONE = "topology.kubernetes.io/zone"
+
+MONITORING = CHART / "monitoring"
+RULES = [
+    rule for group in yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"] for rule in group["rules"]
+]
+PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+QUERIES = [target["expr"].replace("$__rate_interval", "1m") for panel in PANELS for target in panel.get("targets", [])]
 
 Secrets = Mapping[str, Mapping[str, str]]
 
@@ -34,6 +44,30 @@ def selects(selector: Mapping[str, str], labels: Mapping[str, str]) -> bool:
     return selector.items() <= labels.items()
 
 
+def selectors(expression: str) -> set[str]:
+    """Each metric that it names, with its matchers."""
+    bare = re.sub(r"\b(by|on) \(.*?\)|\[\w+\]|offset \w+|\b\w+\(", " ", expression)
+    words = re.findall(r"\b[a-z_]\w*(?:\{.*?\})?", bare)
+    return set(words) - {"and", "or", "unless", "group_left", "sum", "max", "min", "count", "group"}
+
+
+@contextmanager
+def prometheus(home: Path, target: str, scrape: Mapping[str, Any]) -> Iterator[Callable[[str], Any]]:
+    """Runs a Prometheus that scrapes `target`, and gives a function that queries it."""
+    config = {**scrape, "scrape_interval": "500ms", "static_configs": [{"targets": [target]}]}
+    (home / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [config]}))
+
+    def ask(query: str) -> Any:
+        status, body = http_get(str(web), f"/api/v1/query?{urlencode({'query': query})}")
+        assert status == 200, f"{query}: {body}"
+        return json.loads(body)["data"]["result"]
+
+    with closing(Port()) as web:
+        flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=series", f"--web.listen-address={web}"]
+        with Container("prometheus", flags, {}).serving("prometheus", str(web), "/-/ready", home):
+            yield ask
+
+
 class Release:
     def __init__(self, home: Path, values: Mapping[str, Any], *flags: str, name: str = "logs") -> None:
         self._home = home
@@ -42,8 +76,10 @@ class Release:
     def all(self, kind: str) -> list[Any]:
         return [manifest for manifest in self.manifests if manifest["kind"] == kind]
 
-    def one(self, kind: str) -> Any:
-        (manifest,) = self.all(kind)
+    def one(self, kind: str, component: str | None = None) -> Any:
+        """With `component`, the one that selects that component's pods or belongs to them."""
+        label = json.dumps({"app.kubernetes.io/component": component})[1:-1]
+        (manifest,) = (each for each in self.all(kind) if not component or label in json.dumps(each))
         return manifest
 
     @property
@@ -61,6 +97,10 @@ class Release:
     @property
     def verify_pod(self) -> Any:
         return self.one("CronJob")["spec"]["jobTemplate"]["spec"]["template"]
+
+    @property
+    def export_pod(self) -> Any:
+        return self.one("Deployment")["spec"]["template"]
 
     def broker(self, ordinal: int, secrets: Secrets, ipv6: bool = False) -> Container:
         """The pod of that number, on a node and in a zone of its own."""
@@ -91,6 +131,16 @@ class Release:
 
     def verify(self, secrets: Secrets) -> Container:
         return Container("verify", **self._start("verify", self.verify_pod, {}, secrets))
+
+    def export(self, secrets: Secrets) -> Container:
+        numbers = {port["name"]: port["containerPort"] for port in self.export_pod["spec"]["containers"][0]["ports"]}
+        published = {
+            f"{service['metadata']['name']}.{NAMESPACE}.svc.cluster.local:{port['port']}": numbers[port["targetPort"]]
+            for service in self.all("Service")
+            if selects(service["spec"]["selector"], self.export_pod["metadata"]["labels"])
+            for port in service["spec"]["ports"]
+        }
+        return Container("export", published=published, **self._start("export", self.export_pod, {}, secrets))
 
     def _start(self, name: str, pod: Any, fields: Mapping[str, str], secrets: Secrets) -> dict[str, Any]:
         (container,) = pod["spec"]["containers"]

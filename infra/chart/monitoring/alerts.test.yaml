@@ -241,6 +241,87 @@ tests:
         exp_samples:
           - {labels: '{alertname="SakiaCertificateExpiring", job="a", listener="default"}', value: 1}
 
+  - name: An export that has missed records long ago is replaced, beside a sound broker, in silence
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0"}', values: 1x90}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x90}
+      - {series: 'up{job="a/export/a", instance="old"}', values: 1x20 stale}
+      - {series: 'up{job="a/export/a", instance="new"}', values: _x19 0 0 0 1x70}
+      - {series: 'sakia_export_missed_offsets{job="a/export/a", instance="old", topic="t"}', values: 500x20 stale}
+      - {series: 'sakia_export_missed_offsets{job="a/export/a", instance="new", topic="t"}', values: _x22 500x70}
+      - {series: 'sakia_export_retention_used_ratio{job="a/export/a", instance="new", topic="t"}', values: _x22 0.6 0.4x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 23m, exp_samples: []}
+      - {expr: *firing, eval_time: 33m, exp_samples: []}
+      - {expr: *firing, eval_time: 85m, exp_samples: []}
+
+  - name: Retention gains on an export, and overtakes it
+    interval: 1m
+    input_series:
+      - {series: 'sakia_export_retention_used_ratio{job="a/export/a", topic="t"}', values: 0.6x10 0.95x9 0x70}
+      - {series: 'sakia_export_missed_offsets{job="a/export/a", topic="t"}', values: 5x20 9x70}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportFallingBehind", job="a/export/a", topic="t"}', value: 1}
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportFallingBehind", job="a/export/a", topic="t"}', value: 1}
+          - {labels: '{alertname="SakiaExportNearlyOvertaken", job="a/export/a", topic="t"}', value: 1}
+      - expr: *firing
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportMissedRecords", job="a/export/a", topic="t"}', value: 1}
+      - {expr: *firing, eval_time: 85m, exp_samples: []}
+
+  - name: An export that names no topics comes back after hours, and has missed records
+    interval: 1m
+    input_series:
+      - {series: 'sakia_export_missed_offsets{job="a/export/a", instance="old"}', values: 0x5 stale}
+      - {series: 'sakia_export_missed_offsets{job="a/export/a", instance="new"}', values: _x130 9x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 135m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportMissedRecords", job="a/export/a"}', value: 1}
+
+  - name: One export is stalled, one catches up in a long round, and one pauses for an hour
+    interval: 1m
+    input_series:
+      - {series: 'sakia_export_round_timestamp_seconds{job="a/export/stalled"}', values: 0x40}
+      - {series: 'sakia_export_round_timestamp_seconds{job="a/export/busy"}', values: 0x40}
+      - {series: 'sakia_export_round_timestamp_seconds{job="a/export/hourly"}', values: 0x40}
+      - {series: 'sakia_export_interval_seconds{job="a/export/stalled"}', values: 60x40}
+      - {series: 'sakia_export_interval_seconds{job="a/export/busy"}', values: 60x40}
+      - {series: 'sakia_export_interval_seconds{job="a/export/hourly"}', values: 3600x40}
+      - {series: 'sakia_export_records_total{job="a/export/busy", topic="t"}', values: 0+1000x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportStalled", job="a/export/stalled"}', value: 1}
+
+  - name: One export never starts, one keeps exiting and one is gone, and none is taken for a broker
+    interval: 1m
+    input_series:
+      - {series: 'sakia_build_info{job="a", instance="0"}', values: 1x30}
+      - {series: 'sakia_ready{job="a", instance="0"}', values: 1x30}
+      - {series: 'up{job="a/export/never"}', values: 0x30}
+      - {series: 'up{job="a/export/exits"}', values: 1 0x4 1 0x4 1 0x4 1 0x4 1 0x4 1}
+      - {series: 'up{job="a/export/gone"}', values: 1x5 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="SakiaExportDown", job="a/export/never"}', value: 1}
+          - {labels: '{alertname="SakiaExportDown", job="a/export/exits"}', value: 1}
+          - {labels: '{alertname="SakiaExportDown", job="a/export/gone"}', value: 1}
+
   - name: A verify job fails
     interval: 1m
     input_series:

@@ -149,6 +149,43 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A certificate of {{ $labels.job }} has less than a week left."}
 
+  # Here each `job` is one export, named CLUSTER/export/NAME. It has two pods during an update.
+  - name: sakia-export
+    rules:
+      - alert: SakiaExportFallingBehind
+        expr: max by (job, topic) (sakia_export_retention_used_ratio) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.job }} is behind by half the retention of {{ or $labels.topic "a topic" }}.'}
+      - alert: SakiaExportNearlyOvertaken
+        expr: max by (job, topic) (sakia_export_retention_used_ratio) > 0.9
+        labels: {severity: critical}
+        annotations: {summary: 'Retention will soon remove records of {{ or $labels.topic "a topic" }} that {{ $labels.job }} has not exported.'}
+      - alert: SakiaExportMissedRecords
+        # The gauge covers earlier runs, so only a rise counts. The long look back sees one across an outage of the export,
+        # and the short one serves an export that is under an hour old.
+        expr: >-
+          max by (job, topic) (sakia_export_missed_offsets)
+          > (max by (job, topic) (last_over_time(sakia_export_missed_offsets[2w] offset 1h))
+          or min by (job, topic) (min_over_time(sakia_export_missed_offsets[1h])))
+        labels: {severity: critical}
+        annotations: {summary: 'Records of {{ or $labels.topic "a topic" }} were removed before {{ $labels.job }} exported them.'}
+      - alert: SakiaExportStalled
+        # A round that catches up may take hours, but it writes records meanwhile.
+        expr: >-
+          time() - max by (job) (sakia_export_round_timestamp_seconds) > max by (job) (sakia_export_interval_seconds) + 1800
+          unless sum by (job) (increase(sakia_export_records_total[30m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.job }} runs, but completes no round and writes no records."}
+      - alert: SakiaExportDown
+        # An average, since an export that keeps exiting is scraped now and then.
+        expr: >-
+          group by (job) (last_over_time(up{job=~".+/export/.+"}[1d]))
+          unless on (job) avg_over_time(up{job=~".+/export/.+"}[10m]) > 0.8
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.job }} is not running, or cannot be scraped."}
+
   # The chart's CronJob, as kube-state-metrics sees it.
   - name: sakia-verify
     rules:

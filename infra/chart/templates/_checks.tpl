@@ -43,6 +43,37 @@
 {{- end }}
 {{- end }}
 
+{{- define "sakia.exportChecks" -}}
+{{- $v := .Values }}
+{{- $export := $v.export }}
+{{- if not (regexMatch "^s3://[^/\\s]+(/.*)?$" $export.into) }}
+{{- fail "set export.into to s3://bucket/prefix" }}
+{{- end }}
+{{- $into := printf "%s/" (trimSuffix "/" $export.into) }}
+{{- $store := printf "%s/" (trimSuffix "/" $v.store.url) }}
+{{- if and (not $export.intoProfile) (or (hasPrefix $into $store) (hasPrefix $store $into)) }}
+{{- fail "export.into and store.url overlap: give the export a bucket or a prefix of its own" }}
+{{- end }}
+{{- if not $export.topics }}
+{{- fail "set export.topics to the topics to export" }}
+{{- end }}
+{{- if ne $export.format "iceberg" }}
+{{- if $export.catalogTokenSecret }}
+{{- fail "export.catalogTokenSecret needs export.format=iceberg" }}
+{{- end }}
+{{- with join " " $export.args | regexFind "--(partition-by|keep-snapshots)" }}
+{{- fail (printf "%s in export.args needs export.format=iceberg" .) }}
+{{- end }}
+{{- end }}
+{{- $hasProfiles := or $v.wal.profileSecret $export.intoProfile }}
+{{- if and $hasProfiles (not $export.profileSecret) }}
+{{- fail "with wal.profileSecret or export.intoProfile, set export.profileSecret to a Secret that holds the export's AWS profiles" }}
+{{- end }}
+{{- if and $export.profileSecret (not $hasProfiles) }}
+{{- fail "export.profileSecret has no effect without wal.profileSecret or export.intoProfile" }}
+{{- end }}
+{{- end }}
+
 {{/* Slips that the schema cannot see, or for which it could not say what to do. */}}
 {{- define "sakia.checks" -}}
 {{- $v := .Values }}
@@ -104,10 +135,16 @@
 {{- if regexMatch "://[^/]*@" $v.registry.url }}
 {{- fail "whoever may list pods could read the login in registry.url: move it to registry.configSecret" }}
 {{- end }}
-{{- if $v.verify.enabled }}
 {{- $identity := or $v.store.credentialsSecret (hasKey $v.serviceAccount.annotations "eks.amazonaws.com/role-arn") }}
+{{- if $v.verify.enabled }}
 {{- if and $identity (not $v.verify.credentialsSecret) (not $v.verify.serviceAccount.annotations) }}
 {{- fail "the verify job does not get the brokers' identity: set verify.credentialsSecret or verify.serviceAccount.annotations, best to one that can only read" }}
+{{- end }}
+{{- end }}
+{{- if $v.export.enabled }}
+{{- include "sakia.exportChecks" . }}
+{{- if and $identity (not $v.export.credentialsSecret) (not $v.export.serviceAccount.annotations) }}
+{{- fail "the export does not get the brokers' identity: set export.credentialsSecret or export.serviceAccount.annotations, to one that reads the store and writes the target" }}
 {{- end }}
 {{- end }}
 {{- if $v.autoscaling.enabled }}

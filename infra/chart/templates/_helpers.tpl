@@ -50,7 +50,7 @@ annotations: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* What the pods of brokers and of the verify job share. */}}
+{{/* What the pods of brokers, of the verify job and of the export share. */}}
 {{- define "sakia.pod" -}}
 # Workload identity mounts a token of its own.
 automountServiceAccountToken: false

@@ -6,11 +6,12 @@
 //! | `commands` | the other commands, which talk to a store, a broker or the fleet's bus |
 //! | `settings`, `secrets` | flags, variables and the TOML file; passwords and tokens |
 //! | `output`, `logging`, `exit` | what is printed, what is logged, and the exit code |
-//! | `host`, `process`, `allocator` | the real clock, randomness and signals, and what the process uses |
+//! | `host`, `bind`, `process`, `allocator` | the real clock, randomness, signals and ports, and what the process uses |
 
 #![allow(clippy::disallowed_methods, reason = "this is where real time, randomness and tasks are handed in")]
 
 mod allocator;
+mod bind;
 mod commands;
 mod exit;
 mod host;

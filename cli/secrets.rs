@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use sakia_broker::server::http::Token;
 
 const FILE_MEBIBYTES_MAX: usize = 4;
 
@@ -18,6 +19,21 @@ pub fn secret(flag: &'static str, file: Option<&Path>, variable: &'static str) -
         (None, Some(value)) => value.to_str().context("it is not UTF-8").and_then(one_line).map(Some).context(variable),
         (None, None) => Ok(None),
     }
+}
+
+/// A token that an HTTP port requires, if one is given.
+pub fn token(flag: &'static str, file: Option<&Path>, variable: &'static str) -> anyhow::Result<Option<Token>> {
+    let token = secret(flag, file, variable)?.map(|token| Token::new(token.trim().as_bytes()));
+    token.transpose().context(if file.is_some() { flag } else { variable })
+}
+
+/// That of `/metrics` and the status page.
+pub fn http_token(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
+    const VARIABLE: &str = "SAKIA_HTTP_TOKEN";
+    // A secret that failed to reach the variable must not leave the port open.
+    let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
+    ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
+    token("--http-token-file", file, VARIABLE)
 }
 
 pub fn secret_in(source: impl Read) -> anyhow::Result<String> {

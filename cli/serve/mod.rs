@@ -1,6 +1,5 @@
 //! `sakia serve`: starts a broker and stops it on a signal.
 
-mod bind;
 mod bus;
 mod founding;
 mod lifecycle;
@@ -11,14 +10,13 @@ mod tests;
 mod wal;
 mod withheld;
 
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use sakia_broker::peer::{GrpcLink, PeerKey};
 use sakia_broker::server::health::{self, HealthConfig};
-use sakia_broker::server::http::{self, HttpConfig, Token};
+use sakia_broker::server::http::{self, HttpConfig};
 use sakia_broker::{Broker, BrokerConfig};
 use sakia_import::SourceConfig;
 use sakia_state::FORMAT_VERSION;
@@ -27,8 +25,8 @@ use sakia_store::Location;
 use sakia_wal::bucket::Bucket;
 use sakia_wal::{Host, NodeError};
 
-use self::bind::{Bound, bind};
 use self::ports::Ports;
+use crate::bind::{Bound, bind};
 use crate::settings::{Flags, Settings};
 use crate::{commands, host, logging, output, process, secrets};
 
@@ -51,7 +49,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let peers_bound = peers.bound;
     let key = PeerKey::generate(host.random())?;
     let bus = bus::listen(&settings.fleet, &peers.advertised.host, &key, kafka.has_logins())?;
-    let token = http_token(settings.http_token_file.as_deref())?;
+    let token = secrets::http_token(settings.http_token_file.as_deref())?;
 
     let serving = Arc::new(OnceLock::<Arc<Broker>>::new());
     let observed = Arc::clone(&serving);
@@ -115,17 +113,6 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     broker.stop().await;
     reporting.finish().await;
     Ok(())
-}
-
-/// Reads `file`, or else the variable. With neither there is no token.
-fn http_token(file: Option<&Path>) -> anyhow::Result<Option<Token>> {
-    const FLAG: &str = "--http-token-file";
-    const VARIABLE: &str = "SAKIA_HTTP_TOKEN";
-    // A secret that failed to reach the variable must not leave the port open.
-    let is_blank = file.is_none() && std::env::var_os(VARIABLE).is_some_and(|value| value.is_empty());
-    ensure!(!is_blank, "{VARIABLE} is empty; give it a token, or unset it to require none");
-    let token = secrets::secret(FLAG, file, VARIABLE)?.map(|token| Token::new(token.trim().as_bytes()));
-    token.transpose().context(if file.is_some() { FLAG } else { VARIABLE })
 }
 
 /// Opens the store and joins its cluster. Gives the WAL store too, if there is one.

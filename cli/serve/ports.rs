@@ -13,8 +13,8 @@ use sakia_wal::Host;
 use sakia_wal::bucket::Bucket;
 use tokio::net::TcpListener;
 
-use super::bind::{Bound, bind};
 use super::plan::{Plan, plan};
+use crate::bind::{Bound, bind};
 use crate::host::ThisHost;
 use crate::secrets::secret;
 use crate::settings::{SecuritySettings, Settings};

@@ -1,9 +1,9 @@
 use clap::Parser;
 use sakia_auth::{Auth, Mechanism, SecurityConfig};
 
-use super::bind::bind;
 use super::plan::{Plan, plan};
 use super::ports::exposure;
+use crate::bind::bind;
 use crate::settings::Settings;
 
 fn plans(flags: &str) -> Result<Vec<Plan>, String> {

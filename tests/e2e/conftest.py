@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.broker import Broker, Sakia  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.export import Exporter  # noqa: E402
 from harness.forks import WRITTEN  # noqa: E402
 from harness.imports import KAFKA, Importer, Source  # noqa: E402
 from harness.logins import Session  # noqa: E402
@@ -164,6 +165,21 @@ def serve(sakia, new_broker):
 @pytest.fixture
 def new_directory(tmp_path):
     return lambda name: Directory(tmp_path / name)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Directory(tmp_path / "lake")
+
+
+@pytest.fixture
+def start_export(sakia, directory, lake, cleanup):
+    """Starts an export, by default of "events" from `directory` into `lake`."""
+
+    def spawn(*flags, source=directory, into=lake, topic="events"):
+        return cleanup.enter_context(closing(Exporter(sakia, source, into, "--topic", topic, *flags)))
+
+    return spawn
 
 
 @pytest.fixture

@@ -22,11 +22,6 @@ PAGE = Path(__file__).parents[2] / "docs/export.md"
 
 
 @pytest.fixture
-def lake(tmp_path):
-    return Directory(tmp_path / "lake")
-
-
-@pytest.fixture
 def export(sakia, directory, lake):
     """Runs an export of `directory` into `lake`, and gives its report."""
     return lambda *flags, topic="events": Exporter(sakia, directory, lake, "--topic", topic, *flags).report()
@@ -240,6 +235,8 @@ def test_the_manual_s_commands_run(sakia, new_broker, tmp_path, monkeypatch):
             client.produce(topic, batch(Record(b'{"total": 7}', b"ann", [("trace", b"t1")]), b"broken"), partition=3)
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL)
+    # test_iceberg.py runs the first. The report is shown before the commands that print it.
+    blocks = sorted(blocks[1:], key=lambda block: block[0] == "json")
     results, variables = [], {}
     for language, code in blocks:
         if language == "sh":

@@ -9,36 +9,11 @@ import pytest
 
 from harness.batches import batch
 from harness.client import MIB
-from harness.export import Exporter, files, rows
+from harness.export import added, files, refusal, rows
 from harness.proxy import Faults, Proxy
 from harness.storage import BRISK, STILL, fill, value_at, wait_tiered
 from harness.stores import Directory
 from harness.wait import wait_for
-
-
-@pytest.fixture
-def lake(tmp_path):
-    return Directory(tmp_path / "lake")
-
-
-@pytest.fixture
-def start(sakia, directory, lake, cleanup):
-    """Starts an export, by default of "events" from `directory` into `lake`."""
-
-    def spawn(*flags, source=directory, into=lake, topic="events"):
-        return cleanup.enter_context(closing(Exporter(sakia, source, into, "--topic", topic, *flags)))
-
-    return spawn
-
-
-def added(exporter):
-    return sum(topic["records"] for topic in exporter.report()["topics"])
-
-
-def refusal(exporter, code=2):
-    outcome = exporter.outcome()
-    assert outcome.code == code, outcome.text
-    return outcome.stderr
 
 
 def contents(store):
@@ -49,20 +24,20 @@ def name(partition, offset):
     return f"topic=events/part={partition}/{offset:020}.parquet"
 
 
-def test_a_second_run_adds_only_what_is_new_in_the_stated_format(start, client, lake):
+def test_a_second_run_adds_only_what_is_new_in_the_stated_format(start_export, client, lake):
     import pyarrow.parquet as pq
 
     topic_id = client.create_topic("events", 2).topic_id
     client.append("events", b"a", b"b")
-    assert added(start("--value-format", "text")) == 2
+    assert added(start_export("--value-format", "text")) == 2
     before = contents(lake)
-    assert added(start()) == 0
+    assert added(start_export()) == 0
     assert contents(lake) == before
 
     client.call("CreatePartitions", 3, topics=[{"name": "events", "count": 3, "assignments": None}], timeout_ms=30_000)
     client.append("events", b"c")
     client.append("events", b"d", partition=2)
-    report = start().report()
+    report = start_export().report()
     assert rows(lake, "partition", "offset", "value") == [(0, 0, "a"), (0, 1, "b"), (0, 2, "c"), (2, 0, "d")]
     marks = [f"topic=events/part=0/_next-{3:020}", f"topic=events/part=2/_next-{1:020}"]
     assert set(lake.keys()) == {"_export.json", "topic=events/_topic.json", *marks, name(0, 0), name(0, 2), name(2, 0)}
@@ -77,12 +52,12 @@ def test_a_second_run_adds_only_what_is_new_in_the_stated_format(start, client, 
     for key in files(lake):
         (lake.path / key).unlink()
     client.append("events", b"e")
-    assert added(start()) == 1
+    assert added(start_export()) == 1
     assert rows(lake, "offset", "value") == [(3, "e")]
 
 
 @pytest.mark.parametrize("fault", ["dropped_put", "held_put"])
-def test_a_kill_at_any_write_loses_and_repeats_nothing(start, client, topic, bucket, proxy, fault):
+def test_a_kill_at_any_write_loses_and_repeats_nothing(start_export, client, topic, bucket, proxy, fault):
     """A held PUT lands after the run that follows the kill, and a dropped one never."""
     expected, missed = [], []
     for step in ["_export.json", "_topic.json", ".parquet", "_missed", "_next"]:
@@ -96,27 +71,27 @@ def test_a_kill_at_any_write_loses_and_repeats_nothing(start, client, topic, buc
         missed.append({"topic": topic, "partition": 0, "first_offset": first, "last_offset": base})
         waiting = proxy.count(fault)
         proxy.faults = Faults(**{fault: step})
-        killed = start(into=bucket.through(proxy.address))
+        killed = start_export(into=bucket.through(proxy.address))
         wait_for(f"a PUT of {step}", lambda waiting=waiting: proxy.count(fault) > waiting)
         killed.close()
         client.append(topic, b"after")
-        assert start(into=bucket).report()["missed"] == missed
+        assert start_export(into=bucket).report()["missed"] == missed
         proxy.heal()
         expected += [(base + 1, b"before"), (base + 2, b"after")]
-        assert added(start(into=bucket)) == 0
+        assert added(start_export(into=bucket)) == 0
         assert rows(bucket, "offset", "value") == expected
 
 
 @pytest.mark.parametrize("winner", ["shorter", "longer"])
 def test_of_two_exports_at_once_the_loser_goes_on_from_the_winner_s_end(
-    start, client, topic, bucket, new_proxy, winner
+    start_export, client, topic, bucket, new_proxy, winner
 ):
     exporters = {}
     for length in ("shorter", "longer"):
         client.append(topic, length.encode())
         proxy = new_proxy()
         proxy.faults = Faults(held_put=".parquet")
-        exporters[length] = proxy, start(into=bucket.through(proxy.address))
+        exporters[length] = proxy, start_export(into=bucket.through(proxy.address))
         wait_for("a file to be offered", lambda proxy=proxy: proxy.count("held_put"))
     counts = []
     for proxy, exporter in [exporters.pop(winner), *exporters.values()]:
@@ -126,16 +101,16 @@ def test_of_two_exports_at_once_the_loser_goes_on_from_the_winner_s_end(
     assert rows(bucket, "offset", "value") == [(0, b"shorter"), (1, b"longer")]
 
 
-def test_a_loser_drops_the_files_that_it_has_cut_at_other_offsets(start, client, topic, bucket, proxy):
+def test_a_loser_drops_the_files_that_it_has_cut_at_other_offsets(start_export, client, topic, bucket, proxy):
     """Each large record ends a file, and the winner's first file ends before the loser's."""
     values = [b"a", b"b", bytes(13 * MIB), b"c"]
     client.append(topic, values[0])
     proxy.faults = Faults(held_put=".parquet")
-    winner = start(into=bucket.through(proxy.address))
+    winner = start_export(into=bucket.through(proxy.address))
     wait_for("a file to be offered", lambda: proxy.count("held_put"))
     client.produce(topic, batch(*values[1:], codec="zstd"))
     with closing(Proxy(bucket.minio, Faults(held_put=".parquet"))) as other:
-        loser = start(into=bucket.through(other.address))
+        loser = start_export(into=bucket.through(other.address))
         wait_for("a rival file", lambda: other.count("held_put"))
         proxy.heal()
         assert added(winner) == 1
@@ -145,11 +120,11 @@ def test_a_loser_drops_the_files_that_it_has_cut_at_other_offsets(start, client,
     assert rows(bucket, "offset", "value") == list(enumerate(values))
 
 
-def test_followers_that_race_through_faults_and_kills_export_each_record_once(start, client, bucket, proxy):
+def test_followers_that_race_through_faults_and_kills_export_each_record_once(start_export, client, bucket, proxy):
     client.create_topic("events", 3)
     proxy.faults = Faults(lost_reply=0.15, conflict=0.15)
     follow = {"into": bucket.through(proxy.address)}
-    followers = [start("--follow", "--interval", "20ms", **follow) for _ in range(2)]
+    followers = [start_export("--follow", "--interval", "20ms", **follow) for _ in range(2)]
     count = 60
     for number in range(count):
         client.append("events", b"%d" % number, partition=number % 3)
@@ -159,19 +134,19 @@ def test_followers_that_race_through_faults_and_kills_export_each_record_once(st
             wait_for("another file", lambda written=written: len(files(bucket)) > written)
             assert followers[0].is_running(), followers[0].log
             followers.pop(0).close()
-            followers.append(start("--follow", "--interval", "20ms", **follow))
+            followers.append(start_export("--follow", "--interval", "20ms", **follow))
     for follower in followers:
         follower.close()
-    start(into=bucket).report()
+    start_export(into=bucket).report()
     log = [(partition, each.offset, each.value) for partition in range(3) for each in client.read("events", partition)]
     assert rows(bucket, "partition", "offset", "value") == log
     assert len(log) == count + 5
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_follow_waits_its_interval_and_stops_on_a_signal(start, client, topic, lake, stop):
+def test_follow_waits_its_interval_and_stops_on_a_signal(start_export, client, topic, lake, stop):
     client.append(topic, b"first")
-    follower = start("--follow", "--interval", "1h")
+    follower = start_export("--follow", "--interval", "1h")
     wait_for("the first round", lambda: "exported" in follower.log)
     for _ in range(10):
         client.append(topic, b"waits")
@@ -180,10 +155,10 @@ def test_follow_waits_its_interval_and_stops_on_a_signal(start, client, topic, l
     assert files(lake) == [name(0, 0)]
 
 
-def test_an_interrupted_run_does_not_pass_for_a_whole_one(start, client, topic, bucket, proxy):
+def test_an_interrupted_run_does_not_pass_for_a_whole_one(start_export, client, topic, bucket, proxy):
     client.append(topic, b"one")
     proxy.faults = Faults(held_put=".parquet")
-    exporter = start(into=bucket.through(proxy.address))
+    exporter = start_export(into=bucket.through(proxy.address))
     wait_for("a file to be offered", lambda: proxy.count("held_put"))
     exporter.send_signal(signal.SIGTERM)
     wait_for("the signal to be seen", lambda: "stopping" in exporter.log)
@@ -191,17 +166,17 @@ def test_an_interrupted_run_does_not_pass_for_a_whole_one(start, client, topic, 
     assert "run the same command again" in refusal(exporter)
 
 
-def test_follow_rides_out_an_outage_that_ends_a_single_run(start, new_broker, connect, bucket, proxy, lake):
+def test_follow_rides_out_an_outage_that_ends_a_single_run(start_export, new_broker, connect, bucket, proxy, lake):
     client = connect(new_broker(bucket).start())
     client.create_topic("events")
     client.append("events", b"before")
     source = bucket.through(proxy.address)
-    follower = start("--follow", "--interval", "50ms", source=source)
+    follower = start_export("--follow", "--interval", "50ms", source=source)
     wait_for("the first round", lambda: files(lake))
     proxy.faults = Faults(slow_down=1)
     wait_for("the outage to be noticed", lambda: "a store is failing" in follower.log)
     client.append("events", b"during")
-    assert "503" in refusal(start(source=source))
+    assert "503" in refusal(start_export(source=source))
     proxy.heal()
     wait_for("the next file", lambda: len(files(lake)) == 2)
     assert rows(lake, "value") == [(b"before",), (b"during",)]
@@ -209,12 +184,12 @@ def test_follow_rides_out_an_outage_that_ends_a_single_run(start, new_broker, co
     assert "has been deleted" in refusal(follower)
 
 
-def test_records_that_went_before_they_were_exported_are_reported(start, client, topic, lake):
+def test_records_that_went_before_they_were_exported_are_reported(start_export, client, topic, lake):
     client.append(topic, b"0", b"1")
-    assert start().report()["missed"] == []
+    assert start_export().report()["missed"] == []
     client.append(topic, b"2", b"3", b"4")
     client.try_delete_records(topic, 4)
-    exporter = start()
+    exporter = start_export()
     first = {"topic": topic, "partition": 0, "first_offset": 2, "last_offset": 3}
     assert exporter.report()["missed"] == [first]
     assert "warning: offsets 2 to 3 of partition 0 of events were removed" in exporter.log
@@ -222,13 +197,15 @@ def test_records_that_went_before_they_were_exported_are_reported(start, client,
     client.append(topic, b"5")
     client.try_delete_records(topic, 6)
     for is_news in (True, False):
-        exporter = start()
+        exporter = start_export()
         assert exporter.report()["missed"] == [first, {**first, "first_offset": 5, "last_offset": 5}]
         assert ("warning" in exporter.log) == is_news
     assert rows(lake, "offset") == [(0,), (1,), (4,)]
 
 
-def test_a_run_that_garbage_collection_overtakes_goes_on_from_newer_state(start, new_broker, directory, bucket, proxy):
+def test_a_run_that_garbage_collection_overtakes_goes_on_from_newer_state(
+    start_export, new_broker, directory, bucket, proxy
+):
     broker = new_broker(directory, **STILL, history="1s").start()
     # More than it reads ahead of the files that it has on their way.
     partitions, value = 70, bytes(MIB - 1000)
@@ -239,7 +216,7 @@ def test_a_run_that_garbage_collection_overtakes_goes_on_from_newer_state(start,
     broker.stop()
     holders = {key for key in directory.keys() if (directory.path / key).stat().st_size > len(value)}  # noqa: SIM118
     proxy.faults = Faults(held_put=".parquet")
-    exporter = start("--log-level", "debug", into=bucket.through(proxy.address))
+    exporter = start_export("--log-level", "debug", into=bucket.through(proxy.address))
     wait_for("a file to be offered", lambda: proxy.count("held_put"))
     broker = new_broker(directory, **BRISK).start()
     wait_tiered(broker, "events", partitions)
@@ -250,7 +227,7 @@ def test_a_run_that_garbage_collection_overtakes_goes_on_from_newer_state(start,
     assert rows(bucket, "partition", "value") == [(partition, value) for partition in range(partitions)]
 
 
-def test_damage_is_named_and_the_export_goes_on_once_it_is_mended(start, new_broker, directory, lake):
+def test_damage_is_named_and_the_export_goes_on_once_it_is_mended(start_export, new_broker, directory, lake):
     broker = new_broker(directory, **BRISK).start()
     with broker.connect() as client:
         client.create_topic("events")
@@ -267,63 +244,65 @@ def test_damage_is_named_and_the_export_goes_on_once_it_is_mended(start, new_bro
     for key, damage in [(segment, flip), (segment, lambda sound: sound[:100]), (segment, None), (entry, None)]:
         sound = directory.read(key)
         directory.write(key, damage(sound)) if damage else (directory.path / key).unlink()
-        assert f"object {key} is damaged" in refusal(start(), code=1)
+        assert f"object {key} is damaged" in refusal(start_export(), code=1)
         directory.write(key, sound)
-    start().report()
+    start_export().report()
     assert rows(lake, "value") == [(value_at(0, at, 1000),) for at in range(3)] + [(b"in the journal",)] * 3
 
 
 def test_a_target_is_not_mixed_with_other_records_or_columns(
-    start, new_broker, client, topic, directory, lake, tmp_path
+    start_export, new_broker, client, topic, directory, lake, tmp_path
 ):
     client.append(topic, b"old")
     older = Directory(shutil.copytree(directory.path, tmp_path / "older"))
     client.append(topic, b"newer")
-    start().report()
+    start_export().report()
     before = contents(lake)
-    assert "was started with --value-format binary" in refusal(start("--value-format", "text"))
-    assert "was started with --key-format binary" in refusal(start("--key-format", "json"))
-    assert "is an older copy" in refusal(start(source=older))
+    assert "was started with --value-format binary" in refusal(start_export("--value-format", "text"))
+    assert "was started with --key-format binary" in refusal(start_export("--key-format", "json"))
+    assert "is an older copy" in refusal(start_export(source=older))
     other = Directory(tmp_path / "other")
     with new_broker(other).start().connect() as stranger:
         stranger.create_topic(topic)
-    assert "of another cluster" in refusal(start(source=other))
+    assert "of another cluster" in refusal(start_export(source=other))
     client.delete_topic(topic)
     client.create_topic(topic)
     client.append(topic, b"a", b"b", b"c")
-    assert "an earlier topic called events" in refusal(start())
+    assert "an earlier topic called events" in refusal(start_export())
     assert contents(lake) == before
 
     (lake.path / "topic=events/_topic.json").unlink()
-    assert "no _topic.json" in refusal(start())
+    assert "no _topic.json" in refusal(start_export())
     (lake.path / "topic=events").rename(tmp_path / "moved")
-    assert added(start()) == 3
+    assert added(start_export()) == 3
     (lake.path / f"topic=events/part=0/_next-{3:020}").unlink()
     lake.write(name(0, 0), b"no Parquet")
-    assert f"{name(0, 0)} in the target is not as an export wrote it" in refusal(start())
-    lake.write("_export.json", b'{"version": 2}')
-    assert "upgrade Sakia" in refusal(start())
+    assert f"{name(0, 0)} in the target is not as an export wrote it" in refusal(start_export())
+    lake.write("_export.json", b'{"version": 3}')
+    assert "upgrade Sakia" in refusal(start_export())
 
 
-def test_bad_requests_are_refused_before_anything_is_written(start, broker, topic, directory, lake, tmp_path):
+def test_bad_requests_are_refused_before_anything_is_written(start_export, broker, topic, directory, lake, tmp_path):
     broker.stop()
     before = contents(directory)
     (tmp_path / "link").symlink_to(directory.path)
     for inside in ("store", "store/lake", "link/lake", "lake/../store/lake", "."):
-        assert "overlap" in refusal(start(into=Directory(tmp_path / inside)))
-    assert 'no topic "Events"; the topics are events' in refusal(start(topic="events,Events"))
-    assert "check --store" in refusal(start(source=Directory(tmp_path / "absent")))
-    assert "--follow" in refusal(start("--interval", "1s"))
+        assert "overlap" in refusal(start_export(into=Directory(tmp_path / inside)))
+    assert 'no topic "Events"; the topics are events' in refusal(start_export(topic="events,Events"))
+    assert "check --store" in refusal(start_export(source=Directory(tmp_path / "absent")))
+    assert "--follow" in refusal(start_export("--interval", "1s"))
     assert not lake.path.exists() and not (tmp_path / "absent").exists()
     assert contents(directory) == before
     shutil.copytree(directory.path, lake.path)
-    assert "the target holds a cluster" in refusal(start())
+    assert "the target holds a cluster" in refusal(start_export())
 
 
-def test_an_unfit_bucket_is_refused(start, client, topic, bucket, proxy):
+def test_an_unfit_bucket_is_refused(start_export, client, topic, bucket, proxy):
     client.append(topic, b"one")
-    assert "overlap" in refusal(start(source=bucket, into=type(bucket)(bucket.minio, bucket.name, "some/prefix/lake")))
-    assert "in the target" in refusal(start(into=bucket.missing(bucket.minio)))
+    assert "overlap" in refusal(
+        start_export(source=bucket, into=type(bucket)(bucket.minio, bucket.name, "some/prefix/lake"))
+    )
+    assert "in the target" in refusal(start_export(into=bucket.missing(bucket.minio)))
     proxy.faults = Faults(ignore_conditions=True)
-    assert "ignores conditional writes" in refusal(start(into=bucket.through(proxy.address)))
+    assert "ignores conditional writes" in refusal(start_export(into=bucket.through(proxy.address)))
     assert not files(bucket)

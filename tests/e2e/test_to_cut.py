@@ -83,11 +83,6 @@ def story(run, broker, client, cleanup):
 
 
 @pytest.fixture
-def lake(tmp_path):
-    return Directory(tmp_path / "lake")
-
-
-@pytest.fixture
 def export(sakia, directory, lake):
     def export(*flags, into=lake, code=0):
         with closing(Exporter(sakia, directory, into, "--topic", "events", *flags)) as exporter:

@@ -25,6 +25,16 @@ def _dead_end() -> Port:
     return Port()
 
 
+def metric_in(page: str, name: str, **labels: str) -> float:
+    """The sum of the samples of `name` that have these labels."""
+    wanted = set(labels.items())
+    return sum(
+        float(value)
+        for sample, pairs, value in _SAMPLE.findall(page)
+        if sample == name and wanted <= set(re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', pairs))
+    )
+
+
 def _environment(extra: Mapping[str, str]) -> dict[str, str]:
     """Inherits no credential, proxy or setting but the log level, and keeps any S3 client on loopback."""
     inherited = {name: os.environ[name] for name in ("PATH", "SAKIA_LOG_LEVEL") if name in os.environ}
@@ -221,15 +231,9 @@ class Broker:
         return self.metric("sakia_sequencer") == 1
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum of the samples of `name` that have these labels."""
         status, page = self.get("/metrics")
         assert status == 200, f"{self} answered /metrics with {status}: {page}"
-        wanted = set(labels.items())
-        return sum(
-            float(value)
-            for sample, pairs, value in _SAMPLE.findall(page)
-            if sample == name and wanted <= set(re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', pairs))
-        )
+        return metric_in(page, name, **labels)
 
     def resident_bytes(self) -> int:
         kibibytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self._running.pid)])

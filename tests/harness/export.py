@@ -60,6 +60,16 @@ class Exporter:
         self._process.wait()
 
 
+def added(exporter: Exporter) -> int:
+    return sum(topic["records"] for topic in exporter.report()["topics"])
+
+
+def refusal(exporter: Exporter, code: int = 2) -> str:
+    outcome = exporter.outcome()
+    assert outcome.code == code, outcome.text
+    return outcome.stderr
+
+
 def files(target: Store) -> list[str]:
     return [key for key in target.keys() if key.endswith(".parquet")]  # noqa: SIM118
 

@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import io
 import json
 import re
 import ssl
@@ -9,6 +10,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+import fastavro
 
 from harness.broker import Broker, Setting
 from harness.logins import password_of
@@ -45,6 +48,13 @@ def referring(schema: Schema, name: str, subject: str, version: int = 1) -> Sche
 
 def framed(schema_id: int, payload: bytes) -> bytes:
     return b"\0" + schema_id.to_bytes(4) + payload
+
+
+def avro_value(schema_id: int, schema: Schema, record: Any) -> bytes:
+    """As fastavro writes it."""
+    payload = io.BytesIO()
+    fastavro.schemaless_writer(payload, json.loads(schema["schema"]), record)
+    return framed(schema_id, payload.getvalue())
 
 
 def validated(mode: str = "id") -> dict[str, str]:

@@ -52,7 +52,7 @@ mod zone;
 pub use background::AuditCopier;
 pub use cover::{Cover, Covered};
 pub use gc::Kept;
-pub use jobs::{JobLimits, Jobs, Loan, overdue_bytes};
+pub use jobs::{JobLimits, Jobs, Loan, overdue_bytes, retention_used};
 pub use local::LocalTier;
 pub use read::{Read, ReadRequest, Tiers, readable_bytes};
 pub use search::Found;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::format::BODY_DEPTH_MAX;
+use crate::limits::BODY_DEPTH_MAX;
 
 /// A longer path loses its start, so that the reason after it is not clipped.
 const PATH_FIELDS_MAX: usize = 8;

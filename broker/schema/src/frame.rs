@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use sakia_kernels::schema::{FrameFacts, SchemaFrame, schema_frame_id};
 use sakia_records::Record;
+use sakia_state::proto::StoredSchema;
+use sakia_state::schemas::Schemas;
 use uuid::Uuid;
 
 const ID_FRAME_BYTES: usize = 5;
@@ -44,6 +47,16 @@ impl Side {
         match self {
             Side::Key => b"__key_schema_id",
             Side::Value => b"__value_schema_id",
+        }
+    }
+}
+
+impl SchemaName {
+    /// The schemas of a registry that have it.
+    pub fn among(self, schemas: &Schemas) -> Vec<&Arc<StoredSchema>> {
+        match self {
+            SchemaName::Id(id) => schemas.by_id(id).into_iter().collect(),
+            SchemaName::Guid(guid) => schemas.named(guid.as_bytes()).collect(),
         }
     }
 }

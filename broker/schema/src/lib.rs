@@ -2,7 +2,7 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `format` | what a format does, and the limits |
+//! | `format`, `limits` | what a format does, and the limits that all share |
 //! | `avro`, `protobuf`, `json` | one format each |
 //! | `definition` | a stored schema with all that it refers to, and its parsing |
 //! | `frame` | how a key or a value names its schema |
@@ -19,17 +19,19 @@ mod fault;
 mod format;
 mod frame;
 mod json;
+mod limits;
 mod plain;
 mod protobuf;
 mod text;
 mod typed;
 
+pub use self::avro::twos_complement;
 pub use self::definition::Definition;
-pub use self::format::{
-    BODY_BYTES_MAX, BODY_DEPTH_MAX, REFERENCES_MAX, Referenced, SCHEMA_BYTES_MAX, SCHEMA_DEPTH_MAX,
-};
-use self::format::{BREAKS_MAX, Format};
+use self::format::Format;
+pub use self::format::Referenced;
 pub use self::frame::{Frame, SchemaName, Side, framed};
+use self::limits::BREAKS_MAX;
+pub use self::limits::{BODY_BYTES_MAX, BODY_DEPTH_MAX, REFERENCES_MAX, SCHEMA_BYTES_MAX, SCHEMA_DEPTH_MAX};
 pub use self::plain::plain_json;
 pub use self::typed::{Datum, FIELDS_DEPTH_MAX, FIELDS_MAX, Field, TYPED_BYTES_MAX, TYPED_VALUES_MAX, Type, Typed};
 

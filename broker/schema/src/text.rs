@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::Value;
 
-use crate::format::SCHEMA_DEPTH_MAX;
+use crate::limits::SCHEMA_DEPTH_MAX;
 use crate::plain::plain_json;
 
 /// A buffer for JSON with a limit, since escapes and names can make it many times as long as its record.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use sakia_archive::ArchiveError;
-use sakia_state::proto::Cut;
+use sakia_state::proto::{Cut, CutTopic};
 use sakia_state::{Offset, State, Topic, TopicId};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Bounds {
     /// `NAME@EPOCH`.
-    pub cut: String,
+    cut: String,
     ends: Vec<i64>,
     /// The first offset of each open transaction, by partition and producer.
     open: BTreeMap<(i32, i64), Offset>,
@@ -31,8 +31,19 @@ impl Bounds {
             return Err(refused("has been deleted and made again since"));
         }
         let topic = state.topic(id).ok_or_else(|| refused("has been deleted, and the history no longer has"))?;
+        Ok((topic, Bounds::of(cut, listed)))
+    }
+
+    pub(crate) fn of(cut: &Cut, listed: &CutTopic) -> Bounds {
         let open = listed.open.iter().map(|open| ((open.partition, open.producer_id), Offset(open.first_offset)));
-        Ok((topic, Bounds { cut: reference, ends: listed.ends.clone(), open: open.collect() }))
+        Bounds { cut: cut.full_name(), ends: listed.ends.clone(), open: open.collect() }
+    }
+
+    pub(crate) fn passed(&self, topic: &str, partition: i32) -> ArchiveError {
+        ArchiveError::Refused(format!(
+            "partition {partition} of {topic} has already been exported beyond cut {}; choose another --into",
+            self.cut
+        ))
     }
 
     /// The cut has nothing of a partition that was added since.

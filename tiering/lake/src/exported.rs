@@ -1,73 +1,77 @@
-//! How far the export of one topic has come.
+//! One topic of an export, and what is reported of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 use sakia_archive::{ArchiveError, Progress};
-use sakia_state::{Log, Offset, PartitionId, State, Topic, TopicId};
-use sakia_tiering::WatermarkSearch;
+use sakia_state::{Log, Now, Offset, PartitionId, State, Topic, TopicId};
+use sakia_tiering::{WatermarkSearch, retention_used};
+use serde::{Deserialize, Serialize};
 
 use crate::cut::Bounds;
-use crate::footer::{Chain, Deferred, Footer, Missed};
 
-/// What this run has added of one topic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Added {
     pub files: u64,
     pub records: u64,
-    /// Those that are not of their format, and so are in `key_raw` or `value_raw`.
+    /// Those whose bytes are in `key_raw` or `value_raw`.
     pub invalid_keys: u64,
     pub invalid_values: u64,
 }
 
-#[derive(Debug)]
-pub struct Exported {
+/// Offsets that left the log before they were exported. A stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Missed {
+    pub partition: i32,
+    pub first_offset: i64,
+    pub end_offset: i64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Report {
     pub name: Arc<str>,
+    /// By this run.
     pub added: Added,
     /// In this run or any other.
     pub missed: BTreeSet<Missed>,
     /// The offsets that wait for a transaction to end, or on a scheduled topic for a batch to be due.
     pub unstable_offsets: u64,
-    pub(crate) id: TopicId,
-    pub(crate) bounds: Option<Bounds>,
-    /// Where each chain's next file starts, if not at 0.
-    pub(crate) next: BTreeMap<Chain, Offset>,
+    /// What the newest round found waiting, and how much of the topic's retention the oldest of it had used.
+    pub lag_offsets: u64,
+    pub retention_used: f64,
+    /// Of an Iceberg table: the newest metadata file, and the journal entry that its current snapshot names.
+    pub metadata: Option<String>,
+    pub entry: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Exported {
+    pub report: Report,
+    pub id: TopicId,
+    pub bounds: Option<Bounds>,
     /// By partition, so that a round reads nothing while the same batch is pending.
-    pub(crate) watermarks: BTreeMap<i32, WatermarkSearch>,
+    pub watermarks: BTreeMap<i32, WatermarkSearch>,
+}
+
+impl AddAssign for Added {
+    fn add_assign(&mut self, more: Added) {
+        self.files += more.files;
+        self.records += more.records;
+        self.invalid_keys += more.invalid_keys;
+        self.invalid_values += more.invalid_values;
+    }
+}
+
+impl Missed {
+    pub(crate) fn between(partition: i32, first_offset: i64, end_offset: i64) -> Option<Missed> {
+        (first_offset < end_offset).then_some(Missed { partition, first_offset, end_offset })
+    }
 }
 
 impl Exported {
-    pub(crate) fn next(&self, chain: Chain) -> Offset {
-        self.next.get(&chain).copied().unwrap_or_default()
-    }
-
-    /// The partition's chains of deferred records, each with the offset at which its next file starts.
-    fn deferred(&self, partition: i32) -> impl Iterator<Item = (Deferred, Offset)> {
-        let chains = self.next.range(Chain::main(partition)..Chain::main(partition + 1));
-        chains.filter_map(|(chain, next)| Some((chain.deferred?, *next)))
-    }
-
-    /// A chain of the partition that lacks committed records below `end`, and how far it is to go.
-    pub(crate) fn unfinished(&self, partition: i32, end: Offset) -> Option<(Chain, Offset)> {
-        let is_open = |it: &Deferred| {
-            let bounds = self.bounds.as_ref();
-            bounds.is_some_and(|bounds| bounds.was_open(partition, it.producer_id, Offset(it.end_offset)))
-        };
-        let ended = self.deferred(partition).map(|(deferred, _)| deferred).filter(|deferred| !is_open(deferred));
-        let ended = ended.map(|it| (Chain { partition, deferred: Some(it) }, end.min(Offset(it.end_offset))));
-        ended.chain([(Chain::main(partition), end)]).find(|(chain, end)| self.next(*chain) < *end)
-    }
-
-    /// Whether the target has gone past the cut's end, or through a transaction that was open at it.
-    pub(crate) fn is_beyond(&self, bounds: &Bounds, partition: i32, log: &Log) -> bool {
-        let next = self.next(Chain::main(partition));
-        let is_deferred = |producer_id, first| {
-            self.deferred(partition).any(|(deferred, next)| {
-                deferred.producer_id == producer_id && next == first && next.0 < deferred.end_offset
-            })
-        };
-        let mut passed = bounds.open_in(partition).filter(|(_, first)| (log.start()..next).contains(first));
-        next > bounds.end(partition) || passed.any(|(producer_id, first)| !is_deferred(producer_id, first))
+    pub(crate) fn partition(&self, index: i32) -> PartitionId {
+        PartitionId { topic: self.id, index }
     }
 
     pub(crate) fn topic<'state>(&self, state: &'state State) -> Result<&'state Topic, ArchiveError> {
@@ -75,40 +79,51 @@ impl Exported {
     }
 
     pub(crate) fn log<'state>(&self, state: &'state State, index: i32) -> Result<&'state Log, ArchiveError> {
-        state.log(PartitionId { topic: self.id, index }).ok_or_else(|| self.deleted())
+        state.log(self.partition(index)).ok_or_else(|| self.deleted())
     }
 
     fn deleted(&self) -> ArchiveError {
         ArchiveError::Refused(format!(
             "the topic {} has been deleted, and its last records may not have been exported; `sakia restore --at` \
              brings it back while the history lasts",
-            self.name
+            self.report.name
         ))
     }
 
-    /// Moves past a file that is in the target, whoever wrote it.
-    pub(crate) fn take(&mut self, chain: Chain, footer: &Footer, writer: &str, progress: &dyn Progress) {
-        let partition = chain.partition;
-        self.next.insert(chain, Offset(footer.end_offset));
-        for (deferred, start) in footer.deferred_chains(partition) {
-            self.next.entry(deferred).or_insert(Offset(start));
-        }
-        if footer.writer == writer {
-            self.added.files += 1;
-            self.added.records += footer.records;
-            self.added.invalid_keys += footer.invalid_keys;
-            self.added.invalid_values += footer.invalid_values;
-        }
-        if let Some(missed) = footer.missed(partition)
-            && self.missed.insert(missed)
-        {
+    /// For a target that has records which the log does not.
+    pub(crate) fn ahead_of(&self, log: &Log, index: i32, Offset(exported): Offset) -> ArchiveError {
+        ArchiveError::Refused(format!(
+            "partition {index} of {} ends at offset {}, but has been exported up to {exported}, so the store is an \
+             older copy or has lost the end of its journal; check --store, or choose another --into",
+            self.report.name,
+            log.end()
+        ))
+    }
+
+    pub(crate) fn miss(&mut self, missed: Missed, progress: &dyn Progress) {
+        if self.report.missed.insert(missed) {
             progress.warn(&format!(
-                "offsets {} to {} of partition {partition} of {} were removed, by retention or on request, before \
-                 they were exported",
+                "offsets {} to {} of partition {} of {} were removed, by retention or on request, before they were \
+                 exported",
                 missed.first_offset,
                 missed.end_offset - 1,
-                self.name
+                missed.partition,
+                self.report.name
             ));
+        }
+    }
+
+    /// `oldest` gives a partition's first offset that is not exported.
+    pub(crate) fn measure(&mut self, state: &State, now: Now, oldest: impl Fn(i32) -> Offset) {
+        let Some(topic) = state.topic(self.id) else { return };
+        self.report.lag_offsets = 0;
+        self.report.retention_used = 0.0;
+        for index in 0..topic.partitions {
+            let Some(log) = state.log(self.partition(index)) else { continue };
+            let oldest = oldest(index).clamp(log.start(), log.end());
+            self.report.lag_offsets += log.end().abs_diff(oldest);
+            let used = retention_used(log, oldest, &topic.settings, now);
+            self.report.retention_used = self.report.retention_used.max(used);
         }
     }
 }

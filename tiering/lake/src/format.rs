@@ -1,4 +1,4 @@
-//! How keys and values are typed, and which bytes are of each type.
+//! What the first run fixes for a target, and which bytes count as text and as JSON.
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -10,13 +10,76 @@ pub enum Format {
     Binary,
     Text,
     Json,
+    /// Typed by the schema that each one names.
+    Schema,
 }
 
-/// They decide the columns, so all the files of a target share them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Output {
+    #[default]
+    Parquet,
+    Iceberg,
+}
+
+/// What a table is partitioned by.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    #[default]
+    Day,
+    Hour,
+}
+
+/// A stored format. All the files of a target share them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Formats {
+pub struct Formats {
+    #[serde(default, rename = "format", skip_serializing_if = "is_default")]
+    pub output: Output,
     pub key_format: Format,
     pub value_format: Format,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partition_by: Period,
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Formats {
+    /// Of the key, and of the value.
+    pub(crate) fn sides(self) -> [Format; 2] {
+        [self.key_format, self.value_format]
+    }
+
+    pub(crate) fn is_iceberg(self) -> bool {
+        self.output == Output::Iceberg
+    }
+}
+
+impl Output {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Output::Parquet => "parquet",
+            Output::Iceberg => "iceberg",
+        }
+    }
+}
+
+impl Period {
+    /// As Iceberg calls the transform.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Period::Day => "day",
+            Period::Hour => "hour",
+        }
+    }
+
+    /// Counts from 1970.
+    pub(crate) fn of(self, timestamp_ms: i64) -> i32 {
+        const HOUR_MS: i64 = 3_600_000;
+        timestamp_ms.div_euclid(if self == Period::Day { 24 * HOUR_MS } else { HOUR_MS }) as i32
+    }
 }
 
 impl Format {
@@ -25,13 +88,14 @@ impl Format {
             Format::Binary => "binary",
             Format::Text => "text",
             Format::Json => "json",
+            Format::Schema => "schema",
         }
     }
 
     /// Readers refuse a whole file for one cell that is not of its column's type.
     pub(crate) fn admits(self, bytes: &[u8]) -> bool {
         match self {
-            Format::Binary => true,
+            Format::Binary | Format::Schema => true,
             Format::Text => str::from_utf8(bytes).is_ok(),
             Format::Json => str::from_utf8(bytes)
                 .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok() && pairs_surrogates(text)),

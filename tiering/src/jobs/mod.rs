@@ -32,7 +32,7 @@ pub use self::limits::JobLimits;
 use self::memory::JobMemory;
 pub use self::memory::Loan;
 use self::plan::Job;
-pub use self::retention::overdue_bytes;
+pub use self::retention::{overdue_bytes, retention_used};
 pub(crate) use self::tail::Tail;
 use crate::read::Tiers;
 

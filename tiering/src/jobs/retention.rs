@@ -6,7 +6,7 @@ use std::time::Duration;
 use sakia_kernels::broker::TrimStep;
 use sakia_kernels::retention::{Aged, ExpiryFacts, remote_retention_prefix, retention_delete_target};
 use sakia_state::proto::{Expire, Expiry, Section, Trim, tiering_command};
-use sakia_state::{Extent, Log, Now, Offset, PartitionId, State, TopicSettings};
+use sakia_state::{Extent, Log, Now, Offset, OffsetRange, PartitionId, State, TopicSettings};
 use tokio::time::{Instant, timeout};
 
 use super::{Jobs, LOGS_PER_YIELD};
@@ -44,6 +44,26 @@ fn expired_extents(log: &Log, settings: &TopicSettings, now: Now) -> (usize, u64
     });
     let count = if settings.scheduled { due().count() } else { extents.len() };
     remote_retention_prefix(count, |at| aged(&extents[at], settings, now), cutoff_ms(settings, now), excess)
+}
+
+/// About how much of its retention, by time or by size, the record at `offset` has used. At 1 it may be removed.
+pub fn retention_used(log: &Log, offset: Offset, settings: &TopicSettings, now: Now) -> f64 {
+    let Some(extent) = log.extents_from(offset).next().filter(|_| settings.delete) else { return 0.0 };
+    let OffsetRange { base, end } = extent.offsets;
+    let passed = offset.max(base).abs_diff(base) as f64 / end.abs_diff(base) as f64;
+    let by_time = settings.retention_ms.map(|limit_ms| {
+        let newest_ms = now.dated_ms(extent.max_timestamp, extent.committed_ms, limit_ms);
+        // An extent can span a long time, and retention may cut it.
+        let earlier_ms = (extent.committed_ms - extent.first_committed_ms()) as f64 * (1.0 - passed);
+        (now.wall_ms.saturating_sub(newest_ms) as f64 + earlier_ms) / limit_ms.max(1) as f64
+    });
+    let by_size = settings.retention_bytes.map(|limit| {
+        let due_end = if settings.scheduled { log.pass_due_extents(offset, now).0 } else { log.end() };
+        let due = log.extents_from(offset).take_while(|extent| extent.offsets.end <= due_end);
+        let bytes: u64 = due.map(|extent| batch_bytes(extent)).sum();
+        (bytes as f64 - batch_bytes(extent) as f64 * passed) / limit.max(1) as f64
+    });
+    by_time.into_iter().chain(by_size).fold(0.0, f64::max)
 }
 
 /// About how much retention would take from the log now. A section that it would cut counts whole.

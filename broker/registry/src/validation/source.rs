@@ -5,7 +5,6 @@ use std::sync::Arc;
 use sakia_schema::{Definition, Schema, SchemaName};
 use sakia_state::State;
 use sakia_state::limits::Holder;
-use sakia_state::proto::StoredSchema;
 use sakia_wal::Node;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -30,13 +29,6 @@ pub(super) struct Source {
     parsed: Arc<Cache<Key, Parsed>>,
     /// Held while a schema is fetched and parsed, so that those who wait for the same one find it.
     worker: Mutex<Worker>,
-}
-
-fn stored(state: &State, name: SchemaName) -> Vec<&Arc<StoredSchema>> {
-    match name {
-        SchemaName::Id(id) => state.schemas().by_id(id).into_iter().collect(),
-        SchemaName::Guid(guid) => state.schemas().named(guid.as_bytes()).collect(),
-    }
 }
 
 impl Source {
@@ -64,7 +56,7 @@ impl Source {
         if let Some(outside) = &self.outside {
             return outside.is_under(name, subject, freshness).await;
         }
-        let schemas = stored(state, name);
+        let schemas = name.among(state.schemas());
         Ok((!schemas.is_empty()).then(|| schemas.iter().any(|schema| state.schemas().is_under(schema.id, subject))))
     }
 
@@ -75,7 +67,7 @@ impl Source {
         name: SchemaName,
         freshness: Freshness,
     ) -> Result<Option<Parsed>, Outage> {
-        let own = if self.is_outside() { None } else { stored(state, name).into_iter().next() };
+        let own = if self.is_outside() { None } else { name.among(state.schemas()).into_iter().next() };
         let key = match own {
             Some(schema) => Key::Digest(schema.digest.clone()),
             None if self.is_outside() => Key::Outside(name),

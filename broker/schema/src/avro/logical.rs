@@ -57,7 +57,7 @@ impl Logical {
 }
 
 /// Big-endian, in `size` bytes, or else in as few as hold it.
-pub(super) fn twos_complement(number: i128, size: Option<usize>) -> Vec<u8> {
+pub fn twos_complement(number: i128, size: Option<usize>) -> Vec<u8> {
     let bits = 129 - (number ^ (number >> 127)).leading_zeros() as usize;
     let mut bytes = number.to_le_bytes().to_vec();
     bytes.resize(size.unwrap_or(bits.div_ceil(8)), (number >> 127) as u8);

@@ -24,6 +24,7 @@ mod write;
 
 use std::sync::OnceLock;
 
+pub use self::logical::twos_complement;
 pub(crate) use self::parse::flatten;
 use self::types::Types;
 use crate::format::{Format, Referenced};

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::scalar::not_finite;
 use super::types::{Field, Id, Members, Type, Types};
 use crate::fault::{Outcome, fault};
-use crate::format::BREAKS_MAX;
+use crate::limits::BREAKS_MAX;
 
 /// A step compares two types, checks a value of a default, or looks up a field, an alias or a symbol.
 const STEPS_MAX: usize = 2_000_000;

@@ -12,7 +12,7 @@ use super::scalar::{Fit, bytes, double, float, not_finite};
 use super::types::{Field, Id, Members, Type, Types};
 use crate::decimal::{Decimal, NO_NUMBER, UNSCALED};
 use crate::fault::{Outcome, deeper, fault};
-use crate::format::BODY_BYTES_MAX;
+use crate::limits::BODY_BYTES_MAX;
 use crate::text::parse_json;
 
 /// A step is one try at writing a value, or so many bytes of text.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::graph::{Edge, Graph, Id, Keyword, Node};
 use super::needs::{Need, Rules};
 use super::value::{EVERY_TYPE, Types, type_names};
-use crate::format::BREAKS_MAX;
+use crate::limits::BREAKS_MAX;
 
 const STEPS_MAX: usize = 3_000_000;
 /// A pair and a reason are both kept in memory.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::graph::{ANY, Edge, Id, Keyword, NEVER, Node, named};
 use super::needs::{Need, Rules};
 use super::value::{OBJECT, STRING, brief, has, token};
-use crate::format::BREAKS_MAX;
+use crate::limits::BREAKS_MAX;
 
 const ADDED_TO_OPEN: &str = "only the reader has this property, and the writer's content model is open, so its records \
     may already hold any value under this name. Properties can be added to a schema that has \"additionalProperties\": \

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::format::BODY_DEPTH_MAX;
+use crate::limits::BODY_DEPTH_MAX;
 use crate::plain::plain_json;
 
 /// A value takes up to 64 bytes.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use prost_reflect::{FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, OneofDescriptor};
 
 use super::field::type_name;
-use crate::format::BREAKS_MAX;
+use crate::limits::BREAKS_MAX;
 
 #[derive(Default)]
 struct Comparison {

@@ -6,7 +6,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Serialize
 
 use super::table::{Layout, Table};
 use super::wire::{Walk, Work};
-use crate::format::BODY_DEPTH_MAX;
+use crate::limits::BODY_DEPTH_MAX;
 use crate::text::{Capped, marks};
 
 pub(super) fn to_json(table: &Table, layout: &Layout, body: &[u8]) -> Result<String, String> {

@@ -38,7 +38,8 @@ use self::load::{Loaded, is_descriptor, load, rewrite};
 use self::print::{Order, print};
 use self::table::{Layout, Table};
 use self::wire::{Walk, Work};
-use crate::format::{BODY_DEPTH_MAX, Format, Referenced, SCHEMA_BYTES_MAX};
+use crate::format::{Format, Referenced};
+use crate::limits::{BODY_DEPTH_MAX, SCHEMA_BYTES_MAX};
 use crate::typed::Typed;
 
 pub(crate) struct Protobuf {

@@ -10,7 +10,7 @@ use super::mapping;
 use super::table::{Layout, Table};
 use super::wire::{Walk, Work};
 use crate::fault::{Outcome, fault};
-use crate::format::BODY_DEPTH_MAX;
+use crate::limits::BODY_DEPTH_MAX;
 use crate::typed::{Budget, Builder, Datum, Field, TYPED_BYTES_MAX, Type, Typed};
 
 /// The roots are kept, and a schema can have thousands of messages.

@@ -10,8 +10,9 @@ mod token;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::Request;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -22,9 +23,10 @@ use sakia_wal::Host;
 use tokio::net::TcpListener;
 
 use self::bounded::Bounded;
-pub use self::recorder::record_metrics;
-use self::recorder::render_afresh;
+pub use self::recorder::{record_metrics, render_afresh};
 pub use self::token::Token;
+
+pub const METRICS_TYPE: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "text/plain; version=0.0.4")];
 
 pub struct HttpConfig {
     pub metrics: PrometheusHandle,
@@ -68,21 +70,26 @@ pub fn start(
     };
     let scrape = move || async move {
         let text = metrics.render() + &render_afresh(&*named_metrics) + &process_metrics();
-        (
-            [(header::CONTENT_TYPE, "text/plain; version=0.0.4")],
-            if withholds_names { names::totals(&text) } else { text },
-        )
+        (METRICS_TYPE, if withholds_names { names::totals(&text) } else { text })
     };
+    let router = guarded(page::routes(bus, withholds_names).route("/metrics", get(scrape)), token)
+        .route("/readyz", get(readiness))
+        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /, /healthz, /readyz or /metrics\n"));
+    serve(host, socket, router);
+}
+
+/// Puts the routes behind the token, if there is one, and adds `/healthz`, which needs none.
+pub fn guarded(routes: Router, token: Option<Token>) -> Router {
     let guard = move |request: Request, next: Next| {
         let is_admitted = token.as_ref().is_none_or(|token| token.admits(request.headers()));
         async move { if is_admitted { next.run(request).await } else { refusal() } }
     };
-    // The guard covers the routes before it.
-    let router = (page::routes(bus, withholds_names).route("/metrics", get(scrape)).route_layer(from_fn(guard)))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /, /healthz, /readyz or /metrics\n"))
-        .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)));
+    routes.route_layer(from_fn(guard)).route("/healthz", get(async || "ok\n"))
+}
+
+/// Serves any routes in the background, within the limits on connections.
+pub fn serve(host: &Arc<dyn Host>, socket: TcpListener, router: Router) {
+    let router = router.layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)));
     let server = axum::serve(Bounded::new(Arc::clone(host), socket), router);
     host.spawn(Box::pin(async { _ = server.await }));
 }

@@ -38,7 +38,7 @@ pub fn record_metrics(host: &dyn Host) -> anyhow::Result<(PrometheusHandle, Tota
 }
 
 /// Renders what `record` sets, and keeps none of it. This is for series whose labels are names that can go away.
-pub(super) fn render_afresh(record: impl FnOnce()) -> String {
+pub fn render_afresh(record: impl FnOnce()) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, record);
     recorder.handle().render()

@@ -26,7 +26,7 @@ impl Token {
     }
 
     /// Takes it as a bearer token, or as any user's password, for which a browser asks.
-    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
+    pub fn admits(&self, headers: &HeaderMap) -> bool {
         let offered = || match Authorization::parse(headers.get(header::AUTHORIZATION)?.to_str().ok()?)? {
             Authorization::Bearer(token) => Some(token.to_owned()),
             Authorization::Basic(login) => login.map(|(_, password)| password),

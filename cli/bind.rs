@@ -1,4 +1,4 @@
-//! Binds the broker's ports.
+//! Binds a port.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;

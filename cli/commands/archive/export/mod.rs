@@ -1,22 +1,26 @@
 //! `sakia export`: its flags, when it looks again and when it gives up, and its report.
 
+mod ports;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use sakia_archive::ArchiveError;
-use sakia_lake::{Exported, Request};
+use sakia_lake::{Report, Request};
 use sakia_store::{Backoff, Location, StoreError};
 use sakia_wal::Host;
 use sakia_wal::bucket::BucketError;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use self::ports::{Ports, Shown};
 use super::{Bar, COULD_NOT_TELL, Source, Target, open_archive, with_exit_code};
 use crate::commands::tree::{Fields, Node, fields, print};
 use crate::host::{ThisHost, interruption};
 use crate::settings::values;
-use crate::wal::Access;
+use crate::wal::{Access, address};
 
 /// Failures in a row that end a run, unless it follows.
 const FAILURES_MAX: u32 = 6;
@@ -25,7 +29,7 @@ const PAUSE_FACTOR: u32 = 5;
 /// How long a stop waits for the files that are on their way. Leaving them is safe.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Write a topic's committed records as Parquet; needs no broker
+/// Write topics' committed records as Parquet files or Iceberg tables; needs no broker
 #[derive(Debug, Args)]
 #[command(
     after_help = "A second run adds only what is new. The exit code is 1 if the store is damaged, and 2 for other failures.
@@ -33,7 +37,9 @@ const GRACE: Duration = Duration::from_secs(10);
 Examples:
   sakia export --store s3://logs/prod --topic orders --into ./lake
   sakia export --store s3://logs/prod --topic orders,refunds --into ./lake --to-cut nightly
-  sakia export --store s3://logs/prod --topic orders,refunds --into s3://lake/kafka --value-format json --follow"
+  sakia export --store s3://logs/prod --topic orders,refunds --into s3://lake/kafka --value-format json --follow
+  sakia export --store s3://logs/prod --topic orders --into s3://lake/tables --format iceberg --value-format schema \\
+    --follow --catalog-listen 127.0.0.1:8181 --catalog-token-file token.txt"
 )]
 pub struct Export {
     #[command(flatten)]
@@ -46,6 +52,10 @@ pub struct Export {
     #[arg(long, value_name = "NAME", required = true, value_delimiter = ',', help_heading = HEADING)]
     topic: Vec<String>,
 
+    /// Loose files, or a table for each topic [default: as in the first run, or parquet]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = HEADING)]
+    format: Option<Output>,
+
     /// The type of `key`; keys not of that type go to `key_raw` [default: as in the first run, or binary]
     #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = HEADING)]
     key_format: Option<Format>,
@@ -53,6 +63,14 @@ pub struct Export {
     /// The type of `value`; values not of that type go to `value_raw` [default: as in the first run, or binary]
     #[arg(long, value_name = "FORMAT", ignore_case = true, help_heading = HEADING)]
     value_format: Option<Format>,
+
+    /// With --format iceberg, how a table is partitioned by its timestamps [default: as in the first run, or day]
+    #[arg(long, value_name = "PERIOD", ignore_case = true, help_heading = HEADING)]
+    partition_by: Option<Period>,
+
+    /// With --format iceberg, how many rounds a table stays readable as it was [default: as last given, or 100]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(2..=10_000), help_heading = HEADING)]
+    keep_snapshots: Option<u32>,
 
     /// How new files are compressed
     #[arg(long, value_name = "CODEC", default_value = "zstd", ignore_case = true, help_heading = HEADING)]
@@ -66,7 +84,7 @@ pub struct Export {
     #[arg(short, long, help_heading = HEADING)]
     follow: bool,
 
-    /// With --follow, the pause between rounds; each adds a file to every partition that has grown
+    /// With --follow, the pause between rounds; each adds files for what is new
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = values::interval)]
     #[arg(requires = "follow", help_heading = HEADING)]
     interval: Duration,
@@ -74,6 +92,9 @@ pub struct Export {
     /// Print the report as JSON
     #[arg(long, help_heading = HEADING)]
     json: bool,
+
+    #[command(flatten)]
+    ports: Ports,
 }
 
 const HEADING: &str = "Export";
@@ -83,6 +104,19 @@ enum Format {
     Binary,
     Text,
     Json,
+    Schema,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Output {
+    Parquet,
+    Iceberg,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Period {
+    Day,
+    Hour,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -103,12 +137,15 @@ impl Export {
 
     async fn export(&self, location: &Location, wal: &Access) -> anyhow::Result<()> {
         self.target.check(location)?;
+        let request = self.request()?;
         let stop = interruption(COULD_NOT_TELL)?;
-        let request = self.request();
+        let shown = Arc::new(Shown::new(self.interval));
+        self.ports.open(&shown, self.source.flags.resolve()?.http_token_file.as_deref()).await?;
         let options = self.target.options();
         let open = async |bar: &Bar| {
             let target = sakia_store::open(&self.target.into, &options);
-            sakia_lake::Export::open(open_archive(location, wal).await?, target, &request, bar).await
+            let archive = open_archive(location, wal).await?;
+            sakia_lake::Export::open(archive, target, &request, Arc::clone(&shown.status), bar).await
         };
         let mut failures = 0;
         let mut export = loop {
@@ -124,7 +161,7 @@ impl Export {
             sleep(GRACE).await;
         };
         let result = tokio::select! {
-            result = self.rounds(&mut export, &stop) => result,
+            result = self.rounds(&mut export, &shown, &stop) => result,
             () = grace => Ok(()),
         };
         let is_cut_short = stop.is_cancelled() && !self.follow;
@@ -134,9 +171,13 @@ impl Export {
         Ok(())
     }
 
-    async fn rounds(&self, export: &mut sakia_lake::Export, stop: &CancellationToken) -> Result<(), ArchiveError> {
-        let records =
-            |export: &sakia_lake::Export| export.topics().iter().map(|topic| topic.added.records).sum::<u64>();
+    async fn rounds(
+        &self,
+        export: &mut sakia_lake::Export,
+        shown: &Shown,
+        stop: &CancellationToken,
+    ) -> Result<(), ArchiveError> {
+        let records = |export: &sakia_lake::Export| export.topics().map(|topic| topic.added.records).sum::<u64>();
         let failures_max = if self.follow { u32::MAX } else { FAILURES_MAX };
         let mut failures = 0;
         while !stop.is_cancelled() {
@@ -150,7 +191,10 @@ impl Export {
                 tracing::info!(records, "exported");
             }
             match round {
-                Ok(()) if self.follow => _ = stop.run_until_cancelled(sleep(self.interval)).await,
+                Ok(()) if self.follow => {
+                    shown.complete_round();
+                    stop.run_until_cancelled(sleep(self.interval)).await;
+                }
                 Ok(()) => break,
                 Err(error) => pause_after(error, &mut failures, failures_max, stop).await?,
             }
@@ -158,13 +202,32 @@ impl Export {
         Ok(())
     }
 
-    fn request(&self) -> Request {
+    fn request(&self) -> anyhow::Result<Request> {
+        for (flag, is_given) in [
+            ("--partition-by", self.partition_by.is_some()),
+            ("--keep-snapshots", self.keep_snapshots.is_some()),
+            ("--catalog-listen", self.ports.catalog_listen.is_some()),
+        ] {
+            ensure!(!is_given || self.format == Some(Output::Iceberg), "{flag} needs --format iceberg");
+        }
         let format = |format| match format {
             Format::Binary => sakia_lake::Format::Binary,
             Format::Text => sakia_lake::Format::Text,
             Format::Json => sakia_lake::Format::Json,
+            Format::Schema => sakia_lake::Format::Schema,
         };
-        Request {
+        let is_directory = matches!(self.target.into, Location::Directory(_));
+        Ok(Request {
+            location: format!("{}{}", if is_directory { "file://" } else { "" }, address(&self.target.into)),
+            output: self.format.map(|format| match format {
+                Output::Parquet => sakia_lake::Output::Parquet,
+                Output::Iceberg => sakia_lake::Output::Iceberg,
+            }),
+            partition_by: self.partition_by.map(|period| match period {
+                Period::Day => sakia_lake::Period::Day,
+                Period::Hour => sakia_lake::Period::Hour,
+            }),
+            keep_snapshots: self.keep_snapshots,
             topics: self.topic.iter().map(|name| name.trim().to_owned()).collect(),
             cut: self.to_cut.clone(),
             key_format: self.key_format.map(format),
@@ -173,7 +236,7 @@ impl Export {
                 Compression::Zstd => sakia_lake::Compression::Zstd,
                 Compression::Snappy => sakia_lake::Compression::Snappy,
             },
-        }
+        })
     }
 }
 
@@ -200,19 +263,20 @@ async fn pause_after(
 }
 
 fn report(export: &sakia_lake::Export) -> Fields {
-    let topic = |topic: &Exported| (topic.name.to_string(), topic.added, topic.unstable_offsets);
-    let missed = export.topics().iter().flat_map(|topic| topic.missed.iter().map(|it| (topic.name.clone(), *it)));
-    fields! {
+    let formats = export.formats();
+    let topics = || export.topics().cloned().collect();
+    let missed = export.topics().flat_map(|topic| topic.missed.iter().map(|it| (topic.name.clone(), *it)));
+    let mut report = fields! {
         cluster_id: uuid::Uuid::from_u128(export.cluster_id()).to_string(),
-        key_format: export.key_format().name(),
-        value_format: export.value_format().name(),
-        topics: Node::table(export.topics().iter().map(topic).collect(), |(name, added, unstable_offsets)| fields! {
-            topic: name.as_str(),
-            records: added.records,
-            files: added.files,
-            invalid_keys: added.invalid_keys,
-            invalid_values: added.invalid_values,
-            unstable_offsets: *unstable_offsets,
+        key_format: formats.key_format.name(),
+        value_format: formats.value_format.name(),
+        topics: Node::table(topics(), |topic: &Report| fields! {
+            topic: &*topic.name,
+            records: topic.added.records,
+            files: topic.added.files,
+            invalid_keys: topic.added.invalid_keys,
+            invalid_values: topic.added.invalid_values,
+            unstable_offsets: topic.unstable_offsets,
         }),
         missed: Node::table(missed.collect(), |(name, missed)| fields! {
             topic: &**name,
@@ -220,5 +284,10 @@ fn report(export: &sakia_lake::Export) -> Fields {
             first_offset: missed.first_offset,
             last_offset: missed.end_offset - 1,
         }),
+    };
+    if formats.output == sakia_lake::Output::Iceberg {
+        let table = |it: &Report| fields! { topic: &*it.name, entry: it.entry, metadata: it.metadata.clone() };
+        report.extend(fields! { tables: Node::table(topics(), table) });
     }
+    report
 }

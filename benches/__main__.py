@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from benches import archive, crowd, failover, fleet, groups, latency, soak, storage, transactions
+from benches import archive, crowd, export, failover, fleet, groups, latency, soak, storage, transactions
 from benches.rig import Figure, Rig
 from harness.broker import Sakia
 from harness.stores import Minio
@@ -24,6 +24,9 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "backfill": storage.backfill,
     "growth": storage.growth,
     "archive": archive.measure,
+    "export": export.measure,
+    "typed": export.typed,
+    "rounds": export.rounds,
     "crowd": crowd.measure,
     "replies": crowd.replies,
 }

@@ -1,4 +1,4 @@
-"""How fast `sakia verify` reads, and how much memory verify, restore and export take, on a store of 2.5 GiB."""
+"""How fast `sakia verify` reads, and how much memory verify and restore take, on a store of 2.5 GiB."""
 
 import time
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ MEMORY_MIB_MAX = 256
 ROUNDS = 5
 
 
-def measure(rig: Rig) -> Iterator[Figure]:
+def fill_store(rig: Rig) -> Bucket:
     # The proxy would be the bottleneck.
     bucket = rig.bucket = replace(rig.bucket, via=None)
     broker = rig.new_broker(tier_interval="5s", history="5s").start()
@@ -36,14 +36,18 @@ def measure(rig: Rig) -> Iterator[Figure]:
     wait_for("the WAL to be empty", lambda: not bucket.keys("wal/"), TIERING_TIMEOUT_S)
     wait_for("merged segments to be collected", lambda: _is_at_rest(bucket), TIERING_TIMEOUT_S)
     broker.stop()
+    return bucket
 
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    bucket = fill_store(rig)
     plain = []
     verifies = []
     peaks = []
     # Taking turns lets a change in the machine's load touch both alike.
     for _ in range(ROUNDS):
         plain.append(min(_plain_gets(bucket, connections) for connections in (4, 16)))
-        seconds, peak = _run(rig, "verify", "--store", bucket.url)
+        seconds, peak = timed(rig, "verify", "--store", bucket.url)
         verifies.append(seconds)
         peaks.append(peak)
     yield Figure("plain parallel GETs of every object, median", STORE_BYTES / MIB / median(plain), "MiB/s")
@@ -52,14 +56,19 @@ def measure(rig: Rig) -> Iterator[Figure]:
     for name, command in [
         ("a restore, verified", ["restore"]),
         ("a restore that looks at every key", ["restore", "--exclude-key", "none"]),
-        ("an export", ["export", "--topic", ",".join(TOPICS)]),
     ]:
-        target = replace(bucket, prefix="target")
-        seconds, peak = _run(rig, *command, "--store", bucket.url, "--into", target.url)
+        seconds, peak = timed_copy(rig, *command)
         yield Figure(name, STORE_BYTES / MIB / seconds, "MiB/s")
         yield Figure("its peak memory", peak, "MiB", goal=MEMORY_MIB_MAX)
-        for key in target.keys():  # noqa: SIM118
-            target.delete(key)
+
+
+def timed_copy(rig: Rig, *command: str) -> tuple[float, float]:
+    """As `timed`, from the rig's bucket into a target that is then emptied."""
+    target = replace(rig.bucket, prefix="target")
+    measured = timed(rig, *command, "--store", rig.bucket.url, "--into", target.url)
+    for key in target.keys():  # noqa: SIM118
+        target.delete(key)
+    return measured
 
 
 def _is_at_rest(bucket: Bucket) -> bool:
@@ -91,7 +100,7 @@ def _plain_gets(bucket: Bucket, connections: int) -> float:
     return time.monotonic() - start
 
 
-def _run(rig: Rig, *arguments: str) -> tuple[float, float]:
+def timed(rig: Rig, *arguments: str) -> tuple[float, float]:
     """A command's seconds, and the most MiB that it had resident."""
     start = time.monotonic()
     with rig.sakia.spawn(*arguments, environment=rig.bucket.environment) as process:

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ class Exporter:
     @property
     def log(self) -> str:
         return self._log.read_text(errors="replace")
+
+    def cpu_s(self) -> float:
+        """By the clock that Linux gives each process, as `clock_getcpuclockid` would name it."""
+        return time.clock_gettime(~self._process.pid << 3 | 2)
 
     def is_running(self) -> bool:
         return self._process.poll() is None

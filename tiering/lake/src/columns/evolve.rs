@@ -1,5 +1,7 @@
 //! How a schema's fields find their columns, and which changes they may make to them: those of Iceberg's version 2.
 
+use std::collections::BTreeSet;
+
 use sakia_schema::{Datum, Field, Type};
 
 use super::layout::{Column, SIDES, TypedColumns};
@@ -87,7 +89,10 @@ impl Fitting {
             format!("the column {path} has the type {from}, which Iceberg cannot change to {to}")
         })?;
         let mut sources = match_fields(&column.children, &field.children);
-        for (at, member) in field.children.iter().enumerate() {
+        // Names that are given up come free first.
+        let mut members: Vec<_> = field.children.iter().enumerate().collect();
+        members.sort_by_key(|(at, _)| !sources.contains(&Some(*at)));
+        for (at, member) in members {
             let place = sources.iter().position(|source| *source == Some(at));
             let place = place.unwrap_or_else(|| {
                 let is_required = field.kind == Type::Map && at == 0;
@@ -146,7 +151,8 @@ fn match_fields(columns: &[Column], fields: &[Field]) -> Vec<Option<usize>> {
 /// Readers take a dot for a step into a struct, and many ignore case. They refuse a table in which two names clash.
 fn free_name(siblings: &[Column], wanted: &str) -> String {
     let mut name = if wanted.is_empty() { "_".into() } else { wanted.replace('.', "_") };
-    while siblings.iter().any(|it| it.name.to_lowercase() == name.to_lowercase()) {
+    let taken: BTreeSet<_> = siblings.iter().map(|it| it.name.to_lowercase()).collect();
+    while taken.contains(&name.to_lowercase()) {
         name.push('_');
     }
     name

@@ -10,6 +10,8 @@
 mod evolve;
 mod layout;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod typist;
 
 pub(crate) use self::evolve::type_name;

@@ -30,7 +30,8 @@ def measure(rig: Rig) -> Iterator[Figure]:
     fill_store(rig)
     command = ["export", "--topic", ",".join(TOPICS)]
     # Taking turns lets a change in the machine's load touch both alike.
-    files, tables = zip(*[[timed_copy(rig, *command, *it) for it in ([], ICEBERG)] for _ in range(TURNS)], strict=True)
+    turns = [(timed_copy(rig, *command), timed_copy(rig, *command, *ICEBERG)) for _ in range(TURNS)]
+    files, tables = zip(*turns, strict=True)
     rates = [STORE_BYTES / MIB / median(seconds for seconds, _ in runs) for runs in (files, tables)]
     for name, rate, runs in zip(["plain files", "tables"], rates, (files, tables), strict=True):
         yield Figure(f"a binary export to {name}, median", rate, "MiB/s")

@@ -93,6 +93,8 @@ def test_avro_has_a_column_for_each_type_before_and_after_a_merge(start_export, 
         {**second, "either": {"int": 3, "string": None}, "lines": [], "stock": []},
         {**third, "stock": []},
     ]
+    for each in expected:
+        each["clock"] = 86_341_000_000
     write(schema, first, second)
     start_export(*ICEBERG, *TYPED).report()
     assert values(table(lake)) == expected[:2]
@@ -175,7 +177,9 @@ def test_what_does_not_decode_or_fit_keeps_its_bytes_and_the_reason(start_export
     good = write(avro(total="long"), {"total": 7})
     other = write(avro(total="string", more="int"), {"total": "7", "more": 1})
     client.produce(topic, batch(Record(None), b"", framed(999, b"\0"), framed(good, b""), framed(good, b"\x02\x02")))
-    report = start_export().report()
+    exporter = start_export()
+    report = exporter.report()
+    assert "go to a raw column" in exporter.log
     assert (report["topics"][0]["records"], report["topics"][0]["invalid_values"]) == (7, 5)
     read = table(lake)
     assert scan(read, "value", "value_raw", "value_schema_id") == [
@@ -197,6 +201,16 @@ def test_what_does_not_decode_or_fit_keeps_its_bytes_and_the_reason(start_export
         "the cluster's registry has no schema 999",
         'field "total": the payload ends too soon',
         "the record ends before its payload does, with 1 of 2 bytes left",
+    ]
+
+
+def test_a_date_that_readers_cannot_show_is_null_beside_its_bytes(start_export, write, lake):
+    schema = avro(day=logical("int", "date"), at=logical("long", "timestamp-millis"))
+    write(schema, {"day": 2**31 - 1, "at": 0}, {"day": 0, "at": 2**63 - 1})
+    start_export(*ICEBERG, *TYPED).report()
+    assert clickhouse(lake, "SELECT value.day, toYear(value.at), value_error, value_raw > '' FROM TABLE") == [
+        [None, 1970, 'field "day": it lies outside the years 1 to 9999', 1],
+        ["1970-01-01", None, 'field "at": it lies outside the years 1 to 9999', 1],
     ]
 
 
@@ -222,8 +236,15 @@ def test_protobuf_fields_keep_their_columns_by_number(start_export, write, lake)
 
 def test_json_names_that_readers_would_confuse_get_columns_of_their_own(start_export, write, lake):
     inner = {"type": "object", "properties": {"b": {"type": "integer"}}}
-    names = {"a": inner, "a.b": {"type": "number"}, "a_b": {"type": "boolean"}, "A": {"type": "string"}, "": {}}
-    whole = {"a": {"b": 1}, "a.b": 2.5, "a_b": True, "A": "upper", "": [1, "x"]}
+    names = {
+        "a": inner,
+        "a.b": {"type": "number"},
+        "a_b": {"type": "boolean"},
+        "A": {"type": "string"},
+        "": {},
+        "null": {},
+    }
+    whole = {"a": {"b": 1}, "a.b": 2.5, "a_b": True, "A": "upper", "": [1, "x"], "null": 0}
     schema = json_schema({"type": "object", "properties": names})
     write(schema, json.dumps(whole).encode(), b'{"A": "more", "unlisted": 1}')
     start_export(*ICEBERG, *TYPED).report()
@@ -231,7 +252,9 @@ def test_json_names_that_readers_would_confuse_get_columns_of_their_own(start_ex
     start_export().report()
     assert len(metadata(lake)["schemas"]) == 1
     found = scan(table(lake), "value", "value_error")
-    assert found[0] == found[2] == ({"_": '[1,"x"]', "A": "upper", "a_": {"b": 1}, "a_b": 2.5, "a_b_": True}, None)
+    expected = {"_2": '[1,"x"]', "A": "upper", "a_2": {"b": 1}, "a_b": 2.5, "a_b_2": True, "null_2": "0"}
+    assert found[0] == found[2] == (expected, None)
+    assert clickhouse(lake, "SELECT count(value.null_2) FROM TABLE") == [[2]]
     assert found[1][0]["A"] == "more" and found[1][1]
 
 

@@ -153,6 +153,7 @@ def test_a_target_is_not_mixed_with_another_kind_or_another_writer(start_export,
     for flags in (["--partition-by", "day"], ["--keep-snapshots", "5"]):
         assert f"{flags[0]} needs --format iceberg" in refusal(start_export(*flags))
     assert "--keep-snapshots" in refusal(start_export(*ICEBERG, "--keep-snapshots", "1"))
+    assert 'cut off at "#"' in refusal(start_export(*ICEBERG, into=Directory(lake.path / "#1")))
     assert not lake.path.exists()
     start_export(*ICEBERG).report()
     assert "was started with --format iceberg" in refusal(start_export("--format", "parquet"))
@@ -164,9 +165,9 @@ def test_a_target_is_not_mixed_with_another_kind_or_another_writer(start_export,
     (listed,) = (snapshot["manifest-list"] for snapshot in metadata(lake)["snapshots"])
     sound = lake.read(key_of(listed))
     lake.write(key_of(listed), sound[:-1])
-    assert f"{key_of(listed)} in the target is not as an export wrote it" in refusal(start_export())
+    assert f"{key_of(listed)} in the target is damaged" in refusal(start_export())
     lake.delete(key_of(listed))
-    assert f"{key_of(listed)} is missing from the target" in refusal(start_export())
+    assert f"{key_of(listed)} in the target is missing" in refusal(start_export())
     lake.write(key_of(listed), sound)
     foreign = metadata(lake)
     foreign["snapshots"][-1]["summary"] = {"operation": "delete"}

@@ -8,7 +8,7 @@ import pytest
 
 from harness.batches import Record, batch, now_ms
 from harness.broker import metric_in
-from harness.export import added, refusal
+from harness.export import added, files, refusal
 from harness.iceberg import ICEBERG, catalog, clickhouse, metadata, needed, scan, stored, table, values, version
 from harness.net import Port, http_get
 from harness.proxy import Faults
@@ -38,7 +38,7 @@ def pair(client):
 def test_a_kill_at_any_write_loses_and_repeats_nothing(start_export, client, pair, bucket, proxy, fault):
     """A held PUT lands after the run that follows the kill, and a dropped one never."""
     expected = []
-    for step in [".parquet", "-1-small.avro", "-0.avro", "left/metadata/v", "right/metadata/v"]:
+    for step in [".parquet", "-1-small0.avro", "-0.avro", "left/metadata/v", "right/metadata/v"]:
         expected += [step.encode(), b"after"]
         for name in BOTH.split(","):
             client.append(name, expected[-2])
@@ -151,6 +151,42 @@ def test_a_transaction_waits_in_every_table_for_its_scheduled_records(
     assert both(lake) == [[b"due", b"waits", b"plain"], [b"due", b"due, but waits", b"tomorrow"]]
 
 
+def test_two_rounds_of_one_entry_are_told_apart(start_export, client, bucket):
+    """Records come due with no new entry."""
+    for name in BOTH.split(","):
+        client.create_topic(name, 1, {"delivery.mode": "scheduled"})
+    writer = Transactor(client, "writer", 2)
+    due_ms = now_ms() + 3000
+    for name in BOTH.split(","):
+        writer.write(name, Record(b"soon", timestamp=due_ms))
+    writer.commit()
+    start_export(*ICEBERG, into=bucket, topic=BOTH).report()
+    wait_for("the records to be due", lambda: now_ms() > due_ms + 1000)
+    start_export(into=bucket, topic=BOTH).report()
+    rounds = {}
+    for name in BOTH.split(","):
+        read = table(bucket, name)
+        for each in read.snapshots():
+            rounds.setdefault(each.summary["sakia.round"], []).append(values(read, snapshot_id=each.snapshot_id))
+    assert all(len(found) == 2 and found[0] == found[1] for found in rounds.values()), rounds
+    assert rounds[max(rounds)] == [[b"soon"]] * 2
+
+
+def test_a_damaged_file_stops_only_its_own_merge(start_export, client, topic, lake):
+    def write(*days):
+        client.produce(topic, batch(*(Record(b"v", timestamp=day * 86_400_000) for day in days)))
+
+    write(1, 2)
+    start_export(*ICEBERG).report()
+    damaged = files(lake)[0]
+    lake.write(damaged, bytes(len(lake.read(damaged))))
+    write(1, 2)
+    exporter = start_export()
+    assert added(exporter) == 2
+    assert f"{damaged} in the target is damaged, and its table needs it" in exporter.log
+    assert sorted(task.file.record_count for task in table(lake).scan().plan_files()) == [1, 1, 2]
+
+
 def test_a_cut_tags_the_snapshots_and_they_outlive_the_others(
     start_export, sakia, broker, directory, client, pair, lake
 ):
@@ -222,7 +258,7 @@ def test_a_target_that_may_not_delete_still_gets_its_records(start_export, clien
 
 
 def test_the_catalog_serves_whole_rounds_to_its_token_and_changes_nothing(
-    start_export, client, pair, store, bucket, lake, cleanup, tmp_path
+    start_export, sakia, broker, directory, client, pair, store, bucket, lake, cleanup, tmp_path
 ):
     from pyiceberg.exceptions import ForbiddenError, NoSuchNamespaceError, NoSuchTableError, UnauthorizedError
 
@@ -253,6 +289,9 @@ def test_the_catalog_serves_whole_rounds_to_its_token_and_changes_nothing(
     client.append("left", b"two")
     wait_for("the next round", lambda: values(left.refresh()) == [b"one", b"two"])
     assert rest.load_table("kafka.right").current_snapshot().summary["sakia.entry"] == entries(into)[0]
+    Operator(sakia, broker, directory).run("cut take nightly")
+    start_export("--to-cut", "nightly", into=into, topic=BOTH).report()
+    wait_for("another export's tag", lambda: "nightly" in left.refresh().refs())
     assert "sesame" not in follower.log
 
 

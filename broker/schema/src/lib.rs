@@ -33,7 +33,10 @@ pub use self::frame::{Frame, SchemaName, Side, framed};
 use self::limits::BREAKS_MAX;
 pub use self::limits::{BODY_BYTES_MAX, BODY_DEPTH_MAX, REFERENCES_MAX, SCHEMA_BYTES_MAX, SCHEMA_DEPTH_MAX};
 pub use self::plain::plain_json;
-pub use self::typed::{Datum, FIELDS_DEPTH_MAX, FIELDS_MAX, Field, TYPED_BYTES_MAX, TYPED_VALUES_MAX, Type, Typed};
+pub use self::typed::{
+    DAY_MICROS, Datum, FIELDS_DEPTH_MAX, FIELDS_MAX, Field, READABLE_DAYS, TYPED_BYTES_MAX, TYPED_VALUES_MAX, Type,
+    Typed,
+};
 
 /// Names in a reason come from a client, and can be as long as a schema.
 const REASON_BYTES_MAX: usize = 500;

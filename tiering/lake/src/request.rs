@@ -16,6 +16,7 @@ pub struct Request {
     pub partition_by: Option<Period>,
     /// How many of a table's snapshots stay readable. At least 2.
     pub keep_snapshots: Option<u32>,
+    pub has_catalog: bool,
     pub compression: Compression,
     /// The target's URI, by which a table names its files.
     pub location: String,

@@ -80,7 +80,7 @@ impl Format for Avro {
 
     fn typed<'a>(&'a self, payload: &'a [u8]) -> Result<Typed<'a>, String> {
         let root = self.root.get_or_init(|| typed::root(&self.types)).as_ref().map_err(String::clone)?;
-        Ok(Typed { message: 0, root, datum: typed::datum(&self.types, root, payload)?, lacks: None })
+        Ok(typed::typed(&self.types, root, payload)?)
     }
 
     fn encode(&self, json: &str, _: Option<&str>) -> Result<Vec<u8>, String> {

@@ -7,9 +7,7 @@ use super::name::Name;
 use super::read::Reader;
 use super::types::{Id, NULL, Type, Types};
 use crate::fault::{Outcome, fault};
-use crate::typed::{Budget, Builder, Datum, Field, Type as Column};
-
-const DAY_MICROS: i64 = 86_400_000_000;
+use crate::typed::{Budget, Builder, DAY_MICROS, Datum, Field, Type as Column, Typed};
 
 pub(super) fn root(types: &Types) -> Result<Field, String> {
     Ok(field(types, &mut Builder::new(), types.root)?)
@@ -67,14 +65,12 @@ fn only(branches: &[Id]) -> Option<Id> {
     }
 }
 
-pub(super) fn datum<'a>(types: &'a Types, root: &Field, payload: &'a [u8]) -> Outcome<Datum<'a>> {
+pub(super) fn typed<'a>(types: &'a Types, root: &'a Field, payload: &'a [u8]) -> Outcome<Typed<'a>> {
     let mut walk = Walk { types, reader: Reader::new(types, payload), budget: Budget::new() };
-    if types.is_raw() {
-        return walk.bytes(types.root, root, payload.len());
-    }
-    let datum = walk.value(types.root, root, 0)?;
+    let datum =
+        if types.is_raw() { walk.bytes(types.root, root, payload.len()) } else { walk.value(types.root, root, 0) }?;
     walk.reader.end(payload)?;
-    Ok(datum)
+    Ok(Typed { message: 0, root, datum, lacks: walk.budget.lacks })
 }
 
 struct Walk<'a> {
@@ -89,8 +85,8 @@ impl<'a> Walk<'a> {
         Ok(match (&self.types[id], &field.children[..]) {
             (Type::Null, _) => Datum::Null,
             (Type::Boolean, _) => Datum::Integer(self.reader.boolean()?.into()),
-            (Type::Int, _) => self.integer(id, 32)?,
-            (Type::Long, _) => self.integer(id, 64)?,
+            (Type::Int, _) => self.integer(id, field, 32)?,
+            (Type::Long, _) => self.integer(id, field, 64)?,
             (Type::Float, _) => Datum::Float(f32::from_le_bytes(self.reader.array()?).into()),
             (Type::Double, _) => Datum::Float(f64::from_le_bytes(self.reader.array()?)),
             (Type::Bytes, _) => self.reader.length().and_then(|length| self.bytes(id, field, length))?,
@@ -146,16 +142,20 @@ impl<'a> Walk<'a> {
         Ok(items)
     }
 
-    fn integer(&mut self, id: Id, bits: u32) -> Outcome<Datum<'a>> {
+    fn integer(&mut self, id: Id, field: &Field, bits: u32) -> Outcome<Datum<'a>> {
         let number = self.reader.varint(bits)?;
-        let Some(&Logical::Time { column, micros }) = self.types.logical.get(&id) else {
-            return Ok(Datum::Integer(number));
+        let scaled = match self.types.logical.get(&id) {
+            Some(&Logical::Time { micros, .. }) => number.checked_mul(micros),
+            _ => Some(number),
         };
-        let micros = number.checked_mul(micros).filter(|it| column != Column::Time || (0..DAY_MICROS).contains(it));
-        micros.map(Datum::Integer).ok_or_else(|| match column {
-            Column::Time => fault("a time is not within a day"),
-            _ => fault("a timestamp does not fit 64 bits as microseconds"),
-        })
+        match field.kind {
+            Column::Date | Column::Timestamp | Column::LocalTimestamp => Ok(self.budget.moment(field, scaled)),
+            Column::Time => {
+                let time = scaled.filter(|it| (0..DAY_MICROS).contains(it));
+                time.map(Datum::Integer).ok_or_else(|| fault("a time is not within a day"))
+            }
+            _ => Ok(Datum::Integer(number)),
+        }
     }
 
     fn bytes(&mut self, id: Id, field: &Field, length: usize) -> Outcome<Datum<'a>> {

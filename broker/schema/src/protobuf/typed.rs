@@ -170,11 +170,11 @@ impl Converter<'_> {
         let seconds = message.get_field_by_number(1).and_then(|it| it.as_i64());
         let nanos = message.get_field_by_number(2).and_then(|it| it.as_i32());
         let nanos = nanos.filter(|it| (0..1_000_000_000).contains(it)).map(i64::from);
-        if nanos.is_some_and(|it| it % 1000 != 0) {
+        let nanos = nanos.ok_or_else(|| fault("a timestamp's nanos are out of range"))?;
+        if nanos % 1000 != 0 {
             self.budget.lack(field, "a timestamp has digits below a microsecond");
         }
-        let micros = || seconds?.checked_mul(1_000_000)?.checked_add(nanos? / 1000);
-        micros().map(Datum::Integer).ok_or_else(|| fault("a timestamp's seconds or nanos are out of range"))
+        Ok(self.budget.moment(field, seconds.and_then(|it| it.checked_mul(1_000_000)?.checked_add(nanos / 1000))))
     }
 
     fn json(&mut self, message: &DynamicMessage, depth: usize) -> Outcome<Datum<'static>> {

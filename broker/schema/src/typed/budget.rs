@@ -1,6 +1,6 @@
 //! What one record may still take while it is decoded, and what its datum lacks.
 
-use super::{Datum, Field};
+use super::{DAY_MICROS, Datum, Field, READABLE_DAYS, Type};
 use crate::fault::{Outcome, fault};
 
 /// About how much memory one record may take while it is decoded.
@@ -43,6 +43,17 @@ impl Budget {
         let bytes = bytes.into();
         self.spend(bytes.capacity())?;
         Ok(Datum::Bytes(bytes.into()))
+    }
+
+    /// A date or a timestamp, which is `None` if it has overflowed.
+    pub(crate) fn moment(&mut self, field: &Field, number: Option<i64>) -> Datum<'static> {
+        let units_per_day = if field.kind == Type::Date { 1 } else { DAY_MICROS };
+        number.filter(|it| READABLE_DAYS.contains(&it.div_euclid(units_per_day))).map(Datum::Integer).unwrap_or_else(
+            || {
+                self.lack(field, "it lies outside the years 1 to 9999");
+                Datum::Null
+            },
+        )
     }
 
     /// Keeps the first reason.

@@ -12,6 +12,7 @@ mod tests;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,10 @@ pub(crate) use self::budget::Budget;
 pub use self::budget::{TYPED_BYTES_MAX, TYPED_VALUES_MAX};
 pub(crate) use self::builder::Builder;
 pub use self::builder::{FIELDS_DEPTH_MAX, FIELDS_MAX};
+
+pub const DAY_MICROS: i64 = 86_400_000_000;
+/// The years 1 to 9999, in days from 1970. Some readers fail a whole query for one value outside them.
+pub const READABLE_DAYS: Range<i64> = -719_162..2_932_897;
 
 /// A `Timestamp` is an instant in UTC, and a `LocalTimestamp` has no time zone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

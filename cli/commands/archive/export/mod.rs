@@ -69,7 +69,7 @@ pub struct Export {
     partition_by: Option<Period>,
 
     /// With --format iceberg, how many rounds a table stays readable as it was [default: as last given, or 100]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(2..=10_000), help_heading = HEADING)]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(2..=2000), help_heading = HEADING)]
     keep_snapshots: Option<u32>,
 
     /// How new files are compressed
@@ -217,8 +217,14 @@ impl Export {
             Format::Schema => sakia_lake::Format::Schema,
         };
         let is_directory = matches!(self.target.into, Location::Directory(_));
+        let location = format!("{}{}", if is_directory { "file://" } else { "" }, address(&self.target.into));
+        ensure!(
+            self.format != Some(Output::Iceberg) || !location.contains(['#', '?']),
+            "a table names its files by {location}, which its readers would cut off at \"#\" or \"?\"; choose another --into"
+        );
         Ok(Request {
-            location: format!("{}{}", if is_directory { "file://" } else { "" }, address(&self.target.into)),
+            location,
+            has_catalog: self.ports.catalog_listen.is_some(),
             output: self.format.map(|format| match format {
                 Output::Parquet => sakia_lake::Output::Parquet,
                 Output::Iceberg => sakia_lake::Output::Iceberg,

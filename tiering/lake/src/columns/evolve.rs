@@ -8,6 +8,8 @@ use super::layout::{Column, SIDES, TypedColumns};
 
 /// Of `key` and `value` together, at all depths, over all the schemas that they have held.
 const COLUMNS_MAX: i32 = 2000;
+/// A file repeats a name for each column beneath it, in each row group.
+const NAME_BYTES_MAX: usize = 128;
 
 /// Where in a datum a column's cells are.
 #[derive(Debug)]
@@ -128,10 +130,14 @@ impl Fitting {
 
 /// For each column, the field that it holds. A surer sign comes first, and no two columns get one field.
 fn match_fields(columns: &[Column], fields: &[Field]) -> Vec<Option<usize>> {
+    /// Protobuf changes a type by giving the name to a new field.
+    fn has_name(column: &Column, field: &Field) -> bool {
+        column.known_as.contains(&field.name) && (field.identity.is_none() || widest(column.kind, field.kind).is_some())
+    }
     let signs: [fn(&Column, &Field) -> bool; 4] = [
         |column, field| field.identity.iter().any(|it| column.known_as.contains(it)),
-        |column, field| column.name == field.name && column.known_as.contains(&field.name),
-        |column, field| column.known_as.contains(&field.name),
+        |column, field| column.name == field.name && has_name(column, field),
+        has_name,
         |column, field| field.aliases.iter().any(|it| column.known_as.contains(it)),
     ];
     let mut sources = vec![None; columns.len()];
@@ -148,14 +154,14 @@ fn match_fields(columns: &[Column], fields: &[Field]) -> Vec<Option<usize>> {
     sources
 }
 
-/// Readers take a dot for a step into a struct, and many ignore case. They refuse a table in which two names clash.
+/// Readers take a dot for a step into a struct, and many ignore case. They refuse a table in which two names clash, and
+/// ClickHouse one with a field `null`.
 fn free_name(siblings: &[Column], wanted: &str) -> String {
-    let mut name = if wanted.is_empty() { "_".into() } else { wanted.replace('.', "_") };
-    let taken: BTreeSet<_> = siblings.iter().map(|it| it.name.to_lowercase()).collect();
-    while taken.contains(&name.to_lowercase()) {
-        name.push('_');
-    }
-    name
+    let wanted = wanted[..wanted.floor_char_boundary(NAME_BYTES_MAX)].replace('.', "_");
+    let taken = siblings.iter().map(|it| it.name.to_lowercase()).chain(["".into(), "null".into()]);
+    let taken: BTreeSet<_> = taken.collect();
+    let mut names = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}_{number}")));
+    names.find(|name| !taken.contains(&name.to_lowercase())).unwrap_or_default()
 }
 
 /// The type of a column that also holds a field's values.

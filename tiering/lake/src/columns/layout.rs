@@ -1,8 +1,6 @@
 //! The columns of a file: those that every record has, and those that schemas have brought.
 
-use std::ops::Range;
-
-use sakia_schema::{Side, Type};
+use sakia_schema::{DAY_MICROS, READABLE_DAYS, Side, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Format, Formats, is_default};
@@ -12,8 +10,6 @@ pub(super) const NO_TIMESTAMP: i64 = -1;
 pub(crate) const TIMESTAMP_ID: i32 = 3;
 /// The typed columns have the ids above it.
 const FIXED_ID_MAX: i32 = 16;
-/// The years 1 to 9999, which is all that many readers can show.
-const TABLE_TIMESTAMPS_MS: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
 /// A stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,13 +41,15 @@ pub(crate) struct TypedColumns {
 pub(crate) struct Layout {
     pub formats: Formats,
     pub columns: Vec<Column>,
+    /// Ids only rise, so this tells which columns it has.
+    pub last_id: i32,
     /// Of `key` and `value`.
     pub(super) widths: [usize; 2],
 }
 
 /// A record's timestamp, if a table's `timestamp` column can hold it.
 pub(crate) fn table_timestamp(timestamp_ms: i64) -> Option<i64> {
-    Some(timestamp_ms).filter(|it| *it != NO_TIMESTAMP && TABLE_TIMESTAMPS_MS.contains(it))
+    Some(timestamp_ms).filter(|it| *it != NO_TIMESTAMP && READABLE_DAYS.contains(&it.div_euclid(DAY_MICROS / 1000)))
 }
 
 impl Default for TypedColumns {
@@ -108,7 +106,16 @@ impl Layout {
         }
         last.extend(formats.is_iceberg().then(|| Column::new(FIXED_ID_MAX, "timestamp_raw", Type::Long)));
         columns.append(&mut last);
-        Layout { formats, columns, widths }
+        Layout { formats, columns, last_id: typed.last_id, widths }
+    }
+
+    /// As it was before later columns were added, though with their present names and types. It takes no records.
+    pub(crate) fn as_of(&self, last_id: i32) -> Layout {
+        fn kept(columns: &[Column], last_id: i32) -> Vec<Column> {
+            let columns = columns.iter().filter(|it| it.id <= last_id);
+            columns.map(|it| Column { children: kept(&it.children, last_id), ..it.clone() }).collect()
+        }
+        Layout { columns: kept(&self.columns, last_id), last_id, ..*self }
     }
 
     pub(crate) fn width(&self) -> usize {

@@ -6,7 +6,7 @@ use sakia_records::Record;
 use sakia_schema::Datum;
 
 use super::evolve::Binding;
-use super::layout::{Column, Layout, NO_TIMESTAMP, table_timestamp};
+use super::layout::{Layout, NO_TIMESTAMP, table_timestamp};
 use crate::exported::Added;
 use crate::format::Format;
 
@@ -114,27 +114,6 @@ fn push_nested(binding: &Binding, datum: &Datum, mut levels: Levels, leaves: &mu
     }
 }
 
-/// Gives a null to each column that has fewer cells than its siblings, wherever their parent is there.
-fn pad(columns: &[Column], parent: Levels, mut leaves: &mut [Leaf], starts: &[usize]) {
-    let is_read = |(leaf, start): &(&Leaf, &usize)| leaf.definitions.len() > **start;
-    let Some((sibling, &start)) = leaves.iter().zip(starts).find(is_read) else { return };
-    let cells = sibling.definitions[start..].iter().zip(&sibling.repetitions[start..]);
-    let nulls: Vec<_> =
-        cells.filter(|it| *it.1 <= parent.lists).map(|it| (parent.definition.min(*it.0), *it.1)).collect();
-    let mut starts = starts;
-    for column in columns {
-        let own = next(&mut leaves, column.width());
-        let own_starts = starts.split_off(..own.len()).unwrap_or_default();
-        if !own.iter().zip(own_starts).any(|it| is_read(&it)) {
-            own.iter_mut().for_each(|leaf| nulls.iter().for_each(|it| leaf.push(it.0, it.1, &Datum::Null)));
-        } else if !column.children.is_empty() {
-            let step = i16::from(column.is_repeated());
-            let definition = parent.definition + i16::from(!column.is_required) + step;
-            pad(&column.children, Levels { definition, lists: parent.lists + step, ..parent }, own, own_starts);
-        }
-    }
-}
-
 impl Rows {
     pub(crate) fn new(layout: Arc<Layout>) -> Rows {
         Rows { leaves: vec![Leaf::default(); layout.width()], layout, added: Added { files: 1, ..Added::default() } }
@@ -180,16 +159,6 @@ impl Rows {
         push_plain(leaves, &integer(stated.filter(|_| timestamp.is_none())));
         let [invalid_keys, invalid_values] = cells.each_ref().map(|cell| cell.raw.is_some().into());
         self.added += Added { files: 0, records: 1, invalid_keys, invalid_values };
-    }
-
-    /// Adds the rows of another file, and counts them. `read` adds to the leaves that it has, and the others get nulls.
-    pub(crate) fn extend<E>(&mut self, read: impl FnOnce(&mut [Leaf]) -> Result<(), E>) -> Result<u64, E> {
-        let starts: Vec<_> = self.leaves.iter().map(|leaf| leaf.definitions.len()).collect();
-        read(&mut self.leaves)?;
-        pad(&self.layout.columns, Levels::default(), &mut self.leaves, &starts);
-        let records = (self.leaves[0].definitions.len() - starts[0]) as u64;
-        self.added.records += records;
-        Ok(records)
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

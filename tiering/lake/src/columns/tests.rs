@@ -43,6 +43,19 @@ fn a_name_that_is_used_again_for_another_number_gets_a_column_of_its_own() {
 }
 
 #[test]
+fn a_new_number_with_another_type_gets_a_column_of_its_own() {
+    let retyped = Field { kind: Type::String, ..numbered("id", 2) };
+    assert_eq!(names(&fitted(&[(1, root([numbered("id", 1)])), (2, root([retyped]))]).unwrap()), ["id", "id_2"]);
+}
+
+#[test]
+fn long_names_are_cut_short_and_stay_apart() {
+    let long = |end: char| field(&format!("{}{end}", "é".repeat(64)), Type::Int, Vec::new());
+    let columns = fitted(&[(1, root([long('a'), long('b')]))]).unwrap();
+    assert_eq!(names(&columns), ["é".repeat(64), "é".repeat(64) + "_2"]);
+}
+
+#[test]
 fn a_map_keeps_the_type_of_its_keys() {
     let map = |key, value| field("", Type::Map, vec![field("key", key, Vec::new()), field("value", value, Vec::new())]);
     assert!(fitted(&[(1, map(Type::Int, Type::Int)), (2, map(Type::Int, Type::Long))]).is_ok());

@@ -113,6 +113,9 @@ impl<'state> Typist<'state> {
                 Ok((columns, _)) if columns != self.columns => return Err(columns.into()),
                 fitted => fitted.map(|(_, binding)| Arc::new(binding)),
             };
+            if let Err(reason) = &binding {
+                tracing::warn!(schema = id, ?reason, "the records of a schema go to a raw column");
+            }
             if self.bindings.len() >= BINDINGS_MAX {
                 self.bindings.clear();
             }

@@ -127,7 +127,7 @@ impl<'job> Pass<'job> {
     ) -> Result<(), Halt> {
         let partition = self.partition(goal);
         let mut reached = start.max(log.start()).min(goal.end);
-        let mut file = self.file(goal, typist, start, reached)?;
+        let mut file = self.file(goal, typist, start, reached);
         let is_next = |read: &Result<Part, _>| !matches!(read, Ok(part) if part.span.partition != partition);
         while let Some(read) = self.stop.run_until_cancelled(parts.as_mut().next_if(is_next)).await.ok_or(Halt::Quit)? {
             let part = match read.and_then(|part| Ok(part.whole()?)) {
@@ -203,15 +203,15 @@ impl<'job> Pass<'job> {
         Ok(())
     }
 
-    fn file(&self, goal: Goal, typist: &Typist, start: Offset, first: Offset) -> Result<File, ArchiveError> {
+    fn file(&self, goal: Goal, typist: &Typist, start: Offset, first: Offset) -> File {
         let writer = self.topics[goal.topic].writer.clone();
         let footer = Footer { start_offset: start.0, first_offset: first.0, writer, ..Footer::default() };
-        Ok(File { draft: Draft::new(typist.layout(), self.target.compression)?, footer })
+        File { draft: Draft::new(typist.layout(), self.target.compression), footer }
     }
 
     /// Leaves a file with no record in it, and with the typist's columns.
     async fn cut_file(&mut self, goal: Goal, typist: &Typist<'_>, file: &mut File, at: Offset) -> Result<(), Halt> {
-        let next = self.file(goal, typist, at, at)?;
+        let next = self.file(goal, typist, at, at);
         if file.draft.is_empty() {
             file.draft = next.draft;
             return Ok(());

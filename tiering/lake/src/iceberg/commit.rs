@@ -10,15 +10,17 @@ use sakia_archive::ArchiveError;
 use super::avro;
 use super::manifest::{ADDED, DELETED, Entry, Manifest, Partition, entry_schema, list_schema, tally};
 use super::metadata::{APPEND, KEEP_PROPERTY, Metadata, Properties, Snapshot};
-use super::names::{Attempt, Name, is_small};
+use super::names::{Attempt, Name};
 use super::position::Position;
-use super::table::{COLUMNS, ENTRY, MISSED, Table, summary_of};
+use super::table::{COLUMNS, MISSED, Round, Table, summary_of};
 use crate::columns::{Layout, TypedColumns};
 use crate::exported::{Added, Missed};
 use crate::target::{contended, json};
 
 /// Of a full manifest.
 const MANIFEST_FILES: usize = 128;
+/// Of those that one merge reads. Their entries are in memory.
+const OPENED_MAX: usize = 32;
 const MISSED_PER_PARTITION_MAX: usize = 16;
 
 /// A snapshot's files: the manifests that it keeps as they are, and the entries that it writes anew.
@@ -41,7 +43,7 @@ pub(super) struct Change {
 #[derive(Clone, Copy)]
 pub(super) struct Stamp<'goal> {
     /// `None` while the round is unfinished.
-    pub entry: Option<u64>,
+    pub round: Option<Round>,
     pub cut: Option<&'goal str>,
     pub time_ms: i64,
 }
@@ -54,26 +56,41 @@ pub(super) struct Prepared {
 }
 
 impl Table {
-    /// With `opened`, it reads the manifests that are not full, and those with small files of these partitions. So
-    /// manifests merge, and the work does not grow with the table.
-    pub(super) async fn contents(&self, opened: Option<&BTreeSet<Partition>>) -> Result<Contents, ArchiveError> {
+    /// Reads the manifests that are not full, and the newest with small files of these partitions. So manifests merge,
+    /// and the work does not grow with the table.
+    pub(super) async fn contents(&self, merged: &BTreeSet<Partition>) -> Result<Contents, ArchiveError> {
         let mut contents = Contents::default();
         let Some(head) = self.metadata.head() else { return Ok(contents) };
-        for manifest in self.manifests(head).await? {
-            let is_full = manifest.files() >= MANIFEST_FILES as u64;
-            if opened.is_some_and(|it| !is_full || is_small(&manifest.manifest_path) && manifest.may_hold(it)) {
+        for manifest in self.manifests(head).await?.into_iter().rev() {
+            let has_room = contents.entries.len() < OPENED_MAX * MANIFEST_FILES;
+            if manifest.files() < MANIFEST_FILES as u64 || has_room && manifest.may_hold_small(merged) {
                 contents.entries.extend(self.entries(&manifest).await?);
             } else {
                 contents.kept.push(manifest);
             }
         }
+        contents.kept.reverse();
         Ok(contents)
+    }
+
+    /// Prepares a snapshot that adds the change's entries to the table's.
+    pub(super) async fn append(&mut self, mut change: Change, stamp: Stamp<'_>) -> Result<Prepared, ArchiveError> {
+        let Contents { kept, entries } = &mut change.contents;
+        self.written.extend(entries.iter().map(Entry::partition));
+        if let Some(head) = self.metadata.head().filter(|_| entries.is_empty()) {
+            *kept = self.manifests(head).await?;
+        } else {
+            let mut before = self.contents(&BTreeSet::new()).await?;
+            *kept = before.kept;
+            entries.append(&mut before.entries);
+        }
+        self.prepare(change, stamp).await
     }
 
     pub(super) async fn prepare(&self, change: Change, stamp: Stamp<'_>) -> Result<Prepared, ArchiveError> {
         let Change { attempt, contents, added, columns, positions, missed } = change;
         let mut metadata = self.metadata.clone();
-        metadata.set_schema(&Layout::new(self.target.formats, &columns), columns.last_id);
+        metadata.set_schema(&Layout::new(self.target.formats, &columns));
         let missed: Vec<_> = self.missed.iter().chain(&missed).collect::<BTreeSet<_>>().into_iter().collect();
         let by_partition = missed.chunk_by(|one, next| one.partition == next.partition);
         let missed: Vec<_> =
@@ -83,7 +100,7 @@ impl Table {
 
         let mut summary = summary_of(&positions)?;
         summary.extend(counts(&contents));
-        summary.extend(stamp.entry.map(|entry| (ENTRY.into(), entry.to_string())));
+        summary.extend(stamp.round.into_iter().flat_map(Round::summary));
         summary.extend(stamp.cut.map(|cut| ("sakia.cut".into(), cut.into())));
         let snapshot = Snapshot {
             snapshot_id: attempt.snapshot_id,
@@ -94,7 +111,7 @@ impl Table {
             summary,
             schema_id: metadata.current_schema_id,
         };
-        metadata.add(snapshot, stamp.entry.is_some(), stamp.cut);
+        metadata.add(snapshot, stamp.round.is_some(), stamp.cut);
         Ok(Prepared { attempt, added, json: json(&metadata)? })
     }
 
@@ -115,9 +132,8 @@ impl Table {
         attempt: Attempt,
         Contents { mut kept, mut entries }: Contents,
     ) -> Result<String, ArchiveError> {
-        let is_small = |entry: &Entry| is_small(&entry.data_file.file_path);
         // What is likeliest to change comes last, in the one manifest that is not full.
-        entries.sort_by_key(|entry| (entry.status == DELETED, is_small(entry), entry.partition()));
+        entries.sort_by_key(|entry| (entry.status == DELETED, entry.small().is_some(), entry.partition()));
         let schema = entry_schema(self.target.formats.partition_by);
         let header = [
             ("schema", json(&metadata.schemas.last())?),
@@ -128,7 +144,8 @@ impl Table {
             ("content", "data".into()),
         ];
         for (number, entries) in (1..).zip(entries.chunks(MANIFEST_FILES)) {
-            let key = self.folder.manifest(Name { attempt, number, is_small: entries.iter().any(is_small) });
+            let small = entries.iter().find_map(Entry::small).and(Some(0));
+            let key = self.folder.manifest(Name { attempt, number, small });
             let file = avro::write(&schema, &header, entries, attempt.snapshot_id)?;
             kept.push(Manifest::of(attempt, self.folder.uri(&key), file.len(), entries));
             self.target.put(&key, file).await?;
@@ -138,7 +155,7 @@ impl Table {
             ("sequence-number", attempt.version.to_string()),
             ("format-version", "2".into()),
         ];
-        let key = self.folder.manifest(Name { attempt, number: 0, is_small: false });
+        let key = self.folder.manifest(Name { attempt, number: 0, small: None });
         self.target.put(&key, avro::write(&list_schema(), &header, &kept, attempt.snapshot_id)?).await?;
         Ok(self.folder.uri(&key))
     }

@@ -1,12 +1,12 @@
 //! The records of manifests and manifest lists, with the field ids of Iceberg's specification. A stored format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::avro::{bytes_of, text_of};
-use super::names::Attempt;
+use super::names::{Attempt, small};
 use crate::format::Period;
 use crate::parquet::{Finished, Summary};
 
@@ -107,6 +107,16 @@ impl Entry {
         Entry { status: ADDED, snapshot_id, sequence_number: version, file_sequence_number: version, data_file }
     }
 
+    pub(super) fn delete(&mut self, attempt: Attempt) {
+        self.status = DELETED;
+        self.snapshot_id = attempt.snapshot_id;
+    }
+
+    /// As [`super::names::Name::small`].
+    pub(super) fn small(&self) -> Option<i32> {
+        small(&self.data_file.file_path)
+    }
+
     pub(super) fn partition(&self) -> Partition {
         self.data_file.partition.values().next().copied().flatten()
     }
@@ -152,11 +162,12 @@ impl Manifest {
         self.added_rows_count + self.existing_rows_count
     }
 
-    pub(super) fn may_hold(&self, partitions: &std::collections::BTreeSet<Partition>) -> bool {
+    pub(super) fn may_hold_small(&self, partitions: &BTreeSet<Partition>) -> bool {
         let [Range { contains_null, lower_bound, upper_bound }] = &self.partitions;
         let period = |bound: &Option<String>| Some(i32::from_le_bytes(bytes_of(bound.as_ref()?).try_into().ok()?));
         let first = period(lower_bound).and_then(|lower| partitions.range(Some(lower)..).next());
-        *contains_null && partitions.contains(&None) || first.is_some_and(|first| *first <= period(upper_bound))
+        let has_period = first.is_some_and(|first| *first <= period(upper_bound));
+        small(&self.manifest_path).is_some() && (has_period || *contains_null && partitions.contains(&None))
     }
 }
 

@@ -129,12 +129,12 @@ impl Metadata {
         self.snapshots.iter().rfind(|snapshot| snapshot.snapshot_id == id)
     }
 
-    pub(super) fn set_schema(&mut self, layout: &Layout, last_column_id: i32) {
+    pub(super) fn set_schema(&mut self, layout: &Layout) {
         let fields = fields_of(&layout.columns);
         if self.schemas.last().is_none_or(|current| current["fields"] != fields) {
             self.current_schema_id = self.schemas.len();
             self.schemas.push(json!({"type": "struct", "schema-id": self.current_schema_id, "fields": fields}));
-            self.last_column_id = last_column_id;
+            self.last_column_id = layout.last_id;
         }
     }
 
@@ -195,6 +195,8 @@ fn type_of(column: &Column) -> Value {
             "value-required": value.is_required,
             "value": type_of(value),
         }),
+        // Spark refuses a whole table that has a column of the type `time`.
+        (Type::Time, _) => type_name(Type::Long).into(),
         (kind, _) => type_name(kind).into(),
     }
 }

@@ -43,9 +43,8 @@ pub use self::catalog::Answer;
 use self::commit::{Change, Stamp};
 use self::goal::Goal;
 use self::held::Pending;
-use self::manifest::{ADDED, Entry};
 use self::stage::Stage;
-use self::table::Table;
+use self::table::{Round, Table};
 use crate::request::Request;
 use crate::source::Source;
 use crate::target::{Target, contended};
@@ -56,6 +55,7 @@ pub(crate) struct Tables {
     /// In the order of the source's topics.
     tables: Vec<Table>,
     pending: BTreeMap<PartitionId, Pending>,
+    is_served: bool,
 }
 
 impl Tables {
@@ -66,7 +66,7 @@ impl Tables {
     ) -> Result<Self, ArchiveError> {
         let table = |name| Table::new(&target, name, request, &**source.archive.host());
         let tables = source.topics.iter().map(|exported| table(&exported.report.name)).collect();
-        let mut tables = Tables { tables, pending: BTreeMap::new() };
+        let mut tables = Tables { tables, pending: BTreeMap::new(), is_served: request.has_catalog };
         tables.load().await?;
         for (exported, table) in source.topics.iter_mut().zip(&tables.tables) {
             exported.report.missed = table.missed.clone();
@@ -108,8 +108,9 @@ impl Tables {
         self.measure(source);
         let goal = Goal::of(source, &self.tables, &mut self.pending).await?;
         first_entry.get_or_insert(goal.entry);
-        if self.entry().is_some() && self.tables.iter().enumerate().all(|(at, table)| goal.is_met_by(at, table)) {
-            return Ok(());
+        if self.agreed().is_some() && self.tables.iter().enumerate().all(|(at, table)| goal.is_met_by(at, table)) {
+            // A catalog also shows the tags and merges of other exports.
+            return if self.is_served { self.load().await } else { Ok(()) };
         }
         self.load().await?;
         progress.begin("exporting", stage::spans(source, &self.tables, &goal)?.iter().map(Span::bytes).sum());
@@ -133,15 +134,13 @@ impl Tables {
     /// A whole round gives every table a snapshot, so that all name its entry.
     async fn commit(&mut self, changes: Vec<Change>, whole: Option<&Goal>, now_ms: i64) -> Result<(), ArchiveError> {
         let time_ms = self.tables.iter().map(|table| table.metadata.last_updated_ms + 1).fold(now_ms, i64::max);
-        let stamp = Stamp { entry: whole.map(|it| it.entry), cut: whole.and_then(|it| it.cut.as_deref()), time_ms };
+        let round = whole.map(|goal| Round { entry: goal.entry, time_ms });
+        let stamp = Stamp { round, cut: whole.and_then(|goal| goal.cut.as_deref()), time_ms };
         let has_moved =
             |table: &Table, change: &Change| (0..).zip(&change.positions).any(|it| table.position(it.0) != it.1);
         let changed = self.tables.iter_mut().zip(changes).filter(|it| whole.is_some() || has_moved(it.0, &it.1));
-        let prepared = stream::iter(changed).map(async |(table, change)| {
-            let added = change.contents.entries.iter().filter(|entry| entry.status == ADDED);
-            table.written.extend(added.map(Entry::partition));
-            table.prepare(change, stamp).await.map(|prepared| (prepared, table))
-        });
+        let prepared = stream::iter(changed)
+            .map(async |(table, change)| table.append(change, stamp).await.map(|prepared| (prepared, table)));
         let prepared: Vec<_> = prepared.buffered(TABLES_AT_ONCE).try_collect().await?;
         // Of two racing rounds, the one that loses the first table leaves the others alone.
         let mut prepared = prepared.into_iter().map(async |(prepared, table)| table.commit(prepared).await);
@@ -171,14 +170,14 @@ impl Tables {
         self.tables.iter().any(|table| table.has_news)
     }
 
-    /// The one that all current snapshots name.
-    fn entry(&self) -> Option<u64> {
-        let entry = self.tables.first()?.entry()?;
-        self.tables.iter().all(|table| table.entry() == Some(entry)).then_some(entry)
+    /// The round of all current snapshots, if they have the same.
+    fn agreed(&self) -> Option<Round> {
+        let round = self.tables.first()?.round()?;
+        self.tables.iter().all(|table| table.round() == Some(round)).then_some(round)
     }
 
     fn has_reached(&self, entry: Option<u64>) -> bool {
-        entry.is_some() && self.entry() >= entry
+        self.agreed().zip(entry).is_some_and(|(round, entry)| round.entry >= entry)
     }
 
     fn measure(&self, source: &mut Source) {
@@ -189,16 +188,16 @@ impl Tables {
         for (exported, table) in source.topics.iter_mut().zip(&mut self.tables) {
             exported.report.added += std::mem::take(&mut table.added);
             exported.report.metadata = (table.version() > 0).then(|| table.metadata_uri());
-            exported.report.entry = table.entry();
+            exported.report.entry = table.round().map(|round| round.entry);
             table.missed.iter().for_each(|missed| exported.miss(*missed, progress));
         }
-        if self.entry().is_some() {
+        if self.agreed().is_some() {
             self.serve(source);
         }
     }
 
     fn serve(&self, source: &Source) {
-        let tables = source.topics.iter().zip(&self.tables).filter(|(_, table)| table.entry().is_some());
+        let tables = source.topics.iter().zip(&self.tables).filter(|(_, table)| table.round().is_some());
         let tables =
             tables.map(|(it, table)| (Arc::clone(&it.report.name), (table.metadata_uri(), table.json.clone())));
         *source.status.tables.lock() = Some(tables.collect());

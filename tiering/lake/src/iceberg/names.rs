@@ -19,8 +19,8 @@ pub(super) struct Name {
     pub attempt: Attempt,
     /// The manifest list has 0.
     pub number: u32,
-    /// A data file that may be merged, or a manifest that lists one.
-    pub is_small: bool,
+    /// For a data file that may be merged, the last id of its columns. A manifest that lists such a file has 0.
+    pub small: Option<i32>,
 }
 
 #[derive(Debug, Clone)]
@@ -34,21 +34,23 @@ impl Name {
     /// From a key or a URI.
     pub(super) fn parse(path: &str) -> Option<Name> {
         let (stem, _) = path.rsplit('/').next()?.split_once('.')?;
-        let (version, rest) = stem.trim_end_matches(SMALL).split_once('-')?;
+        let (numbers, small) = stem.split_once(SMALL).map_or((stem, None), |(it, small)| (it, small.parse().ok()));
+        let (version, rest) = numbers.split_once('-')?;
         let (snapshot_id, number) = rest.split_once('-')?;
         let attempt = Attempt { version: version.parse().ok()?, snapshot_id: snapshot_id.parse().ok()? };
-        let name = Name { attempt, number: number.parse().ok()?, is_small: stem.ends_with(SMALL) };
+        let name = Name { attempt, number: number.parse().ok()?, small };
         (name.stem() == stem).then_some(name)
     }
 
     fn stem(self) -> String {
-        let Name { attempt: Attempt { version, snapshot_id }, number, is_small } = self;
-        format!("{version:010}-{snapshot_id}-{number}{}", if is_small { SMALL } else { "" })
+        let Name { attempt: Attempt { version, snapshot_id }, number, small } = self;
+        let small = small.map(|it| format!("{SMALL}{it}")).unwrap_or_default();
+        format!("{version:010}-{snapshot_id}-{number}{small}")
     }
 }
 
-pub(super) fn is_small(path: &str) -> bool {
-    Name::parse(path).is_some_and(|name| name.is_small)
+pub(super) fn small(path: &str) -> Option<i32> {
+    Name::parse(path)?.small
 }
 
 impl Folder {

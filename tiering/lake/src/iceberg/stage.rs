@@ -11,7 +11,7 @@ use sakia_tiering::aborts::Aborts;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::commit::Change;
+use super::commit::{Change, Contents};
 use super::goal::Goal;
 use super::position::Position;
 use super::table::Table;
@@ -73,10 +73,12 @@ pub(super) async fn read(
             };
             let index = part.span.partition.index;
             let way = [table.position(index), &goals[index as usize]];
-            read_part(&part, exported.log(&state, index)?, way, &mut typist, &mut writer).await?;
-            reached.insert(index, part.span.offsets.end.0);
+            let log = exported.log(&state, index)?;
+            let files_max = STAGE_FILES_MAX.saturating_sub(files);
+            let end = read_part(&part, log, way, files_max, &mut typist, &mut writer).await?;
+            reached.insert(index, end);
             progress.advance(part.span.bytes());
-            if Instant::now() >= deadline || files + writer.entries.len() >= STAGE_FILES_MAX {
+            if Instant::now() >= deadline || end < part.span.offsets.end.0 {
                 break Some(Ok(()));
             }
         };
@@ -93,9 +95,7 @@ pub(super) async fn read(
             positions.push(position);
         }
         let Writer { attempt, entries, added, .. } = writer;
-        let partitions = (!entries.is_empty()).then(|| entries.iter().map(|entry| entry.partition()).collect());
-        let mut contents = table.contents(partitions.as_ref()).await?;
-        contents.entries.extend(entries);
+        let contents = Contents { kept: Vec::new(), entries };
         stage.changes.push(Change { attempt, contents, added, columns: typist.columns().clone(), positions, missed });
         if stage.cut_short.is_some() {
             break;
@@ -104,14 +104,16 @@ pub(super) async fn read(
     Ok(stage)
 }
 
-/// Adds the records that the second position has, and the first does not.
+/// Adds the records that the second position has, and the first does not, until there are files enough. Gives the
+/// offset that it has reached.
 async fn read_part(
     part: &Part,
     log: &Log,
     [from, to]: [&Position; 2],
+    files_max: usize,
     typist: &mut Typist<'_>,
     writer: &mut Writer<'_>,
-) -> Result<(), ArchiveError> {
+) -> Result<i64, ArchiveError> {
     let aborts = Aborts::new(&part.aborted(log));
     let period = typist.layout().formats.partition_by;
     for (header, batch) in part.batches().filter(|(header, _)| !header.is_control() && aborts.of(header).is_none()) {
@@ -125,13 +127,16 @@ async fn read_part(
             if !wanted.contains(&record.offset) {
                 continue;
             }
+            if writer.files() >= files_max {
+                return Ok(record.offset);
+            }
             let is_outsize = is_outsize(&record);
             if is_outsize {
                 writer.flush().await?;
             }
             let partition = table_timestamp(record.timestamp).map(|timestamp_ms| period.of(timestamp_ms));
             loop {
-                let rows = writer.rows(partition, || typist.layout())?;
+                let rows = writer.rows(partition, || typist.layout());
                 let Err(columns) = typist.push(rows, part.span.partition.index, &record) else { break };
                 writer.flush().await?;
                 typist.adopt(*columns);
@@ -140,5 +145,5 @@ async fn read_part(
             writer.settle(partition, is_outsize).await?;
         }
     }
-    Ok(())
+    Ok(part.span.offsets.end.0)
 }

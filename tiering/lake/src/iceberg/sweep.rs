@@ -16,6 +16,8 @@ use super::table::Table;
 /// A sweep lists the whole table, so it waits for so many versions, and for one more for each thousand files.
 const VERSIONS_BETWEEN: i64 = 10;
 const FILES_PER_VERSION: i64 = 1000;
+/// Each lists all snapshots, so they cannot all stay where those are many. The default of 100 rounds needs no more.
+const VERSIONS_KEPT_MAX: i64 = 200;
 const KEYS_PER_DELETE: usize = 250;
 
 impl Table {
@@ -44,7 +46,7 @@ impl Table {
             match (self.folder.version_of(&key), Name::parse(&key)) {
                 // Whoever wrote that one sweeps by what it knows.
                 (Some(newer), _) if newer > version => return Ok(()),
-                (Some(older), _) if older < oldest => versions.push(key),
+                (Some(older), _) if older < oldest.max(version - VERSIONS_KEPT_MAX) => versions.push(key),
                 (None, Some(name)) if name.attempt.version <= version => {
                     let is_young = name.attempt.version > oldest && won.contains(&name.attempt.snapshot_id);
                     let is_unused = key == self.folder.data(name) && !data.contains(&name)

@@ -19,10 +19,11 @@ use super::position::Position;
 use crate::columns::TypedColumns;
 use crate::exported::{Added, Missed};
 use crate::request::Request;
-use crate::target::{Target, contended, json, parse, unreadable};
+use crate::target::{Target, contended, json, parse};
 
 /// In a snapshot's summary.
-pub(super) const ENTRY: &str = "sakia.entry";
+const ENTRY: &str = "sakia.entry";
+const ROUND: &str = "sakia.round";
 const OFFSETS: &str = "sakia.offsets";
 const DEFERRED: &str = "sakia.deferred";
 /// Among a table's properties.
@@ -30,6 +31,14 @@ pub(super) const COLUMNS: &str = "sakia.columns";
 pub(super) const MISSED: &str = "sakia.missed";
 
 static EMPTY: Position = Position { end: 0, deferred: BTreeMap::new() };
+
+/// What the snapshots of a whole round say of it. Records can come due between two rounds of one entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Round {
+    pub entry: u64,
+    /// Later than that of any earlier round of its tables.
+    pub time_ms: i64,
+}
 
 pub(super) struct Table {
     pub target: Arc<Target>,
@@ -51,6 +60,17 @@ pub(super) struct Table {
     pub written: BTreeSet<Partition>,
     /// The version at which to sweep again.
     pub sweep_due: i64,
+}
+
+impl Round {
+    pub(super) fn summary(self) -> [(String, String); 2] {
+        [(ENTRY.into(), self.entry.to_string()), (ROUND.into(), self.time_ms.to_string())]
+    }
+
+    /// `None` for a snapshot of an unfinished round.
+    pub(super) fn of(Snapshot { summary, .. }: &Snapshot) -> Option<Round> {
+        Some(Round { entry: summary.get(ENTRY)?.parse().ok()?, time_ms: summary.get(ROUND)?.parse().ok()? })
+    }
 }
 
 /// Positions as a snapshot's summary has them.
@@ -102,14 +122,14 @@ impl Table {
         self.positions.get(index as usize).unwrap_or(&EMPTY)
     }
 
-    /// The journal entry that its current snapshot names.
-    pub(super) fn entry(&self) -> Option<u64> {
-        self.metadata.current()?.summary.get(ENTRY)?.parse().ok()
+    /// That of its current snapshot.
+    pub(super) fn round(&self) -> Option<Round> {
+        Round::of(self.metadata.current()?)
     }
 
     /// Whether it has a round, and no part of the next.
     pub(super) fn is_whole(&self) -> bool {
-        self.metadata.head().is_some_and(|head| head.summary.contains_key(ENTRY))
+        self.metadata.head().and_then(Round::of).is_some()
     }
 
     pub(super) fn attempt(&self, host: &dyn Host) -> Attempt {
@@ -127,7 +147,7 @@ impl Table {
         }
         let key = self.folder.version(newest.max(self.version()));
         if newest < self.version() {
-            return Err(missing(&key));
+            return Err(needed(&key, "missing"));
         }
         let json = self.target.get(&key, Part::Whole).await?.ok_or_else(|| contended(&key))?;
         let metadata: Metadata = parse(&key, &json)?;
@@ -159,13 +179,17 @@ impl Table {
 
     pub(super) async fn read(&self, uri: &str) -> Result<Bytes, ArchiveError> {
         let key = self.folder.key_of(uri);
-        self.target.get(key, Part::Whole).await?.ok_or_else(|| missing(key))
+        self.target.get(key, Part::Whole).await?.ok_or_else(|| needed(key, "missing"))
+    }
+
+    pub(super) fn damaged(&self, uri: &str) -> ArchiveError {
+        needed(self.folder.key_of(uri), "damaged")
     }
 
     async fn read_avro<T: DeserializeOwned>(&self, uri: &str, schema: &Value) -> Result<Vec<T>, ArchiveError> {
         let file = self.read(uri).await?;
         let records = Name::parse(uri).and_then(|name| avro::read(schema, &file, name.attempt.snapshot_id));
-        records.ok_or_else(|| unreadable(self.folder.key_of(uri)))
+        records.ok_or_else(|| self.damaged(uri))
     }
 
     pub(super) async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<Manifest>, ArchiveError> {
@@ -183,8 +207,8 @@ impl Table {
     }
 }
 
-fn missing(key: &str) -> ArchiveError {
+fn needed(key: &str, fault: &str) -> ArchiveError {
     ArchiveError::Refused(format!(
-        "{key} is missing from the target, and its table needs it; put it back, or choose another --into"
+        "{key} in the target is {fault}, and its table needs it; put it back as it was, or choose another --into"
     ))
 }

@@ -1,7 +1,6 @@
 //! The data files of one attempt: one draft for each partition, within a bound on them all.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry as Slot;
 use std::sync::Arc;
 
 use sakia_archive::{Archive, ArchiveError};
@@ -25,6 +24,7 @@ pub(super) struct Writer<'job> {
     drafts: BTreeMap<Partition, Draft>,
     drafts_bytes: usize,
     uploads: Uploads<()>,
+    sent: u32,
     pub entries: Vec<Entry>,
     pub added: Added,
 }
@@ -38,26 +38,32 @@ impl<'job> Writer<'job> {
             drafts: BTreeMap::new(),
             drafts_bytes: 0,
             uploads: Uploads::new(),
+            sent: 0,
             entries: Vec::new(),
             added: Added::default(),
         }
     }
 
     /// [`Writer::settle`] must follow each addition to them.
-    pub(super) fn rows(
-        &mut self,
-        partition: Partition,
-        layout: impl FnOnce() -> Arc<Layout>,
-    ) -> Result<&mut Rows, ArchiveError> {
-        let draft = match self.drafts.entry(partition) {
-            Slot::Occupied(slot) => slot.into_mut(),
-            Slot::Vacant(slot) => {
-                let draft = slot.insert(Draft::new(layout(), self.table.target.compression)?);
-                self.drafts_bytes += draft.memory_bytes();
-                draft
-            }
+    pub(super) fn rows(&mut self, partition: Partition, layout: impl FnOnce() -> Arc<Layout>) -> &mut Rows {
+        let new = || {
+            let draft = Draft::new(layout(), self.table.target.compression);
+            self.drafts_bytes += draft.memory_bytes();
+            draft
         };
-        Ok(&mut draft.rows)
+        &mut self.drafts.entry(partition).or_insert_with(new).rows
+    }
+
+    /// Those that are open too.
+    pub(super) fn files(&self) -> usize {
+        self.entries.len() + self.drafts.len()
+    }
+
+    /// Forgets all files but the first so many. A sweep finds those that were sent.
+    pub(super) fn keep_only(&mut self, files: usize) {
+        self.entries.truncate(files);
+        self.drafts.clear();
+        self.drafts_bytes = 0;
     }
 
     /// Takes in what was added to a partition's rows, and sends what is full.
@@ -95,11 +101,12 @@ impl<'job> Writer<'job> {
         }
         let Table { target, folder, .. } = self.table;
         let added = draft.rows.added;
-        let is_full = draft.is_full();
+        let small = (!draft.is_full()).then_some(draft.rows.layout.last_id);
         let file = draft.finish(None)?;
         let size = file.bytes.len();
-        let is_small = !is_full && size < SMALL_BYTES;
-        let key = folder.data(Name { attempt: self.attempt, number: self.entries.len() as u32 + 1, is_small });
+        self.sent += 1;
+        let small = small.filter(|_| size < SMALL_BYTES);
+        let key = folder.data(Name { attempt: self.attempt, number: self.sent, small });
         let at = (target.formats.partition_by, partition);
         self.entries.push(Entry::added(self.attempt, folder.uri(&key), at, added.records, &file));
         self.added += added;

@@ -1,15 +1,15 @@
 //! Reading what an export wrote: a plain file's note, and a table's file for a merge.
 
 use bytes::Bytes;
+use parquet::basic::ConvertedType;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use sakia_schema::Type;
 
 use super::schema::{NOTE_KEY, unscaled};
-use crate::columns::{Column, Leaf, Rows};
+use crate::columns::{Leaf, Rows};
 
 const MAGIC: &[u8] = b"PAR1";
 /// The length of the metadata, and the magic.
@@ -39,35 +39,24 @@ impl RowGroups {
         self.0.num_row_groups()
     }
 
-    /// Adds a row group to rows whose columns may have been added to, widened and renamed since. Counts its rows.
+    /// Adds a row group to rows of the same columns, which may have been widened or renamed since. Counts its rows.
     pub(crate) fn read(&self, group: usize, rows: &mut Rows) -> Option<u64> {
-        let group = self.0.get_row_group(group).ok()?;
-        let mut wanted = Vec::new();
-        leaves_of(&rows.layout.columns, &mut wanted);
-        let read = |leaves: &mut [Leaf]| {
-            for (at, column) in group.metadata().schema_descr().columns().iter().enumerate() {
-                let info = column.self_type().get_basic_info();
-                let place = wanted.iter().position(|(id, _)| info.has_id() && *id == info.id());
-                let place = place.ok_or_else(|| ParquetError::General("the table lacks a column".into()))?;
-                read_column(group.get_column_reader(at)?, wanted[place].1, &mut leaves[place])?;
-            }
-            Ok::<_, ParquetError>(())
-        };
-        rows.extend(read).ok()
+        let group = self.0.get_row_group(group).ok().filter(|it| it.num_columns() == rows.leaves.len())?;
+        let before = rows.leaves[0].definitions.len();
+        for ((at, leaf), column) in rows.leaves.iter_mut().enumerate().zip(group.metadata().columns()) {
+            let is_decimal = column.column_descr().converted_type() == ConvertedType::DECIMAL;
+            read_column(group.get_column_reader(at).ok()?, is_decimal, leaf).ok()?;
+        }
+        let records = (rows.leaves[0].definitions.len() - before) as u64;
+        rows.added.records += records;
+        Some(records)
     }
 }
 
-fn leaves_of(columns: &[Column], leaves: &mut Vec<(i32, Type)>) {
-    for column in columns {
-        leaves.extend(column.children.is_empty().then_some((column.id, column.kind)));
-        leaves_of(&column.children, leaves);
-    }
-}
-
-fn read_column(reader: ColumnReader, kind: Type, leaf: &mut Leaf) -> Result<()> {
-    let integer = |leaf: &mut Leaf, number: i64| match kind {
-        Type::Decimal { .. } => leaf.decimals.push(number.into()),
-        _ => leaf.integers.push(number),
+fn read_column(reader: ColumnReader, is_decimal: bool, leaf: &mut Leaf) -> Result<()> {
+    let integer = |leaf: &mut Leaf, number: i64| match is_decimal {
+        true => leaf.decimals.push(number.into()),
+        false => leaf.integers.push(number),
     };
     match reader {
         ColumnReader::BoolColumnReader(it) => read(it, leaf, |leaf, it| integer(leaf, it.into())),

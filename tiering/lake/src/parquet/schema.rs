@@ -28,11 +28,11 @@ pub(super) fn json_columns(layout: &Layout) -> impl Iterator<Item = &'static str
     ["key", "value"].into_iter().zip(layout.formats.sides()).filter(|it| it.1 == Format::Json).map(|it| it.0)
 }
 
-fn node(column: &Column, has_id: bool, instead: Option<LogicalType>) -> Result<TypePtr> {
+fn node(column: &Column, is_iceberg: bool, instead: Option<LogicalType>) -> Result<TypePtr> {
     let repetition = if column.is_required { Repetition::REQUIRED } else { Repetition::OPTIONAL };
-    let id = has_id.then_some(column.id);
+    let id = is_iceberg.then_some(column.id);
     let group = |logical, repeated: Option<&str>| {
-        let mut fields = column.children.iter().map(|it| node(it, has_id, None)).collect::<Result<_>>()?;
+        let mut fields = column.children.iter().map(|it| node(it, is_iceberg, None)).collect::<Result<_>>()?;
         if let Some(name) = repeated {
             let inner = Node::group_type_builder(name).with_repetition(Repetition::REPEATED).with_fields(fields);
             fields = vec![Arc::new(inner.build()?)];
@@ -55,7 +55,7 @@ fn node(column: &Column, has_id: bool, instead: Option<LogicalType>) -> Result<T
         Type::Float => leaf(Physical::FLOAT, None).build(),
         Type::Double => leaf(Physical::DOUBLE, None).build(),
         Type::Date => leaf(Physical::INT32, Some(LogicalType::Date)).build(),
-        Type::Time => leaf(Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS))).build(),
+        Type::Time => leaf(Physical::INT64, (!is_iceberg).then(|| LogicalType::time(false, TimeUnit::MICROS))).build(),
         Type::Timestamp => leaf(Physical::INT64, timestamp(true)).build(),
         Type::LocalTimestamp => leaf(Physical::INT64, timestamp(false)).build(),
         Type::String => leaf(Physical::BYTE_ARRAY, Some(LogicalType::String)).build(),

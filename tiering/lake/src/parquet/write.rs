@@ -31,15 +31,18 @@ const OUTSIZE_BYTES: usize = 12 << 20;
 /// What a header costs beyond its bytes, while it is being written.
 const HEADER_MEMORY_BYTES: usize = 50;
 /// What a column costs in a file with no rows.
-const COLUMN_MEMORY_BYTES: usize = 2048;
+const COLUMN_MEMORY_BYTES: usize = 256;
 const CELLS_AT_ONCE: usize = 1024;
+
+type File = SerializedFileWriter<Vec<u8>>;
 
 /// A file that is being filled.
 pub(crate) struct Draft {
     /// [`Draft::take_rows`] must follow each addition.
     pub rows: Rows,
     rows_bytes: usize,
-    file: SerializedFileWriter<Vec<u8>>,
+    /// It is opened for the first row group, as a table can have thousands of drafts with a few rows each.
+    file: Option<Box<File>>,
     compression: Compression,
     is_outsize: bool,
 }
@@ -51,19 +54,18 @@ pub(crate) struct Finished {
 }
 
 impl Draft {
-    pub(crate) fn new(layout: Arc<Layout>, compression: Compression) -> Result<Draft, ArchiveError> {
-        let file = open_file(&layout, compression, false).map_err(cannot_encode)?;
-        Ok(Draft { rows: Rows::new(layout), rows_bytes: 0, file, compression, is_outsize: false })
+    pub(crate) fn new(layout: Arc<Layout>, compression: Compression) -> Draft {
+        Draft { rows: Rows::new(layout), rows_bytes: 0, file: None, compression, is_outsize: false }
     }
 
     /// Writes a row group if there are rows enough. An outsize record must be the only one.
     pub(crate) fn take_rows(&mut self, is_outsize: bool) -> Result<(), ArchiveError> {
-        if is_outsize {
-            self.file = open_file(&self.rows.layout, self.compression, true).map_err(cannot_encode)?;
-            self.is_outsize = true;
-        }
+        self.is_outsize |= is_outsize;
         self.rows_bytes = self.rows.memory_bytes();
-        if self.rows_bytes >= ROW_GROUP_BYTES { self.write_rows().map_err(cannot_encode) } else { Ok(()) }
+        if self.rows_bytes >= ROW_GROUP_BYTES {
+            self.file = Some(self.written().map_err(cannot_encode)?);
+        }
+        Ok(())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -71,39 +73,46 @@ impl Draft {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        let groups = self.file.flushed_row_groups().len();
         self.is_outsize
-            || self.file.bytes_written() >= FILE_BYTES
-            || groups >= ROW_GROUPS_MAX
-            || groups * self.rows.leaves.len() >= CHUNKS_MAX
+            || self.file.as_ref().is_some_and(|file| {
+                let groups = file.flushed_row_groups().len();
+                file.bytes_written() >= FILE_BYTES
+                    || groups >= ROW_GROUPS_MAX
+                    || groups * self.rows.leaves.len() >= CHUNKS_MAX
+            })
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.file.bytes_written() + self.rows_bytes + self.rows.leaves.len() * COLUMN_MEMORY_BYTES
+        let written = self.file.as_ref().map_or(0, |file| file.bytes_written());
+        written + self.rows_bytes + self.rows.leaves.len() * COLUMN_MEMORY_BYTES
     }
 
     /// `note` goes into the file's metadata.
     pub(crate) fn finish(mut self, note: Option<String>) -> Result<Finished, ArchiveError> {
-        if self.rows_bytes > 0 {
-            self.write_rows().map_err(cannot_encode)?;
-        }
+        let mut file = self.written().map_err(cannot_encode)?;
         if let Some(note) = note {
-            self.file.append_key_value_metadata(KeyValue::new(NOTE_KEY.into(), note));
+            file.append_key_value_metadata(KeyValue::new(NOTE_KEY.into(), note));
         }
         let is_iceberg = self.rows.layout.formats.is_iceberg();
-        let columns = if is_iceberg { summaries(self.file.flushed_row_groups()) } else { Vec::new() };
-        Ok(Finished { bytes: self.file.into_inner().map_err(cannot_encode)?.into(), columns })
+        let columns = if is_iceberg { summaries(file.flushed_row_groups()) } else { Vec::new() };
+        Ok(Finished { bytes: file.into_inner().map_err(cannot_encode)?.into(), columns })
     }
 
-    fn write_rows(&mut self) -> Result<()> {
-        self.rows_bytes = 0;
-        let mut group = self.file.next_row_group()?;
-        for leaf in &mut self.rows.leaves {
-            let mut column = group.next_column()?.ok_or_else(|| ParquetError::General("a column is lacking".into()))?;
-            write_leaf(column.untyped(), std::mem::take(leaf))?;
-            column.close()?;
+    /// Takes the file, with all the rows in it.
+    fn written(&mut self) -> Result<Box<File>> {
+        let open = || open_file(&self.rows.layout, self.compression, self.is_outsize).map(Box::new);
+        let mut file = self.file.take().map_or_else(open, Ok)?;
+        if std::mem::take(&mut self.rows_bytes) > 0 {
+            let mut group = file.next_row_group()?;
+            for leaf in &mut self.rows.leaves {
+                let column = group.next_column()?;
+                let mut column = column.ok_or_else(|| ParquetError::General("the schema lacks a column".into()))?;
+                write_leaf(column.untyped(), std::mem::take(leaf))?;
+                column.close()?;
+            }
+            group.close()?;
         }
-        group.close().map(drop)
+        Ok(file)
     }
 }
 
@@ -114,7 +123,7 @@ pub(crate) fn is_outsize(record: &Record) -> bool {
     length(record.key()) + length(record.value()) + headers.sum::<usize>() > OUTSIZE_BYTES
 }
 
-fn open_file(layout: &Layout, compression: Compression, is_outsize: bool) -> Result<SerializedFileWriter<Vec<u8>>> {
+fn open_file(layout: &Layout, compression: Compression, is_outsize: bool) -> Result<File> {
     let codec = match compression {
         Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
         Compression::Snappy => basic::Compression::SNAPPY,

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{assert_refused, assert_whole, shape, show, typed};
+use super::{assert_lacks, assert_refused, assert_whole, shape, show, typed};
 use crate::{Kind, Schema};
 
 fn avro(schema: &Value) -> Schema {
@@ -77,10 +77,20 @@ fn a_value_that_its_column_cannot_hold_is_refused() {
     let holding = |it| avro(&record("R", &[("it", it)]));
     assert_refused(&holding(logical("int", "time-millis")), &long(86_400_000), "field \"it\": a time is not within");
     assert_refused(&holding(logical("long", "time-micros")), &long(-1), "a time is not within a day");
-    assert_refused(&holding(logical("long", "timestamp-millis")), &long(i64::MAX), "does not fit 64 bits");
     assert_refused(&holding(decimal(2)), &[2, 100], "beyond its precision");
     assert_refused(&holding(json!("string")), &[2, 0xff], "not UTF-8");
     assert_refused(&holding(json!("int")), &[2, 2], "ends before its payload");
+}
+
+#[test]
+fn a_moment_outside_the_years_1_to_9999_is_left_out() {
+    let holding = |kind, name| avro(&record("R", &[("it", logical(kind, name))]));
+    let reason = "field \"it\": it lies outside the years 1 to 9999";
+    assert_lacks(&holding("long", "timestamp-millis"), &long(i64::MAX), "[null]", reason);
+    assert_lacks(&holding("long", "timestamp-millis"), &long(253_402_300_800_000), "[null]", reason);
+    assert_lacks(&holding("int", "date"), &long(-719_163), "[null]", reason);
+    assert_whole(&holding("int", "date"), &long(-719_162), "Struct<it: Date>", "[-719162]");
+    assert_whole(&holding("int", "date"), &long(2_932_896), "Struct<it: Date>", "[2932896]");
 }
 
 #[test]

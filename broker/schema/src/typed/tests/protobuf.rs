@@ -85,11 +85,8 @@ fn what_the_columns_do_not_hold_is_told() {
     let unknown = "field 3 of shop.M is an extension or is not in the schema";
     assert_lacks(&schema, &[0, 24, 1], "[null, null]", unknown);
     assert_lacks(&schema, &[0, 18, 2, 24, 1], "[null, '{}']", unknown);
-    assert_refused(
-        &schema,
-        &[&[0, 10, 10, 8][..], &[0xff; 8], &[0x7f]].concat(),
-        "field \"at\": a timestamp's seconds",
-    );
+    let far = [&[0, 10, 10, 8][..], &[0xff; 8], &[0x7f]].concat();
+    assert_lacks(&schema, &far, "[null, null]", "field \"at\": it lies outside the years 1 to 9999");
     let extended = parse(
         "package shop; message M { optional int32 a = 1 [default = 5]; extensions 3; } extend M { optional int32 e = 3; }",
     );

@@ -13,6 +13,7 @@ use sakia_tiering::testing::{Broker, SECOND, Transactor, World, batch_from};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::super::table::Round;
 use super::faulty::Process;
 use super::{open, request, table, values};
 
@@ -101,10 +102,10 @@ impl Run {
         let mut current = Vec::new();
         for (topic, name) in TOPICS.into_iter().enumerate() {
             let table = table(&self.process, name).await;
-            current.push(table.entry());
+            current.push(table.round().map(|round| round.entry));
             for snapshot in &table.metadata.snapshots {
                 let mut found = values(&table, snapshot).await;
-                let Some(entry) = snapshot.summary.get("sakia.entry").map(|it| it.parse::<u64>().unwrap()) else {
+                let Some(entry) = Round::of(snapshot).map(|round| round.entry) else {
                     continue;
                 };
                 for (number, Commit { values, entries }) in self.commits.borrow().iter().enumerate() {

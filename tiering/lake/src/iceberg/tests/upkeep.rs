@@ -61,6 +61,21 @@ async fn a_round_rewrites_only_the_manifests_of_the_days_that_it_writes_to() {
     assert_eq!([kept(1), kept(2)], [3, 2]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_stage_ends_inside_a_batch_that_is_scattered_over_too_many_days() {
+    let world = World::new();
+    let broker = world.idle_broker(HOUR, 64 << 20).await;
+    let partition = broker.topic("events", 1, &[]).await[0];
+    let written: Vec<_> = (0..2100).map(|day| format!("{day:04}")).collect();
+    let records: Vec<_> = (0..).zip(&written).map(|(day, value)| (day * DAY_MS, value.as_str())).collect();
+    broker.append(vec![batch_from(None, partition, &records)]).await;
+    let process = Process::new(&world, 0);
+    let mut export = open(&world, &process, &request(&["events"], None)).await.unwrap();
+    export.catch_up(&process, &CancellationToken::new()).await.unwrap();
+    let table = table(&process, "events").await;
+    assert_eq!((table.version(), values(&table, table.metadata.current().unwrap()).await), (2, written));
+}
+
 /// Asks for a stop once something has been read.
 struct Impatient(CancellationToken);
 

@@ -66,27 +66,33 @@ def typed(rig: Rig) -> Iterator[Figure]:
 
 
 def rounds(rig: Rig) -> Iterator[Figure]:
+    """Younger tables of the same topic take the last hundred rounds too, so the machine's load touches all alike."""
     rig.bucket = replace(rig.bucket, via=None)
-    target = replace(rig.bucket, prefix="target")
     client = rig.enter_context(rig.new_broker().start().connect())
     client.create_topic("events")
     flags = ["--topic", "events", *ICEBERG, "--follow", "--interval", "50ms"]
-    exporter = rig.enter_context(closing(Exporter(rig.sakia, rig.bucket, target, *flags)))
-    spent, objects = [0.0], [0]
+    targets = {first: replace(rig.bucket, prefix=f"from-{first}") for first in (0, ROUNDS - 200, ROUNDS - 100)}
+    exporters: dict[int, Exporter] = {}
 
     def one_round(number: int) -> None:
         client.append("events", b"%d" % number)
-        wait_for("the round", lambda: exporter.log.count("exported") >= number, pause_s=0.005)
+        if number in targets:
+            exporters[number] = rig.enter_context(closing(Exporter(rig.sakia, rig.bucket, targets[number], *flags)))
+        wait_for(
+            "the round",
+            lambda: all(it.log.count("exported") > number - first for first, it in exporters.items()),
+            pause_s=0.005,
+        )
 
-    for number in range(1, ROUNDS + 1):
+    for number in range(ROUNDS + 1):
         one_round(number)
-        if number % 100 == 0:
-            spent.append(exporter.cpu_s())
-            objects.append(len(target.keys()))
-    yield Figure("objects after 1,000 rounds of one record", objects[-1], "")
-    yield Figure("over those after 200", objects[-1] / objects[2], "x", goal=1.1)
-    yield Figure("data files in the current snapshot", len(table(target).inspect.files()), "")
-    last = spent[-1] - spent[-2]
+        if number == ROUNDS - 100:
+            before = [exporter.cpu_s() for exporter in exporters.values()]
+    last, second, first = (it.cpu_s() - spent for it, spent in zip(exporters.values(), before, strict=True))
+    old, young, _ = (len(target.keys()) for target in targets.values())
+    yield Figure("objects after 1,000 rounds of one record", old, "")
+    yield Figure("over those after 200", old / young, "x", goal=1.1)
+    yield Figure("data files in the current snapshot", len(table(targets[0]).inspect.files()), "")
     yield Figure("the CPU time of a round, in the last hundred", last * 10, "ms")
-    yield Figure("over that in the first hundred, in which nothing expires", last / spent[1], "x")
-    yield Figure("over that in the second", last / (spent[2] - spent[1]), "x", goal=1.1)
+    yield Figure("over that in a table's first hundred, in which nothing expires", last / first, "x")
+    yield Figure("over that in its second hundred", last / second, "x", goal=1.1)

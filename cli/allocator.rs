@@ -1,4 +1,4 @@
-//! The allocator, and how a broker keeps what it holds back for reuse close to `--memory`.
+//! The allocator, and how a broker or an export keeps what it holds back for reuse close to its budget.
 
 use std::time::Duration;
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import struct
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from harness.batches import Record, batch
 from harness.client import MIB
 from harness.export import added, refusal
 from harness.iceberg import ICEBERG, avro_file, clickhouse, key_of, metadata, scan, table, version
+from harness.net import Port, http_get
 from harness.registry import WITH_REGISTRY, Registry, avro, avro_value
 from harness.stores import Directory
+from harness.wait import wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOUR_MS = 3_600_000
@@ -189,16 +192,35 @@ def test_memory_is_bounded_by_large_records_and_by_many_partitions(start_export,
     assert lengths == [[5, 8], [MIB, 240], [64 * MIB - 100, 4]]
 
 
-def test_the_first_commands_of_the_docs_end_in_an_answer(sakia, new_broker, tmp_path):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_docs_go_from_three_commands_to_an_answer_and_on_to_the_catalog(
+    sakia, new_broker, tmp_path, cleanup, monkeypatch
+):
     broker = new_broker(Directory(tmp_path / "sakia-data"), **WITH_REGISTRY).start()
     order = avro(customer="string", total="long")
     order_id = Registry.of(broker).register("orders-value", order)
     with broker.connect() as client:
         client.create_topic("orders")
+        client.create_topic("refunds")
         for customer, total in [("ann", 7), ("bob", 2), ("ann", 5)]:
             client.append("orders", avro_value(order_id, order, {"customer": customer, "total": total}))
-    export, install, query = re.findall(r"```sh\n(.*?)```", (DOCS / "export.md").read_text(), re.DOTALL)[0].splitlines()
+    export, install, query = blocks("export.md", "sh")[0].splitlines()
     assert install == "pip install chdb"
     outcome = sakia.shell(f"set -e; PATH={os.path.dirname(sys.executable)}:$PATH\n{export}\n{query}", {})
     assert outcome.code == 0, outcome.text
     assert outcome.stdout.decode().split()[-2:] == ['"ann",12', '"bob",2']
+
+    address = str(cleanup.enter_context(closing(Port())))
+    token, follow = blocks("iceberg.md", "sh")[0].replace("127.0.0.1:8181", address).split("\n", 1)
+    assert sakia.shell(token, {}).code == 0
+    follower = cleanup.enter_context(sakia.spawn(*follow.replace("\\\n", "").split()[1:], environment={}))
+    cleanup.callback(follower.kill)
+    monkeypatch.chdir(tmp_path)
+    bearer = f"Bearer {Path('token.txt').read_text().strip()}"
+    wait_for("the new table", lambda: http_get(address, "/v1/namespaces/kafka/tables/refunds", bearer)[0] == 200)
+    variables = {}
+    exec("".join(blocks("iceberg.md", "python")).replace("127.0.0.1:8181", address), variables)
+    assert [len(variables[name]) for name in ("large", "orders", "refunds")] == [1, 3, 0]

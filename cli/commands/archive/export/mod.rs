@@ -28,6 +28,8 @@ const FAILURES_MAX: u32 = 6;
 const PAUSE_FACTOR: u32 = 5;
 /// How long a stop waits for the files that are on their way. Leaving them is safe.
 const GRACE: Duration = Duration::from_secs(10);
+/// About what an export needs at once. What the allocator holds back besides would take it close to the promised 256 MiB.
+const MEMORY_BYTES: u64 = 168 << 20;
 
 /// Write topics' committed records as Parquet files or Iceberg tables; needs no broker
 #[derive(Debug, Args)]
@@ -139,6 +141,7 @@ impl Export {
         self.target.check(location)?;
         let request = self.request()?;
         let stop = interruption(COULD_NOT_TELL)?;
+        crate::allocator::trim_above(MEMORY_BYTES).context("cannot start threads")?;
         let shown = Arc::new(Shown::new(self.interval));
         self.ports.open(&shown, self.source.flags.resolve()?.http_token_file.as_deref()).await?;
         let options = self.target.options();

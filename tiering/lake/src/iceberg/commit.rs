@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use sakia_archive::ArchiveError;
+use sakia_store::Created;
 
 use super::avro;
 use super::manifest::{ADDED, DELETED, Entry, Manifest, Partition, entry_schema, list_schema, tally};
@@ -52,7 +54,7 @@ pub(super) struct Stamp<'goal> {
 pub(super) struct Prepared {
     attempt: Attempt,
     added: Added,
-    json: String,
+    metadata: Metadata,
 }
 
 impl Table {
@@ -112,16 +114,20 @@ impl Table {
             schema_id: metadata.current_schema_id,
         };
         metadata.add(snapshot, stamp.round.is_some(), stamp.cut);
-        Ok(Prepared { attempt, added, json: json(&metadata)? })
+        Ok(Prepared { attempt, added, metadata })
     }
 
     /// Fails unless the table's newest version is then this one.
-    pub(super) async fn commit(&mut self, Prepared { attempt, added, json }: Prepared) -> Result<(), ArchiveError> {
+    pub(super) async fn commit(&mut self, Prepared { attempt, added, metadata }: Prepared) -> Result<(), ArchiveError> {
         let key = self.folder.version(attempt.version);
+        let json = Bytes::from(json(&metadata)?);
         self.offered = Some((attempt, added));
-        // Neither answer settles it (R3, R5).
-        self.target.create(&key, json.into()).await?;
-        self.load().await?;
+        // The store's answer alone settles nothing (R3, R5).
+        if self.target.create(&key, json.clone()).await? == Created::Stored && self.newest().await? == attempt.version {
+            self.take_version(attempt.version, metadata, json)?;
+        } else {
+            self.load().await?;
+        }
         if self.has_news || self.version() != attempt.version { Err(contended(&key)) } else { Ok(()) }
     }
 

@@ -1,6 +1,6 @@
 //! A table's JSON: its schemas, snapshots and tags, and when they expire. A stored format. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_schema::Type;
 use serde::de::DeserializeOwned;
@@ -166,8 +166,9 @@ impl Metadata {
     /// Counts rounds and not time, so that no clock can take a snapshot from its readers (R14).
     fn expire(&mut self) {
         let keep = self.properties.get(KEEP_PROPERTY).and_then(|it| it.parse().ok()).unwrap_or(KEEP_DEFAULT);
-        let operation = |logged: &Logged| self.snapshot(logged.snapshot_id)?.summary.get("operation");
-        let rounds = self.snapshot_log.iter().enumerate().filter(|it| operation(it.1).is_some_and(|it| it == APPEND));
+        let is_append = |it: &&Snapshot| it.summary.get("operation").is_some_and(|it| it == APPEND);
+        let appends: BTreeSet<_> = self.snapshots.iter().filter(is_append).map(|it| it.snapshot_id).collect();
+        let rounds = self.snapshot_log.iter().enumerate().filter(|(_, it)| appends.contains(&it.snapshot_id));
         let first = rounds.rev().take(keep.max(2)).last().map_or(0, |(at, _)| at);
         self.snapshot_log.drain(..first);
         let oldest = self.oldest().map_or(0, |it| it.sequence_number);

@@ -138,10 +138,14 @@ impl Table {
 
     /// Only a listing finds the newest version: an absent one may have been swept, and a present one may have been
     /// created again since by a slow export.
-    pub(super) async fn load(&mut self) -> Result<(), ArchiveError> {
+    pub(super) async fn newest(&self) -> Result<i64, ArchiveError> {
         let keys = self.target.list(Scope { prefix: self.folder.versions(), after: String::new() });
         let newest = keys.try_fold(0, async |newest, key| Ok(self.folder.version_of(&key).unwrap_or(0).max(newest)));
-        let newest = newest.await?;
+        Ok(newest.await?)
+    }
+
+    pub(super) async fn load(&mut self) -> Result<(), ArchiveError> {
+        let newest = self.newest().await?;
         if newest == self.version() {
             return Ok(());
         }
@@ -150,7 +154,11 @@ impl Table {
             return Err(needed(&key, "missing"));
         }
         let json = self.target.get(&key, Part::Whole).await?.ok_or_else(|| contended(&key))?;
-        let metadata: Metadata = parse(&key, &json)?;
+        self.take_version(newest, parse(&key, &json)?, json)
+    }
+
+    pub(super) fn take_version(&mut self, newest: i64, metadata: Metadata, json: Bytes) -> Result<(), ArchiveError> {
+        let key = self.folder.version(newest);
         if metadata.location != self.metadata.location {
             return Err(ArchiveError::Refused(format!(
                 "the table was written at {:?} and names its files by that, but is now at {}; put it back, or choose \

@@ -100,7 +100,10 @@ impl Draft {
 
     /// Takes the file, with all the rows in it.
     fn written(&mut self) -> Result<Box<File>> {
-        let open = || open_file(&self.rows.layout, self.compression, self.is_outsize).map(Box::new);
+        // Growing to its full size would leave as much memory again with the allocator.
+        let room = if self.rows_bytes >= ROW_GROUP_BYTES { FILE_BYTES + ROW_GROUP_BYTES } else { 0 };
+        let open =
+            || open_file(Vec::with_capacity(room), &self.rows.layout, self.compression, self.is_outsize).map(Box::new);
         let mut file = self.file.take().map_or_else(open, Ok)?;
         if std::mem::take(&mut self.rows_bytes) > 0 {
             let mut group = file.next_row_group()?;
@@ -123,7 +126,7 @@ pub(crate) fn is_outsize(record: &Record) -> bool {
     length(record.key()) + length(record.value()) + headers.sum::<usize>() > OUTSIZE_BYTES
 }
 
-fn open_file(layout: &Layout, compression: Compression, is_outsize: bool) -> Result<File> {
+fn open_file(bytes: Vec<u8>, layout: &Layout, compression: Compression, is_outsize: bool) -> Result<File> {
     let codec = match compression {
         Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
         Compression::Snappy => basic::Compression::SNAPPY,
@@ -155,7 +158,7 @@ fn open_file(layout: &Layout, compression: Compression, is_outsize: bool) -> Res
             properties = properties.set_column_statistics_enabled(number.into(), EnabledStatistics::Page);
         }
     }
-    SerializedFileWriter::new(Vec::new(), schema(layout)?, Arc::new(properties.build()))
+    SerializedFileWriter::new(bytes, schema(layout)?, Arc::new(properties.build()))
 }
 
 fn write_leaf(column: &mut ColumnWriter, leaf: Leaf) -> Result<()> {

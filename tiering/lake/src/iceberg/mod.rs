@@ -86,9 +86,11 @@ impl Tables {
             self.tables.iter_mut().for_each(|table| table.has_news = false);
             let result = self.round(source, &mut first_entry, progress, stop).await;
             // Another export may be the cause: it has taken a version, or swept what an old one refers to.
-            let has_news = result.is_err() && self.load().await.is_ok() && self.has_news();
+            let loaded = if result.is_err() { self.load().await } else { Ok(()) };
+            let has_news = loaded.is_ok() && self.has_news();
             self.report(source, progress);
             match result {
+                Err(ArchiveError::Refused(_)) if loaded.is_err() => return loaded,
                 Err(_) if has_news && source.cut.is_none() && self.has_reached(first_entry) => return Ok(()),
                 Err(_) if has_news => tracing::debug!("another export has written to a table"),
                 Err(overtaken @ ArchiveError::Overtaken { .. }) => source.recover(overtaken).await?,

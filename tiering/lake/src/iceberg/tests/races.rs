@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join, join_all};
+use sakia_archive::ArchiveError;
 use sakia_records::Producer;
 use sakia_state::PartitionId;
+use sakia_store::StoreError;
 use sakia_tiering::testing::{Broker, SECOND, Transactor, World, batch_from};
+use sakia_wal::bucket::BucketError;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -84,7 +87,9 @@ impl Run {
                 let Ok(mut export) = open(&self.world, &process, &request(&TOPICS, Some(2))).await else { return };
                 while !stop.is_cancelled() {
                     if let Err(error) = export.catch_up(&process, &stop).await {
-                        assert!(matches!(error, sakia_archive::ArchiveError::Bucket(_)), "{error}");
+                        let passes =
+                            matches!(error, ArchiveError::Bucket(BucketError::Store(StoreError::Transient(_))));
+                        assert!(passes, "{error}");
                     }
                     sleep(Duration::from_millis(process.below(4000))).await;
                 }

@@ -3,11 +3,14 @@
 use std::sync::atomic::Ordering;
 
 use sakia_archive::Progress;
+use sakia_store::Store;
 use sakia_tiering::testing::{HOUR, Transactor, World, batch_from};
 use tokio_util::sync::CancellationToken;
 
+use super::super::commit::{Change, Contents, Stamp};
 use super::faulty::Process;
 use super::{files, keys, open, request, table, values};
+use crate::Added;
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -74,6 +77,49 @@ async fn a_stage_ends_inside_a_batch_that_is_scattered_over_too_many_days() {
     export.catch_up(&process, &CancellationToken::new()).await.unwrap();
     let table = table(&process, "events").await;
     assert_eq!((table.version(), values(&table, table.metadata.current().unwrap()).await), (2, written));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_takes_the_files_of_lost_attempts_and_spares_those_that_may_yet_win() {
+    let world = World::new();
+    world.idle_broker(HOUR, 64 << 20).await.topic("events", 1, &[]).await;
+    let process = Process::new(&world, 0);
+    let mut export = open(&world, &process, &request(&["events"], None)).await.unwrap();
+    let planted =
+        ["0000000001-7-1", "0000000002-7-1", "1-7-1", "notes"].map(|it| format!("topic=events/data/{it}.parquet"));
+    for key in &planted {
+        process.target.create(key, "rows".into()).await.unwrap();
+    }
+    export.catch_up(&process, &CancellationToken::new()).await.unwrap();
+    let left = keys(&*process.target).await;
+    assert_eq!(planted.map(|key| left.contains(&key)), [false, true, true, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_that_is_created_again_after_it_was_swept_is_no_commit() {
+    let world = World::new();
+    let broker = world.idle_broker(HOUR, 64 << 20).await;
+    let partitions = broker.topic("events", 1, &[]).await;
+    let process = Process::new(&world, 0);
+    let request = request(&["events"], Some(2));
+    open(&world, &process, &request).await.unwrap();
+    let mut sleeper = table(&process, "events").await;
+    let change = Change {
+        attempt: sleeper.attempt(&process),
+        contents: Contents::default(),
+        added: Added::default(),
+        columns: sleeper.columns.clone(),
+        positions: Vec::new(),
+        missed: Vec::new(),
+    };
+    let prepared = sleeper.append(change, Stamp { round: None, cut: None, time_ms: 0 }).await.unwrap();
+    for _ in 0..3 {
+        broker.fill(&partitions, 1, 0).await;
+        open(&world, &process, &request).await.unwrap().catch_up(&process, &CancellationToken::new()).await.unwrap();
+    }
+    assert!(!keys(&*process.target).await.contains(&sleeper.folder.version(1)));
+    assert!(sleeper.commit(prepared).await.is_err());
+    assert_eq!(values(&sleeper, sleeper.metadata.current().unwrap()).await.len(), 3);
 }
 
 /// Asks for a stop once something has been read.

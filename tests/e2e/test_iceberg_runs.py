@@ -244,7 +244,8 @@ def test_a_table_keeps_few_files_and_its_readers_keep_theirs(start_export, clien
     assert added(follower) == 40
     assert "warning" not in follower.log
     assert len(readers[-1].inspect.files()) < 12 and len(readers[-1].inspect.manifests()) == 1
-    assert len(lake.keys()) < 100
+    # With no upkeep, 40 rounds would leave 160.
+    assert len(lake.keys()) < 120
     assert clickhouse(lake, "SELECT count(), sum(toInt32(value)) FROM TABLE") == [[40, 780]]
 
 

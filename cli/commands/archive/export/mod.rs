@@ -28,7 +28,7 @@ const FAILURES_MAX: u32 = 6;
 const PAUSE_FACTOR: u32 = 5;
 /// How long a stop waits for the files that are on their way. Leaving them is safe.
 const GRACE: Duration = Duration::from_secs(10);
-/// About what an export needs at once. What the allocator holds back besides would take it close to the promised 256 MiB.
+/// About what an export needs at once. The allocator would hold back enough to near the promised 256 MiB.
 const MEMORY_BYTES: u64 = 168 << 20;
 
 /// Write topics' committed records as Parquet files or Iceberg tables; needs no broker
@@ -223,7 +223,8 @@ impl Export {
         let location = format!("{}{}", if is_directory { "file://" } else { "" }, address(&self.target.into));
         ensure!(
             self.format != Some(Output::Iceberg) || !location.contains(['#', '?']),
-            "a table names its files by {location}, which its readers would cut off at \"#\" or \"?\"; choose another --into"
+            "a table names its files by {location}, which its readers would cut off at \"#\" or \"?\"; choose another \
+             --into"
         );
         Ok(Request {
             location,

@@ -40,8 +40,8 @@ Examples:
   sakia export --store s3://logs/prod --topic orders --into ./lake
   sakia export --store s3://logs/prod --topic orders,refunds --into ./lake --to-cut nightly
   sakia export --store s3://logs/prod --topic orders,refunds --into s3://lake/kafka --value-format json --follow
-  sakia export --store s3://logs/prod --topic orders --into s3://lake/tables --format iceberg --value-format schema \\
-    --follow --catalog-listen 127.0.0.1:8181 --catalog-token-file token.txt"
+  sakia export --store s3://logs/prod --topic orders --into s3://lake/tables --format iceberg --value-format schema
+  sakia export --topic orders --into ./tables --format iceberg -f --catalog-listen 127.0.0.1:8181 --catalog-token-file token"
 )]
 pub struct Export {
     #[command(flatten)]

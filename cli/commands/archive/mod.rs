@@ -23,7 +23,7 @@ use crate::exit::Exit;
 use crate::host::ThisHost;
 use crate::{logging, output};
 
-use crate::settings::Flags;
+use crate::settings::{Flags, Settings};
 use crate::wal::Access;
 
 pub(super) const DAMAGE: u8 = 1;
@@ -49,10 +49,16 @@ pub fn hide_unused(arg: Arg) -> Arg {
 impl Source {
     /// Starts the log, and gives the store's address and the way to its WAL.
     fn start(&self) -> anyhow::Result<(Location, Access)> {
-        let settings = self.flags.resolve()?;
-        logging::start(settings.log_format, settings.log_level)?;
+        let settings = self.start_with_settings()?;
         let wal = settings.wal_access_to_read();
         Ok((settings.store, wal))
+    }
+
+    /// Starts the log, for a command that needs more of the settings.
+    fn start_with_settings(&self) -> anyhow::Result<Settings> {
+        let settings = self.flags.resolve()?;
+        logging::start(settings.log_format, settings.log_level)?;
+        Ok(settings)
     }
 }
 

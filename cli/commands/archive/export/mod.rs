@@ -19,8 +19,8 @@ use self::ports::{Ports, Shown};
 use super::{Bar, COULD_NOT_TELL, Source, Target, open_archive, with_exit_code};
 use crate::commands::tree::{Fields, Node, fields, print};
 use crate::host::{ThisHost, interruption};
-use crate::settings::values;
-use crate::wal::{Access, address};
+use crate::settings::{Settings, values};
+use crate::wal::address;
 
 /// Failures in a row that end a run, unless it follows.
 const FAILURES_MAX: u32 = 6;
@@ -130,20 +130,22 @@ enum Compression {
 impl Export {
     pub async fn run(self) -> anyhow::Result<()> {
         let run = async {
-            let (location, wal) = self.source.start()?;
-            let failed = || format!("cannot export from {location} into {}", self.target.into);
-            self.export(&location, &wal).await.with_context(failed)
+            let settings = self.source.start_with_settings()?;
+            let failed = || format!("cannot export from {} into {}", settings.store, self.target.into);
+            self.export(&settings).await.with_context(failed)
         };
         run.await.map_err(with_exit_code)
     }
 
-    async fn export(&self, location: &Location, wal: &Access) -> anyhow::Result<()> {
+    async fn export(&self, settings: &Settings) -> anyhow::Result<()> {
+        let location = &settings.store;
+        let wal = &settings.wal_access_to_read();
         self.target.check(location)?;
         let request = self.request()?;
         let stop = interruption(COULD_NOT_TELL)?;
         crate::allocator::trim_above(MEMORY_BYTES).context("cannot start threads")?;
         let shown = Arc::new(Shown::new(self.interval));
-        self.ports.open(&shown, self.source.flags.resolve()?.http_token_file.as_deref()).await?;
+        self.ports.open(&shown, settings.http_token_file.as_deref()).await?;
         let options = self.target.options();
         let open = async |bar: &Bar| {
             let target = sakia_store::open(&self.target.into, &options);

@@ -31,7 +31,11 @@ fn push_bytes(file: &mut Vec<u8>, bytes: &[u8]) {
     file.extend_from_slice(bytes);
 }
 
-/// `nonce` makes the marker that ends the header and the block.
+/// It ends the header and the block.
+fn sync_marker(nonce: i64) -> Vec<u8> {
+    nonce.to_le_bytes().repeat(SYNC_BYTES / size_of::<i64>())
+}
+
 pub(super) fn write<T: Serialize>(
     schema: &Value,
     metadata: &[(&str, String)],
@@ -50,7 +54,7 @@ pub(super) fn write<T: Serialize>(
             "the table's manifest list has reached the limit of {BODY_BYTES_MAX} bytes"
         )));
     }
-    let sync = nonce.to_le_bytes().repeat(SYNC_BYTES / size_of::<i64>());
+    let sync = sync_marker(nonce);
     let mut file = MAGIC.to_vec();
     push_count(&mut file, metadata.len() + 2);
     for (key, value) in metadata.iter().chain(&[("avro.schema", text), ("avro.codec", "null".into())]) {
@@ -69,7 +73,7 @@ pub(super) fn write<T: Serialize>(
 
 /// Reads only what [`write`] wrote with this schema.
 pub(super) fn read<T: DeserializeOwned>(schema: &Value, file: &[u8], nonce: i64) -> Option<Vec<T>> {
-    let sync = nonce.to_le_bytes().repeat(SYNC_BYTES / size_of::<i64>());
+    let sync = sync_marker(nonce);
     let rest = &file[file.windows(SYNC_BYTES).position(|window| window == sync)? + SYNC_BYTES..];
     if rest.is_empty() {
         return Some(Vec::new());

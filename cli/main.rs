@@ -5,7 +5,7 @@
 //! | `serve` | `sakia serve`: from settings to open ports and a running broker |
 //! | `commands` | the other commands, which talk to a store, a broker or the fleet's bus |
 //! | `settings`, `secrets` | flags, variables and the TOML file; passwords and tokens |
-//! | `output`, `logging`, `exit` | what is printed, what is logged, and the exit code |
+//! | `output`, `help`, `logging`, `exit` | what is printed, what is logged, and the exit code |
 //! | `host`, `bind`, `process`, `allocator` | the real clock, randomness, signals and ports, and what the process uses |
 
 #![allow(clippy::disallowed_methods, reason = "this is where real time, randomness and tasks are handed in")]
@@ -14,6 +14,7 @@ mod allocator;
 mod bind;
 mod commands;
 mod exit;
+mod help;
 mod host;
 mod logging;
 mod output;
@@ -89,7 +90,7 @@ enum Command {
     History(history::Command),
     Wal(commands::wal::Wal),
     Grace(commands::grace::Grace),
-    Fleet(commands::fleet::Fleet),
+    Fleet(Box<commands::fleet::Command>),
     #[command(mut_args(commands::audit::hide_unused))]
     Audit(commands::audit::Audit),
     #[command(mut_args(archive::hide_unused))]

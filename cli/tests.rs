@@ -24,7 +24,15 @@ fn every_help_has_an_example_of_its_command_and_every_example_parses() {
     while let Some((mut path, mut command)) = commands.pop() {
         path.push(command.get_name().to_owned());
         commands.extend(command.get_subcommands().map(|inner| (path.clone(), inner.clone())));
-        let examples = examples(&command.render_long_help().to_string());
+        let help = command.render_long_help().to_string();
+        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set() && inner.get_name() != "help") {
+            assert!(
+                help.contains(&format!("\n  {} ", inner.get_name())),
+                "{path:?} does not list {}",
+                inner.get_name()
+            );
+        }
+        let examples = examples(&help);
         assert!(examples.iter().any(|call| call.starts_with(&path)), "{path:?} has no example");
         for call in examples {
             Cli::try_parse_from(&call).unwrap_or_else(|error| panic!("{call:?}: {error}"));

@@ -35,7 +35,7 @@ const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let settings = flags.resolve()?;
+    let (settings, shareable_settings) = flags.resolve_and_share()?;
     settings.check_for_serving()?;
     let log = logging::start(settings.log_format, settings.log_level)?;
     let host: Arc<dyn Host> = Arc::new(host::ThisHost);
@@ -66,6 +66,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         is_exposed,
     };
     let http_withholds_names = config.withholds_names();
+    let shareable_metrics = config.shareable_metrics();
     http::start(&host, web.socket, config, move || match observed.get() {
         _ if stopping.is_cancelled() => Err("stopping".into()),
         Some(broker) => broker.node().readiness().map_err(|reason| reason.to_string()),
@@ -81,6 +82,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
             host_name: host::host_name(),
             machine_id: host::machine_id(),
             settings: settings.published(broker.node().bucket().wal_tariff()),
+            shareable_settings,
+            shareable_metrics,
         };
         anyhow::Ok((health::start(&broker, config).await?, broker, wal_store))
     };

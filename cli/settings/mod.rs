@@ -235,7 +235,7 @@ impl Settings {
         self.node_ids.or(tariff.map(|_| BILLED_NODE_IDS)).map_or(0, |count| count - 1)
     }
 
-    /// The settings on which brokers should agree. Only those named here reach the bus, so a secret cannot.
+    /// The settings on which brokers should agree. Only those named here are published, so a secret cannot be.
     pub fn published(&self, tariff: Option<Tariff>) -> BTreeMap<String, String> {
         let published = [
             ("auth", format!("{:?}", self.security.auth).to_lowercase()),

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use sakia_state::settings::{Overrides, check_cluster};
+use sakia_store::Location;
 
 use super::{Settings, file};
 
@@ -19,13 +20,20 @@ const CLUSTER_SETTING: &str = "cluster-setting";
 #[derive(Debug, Clone)]
 pub struct Flags(ArgMatches);
 
+type Resolved = (Settings, BTreeMap<String, String>);
+
 impl Flags {
     /// Takes each setting from its flag, or else its variable, or else the file, or else its default.
     pub fn resolve(&self) -> anyhow::Result<Settings> {
+        Ok(self.resolve_and_share()?.0)
+    }
+
+    /// Also gives each setting that has a value, as a bundle may show it.
+    pub fn resolve_and_share(&self) -> anyhow::Result<Resolved> {
         self.resolve_in(|name| std::env::var_os(name))
     }
 
-    pub(super) fn resolve_in(&self, environment: impl Fn(&str) -> Option<OsString>) -> anyhow::Result<Settings> {
+    pub(super) fn resolve_in(&self, environment: impl Fn(&str) -> Option<OsString>) -> anyhow::Result<Resolved> {
         // Templates of deployments leave a variable empty to mean "not set".
         let environment = |name: &str| environment(&variable(name)).filter(|value| !value.is_empty());
         let parser = Settings::augment_args(Command::new("sakia").no_binary_name(true).args_override_self(true));
@@ -59,8 +67,16 @@ impl Flags {
             let name = file::recognise(&format!("cluster.{key}"), &[]).context(flag.clone())?;
             cluster.insert(name, (value.trim().to_owned(), flag.clone()));
         }
-        let settings = Settings::from_arg_matches(&parser.clone().try_get_matches_from(words)?)?;
-        Ok(Settings { cluster: checked_together(&cluster)?, ..settings })
+        let matches = parser.clone().try_get_matches_from(words)?;
+        let settings = Settings::from_arg_matches(&matches)?;
+        let mut shared = shareable(&parser, &matches);
+        let kind = match settings.store {
+            Location::Directory(_) => "a directory",
+            Location::S3 { .. } => "a bucket",
+            Location::Memory => "memory",
+        };
+        shared.insert("store".into(), kind.into());
+        Ok((Settings { cluster: checked_together(&cluster)?, ..settings }, shared))
     }
 
     fn given(&self, name: &str) -> Option<OsString> {
@@ -72,6 +88,18 @@ impl Flags {
 
 pub(super) fn variable(name: &str) -> String {
     format!("SAKIA_{}", name.replace('-', "_").to_ascii_uppercase())
+}
+
+/// A value is shown only if its kind is listed, so a new setting gives nothing away. Paths, URLs and keys are not.
+fn shareable(parser: &Command, matches: &ArgMatches) -> BTreeMap<String, String> {
+    const KINDS: [&str; 9] =
+        ["COUNT", "COUNT|unlimited", "DURATION", "FORMAT", "LEVEL", "SIZE", "ZONE", "none|sasl|mtls", "true|false"];
+    let shown = |arg: &Arg| {
+        let value = matches.get_raw(arg.get_id().as_str())?.next_back()?.to_string_lossy();
+        let is_plain = arg.get_value_names().is_some_and(|names| names.iter().all(|it| KINDS.contains(&it.as_str())));
+        Some((arg.get_long()?.to_owned(), if is_plain { value.into() } else { "set".into() }))
+    };
+    parser.get_arguments().filter_map(shown).collect()
 }
 
 fn word(name: &str, value: &OsStr) -> OsString {

@@ -10,7 +10,7 @@ fn resolve(flags: &[&str], variables: &[(&str, &str)], file: impl AsRef<[u8]>) -
     let words = ["sakia", "--config", saved.path().to_str().unwrap()].into_iter().chain(flags.iter().copied());
     let matches = Flags::augment_args(Command::new("sakia")).try_get_matches_from(words).map_err(|e| e.to_string())?;
     let environment = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
-    let settings = Flags::from_arg_matches(&matches).unwrap().resolve_in(environment);
+    let settings = Flags::from_arg_matches(&matches).unwrap().resolve_in(environment).map(|(settings, _)| settings);
     settings.and_then(|settings| settings.check_for_serving().map(|()| settings)).map_err(|error| format!("{error:#}"))
 }
 

@@ -12,6 +12,8 @@ use ring::rand::{SystemRandom, generate};
 use serde::Serialize;
 use ulid::Ulid;
 
+use crate::bundle::Bundler;
+pub use crate::bundle::Gather;
 use crate::bus::outlet::{Destination, Outlet, OutletContext, Publication};
 use crate::bus::seal::{Body, Exposure};
 use crate::bus::session::Session;
@@ -20,9 +22,8 @@ use crate::keys::{self, Class, Source};
 use crate::names;
 use crate::registry::{self, Qos, Subject};
 use crate::report::documents::*;
+use crate::served;
 
-/// A broker publishes at this many other brokers at most. A larger fleet needs a router.
-const MIRRORS_MAX: usize = 128;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// A broker's listener outlives its membership, and an observer there must not take the others for gone.
 const MIRROR_LINGER: Duration = Duration::from_secs(3);
@@ -81,6 +82,7 @@ pub struct Exporter {
     /// Since when each mirror that lingers has not been wanted.
     unwanted: BTreeMap<Endpoint, Instant>,
     alerts: BTreeMap<String, Alert>,
+    bundler: Arc<Bundler>,
     refreshed_at: Option<Instant>,
     history: VecDeque<Traffic>,
     round: u64,
@@ -89,7 +91,9 @@ pub struct Exporter {
 
 impl Exporter {
     /// `machine_id` is anything that tells this host from others and survives a restart. Only a digest is published.
-    pub fn start(listener: &Listener, machine_id: &str, first: Health) -> Result<Exporter, BusError> {
+    pub fn start(listener: &Listener, machine_id: &str, first: Health, gather: Gather) -> Result<Exporter, BusError> {
+        let bundler = Arc::new(Bundler::new(gather));
+        let asked = Arc::clone(&bundler);
         let source = Source { origin: keys::origin(machine_id), node_id: first.node_id };
         let mut exporter = Exporter {
             context: Arc::new(OutletContext {
@@ -98,7 +102,9 @@ impl Exporter {
                 retained: Default::default(),
                 identity: Arc::clone(&listener.identity),
                 has_logins: listener.exposure != Exposure::NoLogins,
+                bundle: Box::new(move || asked.bundle()),
             }),
+            bundler,
             fixed: Vec::new(),
             mirrors: BTreeMap::new(),
             unwanted: BTreeMap::new(),
@@ -108,8 +114,8 @@ impl Exporter {
             round: 0,
             dropped: 0,
         };
-        exporter.offer_procedure(registry::INTROSPECT, registry::introspect().into_bytes());
-        exporter.offer_procedure(registry::DESCRIBE, registry::describe().into_bytes());
+        exporter.offer_procedure(served::INTROSPECT, registry::introspect().into_bytes());
+        exporter.offer_procedure(served::DESCRIBE, registry::describe().to_string().into_bytes());
         exporter.offer_history();
         exporter.health(first);
         exporter.fixed.push(Outlet::start(&exporter.context, Destination::Own(listener.session.clone()))?);
@@ -140,6 +146,10 @@ impl Exporter {
     pub fn health(&mut self, mut health: Health) {
         health.host_id = self.context.source.origin.clone();
         health.node_id = self.context.source.node_id;
+        health.links = Some(self.links(&health.members));
+        if !health.is_to_list(&health.members) {
+            health.members.clear();
+        }
         let is_due = self.refreshed_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL);
         let mut batch = vec![self.put(&registry::HEALTH, "", &health)];
         if is_due {
@@ -148,7 +158,7 @@ impl Exporter {
         }
         let mut resolved = std::mem::take(&mut self.alerts);
         for mut alert in crate::judge::alerts(&health).into_iter().take(registry::ALERT.cardinality / 2) {
-            let hash = keys::hash(format!("{}\n{}", alert.rule, alert.subject.as_deref().unwrap_or("")).as_bytes(), 16);
+            let hash = alert.hash();
             let before = resolved.remove(&hash);
             alert.since_ms = before.as_ref().map_or(health.time_ms, |before| before.since_ms);
             if is_due || before.is_none() {
@@ -158,6 +168,23 @@ impl Exporter {
         }
         batch.extend(resolved.keys().map(|hash| self.publication(&registry::ALERT, hash, None)));
         self.send(batch);
+        self.bundler.note(health, self.alerts.values().cloned(), resolved.into_values());
+    }
+
+    fn links(&self, members: &[Member]) -> Links {
+        let mut links = Links::default();
+        for member in members {
+            let endpoint = member.endpoint.as_ref().and_then(|text| text.parse().ok());
+            match endpoint.and_then(|endpoint| self.mirrors.get(&endpoint)).map(Outlet::reached) {
+                Some(Some(_)) => links.heard_by.push(member.node_id),
+                Some(None) => links.unheard_by.push(member.node_id),
+                None => {}
+            }
+        }
+        let reached = self.fixed.iter().find_map(Outlet::reached);
+        let router = reached.map(|(endpoint, id)| RouterLink { endpoint: endpoint.to_string(), id: Some(id) });
+        let wanted = self.context.bus.endpoints().first().map(|it| RouterLink { endpoint: it.to_string(), id: None });
+        Links { router: router.or(wanted), ..links }
     }
 
     /// It is due every second.
@@ -244,7 +271,7 @@ impl Exporter {
 
     fn offer_procedure(&self, path: &str, reply: Vec<u8>) {
         let key = self.context.source.key(self.context.bus.base(), Class::Rpc, path);
-        let named = Body { payload: Some(reply.into()), seal: None };
+        let named = Body { payload: Some(reply.into()), ..Body::default() };
         self.context
             .retained
             .keep(&Publication { key, unnamed: Some(named.clone()), named, qos: Qos::Refreshed }, None);

@@ -18,11 +18,16 @@ pub enum Seen {
     Surveyed,
     /// It cannot hear the bus, for this reason.
     Lost(String),
+    /// A question on this key got an error, or with none no answer at all.
+    Unanswered {
+        key: String,
+        error: Option<String>,
+    },
     /// Time has passed, and nothing else.
     Tick,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Sample {
     pub key: String,
     pub via: Via,
@@ -30,10 +35,22 @@ pub struct Sample {
     pub bytes: Vec<u8>,
     /// It is a broker's state, telemetry or event, and the observer could not prove that a member had just sent it.
     pub is_unproven: bool,
+    pub marks: Marks,
+    /// From the question to this reply.
+    pub took_us: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a sample says of itself beside its payload.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub is_synthetic: bool,
+    pub lacks_encoding: bool,
+    pub lacks_timestamp: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Via {
+    #[default]
     Publication,
     Token,
     Reply,

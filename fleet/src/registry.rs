@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::keys::{self, Class};
 use crate::report::documents::*;
+use crate::served::{self, DESCRIBE, INTROSPECT, Registry, fits};
 
 const APP: &str = "sakia";
-const VERSION: &str = "1.0";
+const VERSION: &str = "1.1";
+const FIRST_VERSION: &str = "1.0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -125,17 +126,23 @@ const SUBJECTS: [&Subject; 10] =
 pub(crate) const PAYLOAD_BYTES_MAX: usize = 512 << 10;
 /// The liveliness token, which has no payload and so is no subject.
 pub(crate) const ALIVE: &str = "alive";
-pub(crate) const INTROSPECT: &str = "introspect";
-pub(crate) const DESCRIBE: &str = "describe";
 pub(crate) const HISTORY: &str = "history";
+pub(crate) const BUNDLE: &str = "bundle";
 pub(crate) const ATTEST: &str = "attest";
 const CHALLENGE_BYTES_MAX: usize = 64;
 
-const PROCEDURES: [(&str, &str, &str); 4] = [
-    (INTROSPECT, "RegistrySlice", "This registry, as TOML"),
-    (DESCRIBE, "SchemaSet", "A JSON schema for each payload type"),
-    (HISTORY, "History", "The last five minutes of traffic"),
-    ("attest/{challenge}", "Attestation", "The members' keys, signed together with the asker's challenge"),
+/// The path, the reply's type, the registry's version that brought it, and what it gives.
+const PROCEDURES: [(&str, &str, &str, &str); 5] = [
+    (INTROSPECT, "RegistrySlice", FIRST_VERSION, "This registry, as TOML"),
+    (DESCRIBE, "SchemaSet", FIRST_VERSION, "A JSON schema for each payload type"),
+    (HISTORY, "History", FIRST_VERSION, "The last five minutes of traffic"),
+    (
+        "attest/{challenge}",
+        "Attestation",
+        FIRST_VERSION,
+        "The members' keys, signed together with the asker's challenge",
+    ),
+    (BUNDLE, "Bundle", "1.1", "This broker's settings, metrics and recent findings. It answers no wildcard"),
 ];
 
 /// The challenge at the end of a key, a selector or a subject that asks for an attestation.
@@ -155,86 +162,50 @@ impl Subject {
     }
 }
 
-fn fits(pattern: &str, path: &str) -> bool {
-    pattern.split('/').count() == path.split('/').count()
-        && pattern.split('/').zip(path.split('/')).all(|(wanted, found)| wanted == found || wanted.starts_with('{'))
-}
-
 pub(crate) fn find(class: Class, path: &str) -> Option<&'static Subject> {
     SUBJECTS.into_iter().find(|subject| subject.class == class && fits(subject.path, path))
 }
 
-/// What a broker says that it serves, which for a newer release can be more than this one knows.
-#[derive(Debug, Default, Deserialize)]
-pub(crate) struct Served {
-    subject: Vec<ServedSubject>,
-}
-
-#[derive(Debug, Deserialize)]
-struct ServedSubject {
-    class: String,
-    path: String,
-}
-
-impl Served {
-    pub fn lists(&self, class: Class, path: &str) -> bool {
-        self.subject.iter().any(|subject| subject.class == class.chunk() && fits(&subject.path, path))
-    }
-}
-
 pub(crate) fn introspect() -> String {
-    #[derive(Serialize)]
-    struct Row {
-        path: &'static str,
-        class: &'static str,
-        #[serde(rename = "type")]
-        type_name: String,
-        since: &'static str,
-        description: &'static str,
-        qos: &'static str,
-        ttl_s: Option<u64>,
-        rate: Option<&'static str>,
-        cardinality: Option<usize>,
-    }
-    #[derive(Serialize)]
-    struct Registry {
-        registry: serde_json::Value,
-        producer: serde_json::Value,
-        subject: [Row; SUBJECTS.len()],
-        procedure: [serde_json::Value; PROCEDURES.len()],
-    }
+    let subjects = SUBJECTS.map(|subject| served::Subject {
+        path: subject.path.into(),
+        class: subject.class.chunk().into(),
+        type_name: (subject.shape)().0,
+        since: FIRST_VERSION.into(),
+        description: subject.description.into(),
+        qos: Some(subject.qos.name().into()),
+        ttl_s: (subject.class == Class::State).then_some(subject.ttl.as_secs()),
+        rate: (subject.class == Class::Events).then(|| "low".into()),
+        cardinality: subject.path.contains('{').then_some(subject.cardinality),
+    });
+    let procedures = PROCEDURES.map(|(path, reply, since, description)| served::Procedure {
+        path: path.into(),
+        kind: served::READ.into(),
+        request: None,
+        reply: reply.into(),
+        idempotent: true,
+        since: since.into(),
+        description: description.into(),
+    });
     let registry = Registry {
-        registry: json!({"version": VERSION, "app": APP, "convention": 1}),
-        producer: json!({"name": APP}),
-        subject: SUBJECTS.map(|subject| Row {
-            path: subject.path,
-            class: subject.class.chunk(),
-            type_name: (subject.shape)().0,
-            since: VERSION,
-            description: subject.description,
-            qos: subject.qos.name(),
-            ttl_s: (subject.class == Class::State).then_some(subject.ttl.as_secs()),
-            rate: (subject.class == Class::Events).then_some("low"),
-            cardinality: subject.path.contains('{').then_some(subject.cardinality),
-        }),
-        procedure: PROCEDURES.map(|(path, reply, description)| {
-            json!({
-                "path": path, "kind": "read", "reply": reply, "idempotent": true, "since": VERSION,
-                "description": description,
-            })
-        }),
+        registry: served::About { version: VERSION.into(), app: APP.into(), convention: 1 },
+        producer: served::Named { name: APP.into() },
+        subject: subjects.into(),
+        procedure: procedures.into(),
+        deprecated: Vec::new(),
     };
     toml::to_string(&registry).unwrap_or_default()
 }
 
-pub(crate) fn describe() -> String {
-    let shapes = SUBJECTS.iter().map(|subject| (subject.shape)()).chain([shape::<History>(), shape::<Attestation>()]);
+pub(crate) fn describe() -> Value {
+    let replies = [shape::<History>(), shape::<Attestation>(), shape::<Bundle<BundleContent>>()];
+    let shapes = SUBJECTS.iter().map(|subject| (subject.shape)()).chain(replies);
     let described = |schema: Schema| {
         let hash = format!("sha256:{}", keys::hash(schema.as_value().to_string().as_bytes(), 64));
         json!({"kind": "json-schema", "hash": hash, "schema": schema})
     };
     let types: BTreeMap<_, _> = shapes.map(|(name, schema)| (name, described(schema))).collect();
-    json!({"schema_version": 1, "app": APP, "types": types}).to_string()
+    json!({"schema_version": 1, "app": APP, "types": types})
 }
 
 pub(crate) fn sensor(version: &str) -> Sensor {

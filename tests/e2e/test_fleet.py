@@ -203,7 +203,7 @@ def test_junk_on_the_bus_is_reported_and_breaks_nothing(sakia, broker, client, t
     }
     group = {"round": 10**9, "members": 0, "lag": 0, "topics": []}
     done = threading.Event()
-    put = partial(stranger.put, congestion_control=zenoh.CongestionControl.BLOCK)
+    put = partial(stranger.put, congestion_control=zenoh.CongestionControl.BLOCK, encoding="application/json")
 
     def publish():
         while not done.wait(0.5):

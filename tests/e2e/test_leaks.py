@@ -93,6 +93,10 @@ def test_open_ports_give_totals_and_no_names_and_the_tools_say_so(request, sakia
     for subject in (("topic", TOPIC), ("group", GROUP)):
         why = sakia.run("fleet", "why", *subject, "--from", "heard.zrec")
         assert (why.code, "names are withheld" in why.text) == (2, True)
+    refused = sakia.run("fleet", "bundle", "1", *at(other))
+    assert (refused.code, "checks nobody" in refused.stderr) == (2, True)
+    assert is_clean(ask(sakia, "bundle", "2", *at(sequencer)))
+    assert not names_in((sakia.directory / "sakia-2.bundle.json").read_text())
     assert findings(ask(sakia, "expect", "--max-lag", "2", *at(other))) == {"lag-over-limit"}
     assert is_clean(ask(sakia, "expect", "--max-lag", "3", "--brokers", "2", "--within", "50s", *at(other)))
 

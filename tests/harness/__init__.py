@@ -16,6 +16,7 @@
 | `storage`  | what the tiers hold, and writing and reading in bulk                 |
 | `logins`   | logins, users and ACLs; with `denials` and `certificates`            |
 | `fleet`    | `sakia fleet`, Zenoh's Python client and Chromium                    |
+| `producer` | a program other than Sakia that follows the bus's convention         |
 | `imports`  | `sakia import`, and its source: a second Sakia or a real Kafka       |
 | `registry` | a schema registry's REST API, and small schemas for it               |
 | `rewind`   | the commands for cuts, forks and undelete; letting garbage go        |

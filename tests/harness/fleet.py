@@ -116,13 +116,14 @@ def conditions(status: Any) -> dict[str, str]:
     return {broker["address"]: broker["condition"] for broker in status["brokers"]}
 
 
-def zenoh_session(mode: str, listen: str | None = None, connect: str | None = None) -> zenoh.Session:
-    """A session that scouts for nobody."""
+def zenoh_session(mode: str, listen: str | None = None, connect: str | None = None, **more: Any) -> zenoh.Session:
+    """A session that scouts for nobody, unless `more` of its configuration says so."""
     config = {
         "mode": mode,
         "listen": {"endpoints": [listen] if listen else []},
         "connect": {"endpoints": [connect] if connect else []},
         "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
+        **more,
     }
     return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
 

@@ -6,21 +6,54 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use clap::Args;
 use jiff::Timestamp;
-use sakia_fleet::bus::{Bus, Observation, Seen, Watch};
+use sakia_fleet::bus::{Bus, Interest, Observation, Seen, Watch};
 use sakia_fleet::model::Model;
+use sakia_fleet::report::Outcome;
 use sakia_fleet::tape::{Header, Reader};
 use tokio_util::sync::CancellationToken;
 
+use crate::settings::values;
+
 /// Long enough to hear every periodic sample.
-pub(super) const WINDOW: Duration = Duration::from_secs(3);
+pub(super) const ROUND_S: u64 = 3;
+/// For a window that lasts until a signal.
+pub(super) const ENDLESS: u64 = u64::MAX;
 /// A bus that keeps failing during the survey is given up after this long.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(15);
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+#[derive(Debug, Default, Args)]
+pub(super) struct Source {
+    /// Read a recording, and not the live bus
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+}
+
+// On the bus it lasts `USUAL_S` seconds from the end of the survey, unless the user says otherwise.
+#[derive(Debug, Default, Args)]
+pub(super) struct Window<const USUAL_S: u64> {
+    #[arg(long = "for", value_name = "DURATION", value_parser = values::duration, help = length_help(USUAL_S))]
+    pub length: Option<Duration>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+fn length_help(usual_s: u64) -> String {
+    let usual = match usual_s {
+        0 => "until all have answered".into(),
+        ENDLESS => "until interrupted".into(),
+        seconds => format!("{seconds}s"),
+    };
+    format!("How long to listen [default: {usual}, or the whole recording]")
+}
+
 pub(super) struct Feed {
     pub model: Model,
     pub began: Option<Timestamp>,
+    /// What the watch or the recorder listened to.
+    pub selectors: Vec<String>,
     origin: Origin,
     /// Not shown to the model until the steps before it have been.
     pending: Option<Observation>,
@@ -51,17 +84,33 @@ pub(super) fn open(path: &Path) -> anyhow::Result<(Header, Rows)> {
 }
 
 impl Feed {
-    pub fn live(bus: Bus, model: fn(&str) -> Model, stop: &CancellationToken) -> Feed {
-        let model = model(bus.base());
-        let origin = Origin::Live(Box::new(Watch::new(bus)));
-        Feed { model, began: Some(Timestamp::now()), origin, pending: None, stop: stop.clone() }
+    pub fn live(bus: Bus, model: Model, interest: Interest, stop: &CancellationToken) -> Feed {
+        let selectors = interest.selectors().to_vec();
+        let origin = Origin::Live(Box::new(Watch::new(bus, interest)));
+        Feed { model, began: Some(Timestamp::now()), selectors, origin, pending: None, stop: stop.clone() }
     }
 
-    pub fn recorded(path: &Path, model: fn(&str) -> Model, stop: &CancellationToken) -> anyhow::Result<Feed> {
-        let (header, rows) = open(path)?;
-        let model = model(&header.base);
+    /// `model` is given the recording's base.
+    pub fn recorded(
+        path: &Path,
+        model: impl FnOnce(&str) -> anyhow::Result<Model>,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Feed> {
+        let (Header { base, selectors, captured_at, .. }, rows) = open(path)?;
         let origin = Origin::Recorded(path.to_owned(), rows);
-        Ok(Feed { model, began: header.captured_at.parse().ok(), origin, pending: None, stop: stop.clone() })
+        let began = captured_at.parse().ok();
+        Ok(Feed { model: model(&base)?, began, selectors, origin, pending: None, stop: stop.clone() })
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.origin, Origin::Live(_))
+    }
+
+    /// A recording has only the answers that its recorder got.
+    pub fn ask(&mut self, key: String) {
+        if let Origin::Live(watch) = &mut self.origin {
+            watch.ask(key);
+        }
     }
 
     /// `None` at the end of a recording, or after a signal.
@@ -86,22 +135,37 @@ impl Feed {
         Ok(Some(Next::Observed(observation)))
     }
 
-    /// Listens until `length` after the survey. Without one, that is `usual` on the bus, and all of a recording.
-    /// Says whether the observations lasted that long.
-    pub fn listen(&mut self, length: Option<Duration>, usual: Duration) -> anyhow::Result<bool> {
-        let is_live = matches!(self.origin, Origin::Live(_));
-        let length = length.or(is_live.then_some(usual));
-        while self.next()?.is_some() {
+    /// Says whether the observations lasted as long as the window.
+    pub fn listen<const USUAL_S: u64>(&mut self, window: &Window<USUAL_S>) -> anyhow::Result<bool> {
+        self.follow(window, |_, _| Ok(true))
+    }
+
+    /// As [`Feed::listen`]. `each` is called as the model moves, and says whether to go on.
+    pub fn follow<const USUAL_S: u64>(
+        &mut self,
+        window: &Window<USUAL_S>,
+        mut each: impl FnMut(&mut Feed, Next) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<bool> {
+        let is_live = self.is_live();
+        let length = window.length.or((is_live && USUAL_S != ENDLESS).then_some(Duration::from_secs(USUAL_S)));
+        while let Some(next) = self.next()? {
             let is_over = match (self.model.open_for(), length) {
                 (Some(open_for), Some(length)) => open_for >= length,
                 (Some(_), None) => false,
                 (None, _) => is_live && (self.model.never_heard() || self.model.now() > SURVEY_TIMEOUT),
             };
-            if is_over {
+            if !each(self, next)? || is_over {
                 return Ok(true);
             }
         }
         // A recording's length includes its survey.
-        Ok(!self.stop.is_cancelled() && length.is_none_or(|length| self.model.now() >= length))
+        let is_cut_off = self.stop.is_cancelled() && (length.is_some() || !is_live);
+        Ok(!is_cut_off && length.is_none_or(|length| self.model.now() >= length))
+    }
+
+    /// A window that was cut short can show a finding, but not that there is none.
+    pub fn ensure_whole(&self, is_whole: bool, outcome: Outcome) -> anyhow::Result<Outcome> {
+        ensure!(is_whole || outcome == Outcome::Finding, "only {:.1?} of the window was observed", self.model.now());
+        Ok(outcome)
     }
 }

@@ -11,22 +11,22 @@ use serde::Serialize;
 
 use crate::output;
 
-const UNKNOWN: &str = "?";
+pub(super) const UNKNOWN: &str = "?";
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-fn json(report: &impl Serialize) -> anyhow::Result<()> {
+pub(super) fn json(report: &impl Serialize) -> anyhow::Result<()> {
     output::line(&serde_json::to_string(report)?)
 }
 
 /// Says whether anyone is still reading.
-fn stream(text: &str) -> anyhow::Result<bool> {
+pub(super) fn stream(text: &str) -> anyhow::Result<bool> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write to standard output"),
     }
 }
 
-fn stream_line(text: &str) -> anyhow::Result<bool> {
+pub(super) fn stream_line(text: &str) -> anyhow::Result<bool> {
     stream(&format!("{}\n", output::escape(text)))
 }
 
@@ -51,28 +51,33 @@ pub(super) fn status(status: &Status, as_json: bool) -> anyhow::Result<()> {
     }
 }
 
+pub(super) fn condition(condition: Condition) -> &'static str {
+    match condition {
+        Condition::Ready => "ready",
+        Condition::NotReady => "NOT READY",
+        Condition::Stale => "STALE",
+        Condition::Missing => "MISSING",
+        Condition::Joining => "joining",
+        Condition::Unknown => "UNKNOWN",
+    }
+}
+
+pub(super) fn role(role: Role) -> &'static str {
+    match role {
+        Role::Sequencer => "sequencer",
+        Role::Follower => "follower",
+        Role::Outsider => "outsider",
+    }
+}
+
 fn row(broker: &BrokerStatus) -> [String; 12] {
     let known = |text: Option<String>| text.unwrap_or_else(|| UNKNOWN.into());
     let health = |part: fn(&Health) -> String| known(broker.health.as_ref().map(part));
     let rate = |bytes: Option<f64>| known(bytes.map(|bytes| ByteSize(bytes as u64).to_string()));
     [
         broker.node_id.to_string(),
-        match broker.condition {
-            Condition::Ready => "ready",
-            Condition::NotReady => "NOT READY",
-            Condition::Stale => "STALE",
-            Condition::Missing => "MISSING",
-            Condition::Joining => "joining",
-            Condition::Unknown => "UNKNOWN",
-        }
-        .into(),
-        health(|health| {
-            String::from(match health.role {
-                Role::Sequencer => "sequencer",
-                Role::Follower => "follower",
-                Role::Outsider => "outsider",
-            })
-        }),
+        condition(broker.condition).into(),
+        health(|health| role(health.role).into()),
         broker.zone.clone().unwrap_or_else(|| "-".into()),
         known(broker.address.clone()),
         health(|health| health.version.clone()),
@@ -103,11 +108,8 @@ fn label(check: &Check) -> (&'static str, Vec<&str>) {
     }
 }
 
-pub(super) fn diagnosis(diagnosis: &Diagnosis, is_walk: bool, as_json: bool) -> anyhow::Result<()> {
-    if as_json {
-        return json(diagnosis);
-    }
-    for (number, check) in (1..).zip(&diagnosis.checks) {
+pub(super) fn checks<'check>(checks: impl IntoIterator<Item = &'check Check>, is_walk: bool) -> anyhow::Result<()> {
+    for (number, check) in (1..).zip(checks) {
         let (label, details) = label(check);
         let step = if is_walk { format!("{number:2}. ") } else { String::new() };
         let mut lead = format!("{step}{label:10}  {:20}  ", check.id);
@@ -117,6 +119,20 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis, is_walk: bool, as_json: bool) -> 
             lead = " ".repeat(lead.len());
         }
     }
+    Ok(())
+}
+
+/// The time of day, if it is known when the watch or the recording began.
+pub(super) fn time(began: Option<Timestamp>, t_ms: u64) -> String {
+    let time = began.and_then(|began| began.checked_add(SignedDuration::from_millis(t_ms as i64)).ok());
+    time.map_or_else(|| format!("+{t_ms} ms"), |time| format!("{time:.3}"))
+}
+
+pub(super) fn diagnosis(diagnosis: &Diagnosis, is_walk: bool, as_json: bool) -> anyhow::Result<()> {
+    if as_json {
+        return json(diagnosis);
+    }
+    checks(&diagnosis.checks, is_walk)?;
     let ids = |is: fn(&Verdict) -> bool| diagnosis.checks.iter().filter(|it| is(&it.verdict)).map(|it| it.id).collect();
     let found: Vec<_> = ids(|verdict| *verdict == Verdict::Yes);
     let hidden: Vec<_> = ids(|verdict| matches!(verdict, Verdict::Unobservable { .. }));
@@ -135,8 +151,7 @@ pub(super) fn transition(transition: &Transition, began: Option<Timestamp>, as_j
     if as_json {
         return stream_line(&serde_json::to_string(transition)?);
     }
-    let time = began.and_then(|began| began.checked_add(SignedDuration::from_millis(transition.t_ms as i64)).ok());
-    let time = time.map_or_else(|| format!("+{} ms", transition.t_ms), |time| format!("{time:.3}"));
+    let time = time(began, transition.t_ms);
     let (label, details) = label(&transition.check);
     stream_line(format!("{time}  {label:10}  {:20}  {}", transition.check.id, details.join("; ")).trim_end())
 }

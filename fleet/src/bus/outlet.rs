@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::seal::{Body, Exposure, Identity};
-use super::session::{Answers, Session, overlap};
+use super::session::{Answers, Session};
 use super::{Bus, BusError, Endpoint};
 use crate::keys::{Class, Source};
-use crate::registry::{ALIVE, ATTEST, Qos, challenge_in};
+use crate::registry::{ALIVE, ATTEST, BUNDLE, Qos, challenge_in};
+use crate::selector::overlap;
 
 const BATCHES_QUEUED_MAX: usize = 16;
 const CONNECTION_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -60,7 +61,9 @@ impl Retained {
 
     pub fn within(&self, selector: &str) -> Vec<Publication> {
         let kept = self.0.lock();
-        let fresh = kept.values().filter(|(_, until)| until.is_none_or(|until| Instant::now() < until));
+        let fixed = selector.split(['*', '$']).next().unwrap_or_default().trim_end_matches('/');
+        let near = kept.range(fixed.to_owned()..).take_while(|(key, _)| key.starts_with(fixed));
+        let fresh = near.map(|(_, kept)| kept).filter(|(_, until)| until.is_none_or(|until| Instant::now() < until));
         fresh.filter(|(it, _)| overlap(selector, &it.key)).map(|(it, _)| it.clone()).collect()
     }
 
@@ -69,11 +72,14 @@ impl Retained {
         let found = self.within(selector).into_iter().filter(|it| overlap(scope, &it.key));
         let found: Vec<_> = found.filter_map(|it| Some((it.key.clone(), it.body(with_names)?.clone()))).collect();
         if found.is_empty() && selector.contains("/@rpc/") {
-            let message = "there is no such procedure; introspect lists those that exist";
-            return Err(json!({"error": "error/not-found", "message": message}).to_string());
+            return Err(failure("not-found", "there is no such procedure; introspect lists those that exist"));
         }
         Ok(found)
     }
+}
+
+fn failure(name: &str, message: &str) -> String {
+    json!({"error": format!("error/{name}"), "message": message}).to_string()
 }
 
 /// What all of a broker's outlets share.
@@ -84,10 +90,17 @@ pub(crate) struct OutletContext {
     pub identity: Arc<Identity>,
     /// Clients must log in, so names go only where no stranger can read them.
     pub has_logins: bool,
+    pub bundle: Box<dyn Fn() -> Arc<[u8]> + Send + Sync>,
 }
 
 impl OutletContext {
     fn answer(&self, scope: &str, selector: &str, with_names: bool) -> Answers {
+        if selector == self.source.key(self.bus.base(), Class::Rpc, BUNDLE) {
+            let refusal =
+                "the cluster has logins, and this port checks nobody; ask at one with mutual TLS, or on loopback";
+            let bundle = with_names.then(|| self.identity.seal(selector, Some((self.bundle)())));
+            return bundle.map(|body| vec![(selector.to_owned(), body)]).ok_or_else(|| failure("denied", refusal));
+        }
         let attestation = |challenge| self.source.key(self.bus.base(), Class::Rpc, &format!("{ATTEST}/{challenge}"));
         match challenge_in(selector).map(attestation).filter(|key| overlap(scope, key) && overlap(selector, key)) {
             Some(key) => Ok(vec![(key.clone(), self.identity.attest(&key))]),
@@ -110,12 +123,18 @@ pub(crate) enum Destination {
 pub(crate) struct Outlet {
     queue: SyncSender<Arc<[Publication]>>,
     thread: JoinHandle<()>,
+    reached: Arc<Reached>,
 }
+
+/// While it is connected: where, and the Zenoh id of what answers there.
+type Reached = Mutex<Option<(Endpoint, String)>>;
 
 impl Outlet {
     pub fn start(context: &Arc<OutletContext>, destination: Destination) -> Result<Outlet, BusError> {
         let (queue, batches) = sync_channel(BATCHES_QUEUED_MAX);
         let context = Arc::clone(context);
+        let reached = Arc::<Reached>::default();
+        let told = Arc::clone(&reached);
         let thread = std::thread::Builder::new().name("fleet-outlet".into()).spawn(move || match destination {
             Destination::Own(session) => {
                 let with_names = !Exposure::Open.is_claimed_by(&session.id());
@@ -127,14 +146,25 @@ impl Outlet {
             Destination::Broker(endpoint) => {
                 let is_private: IsPrivate =
                     |bus, endpoint, id| bus.is_guarded(endpoint) && Exposure::Guarded.is_claimed_by(id);
-                keep_publishing(&context, &[endpoint], is_private, &batches);
+                keep_publishing(&context, &[endpoint], is_private, &batches, &told);
             }
             // One on loopback is no safer, as it is there to pass samples on.
             Destination::Router(endpoints) => {
-                keep_publishing(&context, &endpoints, |bus, endpoint, _| bus.demands_certificate(endpoint), &batches);
+                keep_publishing(
+                    &context,
+                    &endpoints,
+                    |bus, endpoint, _| bus.demands_certificate(endpoint),
+                    &batches,
+                    &told,
+                );
             }
         });
-        Ok(Outlet { queue, thread: thread.map_err(|error| BusError(format!("cannot start a thread: {error}")))? })
+        let thread = thread.map_err(|error| BusError(format!("cannot start a thread: {error}")))?;
+        Ok(Outlet { queue, thread, reached })
+    }
+
+    pub fn reached(&self) -> Option<(Endpoint, String)> {
+        self.reached.lock().clone()
     }
 
     /// Never waits. Says whether there was room.
@@ -157,6 +187,7 @@ fn keep_publishing(
     endpoints: &[Endpoint],
     is_private: IsPrivate,
     batches: &Receiver<Arc<[Publication]>>,
+    reached: &Reached,
 ) {
     let mut pause = RETRY_MIN;
     let mut has_warned = false;
@@ -170,7 +201,9 @@ fn keep_publishing(
                 true => is_private(&context.bus, endpoint, &other_end),
                 false => !Exposure::Open.is_claimed_by(&other_end),
             };
+            *reached.lock() = Some((endpoint.clone(), other_end.clone()));
             let published = publish(context, &session, Some(other_end), with_names, batches);
+            *reached.lock() = None;
             session.close();
             published_at = Instant::now();
             published

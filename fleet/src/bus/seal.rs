@@ -8,6 +8,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use super::BusError;
 use crate::keys;
+use crate::observation::Marks;
 use crate::report::documents::Attestation;
 
 /// The key also signs TLS handshakes, and those begin with spaces.
@@ -27,6 +28,11 @@ pub(crate) enum Exposure {
 }
 
 impl Exposure {
+    /// Whether a listener is a broker's, of a release that proves its health.
+    pub fn is_claimed(listener_id: &str) -> bool {
+        [Exposure::NoLogins, Exposure::Guarded, Exposure::Open].iter().any(|it| it.is_claimed_by(listener_id))
+    }
+
     pub fn is_claimed_by(self, listener_id: &str) -> bool {
         listener_id.starts_with(&format!("{:x}", self as u32))
     }
@@ -49,10 +55,11 @@ pub(crate) struct Seal {
 }
 
 /// What is sent under a key. With no payload it is a delete.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Body {
     pub payload: Option<Arc<[u8]>>,
     pub seal: Option<Vec<u8>>,
+    pub marks: Marks,
 }
 
 fn signed_bytes(time_us: u64, key: &str, payload: Option<&[u8]>) -> Vec<u8> {
@@ -85,7 +92,7 @@ impl Identity {
         let time_us = self.began.elapsed().as_micros() as u64;
         let signature = self.pair.sign(&signed_bytes(time_us, key, payload.as_deref()));
         let seal = [self.pair.public_key().as_ref(), &time_us.to_be_bytes(), signature.as_ref()].concat();
-        Body { payload, seal: Some(seal) }
+        Body { payload, seal: Some(seal), marks: Marks::default() }
     }
 
     /// A client learns this from the listener itself as it connects, so no other client can change it.

@@ -4,24 +4,34 @@ use std::any::Any;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use zenoh::key_expr::keyexpr;
+use zenoh::bytes::{Encoding, ZBytes};
+use zenoh::config::WhatAmI;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::query::{ConsolidationMode, QueryTarget, Reply};
 use zenoh::sample::SampleKind;
 use zenoh::{Config, Wait};
 
-use super::seal::{Body, Seal};
-use super::{BusError, Endpoint, Sample, Via, ZenohConfig};
-use crate::keys;
-use crate::registry::{PAYLOAD_BYTES_MAX, Qos};
+use super::seal::{Body, Exposure, Seal};
+use super::{BusError, Endpoint, Sample, Seen, Via, ZenohConfig};
+use crate::keys::{self, Class};
+use crate::observation::Marks;
+use crate::registry::{BUNDLE, PAYLOAD_BYTES_MAX, Qos};
+use crate::report::explored::Hello;
+use crate::served::INTROSPECT;
 
 /// Zenoh's own default lets any stranger make a session buffer a gibibyte.
 const MESSAGE_BYTES_MAX: u64 = 4 << 20;
 const OPEN_TIMEOUT_MS: u64 = 3000;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// A bundle gives way to all other traffic.
+const BUNDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The error with which Zenoh itself ends a question that was not answered in time.
+const TIMED_OUT: &[u8] = b"Timeout";
+/// Of an attachment or an error.
+const ASIDE_BYTES_MAX: usize = 1024;
 const REPLIES_MAX: usize = 16_384;
 const MUTUAL_TLS: &str = "transport/link/tls/enable_mtls";
 
@@ -39,11 +49,11 @@ pub(crate) struct Session(zenoh::Session);
 /// Something declared, for as long as this is held.
 pub(crate) type Declared = Box<dyn Any + Send>;
 
-/// Takes samples on Zenoh's threads, so it must not wait. `None` stands for one that was left out.
-pub(crate) type Sink = Arc<dyn Fn(Option<Received>) + Send + Sync>;
+/// Takes what is heard on Zenoh's threads, so it must not wait.
+pub(crate) type Sink = Arc<dyn Fn(Received) + Send + Sync>;
 
-/// A sample, and a seal that has not been checked.
-pub(crate) type Received = (Sample, Option<Seal>);
+/// What was heard, and a sample's seal, which has not been checked.
+pub(crate) type Received = (Seen, Option<Seal>);
 
 /// The keys and payloads with which to answer a selector, or the body of an error.
 pub(crate) type Answers = Result<Vec<(String, Body)>, String>;
@@ -155,26 +165,58 @@ impl Bus {
     }
 }
 
+impl ZenohConfig {
+    /// Asks by multicast who is there, for as long as the result is held. Nothing else does so unasked.
+    pub fn scout(&self, found: impl Fn(Hello) + Send + Sync + 'static) -> Result<impl Any, BusError> {
+        let scout = zenoh::scout(WhatAmI::Router | WhatAmI::Peer, self.0.clone()).callback(move |hello| {
+            let id = hello.zid().to_string();
+            let role = if Exposure::is_claimed(&id) { "broker".into() } else { hello.whatami().to_string() };
+            found(Hello { id, role, endpoints: hello.locators().iter().map(|it| keys::clip(it.as_str())).collect() });
+        });
+        Ok(scout.wait()?)
+    }
+}
+
 fn get(config: &Config, key: &str) -> Value {
     config.get_json(key).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
-fn observed(sample: &zenoh::sample::Sample, via: Via) -> Received {
+fn leading(bytes: &ZBytes, length: usize) -> Vec<u8> {
+    let mut leading = Vec::with_capacity(bytes.len().min(length));
+    let _ = bytes.reader().take(length as u64).read_to_end(&mut leading);
+    leading
+}
+
+fn observed(sample: &zenoh::sample::Sample, via: Via, took: Option<Duration>) -> Received {
     // One byte beyond the limit is enough to show that it was passed.
-    let mut bytes = Vec::new();
-    let _ = sample.payload().reader().take(PAYLOAD_BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
+    let bytes = leading(sample.payload(), PAYLOAD_BYTES_MAX + 1);
     let delete = sample.kind() == SampleKind::Delete;
-    let seal = sample.attachment().and_then(|attachment| Seal::parse(&attachment.to_bytes()));
-    (Sample { key: sample.key_expr().to_string(), via, delete, bytes, is_unproven: false }, seal)
+    let attachment = sample.attachment().map(|it| leading(it, ASIDE_BYTES_MAX)).unwrap_or_default();
+    let marks = Marks {
+        is_synthetic: serde_json::from_slice(&attachment).is_ok_and(|it: Value| it["synthetic"] == true),
+        lacks_encoding: via != Via::Token && !delete && *sample.encoding() == Encoding::default(),
+        lacks_timestamp: via != Via::Token && sample.timestamp().is_none(),
+    };
+    let key = sample.key_expr().to_string();
+    let took_us = took.map(|took| took.as_micros() as u64);
+    (Seen::Sample(Sample { key, via, delete, bytes, is_unproven: false, marks, took_us }), Seal::parse(&attachment))
 }
 
-fn encoding(key: &str) -> &'static str {
-    if key.contains("/@rpc/") && key.ends_with("/introspect") { "application/toml" } else { "application/json" }
+fn is_procedure(key: &str, path: &str) -> bool {
+    keys::split(key).is_ok_and(|parts| parts.class == Class::Rpc && parts.subject == path)
 }
 
-/// Whether some key matches both expressions.
-pub(crate) fn overlap(one: &str, other: &str) -> bool {
-    keyexpr::new(one).is_ok_and(|one| keyexpr::new(other).is_ok_and(|other| one.intersects(other)))
+fn encoding(key: &str, body: &Body) -> Encoding {
+    match body.marks.lacks_encoding {
+        true => Encoding::default(),
+        false if is_procedure(key, INTROSPECT) => "application/toml".into(),
+        false => Encoding::APPLICATION_JSON,
+    }
+}
+
+fn attachment(key: &str, body: &Body) -> Option<Vec<u8>> {
+    let mark = || json!({"synthetic": true, "tool": "sakia", "origin": keys::split(key).ok().map(|it| it.origin)});
+    if body.marks.is_synthetic { Some(mark().to_string().into()) } else { body.seal.clone() }
 }
 
 /// A question that is still open for as long as Zenoh holds its callback.
@@ -183,6 +225,11 @@ pub(crate) struct OpenQuery(Arc<AtomicUsize>);
 impl OpenQuery {
     pub fn is_over(&self) -> bool {
         Arc::strong_count(&self.0) == 1
+    }
+
+    /// An error is an answer too.
+    pub fn is_answered(&self) -> bool {
+        self.0.load(Ordering::SeqCst) > 0
     }
 }
 
@@ -195,15 +242,17 @@ impl Session {
             Qos::Alert => (CongestionControl::Block, Priority::InteractiveHigh),
         };
         let express = qos == Qos::Alert;
-        let now = self.0.new_timestamp();
-        let seal = body.seal.clone();
+        let now = (!body.marks.lacks_timestamp).then(|| self.0.new_timestamp());
+        let attachment = attachment(key, body);
         Ok(match body.payload.as_deref() {
-            Some(payload) => (self.0.put(key, payload).encoding(encoding(key)).timestamp(now).attachment(seal))
-                .congestion_control(congestion)
-                .priority(priority)
-                .express(express)
-                .wait(),
-            None => (self.0.delete(key).timestamp(now).attachment(seal).congestion_control(congestion))
+            Some(payload) => {
+                (self.0.put(key, payload).encoding(encoding(key, body)).timestamp(now).attachment(attachment))
+                    .congestion_control(congestion)
+                    .priority(priority)
+                    .express(express)
+                    .wait()
+            }
+            None => (self.0.delete(key).timestamp(now).attachment(attachment).congestion_control(congestion))
                 .priority(priority)
                 .express(express)
                 .wait(),
@@ -226,9 +275,10 @@ impl Session {
         let queryable = self.0.declare_queryable(selector.to_owned()).complete(false).callback(move |query| {
             // An asker that has gone is no fault of ours.
             let _ = match answer(query.key_expr().as_str()) {
-                Ok(answers) => answers.into_iter().try_for_each(|(key, Body { payload, seal })| {
-                    let reply = query.reply(key.as_str(), payload.as_deref().unwrap_or_default());
-                    reply.encoding(encoding(&key)).timestamp(session.new_timestamp()).attachment(seal).wait()
+                Ok(answers) => answers.into_iter().try_for_each(|(key, body)| {
+                    let now = (!body.marks.lacks_timestamp).then(|| session.new_timestamp());
+                    let reply = query.reply(key.as_str(), body.payload.as_deref().unwrap_or_default());
+                    reply.encoding(encoding(&key, &body)).timestamp(now).attachment(attachment(&key, &body)).wait()
                 }),
                 Err(body) => query.reply_err(body).encoding("application/json").wait(),
             };
@@ -240,15 +290,15 @@ impl Session {
         Ok(Box::new(self.0.liveliness().declare_token(key.to_owned()).wait()?))
     }
 
-    /// Hears publications and changes of tokens.
-    pub fn subscribe(&self, selector: &str, sink: &Sink) -> Result<Declared, BusError> {
-        let callback = |via| {
-            let sink = Arc::clone(sink);
-            move |sample: zenoh::sample::Sample| sink(Some(observed(&sample, via)))
-        };
-        let samples = self.0.declare_subscriber(selector.to_owned()).callback(callback(Via::Publication)).wait()?;
-        let tokens = self.0.liveliness().declare_subscriber(selector.to_owned()).history(true);
-        Ok(Box::new((samples, tokens.callback(callback(Via::Token)).wait()?)))
+    /// Hears publications, or changes of tokens.
+    pub fn subscribe(&self, selector: &str, via: Via, sink: &Sink) -> Result<Declared, BusError> {
+        let sink = Arc::clone(sink);
+        let callback = move |sample: zenoh::sample::Sample| sink(observed(&sample, via, None));
+        let selector = selector.to_owned();
+        Ok(Box::new(match via {
+            Via::Token => self.0.liveliness().declare_subscriber(selector).history(true).callback(callback).wait()?,
+            Via::Reply | Via::Publication => self.0.declare_subscriber(selector).callback(callback).wait()?,
+        }))
     }
 
     /// The one way to ask the fleet, for tokens or for values: everyone is asked, no reply hides another, each is
@@ -257,14 +307,32 @@ impl Session {
         let replies = Arc::new(AtomicUsize::new(0));
         let sink = Arc::clone(sink);
         let asked = OpenQuery(Arc::clone(&replies));
+        let key = selector.to_owned();
+        let began = Instant::now();
         let callback = move |reply: Reply| {
-            if let Ok(sample) = reply.result() {
-                sink((replies.fetch_add(1, Ordering::Relaxed) < REPLIES_MAX).then(|| observed(sample, via)));
-            }
+            let received = match reply.result() {
+                Ok(sample) => observed(sample, via, (via == Via::Reply).then(|| began.elapsed())),
+                Err(error) => match leading(error.payload(), ASIDE_BYTES_MAX) {
+                    error if error == TIMED_OUT => return,
+                    error => {
+                        let error = Some(String::from_utf8_lossy(&error).into());
+                        (Seen::Unanswered { key: key.clone(), error }, None)
+                    }
+                },
+            };
+            sink(if replies.fetch_add(1, Ordering::SeqCst) < REPLIES_MAX {
+                received
+            } else {
+                (Seen::Dropped(1), None)
+            });
+        };
+        let (priority, timeout) = match is_procedure(selector, BUNDLE) {
+            true => (Priority::Background, BUNDLE_TIMEOUT),
+            false => (Priority::Data, QUERY_TIMEOUT),
         };
         match via {
             Via::Token => self.0.liveliness().get(selector).timeout(QUERY_TIMEOUT).callback(callback).wait()?,
-            Via::Reply | Via::Publication => (self.0.get(selector).timeout(QUERY_TIMEOUT))
+            Via::Reply | Via::Publication => (self.0.get(selector).timeout(timeout).priority(priority))
                 .target(QueryTarget::All)
                 .consolidation(ConsolidationMode::None)
                 .callback(callback)

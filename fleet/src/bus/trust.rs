@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ring::rand::{SystemRandom, generate};
 
-use super::seal::{PublicKey, Seal};
+use super::seal::{Exposure, PublicKey, Seal};
 use super::{Sample, Via};
 use crate::keys::{self, Class, Parsed};
 use crate::registry;
@@ -44,7 +44,7 @@ struct Signer {
 impl Trust {
     /// With no `root`, only the signers that are known already can vouch for others.
     pub fn connected(&mut self, root: Option<String>) {
-        self.root = root;
+        self.root = root.filter(|id| Exposure::is_claimed(id));
         self.challenges.clear();
         self.signers.values_mut().for_each(|signer| signer.newest.clear());
     }
@@ -52,7 +52,9 @@ impl Trust {
     /// A challenge to send to every broker, if one is due.
     pub fn challenge(&mut self, now: Instant) -> Option<String> {
         let interval = if self.needs_challenge { CHALLENGE_INTERVAL_MIN } else { CHALLENGE_INTERVAL };
-        if self.challenges.back().is_some_and(|(_, asked_at)| now - *asked_at < interval) {
+        // At a router no answer could be believed, and a large fleet's answers are long.
+        let is_useless = self.root.is_none() && self.signers.is_empty();
+        if is_useless || self.challenges.back().is_some_and(|(_, asked_at)| now - *asked_at < interval) {
             return None;
         }
         let challenge = hex::encode(generate::<[u8; 16]>(&SystemRandom::new()).ok()?.expose());
@@ -71,9 +73,10 @@ impl Trust {
         if sample.via == Via::Token {
             return Some(sample);
         }
-        if class == Class::Rpc {
-            let Some(challenge) = registry::challenge_in(subject) else { return Some(sample) };
-            self.attested(challenge, &seal.filter(is_sound)?, &sample.bytes, now);
+        if class == Class::Rpc && subject != registry::BUNDLE {
+            let open = self.challenges.iter().find(|(asked, _)| Some(&**asked) == registry::challenge_in(subject));
+            let Some(&(_, asked_at)) = open else { return Some(sample) };
+            self.attested(asked_at, &seal.filter(is_sound)?, &sample.bytes, now);
             return None;
         }
         let dated = seal.as_ref().and_then(|seal| {
@@ -98,8 +101,7 @@ impl Trust {
         Some(sample)
     }
 
-    fn attested(&mut self, challenge: &str, seal: &Seal, payload: &[u8], now: Instant) -> Option<()> {
-        let asked_at = self.challenges.iter().find(|(asked, _)| asked == challenge)?.1;
+    fn attested(&mut self, asked_at: Instant, seal: &Seal, payload: &[u8], now: Instant) -> Option<()> {
         let is_root = self.root.as_deref().is_some_and(|root| seal.is_by_owner_of(root));
         if !is_root && !self.signers.contains_key(&seal.signer) {
             return None;

@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::agenda::Agenda;
 use super::session::{Declared, OpenQuery, Received, Session, Sink};
 use super::trust::Trust;
-use super::{Bus, BusError, Endpoint, Observation, Sample, Seen, Via};
-use crate::keys::{self, Class, Parsed};
-use crate::registry::{ATTEST, HISTORY, INTROSPECT};
+use super::{Bus, BusError, Endpoint, Interest, Observation, Sample, Seen, Via};
+use crate::keys;
+use crate::registry::ATTEST;
 
 const QUEUED_BYTES_MAX: usize = 16 << 20;
 const SAMPLE_OVERHEAD_BYTES: usize = 512;
 const TICK: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// Producers that keep appearing, each with questions of its own, do not hold up the end of a survey for longer.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(12);
 const FALLBACKS_MAX: usize = 8;
 /// Tokens that vanish together with the connection say nothing of their brokers.
 const TOKEN_LOSS_DELAY: Duration = Duration::from_millis(50);
@@ -23,6 +26,7 @@ const TOKEN_LOSS_DELAY: Duration = Duration::from_millis(50);
 /// Yields at least a [`Seen::Tick`] every 50 ms while it is connected, and reconnects by itself.
 pub struct Watch {
     bus: Bus,
+    interest: Arc<Interest>,
     /// A broker's own session, which is neither opened nor closed here.
     own: Option<Session>,
     fallbacks: Vec<Endpoint>,
@@ -38,12 +42,19 @@ struct Link {
     other_end: Option<String>,
     inbox: Arc<Inbox>,
     sink: Sink,
-    _subscribers: Declared,
-    /// The questions of the survey, until all are over.
-    survey: Option<Vec<OpenQuery>>,
+    _subscribers: Vec<Declared>,
+    survey: Option<Survey>,
+    agenda: Agenda,
     checked_at: Instant,
     /// Until this many more samples are taken, all arrived well before the connection was last seen to stand.
     confirmed_samples: usize,
+}
+
+struct Survey {
+    began: Instant,
+    questions: Vec<OpenQuery>,
+    /// Once every question is over, how much of what was queued then is left, however fast more arrives.
+    unread: Option<usize>,
 }
 
 #[derive(Default)]
@@ -60,22 +71,24 @@ struct Queue {
     dropped_token: bool,
 }
 
-fn weight(sample: &Sample) -> usize {
-    SAMPLE_OVERHEAD_BYTES + sample.key.len() + sample.bytes.len()
+fn weight(seen: &Seen) -> usize {
+    SAMPLE_OVERHEAD_BYTES
+        + match seen {
+            Seen::Sample(sample) => sample.key.len() + sample.bytes.len(),
+            Seen::Unanswered { key, error } => key.len() + error.as_ref().map_or(0, String::len),
+            _ => 0,
+        }
 }
 
 impl Inbox {
-    fn push(&self, received: Option<Received>) {
+    fn push(&self, (seen, seal): Received) {
         let mut queue = self.queue.lock();
-        match received {
-            Some((sample, seal)) if queue.bytes + weight(&sample) <= QUEUED_BYTES_MAX => {
-                queue.bytes += weight(&sample);
-                queue.samples.push_back((sample, seal));
-            }
-            lost => {
-                queue.dropped += 1;
-                queue.dropped_token |= lost.is_some_and(|(sample, _)| sample.via == Via::Token);
-            }
+        if queue.bytes + weight(&seen) <= QUEUED_BYTES_MAX {
+            queue.bytes += weight(&seen);
+            queue.samples.push_back((seen, seal));
+        } else {
+            queue.dropped += 1;
+            queue.dropped_token |= matches!(seen, Seen::Sample(Sample { via: Via::Token, .. }));
         }
         self.filled.notify_one();
     }
@@ -83,16 +96,30 @@ impl Inbox {
 
 impl Watch {
     /// Listens through the first of the bus's endpoints that can be reached.
-    pub fn new(bus: Bus) -> Watch {
-        let now = Instant::now();
-        let trust = Trust::default();
-        Watch { bus, trust, own: None, fallbacks: Vec::new(), began: now, link: None, retry_at: now, is_lost: false }
+    pub fn new(bus: Bus, interest: Interest) -> Watch {
+        Watch {
+            bus,
+            interest: Arc::new(interest),
+            own: None,
+            fallbacks: Vec::new(),
+            began: Instant::now(),
+            link: None,
+            retry_at: Instant::now(),
+            is_lost: false,
+            trust: Trust::default(),
+        }
     }
 
     pub(crate) fn on(bus: Bus, session: Session) -> Watch {
-        let mut watch = Watch::new(bus);
+        let interest = Interest::in_brokers(bus.base()).with_history().with_schemas();
+        let mut watch = Watch::new(bus, interest);
         watch.own = Some(session);
         watch
+    }
+
+    /// Asks on one key soon, unless that is being asked already. The answer or its absence is observed.
+    pub fn ask(&mut self, key: String) {
+        self.link.iter_mut().for_each(|link| link.agenda.add(key.clone()));
     }
 
     /// Names other brokers through which to go on if the connection is lost. TLS is never traded for plain TCP.
@@ -129,41 +156,30 @@ impl Watch {
         self.trust.connected(root);
         let inbox = Arc::new(Inbox::default());
         let filled = Arc::clone(&inbox);
-        let base = self.bus.base().to_owned();
-        let sink: Sink = Arc::new(move |received: Option<Received>| {
-            if received.as_ref().is_none_or(|(sample, _)| keys::parse(&base, &sample.key) != Parsed::Foreign) {
+        let interest = Arc::clone(&self.interest);
+        let sink: Sink = Arc::new(move |received: Received| {
+            if !matches!(&received.0, Seen::Sample(sample) if !interest.wants(sample)) {
                 filled.push(received);
             }
         });
-        let all = Watch::selector(self.bus.base());
-        let under = |key: &str| keys::under(self.bus.base(), key);
         let other_end = session.other_end();
-        let subscribers = session.subscribe(&all, &sink)?;
+        let subscribers = self.interest.subscriptions().map(|(selector, via)| session.subscribe(&selector, via, &sink));
+        let subscribers = subscribers.collect::<Result<_, _>>()?;
         // The answers to this come first, and prove those that follow.
         send_challenge(&mut self.trust, &session, self.bus.base(), &sink);
-        let survey = vec![
-            session.ask(&all, Via::Token, &sink)?,
-            session.ask(&under("v1/*/state/sakia-$*/**"), Via::Reply, &sink)?,
-            session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{INTROSPECT}")), Via::Reply, &sink)?,
-            session.ask(&under(&format!("v1/*/@rpc/sakia-$*/{HISTORY}")), Via::Reply, &sink)?,
-        ];
-        let survey = Some(survey);
-        let checked_at = Instant::now();
+        let questions = self.interest.survey().map(|(selector, via)| session.ask(&selector, via, &sink));
+        let survey = Survey { began: Instant::now(), questions: questions.collect::<Result<_, _>>()?, unread: None };
         Ok(Link {
             session,
             other_end,
             inbox,
             sink,
             _subscribers: subscribers,
-            survey,
-            checked_at,
+            survey: Some(survey),
+            agenda: Agenda::new(Arc::clone(&self.interest)),
+            checked_at: Instant::now(),
             confirmed_samples: 0,
         })
-    }
-
-    /// What a watch subscribes to.
-    pub fn selector(base: &str) -> String {
-        keys::under(base, "v1/**")
     }
 
     fn disconnect(&mut self) {
@@ -209,8 +225,13 @@ impl Link {
             self.check_connection()?;
         }
         send_challenge(trust, &self.session, base, &self.sink);
+        let has_room = self.inbox.queue.lock().bytes < QUEUED_BYTES_MAX / 4;
+        self.agenda.pursue(&self.session, &self.sink, has_room);
         // Read before the queue is, so that no reply can come after the end of the survey.
-        let is_over = self.survey.as_ref().is_some_and(|survey| survey.iter().all(OpenQuery::is_over));
+        let is_over = self.survey.as_ref().is_some_and(|survey| {
+            survey.questions.iter().all(OpenQuery::is_over)
+                && (self.agenda.is_done() || survey.began.elapsed() > SURVEY_TIMEOUT)
+        });
         let mut queue = self.inbox.queue.lock();
         if queue.dropped > 0 {
             return Ok(Seen::Dropped(std::mem::take(&mut queue.dropped)));
@@ -218,38 +239,32 @@ impl Link {
         if queue.dropped_token {
             return Err("the bus is flooded");
         }
-        if is_over && let Some(survey) = &mut self.survey {
-            // An empty survey waits only for what is queued now, however fast more arrives.
-            if !std::mem::take(survey).is_empty() {
-                self.confirmed_samples = queue.samples.len();
-            }
-            if self.confirmed_samples == 0 {
+        if let Some(survey) = &mut self.survey {
+            survey.unread = is_over.then(|| survey.unread.map_or(queue.samples.len(), |unread| unread - 1));
+            if survey.unread == Some(0) {
                 self.survey = None;
                 return Ok(Seen::Surveyed);
             }
         }
         if queue.samples.is_empty() {
-            self.inbox.filled.wait_for(&mut queue, if self.survey.is_some() { TICK / 10 } else { TICK });
+            let is_asking = self.survey.is_some() || !self.agenda.is_done();
+            self.inbox.filled.wait_for(&mut queue, if is_asking { TICK / 10 } else { TICK });
         }
-        let Some((sample, seal)) = queue.samples.pop_front() else { return Ok(Seen::Tick) };
-        queue.bytes -= weight(&sample);
+        let Some((seen, seal)) = queue.samples.pop_front() else { return Ok(Seen::Tick) };
+        queue.bytes -= weight(&seen);
         let waiting = queue.samples.len();
         drop(queue);
         match self.confirmed_samples.checked_sub(1) {
             Some(fewer) => self.confirmed_samples = fewer,
-            None if is_client && sample.via == Via::Token && sample.delete => {
+            None if is_client && matches!(seen, Seen::Sample(Sample { via: Via::Token, delete: true, .. })) => {
                 std::thread::sleep(TOKEN_LOSS_DELAY);
                 self.check_connection()?;
                 self.confirmed_samples = waiting;
             }
             None => {}
         }
-        if let (Via::Token, false, None) = (sample.via, sample.delete, &self.survey)
-            && let Parsed::Ours { source, .. } = keys::parse(base, &sample.key)
-        {
-            // A newcomer may be of a newer release, with subjects that only its own registry lists.
-            let _ = self.session.ask(&source.key(base, Class::Rpc, INTROSPECT), Via::Reply, &self.sink);
-        }
+        let Seen::Sample(sample) = seen else { return Ok(seen) };
+        self.agenda.follow_up(&sample, self.survey.is_some());
         Ok(trust.check(base, sample, seal, Instant::now()).map_or(Seen::Tick, Seen::Sample))
     }
 

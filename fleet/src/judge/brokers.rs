@@ -140,6 +140,12 @@ pub(super) fn missing(broker: &Broker) -> Findings {
     }
 }
 
+pub(super) fn any_missing(fleet: &Fleet) -> Findings {
+    let is_unlisted = fleet.brokers.iter().all(|broker| broker.member.is_none());
+    let unlisted = is_unlisted.then(|| Findings::gap("no broker that lists the members is heard"));
+    fleet.brokers.iter().map(missing).chain(unlisted).collect()
+}
+
 pub(super) fn stale(broker: &Broker) -> Findings {
     match broker.condition {
         Condition::Stale => Findings::fault(format!("{} holds its token, but gives no current health", broker.name())),

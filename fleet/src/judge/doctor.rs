@@ -2,7 +2,7 @@
 
 use super::brokers::{self, each};
 use super::data::{self, of_catalog};
-use super::{Fault, Findings, Limits, findings, proof, queues};
+use super::{Fault, Findings, Limits, findings, proof, queues, schemas};
 use crate::model::{Fleet, Model, Rule};
 use crate::report::Diagnosis;
 
@@ -11,7 +11,7 @@ type Look = fn(&Fleet, &Limits) -> Findings;
 const CHECKS: [(Fault, Look); 20] = [
     (brokers::NO_SEQUENCER, |fleet, _| brokers::no_sequencer(fleet)),
     (brokers::TWO_SEQUENCERS, |fleet, _| brokers::two_sequencers(fleet)),
-    (brokers::MISSING, |fleet, _| fleet.brokers.iter().map(brokers::missing).collect()),
+    (brokers::MISSING, |fleet, _| brokers::any_missing(fleet)),
     (brokers::STALE, |fleet, _| fleet.brokers.iter().map(brokers::stale).collect()),
     (brokers::NOT_READY, |fleet, _| each(&fleet.brokers, brokers::not_ready)),
     (brokers::LAGGING, |fleet, _| each(&fleet.brokers, brokers::lagging)),
@@ -45,6 +45,8 @@ pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {
         .chain(reported)
         .chain(traffic)
         .chain([proof::forged(model).check(proof::FORGED)])
+        .chain([schemas::drift(model).check(schemas::DRIFT), schemas::totality(model).check(schemas::TOTALITY)])
+        .chain([proof::synthetic(model).check(proof::SYNTHETIC)])
         .collect::<Vec<_>>()
         .into()
 }

@@ -2,8 +2,9 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `brokers`, `data`, `queues`, `proof`, `findings` | the checks |
+//! | `brokers`, `data`, `queues`, `proof`, `schemas`, `findings` | the checks |
 //! | `doctor`, `why`, `expect`, `watchdog` | which checks each tool runs, in what order and over what time |
+//! | [`explore`] | the tools that read the table by key, and their checks |
 //! | `overview` | the list of brokers and the status page |
 //!
 //! The rule that "could not see" is never "fine" has one home: [`Findings::check`].
@@ -12,10 +13,12 @@ mod brokers;
 mod data;
 mod doctor;
 mod expect;
+pub mod explore;
 mod findings;
 mod overview;
 mod proof;
 mod queues;
+mod schemas;
 mod watchdog;
 mod why;
 
@@ -67,7 +70,7 @@ struct Fault {
 }
 
 /// What one check came across.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Findings {
     faults: Vec<String>,
     /// What it could not see.
@@ -102,6 +105,13 @@ impl Findings {
         fleet.as_ref().map_or_else(Findings::gap, look)
     }
 
+    fn absorb(&mut self, part: Findings) {
+        self.faults.extend(part.faults);
+        self.gaps.extend(part.gaps);
+        self.notes.extend(part.notes);
+        self.not_asked = self.not_asked.take().or(part.not_asked);
+    }
+
     /// A fault that was seen stands whatever else was not. Its absence needs everything to have been seen.
     fn check(self, fault: Fault) -> Check {
         let (verdict, evidence) = match self {
@@ -119,12 +129,9 @@ impl Findings {
 
 impl FromIterator<Findings> for Findings {
     fn from_iter<I: IntoIterator<Item = Findings>>(parts: I) -> Findings {
-        parts.into_iter().fold(Findings::default(), |mut all, part| {
-            all.faults.extend(part.faults);
-            all.gaps.extend(part.gaps);
-            all.notes.extend(part.notes);
-            Findings { not_asked: all.not_asked.or(part.not_asked), ..all }
-        })
+        let mut all = Findings::default();
+        parts.into_iter().for_each(|part| all.absorb(part));
+        all
     }
 }
 
@@ -144,6 +151,15 @@ fn bounded(mut lines: Vec<String>) -> Vec<String> {
         lines.push(format!("and {more} more"));
     }
     lines
+}
+
+/// As in "a, b, c and 4 more".
+fn some_of(mut things: impl Iterator<Item = impl ToString>) -> String {
+    let named = things.by_ref().take(3).map(|it| it.to_string()).collect::<Vec<_>>().join(", ");
+    match things.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
 }
 
 fn exceeds(ms: u64, limit: Duration) -> bool {

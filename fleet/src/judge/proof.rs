@@ -8,6 +8,9 @@ pub(super) const FORGED: Fault = Fault {
     remedy: "Something else publishes in a broker's name. Stop it, or shut it out with mutual TLS in --zenoh-config.",
 };
 
+/// It is a note, and never fires.
+pub(super) const SYNTHETIC: Fault = Fault { id: "traffic-synthetic", remedy: "" };
+
 const NO_ROOT: &str = "nothing here proves whose health is heard, as the other end is a router, a replay or a broker \
     of an older release";
 
@@ -15,6 +18,13 @@ pub(super) fn forged(model: &Model) -> Findings {
     match model.hears_proof() {
         true => [data::violations(model, Rule::Proof), unproven(model)].into_iter().collect(),
         false => [data::violations(model, Rule::Proof), Findings::not_asked(NO_ROOT)].into_iter().collect(),
+    }
+}
+
+pub(super) fn synthetic(model: &Model) -> Findings {
+    match model.synthetic_samples() {
+        0 => model.why_unobservable().map(Findings::gap).unwrap_or_default(),
+        count => Findings::fine(format!("{count} samples say that they are made up, as for a rehearsal")),
     }
 }
 

@@ -210,7 +210,7 @@ fn unfound(catalog: &Catalog, kind: &str, name: &str, heard: usize, total: u64) 
     }
 }
 
-fn topic<'model>(catalog: &Catalog<'model>, name: &str) -> Result<&'model Topic, Findings> {
+pub(super) fn topic<'model>(catalog: &Catalog<'model>, name: &str) -> Result<&'model Topic, Findings> {
     let found = catalog.topics.iter().copied().find(|topic| topic.name == name);
     found.ok_or_else(|| unfound(catalog, "topic", name, catalog.topics.len(), catalog.inventory.topics))
 }
@@ -220,7 +220,7 @@ pub(super) fn group<'model>(catalog: &Catalog<'model>, name: &str) -> Result<&'m
     found.ok_or_else(|| unfound(catalog, "group", name, catalog.groups.len(), catalog.inventory.groups))
 }
 
-fn broker<'fleet>(fleet: &'fleet Fleet<'fleet>, name: &str) -> Result<&'fleet Broker<'fleet>, Findings> {
+pub(super) fn broker<'fleet>(fleet: &'fleet Fleet<'fleet>, name: &str) -> Result<&'fleet Broker<'fleet>, Findings> {
     let id = name.strip_prefix("sakia-").unwrap_or(name).parse().ok();
     let is_named = |broker: &&Broker| {
         let address = broker.address().unwrap_or_default();

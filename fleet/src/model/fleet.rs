@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::publisher::{Heard, Publisher};
 use super::{BusState, Model, Rule, Violation};
-use crate::keys::{self, Parsed};
+use crate::keys::{self};
 use crate::registry;
 use crate::report::Condition;
 use crate::report::documents::*;
@@ -74,14 +74,27 @@ impl Model {
         self.recent(self.dropped)
     }
 
+    /// Why something may have been sent in the window and not be in the table.
+    pub(crate) fn blind_spots(&self) -> Vec<String> {
+        let dropped = self.recent(self.unread);
+        let unkept = self.recent(self.unkept);
+        let spots = [
+            self.why_unobservable(),
+            (self.outages > 0).then(|| "the bus was out of reach for a part of the window".into()),
+            (dropped > 0).then(|| format!("{dropped} samples were dropped unread")),
+            (unkept > 0).then(|| format!("the table had no room for {unkept} samples")),
+        ];
+        spots.into_iter().flatten().collect()
+    }
+
+    /// The samples that the observer or its table had no room for.
+    pub(crate) fn missed(&self) -> u64 {
+        self.recent(self.unread).saturating_add(self.recent(self.unkept))
+    }
+
     /// The keys that broke a rule, and how many more there was no room for.
     pub(crate) fn violations(&self, rule: Rule) -> (Vec<(&str, &Violation)>, u64) {
-        let is_excused = |key: &str| match keys::parse(&self.base, key) {
-            Parsed::Ours { source, class, subject } => (self.publishers.get(&source))
-                .and_then(|publisher| publisher.served.as_ref())
-                .is_some_and(|served| served.value.lists(class, subject)),
-            Parsed::Foreign | Parsed::Malformed(_) => false,
-        };
+        let is_excused = |key: &str| keys::split(key).is_ok_and(|parts| self.table.subject(&parts).is_some());
         let recent = self.violations.iter().filter(|((broken, _), it)| *broken == rule && self.remembers(it.last));
         let listed = recent.map(|((_, key), it)| (&**key, it)).filter(|(key, it)| !(it.is_unlisted && is_excused(key)));
         (listed.collect(), self.recent(self.violations_forgotten))
@@ -101,7 +114,8 @@ impl Model {
         if journals().any(|one| journals().any(|other| one.epoch < other.epoch && other.epoch <= one.slot)) {
             return Err("a cluster and a copy of its store share this base; give each its own --zenoh-base".into());
         }
-        let furthest = healths.iter().max_by_key(|health| (health.value.journal.slot, health.at));
+        let listers = healths.iter().filter(|health| !health.value.members.is_empty());
+        let furthest = listers.max_by_key(|health| (health.value.journal.slot, health.at));
         let members = furthest.map_or(&self.last_members, |health| &health.value.members);
 
         let mut known: BTreeMap<i32, (Option<&Member>, Option<&Publisher>)> =

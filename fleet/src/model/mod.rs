@@ -1,17 +1,24 @@
 //! What has been heard, as values. It is told the time and does no I/O, so a recording runs through the same code.
 
+pub(crate) mod changes;
+pub(crate) mod fields;
 mod fleet;
 mod publisher;
+pub(crate) mod table;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use self::fleet::{Broker, Catalog, Fleet};
 use self::publisher::Publisher;
+pub use self::table::Arrival;
+use self::table::{Table, Unkept};
 use crate::bus::Endpoint;
-use crate::keys::{self, Parsed, Source, clip};
+use crate::keys::{self, Class, Parsed, Source, clip};
 use crate::observation::{Observation, Sample, Seen};
-use crate::report::documents::{Event, Member};
+use crate::registry;
+use crate::report::documents::{Event, HISTORY_POINTS, Member, Traffic};
+use crate::selector::Selector;
 
 const PUBLISHERS_MAX: usize = 2048;
 const PAYLOAD_BYTES_HELD_MAX: usize = 32 << 20;
@@ -66,7 +73,16 @@ pub struct Model {
     violations: BTreeMap<(Rule, String), Violation>,
     /// How many keys were forgotten to make room in `violations`, and when last.
     violations_forgotten: Option<(u64, Duration)>,
+    /// The samples that the checks of brokers have missed.
     dropped: Option<(u64, Duration)>,
+    /// Those of them that the observer had no room for.
+    unread: Option<(u64, Duration)>,
+    /// The samples that `table` had no room for.
+    unkept: Option<(u64, Duration)>,
+    synthetic: Option<(u64, Duration)>,
+    /// How often the bus was lost and found again.
+    outages: u64,
+    pub(crate) table: Table,
     events: BTreeMap<String, Event>,
 }
 
@@ -88,6 +104,11 @@ impl Model {
             violations: BTreeMap::new(),
             violations_forgotten: None,
             dropped: None,
+            unread: None,
+            unkept: None,
+            synthetic: None,
+            outages: 0,
+            table: Table::default(),
             events: BTreeMap::new(),
         }
     }
@@ -100,6 +121,35 @@ impl Model {
     /// For a verdict that a stranger must not be able to bring about: it believes only what members are proved to say.
     pub fn for_gate(base: &str) -> Model {
         Model { needs_proof: true, ..Model::for_following(base) }
+    }
+
+    /// For a window in which the table keeps the keys that `selector` names, whoever sends them.
+    pub fn for_exploring(base: &str, selector: Selector) -> Model {
+        Model { table: Table::of(selector), ..Model::for_window(base) }
+    }
+
+    /// Keeps the table's samples for [`Model::take`], which must then be called after each observation.
+    pub fn read(&mut self) {
+        self.table.is_read = true;
+    }
+
+    /// The next of the table's samples, in the order in which they came. Each waits for its producer's schemas, unless
+    /// the window `has_ended`.
+    pub fn take(&mut self, has_ended: bool) -> Option<Arrival> {
+        self.table.take(self.now, self.first_open, has_ended)
+    }
+
+    /// The bus is heard, and some producer under the base is.
+    pub fn hears_producers(&self) -> bool {
+        self.why_unobservable().is_none() && self.table.present(&self.base).next().is_some()
+    }
+
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    pub(crate) fn synthetic_samples(&self) -> u64 {
+        self.recent(self.synthetic)
     }
 
     /// Some broker's health is proved, so others' could be.
@@ -147,10 +197,23 @@ impl Model {
 
     pub fn observe(&mut self, observation: &Observation) {
         self.pass(Duration::from_micros(observation.t_us));
+        match (self.table.observe(&observation.seen, self.now), &observation.seen) {
+            (Err(Unkept::NoRoom), _) => self.unkept = self.tally(self.unkept, 1),
+            (Err(Unkept::Broken(reason)), Seen::Sample(Sample { key, .. }))
+                if keys::parse(&self.base, key) != Parsed::Foreign =>
+            {
+                self.violation(key, publisher::Fault::broken(reason));
+            }
+            _ => {}
+        }
         match &observation.seen {
             Seen::Sample(sample) => self.hear(sample),
-            Seen::Dropped(count) => self.dropped = self.tally(self.dropped, *count),
+            Seen::Dropped(count) => {
+                self.dropped = self.tally(self.dropped, *count);
+                self.unread = self.tally(self.unread, *count);
+            }
             Seen::Connected => {
+                self.outages += u64::from(self.first_open.is_some());
                 self.bus_state = BusState::Surveying;
                 self.publishers.values_mut().for_each(Publisher::forget_token);
             }
@@ -159,7 +222,7 @@ impl Model {
                 self.first_open.get_or_insert(self.now);
             }
             Seen::Lost(reason) => self.bus_state = BusState::Lost(clip(reason)),
-            Seen::Tick => {}
+            Seen::Unanswered { .. } | Seen::Tick => {}
         }
     }
 
@@ -168,6 +231,7 @@ impl Model {
         if self.now - self.swept >= SWEEP_INTERVAL {
             self.swept = Duration::from_secs(self.now.as_secs());
             self.publishers.retain(|_, publisher| publisher.sweep(self.now));
+            self.table.sweep(self.now);
             self.payload_bytes = self.publishers.values().map(Publisher::payload_bytes).sum();
         }
     }
@@ -185,13 +249,22 @@ impl Model {
     }
 
     fn hear(&mut self, sample: &Sample) {
+        if sample.marks.is_synthetic {
+            self.synthetic = self.tally(self.synthetic, 1);
+        }
         let (source, class, path) = match keys::parse(&self.base, &sample.key) {
             Parsed::Ours { source, class, subject } => (source, class, subject),
             Parsed::Foreign => return,
             Parsed::Malformed(reason) => return self.violation(&sample.key, publisher::Fault::broken(reason)),
         };
         let is_full = self.publishers.len() >= PUBLISHERS_MAX && !self.publishers.contains_key(&source);
-        if is_full || self.payload_bytes + sample.bytes.len() > PAYLOAD_BYTES_HELD_MAX {
+        // Of the replies to procedures, only a history's points are kept here.
+        let held_bytes = match (class, path) {
+            (Class::Rpc, registry::HISTORY) => sample.bytes.len().min(HISTORY_POINTS * size_of::<Traffic>()),
+            (Class::Rpc, _) => return,
+            _ => sample.bytes.len(),
+        };
+        if is_full || self.payload_bytes + held_bytes > PAYLOAD_BYTES_HELD_MAX {
             self.dropped = self.tally(self.dropped, 1);
             return;
         }
@@ -208,7 +281,11 @@ impl Model {
         let moment = publisher::Moment { now: self.now, is_survey: self.bus_state != BusState::Open };
         match publisher.hear(&source, class, path, sample, moment) {
             Ok(update) => {
-                self.payload_bytes += sample.bytes.len();
+                self.payload_bytes += held_bytes;
+                if let Some(reason) = keys::split(&sample.key).ok().and_then(|parts| parts.flaw(sample.marks)) {
+                    let family = Some(source.key(&self.base, class, "**"));
+                    self.violation(&sample.key, publisher::Fault { family, ..publisher::Fault::broken(reason) });
+                }
                 match update {
                     publisher::Update::Members(members) => self.last_members = members,
                     publisher::Update::Left => self.last_members.retain(|member| member.node_id != source.node_id),

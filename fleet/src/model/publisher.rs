@@ -9,14 +9,13 @@ use ulid::Ulid;
 use super::Rule;
 use crate::keys::{Class, Source};
 use crate::observation::{Sample, Via};
-use crate::registry::{self, Kind, Served, Subject};
+use crate::registry::{self, Kind, Subject};
 use crate::report::documents::*;
 
 /// A publisher with no token is forgotten after this much silence.
-const FORGET_AFTER: Duration = Duration::from_secs(30);
+pub(super) const FORGET_AFTER: Duration = Duration::from_secs(30);
 /// A reply may have been overtaken by a publication this recent.
 const OVERTAKEN_WITHIN: Duration = Duration::from_secs(1);
-const REGISTRY_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Moment {
@@ -55,7 +54,6 @@ pub(super) struct Publisher {
     pub groups: Family<Group>,
     events: Family<()>,
     pub history: BTreeMap<i64, Traffic>,
-    pub served: Option<Heard<Served>>,
 }
 
 pub(super) enum Update {
@@ -184,7 +182,7 @@ impl Publisher {
 
     pub fn payload_bytes(&self) -> usize {
         let state = self.health.bytes() + self.inventory.bytes() + self.alerts.bytes() + self.events.bytes();
-        let kept = self.history.len() * size_of::<Traffic>() + self.served.as_ref().map_or(0, |served| served.bytes);
+        let kept = self.history.len() * size_of::<Traffic>();
         state + kept + self.topics.bytes() + self.groups.bytes()
     }
 
@@ -201,17 +199,10 @@ impl Publisher {
             (Via::Token, Class::State, registry::ALIVE) if sample.delete => self.forget_token(),
             (Via::Token, Class::State, registry::ALIVE) => _ = self.token.get_or_insert(moment),
             (Via::Token, ..) => return Err(Fault::broken("the only token of a broker is state/<producer>/alive")),
-            (_, Class::Rpc, registry::INTROSPECT) => {
-                let text = str::from_utf8(&sample.bytes).ok().filter(|text| text.len() <= REGISTRY_BYTES_MAX);
-                let value = text.and_then(|text| toml::from_str(text).ok());
-                let value = value.ok_or_else(|| Fault::broken("its reply is no registry"))?;
-                self.served = Some(Heard { value, at: moment.now, bytes: sample.bytes.len() });
-            }
             (_, Class::Rpc, registry::HISTORY) => {
                 let history: History = parse(&sample.bytes, registry::PAYLOAD_BYTES_MAX)?;
                 history.points.into_iter().for_each(|point| self.plot(point));
             }
-            (_, Class::Rpc, _) => {}
             _ => {
                 let unlisted = || Fault { is_unlisted: true, ..Fault::broken("the registry has no such subject") };
                 let subject = registry::find(class, path).ok_or_else(unlisted)?;
@@ -251,7 +242,7 @@ impl Publisher {
                 if self.health.fresh(&registry::HEALTH, arrival.now).any(is_rival) {
                     return Err(Fault::broken("two clusters share this key; give each its own --zenoh-base"));
                 }
-                let members = self.token.map(|_| health.members.clone());
+                let members = self.token.map(|_| health.members.clone()).filter(|members| !members.is_empty());
                 self.health.keep(arrival, health)?;
                 self.has_left = false;
                 self.is_proven |= self.token.is_some() && !arrival.sample.is_unproven;

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::keys;
 
 /// At most this many topics, and as many groups, have keys of their own in one round.
 pub const LISTED_MAX: usize = 500;
@@ -15,6 +18,10 @@ pub const HISTORY_POINTS: usize = 300;
 pub const SLOT_BEFORE_MS: u64 = 4000;
 /// How far back [`Queue::recent`] goes.
 pub const RECENT_MS: u64 = 300_000;
+/// A broker publishes at this many other brokers at most. A larger fleet needs a router.
+pub const MIRRORS_MAX: usize = 128;
+/// In a larger fleet, so many brokers list the members beside the sequencer.
+const LISTERS: usize = 8;
 /// Fewer are one bad record on a quiet queue, or a worker's restart.
 const REPEATED_MIN: u64 = 10;
 
@@ -38,7 +45,9 @@ documents! {
         pub zone: Option<String>,
         /// Where Kafka clients reach it.
         pub address: String,
+        #[schemars(extend("x-moves" = true))]
         pub time_ms: i64,
+        #[schemars(extend("x-moves" = true))]
         pub uptime_ms: u64,
         /// Why it cannot serve clients; null while it can.
         pub not_ready: Option<String>,
@@ -53,11 +62,28 @@ documents! {
         pub damaged: Vec<Damage>,
         /// The settings on which brokers should agree. None is secret.
         pub settings: BTreeMap<String, String>,
-        /// The brokers that the cluster expects.
+        /// The brokers that the cluster expects. Of more than 128, only the sequencer and eight others list them.
         pub members: Vec<Member>,
         /// What it has noticed itself: the evidence, by the id of the doctor's check.
         #[serde(default)]
         pub findings: BTreeMap<String, String>,
+        /// Absent from an older release.
+        pub links: Option<Links>,
+    }
+
+    /// Where a broker publishes, besides its own listener.
+    pub struct Links {
+        /// The node ids of the members at whose listeners it does.
+        pub heard_by: Vec<i32>,
+        /// Those whose listeners it cannot reach.
+        pub unheard_by: Vec<i32>,
+        pub router: Option<RouterLink>,
+    }
+
+    pub struct RouterLink {
+        pub endpoint: String,
+        /// Its Zenoh id; null while it cannot be reached.
+        pub id: Option<String>,
     }
 
     #[derive(Copy, Eq)]
@@ -216,6 +242,32 @@ documents! {
         pub points: Vec<Traffic>,
     }
 
+    /// What a broker tells whoever is to help with it.
+    #[schemars(rename = "Bundle")]
+    pub struct Bundle<Content> {
+        /// Of `content`, exactly as it is written.
+        pub sha256: String,
+        pub content: Content,
+    }
+
+    pub struct BundleContent {
+        pub health: Health,
+        /// Its own, and the cluster's after `cluster.`. One that could hold a name or a secret is only `set`.
+        pub settings: BTreeMap<String, String>,
+        /// Lines of `/metrics`, with totals in the place of names.
+        pub metrics: Vec<String>,
+        /// How many lines there was no room for.
+        pub metrics_dropped: u64,
+        /// The alerts that fire, and the last that have ended.
+        pub findings: Vec<PastAlert>,
+    }
+
+    pub struct PastAlert {
+        pub alert: Alert,
+        /// Null while it fires.
+        pub until_ms: Option<i64>,
+    }
+
     /// Averages over the last five minutes.
     pub struct StoreUse {
         pub puts_per_s: f64,
@@ -235,6 +287,7 @@ documents! {
     /// The whole cluster, with the topics and groups that have no key of their own.
     pub struct Inventory {
         /// Topics and groups carry the number of the round in which they were listed.
+        #[schemars(extend("x-moves" = true))]
         pub round: u64,
         pub topics: u64,
         pub topics_listed: u64,
@@ -302,6 +355,8 @@ documents! {
         pub partitions: u64,
         /// Offsets between the start and the end of its logs.
         pub records: u64,
+        /// The sum of its logs' ends, which only a write moves. Absent from an older release.
+        pub appended: Option<u64>,
         pub wal_bytes: u64,
         pub remote_bytes: u64,
         /// How long ago its newest stored record was committed.
@@ -369,6 +424,35 @@ documents! {
         pub lag: u64,
         #[serde(default)]
         pub uncommitted: u64,
+    }
+}
+
+impl Health {
+    /// Whether this broker is to list the members. If all of a large fleet did, traffic would grow with its square.
+    pub fn is_to_list(&self, members: &[Member]) -> bool {
+        let mut listers = members.iter().step_by(members.len().div_ceil(LISTERS).max(1));
+        members.len() <= MIRRORS_MAX || self.role == Role::Sequencer || listers.any(|it| it.node_id == self.node_id)
+    }
+}
+
+impl RouterLink {
+    /// Its id, or while that is not known, its endpoint.
+    pub fn name(&self) -> &str {
+        self.id.as_ref().unwrap_or(&self.endpoint)
+    }
+}
+
+impl Alert {
+    /// The end of its key.
+    pub(crate) fn hash(&self) -> String {
+        keys::hash(format!("{}\n{}", self.rule, self.subject.as_deref().unwrap_or_default()).as_bytes(), 16)
+    }
+}
+
+impl Bundle<Box<RawValue>> {
+    pub(crate) fn of(content: &BundleContent) -> serde_json::Result<Self> {
+        let content = serde_json::value::to_raw_value(content)?;
+        Ok(Bundle { sha256: keys::hash(content.get().as_bytes(), 64), content })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every serialized shape: the [`documents`] that brokers publish, and the reports that tools print.
 
 pub mod documents;
+pub mod explored;
 
 use serde::Serialize;
 

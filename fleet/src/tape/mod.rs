@@ -14,7 +14,7 @@ impl TapeSummary {
             Seen::Sample(_) => self.samples += 1,
             Seen::Dropped(count) => self.dropped = self.dropped.saturating_add(count),
             Seen::Lost(_) => self.outages += 1,
-            Seen::Connected | Seen::Surveyed | Seen::Tick => {}
+            Seen::Connected | Seen::Surveyed | Seen::Unanswered { .. } | Seen::Tick => {}
         }
     }
 }

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use crate::bus::outlet::{Publication, Retained};
 use crate::bus::seal::Body;
-use crate::bus::session::{Declared, Session, Sink, overlap};
-use crate::bus::{Bus, BusError, Sample, Via, Watch};
+use crate::bus::session::{Declared, Session, Sink};
+use crate::bus::{Bus, BusError, Sample, Via};
 use crate::keys::{self, Class, Parsed};
 use crate::registry::{self, Qos};
+use crate::selector::overlap;
 
 const TOKENS_MAX: usize = 2048;
-const RETAINED_BYTES_MAX: usize = 64 << 20;
+const RETAINED_BYTES_MAX: usize = 128 << 20;
 
 pub struct Replayer {
     session: Session,
@@ -28,13 +29,14 @@ pub struct Replayer {
 }
 
 impl Replayer {
-    /// Publishes under the bus's base. Unless `force` is given, that must be neither the recording's own nor in use.
-    pub fn start(bus: &Bus, recorded_base: &str, force: bool) -> Result<Replayer, BusError> {
+    /// Publishes under the bus's base. Unless `force` is given, that must be neither in use nor one that `objection`
+    /// speaks against.
+    pub fn start(bus: &Bus, recorded_base: &str, objection: Option<&str>, force: bool) -> Result<Replayer, BusError> {
         let base = bus.base().to_owned();
         let refuse =
             |why: &str| BusError(format!("the base {base:?} {why}; choose another with --zenoh-base, or --force"));
-        if base == recorded_base && !force {
-            return Err(refuse("is the recording's own, where it would pass for the live fleet"));
+        if let Some(objection) = objection.filter(|_| !force) {
+            return Err(refuse(objection));
         }
         let attempts = bus.endpoints().iter().map(|endpoint| bus.connect(endpoint));
         let mut failure = BusError("there is no endpoint to connect to".into());
@@ -60,8 +62,16 @@ impl Replayer {
         })
     }
 
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
     /// Says whether it was sent. A key outside the recording's base, or with a wildcard, is not.
     pub fn send(&mut self, sample: &Sample) -> Result<bool, BusError> {
+        // What a router said of itself was no part of the traffic.
+        if sample.key.starts_with("@/") {
+            return Ok(true);
+        }
         let rest = keys::strip_base(&self.recorded_base, &sample.key).filter(|rest| rest.starts_with("v1/"));
         let Some(key) = rest.map(|rest| keys::under(&self.base, rest)) else { return Ok(false) };
         if key.contains('*') || !overlap(&key, &key) {
@@ -80,13 +90,15 @@ impl Replayer {
             }
             return Ok(true);
         }
-        let (class, subject) = match keys::parse(&self.base, &key) {
-            Parsed::Ours { class, subject, .. } => (Some(class), registry::find(class, subject)),
-            Parsed::Foreign | Parsed::Malformed(_) => (None, None),
+        let class = keys::split(&key).ok().map(|parts| parts.class);
+        let subject = match keys::parse(&self.base, &key) {
+            Parsed::Ours { class, subject, .. } => registry::find(class, subject),
+            Parsed::Foreign | Parsed::Malformed(_) => None,
         };
         let payload = (!sample.delete).then(|| sample.bytes.as_slice().into());
+        let named = Body { payload, seal: None, marks: sample.marks };
         // A recording is sent whole, however slow its listeners are.
-        let publication = Publication { key, named: Body { payload, seal: None }, unnamed: None, qos: Qos::Transition };
+        let publication = Publication { key, named, unnamed: None, qos: Qos::Transition };
         if matches!(class, Some(Class::State | Class::Rpc)) && self.has_room(&publication.key, sample.bytes.len()) {
             self.retained.keep(&publication, subject.map(|subject| subject.ttl));
         }
@@ -123,7 +135,7 @@ fn has_tokens(session: &Session, base: &str) -> Result<bool, BusError> {
     let found = Arc::new(AtomicBool::new(false));
     let noted = Arc::clone(&found);
     let sink: Sink = Arc::new(move |_| noted.store(true, Ordering::SeqCst));
-    let asked = session.ask(&Watch::selector(base), Via::Token, &sink)?;
+    let asked = session.ask(&keys::under(base, "v1/**"), Via::Token, &sink)?;
     while !asked.is_over() {
         std::thread::sleep(Duration::from_millis(5));
     }

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use crate::observation::{Observation, Sample, Seen, Via};
+use crate::observation::{Marks, Observation, Sample, Seen, Via};
 
 const VERSION: u32 = 1;
 const LINE_BYTES_MAX: usize = 2 << 20;
@@ -22,8 +22,8 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(selector: String, base: &str, captured_at: String) -> Header {
-        Header { zrec: VERSION, selectors: vec![selector], base: base.into(), captured_at }
+    pub fn new(selectors: Vec<String>, base: &str, captured_at: String) -> Header {
+        Header { zrec: VERSION, selectors, base: base.into(), captured_at }
     }
 }
 
@@ -51,12 +51,23 @@ struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     unproven: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    synthetic: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unencoded: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unstamped: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    took: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     dropped: Option<u64>,
     /// What the recorder itself went through.
     #[serde(skip_serializing_if = "Option::is_none")]
     mark: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    /// It is on a `tick`, which is all that it means to a reader of release 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unanswered: Option<String>,
 }
 
 pub struct Writer<W>(W);
@@ -71,8 +82,12 @@ impl<W: Write> Writer<W> {
     pub fn write(&mut self, observation: &Observation) -> io::Result<()> {
         let mark = |name: &str| Row { mark: Some(name.into()), ..Row::default() };
         let row = match &observation.seen {
-            Seen::Sample(Sample { key, via, delete, bytes, is_unproven }) => Row {
+            Seen::Sample(Sample { key, via, delete, bytes, is_unproven, marks, took_us }) => Row {
                 unproven: is_unproven.then_some(true),
+                synthetic: marks.is_synthetic.then_some(true),
+                unencoded: marks.lacks_encoding.then_some(true),
+                unstamped: marks.lacks_timestamp.then_some(true),
+                took: *took_us,
                 key: Some(key.clone()),
                 delete: Some(*delete),
                 bytes: Some(STANDARD.encode(bytes)),
@@ -87,6 +102,9 @@ impl<W: Write> Writer<W> {
             Seen::Connected => mark("connected"),
             Seen::Surveyed => mark("surveyed"),
             Seen::Lost(reason) => Row { reason: Some(reason.clone()), ..mark("lost") },
+            Seen::Unanswered { key, error } => {
+                Row { unanswered: Some(key.clone()), reason: error.clone(), ..mark("tick") }
+            }
             Seen::Tick => mark("tick"),
         };
         self.line(&Row { t: Some(observation.t_us), ..row })
@@ -161,14 +179,27 @@ impl<R: BufRead> Reader<R> {
                     Some("reply") => Via::Reply,
                     Some(_) => return Err(self.malformed("its via is neither token nor reply")),
                 };
-                let is_unproven = row.unproven.unwrap_or_default();
-                Seen::Sample(Sample { key, via, delete: row.delete.unwrap_or_default(), bytes, is_unproven })
+                Seen::Sample(Sample {
+                    key,
+                    via,
+                    delete: row.delete.unwrap_or_default(),
+                    bytes,
+                    is_unproven: row.unproven.unwrap_or_default(),
+                    marks: Marks {
+                        is_synthetic: row.synthetic.unwrap_or_default(),
+                        lacks_encoding: row.unencoded.unwrap_or_default(),
+                        lacks_timestamp: row.unstamped.unwrap_or_default(),
+                    },
+                    took_us: row.took,
+                })
             }
             (None, Some(count), None) => Seen::Dropped(count),
             (None, None, Some("connected")) => Seen::Connected,
             (None, None, Some("surveyed")) => Seen::Surveyed,
             (None, None, Some("lost")) => Seen::Lost(row.reason.unwrap_or_else(|| "the bus was lost".into())),
-            (None, None, Some("tick")) => Seen::Tick,
+            (None, None, Some("tick")) => {
+                row.unanswered.map_or(Seen::Tick, |key| Seen::Unanswered { key, error: row.reason })
+            }
             _ => return Err(self.malformed("a row has one of key, dropped and a known mark")),
         };
         self.t_us = self.t_us.max(row.t.unwrap_or_default());

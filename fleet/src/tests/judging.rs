@@ -30,7 +30,10 @@ fn what_an_unheard_broker_would_say_is_never_taken_as_fine() {
     let diagnosis = script.doctor();
     assert_eq!(verdict(&diagnosis, "health-stale"), "yes");
     let fine: Vec<_> = diagnosis.checks.iter().filter(|it| it.verdict == Verdict::No).map(|it| it.id).collect();
-    assert_eq!(fine, ["broker-missing", "registry-broken", "cardinality-exceeded", "health-forged"]);
+    assert_eq!(
+        fine,
+        ["broker-missing", "registry-broken", "cardinality-exceeded", "health-forged", "traffic-synthetic"]
+    );
     let page = overview(&script.model(), &Limits::default());
     assert_eq!((page.cost.requests_usd, page.inventory, &page.status.brokers[0].health), (None, None, &None));
 }
@@ -71,7 +74,7 @@ fn a_subject_that_the_brokers_own_registry_lists_is_no_junk() {
     let unknown = Script::heard(BOTH).then([put(key("telemetry", 2, "quota/alice"), &0)]);
     assert_eq!(verdict(&unknown.doctor(), "registry-broken"), "yes");
     let bytes = b"[[subject]]\nclass = 'telemetry'\npath = 'quota/{user}'".to_vec();
-    let reply = Sample { key: key("@rpc", 2, "introspect"), via: Via::Reply, delete: false, bytes, is_unproven: false };
+    let reply = Sample { key: key("@rpc", 2, "introspect"), via: Via::Reply, bytes, ..Sample::default() };
     assert_eq!(verdict(&unknown.then([Seen::Sample(reply)]).doctor(), "registry-broken"), "no");
 }
 

@@ -1,6 +1,8 @@
 //! The model and the judges, on observations made by hand. `tests/e2e` has them on real brokers.
 
 mod cost;
+mod explore;
+mod generate;
 mod judging;
 mod keys;
 mod names;
@@ -23,23 +25,11 @@ fn key(class: &str, node_id: i32, subject: &str) -> String {
 }
 
 fn put(key: String, document: &impl Serialize) -> Seen {
-    Seen::Sample(Sample {
-        key,
-        via: Via::Publication,
-        delete: false,
-        bytes: serde_json::to_vec(document).unwrap(),
-        is_unproven: false,
-    })
+    Seen::Sample(Sample { key, bytes: serde_json::to_vec(document).unwrap(), ..Sample::default() })
 }
 
 fn token(node_id: i32, is_up: bool) -> Seen {
-    Seen::Sample(Sample {
-        key: key("state", node_id, "alive"),
-        via: Via::Token,
-        delete: !is_up,
-        bytes: Vec::new(),
-        is_unproven: false,
-    })
+    Seen::Sample(Sample { key: key("state", node_id, "alive"), via: Via::Token, delete: !is_up, ..Sample::default() })
 }
 
 /// One of two sound brokers, of which the first is the sequencer.

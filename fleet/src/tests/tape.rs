@@ -9,7 +9,7 @@ use crate::report::documents::*;
 use crate::tape::{Header, Writer, parse};
 
 fn header() -> Header {
-    Header::new("v1/**".into(), "", "2026-01-31T12:00:00Z".into())
+    Header::new(vec!["v1/**".into()], "", "2026-01-31T12:00:00Z".into())
 }
 
 fn recorded(script: &Script) -> Vec<u8> {

@@ -37,7 +37,7 @@ impl Observer {
     fn hears(&mut self, key: &str, body: &Body) -> Option<bool> {
         let bytes = body.payload.as_deref().unwrap_or_default().to_vec();
         let delete = body.payload.is_none();
-        let sample = Sample { key: key.into(), via: Via::Publication, delete, bytes, is_unproven: false };
+        let sample = Sample { key: key.into(), delete, bytes, ..Sample::default() };
         let seal = body.seal.as_deref().and_then(Seal::parse);
         self.trust.check("", sample, seal, self.now).map(|sample| !sample.is_unproven)
     }

@@ -92,7 +92,8 @@ impl Surveyor {
             timeout_ms: it.timeout_ms.max(0) as u64,
         };
 
-        let mut sizes: BTreeMap<TopicId, Topic> = state.topics().map(|it| (it.id, Topic::default())).collect();
+        let mut sizes: BTreeMap<TopicId, Topic> =
+            state.topics().map(|it| (it.id, Topic { appended: Some(0), ..Topic::default() })).collect();
         let mut inventory = Inventory {
             topics: sizes.len() as u64,
             partitions: state.topics().map(|topic| topic.partitions as u64).sum(),
@@ -103,6 +104,7 @@ impl Surveyor {
         for (partition, log) in state.logs() {
             let Some(topic) = sizes.get_mut(&partition.topic) else { continue };
             topic.records += (log.end() - log.start()).cast_unsigned();
+            *topic.appended.get_or_insert(0) += log.end().0.cast_unsigned();
             let written = log.extents().last().map(|extent| age_ms(extent.committed_ms));
             topic.written_ago_ms = topic.written_ago_ms.into_iter().chain(written).min();
             for extent in log.extents().iter() {

@@ -120,6 +120,7 @@ impl Examiner {
             settings: self.settings.clone(),
             members: self.members(state, now.cluster_ms),
             findings: node.findings().standing().into_iter().map(|(it, evidence)| (it.id().into(), evidence)).collect(),
+            links: None,
         };
         (health, events)
     }

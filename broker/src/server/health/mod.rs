@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sakia_fleet::bus::{BusError, Endpoint};
+use sakia_fleet::clip;
 use sakia_fleet::export::{Exporter, Listener};
 use sakia_state::State;
 use sakia_state::proto::Member;
@@ -45,6 +46,10 @@ pub struct HealthConfig {
     pub machine_id: String,
     /// The settings on which brokers should agree, by name. They are published, so none may be a secret.
     pub settings: BTreeMap<String, String>,
+    /// All settings, as a bundle may show them.
+    pub shareable_settings: BTreeMap<String, String>,
+    /// Gives Prometheus text that names nothing, for a bundle.
+    pub shareable_metrics: Box<dyn Fn() -> String + Send + Sync>,
 }
 
 pub struct Reporting {
@@ -69,7 +74,15 @@ pub async fn start(broker: &Arc<Broker>, config: HealthConfig) -> Result<Reporti
     let mut examiner = Examiner::new(node_id, config.host_name, config.settings);
     let meters = Meters::new(config.totals);
     let (first, _) = examiner.examine(broker, &node.state(), &meters);
-    let exporter = Exporter::start(&config.bus, &config.machine_id, first)?;
+    let asked = Arc::clone(node);
+    let gather = move || {
+        metrics::counter!("sakia_fleet_bundles_total").increment(1);
+        let state = asked.state();
+        let of_cluster = state.cluster_overrides().iter().map(|(name, value)| (format!("cluster.{name}"), clip(value)));
+        (config.shareable_settings.clone().into_iter().chain(of_cluster).collect(), (config.shareable_metrics)())
+    };
+    metrics::counter!("sakia_fleet_bundles_total").increment(0);
+    let exporter = Exporter::start(&config.bus, &config.machine_id, first, Box::new(gather))?;
     node.spawn_until_stopped(vouch::vouch_for_members(Arc::clone(node), Arc::clone(config.bus.identity())));
     let catalog = Arc::default();
     node.spawn_until_stopped(survey(Arc::clone(broker), Arc::clone(&catalog)));

@@ -45,6 +45,13 @@ impl HttpConfig {
     pub fn withholds_names(&self) -> bool {
         self.is_exposed && self.token.is_none()
     }
+
+    /// Gives `/metrics` with no names, and without the gauges that take a walk through every group.
+    pub fn shareable_metrics(&self) -> Box<dyn Fn() -> String + Send + Sync> {
+        let metrics = self.metrics.clone();
+        let process_metrics = self.process_metrics;
+        Box::new(move || names::totals(&(metrics.render() + &process_metrics())))
+    }
 }
 
 /// Serves in the background until the process ends. `ready` gives the reason why clients should stay away, if any.

@@ -21,8 +21,10 @@ pub(crate) enum Class {
 }
 
 impl Class {
+    pub const ALL: [Class; 4] = [Class::Telemetry, Class::State, Class::Events, Class::Rpc];
+
     pub fn named(chunk: &str) -> Option<Class> {
-        [Class::Telemetry, Class::State, Class::Events, Class::Rpc].into_iter().find(|it| it.chunk() == chunk)
+        Class::ALL.into_iter().find(|it| it.chunk() == chunk)
     }
 
     pub fn chunk(self) -> &'static str {

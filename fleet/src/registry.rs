@@ -162,6 +162,13 @@ impl Subject {
     }
 }
 
+/// Every subject and procedure, as the end of a key expression.
+pub(crate) fn selectors() -> impl Iterator<Item = (Class, String)> {
+    let subjects = SUBJECTS.map(|subject| (subject.class, subject.path));
+    let all = subjects.into_iter().chain(PROCEDURES.map(|(path, ..)| (Class::Rpc, path)));
+    all.map(|(class, path)| (class, served::wildcards(path)))
+}
+
 pub(crate) fn find(class: Class, path: &str) -> Option<&'static Subject> {
     SUBJECTS.into_iter().find(|subject| subject.class == class && fits(subject.path, path))
 }

@@ -12,7 +12,7 @@ pub(crate) const INTROSPECT: &str = "introspect";
 pub(crate) const DESCRIBE: &str = "describe";
 /// The one kind of procedure that changes nothing.
 pub(crate) const READ: &str = "read";
-/// An observer knows of this many at most.
+/// An observer knows of this many at most, and of a quarter more if they are brokers.
 pub(crate) const PRODUCERS_MAX: usize = 8192;
 const JSON_SCHEMA: &str = "json-schema";
 /// Of subjects, procedures and deprecated subjects together, and of types.
@@ -73,6 +73,11 @@ tables! {
     }
 }
 
+/// No number of other applications' producers crowds the brokers out.
+pub(crate) fn room_for(id: &ProducerId) -> usize {
+    PRODUCERS_MAX + id.node_id().map_or(0, |_| PRODUCERS_MAX / 4)
+}
+
 /// In a pattern, `{name}` stands for one chunk, and a last `{name...}` for one or more.
 pub(crate) fn fits(pattern: &str, path: &str) -> bool {
     let mut chunks = path.split('/');
@@ -80,24 +85,42 @@ pub(crate) fn fits(pattern: &str, path: &str) -> bool {
     pattern.split('/').all(is_alike) && (pattern.ends_with("...}") || chunks.next().is_none())
 }
 
-fn within_limits<'name>(entries: usize, mut names: impl Iterator<Item = &'name String>) -> Result<(), &'static str> {
+fn within_limits<'name>(entries: usize, mut names: impl Iterator<Item = &'name String>) -> Result<(), String> {
     let fits = entries <= ENTRIES_MAX && names.all(|name| name.len() <= NAME_BYTES_MAX);
-    fits.then_some(()).ok_or("its reply has over 1024 entries, or a name of over 256 bytes")
+    fits.then_some(()).ok_or_else(|| "it has over 1024 entries, or a name of over 256 bytes".into())
 }
 
-impl Subject {
-    /// Its path as a key expression.
-    pub(crate) fn wildcards(&self) -> String {
-        let wildcard = |chunk: &str| if chunk.ends_with("...}") { "*/**" } else { "*" };
-        let chunks = self.path.split('/').map(|chunk| if chunk.starts_with('{') { wildcard(chunk) } else { chunk });
-        chunks.collect::<Vec<_>>().join("/")
+/// A pattern as a key expression.
+pub(crate) fn wildcards(pattern: &str) -> String {
+    let wildcard = |chunk: &str| if chunk.ends_with("...}") { "*/**" } else { "*" };
+    let chunks = pattern.split('/').map(|chunk| if chunk.starts_with('{') { wildcard(chunk) } else { chunk });
+    chunks.collect::<Vec<_>>().join("/")
+}
+
+impl Deprecated {
+    /// An entry may leave out the class, or put it before the path.
+    pub(crate) fn covers(&self, class: &str, path: &str) -> bool {
+        (self.class == class || Class::named(&self.class).is_none()) && names(&self.path, class, path)
+    }
+
+    pub(crate) fn is_replaced_by(&self, class: &str, path: &str) -> bool {
+        self.replaced_by.as_ref().is_some_and(|pattern| names(pattern, class, path))
     }
 }
 
+fn names(pattern: &str, class: &str, path: &str) -> bool {
+    fits(pattern, path) || keys::strip_base(class, pattern).is_some_and(|pattern| fits(pattern, path))
+}
+
 impl Registry {
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Registry, &'static str> {
-        let registry = toml::from_slice(bytes).ok().filter(|it: &Registry| *it != Registry::default());
-        let it = registry.ok_or("its reply is no registry")?;
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Registry, String> {
+        let it: Registry = toml::from_slice(bytes).map_err(|error| {
+            let before = error.span().and_then(|span| bytes.get(..span.start)).unwrap_or_default();
+            format!("it is no registry: line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
+        })?;
+        if it == Registry::default() {
+            return Err("it has none of a registry's tables".into());
+        }
         let subjects = it.subject.iter().flat_map(|it| [&it.path, &it.class, &it.type_name]);
         let procedures =
             it.procedure.iter().flat_map(|it| [&it.path, &it.kind, &it.reply].into_iter().chain(&it.request));
@@ -161,14 +184,15 @@ pub(crate) struct Shape {
 }
 
 impl Schemas {
-    pub fn parse(bytes: &[u8]) -> Result<Schemas, &'static str> {
+    pub fn parse(bytes: &[u8]) -> Result<Schemas, String> {
         #[derive(Deserialize)]
         struct Reply {
             #[serde(default)]
             app: String,
             types: BTreeMap<String, Map<String, Value>>,
         }
-        let Reply { app, types } = serde_json::from_slice(bytes).map_err(|_| "its reply is no set of schemas")?;
+        let Reply { app, types } =
+            serde_json::from_slice(bytes).map_err(|error| format!("it is no set of schemas: {error}"))?;
         within_limits(types.len(), types.keys().chain([&app]))?;
         let shape = |mut served: Map<String, Value>| {
             let schema =

@@ -112,7 +112,7 @@ def test_every_payload_of_a_broker_fits_the_schema_that_it_serves(sakia, broker,
     wanted = {"Health", "Sensor", "Inventory", "Traffic", "StoreUse", "Topic"}
     assert is_clean(ask_until(sakia, lambda it: types(it) == wanted, "get", "v1/**", "--for", "3s", *at(broker)))
     procedures = ask(sakia, "get", "@rpc/**", *at(broker))
-    assert is_clean(procedures) and types(procedures) == {"History", "Bundle"}
+    assert is_clean(procedures) and types(procedures) == {"History", "Bundle", "RegistrySlice", "SchemaSet"}
     assert types(ask(sakia, "get", "attest/abc", *at(broker))) == {"Attestation"}
     assert not findings(ask(sakia, "field", "v1/**", "--for", "4s", *at(broker)))
 
@@ -221,7 +221,7 @@ def test_a_subject_is_retired_only_when_no_instance_sends_or_declares_it(sakia, 
 def test_bench_counts_slowness_errors_and_silence_apart(sakia, broker, mill):
     slow, failing, silent = (mill(f"mill-{number}") for number in (1, 2, 3))
     slow.delay_s, failing.refuses, silent.delay_s = 0.6, True, 2.5
-    report = ask(sakia, "bench", "--for", "4s", *at(broker))
+    report = ask(sakia, "bench", "--for", "1s", *at(broker))
     kinds = {it["producer"]: [kind for kind in ("replies", "errors", "silent") if it[kind]] for it in report["origins"]}
     assert list(kinds.items()) == [
         ("mill-3", ["silent"]),
@@ -231,6 +231,8 @@ def test_bench_counts_slowness_errors_and_silence_apart(sakia, broker, mill):
     ]
     assert findings(report) == {"origin-slow", "origin-failing", "origin-silent"}
     assert "mill-1" in evidence(report, "origin-slow") and report["origins"][0]["p50_ms"] is None
+    paused = ask(sakia, "tree", f"v1/{silent.origin}/**", "--for", "0s", *at(broker))
+    assert paused["outcome"] == "could_not_tell"
     silent.delay_s = 0
     assert "the miller is out" in evidence(ask(sakia, "get", "@rpc/mill-2/describe", *at(broker)), "query-refused")
 
@@ -364,3 +366,5 @@ def test_echo_goes_on_until_it_is_interrupted_and_decodes_a_newcomer(sakia, brok
     wait_for("the token to go", lambda: any(it["kind"] == "gone" for it in echo.lines))
     assert echo.stop() == 0
     assert {it["type"] for it in echo.lines if it.get("key", "").endswith("/wheel")} == {"Wheel"}
+    piped = sakia.shell(f"set -o pipefail; sakia fleet echo '**' {' '.join(at(broker))} | head -1", {})
+    assert (piped.code, piped.stdout.count(b"\n")) == (0, 1)

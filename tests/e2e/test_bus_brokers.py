@@ -39,7 +39,7 @@ def test_a_topic_has_cut_over_when_only_the_new_one_is_written(sakia, broker, cl
     thread.start()
     cleanup.callback(thread.join)
     cleanup.callback(done.set)
-    cutover = ("cutover", "--old-topic", "Old", "--new-topic", "new", "--for", "5s", *at(broker))
+    cutover = ("cutover", "--old-topic", "Old", "--new-topic", "new", "--for", "2s", *at(broker))
     ask_until(sakia, lambda it: "was not written either" in it["checks"][0].get("reason", ""), *cutover)
     written.append("new")
     report = ask(sakia, *cutover)
@@ -48,6 +48,24 @@ def test_a_topic_has_cut_over_when_only_the_new_one_is_written(sakia, broker, cl
     assert findings(ask(sakia, *cutover)) == {"old-topic-written"}
     mistyped = ask(sakia, "cutover", "--old-topic", "old", *cutover[3:])
     assert (mistyped["outcome"], '"old"' in mistyped["checks"][0]["reason"]) == ("could_not_tell", True)
+
+
+def test_a_paused_broker_is_never_taken_for_a_quiet_one(sakia, new_broker, directory, cleanup):
+    first, second = Cluster([new_broker(directory) for _ in range(2)]).start().brokers
+    ask_until(sakia, is_clean, "expect", "--brokers", "2", *at(first))
+    tape = sakia.directory / "paused.zrec"
+    recorder = cleanup.enter_context(closing(Tool(sakia, "record", tape.name, *at(second))))
+    echo = cleanup.enter_context(closing(Tool(sakia, "echo", "traffic", *at(second))))
+    wait_for("both to listen", lambda: echo.lines and tape.exists() and "surveyed" in tape.read_text())
+    second.pause()
+    cleanup.callback(second.resume)
+    assert (echo.stop(), recorder.stop()) == (2, 2)
+
+    tools = [["get", "sensor"], ["get", "introspect"], ["tree"], ["field", "traffic"], ["cutover", "--old-base", "old"]]
+    for tool in tools:
+        report = ask(sakia, *tool, "--for", "0s", *at(first))
+        assert report["outcome"] == "could_not_tell" and f"({second.address}) is not heard" in json.dumps(report), tool
+    assert is_clean(ask(sakia, "get", "state/sakia-1/health", *at(first)))
 
 
 def test_a_store_leads_to_its_brokers_and_their_base(sakia, new_broker, store):
@@ -59,9 +77,20 @@ def test_a_store_leads_to_its_brokers_and_their_base(sakia, new_broker, store):
     ready = {broker.address: "ready" for broker in cluster.brokers}
     wait_for("both", lambda: conditions(json.loads(status().stdout)) == ready)
     assert len(store.keys("members/")) == 2
+    for flags in (at(cluster.brokers[0]), ("--from", "any.zrec")):
+        both = sakia.run("fleet", "status", "--store", store.url, *flags)
+        assert (both.code, "--store" in both.stderr) == (2, True)
     for broker in cluster.brokers:
         assert broker.stop() == 0
     assert (status().code, "lists no broker" in status().stderr) == (2, True)
+
+
+def test_a_store_does_not_lead_to_another_cluster_at_the_same_port(sakia, broker, directory, new_broker, bucket):
+    new_broker(bucket, zenoh_listen="none", zenoh_connect=broker.zenoh_endpoint, zenoh_base="other").start()
+    ask_until(sakia, is_clean, "status", "--zenoh-base", "other", *at(broker))
+    wrong = sakia.run("fleet", "status", "--store", directory.url, "--zenoh-base", "other")
+    assert (wrong.code, "another cluster" in wrong.stderr) == (2, True)
+    assert conditions(ask(sakia, "status", "--store", directory.url)) == {broker.address: "ready"}
 
 
 def test_a_copy_of_a_store_does_not_lead_to_the_originals_brokers(sakia, broker, directory, tmp_path):
@@ -90,7 +119,7 @@ def test_a_bundle_is_one_brokers_and_has_no_record_name_or_secret(sakia, new_bro
     content = json.loads(content)
     settings = [content["settings"][name] for name in ("memory", "zone", "registry-url", "store")]
     assert settings == ["100MiB", "west", "set", "a bucket"]
-    assert "sakia_fleet_bundles_total 1" in content["metrics"] or "sakia_fleet_bundles_total 2" in content["metrics"]
+    assert any(re.fullmatch(r"sakia_fleet_bundles_total [1-9]", line) for line in content["metrics"])
     assert [(it["alert"]["rule"], it["until_ms"]) for it in content["findings"]] == [("settings-unapplied", None)]
     assert stat.S_IMODE(file.stat().st_mode) == 0o600 and first.metric("sakia_fleet_bundles_total") == 0
 

@@ -76,9 +76,13 @@ impl Bundle {
         feed.follow(&Window::<0> { length: Some(self.length), ..Window::default() }, |feed, next| {
             // The first may have come before the broker's proof of who it is.
             (next == Next::Step).then(|| feed.ask(key.clone()));
-            Ok(explore::bundle(&feed.model, &key).is_none())
+            Ok(explore::bundle(&feed.model, &key).is_none() && feed.model.open_for() < Some(self.length))
         })?;
-        let unheard = if feed.is_live() { "none that it has signed came in time" } else { "record it with --bundles" };
+        let unheard = if feed.is_live() {
+            "it did not answer in time, or only something else did"
+        } else {
+            "the recording has none that it sent; see record --bundles"
+        };
         explore::bundle(&feed.model, &key).ok_or_else(|| anyhow!(unheard))?.map_err(Error::msg)
     }
 }

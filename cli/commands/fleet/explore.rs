@@ -1,32 +1,27 @@
 //! The tools that explore a bus, whoever publishes on it.
 
-use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Error, ensure};
 use clap::{ArgGroup, Args};
 use sakia_fleet::Selector;
 use sakia_fleet::bus::Interest;
-use sakia_fleet::judge::{self, explore};
+use sakia_fleet::judge::explore;
 use sakia_fleet::model::Model;
 use sakia_fleet::report::Outcome;
-use sakia_fleet::report::explored::Explored;
 use sakia_schema::Kind;
-use serde::Serialize;
 
 use super::feed::{ENDLESS, Feed, Next, ROUND_S, Source, Window};
 use super::flags::Fleet;
+use super::heard::Heard;
 use super::{dot, render, show};
-use crate::settings::{read_zenoh_config, values};
+use crate::settings::values;
 
 /// For a verdict that rests on silence. Whatever a broker repeats is sent within it.
 const SILENCE_S: u64 = 10;
 /// `bench` asks each producer no more often than this.
 const QUESTION_INTERVAL: Duration = Duration::from_millis(50);
-const HELLOS_MAX: usize = 1024;
-const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const SELECTOR: &str =
     "Which keys: a subject such as health or 'topic/*', or more of a key, as in state/sakia-2/health";
 
@@ -89,7 +84,7 @@ pub(super) struct Diff {
     one: String,
     /// Another of the same kind
     other: String,
-    /// Which keys to compare [default: all but events, and the registries and schemas]
+    /// Which keys to compare [default: state, telemetry, registries and schemas]
     selector: Option<String>,
     /// Compare only this field, and what it holds
     #[arg(long, value_name = "PATH", default_value = "", hide_default_value = true)]
@@ -127,15 +122,6 @@ pub(super) struct Bases {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Scout {
-    /// How long to wait for answers
-    #[arg(long = "for", value_name = "DURATION", default_value = "3s", value_parser = values::interval)]
-    length: Duration,
-    #[command(flatten)]
-    source: Source,
-}
-
-#[derive(Debug, Args)]
 pub(super) struct Topology {
     /// Print a graph for Graphviz
     #[arg(long)]
@@ -151,58 +137,6 @@ pub(super) struct Bench {
     max_latency: Duration,
     #[command(flatten)]
     window: Window<{ ROUND_S }>,
-}
-
-/// A window that has been listened to.
-struct Heard {
-    feed: Feed,
-    is_whole: bool,
-}
-
-impl Heard {
-    fn during<const S: u64>(mut feed: Feed, window: &Window<S>) -> anyhow::Result<Heard> {
-        Ok(Heard { is_whole: feed.listen(window)?, feed })
-    }
-
-    /// `each` gets every arrival, and says whether to go on.
-    fn reading<const S: u64>(
-        mut feed: Feed,
-        window: &Window<S>,
-        mut each: impl FnMut(&Feed, &sakia_fleet::model::Arrival) -> anyhow::Result<bool>,
-    ) -> anyhow::Result<Heard> {
-        feed.model.read();
-        let mut drain = |feed: &mut Feed, has_ended| {
-            while let Some(arrival) = feed.model.take(has_ended) {
-                if !each(feed, &arrival)? {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
-        };
-        let is_whole = feed.follow(window, |feed, _| drain(feed, false))?;
-        drain(&mut feed, true)?;
-        Ok(Heard { feed, is_whole })
-    }
-
-    fn model(&self) -> &Model {
-        &self.feed.model
-    }
-
-    fn judged<T>(&self, report: Explored<T>) -> Explored<T> {
-        match self.is_whole {
-            true => report,
-            false => Explored { diagnosis: judge::cut_short(report.diagnosis, self.model().now()), ..report },
-        }
-    }
-
-    fn print<T: Serialize>(
-        &self,
-        fleet: &Fleet,
-        report: Explored<T>,
-        text: impl FnOnce(&T) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Outcome> {
-        show::report(&self.judged(report), fleet.json, text)
-    }
 }
 
 /// A feed whose table keeps the keys that a user has named.
@@ -240,12 +174,19 @@ impl Echo {
     pub fn run(&self, fleet: &Fleet) -> anyhow::Result<Outcome> {
         let mut decoder = decoder();
         let feed = selected(fleet, &self.window.source, &self.selector, Interest::in_keys)?;
-        let heard =
-            Heard::reading(feed, &self.window, |feed, arrival| match decoder.echo(&feed.model, arrival, self.diff) {
-                Some(decoded) if fleet.json => render::stream_line(&serde_json::to_string(&decoded)?),
-                Some(decoded) => show::sample(&decoded, feed.began),
-                None => Ok(true),
-            })?;
+        let mut is_read = true;
+        let heard = Heard::reading(feed, &self.window, |feed, arrival| {
+            is_read &= match decoder.echo(&feed.model, arrival, self.diff) {
+                Some(decoded) if fleet.json => render::stream_line(&serde_json::to_string(&decoded)?)?,
+                Some(decoded) => show::sample(&decoded, feed.began)?,
+                None => true,
+            };
+            Ok(is_read)
+        })?;
+        // A reader that has seen enough, such as `head`, is no failure.
+        if !is_read {
+            return Ok(Outcome::Clean);
+        }
         heard.print(fleet, decoder.echoed(heard.model()), |()| Ok(()))
     }
 }
@@ -311,7 +252,10 @@ impl Cutover {
             let mut cutover = explore::TopicCutover::new(old, new);
             let mut feed =
                 fleet.feed(&self.window.source, |base| Ok((Model::for_window(base), Interest::in_brokers(base))))?;
-            let is_whole = feed.follow(&self.window, |feed, next| {
+            let asked = self.window.length.unwrap_or(Duration::from_secs(SILENCE_S));
+            let length =
+                feed.is_live().then(|| asked.saturating_add(explore::TopicCutover::DELAY)).or(self.window.length);
+            let is_whole = feed.follow(&Window::<0> { length, ..Window::default() }, |feed, next| {
                 (next == Next::Step).then(|| cutover.step(&feed.model));
                 Ok(true)
             })?;
@@ -320,7 +264,7 @@ impl Cutover {
         }
         let old = self.old_base.as_deref().unwrap_or_default();
         let feed = fleet.feed(&self.window.source, |base| {
-            ensure!(base != old, "the old base and the new are both {base:?}; give the new one with --zenoh-base");
+            ensure!(base != old, "the old base and the new are both {base:?}; the new one is the --zenoh-base of this tool, or of the recorder");
             Ok((Model::for_exploring(base, Selector::under(&[base, old])), Interest::in_all(&[base, old])))
         })?;
         let heard = Heard::during(feed, &self.window)?;
@@ -341,30 +285,6 @@ impl Bases {
         let plan = |base: &str| Ok((Model::for_exploring(base, Selector::under(&["**"])), Interest::in_bases()));
         let heard = Heard::during(fleet.feed(&self.window.source, plan)?, &self.window)?;
         heard.print(fleet, explore::bases(heard.model()), show::bases)
-    }
-}
-
-impl Scout {
-    pub fn run(&self, fleet: &Fleet) -> anyhow::Result<Outcome> {
-        if let Some(path) = &self.source.from {
-            super::feed::open(path)?;
-            return show::report(&explore::scouted(Err("a recorder never scouts"), 0), fleet.json, show::hellos);
-        }
-        let config = read_zenoh_config(fleet.zenoh_config.as_deref())?;
-        let (found, hellos) = mpsc::sync_channel(HELLOS_MAX);
-        let _scouting = config.scout(move |hello| _ = found.send(hello))?;
-        let began = Instant::now();
-        let mut nodes = BTreeSet::new();
-        let mut dropped = 0;
-        while began.elapsed() < self.length && !fleet.stop.is_cancelled() {
-            match hellos.recv_timeout(STOP_CHECK_INTERVAL) {
-                Ok(hello) if nodes.len() < HELLOS_MAX => _ = nodes.insert(hello),
-                Ok(hello) => dropped += u64::from(!nodes.contains(&hello)),
-                Err(_) => {}
-            }
-        }
-        drop(hellos);
-        show::report(&explore::scouted(Ok(nodes.into_iter().collect()), dropped), fleet.json, show::hellos)
     }
 }
 
@@ -395,7 +315,7 @@ impl Bench {
             while let Some(arrival) = feed.model.take(true) {
                 (is_open || !feed.is_live()).then(|| bench.hear(&feed.model, &arrival));
             }
-            if is_open && feed.is_live() && feed.model.now() - asked_at >= QUESTION_INTERVAL {
+            if is_open && feed.is_live() && !feed.is_closing && feed.model.now() - asked_at >= QUESTION_INTERVAL {
                 asked_at = feed.model.now();
                 Vec::from_iter(explore::Bench::questions(&feed.model)).into_iter().for_each(|key| feed.ask(key));
             }

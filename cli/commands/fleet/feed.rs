@@ -22,6 +22,7 @@ pub(super) const ROUND_S: u64 = 3;
 pub(super) const ENDLESS: u64 = u64::MAX;
 /// A bus that keeps failing during the survey is given up after this long.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, Default, Args)]
@@ -58,6 +59,8 @@ pub(super) struct Feed {
     /// Not shown to the model until the steps before it have been.
     pending: Option<Observation>,
     stop: CancellationToken,
+    /// The window is over, and a signal no longer ends the observations.
+    pub is_closing: bool,
 }
 
 type Rows = Reader<Box<dyn BufRead>>;
@@ -87,7 +90,15 @@ impl Feed {
     pub fn live(bus: Bus, model: Model, interest: Interest, stop: &CancellationToken) -> Feed {
         let selectors = interest.selectors().to_vec();
         let origin = Origin::Live(Box::new(Watch::new(bus, interest)));
-        Feed { model, began: Some(Timestamp::now()), selectors, origin, pending: None, stop: stop.clone() }
+        Feed {
+            model,
+            began: Some(Timestamp::now()),
+            selectors,
+            origin,
+            pending: None,
+            stop: stop.clone(),
+            is_closing: false,
+        }
     }
 
     /// `model` is given the recording's base.
@@ -99,7 +110,15 @@ impl Feed {
         let (Header { base, selectors, captured_at, .. }, rows) = open(path)?;
         let origin = Origin::Recorded(path.to_owned(), rows);
         let began = captured_at.parse().ok();
-        Ok(Feed { model: model(&base)?, began, selectors, origin, pending: None, stop: stop.clone() })
+        Ok(Feed {
+            model: model(&base)?,
+            began,
+            selectors,
+            origin,
+            pending: None,
+            stop: stop.clone(),
+            is_closing: false,
+        })
     }
 
     pub fn is_live(&self) -> bool {
@@ -116,7 +135,7 @@ impl Feed {
     /// `None` at the end of a recording, or after a signal.
     pub fn next(&mut self) -> anyhow::Result<Option<Next>> {
         let observation = match (self.pending.take(), &mut self.origin) {
-            _ if self.stop.is_cancelled() => None,
+            _ if self.stop.is_cancelled() && !self.is_closing => None,
             (Some(pending), _) => Some(pending),
             (None, Origin::Live(watch)) => watch.next(),
             (None, Origin::Recorded(path, rows)) => {
@@ -148,19 +167,40 @@ impl Feed {
     ) -> anyhow::Result<bool> {
         let is_live = self.is_live();
         let length = window.length.or((is_live && USUAL_S != ENDLESS).then_some(Duration::from_secs(USUAL_S)));
-        while let Some(next) = self.next()? {
+        let is_whole = loop {
+            let Some(next) = self.next()? else {
+                // A recording's length includes its survey.
+                let is_cut_off = self.stop.is_cancelled() && (length.is_some() || !is_live);
+                break !is_cut_off && length.is_none_or(|length| self.model.now() >= length);
+            };
             let is_over = match (self.model.open_for(), length) {
                 (Some(open_for), Some(length)) => open_for >= length,
                 (Some(_), None) => false,
                 (None, _) => is_live && (self.model.never_heard() || self.model.now() > SURVEY_TIMEOUT),
             };
-            if !each(self, next)? || is_over {
+            if !each(self, next)? {
                 return Ok(true);
+            } else if is_over {
+                break true;
             }
+        };
+        if is_whole && length != Some(Duration::ZERO) && self.model.open_for().is_some() {
+            self.close(|feed, next| each(feed, next).map(drop))?;
         }
-        // A recording's length includes its survey.
-        let is_cut_off = self.stop.is_cancelled() && (length.is_some() || !is_live);
-        Ok(!is_cut_off && length.is_none_or(|length| self.model.now() >= length))
+        Ok(is_whole)
+    }
+
+    /// Goes on until the bus has shown that it still answers, or has been given up as lost.
+    pub fn close(&mut self, mut each: impl FnMut(&mut Feed, Next) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let Origin::Live(watch) = &mut self.origin else { return Ok(()) };
+        self.is_closing = watch.close_window();
+        while self.is_closing
+            && let Some(next) = self.next()?
+        {
+            self.is_closing = !matches!(next, Next::Observed(Observation { seen: Seen::Surveyed | Seen::Lost(_), .. }));
+            each(self, next)?;
+        }
+        Ok(())
     }
 
     /// A window that was cut short can show a finding, but not that there is none.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use sakia_fleet::bus::{Bus, Endpoint, Interest};
 use sakia_fleet::model::Model;
@@ -49,17 +49,20 @@ fn local_broker() -> anyhow::Result<Endpoint> {
 }
 
 impl Fleet {
-    /// `base` is the tool's own default.
+    /// `base` is the default of a tool that publishes.
     pub fn bus(&self, base: Option<&str>) -> anyhow::Result<Bus> {
         let config = read_zenoh_config(self.zenoh_config.as_deref())?;
+        let is_listening = base.is_none();
         let base = self.zenoh_base.as_deref().or(base);
         if let Some(store) = &self.store {
+            let is_inherited = std::env::var_os("SAKIA_ZENOH_CONNECT").is_some();
+            ensure!(self.zenoh_connect.is_empty() || is_inherited, "give one of --store and --zenoh-connect");
             let found = Handle::current().block_on(self.stop.run_until_cancelled(locate::brokers(store)));
             let (cluster, endpoints) = found.context("interrupted")?.with_context(|| store.to_string())?;
             let bus = Bus::new(config.clone(), base, &endpoints)?;
-            return match base {
-                Some(_) => Ok(bus),
-                None => Ok(Bus::new(config, Some(&locate::base(bus, &cluster, &self.stop)?), &endpoints)?),
+            return match is_listening {
+                true => Ok(Bus::new(config, Some(&locate::base(bus, &cluster, base, &self.stop)?), &endpoints)?),
+                false => Ok(bus),
             };
         }
         let bus = Bus::new(config.clone(), base, &self.zenoh_connect)?;
@@ -76,6 +79,7 @@ impl Fleet {
         plan: impl FnOnce(&str) -> anyhow::Result<(Model, Interest)>,
     ) -> anyhow::Result<Feed> {
         if let Some(path) = &source.from {
+            ensure!(self.store.is_none(), "--store finds a live fleet, and does not go with a recording");
             return Feed::recorded(path, |base| Ok(plan(base)?.0), &self.stop);
         }
         let bus = self.bus(None)?;

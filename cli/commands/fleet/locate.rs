@@ -8,6 +8,7 @@ use sakia_fleet::Selector;
 use sakia_fleet::bus::{Bus, Endpoint, Interest};
 use sakia_fleet::judge::explore;
 use sakia_fleet::model::Model;
+use sakia_fleet::report::Verdict;
 use sakia_store::Location;
 use tokio_util::sync::CancellationToken;
 
@@ -40,15 +41,22 @@ pub(super) async fn brokers(store: &Location) -> anyhow::Result<(String, Vec<End
     Ok((uuid::Uuid::from_u128(journal.bucket().cluster_id()).to_string(), endpoints))
 }
 
-/// The base under which a cluster is heard. If it is under none, the tool will say why it hears nothing.
-pub(super) fn base(bus: Bus, cluster: &str, stop: &CancellationToken) -> anyhow::Result<String> {
-    let usual = bus.base().to_owned();
-    let mut feed = Feed::live(bus, Model::for_exploring(&usual, Selector::under(&["**"])), Interest::in_bases(), stop);
+/// The base under which a cluster is heard. One that is `given` need not be that, but must not be another real fleet's.
+pub(super) fn base(bus: Bus, cluster: &str, given: Option<&str>, stop: &CancellationToken) -> anyhow::Result<String> {
+    let model = Model::for_exploring(bus.base(), Selector::under(&["**"]));
+    let mut feed = Feed::live(bus, model, Interest::in_bases(), stop);
     feed.listen(&Window::<0>::default())?;
-    let bases = explore::bases(&feed.model).found.bases.into_iter().filter(|it| it.clusters.contains(cluster));
-    match &bases.map(|it| it.base).collect::<Vec<_>>()[..] {
-        [] => Ok(usual),
-        [only] => Ok(only.clone()),
-        several => bail!("the cluster is heard under the bases {several:?}; choose one with --zenoh-base"),
+    let report = explore::bases(&feed.model);
+    let (own, others): (Vec<_>, Vec<_>) = report.found.bases.iter().partition(|it| it.clusters.contains(cluster));
+    let own: Vec<_> = own.iter().map(|it| &it.base).collect();
+    match (given, &own[..], &report.diagnosis.checks[0].verdict) {
+        (Some(given), ..) if others.iter().any(|it| it.base == given && !it.clusters.is_empty() && !it.synthetic) => {
+            bail!("the base {given:?} has another cluster than the store's, which is heard under {own:?}")
+        }
+        (Some(given), ..) => Ok(given.into()),
+        (None, [only], _) => Ok((*only).clone()),
+        (None, [], Verdict::Unobservable { reason }) => bail!("the store's cluster is not heard: {reason}"),
+        (None, [], _) => bail!("the store's cluster is not heard at its brokers' endpoints"),
+        (None, several, _) => bail!("the cluster is heard under the bases {several:?}; choose one with --zenoh-base"),
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `flags`, `locate`, `feed` | what every tool takes; finding a fleet by its store; observations from a bus or a file |
-//! | `health`, `explore`, `bundle`, `tape`, `generate` | the tools' own flags, and running them |
+//! | `flags`, `locate` | what every tool takes; finding a fleet by its store |
+//! | `feed`, `heard` | observations from a bus or a file; a window of them |
+//! | `health`, `explore`, `scout`, `bundle`, `tape`, `generate` | the tools' own flags, and running them |
 //! | `render`, `show`, `dot` | verdicts as text; what the explorers found as text; a topology as a graph |
 
 mod bundle;
@@ -13,8 +14,10 @@ mod feed;
 mod flags;
 mod generate;
 mod health;
+mod heard;
 mod locate;
 mod render;
+mod scout;
 mod show;
 mod tape;
 
@@ -118,7 +121,7 @@ enum Tool {
 
     /// Ask the local network, by multicast, for Zenoh routers and peers
     #[command(after_help = "Example:\n  sakia fleet scout")]
-    Scout(explore::Scout),
+    Scout(scout::Scout),
 
     /// Show the zones, the sequencer, who hears whom, and the routers
     #[command(after_help = "Examples:\n  sakia fleet topology\n  sakia fleet topology --dot | dot -Tsvg > fleet.svg")]

@@ -13,14 +13,13 @@ use sakia_fleet::model::Model;
 use sakia_fleet::report::{Outcome, TapeSummary};
 use sakia_fleet::tape::{Header, Replayer, Writer};
 
-use super::feed::{self, Feed, Next};
+use super::feed::{self, Feed, Next, STOP_CHECK_INTERVAL};
 use super::flags::Fleet;
 use super::render;
 use crate::output;
 use crate::settings::values;
 
 const REPLAY_BASE: &str = "replay";
-const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Args)]
 pub(super) struct Record {
@@ -91,17 +90,19 @@ impl Record {
         let unwritten = || format!("cannot write {name}");
         let mut writer = Writer::new(file, &header).with_context(unwritten)?;
         writer.write(&first).with_context(unwritten)?;
-        while let Some(next) = feed.next()? {
-            if let Next::Observed(observation) = next
-                && observation.seen != Seen::Tick
-            {
+        let mut write = |next: Next| match next {
+            Next::Observed(observation) if observation.seen != Seen::Tick => {
                 summary.count(&observation);
-                writer.write(&observation).with_context(unwritten)?;
+                writer.write(&observation).with_context(unwritten)
             }
-            if self.length.is_some_and(|length| feed.model.now() >= length) {
-                break;
-            }
+            _ => Ok(()),
+        };
+        while self.length.is_none_or(|length| feed.model.now() < length)
+            && let Some(next) = feed.next()?
+        {
+            write(next)?;
         }
+        feed.close(|_, next| write(next))?;
         // Without it, silence at the end could not be told from the end.
         let end = Observation { t_us: feed.model.now().as_micros() as u64, seen: Seen::Tick };
         writer.write(&end).with_context(unwritten)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::session::{OpenQuery, Session, Sink};
 use super::{Interest, Sample, Seen, Via};
 use crate::keys::{self, Class, ProducerId};
-use crate::served::{DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry};
+use crate::served::{self, DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry};
 
 const AWAITED_MAX: usize = 16;
 /// A producer that has not answered by then holds up no other.
@@ -83,7 +83,7 @@ impl Agenda {
             self.producers.remove(&id);
             return;
         }
-        if self.producers.len() >= PRODUCERS_MAX && !self.producers.contains_key(&id) {
+        if self.producers.len() >= served::room_for(&id) && !self.producers.contains_key(&id) {
             return;
         }
         let now = Instant::now();

@@ -2,7 +2,7 @@
 
 use super::{Sample, Via};
 use crate::keys::{self, Class};
-use crate::registry::{BUNDLE, HISTORY};
+use crate::registry::{BUNDLE, HEALTH, HISTORY};
 use crate::selector::Selector;
 use crate::served::INTROSPECT;
 
@@ -18,6 +18,8 @@ pub struct Interest {
     pub(super) needs_schemas: bool,
     /// What other applications publish is left out, so that it cannot crowd out the brokers.
     is_brokers_only: bool,
+    /// Of what is published, only this and the brokers' health is kept.
+    narrowed: Option<Selector>,
 }
 
 impl Interest {
@@ -30,6 +32,7 @@ impl Interest {
             called: Selector::default(),
             needs_schemas: false,
             is_brokers_only: false,
+            narrowed: None,
         }
     }
 
@@ -40,12 +43,14 @@ impl Interest {
 
     /// What is published on some keys, with the schemas to read it by.
     pub fn in_keys(base: &str, selector: &Selector) -> Interest {
-        Interest { subscribed: selector.of_data().collect(), ..Interest::in_all(&[base]).with_schemas() }
+        Interest { narrowed: Some(selector.clone()), ..Interest::in_all(&[base]).with_schemas() }
     }
 
     /// As [`Interest::in_keys`], and the keys are asked for as well.
     pub fn in_answers(base: &str, selector: &Selector) -> Interest {
-        Interest { asked: selector.of_data().collect(), called: selector.clone(), ..Interest::in_keys(base, selector) }
+        let health = keys::under(base, &format!("v1/*/state/sakia-$*/{}", HEALTH.path));
+        let asked = selector.of_data().chain([health]).collect();
+        Interest { asked, called: selector.clone(), ..Interest::in_keys(base, selector) }
     }
 
     /// Tokens and health, under whatever base.
@@ -94,11 +99,26 @@ impl Interest {
     pub(super) fn survey(&self) -> impl Iterator<Item = (String, Via)> {
         (self.under_each("v1/**".into(), Via::Token))
             .chain(self.asked.iter().map(|selector| (selector.clone(), Via::Reply)))
-            .chain(self.under_each(format!("v1/*/@rpc/*/{INTROSPECT}"), Via::Reply))
+            .chain(self.registries())
+    }
+
+    /// The other end answers for tokens, also on a key that has none. Brokers show by their health that they still run.
+    pub(super) fn closing(&self) -> impl Iterator<Item = (String, Via)> {
+        self.under_each("v1/none".into(), Via::Token).chain(self.registries().filter(|_| !self.is_brokers_only))
+    }
+
+    fn registries(&self) -> impl Iterator<Item = (String, Via)> {
+        self.under_each(format!("v1/*/@rpc/*/{INTROSPECT}"), Via::Reply)
     }
 
     pub(super) fn wants(&self, sample: &Sample) -> bool {
-        let is_foreign_data = |parts: keys::Parts| parts.class != Class::Rpc && !parts.producer.starts_with("sakia-");
-        !self.is_brokers_only || sample.via == Via::Token || !keys::split(&sample.key).is_ok_and(is_foreign_data)
+        let parts = keys::split(&sample.key);
+        let is_brokers = parts.is_ok_and(|parts| parts.producer.starts_with("sakia-"));
+        match (parts, &self.narrowed) {
+            _ if sample.via == Via::Token => true,
+            (Ok(parts), _) if parts.class == Class::Rpc || is_brokers && parts.subject == HEALTH.path => true,
+            (_, Some(selector)) => selector.matches(&sample.key),
+            (parts, None) => !self.is_brokers_only || is_brokers || parts.is_err(),
+        }
     }
 }

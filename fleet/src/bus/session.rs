@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -220,7 +220,13 @@ fn attachment(key: &str, body: &Body) -> Option<Vec<u8>> {
 }
 
 /// A question that is still open for as long as Zenoh holds its callback.
-pub(crate) struct OpenQuery(Arc<AtomicUsize>);
+pub(crate) struct OpenQuery(Arc<Progress>);
+
+#[derive(Default)]
+struct Progress {
+    replies: AtomicUsize,
+    has_timed_out: AtomicBool,
+}
 
 impl OpenQuery {
     pub fn is_over(&self) -> bool {
@@ -229,7 +235,12 @@ impl OpenQuery {
 
     /// An error is an answer too.
     pub fn is_answered(&self) -> bool {
-        self.0.load(Ordering::SeqCst) > 0
+        self.0.replies.load(Ordering::SeqCst) > 0
+    }
+
+    /// Somebody who was asked has neither answered nor declined.
+    pub fn has_timed_out(&self) -> bool {
+        self.0.has_timed_out.load(Ordering::SeqCst)
     }
 }
 
@@ -304,27 +315,24 @@ impl Session {
     /// The one way to ask the fleet, for tokens or for values: everyone is asked, no reply hides another, each is
     /// known by its own key, and their number is bounded.
     pub fn ask(&self, selector: &str, via: Via, sink: &Sink) -> Result<OpenQuery, BusError> {
-        let replies = Arc::new(AtomicUsize::new(0));
+        let progress = Arc::<Progress>::default();
         let sink = Arc::clone(sink);
-        let asked = OpenQuery(Arc::clone(&replies));
+        let asked = OpenQuery(Arc::clone(&progress));
         let key = selector.to_owned();
         let began = Instant::now();
         let callback = move |reply: Reply| {
             let received = match reply.result() {
                 Ok(sample) => observed(sample, via, (via == Via::Reply).then(|| began.elapsed())),
                 Err(error) => match leading(error.payload(), ASIDE_BYTES_MAX) {
-                    error if error == TIMED_OUT => return,
+                    error if error == TIMED_OUT => return progress.has_timed_out.store(true, Ordering::SeqCst),
                     error => {
                         let error = Some(String::from_utf8_lossy(&error).into());
                         (Seen::Unanswered { key: key.clone(), error }, None)
                     }
                 },
             };
-            sink(if replies.fetch_add(1, Ordering::SeqCst) < REPLIES_MAX {
-                received
-            } else {
-                (Seen::Dropped(1), None)
-            });
+            let has_room = progress.replies.fetch_add(1, Ordering::SeqCst) < REPLIES_MAX;
+            sink(if has_room { received } else { (Seen::Dropped(1), None) });
         };
         let (priority, timeout) = match is_procedure(selector, BUNDLE) {
             true => (Priority::Background, BUNDLE_TIMEOUT),

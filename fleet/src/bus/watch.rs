@@ -52,9 +52,29 @@ struct Link {
 
 struct Survey {
     began: Instant,
-    questions: Vec<OpenQuery>,
+    /// Those that are not over yet.
+    questions: Vec<(String, Via, OpenQuery)>,
     /// Once every question is over, how much of what was queued then is left, however fast more arrives.
     unread: Option<usize>,
+}
+
+impl Survey {
+    fn start(session: &Session, sink: &Sink, asked: impl Iterator<Item = (String, Via)>) -> Result<Survey, BusError> {
+        let questions = asked.map(|(selector, via)| session.ask(&selector, via, sink).map(|it| (selector, via, it)));
+        Ok(Survey { began: Instant::now(), questions: questions.collect::<Result<_, _>>()?, unread: None })
+    }
+
+    /// Tells `sink` of the questions that someone did not answer in time. For tokens, that is the other end itself.
+    fn pursue(&mut self, sink: &Sink) -> Result<(), &'static str> {
+        for (key, via, question) in self.questions.extract_if(.., |(.., question)| question.is_over()) {
+            match via {
+                _ if !question.has_timed_out() => {}
+                Via::Token => return Err("the broker or router at the other end has stopped answering"),
+                Via::Reply | Via::Publication => sink((Seen::Unanswered { key, error: None }, None)),
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -122,6 +142,16 @@ impl Watch {
         self.link.iter_mut().for_each(|link| link.agenda.add(key.clone()));
     }
 
+    /// Asks whether the bus still answers, since one that has stood still for seconds looks quiet. Says whether
+    /// [`Seen::Surveyed`] or [`Seen::Lost`] will follow, after the answers to all open questions.
+    pub fn close_window(&mut self) -> bool {
+        let Some(link) = &mut self.link else { return false };
+        if link.survey.is_none() {
+            link.survey = Survey::start(&link.session, &link.sink, self.interest.closing()).ok();
+        }
+        link.survey.is_some()
+    }
+
     /// Names other brokers through which to go on if the connection is lost. TLS is never traded for plain TCP.
     pub fn fall_back_on(&mut self, endpoints: impl IntoIterator<Item = Endpoint>) {
         let given = self.bus.endpoints();
@@ -167,8 +197,7 @@ impl Watch {
         let subscribers = subscribers.collect::<Result<_, _>>()?;
         // The answers to this come first, and prove those that follow.
         send_challenge(&mut self.trust, &session, self.bus.base(), &sink);
-        let questions = self.interest.survey().map(|(selector, via)| session.ask(&selector, via, &sink));
-        let survey = Survey { began: Instant::now(), questions: questions.collect::<Result<_, _>>()?, unread: None };
+        let survey = Survey::start(&session, &sink, self.interest.survey())?;
         Ok(Link {
             session,
             other_end,
@@ -227,10 +256,10 @@ impl Link {
         send_challenge(trust, &self.session, base, &self.sink);
         let has_room = self.inbox.queue.lock().bytes < QUEUED_BYTES_MAX / 4;
         self.agenda.pursue(&self.session, &self.sink, has_room);
+        self.survey.iter_mut().try_for_each(|survey| survey.pursue(&self.sink))?;
         // Read before the queue is, so that no reply can come after the end of the survey.
         let is_over = self.survey.as_ref().is_some_and(|survey| {
-            survey.questions.iter().all(OpenQuery::is_over)
-                && (self.agenda.is_done() || survey.began.elapsed() > SURVEY_TIMEOUT)
+            survey.questions.is_empty() && (self.agenda.is_done() || survey.began.elapsed() > SURVEY_TIMEOUT)
         });
         let mut queue = self.inbox.queue.lock();
         if queue.dropped > 0 {

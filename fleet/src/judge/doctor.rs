@@ -2,6 +2,7 @@
 
 use super::brokers::{self, each};
 use super::data::{self, of_catalog};
+use super::schemas::Scope;
 use super::{Fault, Findings, Limits, findings, proof, queues, schemas};
 use crate::model::{Fleet, Model, Rule};
 use crate::report::Diagnosis;
@@ -32,6 +33,10 @@ const CHECKS: [(Fault, Look); 20] = [
 ];
 
 pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {
+    examine(model, limits, Scope::Everyone)
+}
+
+pub(super) fn examine(model: &Model, limits: &Limits, scope: Scope) -> Diagnosis {
     let fleet = model.fleet();
     let checks = CHECKS.map(|(fault, look)| Findings::of_fleet(&fleet, |fleet| look(fleet, limits)).check(fault));
     let reported = findings::all().map(|fault| {
@@ -45,7 +50,10 @@ pub fn doctor(model: &Model, limits: &Limits) -> Diagnosis {
         .chain(reported)
         .chain(traffic)
         .chain([proof::forged(model).check(proof::FORGED)])
-        .chain([schemas::drift(model).check(schemas::DRIFT), schemas::totality(model).check(schemas::TOTALITY)])
+        .chain([
+            schemas::drift(model, scope).check(schemas::DRIFT),
+            schemas::totality(model, scope).check(schemas::TOTALITY),
+        ])
         .chain([proof::synthetic(model).check(proof::SYNTHETIC)])
         .collect::<Vec<_>>()
         .into()

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::data::of_catalog;
-use super::{Fault, Findings, Limits, cut_short, doctor, proof, why};
+use super::doctor::examine;
+use super::schemas::Scope;
+use super::{Fault, Findings, Limits, cut_short, proof, why};
 use crate::keys::clip;
 use crate::model::{Fleet, Model};
 use crate::report::{Check, Condition, Diagnosis, Outcome, Verdict};
@@ -82,7 +84,9 @@ impl Gate {
         let Expectation { brokers, max_lag, group, healthy, .. } = &self.expectation;
         let brokers = brokers.map(|wanted| Findings::of_fleet(&fleet, |fleet| too_few(fleet, wanted)));
         let lag = max_lag.map(|limit| Findings::of_fleet(&fleet, |fleet| lag_over(fleet, limit, group.as_deref())));
-        let health = healthy.as_ref().map(|limits| doctor(model, limits).checks.into_iter().map(summed_up).collect());
+        let health = healthy
+            .as_ref()
+            .map(|limits| examine(model, limits, Scope::Brokers).checks.into_iter().map(summed_up).collect());
         let asked = [(TOO_FEW, brokers, "--brokers"), (LAG_OVER, lag, "--max-lag"), (UNHEALTHY, health, "--healthy")];
         let check = |(fault, findings, flag): (Fault, Option<Findings>, &str)| {
             let mut findings = findings.unwrap_or_else(|| Findings::not_asked(format!("{flag} was not given")));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Fault, Findings, some_of};
 use crate::keys::{ProducerId, clip};
 use crate::model::Model;
-use crate::model::table::Producer;
+use crate::model::table::{Lack, Producer};
 use crate::served::Schemas;
 
 pub(super) const DRIFT: Fault = Fault {
@@ -18,10 +18,21 @@ pub(super) const TOTALITY: Fault = Fault {
     remedy: "Nothing can decode its payloads of that type. Add the schema to the producer's describe.",
 };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// For the gate, which another application's upgrade must not fail.
+    Brokers,
+    Everyone,
+}
+
+fn present(model: &Model, scope: Scope) -> impl Iterator<Item = (&ProducerId, &Producer)> {
+    model.table.present(model.base()).filter(move |(id, _)| scope == Scope::Everyone || id.node_id().is_some())
+}
+
 /// The producers that serve each different set of schemas.
-pub(super) fn by_schemas(model: &Model) -> Vec<(&Schemas, Vec<(&ProducerId, &Producer)>)> {
+pub(super) fn by_schemas(model: &Model, scope: Scope) -> Vec<(&Schemas, Vec<(&ProducerId, &Producer)>)> {
     let mut sets = BTreeMap::new();
-    for (id, producer) in model.table.present(model.base()) {
+    for (id, producer) in present(model, scope) {
         if let Ok(schemas) = producer.schemas.current() {
             sets.entry(Arc::as_ptr(schemas)).or_insert_with(|| (&**schemas, Vec::new())).1.push((id, producer));
         }
@@ -32,44 +43,49 @@ pub(super) fn by_schemas(model: &Model) -> Vec<(&Schemas, Vec<(&ProducerId, &Pro
 }
 
 /// Who has not answered. Every broker should. Another application need not, and is then only noted.
-fn unanswered(model: &Model, reason: impl Fn(&Producer) -> Option<&'static str>) -> Findings {
-    let present = || model.table.present(model.base());
+fn unanswered(model: &Model, scope: Scope, lack: impl Fn(&Producer) -> Option<Lack>) -> Findings {
+    let present = || present(model, scope);
     if let Some(reason) = model.why_unobservable() {
         return Findings::gap(reason);
     }
     if present().next().is_none() {
         return Findings::gap(format!("no producer is heard under the base {:?}", model.base()));
     }
-    let is_silent = |producer: &Producer| producer.registry.current().is_err() && producer.schemas.outcome.is_some();
-    if present().all(|(_, producer)| producer.schemas.current().is_err() && !is_silent(producer)) {
-        return Findings::not_asked("no producer serves schemas here, as in a recording of release 0.1");
+    let serves_none = |producer: &Producer| match producer.schemas.current() {
+        Err(Lack::Unheard) => true,
+        Err(Lack::Silent | Lack::Refused) => producer.registry.current().is_ok(),
+        Ok(_) | Err(Lack::Unusable(_)) => false,
+    };
+    if present().all(|(_, producer)| serves_none(producer)) {
+        return Findings::not_asked("no producer's schemas are served here, or were recorded");
     }
     let lacking = present().filter_map(|(id, producer)| {
-        let reason = reason(producer)?;
-        Some(match id.node_id().filter(|_| producer.is_alive.is_some()) {
-            Some(node_id) => Findings::gap(format!("broker {node_id}: {reason}")),
-            None => Findings::fine(format!("{id} is left out: {reason}")),
+        Some(match (id.node_id().filter(|_| producer.is_alive.is_some()), lack(producer)?) {
+            (Some(node_id), lack) => Findings::gap(format!("what broker {node_id} serves is unknown, as {lack}")),
+            (None, lack @ Lack::Unusable(_)) => Findings::gap(format!("what {id} serves is unknown, as {lack}")),
+            (None, lack) => Findings::fine(format!("{id} is left out, as {lack}")),
         })
     });
     let heard: BTreeSet<_> = present().filter_map(|(id, _)| id.node_id()).collect();
     let brokers = model.fleet().map(|fleet| fleet.brokers).unwrap_or_default();
     let absent = brokers.iter().filter(|broker| !heard.contains(&broker.node_id));
     let absent = absent.map(|broker| Findings::gap(format!("{} is not heard", broker.name())));
-    let missed = (model.missed() > 0).then(|| Findings::gap(format!("{} samples were dropped", model.missed())));
+    let missed = if scope == Scope::Everyone { model.missed() } else { 0 };
+    let missed = (missed > 0).then(|| Findings::gap(format!("{missed} samples were dropped")));
     lacking.chain(absent).chain(missed).collect()
 }
 
-pub(super) fn drift(model: &Model) -> Findings {
+pub(super) fn drift(model: &Model, scope: Scope) -> Findings {
     let brokers = model.fleet().map(|fleet| fleet.brokers).unwrap_or_default();
     let releases: BTreeMap<_, _> = brokers.iter().filter_map(|it| Some((it.node_id, &*it.health?.version))).collect();
-    let sets = by_schemas(model);
+    let sets = by_schemas(model, scope);
     let mut types = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for (schemas, producers) in &sets {
         for (name, shape) in &schemas.types {
             types.entry((&schemas.app, name)).or_default().entry(&shape.digest).or_default().push(producers);
         }
     }
-    let mut found = unanswered(model, |producer| producer.schemas.current().err());
+    let mut found = unanswered(model, scope, |producer| producer.schemas.current().err());
     let mut expected = Vec::new();
     for ((app, name), shapes) in types.into_iter().filter(|(_, shapes)| shapes.len() > 1) {
         let holders = shapes.values().map(|sets| sets.iter().flat_map(|it| it.iter().map(|(id, _)| *id)).collect());
@@ -97,9 +113,10 @@ pub(super) fn drift(model: &Model) -> Findings {
     found
 }
 
-pub(super) fn totality(model: &Model) -> Findings {
-    let mut found = unanswered(model, |producer| producer.registry.current().and(producer.schemas.current()).err());
-    for (schemas, producers) in by_schemas(model) {
+pub(super) fn totality(model: &Model, scope: Scope) -> Findings {
+    let mut found =
+        unanswered(model, scope, |producer| producer.registry.current().and(producer.schemas.current()).err());
+    for (schemas, producers) in by_schemas(model, scope) {
         let mut registries = BTreeMap::new();
         for (id, registry) in producers.iter().filter_map(|(id, it)| Some((id, it.registry.current().ok()?))) {
             registries.entry(Arc::as_ptr(registry)).or_insert_with(|| (registry, Vec::new())).1.push(id);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::keys::clip;
+use crate::registry::PAYLOAD_BYTES_MAX;
 use crate::report::explored::{Change, ChangeKind, Changes};
 
 const CHANGES_MAX: usize = 200;
@@ -21,6 +22,17 @@ pub(crate) fn push_field(path: &mut String, name: &str) {
 /// Whether `path` is `outer`, or lies inside it.
 fn is_within(path: &str, outer: &str) -> bool {
     outer.is_empty() || path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// As `field` writes a path: `members[].zone`.
+fn without_indexes(path: &str) -> String {
+    let parts = path.split_inclusive('[').enumerate();
+    parts.map(|(at, part)| if at == 0 { part } else { part.trim_start_matches(|c: char| c.is_ascii_digit()) }).collect()
+}
+
+/// An observer keeps only the start of a payload that is over the limit.
+pub(crate) fn is_whole(payload: &[u8]) -> bool {
+    payload.len() <= PAYLOAD_BYTES_MAX
 }
 
 /// A payload that is no JSON is compared as its text.
@@ -41,8 +53,9 @@ impl Changes {
 
     fn walk(&mut self, key: &str, only: &str, path: &mut String, before: Option<&Value>, after: Option<&Value>) {
         let length = path.len();
-        let is_shown = is_within(path, only);
-        if !is_shown && !is_within(only, path) {
+        let place = if only.contains("[]") { &without_indexes(path) } else { &*path };
+        let is_shown = is_within(place, only);
+        if !is_shown && !is_within(only, place) {
             return;
         }
         let sides = [before, after];

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::publisher::{Heard, Publisher};
 use super::{BusState, Model, Rule, Violation};
-use crate::keys::{self};
+use crate::keys::{self, Class, Source};
 use crate::registry;
 use crate::report::Condition;
 use crate::report::documents::*;
@@ -85,6 +85,24 @@ impl Model {
             (unkept > 0).then(|| format!("the table had no room for {unkept} samples")),
         ];
         spots.into_iter().flatten().collect()
+    }
+
+    /// Who should speak on the table's keys, and is not heard. Their silence shows nothing.
+    pub(crate) fn unheard(&self) -> Vec<String> {
+        let selector = &self.table.selector;
+        let brokers = self.fleet().map(|fleet| fleet.brokers).unwrap_or_default();
+        let is_selected = |broker: &&Broker| {
+            let source = Source { origin: "*".into(), node_id: broker.node_id };
+            registry::selectors().any(|(class, path)| selector.matches(&source.key(&self.base, class, &path)))
+        };
+        let brokers = brokers.iter().filter(|broker| broker.health.is_none()).filter(is_selected);
+        let paused = self.table.present(&self.base).filter(|(id, it)| {
+            it.is_unresponsive
+                && it.is_alive.is_some()
+                && Class::ALL.iter().any(|class| selector.matches(&id.key(*class, "**")))
+        });
+        let paused = paused.map(|(id, _)| format!("{id} holds its token, and does not answer"));
+        brokers.map(|broker| format!("{} is not heard", broker.name())).chain(paused).collect()
     }
 
     /// The samples that the observer or its table had no room for.

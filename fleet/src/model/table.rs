@@ -10,13 +10,13 @@ use crate::keys::{self, Class, Parts, ProducerId};
 use crate::observation::{Marks, Sample, Seen, Via};
 use crate::registry::PAYLOAD_BYTES_MAX;
 use crate::selector::Selector;
-use crate::served::{self, DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry, Schemas, Shape};
+use crate::served::{self, DESCRIBE, INTROSPECT, Registry, Schemas, Shape};
 
 const KEY_BYTES_MAX: usize = 4096;
 const ROWS_MAX: usize = 65_536;
 const UNANSWERED_MAX: usize = 1024;
 const ROW_BYTES_MAX: usize = 64 << 20;
-/// Of the different registries, and as much again of the different sets of schemas.
+/// Of the different registries, and as much again of the different sets of schemas. Brokers may go to twice that.
 const SERVED_BYTES_MAX: usize = 4 << 20;
 /// What a reply costs beside its bytes, so that many short ones fill the room too.
 const SERVED_OVERHEAD_BYTES: usize = 512;
@@ -63,6 +63,10 @@ pub(crate) struct Producer {
     /// Whether its token stands; `None` if it has shown none.
     pub is_alive: Option<bool>,
     pub is_synthetic: bool,
+    /// A question to everyone has timed out, and it has said nothing since that was asked.
+    pub is_unresponsive: bool,
+    /// When it last sent anything but a token.
+    spoke_at: Option<Duration>,
     first_heard: Duration,
     last_heard: Duration,
     pub registry: Answer<Registry>,
@@ -73,8 +77,20 @@ pub(crate) struct Producer {
 pub(crate) struct Answer<T> {
     /// It outlasts its producer's token, so that the last samples can still be read.
     pub given: Option<Arc<T>>,
-    /// How the last question since its token appeared has ended. The error is a reason.
-    pub outcome: Option<Result<(), &'static str>>,
+    /// How the last question since its token appeared has ended.
+    pub outcome: Option<Result<(), Lack>>,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum Lack {
+    #[error("none was heard")]
+    Unheard,
+    #[error("it did not answer")]
+    Silent,
+    #[error("it answered with an error")]
+    Refused,
+    #[error("its reply cannot be used: {0}")]
+    Unusable(String),
 }
 
 /// Something that was seen on one of the table's keys.
@@ -90,7 +106,7 @@ pub struct Arrival {
 
 pub(crate) enum Unkept {
     NoRoom,
-    Broken(&'static str),
+    Broken(String),
 }
 
 /// A thousand producers of one release give the same reply, which is parsed and kept once.
@@ -112,15 +128,20 @@ impl<T> Distinct<T> {
         &mut self,
         answer: &mut Answer<T>,
         bytes: &[u8],
-        parse: fn(&[u8]) -> Result<T, &'static str>,
+        bytes_max: usize,
+        parse: fn(&[u8]) -> Result<T, String>,
     ) -> Result<Arc<[u8]>, Unkept> {
         let (bytes, parsed) = match self.replies.get_key_value(bytes) {
             Some((bytes, parsed)) => (Arc::clone(bytes), Ok(Arc::clone(parsed))),
-            None if bytes.len() > PAYLOAD_BYTES_MAX => (Arc::default(), Err("its reply is over 512 KiB")),
-            None if self.bytes + bytes.len() > SERVED_BYTES_MAX => return Err(Unkept::NoRoom),
-            None => (bytes.into(), parse(bytes).map(Arc::new)),
+            None if bytes.len() > PAYLOAD_BYTES_MAX => (Arc::default(), Err("it is over 512 KiB".into())),
+            None if self.bytes + bytes.len() > bytes_max => {
+                answer.fail(Lack::Unusable("the table has no room for it".into()));
+                return Err(Unkept::NoRoom);
+            }
+            None => (bytes.into(), parse(bytes).map(Arc::new).map_err(|reason| keys::clip(&reason))),
         };
-        let parsed = parsed.inspect_err(|reason| answer.fail(reason)).map_err(Unkept::Broken)?;
+        let parsed =
+            parsed.inspect_err(|reason| answer.fail(Lack::Unusable(reason.clone()))).map_err(Unkept::Broken)?;
         if self.replies.insert(Arc::clone(&bytes), Arc::clone(&parsed)).is_none() {
             self.bytes += bytes.len() + SERVED_OVERHEAD_BYTES;
         }
@@ -142,14 +163,18 @@ impl<T> Default for Answer<T> {
 
 impl<T> Answer<T> {
     /// What the process that runs now has said, or why there is nothing.
-    pub fn current(&self) -> Result<&Arc<T>, &'static str> {
-        let unheard = "no answer was heard";
-        self.outcome.unwrap_or(Err(unheard)).and(self.given.as_ref().ok_or(unheard))
+    pub fn current(&self) -> Result<&Arc<T>, Lack> {
+        self.outcome.clone().unwrap_or(Err(Lack::Unheard)).and_then(|()| self.last())
+    }
+
+    /// As [`Answer::current`], but that of a process that has gone will do.
+    pub fn last(&self) -> Result<&Arc<T>, Lack> {
+        self.given.as_ref().ok_or_else(|| self.outcome.clone().and_then(Result::err).unwrap_or(Lack::Unheard))
     }
 
     /// Nobody takes away an answer that was given.
-    fn fail(&mut self, reason: &'static str) {
-        self.outcome = self.outcome.filter(Result::is_ok).or(Some(Err(reason)));
+    fn fail(&mut self, lack: Lack) {
+        self.outcome = self.outcome.take().filter(Result::is_ok).or(Some(Err(lack)));
     }
 }
 
@@ -189,14 +214,20 @@ impl Table {
                 if let Ok(parts) = keys::split(key)
                     && let Some(producer) = self.producers.get_mut(&parts.id())
                 {
-                    let reason = if error.is_some() { "it answered with an error" } else { "it did not answer" };
+                    let reason = if error.is_some() { Lack::Refused } else { Lack::Silent };
                     match (parts.class, parts.subject) {
                         (Class::Rpc, INTROSPECT) => producer.registry.fail(reason),
                         (Class::Rpc, DESCRIBE) => producer.schemas.fail(reason),
                         _ => {}
                     }
                 }
-                if self.selector.matches(key) {
+                if error.is_none() && key.ends_with(&format!("/*/{INTROSPECT}")) {
+                    for producer in self.producers.values_mut() {
+                        producer.is_unresponsive = producer.spoke_at.is_none_or(|at| now - at > ANSWER_TIMEOUT);
+                    }
+                }
+                // The survey's own wildcards reach beyond the selector.
+                if self.selector.matches(key) && (!key.contains('*') || self.selector.0.contains(key)) {
                     if self.unanswered.len() < UNANSWERED_MAX {
                         self.unanswered.insert(key.clone(), error.as_deref().map(keys::clip));
                     }
@@ -213,11 +244,16 @@ impl Table {
     fn note_producer(&mut self, sample: &Sample, now: Duration) -> Result<Option<Arc<[u8]>>, Unkept> {
         let Ok(parts) = keys::split(&sample.key) else { return Ok(None) };
         let id = parts.id();
-        if self.producers.len() >= PRODUCERS_MAX && !self.producers.contains_key(&id) {
+        if self.producers.len() >= served::room_for(&id) && !self.producers.contains_key(&id) {
             return Err(Unkept::NoRoom);
         }
+        let room = SERVED_BYTES_MAX * if id.node_id().is_some() { 2 } else { 1 };
         let producer = self.producers.entry(id).or_insert_with(|| Producer { first_heard: now, ..Producer::default() });
         producer.last_heard = now;
+        if sample.via != Via::Token {
+            producer.spoke_at = Some(now);
+            producer.is_unresponsive = false;
+        }
         producer.is_synthetic |= sample.marks.is_synthetic;
         match (sample.via, parts.class, parts.subject) {
             (Via::Token, ..) if sample.delete => producer.lose_token(),
@@ -226,10 +262,10 @@ impl Table {
                 producer.is_alive = Some(true);
             }
             (_, Class::Rpc, INTROSPECT) => {
-                return self.registries.answer(&mut producer.registry, &sample.bytes, Registry::parse).map(Some);
+                return self.registries.answer(&mut producer.registry, &sample.bytes, room, Registry::parse).map(Some);
             }
             (_, Class::Rpc, DESCRIBE) => {
-                return self.schemas.answer(&mut producer.schemas, &sample.bytes, Schemas::parse).map(Some);
+                return self.schemas.answer(&mut producer.schemas, &sample.bytes, room, Schemas::parse).map(Some);
             }
             _ => {}
         }
@@ -328,12 +364,15 @@ impl Table {
     }
 
     /// The JSON schema of a key's payloads, or why there is none.
-    pub fn shape_of(&self, key: &str) -> Result<&Shape, &'static str> {
+    pub fn shape_of(&self, key: &str) -> Result<&Shape, String> {
         let parts = keys::split(key)?;
-        let registry = self.registry(&parts).ok_or("its producer's registry was not heard")?;
+        let producer = self.producer(&parts).ok_or("the table has no room for its producer")?;
+        let registry =
+            producer.registry.last().map_err(|lack| format!("its producer's registry is unknown, as {lack}"))?;
         let name = registry.type_of(parts.class, parts.subject).ok_or("its producer's registry does not list it")?;
-        let schemas = self.producer(&parts).and_then(|producer| producer.schemas.given.as_ref());
-        let shape = schemas.ok_or("its producer's schemas were not heard")?.types.get(name);
-        shape.filter(|shape| shape.is_json_schema).ok_or("its producer serves no JSON schema for its type")
+        let schemas =
+            producer.schemas.last().map_err(|lack| format!("its producer's schemas are unknown, as {lack}"))?;
+        let shape = schemas.types.get(name).filter(|shape| shape.is_json_schema);
+        Ok(shape.ok_or("its producer serves no JSON schema for its type")?)
     }
 }

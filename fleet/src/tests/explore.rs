@@ -9,6 +9,7 @@ use super::*;
 use crate::Selector;
 use crate::bundle::Bundler;
 use crate::judge::explore::{self, Decoder, FieldWatch, TopicCutover};
+use crate::judge::{Expectation, Gate};
 use crate::model::Arrival;
 use crate::registry::PAYLOAD_BYTES_MAX;
 use crate::report::Outcome;
@@ -150,6 +151,8 @@ fn changes_are_listed_by_path_and_capped_with_a_count() {
     );
     assert_eq!(listed("a", one.clone(), other).0, of_a);
     assert_eq!(listed("a.b", one, None).0, [("a.b".into(), ChangeKind::Removed)]);
+    let zones = |zone| Some(json!({"m": [{"id": zone, "z": "a"}, {"id": 2, "z": zone}]}));
+    assert_eq!(listed("m[].z", zones("a"), zones("b")).0, [("m[1].z".into(), ChangeKind::Changed)]);
     let (changes, more) = listed("", Some(json!(vec![0; 250])), Some(json!(vec![1; 250])));
     assert_eq!((changes.len(), more), (200, 50));
 }
@@ -171,6 +174,73 @@ fn a_delete_is_no_value() {
     read(&again, |model, arrival| echoed.extend(decoder.echo(model, arrival, true).filter(|it| it.kind != "reply")));
     let forms: Vec<_> = echoed.iter().map(|it| (it.kind, it.value.is_some(), it.changes.is_some())).collect();
     assert_eq!(forms, [("put", true, false), ("delete", false, false), ("put", true, false), ("put", false, true)]);
+}
+
+#[test]
+fn what_was_cut_short_or_never_asked_for_is_neither_equal_nor_different() {
+    let outcome = |one: &Script, other: &Script| {
+        explore::diff_recordings([&read(one, |_, _| ()), &read(other, |_, _| ())], "").diagnosis.outcome
+    };
+    let small = mill(json!({}), [json!(1)]);
+    let large = mill(json!({}), [json!("a".repeat(PAYLOAD_BYTES_MAX))]);
+    let mut unasked = small.clone();
+    unasked.observations.retain(|it| it.seen != describe(json!({})));
+    assert_eq!(outcome(&small, &small), Outcome::Clean);
+    assert_eq!([outcome(&large, &large), outcome(&unasked, &small)], [Outcome::CouldNotTell; 2]);
+}
+
+#[test]
+fn a_reply_that_cannot_be_used_is_never_fine_and_its_fault_is_named() {
+    let registry = REGISTRY.replace("ttl_s = 1", "ttl_s = 1.5");
+    let broken = [reply("introspect", registry), reply("describe", "{".into()), put(of_mill("state", "wheel"), &0)];
+    let script = generated(&wanted(1, None, 0)).then(broken);
+    let model = read(&script, |_, _| ());
+    assert!(json!(explore::tree(&model, None)).to_string().contains("line 7: invalid type"));
+    assert_eq!(explore::retired(&model).diagnosis.outcome, Outcome::CouldNotTell);
+    assert_eq!(verdict(&script.doctor(), "describe-totality"), "unobservable");
+    let values = Decoder::new(|_| Ok((Box::new(|_| Ok(())), 0))).get(&model).found.values;
+    assert_eq!(values.iter().filter(|it| it.invalid == Verdict::Yes).count(), 2);
+}
+
+#[test]
+fn no_other_applications_schemas_fail_the_gate_or_crowd_out_the_brokers() {
+    let drifting = (0..12).map(|number| {
+        let types = json!({"types": {"Wheel": {"kind": "json-schema", "schema": {"title": number.to_string().repeat(250_000)}}}});
+        put(format!("v1/{ORIGIN}/@rpc/mill-{number}/describe"), &types)
+    });
+    let mut script =
+        Script::default().then(drifting.chain((0..9000).map(|it| put(format!("v1/{ORIGIN}/state/m{it}/a"), &0))));
+    script.observations.splice(..0, [Observation { t_us: 0, seen: Seen::Connected }]);
+    script.observations.extend(generated(&wanted(2, None, 0)).observations.into_iter().skip(1));
+    assert_eq!(verdict(&script.doctor(), "schema-drift"), "yes");
+    let mut gate = Gate::new(Expectation { healthy: Some(Limits::default()), ..Expectation::default() });
+    assert_eq!(gate.step(&script.model()).unwrap().outcome, Outcome::Clean);
+}
+
+#[test]
+fn a_deprecated_subject_is_found_with_or_without_its_class() {
+    for entry in
+        ["class = 'state'\npath = 'wheel'", "path = 'wheel'", "path = 'state/wheel'", "class = 'State'\npath = 'wheel'"]
+    {
+        let script =
+            mill(json!({}), [json!(1)]).then([reply("introspect", format!("{REGISTRY}\n[[deprecated]]\n{entry}"))]);
+        let diagnosis = explore::retired(&read(&script, |_, _| ())).diagnosis;
+        assert_eq!([verdict(&diagnosis, "still-sent"), verdict(&diagnosis, "still-declared")], ["yes"; 2], "{entry}");
+    }
+}
+
+#[test]
+fn a_write_before_a_topic_is_first_heard_of_counts_if_it_was_in_the_window() {
+    let outcome = |written_ago_ms| {
+        let topics = [("old", written_ago_ms), ("new", 0)].map(|(name, ago_ms)| {
+            let topic =
+                Topic { name: name.into(), appended: Some(7), written_ago_ms: Some(ago_ms), ..Topic::default() };
+            put(key("telemetry", 1, &format!("topic/{name}")), &topic)
+        });
+        let model = Script::heard(&[1, 2]).lasting(2, &[1, 2]).then(topics).model();
+        TopicCutover::new("old", "new").finish(&model).diagnosis.outcome
+    };
+    assert_eq!([outcome(1700), outcome(2300)], [Outcome::Finding, Outcome::Clean]);
 }
 
 #[test]

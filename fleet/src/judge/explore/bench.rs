@@ -48,6 +48,7 @@ impl Bench {
         else {
             return;
         };
+        let has_gone = model.table.producer(&parts).is_some_and(|it| it.is_alive == Some(false));
         let answers = self.origins.entry(parts.id()).or_default();
         match &arrival.seen {
             Seen::Sample(Sample { took_us: Some(took_us), .. }) => {
@@ -55,6 +56,7 @@ impl Bench {
                 answers.times_us.push_front(*took_us);
                 answers.times_us.truncate(TIMES_MAX);
             }
+            _ if has_gone => {}
             Seen::Unanswered { error: Some(_), .. } => answers.errors += 1,
             Seen::Unanswered { error: None, .. } => answers.silent += 1,
             _ => {}

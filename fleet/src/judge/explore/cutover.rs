@@ -1,8 +1,9 @@
 //! Whether traffic has left an old place for a new one. Silence in the old proves nothing unless the new has traffic.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::explored;
+use super::{explored, explored_fully};
 use crate::judge::{Fault, Findings, some_of, span, why};
 use crate::keys::{self, Class, clip};
 use crate::model::Model;
@@ -30,7 +31,7 @@ pub fn base_cutover(model: &Model, old_base: &str, listened: &[String]) -> Explo
     let probe = keys::Source { origin: keys::origin(""), node_id: 1 }.key(old_base, Class::State, "health");
     let findings = if !old.is_empty() {
         let sender = |key: &String| keys::split(key).map_or_else(|_| clip(key), |parts| parts.id().to_string());
-        let senders: std::collections::BTreeSet<_> = old.iter().map(|(key, _)| sender(key)).collect();
+        let senders: BTreeSet<_> = old.iter().map(|(key, _)| sender(key)).collect();
         let samples: u64 = old.iter().filter(|(_, row)| row.via != Via::Token).map(|(_, row)| row.samples).sum();
         Findings::fault(format!("{} still used the base {old_base:?}; samples: {samples}", some_of(senders.iter())))
     } else if !listened.iter().any(|selector| overlap(selector, &probe)) {
@@ -40,7 +41,7 @@ pub fn base_cutover(model: &Model, old_base: &str, listened: &[String]) -> Explo
     } else {
         Findings::fine(format!("nothing under {old_base:?}, and {new} samples under {:?}", model.base()))
     };
-    explored(model, [(OLD_BASE, findings)], ())
+    explored_fully(model, [(OLD_BASE, findings)], ())
 }
 
 /// Follows the ends of two topics' logs, as the sequencer reports them.
@@ -51,29 +52,37 @@ pub struct TopicCutover {
 
 struct Followed {
     name: String,
-    /// When it was first heard of, and the sum of its ends at the last look.
-    since: Option<(Duration, u64)>,
+    /// The sum of its ends at the last look.
+    appended: Option<u64>,
     written: u64,
+    /// It was written after the watch began, and before it was first heard of.
+    was_written_early: bool,
 }
 
 impl Followed {
-    fn look(&mut self, model: &Model) -> Result<Duration, Findings> {
+    fn look(&mut self, model: &Model) -> Result<(), Findings> {
         let catalog = model.fleet().and_then(|fleet| fleet.catalog).map_err(Findings::gap)?;
         // A name that is mistyped must not pass for a topic that is quiet.
         let topic =
             why::topic(&catalog, &self.name).map_err(|it| Findings::gap([it.faults, it.gaps].concat().concat()))?;
         let appended =
             topic.appended.ok_or_else(|| Findings::gap("the sequencer is of a release that does not say"))?;
-        let (since, before) = self.since.get_or_insert((model.now(), appended));
-        self.written = self.written.saturating_add(appended.saturating_sub(*before));
-        *before = appended;
-        Ok(model.now() - *since)
+        match self.appended.replace(appended) {
+            Some(before) => self.written = self.written.saturating_add(appended.saturating_sub(before)),
+            None => {
+                self.was_written_early = topic.written_ago_ms.is_some_and(|ms| Duration::from_millis(ms) < model.now())
+            }
+        }
+        Ok(())
     }
 }
 
 impl TopicCutover {
+    /// A write is reported within this time.
+    pub const DELAY: Duration = Duration::from_secs(3);
+
     pub fn new(old: &str, new: &str) -> TopicCutover {
-        let followed = |name: &str| Followed { name: clip(name), since: None, written: 0 };
+        let followed = |name: &str| Followed { name: clip(name), appended: None, written: 0, was_written_early: false };
         TopicCutover { old: followed(old), new: followed(new) }
     }
 
@@ -87,15 +96,17 @@ impl TopicCutover {
         let TopicCutover { old, new } = self;
         let findings = match looks {
             _ if old.written > 0 => Findings::fault(format!("topic {:?} grew by {} offsets", old.name, old.written)),
+            _ if old.was_written_early => {
+                Findings::fault(format!("topic {:?} was written as the window began", old.name))
+            }
             [Err(unseen), _] | [_, Err(unseen)] => unseen,
-            _ if new.written == 0 => Findings::gap(format!("topic {:?} was not written either", new.name)),
-            [Ok(watched), _] => {
-                let watched = span(watched.as_millis() as u64);
-                let (old_name, new_name, written) = (&old.name, &new.name, new.written);
-                let note = format!(
-                    "in {watched}, topic {old_name:?} was not written, and {new_name:?} grew by {written} offsets"
-                );
-                [Findings::fine(note), unread(model, old_name)].into_iter().collect()
+            _ if new.written == 0 && !new.was_written_early => {
+                Findings::gap(format!("topic {:?} was not written either", new.name))
+            }
+            [Ok(()), Ok(())] => {
+                let watched = span(model.now().saturating_sub(Self::DELAY).as_millis() as u64);
+                let note = format!("in {watched}, topic {:?} was written, and {:?} was not", new.name, old.name);
+                [Findings::fine(note), unread(model, &old.name)].into_iter().collect()
             }
         };
         explored(model, [(OLD_TOPIC, findings)], ())

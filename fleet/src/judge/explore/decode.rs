@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{explored, nothing_heard};
-use crate::judge::{Fault, Findings};
+use super::{explored_fully, nothing_heard, unknown_registry};
+use crate::judge::{EVIDENCE_MAX, Fault, Findings};
 use crate::keys::{self, Class, clip};
-use crate::model::changes::value_of;
+use crate::model::changes::{is_whole, value_of};
 use crate::model::{Arrival, Model};
 use crate::observation::{Sample, Seen, Via};
-use crate::registry::PAYLOAD_BYTES_MAX;
 use crate::report::Verdict;
 use crate::report::explored::{Changes, Decoded, Explored, Values};
-use crate::served::{DESCRIBE, INTROSPECT};
+use crate::served::{DESCRIBE, INTROSPECT, Registry, Schemas};
 
 const VALIDATOR_BYTES_MAX: usize = 64 << 20;
 /// So many keys are remembered for each kind of trouble.
@@ -68,7 +67,11 @@ impl Decoder {
             return None;
         }
         let decoded = self.decode(model, sample, arrival.at.as_millis() as u64);
-        let Some(before) = arrival.before.as_ref().filter(|_| with_changes && !sample.delete) else {
+        let Some(before) = arrival
+            .before
+            .as_ref()
+            .filter(|it| with_changes && !sample.delete && is_whole(it) && is_whole(&sample.bytes))
+        else {
             return Some(decoded);
         };
         let mut changes = Changes::default();
@@ -78,7 +81,7 @@ impl Decoder {
 
     /// What `echo` comes to.
     pub fn echoed(&self, model: &Model) -> Explored<()> {
-        explored(model, [(INVALID, self.validity(model))], ())
+        explored_fully(model, [(INVALID, self.validity(model))], ())
     }
 
     /// The last value of each key.
@@ -93,23 +96,39 @@ impl Decoder {
         let unanswered = table.unanswered.iter().map(|(key, error)| match error {
             Some(error) => Findings::fault(format!("{}: {error}", clip(key))),
             None if table.rows.contains_key(key) => Findings::default(),
-            None => Findings::gap(format!("{}: it did not answer", clip(key))),
+            None => Findings::gap(format!("{}: not everyone answered in time", clip(key))),
         });
         let mut refused: Findings = unanswered.collect();
+        let is_calling = !self.has_heard || table.conventional().any(|(parts, _)| parts.class == Class::Rpc);
         for (id, producer) in table.present(model.base()) {
-            let Some(registry) = &producer.registry.given else {
-                let is_wanted = table.selector.0.iter().any(|it| it.contains("/@rpc/"));
-                if is_wanted && !self.has_heard && table.selector.matches(&id.key(Class::Rpc, "**")) {
-                    refused.gaps.push(format!("{id} serves no registry, so none of its procedures is called"));
+            let registry = match producer.registry.last() {
+                Ok(registry) => registry,
+                Err(lack) => {
+                    let is_meant = is_calling && table.selector.matches(&id.key(Class::Rpc, "**"));
+                    refused.gaps.extend(is_meant.then(|| unknown_registry(id, lack)));
+                    continue;
                 }
-                continue;
             };
+            // It is no fault: of a fleet, only the sequencer has an inventory.
+            let state =
+                registry.subject.iter().filter(|it| it.class == Class::State.chunk() && keys::is_path(&it.path));
+            let unset = state.map(|it| id.key(Class::State, &it.path)).filter(|key| !table.rows.contains_key(key));
+            refused.notes.extend(
+                unset
+                    .filter(|key| table.selector.matches(key))
+                    .take(EVIDENCE_MAX)
+                    .map(|key| format!("{key} has no value")),
+            );
             for (key, _) in registry.calls(id, &table.selector).into_iter().filter(|(_, is_read_only)| !is_read_only) {
                 let note = format!("{} is not called, as its registry does not say that it is read-only", clip(&key));
                 if self.has_heard { refused.notes.push(note) } else { refused.gaps.push(note) }
             }
         }
-        explored(model, [(INVALID, self.validity(model)), (REFUSED, refused)], Values { values })
+        let mut validity = self.validity(model);
+        validity
+            .gaps
+            .extend((!self.has_heard).then(|| "telemetry and events answer no question, and need --for".into()));
+        explored_fully(model, [(INVALID, validity), (REFUSED, refused)], Values { values })
     }
 
     fn validity(&self, model: &Model) -> Findings {
@@ -125,14 +144,13 @@ impl Decoder {
         let has_payload = !delete && *via != Via::Token;
         let value = serde_json::from_slice::<Value>(bytes).ok().filter(|_| has_payload);
         let text = || match str::from_utf8(bytes) {
-            _ if bytes.len() > PAYLOAD_BYTES_MAX => clip(&bytes.escape_ascii().to_string()),
+            _ if !is_whole(bytes) => clip(&bytes.escape_ascii().to_string()),
             Ok(text) => text.to_owned(),
             Err(_) => bytes.escape_ascii().to_string(),
         };
-        let is_about_itself = |it: keys::Parts| it.class == Class::Rpc && [INTROSPECT, DESCRIBE].contains(&it.subject);
         let mut flaw = None;
-        let invalid = match has_payload && !keys::split(key).is_ok_and(is_about_itself) {
-            false => Verdict::NotAsked { reason: "no schema applies to it".into() },
+        let invalid = match has_payload {
+            false => Verdict::NotAsked { reason: "it has no payload".into() },
             true => match self.validate(model, key, bytes) {
                 Ok(Ok(())) => Verdict::No,
                 Ok(Err(reason)) => {
@@ -168,8 +186,13 @@ impl Decoder {
 
     /// The outer error says why it could not be checked.
     fn validate(&mut self, model: &Model, key: &str, payload: &[u8]) -> Result<Result<(), String>, String> {
-        if payload.len() > PAYLOAD_BYTES_MAX {
+        if !is_whole(payload) {
             return Err("its payload is over 512 KiB, and was not kept".into());
+        }
+        match keys::split(key).map(|parts| (parts.class, parts.subject)) {
+            Ok((Class::Rpc, INTROSPECT)) => return Ok(Registry::parse(payload).map(drop)),
+            Ok((Class::Rpc, DESCRIBE)) => return Ok(Schemas::parse(payload).map(drop)),
+            _ => {}
         }
         let shape = model.table.shape_of(key)?;
         if self.validator_bytes > VALIDATOR_BYTES_MAX {

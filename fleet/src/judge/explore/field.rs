@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{explored, nothing_heard};
+use super::{explored_fully, nothing_heard};
 use crate::judge::{Fault, Findings, some_of, span};
 use crate::keys::{self, Class, clip};
 use crate::model::fields::{Course, Declared, Fields, PATHS_MAX, declared};
@@ -64,14 +64,18 @@ impl FieldWatch {
         let mut by_shape = BTreeMap::new();
         for (key, courses) in keys {
             let shape = model.table.shape_of(key);
-            by_shape.entry(shape.map(|it| &it.digest)).or_insert_with(|| (shape, Vec::new())).1.push((key, courses));
+            by_shape
+                .entry(shape.clone().map(|it| &it.digest))
+                .or_insert_with(|| (shape, Vec::new()))
+                .1
+                .push((key, courses));
         }
         let mut found: [Findings; 3] = Default::default();
         let mut tallies = BTreeMap::<_, [Tally; 3]>::new();
         let mut is_any_moving = false;
         for (shape, keys) in by_shape.into_values() {
             let schema = shape.map(|shape| shape.value());
-            if let Err(reason) = schema {
+            if let Err(reason) = &schema {
                 found[2].gaps.push(format!("{}: {reason}", some_of(keys.iter().map(|(key, _)| clip(key)))));
             }
             let declaration = |steps| schema.as_ref().ok().map(|schema| declared(schema, steps));
@@ -140,7 +144,7 @@ impl FieldWatch {
             findings.gaps.extend(gaps.iter().flatten().cloned());
         }
         let checks = MARKS.map(|(_, fault)| fault).into_iter().zip(found);
-        explored(model, checks, FieldTable { fields, more_fields: omitted.len() as u64 })
+        explored_fully(model, checks, FieldTable { fields, more_fields: omitted.len() as u64 })
     }
 }
 

@@ -20,6 +20,8 @@ mod topology;
 mod tree;
 mod types;
 
+use std::collections::BTreeSet;
+
 pub use self::bench::Bench;
 pub use self::bundle::{bundle, bundle_key, check_bundle};
 pub use self::cutover::{TopicCutover, base_cutover};
@@ -34,6 +36,7 @@ pub use self::types::types;
 use super::{Fault, Findings, why};
 use crate::keys::{ProducerId, clip};
 use crate::model::Model;
+use crate::model::table::Lack;
 use crate::report::explored::Explored;
 
 /// A check that found nothing is clean only if the whole window was seen.
@@ -43,10 +46,24 @@ fn explored<T>(model: &Model, checks: impl IntoIterator<Item = (Fault, Findings)
             Some(reason) => vec![reason],
             None => [model.blind_spots(), findings.gaps].concat(),
         };
-        findings.gaps.dedup();
+        let mut seen = BTreeSet::new();
+        findings.gaps.retain(|gap| seen.insert(gap.clone()));
         findings.check(fault)
     };
     Explored { diagnosis: checks.into_iter().map(check).collect::<Vec<_>>().into(), dropped: model.missed(), found }
+}
+
+/// As [`explored`], for a tool that must have heard everyone who could send on its keys.
+fn explored_fully<T>(model: &Model, checks: impl IntoIterator<Item = (Fault, Findings)>, found: T) -> Explored<T> {
+    let unheard = model.unheard();
+    let doubted = |(fault, findings): (_, Findings)| {
+        (fault, Findings { gaps: [&unheard[..], &findings.gaps].concat(), ..findings })
+    };
+    explored(model, checks.into_iter().map(doubted), found)
+}
+
+fn unknown_registry(id: &ProducerId, lack: Lack) -> String {
+    format!("the registry of {id} is unknown, as {lack}")
 }
 
 /// The gap of a tool whose selector met nothing.

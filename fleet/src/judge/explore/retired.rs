@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::explored;
+use super::{explored_fully, unknown_registry};
 use crate::judge::{Fault, Findings, some_of};
-use crate::keys::{Class, Parts};
+use crate::keys::{self, Class, Parts};
 use crate::model::Model;
 use crate::observation::Via;
 use crate::report::Verdict;
 use crate::report::explored::{Explored, Retirement, Retirements};
-use crate::served::{Deprecated, fits};
+use crate::served::{Deprecated, Subject};
 
 const DEPRECATED_MAX: usize = 1024;
 
@@ -37,16 +37,18 @@ pub fn retired(model: &Model) -> Explored<Retirements> {
     }
     let mut checks: [Findings; 2] = Default::default();
     let mut subjects = Vec::new();
-    for ((program, ..), Deprecated { path, class, replaced_by }) in deprecated {
-        let subject = format!("{class}/{path}");
+    let doubts = explored_fully(model, [(SENT, Findings::default())], ()).diagnosis.checks.remove(0).verdict;
+    for ((program, ..), entry) in deprecated {
+        let Deprecated { path, class, replaced_by } = entry;
+        let subject = keys::under(class, path);
         let heard = || heard.get(program).into_iter().flatten().filter(|(parts, _)| parts.class != Class::Rpc);
         // A subject that is still current can fit a deprecated pattern too.
         let is_current =
-            |parts: &Parts| table.subject(parts).is_some_and(|it| it.path != *path && !it.path.contains('{'));
-        let old = heard().filter(|(it, _)| it.class.chunk() == class && fits(path, it.subject) && !is_current(it));
+            |parts: &Parts| path.contains('{') && table.subject(parts).is_some_and(|it| !it.path.contains('{'));
+        let old = heard().filter(|(it, _)| entry.covers(it.class.chunk(), it.subject) && !is_current(it));
         let senders: BTreeSet<_> = old.map(|(parts, _)| parts.id()).collect();
         let is_active = match replaced_by {
-            Some(new) => heard().any(|(parts, row)| fits(new, parts.subject) && !row.is_deleted),
+            Some(_) => heard().any(|(it, row)| entry.is_replaced_by(it.class.chunk(), it.subject) && !row.is_deleted),
             None => heard().next().is_some(),
         };
         let sent = match (senders.is_empty(), is_active) {
@@ -55,19 +57,19 @@ pub fn retired(model: &Model) -> Explored<Retirements> {
             (true, false) => Findings::gap(format!("{subject} of {program} is quiet, but so is what replaces it")),
         };
         let instances = table.present(model.base()).filter(|(id, _)| id.program() == program);
-        let declared = instances.map(|(id, producer)| match &producer.registry.given {
-            None => Findings::gap(format!("the registry of {id} was not heard")),
-            Some(it) if it.subject.iter().any(|it| (&it.class, &it.path) == (class, path)) => {
-                Findings::fault(format!("{subject} is declared by {id}"))
-            }
-            Some(_) => Findings::default(),
+        let is_this = |it: &Subject| entry.covers(&it.class, &it.path) && it.path.contains('{') == path.contains('{');
+        let declared = instances.map(|(id, producer)| match producer.registry.last() {
+            Err(lack) => Findings::gap(unknown_registry(id, lack)),
+            Ok(it) if it.subject.iter().any(is_this) => Findings::fault(format!("{subject} is declared by {id}")),
+            Ok(_) => Findings::default(),
         });
         let active = match replaced_by {
             None => Findings::not_asked("nothing replaces it"),
             Some(_) => Findings::either(is_active, String::new()),
         };
-        let verdict = |findings: &Findings| -> Verdict {
-            explored(model, [(SENT, findings.clone())], ()).diagnosis.checks.remove(0).verdict
+        let verdict = |findings: &Findings| match findings.clone().check(SENT).verdict {
+            Verdict::No => doubts.clone(),
+            verdict => verdict,
         };
         let found = [sent, declared.collect()];
         subjects.push(Retirement {
@@ -81,11 +83,12 @@ pub fn retired(model: &Model) -> Explored<Retirements> {
         checks.iter_mut().zip(found).for_each(|(all, one)| all.absorb(one));
     }
     for check in &mut checks {
-        if table.present(model.base()).all(|(_, producer)| producer.registry.given.is_none()) {
-            check.gaps.push("no registry was heard".into());
-        }
+        // Any of these could have deprecated a subject.
+        let unknown =
+            table.present(model.base()).filter_map(|(id, it)| Some(unknown_registry(id, it.registry.last().err()?)));
+        check.gaps.extend(unknown.chain((!model.hears_producers()).then(|| "no producer is heard".into())));
         check.gaps.extend(left_out.then(|| format!("more than {DEPRECATED_MAX} subjects are deprecated")));
         check.not_asked = subjects.is_empty().then(|| "no registry lists a deprecated subject".into());
     }
-    explored(model, [SENT, DECLARED].into_iter().zip(checks), Retirements { subjects })
+    explored_fully(model, [SENT, DECLARED].into_iter().zip(checks), Retirements { subjects })
 }

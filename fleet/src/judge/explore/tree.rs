@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{explored, nothing_heard};
+use super::{explored_fully, nothing_heard, unknown_registry};
 use crate::judge::{Fault, Findings};
 use crate::keys::{self, Class, clip};
 use crate::model::Model;
 use crate::model::table::Row;
 use crate::observation::Via;
 use crate::report::explored::{Explored, Tree, TreeNode};
+use crate::served::wildcards;
 
 const NODES_MAX: usize = 100_000;
 /// The rest of a deeper key stays one chunk.
@@ -19,7 +20,7 @@ const UNDECLARED: Fault = Fault {
     remedy: "No tool can read it by a schema. Add the subject to its producer's registry, or stop sending it.",
 };
 const UNCONVENTIONAL: Fault =
-    Fault { id: "convention-broken", remedy: "Mend its producer. docs/fleet.md says how keys and samples must be." };
+    Fault { id: "convention-broken", remedy: "Mend its producer. docs/bus.md says how keys and samples must be." };
 
 struct Nodes {
     /// By chunks, so that a key comes right before those under it.
@@ -87,7 +88,7 @@ pub fn tree(model: &Model, depth: Option<usize>) -> Explored<Tree> {
         for subject in producer.registry.given.iter().flat_map(|registry| &registry.subject) {
             let Some(class) = Class::named(&subject.class) else { continue };
             if !heard.contains(&(id.clone(), &subject.class, &subject.path))
-                && table.selector.matches(&id.key(class, &subject.wildcards()))
+                && table.selector.matches(&id.key(class, &wildcards(&subject.path)))
             {
                 let key = id.key(class, &subject.path);
                 // Nearly every producer has a subject that is silent, so that is no news of the chunks above it.
@@ -95,7 +96,8 @@ pub fn tree(model: &Model, depth: Option<usize>) -> Explored<Tree> {
             }
         }
     }
-    undeclared.gaps.extend(unlisted.iter().map(|id| format!("the registry of {id} was not heard")));
+    let lacks = unlisted.iter().filter_map(|id| Some((id, table.producers.get(id)?.registry.last().err()?)));
+    undeclared.gaps.extend(lacks.map(|(id, lack)| unknown_registry(id, lack)));
     if nodes.nodes.values().all(|node| node.keys == 0) {
         undeclared = nothing_heard(model);
         broken = nothing_heard(model);
@@ -107,7 +109,7 @@ pub fn tree(model: &Model, depth: Option<usize>) -> Explored<Tree> {
         ..node
     };
     let tree = Tree { nodes: nodes.nodes.into_iter().map(named).collect(), more_nodes: nodes.more };
-    explored(model, [(UNDECLARED, undeclared), (UNCONVENTIONAL, broken)], tree)
+    explored_fully(model, [(UNDECLARED, undeclared), (UNCONVENTIONAL, broken)], tree)
 }
 
 fn marks_of(row: &Row) -> Vec<&'static str> {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::explored;
-use crate::judge::{Findings, schemas};
+use crate::judge::Findings;
+use crate::judge::schemas::{self, Scope};
 use crate::keys::clip;
 use crate::model::Model;
 use crate::report::explored::{Explored, ServedType, Types};
@@ -17,7 +18,7 @@ const PRODUCERS_NAMED_MAX: usize = 64;
 /// All types, or those called `wanted`.
 pub fn types(model: &Model, wanted: Option<&str>) -> Explored<Types> {
     let mut types = BTreeMap::new();
-    for (schemas, producers) in schemas::by_schemas(model) {
+    for (schemas, producers) in schemas::by_schemas(model, Scope::Everyone) {
         let registries = producers.iter().filter_map(|(_, producer)| producer.registry.given.as_ref());
         let registries: BTreeMap<_, _> = registries.map(|registry| (Arc::as_ptr(registry), registry)).collect();
         for (name, shape) in
@@ -44,11 +45,11 @@ pub fn types(model: &Model, wanted: Option<&str>) -> Explored<Types> {
             }
         }
     }
-    let mut totality = schemas::totality(model);
+    let mut totality = schemas::totality(model, Scope::Everyone);
     if types.is_empty() {
         let named = wanted.map(|name| format!(" called {:?}", clip(name))).unwrap_or_default();
         totality = [Findings::gap(format!("no schema{named} was heard")), totality].into_iter().collect();
     }
-    let checks = [(schemas::DRIFT, schemas::drift(model)), (schemas::TOTALITY, totality)];
+    let checks = [(schemas::DRIFT, schemas::drift(model, Scope::Everyone)), (schemas::TOTALITY, totality)];
     explored(model, checks, Types { types: types.into_values().collect() })
 }

@@ -264,7 +264,8 @@ impl Cutover {
         }
         let old = self.old_base.as_deref().unwrap_or_default();
         let feed = fleet.feed(&self.window.source, |base| {
-            ensure!(base != old, "the old base and the new are both {base:?}; the new one is the --zenoh-base of this tool, or of the recorder");
+            let hint = "the new one is the --zenoh-base of this tool, or of the recorder";
+            ensure!(base != old, "the old base and the new are both {base:?}; {hint}");
             Ok((Model::for_exploring(base, Selector::under(&[base, old])), Interest::in_all(&[base, old])))
         })?;
         let heard = Heard::during(feed, &self.window)?;

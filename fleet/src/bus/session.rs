@@ -26,6 +26,8 @@ use crate::served::INTROSPECT;
 const MESSAGE_BYTES_MAX: u64 = 4 << 20;
 const OPEN_TIMEOUT_MS: u64 = 3000;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// The other end answers this itself, and is given up if it does not. One that is overloaded has taken over 2 s.
+const TOKENS_TIMEOUT: Duration = Duration::from_secs(5);
 /// A bundle gives way to all other traffic.
 const BUNDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The error with which Zenoh itself ends a question that was not answered in time.
@@ -339,7 +341,7 @@ impl Session {
             false => (Priority::Data, QUERY_TIMEOUT),
         };
         match via {
-            Via::Token => self.0.liveliness().get(selector).timeout(QUERY_TIMEOUT).callback(callback).wait()?,
+            Via::Token => self.0.liveliness().get(selector).timeout(TOKENS_TIMEOUT).callback(callback).wait()?,
             Via::Reply | Via::Publication => (self.0.get(selector).timeout(timeout).priority(priority))
                 .target(QueryTarget::All)
                 .consolidation(ConsolidationMode::None)

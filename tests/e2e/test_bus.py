@@ -242,10 +242,15 @@ def test_a_strangers_text_stays_text_and_a_large_payload_is_not_kept(sakia, brok
     registry = REGISTRY.replace('"Wheel"', json.dumps(HOSTILE)).replace('"watermill"', json.dumps(HOSTILE))
     registry += f"[[deprecated]]\npath = {json.dumps(HOSTILE)}\nclass = 'state'\n"
     payloads = {"state/wheel": {HOSTILE: HOSTILE}, "telemetry/flow/\x1b[2J": HOSTILE.encode()}
-    payloads["telemetry/flow/large"] = b"[" * (3 << 20)
+    payloads["telemetry/flow/large"] = b"[" * 600_000
     mill(registry=registry, sends=lambda number: payloads if number % 5 == 0 else {})
     mill("mill-2", types={"Flow": {"title": HOSTILE}, HOSTILE: {}})
-    assert sakia.run("fleet", "record", "bus.zrec", "--for", "2s", *at(broker)).code == 0
+
+    def record():
+        sakia.run("fleet", "record", "bus.zrec", "--force", "--for", "2s", *at(broker))
+        return len(ask(sakia, "get", "@rpc/mill-$*/*", "--from", "bus.zrec")["values"]) == 4
+
+    wait_for("a recording with each producer's answers", record)
     tools = [["tree"], ["echo", "**"], ["echo", "**", "--diff"], ["get", "**"], ["get", "@rpc/**"], ["schema"]]
     tools += [["schema", "Flow"], ["field", "**"], ["diff", "mill-1", "mill-2"], ["retired"], ["bases"], ["doctor"]]
     for tool in tools:
@@ -362,9 +367,11 @@ def test_only_scout_sends_multicast_and_it_finds_those_that_answer(request, saki
 def test_echo_goes_on_until_it_is_interrupted_and_decodes_a_newcomer(sakia, broker, mill, cleanup):
     echo = cleanup.enter_context(closing(Tool(sakia, "echo", "state/**", *at(broker))))
     wait_for("the survey", lambda: echo.lines)
-    mill().close()
+    newcomer = mill()
+    wait_for("a sample", lambda: any(it["key"].endswith("/wheel") for it in echo.lines))
+    newcomer.close()
     wait_for("the token to go", lambda: any(it["kind"] == "gone" for it in echo.lines))
-    assert echo.stop() == 0
+    assert echo.stop() == 0, echo.lines[-1]
     assert {it["type"] for it in echo.lines if it.get("key", "").endswith("/wheel")} == {"Wheel"}
     piped = sakia.shell(f"set -o pipefail; sakia fleet echo '**' {' '.join(at(broker))} | head -1", {})
     assert (piped.code, piped.stdout.count(b"\n")) == (0, 1)

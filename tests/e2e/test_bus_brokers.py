@@ -51,7 +51,7 @@ def test_a_topic_has_cut_over_when_only_the_new_one_is_written(sakia, broker, cl
 
 
 def test_a_paused_broker_is_never_taken_for_a_quiet_one(sakia, new_broker, directory, cleanup):
-    first, second = Cluster([new_broker(directory) for _ in range(2)]).start().brokers
+    first, second = (new_broker(directory).start() for _ in range(2))
     ask_until(sakia, is_clean, "expect", "--brokers", "2", *at(first))
     tape = sakia.directory / "paused.zrec"
     recorder = cleanup.enter_context(closing(Tool(sakia, "record", tape.name, *at(second))))

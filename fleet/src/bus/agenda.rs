@@ -12,6 +12,8 @@ use crate::served::{self, DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry};
 const AWAITED_MAX: usize = 16;
 /// A producer that has not answered by then holds up no other.
 const AWAITED_FOR: Duration = Duration::from_millis(100);
+/// A survey asks everyone for the registry. One that has not given it by then may have come after that question.
+const DEFERRED_FOR: Duration = Duration::from_millis(250);
 const QUESTIONS_MAX: usize = 4 * PRODUCERS_MAX;
 /// One that is heard and has not answered is asked again, at pauses that double.
 const RETRY_MIN: Duration = Duration::from_secs(2);
@@ -23,6 +25,8 @@ pub(super) struct Agenda {
     open: Vec<(String, Instant, OpenQuery)>,
     /// The keys that are queued or open.
     keys: BTreeSet<String>,
+    /// Since when each producer's registry is awaited from the survey.
+    deferred: BTreeMap<ProducerId, Instant>,
     dropped: u64,
     producers: BTreeMap<ProducerId, Owed>,
 }
@@ -36,12 +40,19 @@ struct Owed {
 
 impl Agenda {
     pub fn new(interest: Arc<Interest>) -> Agenda {
-        let producers = BTreeMap::new();
-        Agenda { interest, queued: VecDeque::new(), open: Vec::new(), keys: BTreeSet::new(), dropped: 0, producers }
+        Agenda {
+            interest,
+            queued: VecDeque::new(),
+            open: Vec::new(),
+            keys: BTreeSet::new(),
+            deferred: BTreeMap::new(),
+            dropped: 0,
+            producers: BTreeMap::new(),
+        }
     }
 
     pub fn is_done(&self) -> bool {
-        self.keys.is_empty()
+        self.keys.is_empty() && self.deferred.is_empty()
     }
 
     pub fn add(&mut self, key: String) {
@@ -53,12 +64,17 @@ impl Agenda {
     }
 
     /// Tells `sink` of the questions that ended in silence, and asks more if there is room for their answers.
-    pub fn pursue(&mut self, session: &Session, sink: &Sink, has_room: bool) {
+    pub fn pursue(&mut self, session: &Session, sink: &Sink, has_room: bool, is_idle: bool) {
         for (key, _, question) in self.open.extract_if(.., |(.., question)| question.is_over()) {
             self.keys.remove(&key);
             if !question.is_answered() {
                 sink((Seen::Unanswered { key, error: None }, None));
             }
+        }
+        // Until the queue has been read, the answer may be in it.
+        if is_idle {
+            let due: Vec<_> = self.deferred.extract_if(.., |_, since| since.elapsed() >= DEFERRED_FOR).collect();
+            due.iter().for_each(|(id, _)| self.add(id.key(Class::Rpc, INTROSPECT)));
         }
         let awaited =
             self.open.iter().filter(|(_, at, question)| !question.is_answered() && at.elapsed() < AWAITED_FOR);
@@ -74,13 +90,14 @@ impl Agenda {
         }
     }
 
-    /// Adds the questions that a sample raises. A survey asks everyone for the registry anyway.
+    /// Adds the questions that a sample raises.
     pub fn follow_up(&mut self, sample: &Sample, is_survey: bool) {
         let Ok(parts) = keys::split(&sample.key) else { return };
         let id = parts.id();
         // One that comes back may be of another release.
         if sample.via == Via::Token && sample.delete {
             self.producers.remove(&id);
+            self.deferred.remove(&id);
             return;
         }
         if self.producers.len() >= served::room_for(&id) && !self.producers.contains_key(&id) {
@@ -99,6 +116,11 @@ impl Agenda {
             let calls = registry.calls(&id, &self.interest.called).into_iter();
             let is_new = |key: &String| ![INTROSPECT, DESCRIBE].iter().any(|it| *key == id.key(Class::Rpc, it));
             questions.extend(calls.filter_map(|(key, is_read_only)| is_read_only.then_some(key)).filter(is_new));
+        }
+        if !owed.procedures.contains(&INTROSPECT) {
+            self.deferred.remove(&id);
+        } else if is_survey && now >= owed.ask_at {
+            self.deferred.entry(id.clone()).or_insert(now);
         }
         if now >= owed.ask_at {
             owed.ask_at = now + owed.pause;

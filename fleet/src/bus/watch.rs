@@ -19,6 +19,7 @@ const TICK: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Producers that keep appearing, each with questions of its own, do not hold up the end of a survey for longer.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(12);
+const SLOW_SURVEY: Duration = Duration::from_secs(1);
 const FALLBACKS_MAX: usize = 8;
 /// Tokens that vanish together with the connection say nothing of their brokers.
 const TOKEN_LOSS_DELAY: Duration = Duration::from_millis(50);
@@ -254,8 +255,8 @@ impl Link {
             self.check_connection()?;
         }
         send_challenge(trust, &self.session, base, &self.sink);
-        let has_room = self.inbox.queue.lock().bytes < QUEUED_BYTES_MAX / 4;
-        self.agenda.pursue(&self.session, &self.sink, has_room);
+        let queued_bytes = self.inbox.queue.lock().bytes;
+        self.agenda.pursue(&self.session, &self.sink, queued_bytes < QUEUED_BYTES_MAX / 4, queued_bytes == 0);
         self.survey.iter_mut().try_for_each(|survey| survey.pursue(&self.sink))?;
         // Read before the queue is, so that no reply can come after the end of the survey.
         let is_over = self.survey.as_ref().is_some_and(|survey| {
@@ -271,6 +272,12 @@ impl Link {
         if let Some(survey) = &mut self.survey {
             survey.unread = is_over.then(|| survey.unread.map_or(queue.samples.len(), |unread| unread - 1));
             if survey.unread == Some(0) {
+                drop(queue);
+                // Questions also end, with no time-out, when the lease of a paused other end does.
+                if is_client && survey.began.elapsed() > SLOW_SURVEY {
+                    std::thread::sleep(TOKEN_LOSS_DELAY);
+                    self.check_connection()?;
+                }
                 self.survey = None;
                 return Ok(Seen::Surveyed);
             }

@@ -105,6 +105,11 @@ impl Parts<'_> {
         ProducerId { base: self.base.into(), origin: self.origin.into(), name: self.producer.into() }
     }
 
+    /// Its producer has a broker's name, though its number may be malformed.
+    pub fn is_brokers(&self) -> bool {
+        self.producer.starts_with(PRODUCER)
+    }
+
     /// How a sample on this key breaks the convention, whatever its payload.
     pub fn flaw(&self, marks: Marks) -> Option<&'static str> {
         match self.class {
@@ -170,7 +175,7 @@ pub(crate) fn parse<'key>(base: &str, key: &'key str) -> Parsed<'key> {
     let Some(rest) = strip_base(base, key).and_then(|key| key.strip_prefix("v1/")) else { return Parsed::Foreign };
     match parts(&key[..base.len()], rest) {
         Err(reason) => Parsed::Malformed(reason),
-        Ok(Parts { producer, .. }) if !producer.starts_with(PRODUCER) => Parsed::Foreign,
+        Ok(parts) if !parts.is_brokers() => Parsed::Foreign,
         Ok(Parts { origin, class, producer, subject, .. }) => match node_id(producer) {
             None => Parsed::Malformed("its producer is not sakia- and a positive number"),
             Some(_) if !is_path(subject) => Parsed::Malformed(UNESCAPED),

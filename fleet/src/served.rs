@@ -10,6 +10,8 @@ use crate::selector::Selector;
 
 pub(crate) const INTROSPECT: &str = "introspect";
 pub(crate) const DESCRIBE: &str = "describe";
+/// The procedures with which a producer describes itself.
+pub(crate) const SELF_DESCRIBING: [&str; 2] = [INTROSPECT, DESCRIBE];
 /// The one kind of procedure that changes nothing.
 pub(crate) const READ: &str = "read";
 /// An observer knows of this many at most, and of a quarter more if they are brokers.
@@ -146,7 +148,7 @@ impl Registry {
 
     /// The types that need a schema. The convention itself gives the shapes of its own two replies.
     pub(crate) fn types(&self) -> BTreeSet<&str> {
-        let procedures = self.procedure.iter().filter(|it| ![INTROSPECT, DESCRIBE].contains(&&*it.path));
+        let procedures = self.procedure.iter().filter(|it| !SELF_DESCRIBING.contains(&&*it.path));
         let exchanged = procedures.flat_map(|it| it.request.iter().chain([&it.reply]));
         let all = self.subject.iter().map(|it| &it.type_name).chain(exchanged);
         all.map(String::as_str).filter(|name| !name.is_empty()).collect()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::session::{OpenQuery, Session, Sink};
 use super::{Interest, Sample, Seen, Via};
 use crate::keys::{self, Class, ProducerId};
-use crate::served::{self, DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry};
+use crate::served::{self, DESCRIBE, INTROSPECT, PRODUCERS_MAX, Registry, SELF_DESCRIBING};
 
 const AWAITED_MAX: usize = 16;
 /// A producer that has not answered by then holds up no other.
@@ -114,7 +114,7 @@ impl Agenda {
             && let Ok(registry) = Registry::parse(&sample.bytes)
         {
             let calls = registry.calls(&id, &self.interest.called).into_iter();
-            let is_new = |key: &String| ![INTROSPECT, DESCRIBE].iter().any(|it| *key == id.key(Class::Rpc, it));
+            let is_new = |key: &String| !SELF_DESCRIBING.iter().any(|it| *key == id.key(Class::Rpc, it));
             questions.extend(calls.filter_map(|(key, is_read_only)| is_read_only.then_some(key)).filter(is_new));
         }
         if !owed.procedures.contains(&INTROSPECT) {

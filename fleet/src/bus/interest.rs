@@ -113,7 +113,7 @@ impl Interest {
 
     pub(super) fn wants(&self, sample: &Sample) -> bool {
         let parts = keys::split(&sample.key);
-        let is_brokers = parts.is_ok_and(|parts| parts.producer.starts_with("sakia-"));
+        let is_brokers = parts.is_ok_and(|parts| parts.is_brokers());
         match (parts, &self.narrowed) {
             _ if sample.via == Via::Token => true,
             (Ok(parts), _) if parts.class == Class::Rpc || is_brokers && parts.subject == HEALTH.path => true,

@@ -44,11 +44,9 @@ impl Bench {
     pub fn hear(&mut self, model: &Model, arrival: &Arrival) {
         let (Seen::Sample(Sample { key, .. }) | Seen::Unanswered { key, .. }) = &arrival.seen else { return };
         let is_question = |it: &keys::Parts| (it.base, it.class, it.subject) == (model.base(), Class::Rpc, INTROSPECT);
-        let Some(parts) = keys::split(key).ok().filter(is_question).filter(|it| model.table.producer(it).is_some())
-        else {
-            return;
-        };
-        let has_gone = model.table.producer(&parts).is_some_and(|it| it.is_alive == Some(false));
+        let Some(parts) = keys::split(key).ok().filter(is_question) else { return };
+        let Some(producer) = model.table.producer(&parts) else { return };
+        let has_gone = producer.is_alive == Some(false);
         let answers = self.origins.entry(parts.id()).or_default();
         match &arrival.seen {
             Seen::Sample(Sample { took_us: Some(took_us), .. }) => {

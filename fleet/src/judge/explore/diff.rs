@@ -12,7 +12,7 @@ use crate::model::changes::{is_whole, value_of};
 use crate::model::table::Row;
 use crate::observation::Via;
 use crate::report::explored::{Changes, Explored};
-use crate::served::{DESCRIBE, INTROSPECT, Registry};
+use crate::served::{INTROSPECT, Registry, SELF_DESCRIBING};
 
 const DIFFERENT: Fault = Fault {
     id: "values-differ",
@@ -31,7 +31,7 @@ struct Side<'model> {
 fn side<'model>(model: &'model Model, name: impl Fn(&ProducerId) -> Option<String>) -> Side<'model> {
     let is_compared = |(parts, row): &(Parts, &Row)| match parts.class {
         _ if parts.base != model.base() || row.via == Via::Token || row.is_deleted => false,
-        Class::Rpc => [INTROSPECT, DESCRIBE].contains(&parts.subject),
+        Class::Rpc => SELF_DESCRIBING.contains(&parts.subject),
         class => class != Class::Events,
     };
     let named = |(parts, row): (Parts<'model>, _)| {
